@@ -1,0 +1,1 @@
+"""Timings and learning runs. docs/benchmarks.md has the method and the figures."""

@@ -1,0 +1,1 @@
+name: complete_episodes

@@ -1,0 +1,41 @@
+# The keys and their defaults come from rlkit/config/schema.py. Group options are presets of them.
+defaults:
+  - rlkit_schema
+  - env: cartpole
+  - sampler: local
+  - batch_mode: truncate_episodes
+  - model: mlp
+  - optimizer: adam
+  - algorithm: ppo
+  - _self_
+  - override hydra/job_logging: none
+
+hydra:
+  # Microseconds keep runs that start together apart.
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  # A run writes its own resolved config.yaml.
+  output_subdir: null
+  job:
+    name: rlkit
+  help:
+    app_name: rlkit
+    template: |
+      rlkit trains reinforcement-learning agents on exactly the batches you ask for.
+
+      Usage:
+        rlkit +experiment=cartpole [key=value ...]     train a shipped experiment
+        rlkit env.id=Acrobot-v1                        train any Gymnasium env with the defaults
+        rlkit command=plan [key=value ...]             print the batch plan and train nothing
+        rlkit -m +experiment=cartpole seed=0,1,2       sweep
+        rlkit --config-dir conf +experiment=mine       train your own conf/experiment/mine.yaml
+
+      Presets, chosen with group=option (and +experiment=option):
+
+      $APP_CONFIG_GROUPS
+      Keys, set with section.key=value. docs/configuration.md explains each.
+
+      $CONFIG
+      --hydra-help lists Hydra's own flags.

@@ -1,0 +1,1 @@
+id: CartPole-v1

@@ -1,0 +1,1 @@
+custom_model: null

@@ -1,0 +1,64 @@
+"""Running statistics of observations and returns."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlkit.data.batch import Batch
+from rlkit.kernels.scans import accumulate
+
+_REWARD_LIMIT = 10.0
+_CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
+
+
+class RunningMoments:
+    """The mean and variance of every row seen so far."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.count = 0
+        self.mean = np.zeros(shape)
+        self.variance = np.zeros(shape)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.variance + 1e-8)
+
+    def update(self, rows: np.ndarray) -> None:
+        step = max(1, _CHUNK_ELEMENTS // self.mean.size)
+        for start in range(0, len(rows), step):
+            chunk = rows[start : start + step].astype(np.float64)
+            self.count += len(chunk)
+            share, gap = len(chunk) / self.count, chunk.mean(0) - self.mean
+            self.mean += share * gap
+            self.variance += share * (chunk.var(0) - self.variance + (1 - share) * gap**2)
+
+    def state_dict(self) -> dict[str, Any]:
+        mean, variance = torch.tensor(self.mean), torch.tensor(self.variance)
+        return {"count": self.count, "mean": mean, "variance": variance}
+
+
+class RewardScaler:
+    """Divides rewards by the deviation of the discounted sum of each episode's rewards so far."""
+
+    def __init__(self, lanes: int, gamma: float) -> None:
+        self.moments = RunningMoments(())
+        self._gamma = gamma
+        self._carried = np.zeros(lanes)
+
+    def scale(self, batch: Batch) -> np.ndarray:
+        """Take the batch into the statistics, and return its scaled rewards."""
+        lanes = np.flatnonzero(batch.counts)
+        ends = np.cumsum(batch.counts[lanes])
+        firsts = ends - batch.counts[lanes]
+        decay = self._gamma * (batch["age"] > 0)
+        returns = batch["reward"].astype(np.float64)
+        returns[firsts] += decay[firsts] * self._carried[lanes]
+        decay[firsts] = 0
+        accumulate(returns, decay)
+        self._carried[lanes] = returns[ends - 1]
+        self.moments.update(returns)
+        scaled: np.ndarray = np.clip(
+            batch["reward"] / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT
+        )
+        return scaled.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Proximal policy optimisation: one algorithm, with three interchangeable learners."""

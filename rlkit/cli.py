@@ -1,0 +1,58 @@
+"""The command line."""
+
+import argparse
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from rlkit.config.compose import CONFIG_MODULE, finish_config
+from rlkit.config.explain import explained_hydra_errors
+from rlkit.config.sources import rlkit_sources
+from rlkit.errors import ConfigError, RlkitError
+
+
+def main() -> None:
+    # `python -m` does this by itself. The console script must too, for env.id=module:Class.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--config-dir", "-cd")
+    try:
+        with rlkit_sources(flags.parse_known_args()[0].config_dir):
+            with explained_hydra_errors():
+                hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
+    except RlkitError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + getattr(interruption, "signal_number", signal.SIGINT))
+
+
+def _run_job(tree: DictConfig) -> float | None:
+    """Run one command. A sweeper gets the final mean return."""
+    hydra_config = HydraConfig.get()
+    try:
+        config = finish_config(tree, hydra_config.overrides.task, {})
+        # Imported only now, so that --help and a mistyped key wait for nothing.
+        from rlkit.commands.plan import announce_plan
+        from rlkit.commands.train import run_training
+        from rlkit.job import prepare_job
+        from rlkit.runtime.run_dir import RunDir
+
+        job, run_dir = prepare_job(config), RunDir(hydra_config.runtime.output_dir)
+        if config.command == "plan":
+            announce_plan(job, run_dir)
+            return None
+        return run_training(job, run_dir).trained.metrics.get("episode/return_mean")
+    except ConfigError:
+        with suppress(OSError):  # Hydra made the directory; it goes only if it is still empty
+            Path(hydra_config.runtime.output_dir).rmdir()
+        raise

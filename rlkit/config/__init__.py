@@ -1,0 +1,1 @@
+"""From YAML files and overrides to a checked, frozen `Config`."""

@@ -1,0 +1,85 @@
+"""From Hydra's composed tree to a `Config`, for the command line and for Python callers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from rlkit.config.explain import explained_hydra_errors
+from rlkit.config.keys import KEYS, SECTIONS, flatten
+from rlkit.config.parse import parse_config
+from rlkit.config.schema import Config
+from rlkit.config.sources import rlkit_sources
+
+CONFIG_MODULE = "rlkit.conf"
+
+
+def compose_config(
+    overrides: Sequence[str] = (),
+    values: Mapping[str, Any] | None = None,
+    config_dir: str | Path | None = None,
+) -> Config:
+    """The config that the command line `overrides` gives, with Python `values` laid over it."""
+    flat = flatten(values or {})
+    presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
+    overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
+    with rlkit_sources(config_dir), _own_hydra(), explained_hydra_errors():
+        return finish_config(hydra.compose("config", overrides), overrides, flat)
+
+
+def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[str, Any]) -> Config:
+    """Resolve and check the `tree` that Hydra composed from `overrides`."""
+    for key, value in _chosen_presets(overrides).items():
+        OmegaConf.update(tree, key, value, force_add=True)
+    for key, value in values.items():
+        if key in KEYS and type(value) in (int, float):  # numbers may feed interpolations
+            OmegaConf.update(tree, key, value, force_add=True)
+    flat = _plain(tree, resolve=True)
+    for key, value in values.items():
+        owner, _, option = key.rpartition(".")
+        if isinstance(flat.get(owner), dict):
+            flat[owner][option] = value
+        elif isinstance(flat.get(key), dict) and isinstance(value, Mapping):
+            flat[key] |= value
+        else:
+            flat[key] = value
+    return parse_config(flat)
+
+
+def _chosen_presets(overrides: Sequence[str]) -> dict[str, Any]:
+    """The keys of presets that the command line chose over an experiment.
+
+    Hydra merges `+experiment` last, so the experiment's `env.id` would silently beat `env=acrobot`.
+    """
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    given = {override.key_or_group: override.value() for override in parsed}
+    keys: dict[str, Any] = {}
+    for group in SECTIONS if "experiment" in given else ():
+        if isinstance(given.get(group), str):
+            keys |= _plain(hydra.compose(f"{group}/{given[group]}"), resolve=False)
+    return {
+        key: value
+        for key, value in keys.items()
+        if not any(f"{name}.".startswith(f"{key}.") for name in given)
+    }
+
+
+def _plain(tree: DictConfig, resolve: bool) -> dict[str, Any]:
+    return flatten(cast(dict[str, Any], OmegaConf.to_container(tree, resolve=resolve)))
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Start Hydra on rlkit's configs, and leave a calling Hydra application as it was."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer

@@ -1,0 +1,139 @@
+"""Rules that check one config value and convert it to the type that its key declares."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+from rlkit.errors import did_you_mean
+
+
+class RejectedError(Exception):
+    """A value broke its rule. The message, if any, is a hint at the fix."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    expects: str
+    convert: Callable[[Any], Any]
+
+    def or_auto(self) -> "Rule":
+        return self._or("auto", "auto")
+
+    def or_null(self) -> "Rule":
+        return self._or(None, "null")
+
+    def _or(self, special: str | None, spelling: str) -> "Rule":
+        def convert(value: Any) -> Any:
+            is_special = isinstance(value, type(special)) and value == special
+            return special if is_special else self.convert(value)
+
+        return Rule(f"{self.expects}, or {spelling}", convert)
+
+
+def _require(condition: bool, hint: str = "") -> None:
+    if not condition:
+        raise RejectedError(hint)
+
+
+def _finite(value: Any) -> float:
+    _require(isinstance(value, Real | str) and not isinstance(value, bool))
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        hint = " Write numbers without commas, as in 4000, 4_000 or 0.5."
+        raise RejectedError(hint if "," in str(value) else "") from None
+    _require(math.isfinite(number))
+    return number
+
+
+def integer(low: int, high: int) -> Rule:
+    """Whole numbers, also when written like 1e6. `high` must be below 2**53."""
+
+    def convert(value: Any) -> int:
+        number = _finite(value)
+        _require(number.is_integer() and low <= number <= high)
+        return int(number)
+
+    return Rule(f"a whole number from {low:,} to {high:,}", convert)
+
+
+def number(low: float = -math.inf, high: float = math.inf) -> Rule:
+    def convert(value: Any) -> float:
+        _require(low <= _finite(value) <= high)
+        return float(value)
+
+    bounded = math.isfinite(low) or math.isfinite(high)
+    return Rule(f"a number from {low:g} to {high:g}" if bounded else "a finite number", convert)
+
+
+def positive(high: float) -> Rule:
+    def convert(value: Any) -> float:
+        _require(0 < _finite(value) <= high)
+        return float(value)
+
+    return Rule(f"a number above 0 and at most {high:g}", convert)
+
+
+def choice(*options: str) -> Rule:
+    def convert(value: Any) -> Any:
+        _require(isinstance(value, str) and value in options, did_you_mean(str(value), options))
+        return value
+
+    return Rule(f"one of {', '.join(options)}", convert)
+
+
+def list_of(item: Rule, longest: int) -> Rule:
+    def convert(value: Any) -> tuple[Any, ...]:
+        _require(isinstance(value, list | tuple), " Write a list in square brackets.")
+        _require(len(value) <= longest)
+        return tuple(item.convert(entry) for entry in value)
+
+    return Rule(f"a list of up to {longest} entries, each {item.expects}", convert)
+
+
+def schedule(highest: float) -> Rule:
+    shapes, steps, values = (
+        choice("constant", "linear", "cosine"),
+        integer(0, 10**15),
+        number(0, highest),
+    )
+
+    def convert(value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            return shapes.convert(value)
+        _require(len(value) > 0)
+        _require(all(isinstance(point, list | tuple) and len(point) == 2 for point in value))
+        points = tuple((steps.convert(step), values.convert(level)) for step, level in value)
+        _require(all(a[0] < b[0] for a, b in pairwise(points)), " The steps must increase.")
+        return points
+
+    return Rule(
+        f"{shapes.expects}, or [[step, value], ...] with values from 0 to {highest:g}", convert
+    )
+
+
+def _flag(value: Any) -> Any:
+    _require(isinstance(value, bool))
+    return value
+
+
+def _text(value: Any) -> str:
+    # The command line reads `name=2024` as a number.
+    _require(isinstance(value, str | int | float) and not isinstance(value, bool))
+    _require(str(value).strip() != "")
+    return str(value)
+
+
+def _options(value: Any) -> dict[str, Any]:
+    if value is None:  # `kwargs:` with nothing under it
+        return {}
+    _require(isinstance(value, Mapping) and all(isinstance(name, str) for name in value))
+    return dict(value)
+
+
+FLAG = Rule("true or false", _flag)
+TEXT = Rule("text", _text)
+OPTIONS = Rule("a mapping of names to values", _options)

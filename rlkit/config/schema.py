@@ -1,0 +1,249 @@
+"""Every config key, with its type, default, rule and meaning.
+
+This is the only place where a key is described: Hydra's defaults and the tables of
+docs/configuration.md are made from it.
+"""
+
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rlkit.config.rules import (
+    FLAG,
+    OPTIONS,
+    TEXT,
+    Rule,
+    choice,
+    integer,
+    list_of,
+    number,
+    positive,
+    schedule,
+)
+
+Auto = Literal["auto"]
+Schedule = str | tuple[tuple[int, float], ...]
+
+ROWS = integer(1, 10**9)
+LAYERS = list_of(integer(1, 16_384), longest=64)
+DECAY = number(0, 0.999999)
+
+
+def key(default: Any, rule: Rule, doc: str) -> Any:
+    return field(default_factory=lambda: copy(default), metadata={"rule": rule, "doc": doc})
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    id: str = key(
+        "CartPole-v1",
+        TEXT,
+        "A Gymnasium id, `module:Class`, `module:factory`, or `module:Id-v0` to import a module "
+        "that registers the id.",
+    )
+    kwargs: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for the env's constructor.")
+    horizon: int | None = key(
+        None,
+        ROWS.or_null(),
+        "Truncate episodes after this many steps, in place of the registered time limit.",
+    )
+    normalize_obs: bool = key(
+        False,
+        FLAG,
+        "Standardise observations by their running mean and deviation, and clip them at 10.",
+    )
+    normalize_reward: bool = key(
+        False,
+        FLAG,
+        "Divide rewards by the running deviation of the discounted return, and clip them at 10. "
+        "Logged returns stay raw.",
+    )
+    vectorize: str = key(
+        "copies",
+        choice("copies", "native"),
+        "`copies` steps separate envs one by one. `native` uses the env's own batched version.",
+    )
+
+
+@dataclass(frozen=True)
+class SamplerConfig:
+    num_workers: int = key(
+        0,
+        integer(0, 4096),
+        "Multiplies the number of env copies (0 counts as 1). All of them run in the training "
+        "process.",
+    )
+    num_envs_per_worker: int = key(8, integer(1, 65_536), "Env copies per worker.")
+    rollout_fragment_length: int | Auto = key(
+        "auto",
+        ROWS.or_auto(),
+        "The longest trajectory that advantages are computed over. `auto` is one copy's share "
+        "of the batch. It never changes the size of a batch.",
+    )
+
+
+@dataclass(frozen=True)
+class BatchModeConfig:
+    name: str = key(
+        "truncate_episodes",
+        choice("truncate_episodes", "complete_episodes"),
+        "Batches of exactly `train_batch_size` rows, or of whole episodes.",
+    )
+    max_batch_size: int | Auto = key(
+        "auto",
+        ROWS.or_auto(),
+        "With `complete_episodes`, the run ends if a batch needs more rows than this. `auto` is "
+        "B + N * horizon, or max(20 * B, 100,000) where no horizon is known.",
+    )
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    fcnet_hiddens: tuple[int, ...] = key((64, 64), LAYERS, "Widths of the MLP's hidden layers.")
+    fcnet_activation: str = key(
+        "tanh", choice("tanh", "relu", "elu", "silu"), "The activation after each hidden layer."
+    )
+    vf_share_layers: bool = key(
+        False, FLAG, "One encoder for the policy and the value function, instead of one each."
+    )
+    log_std_init: float = key(
+        0.0, number(-20, 5), "Starting log standard deviation of Box actions, which is learned."
+    )
+    custom_model: str | None = key(
+        None, TEXT.or_null(), "A model that a plugin registered, or `module:Class`."
+    )
+    custom_model_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that model.")
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    name: str = key(
+        "adam",
+        choice("adam", "adamw", "sgd", "rmsprop"),
+        "The update rule, as its namesake in `torch.optim` defines it.",
+    )
+    lr: float = key(5e-4, positive(10), "Learning rate.")
+    schedule: Schedule = key("constant", schedule(10), "How the learning rate changes.")
+    grad_clip: float | None = key(
+        0.5, positive(1e9).or_null(), "Largest norm of the whole gradient; null turns clipping off."
+    )
+    weight_decay: float = key(
+        0.0, number(0, 10), "Decoupled from the gradient for `adamw`, added to it for the others."
+    )
+    eps: float = key(1e-5, positive(1), "Added to the denominator, in all but `sgd`.")
+    beta1: float = key(0.9, DECAY, "Decay of the mean gradient, in `adam` and `adamw`.")
+    beta2: float = key(0.999, DECAY, "Decay of the mean squared gradient, in `adam` and `adamw`.")
+    momentum: float = key(0.0, DECAY, "Momentum, in `sgd` and `rmsprop`.")
+    alpha: float = key(0.99, DECAY, "Decay of the mean squared gradient, in `rmsprop`.")
+
+
+@dataclass(frozen=True)
+class AlgorithmConfig:
+    name: str = key("ppo", choice("ppo"), "The algorithm.")
+    train_batch_size: int = key(2048, ROWS, "Env steps per iteration, over all copies.")
+    sgd_minibatch_size: int | Auto = key(
+        "auto", ROWS.or_auto(), "Rows per update. `auto` is 128, or the batch if that is smaller."
+    )
+    num_sgd_iter: int = key(10, integer(1, 10_000), "Epochs over each batch.")
+    shuffle_sequences: bool = key(True, FLAG, "Draw a new order for every epoch.")
+    last_minibatch: str = key(
+        "keep",
+        choice("keep", "balance", "drop"),
+        "When the minibatch size does not divide the batch: train on the smaller last one, even "
+        "out the sizes, or leave it out.",
+    )
+    gamma: float = key(0.99, number(0, 1), "Discount factor.")
+    gae_lambda: float = key(
+        0.95, number(0, 1), "From one-step advantages at 0 to Monte Carlo ones at 1."
+    )
+    advantage_estimator: str = key(
+        "gae", TEXT, "`gae`, an estimator that a plugin registered, or `module:function`."
+    )
+    normalize_advantages: bool = key(True, FLAG, "Standardise advantages over the whole batch.")
+    clip_param: float = key(0.2, positive(1e9), "The probability ratio is clipped to 1 +/- this.")
+    vf_loss_coeff: float = key(
+        0.5, number(0, 1e6), "Weight of the value loss, a squared error with no factor 1/2."
+    )
+    vf_clip_range: float | None = key(
+        None,
+        positive(1e9).or_null(),
+        "Clip the change in each predicted value since sampling to +/- this, in the value loss.",
+    )
+    entropy_coeff: float = key(0.0, number(0, 1e6), "Weight of the entropy bonus.")
+    entropy_schedule: Schedule = key("constant", schedule(1e6), "How that weight changes.")
+    kl_coeff: float = key(
+        0.0, number(0, 1e6), "Starting weight of the adaptive KL penalty; 0 turns it off."
+    )
+    kl_target: float = key(
+        0.01,
+        positive(1e6),
+        "After each iteration the penalty grows by half if the KL is above twice this, and "
+        "halves if it is below half of this.",
+    )
+    target_kl: float | None = key(
+        None,
+        positive(1e6).or_null(),
+        "Skip an iteration's remaining epochs once an epoch's mean KL is above this.",
+    )
+
+
+@dataclass(frozen=True)
+class StopConfig:
+    timesteps_total: int | Auto | None = key(
+        "auto",
+        integer(1, 10**15).or_auto().or_null(),
+        "Env steps. `auto` is 1,000,000 if no other stop key is set, and no limit otherwise.",
+    )
+    iterations: int | None = key(None, integer(1, 10**12).or_null(), "Iterations.")
+    episode_return_mean: float | None = key(
+        None, number().or_null(), "Stop once `episode/return_mean` is at least this."
+    )
+    seconds: float | None = key(
+        None, positive(1e9).or_null(), "Seconds of training, checked after each iteration."
+    )
+
+
+@dataclass(frozen=True)
+class TrackingConfig:
+    enabled: bool = key(True, FLAG, "Record the run in MLflow.")
+    uri: str | None = key(
+        None,
+        TEXT.or_null(),
+        "An MLflow server or database. If null, `MLFLOW_TRACKING_URI`, and failing that "
+        "`outputs/mlflow.db` below the working directory.",
+    )
+    experiment: str = key("rlkit", TEXT, "The MLflow experiment.")
+    run_name: str | None = key(None, TEXT.or_null(), "If null, the env and the seed.")
+
+
+@dataclass(frozen=True)
+class Config:
+    command: str = key("train", choice("train", "plan"), "What to do.")
+    seed: int = key(
+        0,
+        integer(0, 2**32 - 1),
+        "Seeds the envs, weights, actions and shuffling, and the global generators of `random`, "
+        "NumPy and torch.",
+    )
+    device: str = key(
+        "auto", TEXT, "`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when it is present."
+    )
+    num_threads: int | Auto = key(
+        "auto",
+        integer(1, 1024).or_auto(),
+        "CPU threads for torch and BLAS. `auto` is 1 for the built-in MLP, and torch's own "
+        "choice for other models.",
+    )
+    fast_path: bool = key(
+        True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."
+    )
+    strict: bool = key(False, FLAG, "Turn each of the plan's notices into an error.")
+    quiet: bool = key(False, FLAG, "Print only notices, warnings and errors while training.")
+    env: EnvConfig = field(default_factory=EnvConfig)
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    batch_mode: BatchModeConfig = field(default_factory=BatchModeConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    algorithm: AlgorithmConfig = field(default_factory=AlgorithmConfig)
+    stop: StopConfig = field(default_factory=StopConfig)
+    tracking: TrackingConfig = field(default_factory=TrackingConfig)

@@ -1,0 +1,113 @@
+"""What Hydra reads: the schema's defaults, and users' config directories."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import yaml
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+
+from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data
+from rlkit.config.rules import OPTIONS
+from rlkit.errors import ConfigError
+
+MAX_FILE_BYTES = 1_000_000
+_PACKAGE_HEADER = re.compile(rb"^\W*#\s*@package\s+(\S+)", re.MULTILINE)
+_directories: ContextVar[Sequence[Path]] = ContextVar("config_directories", default=())
+
+
+class DirectorySource(ConfigSource):
+    """A directory of YAML files, read as people save them.
+
+    Hydra's own source overlooks `.yml` files, and loses `# @package` after a byte order mark or a
+    comment, which silently files an experiment's keys under `experiment.`.
+    """
+
+    @staticmethod
+    def scheme() -> str:
+        return "rlkit-dir"
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return self._find(config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        names: list[str] = []
+        for entry in Path(self.path, config_path).iterdir():
+            relative = str(entry.relative_to(self.path))
+            self._list_add_result(names, relative, entry.name, results_filter)
+        return sorted(set(names))
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self._find(config_path)
+        assert path is not None, "Hydra loads only what is_config found"
+        config = _read(path)
+        header = _PACKAGE_HEADER.search(path.read_bytes())
+        package = header[1].decode() if header else None
+        if config_path.startswith("experiment/"):
+            package = package or "_global_"
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+    def _find(self, config_path: str) -> Path | None:
+        candidates = (Path(self.path, config_path + end) for end in ("", ".yaml", ".yml"))
+        return next((p for p in candidates if p.suffix in (".yaml", ".yml") and p.is_file()), None)
+
+
+def _read(path: Path) -> DictConfig:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is larger than the {MAX_FILE_BYTES:,} bytes a config may have.")
+    try:
+        with path.open("rb") as file:  # given bytes, PyYAML finds the encoding itself
+            config = OmegaConf.load(file)
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path} is not UTF-8 text ({error.reason}). Save it so.") from None
+    except (yaml.YAMLError, OSError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(config, DictConfig):
+        raise ConfigError(f"{path} holds a list. It should hold `key: value` lines.")
+    return config
+
+
+class UserDirectories(SearchPathPlugin):
+    """Puts users' directories first, so that their files win over built-ins of the same name."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for directory in _directories.get():
+            search_path.prepend("user", f"{DirectorySource.scheme()}://{directory}")
+
+
+@contextmanager
+def rlkit_sources(config_dir: str | Path | None) -> Iterator[None]:
+    """Let Hydra, started inside this block, find the schema and the user's directory."""
+    if config_dir is not None and not Path(config_dir).is_dir():
+        raise ConfigError(f"The config directory {config_dir} does not exist.")
+    ConfigStore.instance().store(name="rlkit_schema", node=_defaults())
+    Plugins.instance().register(DirectorySource)
+    Plugins.instance().register(UserDirectories)
+    token = _directories.set([] if config_dir is None else [Path(config_dir).resolve()])
+    try:
+        yield
+    finally:
+        _directories.reset(token)
+
+
+def _defaults() -> DictConfig:
+    # Untyped on purpose: OmegaConf would refuse 1e6 for an int, in its own words.
+    defaults = OmegaConf.create(as_plain_data(DEFAULTS))
+    for key, entry in KEYS.items():
+        if entry.metadata["rule"] is OPTIONS:  # so that env.kwargs.x=1 needs no leading +
+            OmegaConf.set_struct(OmegaConf.select(defaults, key), False)
+    return defaults

@@ -1,0 +1,1 @@
+"""Where steps are stored, and the batches cut from them."""

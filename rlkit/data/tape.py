@@ -1,0 +1,52 @@
+"""The one store of steps."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+
+
+class Tape:
+    """Preallocated columns of `capacity` rows for each lane, each lane a ring with its own cursor.
+
+    A lane's rows are numbered from the start of the run, and only a lane that acts moves on, so
+    row r + 1 is always the step after row r: waiting and restarting leave no holes. The row at a
+    cursor is the next one to be written, and may already hold its observation.
+    """
+
+    def __init__(self, columns: Mapping[str, Column], lanes: int, capacity: int) -> None:
+        self.lanes = lanes
+        self.capacity = capacity
+        self.cursor = np.zeros(lanes, np.int64)
+        self.columns = {
+            name: np.zeros((capacity * lanes, *shape), dtype)
+            for name, (shape, dtype) in columns.items()
+        }
+        self.final_obs: dict[tuple[int, int], np.ndarray] = {}
+        """By (lane, row), where a truncated step led. The next row starts a new episode."""
+
+    def slots(self, lanes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Where these rows are in every column."""
+        slots: np.ndarray = rows % self.capacity * self.lanes + lanes
+        return slots
+
+    def write(self, slots: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self.columns[name][slots] = value
+
+    def grow(self, capacity: int) -> None:
+        """Lengthen every lane's ring. Rows keep their numbers, but not their slots."""
+        lanes = np.arange(self.lanes)
+        rows = self.cursor - np.arange(self.capacity)[:, None]
+        old_slots = self.slots(lanes, rows)
+        self.capacity = capacity
+        new_slots = self.slots(lanes, rows)
+        for name, old in self.columns.items():
+            self.columns[name] = np.zeros((capacity * self.lanes, *old.shape[1:]), old.dtype)
+            self.columns[name][new_slots] = old[old_slots]

@@ -1,0 +1,1 @@
+"""Environments behind one vector protocol. Nothing here imports torch."""

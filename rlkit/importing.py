@@ -1,0 +1,62 @@
+"""Finding and calling the code that a config names."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from rlkit.errors import ConfigError, did_you_mean
+
+
+def import_module(name: str, setting: str) -> ModuleType:
+    """Import a module for `setting`. Errors inside the module keep their traceback."""
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise ConfigError(
+            f"{setting}: '{name}' is not a module name. For the file envs/maze.py, "
+            "write envs.maze before the colon."
+        )
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(
+            f"{setting}: there is no module '{name}'. Install it, or run from the directory "
+            "that holds it."
+        ) from None
+
+
+def import_object(path: str, setting: str) -> Any:
+    """The object at `module:name`."""
+    module_name, _, name = path.partition(":")
+    module = import_module(module_name, setting)
+    if not hasattr(module, name):
+        raise ConfigError(
+            f"{setting}: module '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}"
+        )
+    return getattr(module, name)
+
+
+def check_options(
+    function: Callable[..., Any], options: Mapping[str, Any], key: str, positional: int = 0
+) -> None:
+    """Refuse the `options` under config key `key` if `function` cannot be called with them.
+
+    Checking first tells a mistake in the config from a TypeError inside the user's code.
+    """
+    signature = inspect.signature(function)
+    name = getattr(function, "__name__", repr(function))
+    parameters = list(signature.parameters.values())[positional:]
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        accepted = [parameter.name for parameter in parameters]
+        for option in options:
+            if option not in accepted:
+                raise ConfigError(
+                    f"{key}.{option}: {name} has no such option.{did_you_mean(option, accepted)} "
+                    f"It takes: {', '.join(accepted) or 'no options'}."
+                )
+    try:
+        signature.bind(*[None] * positional, **options)
+    except TypeError as error:
+        raise ConfigError(f"{key}: {name}{signature} cannot be called: {error}.") from None

@@ -1,0 +1,1 @@
+"""Compiled CPU code. It works on NumPy arrays and knows nothing of torch."""

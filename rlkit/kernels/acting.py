@@ -1,0 +1,79 @@
+"""Sampling actions and predicting values."""
+
+import math
+
+import numpy as np
+
+from rlkit.kernels.jit import kernel
+from rlkit.kernels.mlp import Network, forward, load_tile
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+@kernel
+def log_softmax(logits: np.ndarray, out: np.ndarray) -> None:
+    largest = logits[0]
+    for logit in logits:
+        largest = max(largest, logit)
+    total = np.float32(0)
+    for logit in logits:
+        total += np.exp(logit - largest)
+    log_total = np.log(total)
+    for j in range(len(logits)):
+        out[j] = logits[j] - largest - log_total
+
+
+@kernel
+def act(
+    net: Network,
+    obs: np.ndarray,
+    tile_rows: np.ndarray,
+    noise: np.ndarray,
+    action: np.ndarray,
+    logp: np.ndarray,
+    dist_params: np.ndarray,
+) -> None:
+    """Fill the last three arrays, as the classes of `models.distributions` would from `noise`.
+
+    `tile_rows` counts from 0 to the size of a tile. A discrete action is written as a float.
+    """
+    head = net.layers[net.policy_head]
+    width = head.fan_out
+    for start in range(0, len(obs), len(tile_rows)):
+        rows = min(len(tile_rows), len(obs) - start)
+        load_tile(net, obs[start:], tile_rows[:rows])
+        forward(net, net.layers[: net.policy_head + 1], rows)
+        for r in range(rows):
+            output = net.activations[head.output + r * width : head.output + (r + 1) * width]
+            row = start + r
+            params = dist_params[row]
+            if net.log_std < 0:
+                log_softmax(output, params)
+                best = 0
+                for j in range(1, width):
+                    if params[j] + noise[row, j] > params[best] + noise[row, best]:
+                        best = j
+                action[row, 0], logp[row] = best, params[best]
+            else:
+                total = 0.0
+                for j in range(width):
+                    log_std = net.parameters[net.log_std + j]
+                    std = np.exp(log_std)
+                    params[j], params[width + j] = output[j], log_std
+                    action[row, j] = output[j] + std * noise[row, j]
+                    # Not the noise itself: the learner will see the action after rounding.
+                    z = (action[row, j] - output[j]) / std
+                    total -= 0.5 * z * z + log_std + HALF_LOG_TWO_PI
+                logp[row] = total
+
+
+@kernel
+def predict_values(net: Network, obs: np.ndarray, tile_rows: np.ndarray, out: np.ndarray) -> None:
+    own_layers = net.layers[net.policy_head + 1 :]
+    layers = own_layers if own_layers[0].input == 0 else net.layers
+    for start in range(0, len(obs), len(tile_rows)):
+        rows = min(len(tile_rows), len(obs) - start)
+        load_tile(net, obs[start:], tile_rows[:rows])
+        forward(net, layers, rows)
+        for r in range(rows):
+            out[start + r] = net.activations[layers[-1].output + r]

@@ -1,0 +1,53 @@
+"""SciPy's BLAS, callable from kernels.
+
+`np.dot` cannot add to its output, and a ctypes pointer cannot be cached on disk. A named symbol
+can do both.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+_SGEMM = "rlkit_sgemm"
+binding.add_symbol(_SGEMM, get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
+
+
+def _matmul(
+    _context: Any, c: Any, beta: Any, a: Any, b: Any, m: Any, k: Any, n: Any, transpose_a: Any
+) -> Any:
+    """`C[m, n] = beta * C + A[m, k] @ B[k, n]`, each stored row by row at the start of a flat array.
+
+    With `transpose_a`, `a` holds the [k, m] transpose of A.
+    """
+    signature = types.void(c, types.float32, a, b, *[types.int32] * 3, types.boolean)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        def data(position: int) -> Any:
+            array = context.make_array(signature.args[position])
+            return array(context, builder, values[position]).data
+
+        def pointer_to(value: Any) -> Any:
+            return cgutils.alloca_once_value(builder, value)
+
+        _, beta, _, _, m, k, n, transposed = values
+        as_stored, flipped = ir.IntType(8)(ord("N")), ir.IntType(8)(ord("T"))
+        # Fortran reads these buffers as their transposes, so ask it for C' = B' A'.
+        arguments = [
+            pointer_to(as_stored),
+            pointer_to(builder.select(transposed, flipped, as_stored)),
+            *map(pointer_to, (n, m, k, ir.FloatType()(1))),
+            *(data(3), pointer_to(n)),
+            *(data(2), pointer_to(builder.select(transposed, m, k))),
+            *(pointer_to(beta), data(0), pointer_to(n)),
+        ]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, _SGEMM), arguments)
+        return context.get_dummy_value()
+
+    return signature, generate
+
+
+matmul = intrinsic(_matmul)

@@ -1,0 +1,48 @@
+"""The one way that rlkit compiles a function."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk. A kernel cannot allocate: callers bring scratch."""
+    # Numba watches only the function's own file, so after an upgrade it would go on running old
+    # copies of the kernels that this one calls. The name selects the cache file.
+    function.__qualname__ += f"_{_DIGEST}"
+    compile_ = numba.njit(
+        cache=True,
+        nogil=True,
+        error_model="numpy",  # a check for division by zero would stop loops from vectorising
+        fastmath={"contract"},  # fused multiply-adds only: NaN must still spread and be seen
+        no_cfunc_wrapper=True,
+        _nrt=False,  # no reference counting on every slice
+    )
+    return cast(Function, compile_(function))
+
+
+@contextmanager
+def on_first_compilation(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` if the block has to compile a kernel, and not if the cache has them all."""
+    pending = [announce]
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, compilation: Any) -> None:
+            if pending and compilation.data["dispatcher"].__module__.startswith(__package__):
+                pending.pop()()
+
+        def on_end(self, compilation: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

@@ -1,0 +1,95 @@
+"""Forward and backward passes through a tree of dense layers, one tile of rows at a time.
+
+A tile is small enough for its activations to stay in cache from the forward pass to the backward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rlkit.kernels.activations import activate, backpropagate, clamp
+from rlkit.kernels.blas import matmul
+from rlkit.kernels.jit import kernel
+
+LAYER = np.dtype(
+    [
+        ("fan_in", np.int64),
+        ("fan_out", np.int64),
+        ("activation", np.int64),
+        # Offsets into the parameters.
+        ("weight", np.int64),
+        ("bias", np.int64),
+        # Offsets into the tile's activations. The observations are at 0.
+        ("input", np.int64),
+        ("output", np.int64),
+        # 1 if a later layer reads the same input, so that their gradients add up.
+        ("shares_input", np.int64),
+    ]
+)
+
+
+class Network(NamedTuple):
+    layers: np.ndarray
+    """The policy's layers and its head, then the value function's own layers and its head."""
+    policy_head: int
+    log_std: int
+    """Offset into the parameters, or -1 for discrete actions."""
+    parameters: np.ndarray
+    transposed: np.ndarray
+    """Every weight as [in, out], with which a small forward product takes half the time."""
+    obs_shift: np.ndarray
+    obs_scale: np.ndarray
+    obs_limit: np.float32
+    activations: np.ndarray
+    ones: np.ndarray
+    """One per row of a tile. A product with it spreads a bias, or sums a bias's gradient."""
+
+
+@kernel
+def transpose_weights(net: Network) -> None:
+    for layer in net.layers:
+        weight, transposed = net.parameters[layer.weight :], net.transposed[layer.weight :]
+        # Unsigned, so that no index needs a check for wrapping around.
+        fan_in, fan_out = np.uint64(layer.fan_in), np.uint64(layer.fan_out)
+        for i in range(fan_in):
+            for o in range(fan_out):
+                transposed[i * fan_out + o] = weight[o * fan_in + i]
+
+
+@kernel
+def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
+    """Gather and normalise these `rows` of `obs` [B, D]."""
+    width = obs.shape[1]
+    for r in range(len(rows)):
+        source, target = obs[rows[r]], net.activations[r * width :]
+        for d in range(width):
+            standard = (np.float32(source[d]) - net.obs_shift[d]) * net.obs_scale[d]
+            target[d] = clamp(standard, net.obs_limit)
+
+
+@kernel
+def forward(net: Network, layers: np.ndarray, rows: int) -> None:
+    for layer in layers:
+        x, weight = net.activations[layer.input :], net.transposed[layer.weight :]
+        y = net.activations[layer.output : layer.output + rows * layer.fan_out]
+        matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, layer.fan_out, False)
+        matmul(y, 1.0, x, weight, rows, layer.fan_in, layer.fan_out, False)
+        activate(layer.activation, y)
+
+
+@kernel
+def backward(net: Network, rows: int, deltas: np.ndarray, gradient: np.ndarray) -> None:
+    """Add the tile's share to `gradient`.
+
+    `deltas` is laid out like the activations, and holds the loss's gradient at the two heads.
+    """
+    for index in range(len(net.layers) - 1, -1, -1):
+        layer = net.layers[index]
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        x, dy = net.activations[layer.input :], deltas[layer.output : layer.output + rows * fan_out]
+        backpropagate(layer.activation, net.activations[layer.output :], dy)
+        matmul(gradient[layer.weight :], 1.0, dy, x, fan_out, rows, fan_in, True)
+        matmul(gradient[layer.bias :], 1.0, net.ones, dy, 1, rows, fan_out, False)
+        if layer.input > 0:
+            dx, weight = deltas[layer.input :], net.parameters[layer.weight :]
+            matmul(dx, np.float32(layer.shares_input), dy, weight, rows, fan_out, fan_in, False)

@@ -1,0 +1,176 @@
+"""A whole PPO epoch: gather, forward, loss, backward, clip and step for every minibatch.
+
+The loss is the one in `algorithms.ppo.loss`, differentiated by hand.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.kernels.acting import HALF_LOG_TWO_PI, log_softmax
+from rlkit.kernels.jit import kernel
+from rlkit.kernels.mlp import Network, backward, forward, load_tile, transpose_weights
+from rlkit.kernels.optimizers import Optimizer, step
+
+TOTALS = np.dtype(
+    [
+        (name, np.float64)
+        for name in (
+            *("rows", "policy_loss", "value_loss", "entropy", "kl", "clipped"),
+            *("updates", "grad_norm", "logp_error"),
+        )
+    ]
+)
+
+
+class Rows(NamedTuple):
+    obs: np.ndarray
+    action: np.ndarray
+    """[B, A] floats, also for discrete actions."""
+    logp: np.ndarray
+    dist_params: np.ndarray
+    value: np.ndarray
+    advantage: np.ndarray
+    value_target: np.ndarray
+
+
+class Objective(NamedTuple):
+    clip_param: float
+    vf_clip_range: float
+    vf_loss_coeff: float
+    entropy_coeff: float
+    kl_coeff: float
+    row_weight: float
+
+
+@kernel
+def run_epoch(
+    net: Network,
+    optimizer: Optimizer,
+    objective: Objective,
+    data: Rows,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+    totals: Any,
+) -> None:
+    """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. `gradient` is zero before and after."""
+    tile_size = len(net.ones)
+    for minibatch in range(len(bounds) - 1):
+        end = bounds[minibatch + 1]
+        for start in range(bounds[minibatch], end, tile_size):
+            tile = order[start : min(start + tile_size, end)]
+            load_tile(net, data.obs, tile)
+            forward(net, net.layers, len(tile))
+            if net.log_std < 0:
+                _categorical_loss(net, objective, data, tile, deltas, totals)
+            else:
+                _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
+            _value_loss(net, objective, data, tile, deltas, totals)
+            backward(net, len(tile), deltas, gradient)
+            totals.rows += len(tile)
+        totals.grad_norm += step(optimizer, net.parameters, gradient)
+        totals.updates += 1
+        transpose_weights(net)
+
+
+@kernel
+def _surrogate(log_ratio: float, advantage: float, clip_param: float, totals: Any) -> float:
+    """Record one row's clipped objective, and return the loss's slope in its log-probability."""
+    if totals.updates == 0:
+        totals.logp_error = max(totals.logp_error, abs(log_ratio))
+    ratio = np.exp(np.float32(log_ratio))
+    plain = advantage * np.float64(ratio)
+    clipped = advantage * min(max(ratio, 1 - clip_param), 1 + clip_param)
+    totals.policy_loss -= min(plain, clipped)
+    totals.clipped += abs(ratio - 1) > clip_param
+    return 0.0 if clipped < plain else -float(plain)
+
+
+@kernel
+def _categorical_loss(
+    net: Network,
+    objective: Objective,
+    data: Rows,
+    tile: np.ndarray,
+    deltas: np.ndarray,
+    totals: Any,
+) -> None:
+    head = net.layers[net.policy_head]
+    width = head.fan_out
+    for r, row in enumerate(tile):
+        at = head.output + r * width
+        logp, delta = net.activations[at : at + width], deltas[at : at + width]
+        log_softmax(logp, logp)
+        old_logp, action = data.dist_params[row], int(data.action[row, 0])
+        slope = _surrogate(
+            logp[action] - data.logp[row], data.advantage[row], objective.clip_param, totals
+        )
+        entropy = 0.0
+        for j in range(width):
+            delta[j] = np.exp(logp[j])
+            entropy -= delta[j] * logp[j]
+        for j in range(width):
+            p, old_p = delta[j], np.exp(old_logp[j])
+            totals.kl += old_p * (old_logp[j] - logp[j])
+            delta[j] = objective.row_weight * (
+                slope * ((j == action) - p)
+                + objective.entropy_coeff * p * (logp[j] + entropy)
+                + objective.kl_coeff * (p - old_p)
+            )
+        totals.entropy += entropy
+
+
+@kernel
+def _gaussian_loss(
+    net: Network,
+    objective: Objective,
+    data: Rows,
+    tile: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+    totals: Any,
+) -> None:
+    head = net.layers[net.policy_head]
+    width = head.fan_out
+    log_std = net.parameters[net.log_std :]
+    for r, row in enumerate(tile):
+        mean, delta = net.activations[head.output + r * width :], deltas[head.output + r * width :]
+        action, old = data.action[row], data.dist_params[row]
+        logp = 0.0
+        for j in range(width):
+            delta[j] = np.exp(-log_std[j])
+            z = (action[j] - mean[j]) * delta[j]
+            logp -= 0.5 * z * z + log_std[j] + HALF_LOG_TWO_PI
+        slope = _surrogate(logp - data.logp[row], data.advantage[row], objective.clip_param, totals)
+        for j in range(width):
+            inverse_std = delta[j]
+            z, moved = (action[j] - mean[j]) * inverse_std, (mean[j] - old[j]) * inverse_std
+            log_std_ratio = old[width + j] - log_std[j]
+            spread = np.exp(log_std_ratio + log_std_ratio) + moved * moved
+            totals.kl += 0.5 * (spread - 1) - log_std_ratio
+            totals.entropy += log_std[j] + 0.5 + HALF_LOG_TWO_PI
+            delta[j] = objective.row_weight * (slope * z + objective.kl_coeff * moved) * inverse_std
+            gradient[net.log_std + j] += objective.row_weight * (
+                slope * (z * z - 1) - objective.entropy_coeff + objective.kl_coeff * (1 - spread)
+            )
+
+
+@kernel
+def _value_loss(
+    net: Network,
+    objective: Objective,
+    data: Rows,
+    tile: np.ndarray,
+    deltas: np.ndarray,
+    totals: Any,
+) -> None:
+    at = net.layers[-1].output
+    weight = 2 * objective.vf_loss_coeff * objective.row_weight
+    for r, row in enumerate(tile):
+        change = np.float64(net.activations[at + r]) - data.value[row]
+        allowed = min(max(change, -objective.vf_clip_range), objective.vf_clip_range)
+        error = data.value[row] + allowed - data.value_target[row]
+        totals.value_loss += error * error
+        deltas[at + r] = 0.0 if abs(change) > objective.vf_clip_range else weight * error

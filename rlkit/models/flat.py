@@ -1,0 +1,40 @@
+"""All of a module's trainable parameters in one buffer."""
+
+import torch
+from torch import Tensor, nn
+
+ALIGNMENT = 16
+"""Floats to a cache line. BLAS slows down on operands that straddle lines."""
+
+
+def aligned(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+class FlatParameters:
+    """Makes the module's parameters and gradients views of `data` and `grad`.
+
+    The module stays an ordinary one, while kernels and optimizers see a single vector. Moving the
+    module to another device afterwards would undo this.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._named = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.offsets: dict[Tensor, int] = {}
+        size = 0
+        for parameter in self._named.values():
+            self.offsets[parameter] = size
+            size += aligned(parameter.numel())
+        self.data = torch.zeros(size, device=next(module.parameters()).device)
+        self.grad = torch.zeros_like(self.data)
+        data, grad = self.by_name(self.data), self.by_name(self.grad)
+        for name, parameter in self._named.items():
+            parameter.data = data[name].copy_(parameter.data)
+            parameter.grad = grad[name]
+
+    def by_name(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of a vector that is laid out like `data`, one for each parameter."""
+        return {
+            name: vector.narrow(0, self.offsets[p], p.numel()).view(p.shape)
+            for name, p in self._named.items()
+        }

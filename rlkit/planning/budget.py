@@ -1,0 +1,67 @@
+"""When a run stops, and how scheduled values change on the way there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlkit.config.schema import Schedule, StopConfig
+
+_DEFAULT_TIMESTEPS = 1_000_000
+
+
+@dataclass
+class Progress:
+    """What has been trained on so far."""
+
+    iterations: int = 0
+    timesteps: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    timesteps: int | None
+    iterations: int | None
+    seconds: float | None
+    episode_return_mean: float | None
+
+    @classmethod
+    def of(cls, stop: StopConfig) -> "Budget":
+        others = stop.iterations, stop.seconds, stop.episode_return_mean
+        timesteps = stop.timesteps_total
+        if timesteps == "auto":
+            timesteps = _DEFAULT_TIMESTEPS if all(limit is None for limit in others) else None
+        return cls(timesteps, *others)
+
+    def most_iterations(self, batch_size: int) -> int | None:
+        """How many batches of this size the run takes, unless return or time stops it first."""
+        by_steps = self.timesteps and -(-self.timesteps // batch_size)
+        return min((limit for limit in (by_steps, self.iterations) if limit), default=None)
+
+    def reached(self, progress: Progress, return_mean: float | None) -> str | None:
+        """The stop key that ends the run now, if any."""
+        for key, value, limit in (
+            ("stop.episode_return_mean", return_mean, self.episode_return_mean),
+            ("stop.timesteps_total", progress.timesteps, self.timesteps),
+            ("stop.iterations", progress.iterations, self.iterations),
+            ("stop.seconds", progress.seconds, self.seconds),
+        ):
+            if value is not None and limit is not None and value >= limit:
+                return key
+        return None
+
+    def scheduled(self, start: float, schedule: Schedule, progress: Progress) -> float:
+        """The value for the batch that follows `progress`."""
+        if not isinstance(schedule, str):
+            steps, values = zip(*schedule, strict=True)
+            return float(np.interp(progress.timesteps, steps, values))
+        if schedule == "constant":
+            return start
+        # Steps come first, so that stop.iterations cuts a run short without changing it.
+        if self.timesteps is not None:
+            done = progress.timesteps / self.timesteps
+        else:
+            assert self.iterations is not None, "the plan refuses a decay without an end"
+            done = progress.iterations / self.iterations
+        return start * (1 - done if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2)

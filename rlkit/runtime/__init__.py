@@ -1,0 +1,1 @@
+"""What surrounds training: files, tracking, the terminal and signals."""

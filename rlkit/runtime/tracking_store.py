@@ -1,0 +1,48 @@
+"""Where runs are recorded."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlkit.errors import ConfigError
+
+_SQLITE = "sqlite:///"
+_PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
+
+
+def without_password(uri: str) -> str:
+    return _PASSWORD.sub(r"\1:***@", uri)
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+
+    @classmethod
+    def locate(cls, configured: str | None) -> "Store":
+        uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}outputs/mlflow.db"
+        if uri.startswith(_SQLITE):
+            return cls.at(Path(uri.removeprefix(_SQLITE)).expanduser().resolve())
+        if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+            raise ConfigError(
+                f"{'tracking.uri' if configured else 'MLFLOW_TRACKING_URI'}={uri}: expected a "
+                "server such as http://localhost:5000, or a database such as "
+                "sqlite:///runs/mlflow.db. MLflow no longer writes to plain directories."
+            )
+        return cls(uri)
+
+    @classmethod
+    def at(cls, sqlite_file: Path) -> "Store":
+        return cls(_SQLITE + sqlite_file.as_posix())
+
+    @property
+    def sqlite_file(self) -> Path | None:
+        return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    def how_to_open(self) -> str:
+        uri = without_password(self.uri)
+        if uri.startswith(("http", "databricks")):
+            return uri
+        return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"

@@ -1,0 +1,1 @@
+"""Stepping environments until a batch is complete."""

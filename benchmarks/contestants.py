@@ -1,4 +1,4 @@
-"""One timed run of one library: `python -m benchmarks.contestants LIBRARY WORKLOAD THREADS SECONDS`.
+"""One timed run: `python -m benchmarks.contestants LIBRARY WORKLOAD THREADS SECONDS`.
 
 It trains for one iteration, prints a line, trains whole iterations for at least SECONDS more, and
 prints the env steps per second of that second part.

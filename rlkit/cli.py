@@ -6,13 +6,14 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from traceback import walk_tb
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from rlkit.config.compose import CONFIG_MODULE, finish_config
-from rlkit.config.explain import explained_hydra_errors
+from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 
@@ -21,13 +22,8 @@ def main() -> None:
     # `python -m` does this by itself. The console script must too, for env.id=module:Class.
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
-    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    flags.add_argument("--config-dir", "-cd")
     try:
-        with rlkit_sources(flags.parse_known_args()[0].config_dir):
-            with explained_hydra_errors():
-                hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
+        _run_hydra()
     except RlkitError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
@@ -36,11 +32,29 @@ def main() -> None:
         sys.exit(128 + getattr(interruption, "signal_number", signal.SIGINT))
 
 
+def _run_hydra() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--config-dir", "-cd")
+    try:
+        with rlkit_sources(flags.parse_known_args()[0].config_dir):
+            hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
+    except (*HYDRA_ERRORS, OSError) as error:
+        if any(frame.f_code is _run_job.__code__ for frame, _ in walk_tb(error.__traceback__)):
+            raise  # not Hydra's own: a user's env may use files or OmegaConf too
+        if isinstance(error, OSError):
+            raise ConfigError(
+                f"Cannot make the run directory: {error}. Set hydra.run.dir."
+            ) from None
+        raise ConfigError(explain(error)) from None
+
+
 def _run_job(tree: DictConfig) -> float | None:
     """Run one command. A sweeper gets the final mean return."""
     hydra_config = HydraConfig.get()
     try:
-        config = finish_config(tree, hydra_config.overrides.task, {})
+        with explained_hydra_errors():
+            config = finish_config(tree, hydra_config.overrides.task, {})
         # Imported only now, so that --help and a mistyped key wait for nothing.
         from rlkit.commands.plan import announce_plan
         from rlkit.commands.train import run_training

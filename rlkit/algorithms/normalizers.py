@@ -58,7 +58,5 @@ class RewardScaler:
         accumulate(returns, decay)
         self._carried[lanes] = returns[ends - 1]
         self.moments.update(returns)
-        scaled: np.ndarray = np.clip(
-            batch["reward"] / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT
-        )
+        scaled = np.clip(batch["reward"] / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT)
         return scaled.astype(np.float32)

@@ -34,7 +34,7 @@ class FlatOptimizer:
         config, data, grad = self._config, self.parameters.data, self.parameters.grad
         first, second = self.first_moment, self.second_moment
         b1, b2 = self._first_decay, self._second_decay
-        norm: Tensor = torch.linalg.vector_norm(grad)
+        norm = torch.linalg.vector_norm(grad)
         if config.grad_clip is not None:
             grad.mul_((config.grad_clip / (norm + optimizers.CLIP_EPS)).clamp_(max=1))
         self.steps += 1

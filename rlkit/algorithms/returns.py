@@ -29,8 +29,7 @@ def standardize(values: np.ndarray) -> np.ndarray:
     """To mean 0 and deviation 1. A single value has no deviation and is left alone."""
     if len(values) < 2:
         return values
-    standard: np.ndarray = (values - values.mean()) / (values.std(ddof=1) + 1e-8)
-    return standard
+    return (values - values.mean()) / (values.std(ddof=1) + 1e-8)
 
 
 def explained_variance(predicted: np.ndarray, target: np.ndarray) -> float | None:

@@ -10,16 +10,18 @@ from omegaconf.errors import OmegaConfBaseException
 from rlkit.config.keys import KEYS, SECTIONS, unknown_key
 from rlkit.errors import ConfigError, did_you_mean
 
+HYDRA_ERRORS = CompactHydraException, OmegaConfBaseException
+
 
 @contextmanager
 def explained_hydra_errors() -> Iterator[None]:
     try:
         yield
-    except (CompactHydraException, OmegaConfBaseException) as error:
-        raise ConfigError(_explain(error)) from None
+    except HYDRA_ERRORS as error:
+        raise ConfigError(explain(error)) from None
 
 
-def _explain(error: Exception) -> str:
+def explain(error: Exception) -> str:
     message = str(error)
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")

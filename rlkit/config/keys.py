@@ -42,8 +42,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def as_plain_data(config: Config) -> dict[str, Any]:
     """Nested dicts, lists and scalars. A Python object among the options becomes its repr."""
-    plain: dict[str, Any] = json.loads(json.dumps(config, default=_sections_or_repr, skipkeys=True))
-    return plain
+    return json.loads(json.dumps(config, default=_sections_or_repr, skipkeys=True))
 
 
 def _sections_or_repr(value: Any) -> Any:

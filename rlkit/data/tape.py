@@ -33,8 +33,7 @@ class Tape:
 
     def slots(self, lanes: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Where these rows are in every column."""
-        slots: np.ndarray = rows % self.capacity * self.lanes + lanes
-        return slots
+        return rows % self.capacity * self.lanes + lanes
 
     def write(self, slots: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():

@@ -87,7 +87,7 @@ class BoxActions:
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         scaled = self._centre + self._radius * actions
-        clipped: np.ndarray = np.minimum(np.maximum(scaled, self._low), self._high)
+        clipped = np.minimum(np.maximum(scaled, self._low), self._high)
         return clipped.astype(self._space.dtype).reshape(len(actions), *self._space.shape)
 
 

@@ -18,7 +18,7 @@ binding.add_symbol(_SGEMM, get_cython_function_address("scipy.linalg.cython_blas
 def _matmul(
     _context: Any, c: Any, beta: Any, a: Any, b: Any, m: Any, k: Any, n: Any, transpose_a: Any
 ) -> Any:
-    """`C[m, n] = beta * C + A[m, k] @ B[k, n]`, each stored row by row at the start of a flat array.
+    """`C[m, n] = beta * C + A[m, k] @ B[k, n]`, each row by row at the start of a flat array.
 
     With `transpose_a`, `a` holds the [k, m] transpose of A.
     """

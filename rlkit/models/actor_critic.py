@@ -55,7 +55,7 @@ class ActorCritic(nn.Module):
 
     def value(self, obs: Tensor) -> Tensor:
         encoder = self.encoder if self.value_encoder is None else self.value_encoder
-        value: Tensor = self.value_head(encoder(self.filter(obs)))
+        value = self.value_head(encoder(self.filter(obs)))
         return value.squeeze(-1)
 
     @property

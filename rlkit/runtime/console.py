@@ -21,9 +21,10 @@ def warn(message: str) -> None:
 
 def status_line(metrics: dict[str, float]) -> str:
     mean = metrics.get("episode/return_mean")
+    shown = "-" if mean is None else f"{mean:.5g}"
     return (
         f"iteration {metrics['iteration']}  steps {metrics['timesteps_total']:,}  "
-        f"batch {metrics['batch/realized']}  return {'-' if mean is None else format(mean, '.5g')}  "
+        f"batch {metrics['batch/realized']}  return {shown}  "
         f"{metrics['time/steps_per_s']:,.0f} steps/s"
     )
 

@@ -44,8 +44,9 @@ class Tracker:
         self._log = run_dir.tracking_log
         versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "numba")}
         versions |= {"rlkit": __version__, "python": platform.python_version()}
+        uri, login = store.credentials_apart()
         request = {
-            "uri": store.uri,
+            "uri": uri,
             "run_dir": str(run_dir.path),
             "experiment": config["tracking"]["experiment"],
             "run_name": config["tracking"]["run_name"]
@@ -66,7 +67,7 @@ class Tracker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env=_HELPER_DEFAULTS | dict(os.environ),
+                env=_HELPER_DEFAULTS | dict(os.environ) | login,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         assert self._helper.stdin is not None

@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from rlkit.errors import ConfigError
 
@@ -40,6 +41,16 @@ class Store:
     @property
     def sqlite_file(self) -> Path | None:
         return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    def credentials_apart(self) -> tuple[str, dict[str, str]]:
+        """The URI, and a server's login as environment variables: MLflow's errors quote URIs."""
+        parts = urlsplit(self.uri)
+        if not parts.scheme.startswith("http") or parts.password is None:
+            return self.uri, {}
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), {
+            "MLFLOW_TRACKING_USERNAME": unquote(parts.username or ""),
+            "MLFLOW_TRACKING_PASSWORD": unquote(parts.password),
+        }
 
     def how_to_open(self) -> str:
         uri = without_password(self.uri)

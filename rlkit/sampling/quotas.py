@@ -64,7 +64,7 @@ class WholeEpisodes(Quota):
     """Every lane plays its share, finishes that episode, and waits."""
 
     def owing(self, taken: np.ndarray, age: np.ndarray) -> np.ndarray:
-        owing: np.ndarray = (taken < self.plan.share) | (age > 0)
+        owing = (taken < self.plan.share) | (age > 0)
         if taken.sum() + owing.sum() > self.plan.largest_batch:
             raise BatchLimitError(
                 f"The batch reached batch_mode.max_batch_size={self.plan.largest_batch} with an "

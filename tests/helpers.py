@@ -1,0 +1,78 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlkit.build import build_trainer
+from rlkit.config.parse import parse_config
+from rlkit.job import prepare_job
+
+ROOT = Path(__file__).parents[1]
+SHORT_NAMES = {
+    "B": "algorithm.train_batch_size",
+    "M": "algorithm.sgd_minibatch_size",
+    "N": "sampler.num_envs_per_worker",
+    "F": "sampler.rollout_fragment_length",
+    "epochs": "algorithm.num_sgd_iter",
+    "mode": "batch_mode.name",
+    "workers": "sampler.num_workers",
+}
+
+
+def keys(settings=None, **short):
+    """Config keys for a quiet, untracked CPU run, with the batch rules' letters spelt out."""
+    spelt = {SHORT_NAMES.get(name, name): value for name, value in short.items()}
+    return {"device": "cpu", "quiet": True, "tracking.enabled": False, **spelt, **(settings or {})}
+
+
+def make_job(env=None, settings=None, **short):
+    values = keys(settings, **short) | ({"env.id": env} if isinstance(env, str) else {})
+    return prepare_job(parse_config(values), env if callable(env) else None)
+
+
+@contextmanager
+def trainer_for(env=None, settings=None, **short):
+    with build_trainer(make_job(env, settings, **short)) as trainer:
+        yield trainer
+
+
+def iterate(trainer):
+    return trainer.learn(trainer.sampler.collect())
+
+
+def weights(model):
+    return {name: tensor.detach().cpu().clone() for name, tensor in model.state_dict().items()}
+
+
+def start_cli(*arguments, env=None, **options):
+    path = os.pathsep.join(
+        [str(ROOT), *([env.pop("PYTHONPATH")] if "PYTHONPATH" in (env or {}) else [])]
+    )
+    return subprocess.Popen(
+        [sys.executable, "-m", "rlkit", *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path} | (env or {}),
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+    )
+
+
+def cli(*arguments, env=None, expect=0):
+    with start_cli(*arguments, env=env) as process:
+        stdout, stderr = process.communicate(timeout=300)
+    assert process.returncode == expect, stdout + stderr
+    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def read_results(run_dir):
+    return [json.loads(line) for line in Path(run_dir, "result.jsonl").read_text().splitlines()]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+from torch import distributions
+
+from rlkit.models.distributions import Categorical, Gaussian
+
+
+def reference(kind, params):
+    if kind is Categorical:
+        return distributions.Categorical(logits=params)
+    return distributions.Independent(distributions.Normal(params[:, :2], params[:, 2:].exp()), 1)
+
+
+@pytest.mark.parametrize("kind", [Categorical, Gaussian])
+def test_against_torch_distributions(kind):
+    torch.manual_seed(0)
+    p, q = torch.randn(2, 50, 4)
+    ours, theirs = kind(p), reference(kind, p)
+    action = theirs.sample()
+    torch.testing.assert_close(ours.log_prob(action), theirs.log_prob(action))
+    torch.testing.assert_close(ours.entropy(), theirs.entropy())
+    torch.testing.assert_close(ours.mode(), theirs.mode)
+    torch.testing.assert_close(
+        ours.kl(kind(q)), distributions.kl_divergence(theirs, reference(kind, q))
+    )
+
+
+def draw(kind, params, count=40_000):
+    noise = kind.noise(np.random.default_rng(0), count, len(params))
+    return kind(params.expand(count, -1)).sample(torch.from_numpy(noise))
+
+
+def test_categorical_samples_have_the_stated_frequencies():
+    counts = draw(Categorical, torch.tensor([0.1, 0.6, 0.3]).log()).bincount()
+    assert (counts / counts.sum()).tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.01)
+
+
+def test_gaussian_samples_have_the_stated_moments():
+    samples = draw(Gaussian, torch.tensor([3.0, np.log(0.5)], dtype=torch.float32))
+    assert (samples.mean().item(), samples.std().item()) == pytest.approx((3, 0.5), abs=0.01)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+import rlkit
+from rlkit.build import build_model
+from rlkit.kernels import activations
+from tests.helpers import iterate, keys, make_job, trainer_for
+
+
+def unflattened(spec):
+    return torch.nn.Unflatten(1, (2, 2))
+
+
+def with_dropout(spec):
+    return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.BatchNorm1d(8))
+
+
+class Noisy(torch.nn.Module):
+    def __init__(self, spec, scale=100):
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, obs):
+        return obs + self.scale * torch.randn_like(obs)
+
+
+def custom(name, **options):
+    return {"model.custom_model": f"{__name__}:{name}", "model.custom_model_config": options}
+
+
+def test_weights_start_orthogonal():
+    model = build_model(make_job())
+    for layer, gain in [
+        (model.encoder.layers[1], 2**0.5),
+        (model.value_encoder.layers[0], 2**0.5),
+        (model.policy_head, 0.01),
+        (model.value_head, 1),
+    ]:
+        assert torch.linalg.svdvals(layer.weight.data).numpy() == pytest.approx(gain, rel=1e-4)
+        assert not layer.bias.any()
+
+
+def test_the_kernels_tanh_is_accurate_to_float32():
+    x = np.concatenate([np.linspace(-12, 12, 200_001), np.geomspace(1e-30, 1e30, 999)]).astype("f")
+    got = x.copy()
+    activations.activate(activations.TANH, got)
+    np.testing.assert_allclose(got, np.tanh(x.astype(np.float64)), rtol=5e-7)
+
+
+@pytest.mark.parametrize("kind", activations.BY_NAME.values())
+def test_activations_do_not_hide_nan(kind):
+    values = np.full(100, np.nan, np.float32)
+    activations.activate(kind, values)
+    assert np.isnan(values).all()
+
+
+def test_a_wrong_output_shape_is_named():
+    with pytest.raises(rlkit.ConfigError, match=r"unflattened turned .*\[3, 4\] into \[3, 2, 2\]"):
+        build_model(make_job(None, custom("unflattened")))
+
+
+def test_a_misspelt_model_option_gets_a_suggestion():
+    with pytest.raises(rlkit.ConfigError, match=r"custom_model_config\.scal: .*mean scale\?"):
+        build_model(make_job(None, custom("Noisy", scal=1)))
+
+
+def test_dropout_and_batch_norm_do_not_separate_acting_from_training():
+    with trainer_for(None, custom("with_dropout"), B=64) as trainer:
+        assert max(iterate(trainer)["batch/logp_error"] for _ in range(2)) < 1e-4
+
+
+def test_a_model_that_does_not_repeat_itself_gets_one_warning(capsys):
+    rlkit.train(None, keys(custom("Noisy") | {"stop.iterations": 3}, B=64, epochs=1))
+    assert capsys.readouterr().err.count("batch/logp_error is") == 1

@@ -1,0 +1,106 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.config.parse import parse_config
+from rlkit.envs.info import EnvInfo
+from rlkit.planning.machine import Machine
+from rlkit.planning.plan import make_plan
+from rlkit.planning.text import describe_plan
+from tests.helpers import keys, trainer_for
+from tests.toys import Sampled
+
+VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint8)
+
+
+def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
+    env = EnvInfo(observations, spaces.Discrete(2), horizon)
+    return make_plan(parse_config(keys(settings, **short)), env, Machine(on, 16 * 10**9))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "line"),
+    [
+        ({"workers": 7, "N": 1, "B": 4000}, "7 env copies (3 x 572 + 4 x 571 steps)"),
+        ({"workers": 32, "N": 3, "B": 5000}, "96 env copies (8 x 53 + 88 x 52 steps)"),
+        ({"B": 1000, "M": 100, "epochs": 30}, "30 epochs of 10 x 100 rows: 300 updates"),
+        ({"B": 1000, "M": 128}, "7 x 128 + 1 x 104 rows"),
+        ({"B": 1000, "settings": {"algorithm.last_minibatch": "balance"}}, "of 8 x 125 rows"),
+        ({"B": 1001, "settings": {"algorithm.last_minibatch": "balance"}}, "1 x 126 + 7 x 125"),
+        ({"B": 1000, "settings": {"algorithm.last_minibatch": "drop"}}, "128 rows, 104 left out"),
+        ({"B": 300, "settings": {"stop.timesteps_total": 1000}}, "at step 1200 (iteration 4)"),
+        ({"B": 1000}, "at step 1000000 (iteration 1000)"),
+        ({"B": 1000, "settings": {"stop.iterations": 5000}}, "at step 5000000"),
+        ({"settings": {"stop.timesteps_total": None}}, "only when interrupted"),
+        ({"mode": "complete_episodes", "B": 100, "N": 4, "horizon": 10}, "100 to 140 steps"),
+        ({"mode": "complete_episodes", "B": 100, "N": 4}, "100 to 100000 steps"),
+        ({"mode": "complete_episodes", "B": 10_000, "N": 4}, "10000 to 200000 steps"),
+        ({}, "compiled CPU kernel (the built-in MLP)"),
+        ({"on": "cuda"}, "CUDA graphs on cuda, acting by compiled CPU kernel"),
+        ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda, acting by plain torch"),
+        ({"fast_path": False}, "plain torch on cpu (fast_path=false)"),
+        ({"settings": {"model.fcnet_activation": "silu"}}, "torch on cpu (the kernel has no silu)"),
+        ({"settings": {"model.custom_model": "a:B"}}, "torch on cpu (a:B is not the built-in MLP)"),
+    ],
+)
+def test_what_the_plan_says(arguments, line):
+    assert line in describe_plan(plan(**arguments), "Env")
+
+
+@pytest.mark.parametrize(
+    ("settings", "notice"),
+    [
+        (keys(B=10, N=1, F=200), "sampler.rollout_fragment_length=200 becomes 10"),
+        (keys(B=4, M=16), "algorithm.sgd_minibatch_size=16 becomes 4"),
+        (keys(B=100, M=128), "algorithm.sgd_minibatch_size=128 becomes 100"),
+        ({"env.vectorize": "native"}, "env.vectorize=native becomes Gymnasium's SyncVectorEnv"),
+        ({"algorithm.kl_target": 0.5}, "algorithm.kl_target=0.5 has no effect"),
+        ({"optimizer.momentum": 0.9}, "optimizer.momentum=0.9 has no effect: adam"),
+        ({"batch_mode.max_batch_size": 9999}, "batch_mode.max_batch_size=9999 has no effect"),
+        ({"model.log_std_init": -1}, "model.log_std_init=-1.0 has no effect"),
+        ({"optimizer.lr": 0.1, "optimizer.schedule": [[0, 1]]}, "optimizer.lr=0.1 has no effect"),
+    ],
+)
+def test_an_adjustment_is_one_notice_or_a_strict_error(settings, notice):
+    (only,) = plan(settings).notices
+    assert str(only).startswith(notice)
+    with pytest.raises(rlkit.ConfigError, match="strict=true") as refusal:
+        plan(settings, strict=True)
+    assert notice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"B": 1}, {"B": 1009, "N": 21}, {"mode": "complete_episodes", "F": 9999}]
+)
+def test_defaults_and_auto_draw_no_notice(arguments):
+    assert plan(strict=True, **arguments).notices == ()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"mode": "complete_episodes", "settings": {"env.vectorize": "native"}}, "=copies"),
+        ({"mode": "complete_episodes", "settings": {"batch_mode.max_batch_size": 5}}, "2048 or"),
+        ({"B": 10**6, "observations": IMAGE}, r"need 56\.\d GB.*train_batch_size=1000000"),
+        ({"mode": "complete_episodes", "observations": IMAGE}, r"GB.*env\.horizon"),
+        ({"settings": {"model.fcnet_hiddens": [16384] * 8}}, r"Lower model\.fcnet_hiddens"),
+        ({"workers": 4000, "N": 4000}, "16,000,000 env copies"),
+        ({"settings": {"optimizer.schedule": "linear", "stop.seconds": 5}}, "length is unknown"),
+    ],
+)
+def test_impossible_plans_are_refused(arguments, message):
+    with pytest.raises(rlkit.ConfigError, match=message):
+        plan(**arguments)
+
+
+@pytest.mark.parametrize("observations", [VECTOR, IMAGE], ids=["vector", "image"])
+def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
+    settings = {"model.custom_model": "mlp"}
+    with trainer_for(partial(Sampled, observations), settings, B=300, M=4, epochs=1) as trainer:
+        batch = trainer.sampler.collect()
+        trainer.learn(batch)
+    held = sum(array.nbytes for array in [*batch.values(), *batch.tape.columns.values()])
+    assert held <= trainer.plan.memory_bytes <= 2 * held

@@ -1,0 +1,147 @@
+"""Real runs against real MLflow stores."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+import yaml
+from mlflow import MlflowClient
+
+import rlkit
+from tests.helpers import cli, keys, read_results, start_cli, wait_until
+from tests.toys import Counter
+
+SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def client(empty_database):
+    """On the default store, copied into place because creating one takes seconds."""
+    Path("outputs").mkdir()
+    return MlflowClient(f"sqlite:///{Path(shutil.copy(empty_database, 'outputs')).resolve()}")
+
+
+def runs(client, experiment="rlkit"):
+    found = client.get_experiment_by_name(experiment)
+    return client.search_runs([found.experiment_id]) if found else []
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def assert_has_every_metric(client, run, rows):
+    assert set(run.data.metrics) == {name for row in rows for name in row}
+    for name in run.data.metrics:
+        history = client.get_metric_history(run.info.run_id, name)
+        expected = [(row["timesteps_total"], row[name]) for row in rows if name in row]
+        assert sorted((point.step, point.value) for point in history) == expected
+
+
+def test_two_runs_that_start_together_share_a_fresh_store():
+    started = [start_cli(*SHORT, f"seed={seed}", f"hydra.run.dir=run{seed}") for seed in (0, 1)]
+    outputs = [process.communicate(timeout=200) for process in started]
+    uri = f"sqlite:///{Path('outputs/mlflow.db').resolve()}"
+    client = MlflowClient(uri)
+    assert len(runs(client)) == 2
+    for run in runs(client):
+        seed = int(run.data.tags["seed"])
+        assert outputs[seed][0].splitlines()[-1].endswith(f"mlflow ui --backend-store-uri {uri}")
+        assert (run.info.status, run.info.run_name) == ("FINISHED", f"CartPole-v1 seed={seed}")
+        assert run.data.params["algorithm.train_batch_size"] == "301"
+        assert run.data.tags["version.torch"] == torch.__version__
+        assert run.data.metrics["batch/realized"] == 301
+        assert_has_every_metric(client, run, read_results(f"run{seed}"))
+        artifacts = Path(client.download_artifacts(run.info.run_id, ""))
+        assert json.loads((artifacts / "plan.json").read_text())["budget"]["last_timestep"] == 903
+        assert yaml.safe_load((artifacts / "config.yaml").read_text())["seed"] == seed
+    assert sorted(path.name for path in Path().iterdir()) == ["outputs", "run0", "run1"]
+
+
+def test_a_crash_is_marked_failed(client):
+    cli("env.id=tests.toys:Exploding", "device=cpu", expect=1)
+    assert [run.info.status for run in runs(client)] == ["FAILED"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
+def test_a_signal_is_marked_killed(client, number):
+    with start_cli("hydra.run.dir=run", "device=cpu", start_new_session=True) as process:
+        wait_until(lambda: Path("run/result.jsonl").exists())
+        children = psutil.Process(process.pid).children()
+        os.killpg(process.pid, number)
+        _, stderr = process.communicate(timeout=100)
+    wait_until(lambda: [run.info.status for run in runs(client)] == ["KILLED"])
+    wait_until(lambda: all(not c.is_running() or c.status() == "zombie" for c in children))
+    rows = read_results("run")
+    assert_has_every_metric(client, runs(client)[0], rows)
+    if number != signal.SIGKILL:
+        assert (process.returncode, "Traceback" in stderr) == (128 + number, False)
+        (checkpoint,) = Path("run/checkpoints").iterdir()
+        saved = torch.load(checkpoint, weights_only=True)
+        assert saved["progress"]["iterations"] == len(rows)
+        assert saved["algorithm"]["optimizer"]["steps"] == sum(row["batch/updates"] for row in rows)
+
+
+def test_odd_text_many_rows_and_a_deleted_experiment(client):
+    name = 'it\'s 100% "mine"; DROP TABLE runs'
+    client.delete_experiment(client.create_experiment(name))
+    settings = {"tracking.enabled": True, "tracking.experiment": name, "stop.iterations": 120}
+    settings |= {"env.kwargs": {"a@[b]": "x" * 9000}}
+    result = rlkit.train(lambda **kwargs: Counter(3), keys(settings, B=8, epochs=1))
+    (run,) = runs(client, f"{name}-2")
+    assert run.info.run_id == result.mlflow_run_id
+    assert_has_every_metric(client, run, result.history)
+
+
+def test_a_server_named_by_the_environment(empty_database, monkeypatch):
+    port, database = free_port(), shutil.copy(empty_database, "server.db")
+    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={port}"]
+    server = subprocess.Popen(
+        [*command, "--host=127.0.0.1", f"--backend-store-uri=sqlite:///{database}"],
+        env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        start_new_session=True,
+    )
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_until(listening)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        result = rlkit.train(overrides=SHORT, run_dir="run")
+        client = MlflowClient()
+        assert_has_every_metric(client, client.get_run(result.mlflow_run_id), result.history)
+        assert len(client.list_artifacts(result.mlflow_run_id)) == 2
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+    assert not Path("outputs").exists()
+
+
+def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):
+    with socket.socket() as closed:  # bound, so the port is ours, and not listening
+        closed.bind(("127.0.0.1", 0))
+        uri = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}"
+        result = rlkit.train(overrides=[*SHORT, f"tracking.uri='{uri}'"])
+    printed = capsys.readouterr()
+    assert (len(result.history), result.mlflow_run_id) == (3, None)
+    assert "does not have all of this run" in printed.err
+    files = b"".join(path.read_bytes() for path in result.run_dir.rglob("*.*"))
+    assert b"hunter2" not in files + printed.err.encode() + printed.out.encode()

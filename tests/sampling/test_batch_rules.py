@@ -1,0 +1,163 @@
+from collections import Counter as Tally
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AutoresetMode
+
+import rlkit
+from tests.helpers import iterate, keys, trainer_for
+from tests.toys import Counter, Ledger, batched, witnessed
+
+NATIVE = {"env.vectorize": "native"}
+
+
+def trajectory_lengths(batch):
+    return np.diff(np.flatnonzero(batch["last"]), prepend=-1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("workers", "per_worker", "size"), [(3, 7, 1009), (2, 5, 4), (7, 1, 4000), (0, 10, 145)]
+)
+def test_truncate_episodes_gives_exactly_the_batch(workers, per_worker, size):
+    ledger = Ledger([13, 5])
+    with trainer_for(ledger.make, workers=workers, N=per_worker, B=size, epochs=1) as trainer:
+        for iteration in (1, 2, 3):
+            metrics = iterate(trainer)
+            assert metrics["batch/realized"] == size
+            assert metrics["timesteps_total"] == len(ledger.steps) == iteration * size
+
+
+def test_the_extra_steps_rotate():
+    with trainer_for(Counter, N=5, B=7) as trainer:
+        counts = [trainer.sampler.collect().counts.tolist() for _ in range(5)]
+    assert counts[:3] == [[2, 2, 1, 1, 1], [1, 1, 2, 2, 1], [2, 1, 1, 1, 2]]
+    assert np.sum(counts, axis=0).tolist() == [7] * 5
+
+
+def test_a_long_fragment_does_not_grow_the_batch():
+    with trainer_for(Counter, N=1, B=10, F=200) as trainer:
+        metrics = iterate(trainer)
+    assert (metrics["batch/realized"], metrics["batch/fragment_length"]) == (10, 10)
+
+
+def test_fragments_cut_an_endless_episode_which_goes_on():
+    with trainer_for(Counter, N=1, B=1000, F=30) as trainer:
+        batch = trainer.sampler.collect()
+        assert trajectory_lengths(batch) == [30] * 33 + [10]
+        assert batch["obs"][:, 0].tolist() == list(range(1000))
+        assert trainer.sampler.collect()["obs"][0, 0] == 1000
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode], ids=str)
+def test_a_reset_is_not_a_row(mode):
+    make = partial(Counter, 3)
+    env, settings = (make, {}) if mode is None else (batched(make, mode), NATIVE)
+    with trainer_for(env, settings, N=1, B=9) as trainer:
+        for _ in range(2):
+            assert trainer.sampler.collect()["obs"][:, 0].tolist() == [0, 1, 2] * 3
+
+
+def test_surplus_steps_count_towards_returns_and_fall_on_every_copy_in_turn():
+    with trainer_for(batched(partial(Counter, 4)), NATIVE, N=4, B=3) as trainer:
+        batches = [trainer.sampler.collect() for _ in range(4)]
+        assert [batch.surplus for batch in batches] == [1] * 4
+        assert sum(batch.counts for batch in batches).tolist() == [3] * 4
+        assert list(trainer.sampler.episodes.returns) == [4.0] * 4
+
+
+def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
+    with trainer_for("CartPole-v1", NATIVE | {"env.horizon": 12}, N=16, B=1009) as trainer:
+        for _ in range(3):
+            batch = trainer.sampler.collect()
+            assert batch.size == 1009
+            assert 0 <= batch.surplus < 16
+            assert batch["age"].max() == 11
+            assert (batch["reward"] == 1).all()  # a filler step pays 0
+
+
+@pytest.mark.parametrize(
+    ("length", "copies", "size", "expected"),
+    [(10, 1, 10, 10), (10, 1, 25, 30), (10, 4, 100, 120), (7, 1, 20, 21), (500, 3, 2, 1500)],
+)
+def test_complete_episodes_gives_whole_episodes(length, copies, size, expected):
+    env = partial(Counter, length)
+    with trainer_for(env, mode="complete_episodes", N=copies, B=size, F=3, epochs=1) as trainer:
+        for _ in range(2):
+            batch = trainer.sampler.collect()
+            assert trajectory_lengths(batch) == [length] * (expected // length)
+            assert batch["obs"][:, 0].tolist() == list(range(length)) * (expected // length)
+            assert trainer.learn(batch)["batch/realized"] == expected
+
+
+def test_an_endless_episode_meets_the_cap_and_leaves_a_checkpoint(tmp_path):
+    settings = keys({"batch_mode.max_batch_size": 500}, mode="complete_episodes", N=2, B=20)
+    with pytest.raises(rlkit.TrainingError, match=r"size=500.*env\.horizon.*truncate_episodes"):
+        rlkit.train(Counter, settings, run_dir="run")
+    (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
+    assert torch.load(checkpoint, weights_only=True)["progress"]["iterations"] == 0
+
+
+def test_a_batch_may_fill_the_cap_exactly():
+    settings = {"batch_mode.max_batch_size": 30}
+    with trainer_for(partial(Counter, 10), settings, mode="complete_episodes", N=1, B=25) as t:
+        assert iterate(t)["batch/realized"] == 30
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+@pytest.mark.parametrize(
+    ("size", "minibatch", "last", "expected"),
+    [
+        (1000, 100, "keep", (1000, 100, 100, 10)),
+        (1000, 128, "keep", (1000, 128, 104, 8)),
+        (1000, 128, "balance", (1000, 125, 125, 8)),
+        (1000, 128, "drop", (896, 128, 128, 7)),
+        (4, 16, "keep", (4, 4, 4, 1)),
+        (129, 128, "keep", (129, 128, 1, 2)),
+        (65, 64, "keep", (65, 64, 1, 2)),
+        (1, 64, "keep", (1, 1, 1, 1)),
+    ],
+)
+def test_minibatches(size, minibatch, last, expected, fast_path):
+    settings = {"algorithm.last_minibatch": last, "fast_path": fast_path}
+    with trainer_for("CartPole-v1", settings, B=size, M=minibatch, epochs=3) as trainer:
+        metrics = iterate(trainer)
+    names = "realized", "minibatch_size", "last_minibatch_size", "updates", "dropped"
+    realized, first, final, per_epoch = expected
+    wanted = [realized, first, final, 3 * per_epoch, size - realized]
+    assert [metrics[f"batch/{name}"] for name in names] == wanted
+    assert np.isfinite(list(metrics.values())).all()
+    assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
+
+
+def test_thirty_epochs_of_ten_minibatches_are_300_updates():
+    with trainer_for(B=1000, M=100, epochs=30) as trainer:
+        assert iterate(trainer)["batch/updates"] == 300
+        assert trainer.state_dict()["algorithm"]["optimizer"]["steps"] == 300
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_each_epoch_has_its_own_order_unless_shuffling_is_off(shuffle):
+    minibatches = []
+    settings = witnessed(minibatches) | {"algorithm.shuffle_sequences": shuffle}
+    with trainer_for(Counter, settings, N=1, B=20, M=20, epochs=3) as trainer:
+        iterate(trainer)
+    assert len(Tally(map(tuple, minibatches))) == (3 if shuffle else 1)
+    assert (minibatches[0] == [(step,) for step in range(20)]) != shuffle
+
+
+def test_the_mean_return_weighs_episodes_and_not_copies():
+    lengths = iter([1, 1, 9])  # the first env is made only to be looked at
+    with trainer_for(lambda: Counter(next(lengths)), N=2, B=18) as trainer:
+        metrics = iterate(trainer)
+    assert metrics["episode/return_mean"] == metrics["episode/length_mean"] == (9 * 1 + 9) / 10
+
+
+def test_the_mean_return_is_absent_at_first_and_then_covers_100_episodes():
+    ledger = Ledger([5] * 100 + [1] * 100)
+    with trainer_for(ledger.make, N=1, B=4, epochs=1) as trainer:
+        assert "episode/return_mean" not in iterate(trainer)
+        for _ in range(139):
+            metrics = iterate(trainer)
+    assert metrics["episode/length_mean"] == (40 * 5 + 60 * 1) / 100

@@ -1,0 +1,77 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import torch
+
+import rlkit
+from tests.helpers import cli, keys, read_results
+from tests.toys import Counter
+
+
+def test_the_returned_policy_plays_what_was_learned():
+    result = rlkit.train(overrides=keys(), experiment="cartpole")
+    assert result.stop_reason == "stop.episode_return_mean"
+    env = gym.make("CartPole-v1")
+    observation, steps, over = env.reset(seed=0)[0], 0, False
+    while not over:
+        observation, _, terminated, truncated, _ = env.step(result.policy.act(observation))
+        steps, over = steps + 1, terminated or truncated
+    assert steps > 400
+
+
+def test_python_and_the_command_line_give_the_same_run():
+    arguments = ["stop.iterations=2", "seed=7", "tracking.enabled=false", "device=cpu"]
+    result = rlkit.train("Acrobot-v1", arguments)
+    cli("env.id=Acrobot-v1", *arguments, "hydra.run.dir=cli")
+
+    def untimed(rows):
+        return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows]
+
+    assert untimed(result.history) == untimed(read_results("cli"))
+    assert result.plan == json.loads(Path("cli/plan.json").read_text())
+    assert result.run_dir.parents[1] == Path("outputs").resolve()
+
+
+@pytest.mark.parametrize(
+    ("stop", "reason", "steps"),
+    [
+        ({"stop.timesteps_total": 1000}, "stop.timesteps_total", 1200),
+        ({"stop.timesteps_total": 1000, "stop.iterations": 2}, "stop.iterations", 600),
+        ({"stop.seconds": 1e-6}, "stop.seconds", 300),
+        ({"stop.episode_return_mean": 500}, "stop.episode_return_mean", 600),
+    ],
+)
+def test_stop_conditions(stop, reason, steps):
+    result = rlkit.train(lambda: Counter(500), keys(stop, N=1, B=300))
+    assert (result.stop_reason, result.metrics["timesteps_total"]) == (reason, steps)
+
+
+def test_training_leaves_the_process_as_it_was(capsys):
+    threads = torch.get_num_threads()
+    rlkit.train(Counter, keys({"stop.iterations": 1}, B=8))
+    assert torch.get_num_threads() == threads
+    assert capsys.readouterr().out == ""
+
+
+def test_an_env_instance_is_refused():
+    with pytest.raises(rlkit.ConfigError, match="an instance of Counter"):
+        rlkit.train(Counter())
+
+
+def test_every_public_name_exists():
+    assert all(getattr(rlkit, name) for name in rlkit.__all__)
+
+
+def test_compiled_kernels_are_reused_by_the_next_process(tmp_path):
+    program = (
+        "import numpy as np; from rlkit.kernels.scans import accumulate as f; "
+        "f(np.ones(2), np.ones(2)); print(len(f.stats.cache_hits))"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    hits = [int(subprocess.check_output([sys.executable, "-c", program], env=env)) for _ in "12"]
+    assert hits == [0, 1]

@@ -1,0 +1,111 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, cli, read_results, start_cli
+
+UNTRACKED = "tracking.enabled=false", "device=cpu"
+
+
+def test_the_cartpole_experiment_solves_it_and_stops():
+    done = cli("+experiment=cartpole", *UNTRACKED)
+    (run_dir,) = Path("outputs").glob("*/*")
+    *before, last = read_results(run_dir)
+    assert before[-1]["episode/return_mean"] < 475 <= last["episode/return_mean"]
+    assert [row["iteration"] for row in before] == list(range(1, len(before) + 1))
+    assert {row["batch/realized"] for row in before} == {last["batch/requested"]}
+    assert "compiled CPU kernel" in done.stdout
+    assert "\x1b" not in done.stdout
+    assert done.stdout.splitlines()[-1] == f"Results: {run_dir.resolve()}"
+
+
+def test_the_plan_command_trains_nothing():
+    sizes = "algorithm.train_batch_size=10", "sampler.rollout_fragment_length=200"
+    done = cli("command=plan", "sampler.num_envs_per_worker=1", *sizes, "hydra.run.dir=here")
+    assert "exactly 10 steps" in done.stdout
+    assert done.stderr.count("rollout_fragment_length=200 becomes 10") == 1
+    assert json.loads(Path("here/plan.json").read_text())["sampling"]["fragment_length"] == 10
+    assert sorted(path.name for path in Path().rglob("*")) == ["config.yaml", "here", "plan.json"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "status"), [("--help", 0), ("command=plan", 0), ("seed=-1", 2), ("env.id=X", 2)]
+)
+def test_quick_answers_load_nothing_heavy(argument, status):
+    done = cli("device=cpu", argument, env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=status)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "hydra" in imported
+    assert not imported & {"torch", "mlflow", "numba"}
+
+
+def test_help_is_about_rlkit():
+    text = cli("--help").stdout
+    assert text.startswith("rlkit trains")
+    assert "batch_mode: complete_episodes, truncate_episodes" in text
+    assert "train_batch_size: 2048" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["algorithm.gama=1"], "Did you mean algorithm.gamma?"),
+        (["algorithm.train_batch_size=0"], "algorithm.train_batch_size=0: expected"),
+        (["env.id=Acrobat-v1"], "Did you mean Acrobot-v1?"),
+        (["device=cuda:99"], "device=cuda:99: torch sees"),
+        (["device=gpu"], "Did you mean cuda?"),
+        (["tracking.uri=file:./mlruns"], "sqlite:///"),
+        (["--config-dir", "nowhere"], "nowhere does not exist"),
+        (["hydra.run.dir=/dev/null/run"], "/dev/null/run"),
+        (["model.custom_model=mpl"], "Did you mean mlp?"),
+    ],
+    ids=str,
+)
+def test_a_mistake_gets_a_few_lines_and_leaves_no_run(arguments, message):
+    done = cli(*arguments, expect=2)
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) <= 3
+    assert not list(Path().glob("outputs/*/*"))
+
+
+def test_an_exception_in_the_users_env_keeps_its_traceback():
+    done = cli("env.id=tests.toys:Exploding", *UNTRACKED, expect=1)
+    assert 'toys.py", line' in done.stderr
+    assert "ZeroDivisionError: the simulator exploded" in done.stderr
+
+
+def test_an_earlier_run_is_never_overwritten():
+    Path("run").mkdir()
+    Path("run/result.jsonl").write_text("precious\n")
+    assert "already holds a run" in cli("hydra.run.dir=run", expect=2).stderr
+    assert Path("run/result.jsonl").read_text() == "precious\n"
+
+
+def test_a_sweep_over_a_users_experiment_and_env_through_the_console_script():
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/x.yaml").write_text("env:\n  id: here:Counter\nstop:\n  iterations: 2")
+    Path("here.py").write_text((ROOT / "tests/toys.py").read_text())
+    script = Path(sys.executable).with_name("rlkit")
+    arguments = "-m", "+experiment=x", "algorithm.train_batch_size=10,25", *UNTRACKED
+    subprocess.run([script, "--config-dir", "conf", *arguments], check=True)
+    (sweep,) = Path("outputs").glob("*/*")
+    assert [read_results(sweep / job)[-1]["timesteps_total"] for job in "01"] == [20, 50]
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    screen = {"TERM": "xterm", "COLUMNS": "120"}
+    with start_cli("stop.iterations=30", *UNTRACKED, stdout=theirs, env=screen) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how Linux reports the end of a terminal
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ("━", "return ", "steps/s", " left"))

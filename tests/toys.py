@@ -1,0 +1,127 @@
+"""Envs and models whose right answers are known."""
+
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+
+class Counter(gym.Env):
+    """Observes its step in the episode, pays 1, and ends after `length` steps (never, for None)."""
+
+    def __init__(self, length=None, end="terminated", constant=False):
+        self.observation_space = spaces.Box(0, np.inf, (1,))
+        self.action_space = spaces.Discrete(2)
+        self.length, self.end, self.constant = length, end, constant
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return np.array([1 if self.constant else self.t], np.float32)
+
+    def step(self, action):
+        self.t += 1
+        over = self.t == self.length
+        terminated = over and self.end in ("terminated", "both")
+        return self.observe(), 1.0, terminated, over and self.end in ("truncated", "both"), {}
+
+
+class Ledger:
+    """Makes envs that observe (copy, the copy's step number), and notes every step they take."""
+
+    def __init__(self, lengths):
+        self.lengths = lengths
+        self.steps = []
+        self.ends = set()
+        self._copies = itertools.count()
+
+    @staticmethod
+    def reward(copy, step):
+        return float((37 * copy + 11 * step) % 101)
+
+    def make(self):
+        return Numbered(self)
+
+
+class Numbered(gym.Env):
+    observation_space = spaces.Box(0, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, ledger):
+        self.ledger, self.copy, self.number, self.episodes = ledger, None, 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        if self.copy is None:
+            self.copy = next(self.ledger._copies)
+        lengths = self.ledger.lengths
+        self.left = lengths[(self.copy + self.episodes) % len(lengths)]
+        self.episodes += 1
+        return np.array([self.copy, self.number], np.float32), {}
+
+    def step(self, action):
+        step = self.copy, self.number
+        self.ledger.steps.append(step)
+        self.number, self.left = self.number + 1, self.left - 1
+        over, truncated = self.left == 0, self.episodes % 2 == 0
+        if over:
+            self.ledger.ends.add(step)
+        observation = np.array([self.copy, self.number], np.float32)
+        return observation, Ledger.reward(*step), over and not truncated, over and truncated, {}
+
+
+def batched(make, mode=AutoresetMode.NEXT_STEP):
+    """A factory of vector envs, for env.vectorize=native."""
+    return lambda num_envs: SyncVectorEnv([make] * num_envs, autoreset_mode=mode)
+
+
+class Sampled(gym.Env):
+    """Observes random members of any space, and checks that actions are legal."""
+
+    def __init__(self, observation_space=None, action_space=None):
+        self.observation_space = observation_space or spaces.Box(-1, 1, (3,))
+        self.action_space = action_space or spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        luck = self.np_random.random(3)
+        reward = luck[0] + 0.01 * float(np.tanh(np.sum(action)))
+        return self.observation_space.sample(), reward, luck[1] < 0.1, luck[2] < 0.05, {}
+
+
+class Exploding(Counter):
+    def step(self, action):
+        raise ZeroDivisionError("the simulator exploded")
+
+
+class Witness(torch.nn.Module):
+    """An encoder that notes the observations of each minibatch that it is trained on."""
+
+    def __init__(self, spec, minibatches):
+        super().__init__()
+        self.minibatches = minibatches
+        self.layer = torch.nn.Linear(spec.observation_shape[0], 2)
+
+    def forward(self, obs):
+        if torch.is_grad_enabled():
+            self.minibatches.append([tuple(row) for row in obs.int().tolist()])
+        return self.layer(obs).tanh()
+
+
+def witnessed(minibatches):
+    return {
+        "model.custom_model": "tests.toys:Witness",
+        "model.custom_model_config": {"minibatches": minibatches},
+        "model.vf_share_layers": True,
+    }

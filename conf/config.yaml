@@ -4,7 +4,7 @@ defaults:
   - env: cartpole
   - sampler: local
   - batch_mode: truncate_episodes
-  - model: mlp
+  - model: null
   - optimizer: adam
   - algorithm: ppo
   - _self_
@@ -29,6 +29,9 @@ hydra:
         rlkit +experiment=cartpole [key=value ...]     train a shipped experiment
         rlkit env.id=Acrobot-v1                        train any Gymnasium env with the defaults
         rlkit command=plan [key=value ...]             print the batch plan and train nothing
+        rlkit resume=RUN_DIR [stop.iterations=N]       go on from a run's newest checkpoint
+        rlkit command=plugins                          list what is registered, and by whom
+        rlkit command=sync runs=DIR                    send MLflow what it has missed
         rlkit -m +experiment=cartpole seed=0,1,2       sweep
         rlkit --config-dir conf +experiment=mine       train your own conf/experiment/mine.yaml
 

@@ -10,18 +10,34 @@ from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.version import __version__
 
 if TYPE_CHECKING:
+    from rlkit.algorithms.minibatches import Minibatch
+    from rlkit.algorithms.run import Run
     from rlkit.api import Result, train
-    from rlkit.hookspecs import hookimpl
+    from rlkit.data.batch import Batch
+    from rlkit.data.trajectories import Trajectory
+    from rlkit.data.views import View
+    from rlkit.models.distributions import Distribution
     from rlkit.models.policy import Policy
     from rlkit.models.spec import ModelSpec
+    from rlkit.models.whole import Model
+    from rlkit.plugins.hookspecs import hookimpl
+    from rlkit.sampling.episodes import Episode
 
 __all__ = [
+    "Batch",
     "ConfigError",
+    "Distribution",
+    "Episode",
+    "Minibatch",
+    "Model",
     "ModelSpec",
     "Policy",
     "Result",
     "RlkitError",
+    "Run",
     "TrainingError",
+    "Trajectory",
+    "View",
     "__version__",
     "hookimpl",
     "train",
@@ -29,10 +45,18 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
+    "Batch": "rlkit.data.batch",
+    "Distribution": "rlkit.models.distributions",
+    "Episode": "rlkit.sampling.episodes",
+    "Minibatch": "rlkit.algorithms.minibatches",
+    "Model": "rlkit.models.whole",
     "ModelSpec": "rlkit.models.spec",
     "Policy": "rlkit.models.policy",
     "Result": "rlkit.api",
-    "hookimpl": "rlkit.hookspecs",
+    "Run": "rlkit.algorithms.run",
+    "Trajectory": "rlkit.data.trajectories",
+    "View": "rlkit.data.views",
+    "hookimpl": "rlkit.plugins.hookspecs",
     "train": "rlkit.api",
 }
 

@@ -1,6 +1,5 @@
 """Training from Python."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,7 +10,8 @@ from rlkit.commands.train import run_training
 from rlkit.config.compose import compose_config
 from rlkit.errors import ConfigError
 from rlkit.job import prepare_job
-from rlkit.runtime.run_dir import RunDir
+from rlkit.plugins.registry import Registry
+from rlkit.runtime.run_dir import RunDir, read_json
 
 if TYPE_CHECKING:
     from rlkit.models.policy import Policy
@@ -54,7 +54,8 @@ def train(
             the command line: `["optimizer=sgd", "stop.iterations=3"]`.
         experiment: The name that `+experiment=` takes.
         config_dir: The directory that `--config-dir` takes.
-        run_dir: Where the results go. By default, a new directory under `outputs/`.
+        run_dir: Where the results go. By default, a new directory under `outputs/`. A run that
+            is resumed, by `{"resume": result.run_dir}`, stays where it is.
 
     Raises:
         ConfigError: The run cannot work as it was asked for.
@@ -68,21 +69,21 @@ def train(
         arguments.insert(0, f"+experiment={experiment}")
     if env is not None:
         values["env.id"] = _name_of(env)
-    config = compose_config(arguments, values, config_dir)
+    config = compose_config(arguments, values, config_dir, Registry().config_dirs())
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
 
     job = prepare_job(config, env if callable(env) else None)
-    files = RunDir(run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
-    finished = run_training(job, files)
+    files = RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
+    trained = run_training(job, files)
     return Result(
-        policy=finished.trained.policy,
+        policy=trained.policy,
         history=files.read_results(),
-        plan=json.loads(files.plan.read_text("utf-8")),
-        stop_reason=finished.trained.stop_reason,
+        plan=read_json(files.plan),
+        stop_reason=trained.stop_reason,
         run_dir=files.path,
-        checkpoint=finished.trained.checkpoint,
-        mlflow_run_id=finished.mlflow_run_id,
+        checkpoint=trained.checkpoint,
+        mlflow_run_id=read_json(files.mlflow_link).get("run_id"),
     )
 
 

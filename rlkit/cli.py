@@ -16,6 +16,7 @@ from rlkit.config.compose import CONFIG_MODULE, finish_config
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
+from rlkit.plugins.registry import Registry
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def _run_hydra() -> None:
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument("--config-dir", "-cd")
     try:
-        with rlkit_sources(flags.parse_known_args()[0].config_dir):
+        with rlkit_sources(flags.parse_known_args()[0].config_dir, Registry().config_dirs()):
             hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
     except (*HYDRA_ERRORS, OSError) as error:
         if any(frame.f_code is _run_job.__code__ for frame, _ in walk_tb(error.__traceback__)):
@@ -50,23 +51,15 @@ def _run_hydra() -> None:
 
 
 def _run_job(tree: DictConfig) -> float | None:
-    """Run one command. A sweeper gets the final mean return."""
     hydra_config = HydraConfig.get()
+    directory = Path(hydra_config.runtime.output_dir)
     try:
         with explained_hydra_errors():
             config = finish_config(tree, hydra_config.overrides.task, {})
         # Imported only now, so that --help and a mistyped key wait for nothing.
-        from rlkit.commands.plan import announce_plan
-        from rlkit.commands.train import run_training
-        from rlkit.job import prepare_job
-        from rlkit.runtime.run_dir import RunDir
+        from rlkit.commands.dispatch import run_command
 
-        job, run_dir = prepare_job(config), RunDir(hydra_config.runtime.output_dir)
-        if config.command == "plan":
-            announce_plan(job, run_dir)
-            return None
-        return run_training(job, run_dir).trained.metrics.get("episode/return_mean")
-    except ConfigError:
-        with suppress(OSError):  # Hydra made the directory; it goes only if it is still empty
-            Path(hydra_config.runtime.output_dir).rmdir()
-        raise
+        return run_command(config, directory)
+    finally:
+        with suppress(OSError):  # Hydra made the directory. It goes only if it is still empty.
+            directory.rmdir()

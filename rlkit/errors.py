@@ -1,5 +1,6 @@
 """Errors whose message is the whole story: the command line prints them without a traceback."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,10 @@ class ConfigError(RlkitError, ValueError):
 
 class TrainingError(RlkitError, RuntimeError):
     """A run had started and cannot go on."""
+
+
+def warn(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Independent random streams from one seed."""
 
+import random
 from enum import IntEnum
 
 import numpy as np
@@ -9,13 +10,21 @@ class Stream(IntEnum):
     ENV = 0
     ACTIONS = 1
     SHUFFLE = 2
+    GLOBALS = 3
 
 
 def generator(seed: int, stream: Stream) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
 
 
-def env_seed(seed: int, lane: int) -> int:
-    """A seed for one env copy. `seed + lane` would give runs 0 and 1 nearly the same envs."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(Stream.ENV, lane))
-    return int(sequence.generate_state(1)[0] >> 1)  # some simulators take only an int32
+def derive_seed(seed: int, stream: Stream, *place: int) -> int:
+    """A seed for one place in a stream. `seed + lane` would give runs 0 and 1 the same envs."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, *place))
+    # Some simulators take only an int32, and add a copy's number to it.
+    return int(sequence.generate_state(1)[0] >> 2)
+
+
+def seed_globals(seed: int) -> None:
+    """For envs and plugins that draw from the global generators, which rlkit itself does not."""
+    random.seed(seed)
+    np.random.seed(seed)

@@ -1,65 +1,140 @@
 """The parts of a run, and one iteration of them."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
 
-from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.normalizers import RewardScaler, RunningMoments
+import torch
+
+from rlkit.algorithms.learning import Learning
+from rlkit.algorithms.normalizers import RunningMoments
+from rlkit.algorithms.postprocess import Postprocessor
+from rlkit.algorithms.run import Run
 from rlkit.data.batch import Batch
+from rlkit.errors import ConfigError
 from rlkit.models.actor import Actor
-from rlkit.models.actor_critic import ActorCritic
+from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
 from rlkit.planning.plan import Plan
+from rlkit.plugins.callbacks import Callback, implementing
+from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
+from rlkit.runtime.storable import from_storable, to_storable
 from rlkit.sampling.sampler import Sampler
 
 
 @dataclass
 class Trainer:
-    plan: Plan
-    model: ActorCritic
+    run: Run
+    learning: Learning
     actor: Actor
     sampler: Sampler
-    algorithm: Algorithm
+    postprocessor: Postprocessor
+    algorithm: Any
+    callbacks: Sequence[Callback]
+    callback_metrics: CallbackMetrics
     obs_moments: RunningMoments | None
-    reward_scaler: RewardScaler | None
-    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def plan(self) -> Plan:
+        return self.learning.plan
+
+    @property
+    def model(self) -> Agent:
+        return self.learning.model
+
+    @property
+    def progress(self) -> Progress:
+        return self.learning.progress
 
     def learn(self, batch: Batch) -> dict[str, float]:
         """Train on one batch, and return the iteration's metrics."""
-        started = perf_counter()
+        started, learning, config = perf_counter(), self.learning, self.run.config
         sampling = self.plan.sampling
         if not sampling.smallest_batch <= batch.size <= sampling.largest_batch:
             raise RuntimeError(f"A batch of {batch.size} rows breaks the plan: {sampling}.")
-        if self.reward_scaler is not None:
-            batch["reward"] = self.reward_scaler.scale(batch)
-        learned = self.algorithm.update(batch, self.progress)
+        self.postprocessor.process(batch)
+        rate = self.plan.budget.scheduled(
+            config.optimizer.lr, config.optimizer.schedule, self.progress
+        )
+        learning.optimizer.lr.fill_(rate)
+        learning.counts = {"batch/realized": batch.size}  # until the algorithm counts for itself
+        learned = checked_metrics(
+            self.algorithm.update(batch), f"Algorithm {config.algorithm.name}"
+        )
+        learning.require_finite(bool(learning.optimizer.parameters.data.isfinite().all()))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
-            self.obs_moments.update(batch["obs"])
+            self.obs_moments.update(batch["obs"], self.run.features)
             self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
         self.progress.iterations += 1
         self.progress.timesteps += batch.size
         return {
             "iteration": self.progress.iterations,
             "timesteps_total": self.progress.timesteps,
-            **self.sampler.episodes.metrics(),
-            "batch/requested": sampling.batch_size,
-            "batch/fragment_length": batch.longest_fragment,
-            "batch/episodes": int(batch.episode_ends.sum()),
-            "batch/surplus": batch.surplus,
+            **self.sampler.metrics,
+            **learning.counts,
             **learned,
+            **learning.extra_losses.take_metrics(),
+            "train/lr": rate,
             "time/learn_s": perf_counter() - started,
         }
 
     def state_dict(self) -> dict[str, Any]:
-        episodes = self.sampler.episodes
-        return {
+        """A copy on the CPU, of nothing but tensors and plain data."""
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        state |= {
             "progress": asdict(self.progress),
-            "model": dict(self.model.state_dict()),
-            "algorithm": self.algorithm.state_dict(),
-            "obs_moments": self.obs_moments and self.obs_moments.state_dict(),
-            "return_moments": self.reward_scaler and self.reward_scaler.moments.state_dict(),
-            "episodes": {"returns": list(episodes.returns), "lengths": list(episodes.lengths)},
-            "action_rng": self.actor.rng.bit_generator.state,
+            "random": {
+                "actions": self.actor.rng.bit_generator.state,
+                "shuffle": self.learning.rng.bit_generator.state,
+                "torch": torch.get_rng_state(),
+            },
         }
+        state = to_storable(state, f"Algorithm {self.run.config.algorithm.name}")
+        state["callbacks"] = {
+            callback.label: to_storable(callback.call("state_dict"), callback.who)
+            for callback in implementing(self.callbacks, "state_dict")
+        }
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = from_storable(state)
+        self._check_fit(state["model"])
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+        self.learning.progress = Progress(**state["progress"])
+        self.actor.rng.bit_generator.state = state["random"]["actions"]
+        self.learning.rng.bit_generator.state = state["random"]["shuffle"]
+        torch.set_rng_state(state["random"]["torch"])
+        for callback in implementing(self.callbacks, "load_state_dict"):
+            if callback.label in state["callbacks"]:
+                callback.call("load_state_dict", state=state["callbacks"][callback.label])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        scaler = self.postprocessor.reward_scaler
+        parts = {
+            "model": self.model,
+            "optimizer": self.learning.optimizer,
+            "algorithm": self.algorithm,
+            "obs_moments": self.obs_moments,
+            "return_moments": scaler and scaler.moments,
+            "episodes": self.sampler.episodes,
+        }
+        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
+
+    def _check_fit(self, saved: dict[str, torch.Tensor]) -> None:
+        then, now = (
+            {name: list(tensor.shape) for name, tensor in weights.items()}
+            for weights in (saved, self.model.state_dict())
+        )
+        changes = [
+            f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        if changes:
+            raise ConfigError(
+                "resume: the checkpoint does not fit the model, so its code or the env's spaces "
+                f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
+            )

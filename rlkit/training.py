@@ -1,21 +1,26 @@
 """Builds a job, runs the loop, and saves what it learned however it ends."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlkit.build import build_trainer
+from rlkit.errors import warn
 from rlkit.job import Job
 from rlkit.kernels.jit import on_first_compilation
 from rlkit.loop import run_loop
 from rlkit.models.policy import Policy
-from rlkit.runtime.checkpoints import write_checkpoint
-from rlkit.runtime.console import progress_display, status_line, warn
+from rlkit.plugins.callbacks import implementing
+from rlkit.runtime.atomic import DiskError
+from rlkit.runtime.checkpoint_file import header
+from rlkit.runtime.checkpoints import Checkpoints, newest_checkpoint
+from rlkit.runtime.console import progress_display
 from rlkit.runtime.interrupts import Interrupts
+from rlkit.runtime.record import Status, status_after
 from rlkit.runtime.run_dir import RunDir
-from rlkit.sampling.quotas import BatchLimitError
+from rlkit.trainer import Trainer
 
 # Float32 rounding stays well below this, even summed over many action dimensions.
 _LOGP_TOLERANCE = 1e-3
@@ -26,39 +31,79 @@ class Trained:
     policy: Policy
     checkpoint: Path
     stop_reason: str
-    metrics: dict[str, float]
+    return_mean: float | None
 
 
-def train_job(job: Job, run_dir: RunDir, config: dict[str, Any], interrupts: Interrupts) -> Trained:
-    latest: dict[str, float] = {}
-    with build_trainer(job) as trainer:
-
-        def save() -> Path:
-            with interrupts.deferred():
-                return write_checkpoint(run_dir.checkpoints, trainer.state_dict(), config, job.env)
-
+def train_job(
+    job: Job,
+    files: RunDir,
+    config: dict[str, Any],
+    interrupts: Interrupts,
+    on_resumed: Callable[[int], None],
+) -> Trained:
+    saved = newest_checkpoint(files.checkpoints) if job.config.resume else None
+    done = saved["progress"]["iterations"] if saved else 0
+    with build_trainer(job, files.path, done) as trainer, _callbacks_running(trainer):
+        if saved:
+            trainer.load_state_dict(saved)
+        if job.config.resume:
+            on_resumed(done)
+        trainer.state_dict()  # a plugin whose state cannot be saved should fail now, not in an hour
+        head = header(config, job.env)
+        checkpoints = Checkpoints(
+            files, job.config.checkpoints, lambda: head | trainer.state_dict(), saved
+        )
         try:
-            with _reporting(job, run_dir, latest) as report:
-                reason = run_loop(trainer, report, interrupts)
-        except (KeyboardInterrupt, BatchLimitError):
-            warn(f"Saved {save()}")
+            with _reporting(job, files) as report:
+                reason = run_loop(trainer, report, checkpoints, interrupts)
+        except BaseException:
+            with interrupts.deferred():
+                _rescue(checkpoints, files)
             raise
-        checkpoint = save()
+        with interrupts.deferred():
+            checkpoint = checkpoints.save()
+    progress = trainer.progress
     if not job.config.quiet:
-        print(f"{status_line(latest)}\nReached {reason} after {latest['time/total_s']:.1f} s.")
-    return Trained(Policy(trainer.model, job.env), checkpoint, reason, latest)
+        print(f"Reached {reason} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
+    policy = Policy(trainer.model, job.env)
+    return Trained(policy, checkpoint, reason, trainer.sampler.episodes.return_mean)
+
+
+def _rescue(checkpoints: Checkpoints, files: RunDir) -> None:
+    """Save what is still good, without hiding the error that is ending the run."""
+    try:
+        if checkpoints.is_safe:
+            warn(f"Saved {checkpoints.save().name}. To go on: rlkit resume={files.path}")
+        else:
+            checkpoints.save_best()
+    except (DiskError, OSError) as error:
+        warn(f"Warning: no last checkpoint was written. {error}")
 
 
 @contextmanager
-def _reporting(job: Job, run_dir: RunDir, latest: dict[str, float]) -> Iterator[Any]:
+def _callbacks_running(trainer: Trainer) -> Iterator[None]:
+    for callback in implementing(trainer.callbacks, "on_run_start"):
+        callback.call("on_run_start", run=trainer.run)
+    status: Status = "FINISHED"
+    try:
+        yield
+    except BaseException as error:
+        status = status_after(error)
+        raise
+    finally:
+        for callback in implementing(trainer.callbacks, "on_run_end"):
+            callback.call("on_run_end", status=status, run=trainer.run)
+
+
+@contextmanager
+def _reporting(job: Job, files: RunDir) -> Iterator[Callable[[dict[str, float]], None]]:
     warned = False
 
     def report(metrics: dict[str, float]) -> None:
         nonlocal warned
-        latest.update(metrics)
-        run_dir.append_result(metrics)
+        files.append_result(metrics)
         show(metrics)
-        if metrics["batch/logp_error"] > _LOGP_TOLERANCE and not warned:
+        if metrics.get("batch/logp_error", 0) > _LOGP_TOLERANCE and not warned:
             warned = True
             warn(
                 f"Warning: batch/logp_error is {metrics['batch/logp_error']:.2g}, so the policy "

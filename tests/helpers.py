@@ -16,6 +16,7 @@ SHORT_NAMES = {
     "M": "algorithm.sgd_minibatch_size",
     "N": "sampler.num_envs_per_worker",
     "F": "sampler.rollout_fragment_length",
+    "L": "model.max_seq_len",
     "epochs": "algorithm.num_sgd_iter",
     "mode": "batch_mode.name",
     "workers": "sampler.num_workers",
@@ -23,9 +24,15 @@ SHORT_NAMES = {
 
 
 def keys(settings=None, **short):
-    """Config keys for a quiet, untracked CPU run, with the batch rules' letters spelt out."""
+    """Config keys for a quiet, untracked CPU run on raw rewards, with SHORT_NAMES spelt out."""
     spelt = {SHORT_NAMES.get(name, name): value for name, value in short.items()}
-    return {"device": "cpu", "quiet": True, "tracking.enabled": False, **spelt, **(settings or {})}
+    plain = {
+        "device": "cpu",
+        "quiet": True,
+        "tracking.enabled": False,
+        "env.normalize_reward": False,
+    }
+    return plain | spelt | (settings or {})
 
 
 def make_job(env=None, settings=None, **short):
@@ -35,7 +42,7 @@ def make_job(env=None, settings=None, **short):
 
 @contextmanager
 def trainer_for(env=None, settings=None, **short):
-    with build_trainer(make_job(env, settings, **short)) as trainer:
+    with build_trainer(make_job(env, settings, **short), Path()) as trainer:
         yield trainer
 
 
@@ -67,7 +74,8 @@ def cli(*arguments, env=None, expect=0):
 
 
 def read_results(run_dir):
-    return [json.loads(line) for line in Path(run_dir, "result.jsonl").read_text().splitlines()]
+    *lines, _ = Path(run_dir, "result.jsonl").read_text().split("\n")
+    return list(map(json.loads, lines))
 
 
 def wait_until(condition, seconds=120):

@@ -44,6 +44,11 @@ def test_quick_answers_load_nothing_heavy(argument, status):
     assert not imported & {"torch", "mlflow", "numba"}
 
 
+def test_the_plugins_command_says_who_registered_what():
+    lines = [line.split() for line in cli("command=plugins").stdout.splitlines()]
+    assert all(pair in lines for pair in (["mlp", "rlkit"], ["gae", "rlkit"], ["ppo", "rlkit"]))
+
+
 def test_help_is_about_rlkit():
     text = cli("--help").stdout
     assert text.startswith("rlkit trains")

@@ -125,3 +125,8 @@ def witnessed(minibatches):
         "model.custom_model_config": {"minibatches": minibatches},
         "model.vf_share_layers": True,
     }
+
+
+def tiny_images():
+    """The env of the `cnn` checkpoint fixture, so its spaces must not change."""
+    return Sampled(spaces.Box(0, 255, (4, 4, 2), np.uint8), spaces.MultiDiscrete([2, 3]))

@@ -2,8 +2,6 @@
 defaults:
   - override /env: pendulum
 
-env:
-  normalize_reward: true
 algorithm:
   train_batch_size: 1024
   sgd_minibatch_size: 64

@@ -1,1 +1,3 @@
-custom_model: null
+encoder: mlp
+use_lstm: false
+use_attention: false

@@ -1,9 +1,9 @@
 """Running statistics of observations and returns."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from rlkit.data.batch import Batch
 from rlkit.kernels.scans import accumulate
@@ -24,18 +24,22 @@ class RunningMoments:
     def std(self) -> np.ndarray:
         return np.sqrt(self.variance + 1e-8)
 
-    def update(self, rows: np.ndarray) -> None:
+    def update(
+        self, rows: np.ndarray, decode: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> None:
         step = max(1, _CHUNK_ELEMENTS // self.mean.size)
         for start in range(0, len(rows), step):
-            chunk = rows[start : start + step].astype(np.float64)
+            chunk = decode(rows[start : start + step]).astype(np.float64)
             self.count += len(chunk)
             share, gap = len(chunk) / self.count, chunk.mean(0) - self.mean
             self.mean += share * gap
             self.variance += share * (chunk.var(0) - self.variance + (1 - share) * gap**2)
 
     def state_dict(self) -> dict[str, Any]:
-        mean, variance = torch.tensor(self.mean), torch.tensor(self.variance)
-        return {"count": self.count, "mean": mean, "variance": variance}
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
 
 
 class RewardScaler:

@@ -84,3 +84,9 @@ class FlatOptimizer:
             "first_moment": self.parameters.by_name(self.first_moment),
             "second_moment": self.parameters.by_name(self.second_moment),
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps.fill_(state["steps"])
+        for moment in ("first_moment", "second_moment"):
+            for name, view in self.parameters.by_name(getattr(self, moment)).items():
+                view.copy_(state[moment].get(name, torch.zeros(())))  # absent if it was frozen

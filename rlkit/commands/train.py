@@ -1,52 +1,78 @@
 """`command=train`: a whole run, from its directory to its end status."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlkit.commands.plan import announce_plan, shareable_config
+from rlkit.config.saved import differences, saved_config
+from rlkit.errors import warn
 from rlkit.job import Job
-from rlkit.runtime.console import warn
 from rlkit.runtime.interrupts import Interrupts
+from rlkit.runtime.record import Status, record_end, record_start, status_after
 from rlkit.runtime.run_dir import RunDir
-from rlkit.runtime.tracking import Status, Tracker
+from rlkit.runtime.tracking import Tracker
 from rlkit.runtime.tracking_store import Store, without_password
 
 if TYPE_CHECKING:
     from rlkit.training import Trained
 
 
-@dataclass(frozen=True)
-class Finished:
-    trained: "Trained"
-    mlflow_run_id: str | None
+def run_training(job: Job, files: RunDir) -> "Trained":
+    bookkeeping = _Bookkeeping(job, files)
+    with files.locked(), Interrupts() as interrupts:
+        if job.config.resume is None:
+            files.require_unused()
+        announce_plan(job, job.config.quiet)
+        try:
+            if job.config.resume is None:
+                bookkeeping.start()
+            # Imported only now, so that torch and MLflow load side by side.
+            from rlkit.training import train_job
+
+            trained = train_job(job, files, shareable_config(job), interrupts, bookkeeping.resume)
+        except BaseException as error:
+            bookkeeping.end(status_after(error))
+            raise
+        bookkeeping.end("FINISHED")
+    return trained
 
 
-def run_training(job: Job, run_dir: RunDir) -> Finished:
-    config, paths = job.config, job.plan.paths
-    store = Store.locate(config.tracking.uri) if config.tracking.enabled else None
-    announce_plan(job, run_dir, config.quiet)
-    tags = {"device": paths.device, "learner": paths.learner}
-    tracker = store and Tracker(store, run_dir, shareable_config(job), tags)
-    status: Status = "FAILED"
-    try:
-        # Imported only now, so that torch and MLflow load side by side.
-        from rlkit.training import train_job
+class _Bookkeeping:
+    """The run's description on disk and in MLflow."""
 
-        with Interrupts() as interrupts:
-            trained = train_job(job, run_dir, shareable_config(job), interrupts)
-        status = "FINISHED"
-    except KeyboardInterrupt:
-        status = "KILLED"
-        raise
-    finally:
-        tracked = tracker and tracker.close(status)
-        if not config.quiet:
-            print(f"Results: {run_dir.path}")
-        if store and tracked and tracked.problem:
-            warn(
-                f"Warning: MLflow at {without_password(store.uri)} does not have all of this run: "
-                f"{tracked.problem}. Every metric is in {run_dir.results}."
-            )
-        elif store and not config.quiet:
-            print(f"MLflow UI: {store.how_to_open()}", flush=True)
-    return Finished(trained, tracked.run_id if tracked else None)
+    def __init__(self, job: Job, files: RunDir) -> None:
+        self._job, self._files = job, files
+        tracking = job.config.tracking
+        self._store = Store.locate(tracking.uri, files) if tracking.enabled else None
+        self._tracker: Tracker | None = None
+        self._started = False
+
+    def start(self, resumption: str | None = None) -> None:
+        job, files = self._job, self._files
+        files.describe(shareable_config(job), job.plan.as_plain_data())
+        paths = job.plan.paths
+        tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
+        record_start(files, tags, resumption)
+        self._started = True
+        self._tracker = Tracker(self._store, files) if self._store else None
+
+    def resume(self, iterations: int) -> None:
+        """Called once the checkpoint has loaded: a refused resume leaves the run as it was."""
+        changes = differences(saved_config(self._files.path), self._job.config)
+        changes.pop("tracking.uri", None)
+        listed = "".join(f"; {key}: {change}" for key, change in changes.items())
+        self._files.keep_results(iterations)
+        self.start(without_password(f"after iteration {iterations}{listed}"))
+        if not self._job.config.quiet:
+            print(f"Resuming after iteration {iterations}{listed}.", flush=True)
+
+    def end(self, status: Status) -> None:
+        if not self._started:
+            return
+        record_end(self._files, status)
+        problem = self._tracker and self._tracker.close(status)
+        if not self._job.config.quiet:
+            print(f"Results: {self._files.path}", flush=True)
+        if problem:
+            warn(f"Warning: {problem} To send the rest: rlkit command=sync runs={self._files.path}")
+        elif self._store and not self._job.config.quiet:
+            print(f"MLflow UI: {self._store.how_to_open()}", flush=True)

@@ -11,8 +11,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from rlkit.config.explain import explained_hydra_errors
-from rlkit.config.keys import KEYS, SECTIONS, flatten
+from rlkit.config.keys import KEYS, SECTIONS, flatten, set_value
 from rlkit.config.parse import parse_config
+from rlkit.config.saved import resumed
 from rlkit.config.schema import Config
 from rlkit.config.sources import rlkit_sources
 
@@ -23,43 +24,40 @@ def compose_config(
     overrides: Sequence[str] = (),
     values: Mapping[str, Any] | None = None,
     config_dir: str | Path | None = None,
+    plugin_dirs: Sequence[Path] = (),
 ) -> Config:
     """The config that the command line `overrides` gives, with Python `values` laid over it."""
     flat = flatten(values or {})
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
-    with rlkit_sources(config_dir), _own_hydra(), explained_hydra_errors():
+    with rlkit_sources(config_dir, plugin_dirs), _own_hydra(), explained_hydra_errors():
         return finish_config(hydra.compose("config", overrides), overrides, flat)
 
 
 def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[str, Any]) -> Config:
     """Resolve and check the `tree` that Hydra composed from `overrides`."""
-    for key, value in _chosen_presets(overrides).items():
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    given = {override.key_or_group: override.value() for override in parsed}
+    presets = _chosen_presets(given)
+    for key, value in presets.items():
         OmegaConf.update(tree, key, value, force_add=True)
     for key, value in values.items():
         if key in KEYS and type(value) in (int, float):  # numbers may feed interpolations
             OmegaConf.update(tree, key, value, force_add=True)
     flat = _plain(tree, resolve=True)
     for key, value in values.items():
-        owner, _, option = key.rpartition(".")
-        if isinstance(flat.get(owner), dict):
-            flat[owner][option] = value
-        elif isinstance(flat.get(key), dict) and isinstance(value, Mapping):
-            flat[key] |= value
-        else:
-            flat[key] = value
-    return parse_config(flat)
+        set_value(flat, key, value)
+    config = parse_config(flat)
+    return config if config.resume is None else resumed(config, [*given, *presets, *values])
 
 
-def _chosen_presets(overrides: Sequence[str]) -> dict[str, Any]:
-    """The keys of presets that the command line chose over an experiment.
+def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of presets that the command line chose.
 
     Hydra merges `+experiment` last, so the experiment's `env.id` would silently beat `env=acrobot`.
     """
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    given = {override.key_or_group: override.value() for override in parsed}
     keys: dict[str, Any] = {}
-    for group in SECTIONS if "experiment" in given else ():
+    for group in SECTIONS:
         if isinstance(given.get(group), str):
             keys |= _plain(hydra.compose(f"{group}/{given[group]}"), resolve=False)
     return {

@@ -40,6 +40,22 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def set_value(flat: dict[str, Any], key: str, value: Any) -> None:
+    """Set a key of a flattened config, or an option below one. Mappings of options are merged."""
+    owner = next((known for known in KEYS if key.startswith(f"{known}.")), key)
+    if owner != key and isinstance(flat.get(owner), dict):
+        for option in reversed(key.removeprefix(f"{owner}.").split(".")):
+            value = {option: value}
+        key = owner
+    flat[key] = _merged(flat.get(key), value)
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {name: _merged(old.get(name), value) for name, value in new.items()}
+
+
 def as_plain_data(config: Config) -> dict[str, Any]:
     """Nested dicts, lists and scalars. A Python object among the options becomes its repr."""
     return json.loads(json.dumps(config, default=_sections_or_repr, skipkeys=True))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
+from pathlib import PurePath
 from typing import Any
 
 from rlkit.errors import did_you_mean
@@ -85,13 +86,14 @@ def choice(*options: str) -> Rule:
     return Rule(f"one of {', '.join(options)}", convert)
 
 
-def list_of(item: Rule, longest: int) -> Rule:
+def list_of(item: Rule, longest: int, shortest: int = 0) -> Rule:
     def convert(value: Any) -> tuple[Any, ...]:
         _require(isinstance(value, list | tuple), " Write a list in square brackets.")
-        _require(len(value) <= longest)
+        _require(shortest <= len(value) <= longest)
         return tuple(item.convert(entry) for entry in value)
 
-    return Rule(f"a list of up to {longest} entries, each {item.expects}", convert)
+    count = longest if shortest == longest else f"up to {longest}"
+    return Rule(f"a list of {count} entries, each {item.expects}", convert)
 
 
 def schedule(highest: float) -> Rule:
@@ -122,7 +124,7 @@ def _flag(value: Any) -> Any:
 
 def _text(value: Any) -> str:
     # The command line reads `name=2024` as a number.
-    _require(isinstance(value, str | int | float) and not isinstance(value, bool))
+    _require(isinstance(value, str | int | float | PurePath) and not isinstance(value, bool))
     _require(str(value).strip() != "")
     return str(value)
 
@@ -134,6 +136,12 @@ def _options(value: Any) -> dict[str, Any]:
     return dict(value)
 
 
+def _wrapper(value: Any) -> dict[str, Any]:
+    options = _options({"id": value} if isinstance(value, str) else value)
+    return options | {"id": _text(options.get("id"))}
+
+
+WRAPPER = Rule("a name, or a mapping of id and options", _wrapper)
 FLAG = Rule("true or false", _flag)
 TEXT = Rule("text", _text)
 OPTIONS = Rule("a mapping of names to values", _options)

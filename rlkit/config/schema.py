@@ -12,6 +12,7 @@ from rlkit.config.rules import (
     FLAG,
     OPTIONS,
     TEXT,
+    WRAPPER,
     Rule,
     choice,
     integer,
@@ -25,7 +26,10 @@ Auto = Literal["auto"]
 Schedule = str | tuple[tuple[int, float], ...]
 
 ROWS = integer(1, 10**9)
-LAYERS = list_of(integer(1, 16_384), longest=64)
+WIDTH = integer(1, 16_384)
+LAYERS = list_of(WIDTH, longest=64)
+STEPS = integer(1, 10_000)
+NAMES = list_of(TEXT, longest=64)
 DECAY = number(0, 0.999999)
 
 
@@ -38,10 +42,15 @@ class EnvConfig:
     id: str = key(
         "CartPole-v1",
         TEXT,
-        "A Gymnasium id, `module:Class`, `module:factory`, or `module:Id-v0` to import a module "
-        "that registers the id.",
+        "A Gymnasium id, an env that a plugin registered, `module:Class`, `module:factory`, or "
+        "`module:Id-v0` to import a module that registers the id.",
     )
     kwargs: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for the env's constructor.")
+    wrappers: tuple[dict[str, Any], ...] = key(
+        (),
+        list_of(WRAPPER, longest=64),
+        "Wrappers from `gymnasium.wrappers` by name, or `module:Class`, the first one innermost.",
+    )
     horizon: int | None = key(
         None,
         ROWS.or_null(),
@@ -53,7 +62,7 @@ class EnvConfig:
         "Standardise observations by their running mean and deviation, and clip them at 10.",
     )
     normalize_reward: bool = key(
-        False,
+        True,
         FLAG,
         "Divide rewards by the running deviation of the discounted return, and clip them at 10. "
         "Logged returns stay raw.",
@@ -70,8 +79,7 @@ class SamplerConfig:
     num_workers: int = key(
         0,
         integer(0, 4096),
-        "Multiplies the number of env copies (0 counts as 1). All of them run in the training "
-        "process.",
+        "Processes that step envs. With 0, the training process does.",
     )
     num_envs_per_worker: int = key(8, integer(1, 65_536), "Env copies per worker.")
     rollout_fragment_length: int | Auto = key(
@@ -79,6 +87,15 @@ class SamplerConfig:
         ROWS.or_auto(),
         "The longest trajectory that advantages are computed over. `auto` is one copy's share "
         "of the batch. It never changes the size of a batch.",
+    )
+    timeout_s: float | None = key(
+        300.0,
+        positive(1e6).or_null(),
+        "Replace a worker that takes longer than this over one step of its copies. Starting up "
+        "is given at least 120 s.",
+    )
+    max_restarts: int = key(
+        10, integer(0, 10**6), "How many workers may be replaced before the run gives up."
     )
 
 
@@ -99,20 +116,89 @@ class BatchModeConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    fcnet_hiddens: tuple[int, ...] = key((64, 64), LAYERS, "Widths of the MLP's hidden layers.")
+    encoder: str = key(
+        "auto",
+        choice("auto", "mlp", "cnn"),
+        "The built-in encoder. `auto` is `cnn` if any part of the observation is an image.",
+    )
+    fcnet_hiddens: tuple[int, ...] = key(
+        (64, 64), LAYERS, "Widths of the encoder's dense layers, which follow any convolutions."
+    )
     fcnet_activation: str = key(
-        "tanh", choice("tanh", "relu", "elu", "silu"), "The activation after each hidden layer."
+        "tanh", choice("tanh", "relu", "elu", "silu"), "The activation after each dense layer."
+    )
+    conv_filters: tuple[tuple[int, ...], ...] | Auto = key(
+        "auto",
+        list_of(list_of(WIDTH, longest=3, shortest=3), longest=64).or_auto(),
+        "`[channels, kernel, stride]` of each convolution, unpadded and followed by ReLU. `auto` "
+        "is `[[32,8,4],[64,4,2],[64,3,1]]` from 36 pixels a side, and `[[16,3,1]]` below that.",
+    )
+    image_channels: str = key(
+        "auto",
+        choice("auto", "first", "last"),
+        "Where the env's images have their channels. `auto` takes the shorter end, or the last.",
+    )
+    frame_stack: int = key(
+        1, integer(1, 1000), "Give the encoder this many of the latest observations, oldest first."
+    )
+    post_fcnet_hiddens: tuple[int, ...] = key(
+        (), LAYERS, "Widths of dense layers between the memory (or the encoder) and the heads."
     )
     vf_share_layers: bool = key(
-        False, FLAG, "One encoder for the policy and the value function, instead of one each."
+        False, FLAG, "The value function shares everything but its head with the policy."
+    )
+    vf_share_memory: bool = key(
+        False, FLAG, "It shares the encoder and the memory, and has its own layers after them."
     )
     log_std_init: float = key(
         0.0, number(-20, 5), "Starting log standard deviation of Box actions, which is learned."
     )
     custom_model: str | None = key(
-        None, TEXT.or_null(), "A model that a plugin registered, or `module:Class`."
+        None,
+        TEXT.or_null(),
+        "An encoder or a whole model that a plugin registered, or `module:Class`.",
     )
     custom_model_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that model.")
+    max_seq_len: int = key(20, STEPS, "Models with memory train on chunks of this many steps.")
+    use_lstm: bool = key(False, FLAG, "Put an LSTM after the encoder.")
+    lstm_cell_size: int = key(64, WIDTH, "Its width.")
+    lstm_use_prev_action: bool = key(False, FLAG, "Also feed it the previous action.")
+    lstm_use_prev_reward: bool = key(False, FLAG, "Also feed it the previous raw reward.")
+    use_attention: bool = key(False, FLAG, "Put a gated Transformer-XL after the encoder.")
+    attention_num_transformer_units: int = key(1, integer(1, 64), "Its layers.")
+    attention_dim: int = key(64, WIDTH, "The width between its layers.")
+    attention_num_heads: int = key(1, integer(1, 256), "Attention heads in each layer.")
+    attention_head_dim: int = key(32, WIDTH, "The width of each head.")
+    attention_position_wise_mlp_dim: int = key(32, WIDTH, "The hidden width of each layer's MLP.")
+    attention_init_gru_gate_bias: float = key(
+        2.0, number(0, 100), "The higher, the closer each layer starts to the identity."
+    )
+    attention_memory_training: int = key(50, STEPS, "How many steps back each layer sees.")
+    attention_memory_inference: int | Auto = key(
+        "auto", STEPS.or_auto(), "Follows `attention_memory_training`, and may not differ from it."
+    )
+    attention_use_n_prev_actions: int = key(
+        0, integer(0, 1000), "Also feed it this many previous actions."
+    )
+    attention_use_n_prev_rewards: int = key(
+        0, integer(0, 1000), "Also feed it this many previous raw rewards."
+    )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.use_lstm or self.use_attention
+
+    @property
+    def shares_trunk(self) -> bool:
+        """Whether one encoder and memory serve both heads."""
+        return self.vf_share_layers or (self.vf_share_memory and self.has_memory)
+
+    @property
+    def past_steps(self) -> tuple[int, int]:
+        """How many previous actions and rewards the memory is fed."""
+        if self.use_attention:
+            return self.attention_use_n_prev_actions, self.attention_use_n_prev_rewards
+        return self.use_lstm * self.lstm_use_prev_action, self.use_lstm * self.lstm_use_prev_reward
 
 
 @dataclass(frozen=True)
@@ -139,13 +225,16 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class AlgorithmConfig:
-    name: str = key("ppo", choice("ppo"), "The algorithm.")
+    name: str = key("ppo", TEXT, "`ppo`, an algorithm that a plugin registered, or `module:Class`.")
+    custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for a plugin's algorithm.")
     train_batch_size: int = key(2048, ROWS, "Env steps per iteration, over all copies.")
     sgd_minibatch_size: int | Auto = key(
         "auto", ROWS.or_auto(), "Rows per update. `auto` is 128, or the batch if that is smaller."
     )
     num_sgd_iter: int = key(10, integer(1, 10_000), "Epochs over each batch.")
-    shuffle_sequences: bool = key(True, FLAG, "Draw a new order for every epoch.")
+    shuffle_sequences: bool = key(
+        True, FLAG, "Draw a new order of rows, or of chunks, for every epoch."
+    )
     last_minibatch: str = key(
         "keep",
         choice("keep", "balance", "drop"),
@@ -204,6 +293,17 @@ class StopConfig:
 
 
 @dataclass(frozen=True)
+class CheckpointConfig:
+    every_seconds: float | None = key(
+        60.0, positive(1e9).or_null(), "Write a checkpoint after this much training."
+    )
+    every_iterations: int | None = key(
+        None, integer(1, 10**12).or_null(), "Write one after this many iterations too."
+    )
+    keep: int = key(3, integer(2, 10**9), "How many of the newest to keep, besides the best.")
+
+
+@dataclass(frozen=True)
 class TrackingConfig:
     enabled: bool = key(True, FLAG, "Record the run in MLflow.")
     uri: str | None = key(
@@ -218,7 +318,19 @@ class TrackingConfig:
 
 @dataclass(frozen=True)
 class Config:
-    command: str = key("train", choice("train", "plan"), "What to do.")
+    command: str = key(
+        "train",
+        choice("train", "plan", "plugins", "sync"),
+        "Train, print the plan, list what plugins registered, or send MLflow what it has missed.",
+    )
+    resume: str | None = key(
+        None,
+        TEXT.or_null(),
+        "A run directory to go on with. Its config is used, and need not be given.",
+    )
+    runs: str | None = key(
+        None, TEXT.or_null(), "For `sync`: a run directory, or one above several."
+    )
     seed: int = key(
         0,
         integer(0, 2**32 - 1),
@@ -239,6 +351,15 @@ class Config:
     )
     strict: bool = key(False, FLAG, "Turn each of the plan's notices into an error.")
     quiet: bool = key(False, FLAG, "Print only notices, warnings and errors while training.")
+    plugins: tuple[str, ...] = key(
+        (), NAMES, "Python files or modules to load as plugins, besides the installed ones."
+    )
+    callbacks: tuple[str, ...] = key(
+        (), NAMES, "Callbacks to run, in this order: registered names, or `module:Class`."
+    )
+    callback_config: dict[str, Any] = key(
+        {}, OPTIONS, "Keyword arguments for each callback, under its name or its class's."
+    )
     env: EnvConfig = field(default_factory=EnvConfig)
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     batch_mode: BatchModeConfig = field(default_factory=BatchModeConfig)
@@ -246,4 +367,5 @@ class Config:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     algorithm: AlgorithmConfig = field(default_factory=AlgorithmConfig)
     stop: StopConfig = field(default_factory=StopConfig)
+    checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     tracking: TrackingConfig = field(default_factory=TrackingConfig)

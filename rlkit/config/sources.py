@@ -21,7 +21,9 @@ from rlkit.errors import ConfigError
 
 MAX_FILE_BYTES = 1_000_000
 _PACKAGE_HEADER = re.compile(rb"^\W*#\s*@package\s+(\S+)", re.MULTILINE)
-_directories: ContextVar[Sequence[Path]] = ContextVar("config_directories", default=())
+_directories: ContextVar[tuple[Sequence[Path], Sequence[Path]]] = ContextVar(
+    "users_and_plugins_config_directories", default=((), ())
+)
 
 
 class DirectorySource(ConfigSource):
@@ -81,23 +83,28 @@ def _read(path: Path) -> DictConfig:
     return config
 
 
-class UserDirectories(SearchPathPlugin):
-    """Puts users' directories first, so that their files win over built-ins of the same name."""
+class ExtraDirectories(SearchPathPlugin):
+    """A user's files win over built-ins of the same name. A plugin's do not."""
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        for directory in _directories.get():
+        users, plugins = _directories.get()
+        for directory in users:
             search_path.prepend("user", f"{DirectorySource.scheme()}://{directory}")
+        for directory in plugins:
+            search_path.append("plugin", f"{DirectorySource.scheme()}://{directory}")
 
 
 @contextmanager
-def rlkit_sources(config_dir: str | Path | None) -> Iterator[None]:
-    """Let Hydra, started inside this block, find the schema and the user's directory."""
+def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) -> Iterator[None]:
+    """Let Hydra, started inside this block, find the schema and these directories."""
     if config_dir is not None and not Path(config_dir).is_dir():
         raise ConfigError(f"The config directory {config_dir} does not exist.")
     ConfigStore.instance().store(name="rlkit_schema", node=_defaults())
     Plugins.instance().register(DirectorySource)
-    Plugins.instance().register(UserDirectories)
-    token = _directories.set([] if config_dir is None else [Path(config_dir).resolve()])
+    Plugins.instance().register(ExtraDirectories)
+    token = _directories.set(
+        ([] if config_dir is None else [Path(config_dir).resolve()], plugin_dirs)
+    )
     try:
         yield
     finally:

@@ -1,18 +1,32 @@
 """A window on the tape."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from rlkit.data.tape import Tape
+from rlkit.data.views import Lookup, View, look_up, mask_name
+
+
+class RowCountError(ValueError):
+    """A column was given with the wrong number of rows."""
+
+
+def as_column(name: str, values: Any, rows: int) -> np.ndarray:
+    column = np.asarray(values)
+    if column.shape[:1] != (rows,):
+        raise RowCountError(f"gave '{name}' the shape {column.shape}, where there are {rows} rows")
+    return column.astype(np.float32) if column.dtype == np.float64 else column
 
 
 class Batch(Mapping[str, np.ndarray]):
     """Rows `start[lane]` to `start[lane] + counts[lane]` of every lane, lane after lane.
 
     A column is copied from the tape when it is first read, so a batch is good until the tape is
-    written again. Besides the tape's columns it has `lane`, and `last`, which marks the end of
-    each trajectory: an episode's end, a fragment cut, or the lane's last row.
+    written again, and changing it changes nothing on the tape. Besides the tape's columns it has
+    the `views` and their masks, `lane`, and `last`, which marks the end of each trajectory: an
+    episode's end, a fragment cut, or the lane's last row.
     """
 
     def __init__(
@@ -20,41 +34,71 @@ class Batch(Mapping[str, np.ndarray]):
         tape: Tape,
         start: np.ndarray,
         counts: np.ndarray,
-        fragment_length: int | None = None,
-        surplus: int = 0,
+        fragment_length: int | None,
+        views: Mapping[str, View],
     ) -> None:
         self.tape = tape
         self.counts = counts
+        self.views = views
         self.size = int(counts.sum())
-        self.surplus = surplus
-        """Steps that were taken for this batch and did not fit."""
         self.lanes = np.repeat(np.arange(tape.lanes), counts)
-        position = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
-        self.rows = start[self.lanes] + position
+        self._position = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
+        self.rows = start[self.lanes] + self._position
         self._slots = tape.slots(self.lanes, self.rows)
-        self._columns: dict[str, np.ndarray] = {"lane": self.lanes}
-        self._lane_ends = position + 1 == counts[self.lanes]
+        self._columns: dict[str, np.ndarray] = {"lane": self.lanes.copy()}
+        self._lane_ends = self._position + 1 == counts[self.lanes]
         cuts = self._lane_ends
         if fragment_length is not None:
-            cuts = cuts | ((position + 1) % fragment_length == 0)
+            cuts = cuts | ((self._position + 1) % fragment_length == 0)
         self.longest_fragment = int(np.diff(np.flatnonzero(cuts), prepend=-1).max())
         self.episode_ends: np.ndarray = self["terminated"] | self["truncated"]
         self._columns["last"] = cuts | self.episode_ends
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            self._columns[name] = self.tape.columns[name].take(self._slots, axis=0)
+            if name in self.tape.columns:
+                self._columns[name] = self.tape.columns[name].take(self._slots, axis=0)
+            else:
+                base = name if name in self.views else name.removesuffix(mask_name(""))
+                if base not in self.views:
+                    raise KeyError(f"There is no column '{name}'. There are: {', '.join(self)}.")
+                lookup = self.look_up(self.views[base])
+                self._columns[name] = lookup.gather() if name == base else lookup.mask
         return self._columns[name]
 
-    def __setitem__(self, name: str, column: np.ndarray) -> None:
-        self._columns[name] = column
+    def __setitem__(self, name: str, values: Any) -> None:
+        column = as_column(name, values, self.size)
+        if name in self.tape.columns:
+            stored = self.tape.columns[name]
+            if column.shape[1:] != stored.shape[1:]:
+                raise RowCountError(f"gave rows of '{name}' the new shape {column.shape[1:]}")
+            column = column.astype(stored.dtype, copy=False)
+        self._columns[name] = np.require(column, requirements=["C", "W"])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self.tape.columns, **self._columns})
+        return iter(self._names())
 
     def __len__(self) -> int:
         """The number of columns, as for any mapping. `size` is the number of rows."""
-        return len({**self.tape.columns, **self._columns})
+        return len(self._names())
+
+    def _names(self) -> dict[str, None]:
+        masks = map(mask_name, self.views)
+        return dict.fromkeys([*self.tape.columns, *self.views, *masks, *self._columns])
+
+    def look_up(self, view: View, index: np.ndarray | slice = slice(None)) -> Lookup:
+        age = self.tape.columns["age"][self._slots[index]]
+        return look_up(self.tape, view, self.lanes[index], self.rows[index], age)
+
+    def chunks(self, length: int) -> np.ndarray:
+        """[chunks, length]: runs of one lane's rows, with -1 after the end of a lane."""
+        chunk = np.cumsum(self._position % length == 0) - 1
+        table = np.full((chunk[-1] + 1, length), -1)
+        table[chunk, self._position % length] = np.arange(self.size)
+        return table
 
     def loose_ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need a bootstrap from outside the batch, and the observations they led to.

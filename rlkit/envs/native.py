@@ -5,43 +5,43 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rlkit.envs.spaces import ObservationCodec
-from rlkit.envs.vector import Outcome
-from rlkit.errors import TrainingError
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.vector import BadStepError, Outcome
 
 
 class Native:
     """Hides all three autoreset modes. Every ready lane must be given to every step."""
 
     def __init__(
-        self, envs: VectorEnv[Any, Any, Any], seeds: list[int], codec: ObservationCodec
+        self, envs: VectorEnv[Any, Any, Any], seeds: list[int], info: EnvInfo, keep_infos: bool
     ) -> None:
-        self._envs = envs
-        self._codec = codec
+        self._envs, self._info, self._keep_infos = envs, info, keep_infos
+        self._codec = info.observations
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self.obs = np.zeros((len(seeds), *codec.shape), codec.dtype)
+        self.obs = np.zeros((len(seeds), *self._codec.shape), self._codec.dtype)
         self.ready = np.ones(len(seeds), bool)
-        # A restarting lane needs a legal action too, though it ignores it.
-        self._actions = np.array(envs.action_space.sample())
+        # A restarting lane is sent its previous action, which it ignores.
+        self._actions = np.zeros((len(seeds), *info.actions.shape), info.actions.dtype)
         seed: Any = seeds if isinstance(envs.unwrapped, SyncVectorEnv) else seeds[0]
         self._store(envs.reset(seed=seed)[0])
 
     def step(self, lanes: np.ndarray, actions: np.ndarray) -> Outcome:
         self._actions[lanes] = actions
-        observations, reward, terminated, truncated, info = self._envs.step(self._actions.copy())
+        observations, reward, terminated, truncated, info = self._envs.step(
+            self._info.actions.decode(self._actions)
+        )
         self._store(observations)
         terminated = np.asarray(terminated, bool) & self.ready
         truncated = np.asarray(truncated, bool) & self.ready
-        ended = terminated | truncated
-        cut_short = np.flatnonzero(truncated & ~terminated).tolist()
-        if self._mode is AutoresetMode.SAME_STEP:
-            final_obs = {
-                lane: self._codec.encode(info["final_obs"][lane]).astype(self._codec.dtype)
-                for lane in cut_short
-            }
-        else:
-            final_obs = {lane: self.obs[lane].copy() for lane in cut_short}
-        outcome = Outcome(np.asarray(reward)[lanes], terminated[lanes], truncated[lanes], final_obs)
+        ended, already_reset = terminated | truncated, self._mode is AutoresetMode.SAME_STEP
+        outcome = Outcome(np.asarray(reward)[lanes], terminated[lanes], truncated[lanes], {}, {})
+        for lane in np.flatnonzero(truncated & ~terminated).tolist():
+            final = self.obs[lane]
+            if already_reset:  # its mask is gone, and only its value is needed
+                final = self._codec.encode(info["final_obs"][lane], np.ones(self._codec.mask_size))
+            outcome.final_obs[lane] = final.astype(self._codec.dtype)
+        for lane in np.flatnonzero(ended).tolist() if self._keep_infos else ():
+            outcome.final_info[lane] = _of_lane(info["final_info"] if already_reset else info, lane)
         if self._mode is AutoresetMode.NEXT_STEP:
             self.ready = ~ended
         elif self._mode is AutoresetMode.DISABLED and ended.any():
@@ -52,7 +52,21 @@ class Native:
         self._envs.close()
 
     def _store(self, observations: Any) -> None:
+        masks = None
+        if self._info.has_mask_method and not self._codec.has_mask_key:
+            inner: Any = self._envs.unwrapped
+            is_sync = isinstance(inner, SyncVectorEnv)
+            masks = inner.call("action_masks") if is_sync else inner.action_masks()
         try:
-            self.obs[:] = self._codec.encode_many(observations)
+            self.obs[:] = self._codec.encode_many(observations, len(self.obs), masks)
         except ValueError as error:
-            raise TrainingError(f"In the vector env, {error}.") from None
+            raise BadStepError(None, str(error)) from None
+
+
+def _of_lane(info: dict[str, Any], lane: int) -> dict[str, Any]:
+    """Vector infos hold an array for each key, and under `_key` which lanes have it."""
+    return {
+        key: _of_lane(values, lane) if isinstance(values, dict) else values[lane]
+        for key, values in info.items()
+        if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][lane])
+    }

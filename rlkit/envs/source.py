@@ -6,52 +6,77 @@ from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.config.schema import EnvConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.legacy import Modernized, takes_config_dict
+from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import check_options, import_module, import_object
 
 EnvFactory = Callable[..., Any]
 
+_ENV_ATTRIBUTES = "observation_space", "action_space", "reset", "step"
+
+
+def is_gymnasium_id(env_id: str) -> bool:
+    return env_id in gym.registry
+
+
+def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | EnvFactory:
+    """A Gymnasium id or `module:name`. The other two arguments only improve the error."""
+    setting = f"env.id={env_id}"
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module, setting)
+    if name in gym.registry:
+        return gym.registry[name]
+    if module and name.isidentifier():
+        factory = import_object(env_id, setting)
+        if not callable(factory):
+            raise ConfigError(f"{setting}: {name} is not a class or a function.")
+        return factory
+    raise ConfigError(
+        f"{setting}: no such env is registered.{did_you_mean(name, [*gym.registry, *registered])} "
+        f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
+    )
+
 
 class EnvSource:
-    def __init__(self, config: EnvConfig, factory: EnvFactory | None = None) -> None:
+    """Small and picklable, so that a worker process can make the same envs."""
+
+    def __init__(self, config: EnvConfig, target: EnvSpec | EnvFactory) -> None:
         self.config = config
         self._setting = f"env.id={config.id}"
-        self._target = factory or _find(config.id, self._setting)
+        self._target = target
 
     def describe(self) -> EnvInfo:
         """Make one env, read it and close it."""
-        if self.config.vectorize == "native" and self._has_batched_version():
-            with closing(self.make_batched(1)) as envs:
-                spaces = envs.single_observation_space, envs.single_action_space
-                return EnvInfo(*spaces, self._horizon(envs), has_batched_version=True)
-        with closing(self.make_copy()) as env:
-            return EnvInfo(env.observation_space, env.action_space, self._horizon(env))
+        batched = self.config.vectorize == "native" and self._batched_creator() is not None
+        env: Any
+        with closing(self.make_batched(1) if batched else self.make_copy()) as env:
+            horizon = self.config.horizon or (env.spec and env.spec.max_episode_steps)
+            if batched:
+                spaces = env.single_observation_space, env.single_action_space
+                has_masks = hasattr(env.unwrapped, "action_masks")
+            else:
+                spaces = env.observation_space, env.action_space
+                has_masks = env.has_wrapper_attr("action_masks")
+        return EnvInfo(*spaces, horizon, batched, has_masks)
 
     def make_copy(self) -> gym.Env[Any, Any]:
-        target, kwargs, horizon = self._target, self.config.kwargs, self.config.horizon
-        if isinstance(target, registration.EnvSpec):
-            options = {"max_episode_steps": horizon, **kwargs}
-            # rlkit checks shapes and values itself, on every step.
-            return self._explained(
-                lambda: gym.make(target, disable_env_checker=True, **options), target.entry_point
-            )
-        if inspect.isclass(target) and issubclass(target, VectorEnv):
-            raise ConfigError(f"{self._setting} is a vector env: set env.vectorize=native.")
-        check_options(target, kwargs, "env.kwargs")
-        env = self._expect(gym.Env, target(**kwargs))
-        return env if horizon is None else gym.wrappers.TimeLimit(env, horizon)
+        if isinstance(self._target, EnvSpec):
+            env = self._make_registered(self._target)
+        else:
+            env = self._make_own(self._target)
+        return apply_wrappers(env, self.config.wrappers, gym.wrappers)
 
     def make_batched(self, copies: int) -> VectorEnv[Any, Any, Any]:
-        target, kwargs = self._target, dict(self.config.kwargs)
-        if not self._has_batched_version():
+        creator, kwargs = self._batched_creator(), dict(self.config.kwargs)
+        if creator is None:
             return SyncVectorEnv([self.make_copy] * copies, autoreset_mode=AutoresetMode.SAME_STEP)
-        is_spec = isinstance(target, registration.EnvSpec)
-        creator = _load(target.vector_entry_point if is_spec else target)  # type: ignore[union-attr]
         if self.config.horizon is not None:
             if "max_episode_steps" not in inspect.signature(creator).parameters:
                 raise ConfigError(
@@ -59,60 +84,58 @@ class EnvSource:
                     "max_episode_steps, and cannot reset one copy. Set env.vectorize=copies."
                 )
             kwargs["max_episode_steps"] = self.config.horizon
-        check_options(creator, {"num_envs": copies, **kwargs}, "env.kwargs")
-        if isinstance(target, registration.EnvSpec):
-            return gym.make_vec(target, copies, "vector_entry_point", **kwargs)
-        return self._expect(VectorEnv, creator(num_envs=copies, **kwargs))
+        registered = self._target.kwargs if isinstance(self._target, EnvSpec) else {}
+        check_options(creator, {"num_envs": copies, **registered, **kwargs}, "env.kwargs")
+        if isinstance(self._target, EnvSpec):
+            envs = gym.make_vec(self._target, copies, "vector_entry_point", **kwargs)
+        else:
+            envs = creator(num_envs=copies, **kwargs)
+        if not isinstance(envs, VectorEnv):
+            raise ConfigError(
+                f"{self._setting} made a {type(envs).__name__}, not a gymnasium.vector.VectorEnv. "
+                "Set env.vectorize=copies."
+            )
+        return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
 
-    def _has_batched_version(self) -> bool:
-        if isinstance(self._target, registration.EnvSpec):
-            return self._target.vector_entry_point is not None
-        if inspect.isclass(self._target):
-            return issubclass(self._target, VectorEnv)
-        return "num_envs" in inspect.signature(self._target).parameters
-
-    def _horizon(self, env: Any) -> int | None:
-        return self.config.horizon or (env.spec and env.spec.max_episode_steps)
-
-    def _explained(self, make: Callable[[], Any], entry_point: Any) -> Any:
-        """Call `make`, and turn the failures that are the config's fault into a ConfigError."""
+    def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
+        options = {"max_episode_steps": self.config.horizon, **self.config.kwargs}
         try:
-            return make()
+            # rlkit checks shapes and values itself, on every step.
+            return gym.make(spec, disable_env_checker=True, **options)
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self._setting}: {error}") from None
         except TypeError:
-            assert isinstance(self._target, registration.EnvSpec)
-            options = {**self._target.kwargs, **self.config.kwargs}
-            options.pop("max_episode_steps", None)
-            check_options(_load(entry_point), options, "env.kwargs")
+            del options["max_episode_steps"]
+            check_options(_load(spec.entry_point), {**spec.kwargs, **options}, "env.kwargs")
             raise
 
-    def _expect(self, kind: type, made: Any) -> Any:
-        if not isinstance(made, kind):
+    def _make_own(self, factory: Any) -> gym.Env[Any, Any]:
+        kwargs, horizon = self.config.kwargs, self.config.horizon
+        if VectorEnv in getattr(factory, "__mro__", ()):
+            raise ConfigError(f"{self._setting} is a vector env: set env.vectorize=native.")
+        if takes_config_dict(factory, kwargs):
+            env = factory(dict(kwargs))
+        else:
+            check_options(factory, kwargs, "env.kwargs")
+            env = factory(**kwargs)
+        if isinstance(env, VectorEnv) or not all(hasattr(env, name) for name in _ENV_ATTRIBUTES):
             raise ConfigError(
-                f"{self._setting} made a {type(made).__name__}, which is not a Gymnasium "
-                f"{kind.__name__}. Subclass gymnasium.Env; a vector env needs a num_envs "
-                "argument and env.vectorize=native."
+                f"{self._setting} made a {type(env).__name__}. An env has "
+                f"{', '.join(_ENV_ATTRIBUTES)}; a vector env needs a num_envs argument and "
+                "env.vectorize=native."
             )
-        return made
+        if not isinstance(env, gym.Wrapper):
+            env = Modernized(env)
+        return env if horizon is None else gym.wrappers.TimeLimit(env, horizon)
+
+    def _batched_creator(self) -> EnvFactory | None:
+        target = self._target
+        if isinstance(target, EnvSpec):
+            return _load(target.vector_entry_point) if target.vector_entry_point else None
+        if inspect.isclass(target):
+            return target if issubclass(target, VectorEnv) else None
+        return target if "num_envs" in inspect.signature(target).parameters else None
 
 
-def _load(entry_point: Any) -> Any:
-    return entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
-
-
-def _find(env_id: str, setting: str) -> registration.EnvSpec | EnvFactory:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        import_module(module, setting)
-    if name in gym.registry:
-        return gym.registry[name]
-    if module and name.isidentifier():
-        factory: EnvFactory = import_object(env_id, setting)
-        if not callable(factory):
-            raise ConfigError(f"{setting}: {name} is not a class or a function.")
-        return factory
-    raise ConfigError(
-        f"{setting}: no such env is registered.{did_you_mean(name, gym.registry)} "
-        "For an env from another package write package:Id-v0, and for your own module:Class."
-    )
+def _load(entry_point: Any) -> EnvFactory:
+    return entry_point if callable(entry_point) else load_env_creator(entry_point)

@@ -8,10 +8,16 @@ from rlkit.kernels.jit import kernel
 from rlkit.kernels.mlp import Network, forward, load_tile
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Finite, so that probability times log-probability is 0 for an illegal action, and not NaN.
+ILLEGAL_LOGIT = -1e9
 
 
 @kernel
-def log_softmax(logits: np.ndarray, out: np.ndarray) -> None:
+def log_softmax(logits: np.ndarray, mask: np.ndarray, out: np.ndarray) -> None:
+    """`mask` may be empty. The logits of illegal actions are overwritten."""
+    for j in range(len(mask)):
+        if mask[j] == 0:
+            logits[j] = ILLEGAL_LOGIT
     largest = logits[0]
     for logit in logits:
         largest = max(largest, logit)
@@ -32,8 +38,9 @@ def act(
     action: np.ndarray,
     logp: np.ndarray,
     dist_params: np.ndarray,
+    value: np.ndarray,
 ) -> None:
-    """Fill the last three arrays, as the classes of `models.distributions` would from `noise`.
+    """Fill the last four arrays, as the classes of `models.distributions` would from `noise`.
 
     `tile_rows` counts from 0 to the size of a tile. A discrete action is written as a float.
     """
@@ -42,13 +49,14 @@ def act(
     for start in range(0, len(obs), len(tile_rows)):
         rows = min(len(tile_rows), len(obs) - start)
         load_tile(net, obs[start:], tile_rows[:rows])
-        forward(net, net.layers[: net.policy_head + 1], rows)
+        forward(net, rows)
         for r in range(rows):
             output = net.activations[head.output + r * width : head.output + (r + 1) * width]
             row = start + r
             params = dist_params[row]
+            value[row] = net.activations[net.layers[-1].output + r]
             if net.log_std < 0:
-                log_softmax(output, params)
+                log_softmax(output, obs[row, : net.mask_size], params)
                 best = 0
                 for j in range(1, width):
                     if params[j] + noise[row, j] > params[best] + noise[row, best]:
@@ -65,15 +73,3 @@ def act(
                     z = (action[row, j] - output[j]) / std
                     total -= 0.5 * z * z + log_std + HALF_LOG_TWO_PI
                 logp[row] = total
-
-
-@kernel
-def predict_values(net: Network, obs: np.ndarray, tile_rows: np.ndarray, out: np.ndarray) -> None:
-    own_layers = net.layers[net.policy_head + 1 :]
-    layers = own_layers if own_layers[0].input == 0 else net.layers
-    for start in range(0, len(obs), len(tile_rows)):
-        rows = min(len(tile_rows), len(obs) - start)
-        load_tile(net, obs[start:], tile_rows[:rows])
-        forward(net, layers, rows)
-        for r in range(rows):
-            out[start + r] = net.activations[layers[-1].output + r]

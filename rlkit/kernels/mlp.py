@@ -37,6 +37,8 @@ class Network(NamedTuple):
     parameters: np.ndarray
     transposed: np.ndarray
     """Every weight as [in, out], with which a small forward product takes half the time."""
+    mask_size: int
+    """Columns at the start of an observation that are the action mask, and not features."""
     obs_shift: np.ndarray
     obs_scale: np.ndarray
     obs_limit: np.float32
@@ -59,17 +61,17 @@ def transpose_weights(net: Network) -> None:
 @kernel
 def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
     """Gather and normalise these `rows` of `obs` [B, D]."""
-    width = obs.shape[1]
+    width = len(net.obs_shift)
     for r in range(len(rows)):
-        source, target = obs[rows[r]], net.activations[r * width :]
+        source, target = obs[rows[r], net.mask_size :], net.activations[r * width :]
         for d in range(width):
             standard = (np.float32(source[d]) - net.obs_shift[d]) * net.obs_scale[d]
             target[d] = clamp(standard, net.obs_limit)
 
 
 @kernel
-def forward(net: Network, layers: np.ndarray, rows: int) -> None:
-    for layer in layers:
+def forward(net: Network, rows: int) -> None:
+    for layer in net.layers:
         x, weight = net.activations[layer.input :], net.transposed[layer.weight :]
         y = net.activations[layer.output : layer.output + rows * layer.fan_out]
         matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, layer.fan_out, False)

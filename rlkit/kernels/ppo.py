@@ -62,7 +62,7 @@ def run_epoch(
         for start in range(bounds[minibatch], end, tile_size):
             tile = order[start : min(start + tile_size, end)]
             load_tile(net, data.obs, tile)
-            forward(net, net.layers, len(tile))
+            forward(net, len(tile))
             if net.log_std < 0:
                 _categorical_loss(net, objective, data, tile, deltas, totals)
             else:
@@ -102,7 +102,7 @@ def _categorical_loss(
     for r, row in enumerate(tile):
         at = head.output + r * width
         logp, delta = net.activations[at : at + width], deltas[at : at + width]
-        log_softmax(logp, logp)
+        log_softmax(logp, data.obs[row, : net.mask_size], logp)
         old_logp, action = data.dist_params[row], int(data.action[row, 0])
         slope = _surrogate(
             logp[action] - data.logp[row], data.advantage[row], objective.clip_param, totals

@@ -1,39 +1,34 @@
-"""Running the model without gradients, on NumPy arrays, for the sampler."""
+"""Running the model without gradients, on NumPy arrays."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 
-from rlkit.data.tape import Column
-from rlkit.envs.spaces import ActionCodec
 from rlkit.kernels import acting
-from rlkit.models.actor_critic import ActorCritic
+from rlkit.models.agent import Agent
 from rlkit.models.compiled import CompiledNetwork
+from rlkit.models.distributions import Categorical, Gaussian
 
-_VALUE_CHUNK_BYTES = 2**23
+Columns = dict[str, np.ndarray]
+
+_OUTPUTS = "action", "logp", "dist_params", "value", "state"
 
 
 class Actor(ABC):
-    def __init__(self, model: ActorCritic, actions: ActionCodec, rng: np.random.Generator) -> None:
+    def __init__(self, model: Agent, rng: np.random.Generator) -> None:
         self.model = model
         self.rng = rng
-        self.columns = {
-            "action": Column(actions.shape, actions.dtype),
-            "logp": Column((), np.float32),
-            "dist_params": Column((model.param_count,), np.float32),
-        }
-        """What `act` returns, for the tape."""
+        self.views = model.acting_views
+        self.tape_columns = model.tape_columns
 
     @abstractmethod
     def refresh(self) -> None:
         """Called before each batch, since the model may have changed."""
 
     @abstractmethod
-    def act(self, obs: np.ndarray) -> dict[str, np.ndarray]: ...
-
-    @abstractmethod
-    def values(self, obs: np.ndarray) -> np.ndarray: ...
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        """The model's columns of the tape. Without `explore`, the likeliest action, and no draw."""
 
 
 class TorchActor(Actor):
@@ -41,62 +36,39 @@ class TorchActor(Actor):
         """This actor runs the model itself."""
 
     @torch.inference_mode()
-    def act(self, obs: np.ndarray) -> dict[str, np.ndarray]:
-        if len(obs) == 0:
-            return {name: np.empty((0, *c.shape), c.dtype) for name, c in self.columns.items()}
-        distribution = self.model.policy(self._tensor(obs))
-        noise = distribution.noise(self.rng, len(obs), self.model.param_count)
-        action = distribution.sample(self._tensor(noise))
-        return {
-            "action": action.cpu().numpy(),
-            "logp": distribution.log_prob(action).cpu().numpy(),
-            "dist_params": distribution.params.cpu().numpy(),
-        }
-
-    @torch.inference_mode()
-    def values(self, obs: np.ndarray) -> np.ndarray:
-        values = np.empty(len(obs), np.float32)
-        rows = max(1, _VALUE_CHUNK_BYTES // max(obs[:1].nbytes, 1024))
-        for start in range(0, len(obs), rows):
-            chunk = self._tensor(obs[start : start + rows])
-            values[start : start + rows] = self.model.value(chunk).cpu().numpy()
-        return values
-
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.model.device)
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        if len(inputs["obs"]) == 0:
+            outputs = ((n, c) for n, c in self.tape_columns.items() if n in _OUTPUTS)
+            return {name: np.empty((0, *column.shape), column.dtype) for name, column in outputs}
+        device = self.model.device
+        rows = {name: torch.from_numpy(column).to(device) for name, column in inputs.items()}
+        distribution, value, states = self.model(rows)
+        action = distribution.sample(self.rng) if explore else distribution.mode()
+        tensors = action, distribution.log_prob(action), distribution.params, value, states
+        return {n: x.cpu().numpy() for n, x in zip(_OUTPUTS, tensors, strict=True) if x is not None}
 
 
 class KernelActor(Actor):
-    def __init__(
-        self,
-        model: ActorCritic,
-        actions: ActionCodec,
-        rng: np.random.Generator,
-        compiled: CompiledNetwork,
-    ) -> None:
-        super().__init__(model, actions, rng)
+    def __init__(self, model: Agent, rng: np.random.Generator, compiled: CompiledNetwork) -> None:
+        super().__init__(model, rng)
         self._compiled = compiled
-        self._is_discrete = model.log_std is None
-        self._action_width = actions.shape[0] if actions.shape else 1
+        self._is_discrete = compiled.net.log_std < 0
+        self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
+        (self._params,) = model.tape_columns["dist_params"].shape
         self._tile_rows = np.arange(compiled.tile_size)
-        self._obs_width = len(compiled.net.obs_shift)
+        self._obs_width = compiled.net.mask_size + len(compiled.net.obs_shift)
 
     def refresh(self) -> None:
         self._compiled.refresh()
 
-    def act(self, obs: np.ndarray) -> dict[str, np.ndarray]:
-        rows, width = len(obs), self.model.param_count
-        noise = self.model.distribution.noise(self.rng, rows, width)
-        action = np.empty((rows, self._action_width), np.float32)
-        logp, params = np.empty(rows, np.float32), np.empty((rows, width), np.float32)
-        obs = obs.reshape(rows, self._obs_width)
-        acting.act(self._compiled.net, obs, self._tile_rows, noise, action, logp, params)
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        rows = len(inputs["obs"])
+        obs = inputs["obs"].reshape(rows, self._obs_width)
+        params = np.zeros((rows, self._params), np.float32)
+        noise = self._noise(self.rng, rows, self._params) if explore else params.copy()
+        action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
+        logp, value = np.empty(rows, np.float32), np.empty(rows, np.float32)
+        acting.act(self._compiled.net, obs, self._tile_rows, noise, action, logp, params, value)
         if self._is_discrete:
             action = action[:, 0].astype(np.int64)
-        return {"action": action, "logp": logp, "dist_params": params}
-
-    def values(self, obs: np.ndarray) -> np.ndarray:
-        values = np.empty(len(obs), np.float32)
-        obs = obs.reshape(len(obs), self._obs_width)
-        acting.predict_values(self._compiled.net, obs, self._tile_rows, values)
-        return values
+        return {"action": action, "logp": logp, "dist_params": params, "value": value}

@@ -1,86 +1,128 @@
-"""Encoders and heads, put together."""
+"""The standard model: encoder, optional memory, optional MLP after it, heads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
-from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces import DiscreteActions
+from rlkit.data.views import View, mask_name
+from rlkit.envs.actions import ActionCodec
+from rlkit.envs.nested import map_leaves
 from rlkit.errors import ConfigError
-from rlkit.models.distributions import Categorical, Distribution, Gaussian
-from rlkit.models.mlp import orthogonal_linear
-from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.attention import Attention
+from rlkit.models.body import PROBE_ROWS, Body, check_shape
+from rlkit.models.distributions import standard_distribution
+from rlkit.models.layers import Dense, orthogonal
+from rlkit.models.lstm import LSTM
 
-_PROBE_ROWS = 3
+
+class Trunk(nn.Module):
+    """An encoder, and the memory that reads it together with `extra` more features."""
+
+    def __init__(
+        self, encoder: nn.Module, shape: Any, extra: int, config: ModelConfig, compiled: bool
+    ) -> None:
+        super().__init__()
+        who = f"model.custom_model={config.custom_model}"
+        if not isinstance(encoder, nn.Module):
+            raise ConfigError(f"{who} made a {type(encoder).__name__}, not a torch.nn.Module.")
+        with torch.no_grad():
+            features = encoder.eval()(map_leaves(lambda s: torch.zeros(PROBE_ROWS, *s), shape))
+        check_shape(who, "features", features, (PROBE_ROWS, None))
+        self.encoder = encoder
+        self.memory: LSTM | Attention | None = None
+        if config.use_lstm:
+            self.memory = LSTM(features.shape[1] + extra, config.lstm_cell_size, compiled)
+        elif config.use_attention:
+            self.memory = Attention(features.shape[1] + extra, config)
+        self.width: int = self.memory.width if self.memory else features.shape[1]
+
+    def forward(
+        self, obs: Any, extras: list[Tensor], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        features = self.encoder(obs)
+        if self.memory is None:
+            return features, None
+        if extras:
+            features = torch.cat([features, *extras], 1)
+        output, states = self.memory(features.unflatten(0, age.shape), age, state)
+        return output.flatten(0, 1), states.flatten(0, 1)
 
 
-class ActorCritic(nn.Module):
-    """Maps stored observations [rows, ...] to an action distribution and a value for each row."""
-
+class ActorCritic(Body):
     def __init__(
         self,
         make_encoder: Callable[[], nn.Module],
-        env: EnvInfo,
+        observation_shape: Any,
+        actions: ActionCodec,
         config: ModelConfig,
-        normalize_obs: bool,
+        compiled: bool,
     ) -> None:
         super().__init__()
-        self.filter = ObservationFilter(env.observations, normalize_obs)
-        self.encoder = make_encoder()
-        features = _count_features(self.encoder, env, config.custom_model)
-        self.value_encoder = None if config.vf_share_layers else make_encoder()
-        self.distribution: type[Distribution]
-        if isinstance(env.actions, DiscreteActions):
-            outputs, self.distribution, self.log_std = env.actions.count, Categorical, None
-        else:
-            outputs, self.distribution = env.actions.shape[0], Gaussian
-            self.log_std = nn.Parameter(torch.full((outputs,), config.log_std_init))
-        self.param_count = outputs if self.log_std is None else 2 * outputs
+        self._actions = actions
+        self.distribution = standard_distribution(actions)
+        past_actions, past_rewards = config.past_steps
+        views = {
+            "frames": ("obs", config.frame_stack > 1, range(1 - config.frame_stack, 1)),
+            "past_actions": ("action", past_actions, range(-past_actions, 0)),
+            "past_rewards": ("reward", past_rewards, range(-past_rewards, 0)),
+        }
+        self.views = {name: View(of, span) for name, (of, used, span) in views.items() if used}
+        outputs = sum(actions.choices) + actions.continuous
+
+        def trunk() -> Trunk:
+            extra = past_actions * outputs + past_rewards
+            return Trunk(make_encoder(), observation_shape, extra, config, compiled)
+
+        def dense() -> Dense:
+            return Dense(self.trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
+
+        self.trunk = trunk()
+        self.value_trunk = None if config.shares_trunk else trunk()
+        self.post = dense()
+        self.value_post = None if config.vf_share_layers else dense()
         # A small gain starts the policy out close to uniform, or centred.
-        self.policy_head = orthogonal_linear(features, outputs, gain=0.01)
-        self.value_head = orthogonal_linear(features, 1, gain=1.0)
-        # For good: with dropout or batch statistics, the policy trained is not the one that acted.
-        self.eval()
+        self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
+        self.value_head = orthogonal(nn.Linear(self.post.width, 1), gain=1.0)
+        self.log_std = None
+        if actions.continuous:
+            self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
+        if memory := self.trunk.memory:
+            self.state_view = View("state", memory.state_shift)
+            self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
 
-    def forward(self, obs: Tensor) -> tuple[Distribution, Tensor]:
-        inputs = self.filter(obs)
-        features = self.encoder(inputs)
-        value_features = features if self.value_encoder is None else self.value_encoder(inputs)
-        return self._distribution(features), self.value_head(value_features).squeeze(-1)
-
-    def policy(self, obs: Tensor) -> Distribution:
-        return self._distribution(self.encoder(self.filter(obs)))
-
-    def value(self, obs: Tensor) -> Tensor:
-        encoder = self.encoder if self.value_encoder is None else self.value_encoder
-        value = self.value_head(encoder(self.filter(obs)))
-        return value.squeeze(-1)
-
-    @property
-    def device(self) -> torch.device:
-        return self.filter.shift.device
-
-    def _distribution(self, features: Tensor) -> Distribution:
+    def forward(
+        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        obs, extras = inputs["obs"], self._past_steps(inputs)
+        if "frames" in self.views:
+            obs = map_leaves(lambda frames: frames.flatten(1, 2), inputs["frames"])
+        if self.value_trunk is None:
+            features, states = self.trunk(obs, extras, age, state)
+            value_features = features
+        else:
+            own, critics = (None, None) if state is None else state.chunk(2, -1)
+            features, states = self.trunk(obs, extras, age, own)
+            value_features, critics = self.value_trunk(obs, extras, age, critics)
+            states = None if critics is None else torch.cat([states, critics], -1)
+        features = self.post(features)
+        value_features = features if self.value_post is None else self.value_post(value_features)
         params = self.policy_head(features)
         if self.log_std is not None:
-            params = torch.cat([params, self.log_std.expand_as(params)], -1)
-        return self.distribution(params)
+            params = torch.cat([params, self.log_std.expand(len(params), -1)], -1)
+        return params, self.value_head(value_features).squeeze(-1), states
 
-
-def _count_features(encoder: nn.Module, env: EnvInfo, name: str | None) -> int:
-    if not isinstance(encoder, nn.Module):
-        raise ConfigError(
-            f"model.custom_model={name} made a {type(encoder).__name__}, not a torch.nn.Module."
-        )
-    inputs = torch.zeros(_PROBE_ROWS, *env.observations.shape)
-    with torch.no_grad():
-        output = encoder.eval()(inputs)
-    if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != _PROBE_ROWS:
-        got = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise ConfigError(
-            f"model.custom_model={name} turned observations {list(inputs.shape)} into {got}. "
-            f"It should return one tensor of features, [{_PROBE_ROWS}, any width]."
-        )
-    return output.shape[1]
+    def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:
+        extras = [inputs["past_rewards"]] if "past_rewards" in self.views else []
+        if "past_actions" in self.views:
+            happened, choices = inputs[mask_name("past_actions")], self._actions.choices
+            actions = inputs["past_actions"].reshape(*happened.shape, -1)
+            one_hots = [
+                actions[..., index, None] == torch.arange(count, device=actions.device)
+                for index, count in enumerate(choices)
+            ]
+            features = torch.cat([*one_hots, actions[..., len(choices) :].float()], -1)
+            extras.append((features * happened[..., None]).flatten(1))
+        return extras

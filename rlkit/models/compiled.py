@@ -1,8 +1,5 @@
 """The built-in MLP, described to the kernels."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import torch
 from torch import nn
@@ -10,8 +7,9 @@ from torch import nn
 from rlkit.kernels import activations
 from rlkit.kernels.mlp import LAYER, Network, transpose_weights
 from rlkit.models.actor_critic import ActorCritic
+from rlkit.models.agent import Agent
 from rlkit.models.flat import FlatParameters, aligned
-from rlkit.models.mlp import MLP
+from rlkit.models.layers import Dense
 
 
 def scratch(size: int) -> np.ndarray:
@@ -22,8 +20,9 @@ def scratch(size: int) -> np.ndarray:
 class CompiledNetwork:
     """`net` shares the weights of a model on the CPU, and holds a copy of one on a GPU."""
 
-    def __init__(self, model: ActorCritic, flat: FlatParameters, activation: str) -> None:
-        assert isinstance(model.encoder, MLP)
+    def __init__(self, model: Agent, flat: FlatParameters, activation: str) -> None:
+        body = model.body
+        assert isinstance(body, ActorCritic)
         self._model, self._flat = model, flat
         self._activation = activations.BY_NAME[activation]
         widest = max(
@@ -35,19 +34,22 @@ class CompiledNetwork:
         self._layers: list[tuple[int, ...]] = []
         self._used = aligned(self.tile_size * model.filter.shift.numel())
 
-        features = self._add_tower(model.encoder.layers, 0)
+        encoded = self._add_dense(body.trunk.encoder, 0)
+        features = self._add_dense(body.post, encoded)
         policy_head = len(self._layers)
-        self._add(model.policy_head, features, activations.NONE, model.value_encoder is None)
-        if isinstance(model.value_encoder, MLP):
-            features = self._add_tower(model.value_encoder.layers, 0)
-        self._add(model.value_head, features, activations.NONE)
+        self._add(body.policy_head, features, activations.NONE, body.value_trunk is None)
+        if body.value_trunk is not None:
+            encoded = self._add_dense(body.value_trunk.encoder, 0)
+            features = self._add_dense(body.value_post, encoded)
+        self._add(body.value_head, features, activations.NONE)
 
         self.net = Network(
             layers=np.array(self._layers, LAYER),
             policy_head=policy_head,
-            log_std=-1 if model.log_std is None else flat.offsets[model.log_std],
+            log_std=-1 if body.log_std is None else flat.offsets[body.log_std],
             parameters=flat.data.cpu().numpy(),
             transposed=scratch(len(flat.data)),
+            mask_size=model.filter.codec.mask_size,
             obs_shift=scratch(model.filter.shift.numel()),
             obs_scale=scratch(model.filter.shift.numel()),
             obs_limit=np.float32(model.filter.limit),
@@ -59,12 +61,14 @@ class CompiledNetwork:
         """Catch up with changes that were made to the model from outside the kernels."""
         if self._flat.data.is_cuda:
             self.net.parameters[:] = self._flat.data.cpu().numpy()
-        self.net.obs_shift[:] = self._model.filter.shift.cpu().numpy().ravel()
-        self.net.obs_scale[:] = self._model.filter.scale.cpu().numpy().ravel()
+        self.net.obs_shift[:] = self._model.filter.shift.cpu().numpy()
+        self.net.obs_scale[:] = self._model.filter.scale.cpu().numpy()
         transpose_weights(self.net)
 
-    def _add_tower(self, layers: Iterable[Any], source: int) -> int:
-        for layer in layers:
+    def _add_dense(self, dense: nn.Module | None, source: int) -> int:
+        assert isinstance(dense, Dense)
+        for layer in dense.layers:
+            assert isinstance(layer, nn.Linear)
             source = self._add(layer, source, self._activation)
         return source
 

@@ -1,31 +1,36 @@
 """Action distributions, each described by one row of parameters per action.
 
-Randomness comes in as an array, so that the kernel and torch can act alike on the same draws.
-Unlike `torch.distributions`, nothing here checks its arguments, which would wait on the GPU.
+The built-in ones draw their randomness from NumPy, so that the kernel and torch act alike on the
+same draws. Unlike `torch.distributions`, they check no arguments, which would wait on the GPU.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.envs.actions import ActionCodec
+
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(ABC):
+    """A distribution for each row of `params` [rows, any width].
+
+    `params` is stored with each step, and `type(self)(self.params)` must be the same distribution.
+    """
+
     def __init__(self, params: Tensor) -> None:
         self.params = params
 
-    @staticmethod
     @abstractmethod
-    def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
-        """The float32 draws that `sample` needs for parameters of shape [rows, params]."""
-
-    @abstractmethod
-    def sample(self, noise: Tensor) -> Tensor: ...
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        """One action per row. torch's own generator is seeded too, and may be used instead."""
 
     @abstractmethod
     def mode(self) -> Tensor: ...
@@ -51,7 +56,8 @@ class Categorical(Distribution):
     def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
         return rng.gumbel(size=(rows, params)).astype(np.float32)
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
         return (self.params + noise).argmax(-1)
 
     def mode(self) -> Tensor:
@@ -72,13 +78,14 @@ class Gaussian(Distribution):
 
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)
-        self.mean, self.log_std = params.chunk(2, -1)
+        self.mean, self.log_std = params.tensor_split(2, -1)
 
     @staticmethod
     def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
         return rng.standard_normal((rows, params // 2), np.float32)
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
         return self.mean + self.log_std.exp() * noise
 
     def mode(self) -> Tensor:
@@ -95,3 +102,39 @@ class Gaussian(Distribution):
         log_std_ratio = self.log_std - other.log_std
         moved = (self.mean - other.mean) / other.log_std.exp()
         return (0.5 * (torch.exp(2 * log_std_ratio) + moved.square() - 1) - log_std_ratio).sum(-1)
+
+
+class Product(Distribution):
+    """Independent choices, then independent normals, laid out as `ActionCodec` says."""
+
+    def __init__(self, choices: tuple[int, ...], params: Tensor) -> None:
+        *logits, rest = params.split([*choices, params.shape[-1] - sum(choices)], -1)
+        self._choices, self._normal = [Categorical(part) for part in logits], Gaussian(rest)
+        self._parts: list[Distribution] = [*self._choices, self._normal]
+        super().__init__(torch.cat([part.params for part in self._parts], -1))
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return torch.column_stack([part.sample(rng) for part in self._parts])
+
+    def mode(self) -> Tensor:
+        return torch.column_stack([part.mode() for part in self._parts])
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        chosen = [part.log_prob(action[:, i].long()) for i, part in enumerate(self._choices)]
+        return _total([*chosen, self._normal.log_prob(action[:, len(chosen) :])])
+
+    def entropy(self) -> Tensor:
+        return _total([part.entropy() for part in self._parts])
+
+    def kl(self, other: Self) -> Tensor:
+        return _total([ours.kl(its) for ours, its in zip(self._parts, other._parts, strict=True)])
+
+
+def _total(terms: list[Tensor]) -> Tensor:
+    return torch.stack(terms).sum(0)
+
+
+def standard_distribution(actions: ActionCodec) -> Callable[[Tensor], Distribution]:
+    if not actions.shape:
+        return Categorical
+    return partial(Product, actions.choices) if actions.choices else Gaussian

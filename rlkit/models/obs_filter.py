@@ -1,35 +1,76 @@
-"""The first step of every model: from stored observations to float32 inputs."""
+"""The first step of every model: from stored observations to the inputs of an encoder."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlkit.envs.spaces import ObservationCodec
+from rlkit.envs.nested import map_leaves
+from rlkit.envs.observations import ObservationCodec, Part
 
 _NORMALIZED_LIMIT = 10.0
 
 
 class ObservationFilter(nn.Module):
-    """`clip((obs - shift) * scale)`. Being part of the model, it is saved and moved with it."""
+    """Scales the features, and gives them back their structure.
+
+    Being part of the model, its statistics are saved and moved with it.
+    """
 
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, codec: ObservationCodec, normalize: bool) -> None:
+    def __init__(self, codec: ObservationCodec, normalize: bool, channels: str) -> None:
         super().__init__()
+        self.codec = codec
         self.limit = _NORMALIZED_LIMIT if normalize else math.inf
-        self._is_identity = not (normalize or codec.is_bytes)
-        self.register_buffer("shift", torch.zeros(codec.shape))
-        self.register_buffer("scale", torch.full(codec.shape, 1 / 255 if codec.is_bytes else 1.0))
+        self._is_identity = not (normalize or codec.bytes)
+        self._channels = channels
+        self.register_buffer("shift", torch.zeros(codec.features))
+        self.register_buffer("scale", torch.ones(codec.features))
+        for part in codec.parts:
+            if part.is_bytes and part.space.high.max() == 255:
+                self.scale[part.span] = 1 / 255
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, stored: Tensor) -> Tensor:
+        """[rows, features]: `clip((features - shift) * scale)`."""
+        codec = self.codec
+        flat = stored.reshape(len(stored), math.prod(codec.shape))
+        if codec.is_mixed:
+            byte_parts = flat[:, 4 * codec.floats :][:, : codec.bytes]
+            flat = torch.cat([flat.view(torch.float32)[:, : codec.floats], byte_parts], 1)
+        if codec.mask_size:
+            flat = flat[:, codec.mask_size :]
         if self._is_identity:
-            return obs
-        return ((obs - self.shift) * self.scale).clamp(-self.limit, self.limit)
+            return flat
+        scaled = (flat - self.shift) * self.scale
+        return scaled if self.limit == math.inf else scaled.clamp(-self.limit, self.limit)
+
+    def legal_actions(self, stored: Tensor) -> Tensor:
+        return stored.view(torch.float32)[:, : self.codec.mask_size] != 0
+
+    def unpack(self, features: Tensor) -> Any:
+        """Features [..., features] as the space's tree, with images as [..., C, H, W]."""
+
+        def unpack(part: Part) -> Tensor:
+            own = features if len(self.codec.parts) == 1 else features[..., part.span]
+            if len(part.shape) < 2:
+                return own
+            own = own.unflatten(-1, part.shape)
+            if not part.is_image:
+                return own
+            if len(part.shape) == 2:
+                return own.unsqueeze(-3)
+            return own.movedim(-1, -3) if self._has_channels_last(part.shape) else own
+
+        return map_leaves(unpack, self.codec.tree)
 
     def standardize(self, mean: np.ndarray, std: np.ndarray) -> None:
         # In place: a captured CUDA graph holds these addresses.
         self.shift.copy_(torch.as_tensor(mean))
         self.scale.copy_(torch.as_tensor(1 / std))
+
+    def _has_channels_last(self, shape: tuple[int, ...]) -> bool:
+        return shape[-1] <= shape[0] if self._channels == "auto" else self._channels == "last"

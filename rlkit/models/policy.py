@@ -3,39 +3,71 @@
 from typing import Any
 
 import numpy as np
-import torch
 
+from rlkit.data.tape import Tape
+from rlkit.data.views import acting_inputs
 from rlkit.envs.info import EnvInfo
-from rlkit.models.actor_critic import ActorCritic
+from rlkit.models.actor import Columns, TorchActor
+from rlkit.models.agent import Agent
+
+_LANE = np.zeros(1, np.int64)
 
 
 class Policy:
-    """Takes one observation as the env gives it, and returns an action as the env takes it."""
+    """Takes one observation as the env gives it, and returns an action as the env takes it.
 
-    def __init__(self, model: ActorCritic, env: EnvInfo) -> None:
+    It remembers the episode so far if its model does, so call `reset` when a new one starts.
+    """
+
+    def __init__(self, model: Agent, env: EnvInfo) -> None:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        self._model = model
+        self.is_recurrent = model.is_recurrent
         self._env = env
-        self._rng = np.random.default_rng()
+        self._actor = TorchActor(model, np.random.default_rng())
+        views = model.acting_views.values()
+        self._needs_reward = any(view.column == "reward" for view in views)
+        self._tape = Tape(model.tape_columns, 1, 1 + max((v.history for v in views), default=0))
 
-    @torch.inference_mode()
-    def act(self, observation: Any, *, deterministic: bool = True) -> Any:
-        """The most likely action, or with `deterministic=False` a sampled one."""
-        distribution = self._model.policy(self._row(observation))
-        if deterministic:
-            action = distribution.mode()
-        else:
-            noise = distribution.noise(self._rng, 1, self._model.param_count)
-            action = distribution.sample(torch.from_numpy(noise).to(self._model.device))
-        return self._env.actions.decode(action.cpu().numpy())[0]
+    def reset(self) -> None:
+        """Forget the episode."""
+        self._tape.cursor[:] = 0
 
-    @torch.inference_mode()
-    def value(self, observation: Any) -> float:
-        """The critic's estimate, in scaled units if `env.normalize_reward` was on."""
-        return self._model.value(self._row(observation)).item()
+    def act(
+        self,
+        observation: Any,
+        *,
+        deterministic: bool = True,
+        reward: float | None = None,
+        action_mask: Any = None,
+    ) -> Any:
+        """The most likely action, or with `deterministic=False` a sampled one.
 
-    def _row(self, observation: Any) -> torch.Tensor:
-        codec = self._env.observations
-        row = codec.encode(observation).astype(codec.dtype)[None]
-        return torch.from_numpy(row).to(self._model.device)
+        `reward` is what the previous action earned, for a model that takes it as an input.
+        `action_mask` is `env.action_masks()`, for an env that has that method.
+        """
+        codec, tape = self._env.observations, self._tape
+        if action_mask is None and codec.mask_size and not codec.has_mask_key:
+            raise ValueError("This policy was trained with masks: pass action_mask.")
+        inputs = self._inputs(observation, reward, action_mask)
+        if codec.mask_size and codec.first_dead_end(inputs["obs"]) is not None:
+            raise ValueError("The action mask leaves no legal action.")
+        row = self._actor.act(inputs, explore=not deterministic)
+        tape.write(tape.slots(_LANE, tape.cursor), row | {n: inputs[n] for n in ("obs", "age")})
+        tape.cursor += 1
+        return self._env.actions.decode_each(row["action"])[0]
+
+    def value(self, observation: Any, *, reward: float | None = None) -> float:
+        """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
+        inputs = self._inputs(observation, reward, np.ones(self._env.observations.mask_size))
+        return float(self._actor.act(inputs, explore=False)["value"][0])
+
+    def _inputs(self, observation: Any, reward: float | None, mask: Any) -> Columns:
+        codec, tape = self._env.observations, self._tape
+        if self._needs_reward and tape.cursor[0] > 0:
+            if reward is None:
+                raise ValueError("This policy takes the previous reward as an input: pass reward.")
+            tape.write(tape.slots(_LANE, tape.cursor - 1), {"reward": np.asarray(reward)})
+        obs = codec.encode(observation, mask).astype(codec.dtype)[None]
+        age = tape.cursor.astype(np.int32)
+        return acting_inputs(tape, self._actor.views, _LANE, tape.cursor, obs, age)

@@ -10,7 +10,10 @@ import gymnasium as gym
 class ModelSpec:
     """The first argument of every registered model."""
 
-    observation_shape: tuple[int, ...]
-    """Of one observation as the model gets it: float32, with categories one-hot."""
+    observation_shape: Any
+    """Of one observation as the model gets it: categories one-hot, images channels first, frames
+    stacked. For a Dict space it is a dict of shapes, and for a Tuple space a list of them."""
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
+    num_outputs: int
+    """The width of the standard distribution's parameters: logits, means, log deviations."""

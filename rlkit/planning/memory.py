@@ -3,45 +3,73 @@
 import math
 from itertools import pairwise
 
-from gymnasium import spaces
-
 from rlkit.config.schema import ModelConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.planning.model import encoder_name
 
 _FLOAT = 4
-_TAPE_SCALARS = 18  # reward, log-probability, age and the two end flags
+_LOOKUP = 9  # a slot and a mask
+_TAPE_SCALARS = 18  # reward, log-probability, value, age and the two end flags
 _BATCH_SCALARS = 96  # positions on the tape, values, advantages, targets and the epoch's order
 
 
-def action_parameters(env: EnvInfo) -> int:
-    """How many numbers describe one action distribution."""
-    return spaces.flatdim(env.action_space) * (2 if isinstance(env.action_space, spaces.Box) else 1)
-
-
 def tower_weights(model: ModelConfig, env: EnvInfo) -> int:
-    """Weights on the way from an observation to an action. Unknown, so 0, for a custom model."""
-    if model.custom_model is not None:
-        return 0
-    widths = math.prod(env.observations.shape), *model.fcnet_hiddens, action_parameters(env)
-    return sum(fan_in * fan_out for fan_in, fan_out in pairwise(widths))
+    """Weights on the way from an observation to an action, as far as the config tells them."""
+    first = (
+        env.observations.features * model.frame_stack if encoder_name(model, env) == "mlp" else 0
+    )
+    widths = [first, *(() if model.custom_model else model.fcnet_hiddens)]
+    memory = 0
+    if model.use_lstm:
+        memory = 4 * model.lstm_cell_size * (widths[-1] + model.lstm_cell_size)
+    elif model.use_attention:
+        heads = model.attention_num_heads * model.attention_head_dim
+        per_unit = 5 * heads + 2 * model.attention_position_wise_mlp_dim + 12 * model.attention_dim
+        memory = model.attention_num_transformer_units * model.attention_dim * per_unit
+    widths += [*model.post_fcnet_hiddens, env.actions.parameters]
+    return memory + sum(fan_in * fan_out for fan_in, fan_out in pairwise(widths))
 
 
 def model_bytes(model: ModelConfig, env: EnvInfo) -> int:
-    """Weights, their transposes, gradients and two optimizer moments."""
-    return 5 * _FLOAT * tower_weights(model, env) * (1 if model.vf_share_layers else 2)
+    """Weights, their transposes, gradients, two optimizer moments, and the best checkpoint."""
+    return 8 * _FLOAT * tower_weights(model, env) * _towers(model)
 
 
-def batch_bytes(env: EnvInfo, tape_rows: int, batch_rows: int) -> int:
+def history_rows(model: ModelConfig) -> int:
+    """Rows before the batch that each lane of the tape keeps for views."""
+    memory = model.attention_memory_training if model.use_attention else model.use_lstm
+    return max(memory, model.frame_stack - 1, *model.past_steps)
+
+
+def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: int) -> int:
     """The tape, and the batch that is gathered from it."""
     action = math.prod(env.actions.shape) * env.actions.dtype.itemsize
-    row = env.observations.nbytes + action + _FLOAT * action_parameters(env) + _TAPE_SCALARS
-    return tape_rows * row + batch_rows * (row + _BATCH_SCALARS)
+    row = env.observations.nbytes + action + _FLOAT * env.actions.parameters + _TAPE_SCALARS
+    lookups = _LOOKUP * (model.frame_stack - 1 + sum(model.past_steps))
+    state = _FLOAT * _state_width(model) * _towers(model)
+    return tape_rows * (row + state) + batch_rows * (row + lookups + _BATCH_SCALARS)
 
 
 def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int:
     """What torch keeps of one minibatch for the backward pass. The kernel keeps only a tile."""
-    hidden = 0 if model.custom_model else sum(model.fcnet_hiddens)
-    return minibatch_rows * _FLOAT * (2 * math.prod(env.observations.shape) + 4 * hidden)
+    hidden = sum(model.post_fcnet_hiddens) + (0 if model.custom_model else sum(model.fcnet_hiddens))
+    per_row = 2 * env.observations.features * model.frame_stack + 4 * hidden
+    per_row += 8 * _state_width(model) * _towers(model)
+    if model.use_attention:
+        keys = model.attention_memory_training + model.max_seq_len
+        per_unit = 4 * model.attention_num_heads + 4 * model.attention_dim / model.max_seq_len
+        per_row += int(keys * per_unit) * model.attention_num_transformer_units * _towers(model)
+    return minibatch_rows * _FLOAT * per_row
+
+
+def _towers(model: ModelConfig) -> int:
+    return 1 if model.shares_trunk else 2
+
+
+def _state_width(model: ModelConfig) -> int:
+    if model.use_attention:
+        return model.attention_dim * model.attention_num_transformer_units
+    return 2 * model.lstm_cell_size * model.use_lstm
 
 
 def format_bytes(count: float) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium import spaces
-
-from rlkit.config.keys import DEFAULTS, spell, value_of
-from rlkit.config.schema import Config
+from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
+from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.planning.model import PluginTraits, callback_label, encoder_name
 
 
 @dataclass(frozen=True)
@@ -24,24 +23,61 @@ class Notice:
         return f"{self.key}={spell(self.requested)} {change}: {self.reason}."
 
 
-def idle_keys(config: Config, env: EnvInfo) -> Iterator[Notice]:
+def idle_keys(config: Config, env: EnvInfo, traits: PluginTraits) -> Iterator[Notice]:
     """A notice for each key that was changed from its default and will not be read."""
-    for key, reason in _unread(config, env):
+    # Of two reasons for one key, the later is the more basic.
+    for key, reason in dict(
+        [*_unread(config), *_unread_by_model(config.model, env, traits)]
+    ).items():
         if (value := value_of(config, key)) != value_of(DEFAULTS, key):
             yield Notice(key, value, None, reason)
+    named = {callback_label(name) for name in config.callbacks}
+    for name, settings in config.callback_config.items():
+        if name not in named:
+            yield Notice(f"callback_config.{name}", settings, None, "it is not in callbacks")
 
 
-def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
-    algorithm, model, optimizer = config.algorithm, config.model, config.optimizer
-    if config.batch_mode.name == "truncate_episodes":
-        yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
+def _starting(*prefixes: str) -> list[str]:
+    return [key for key in KEYS if key.startswith(prefixes)]
+
+
+def _unread_by_model(
+    model: ModelConfig, env: EnvInfo, traits: PluginTraits
+) -> Iterator[tuple[str, str]]:
+    if not model.use_lstm:
+        yield from ((key, "model.use_lstm is false") for key in _starting("model.lstm_"))
+    if not model.use_attention:
+        yield from ((key, "model.use_attention is false") for key in _starting("model.attention_"))
+    if not (model.has_memory or traits.recurrent_model):
+        yield "model.max_seq_len", "the model has no memory"
+    if not model.has_memory or model.vf_share_layers:
+        yield "model.vf_share_memory", "it needs a memory, and vf_share_layers=false"
+    if not env.actions.continuous:
+        yield "model.log_std_init", "the actions are not continuous"
+    if not any(len(part.shape) == 3 for part in env.observations.parts):
+        yield "model.image_channels", "the observation has no image with channels"
+    if encoder_name(model, env) != "cnn":
+        yield "model.conv_filters", "the encoder is not the CNN"
     if model.custom_model is None:
         yield "model.custom_model_config", "model.custom_model is not set"
-    else:
-        for name in ("fcnet_hiddens", "fcnet_activation"):
-            yield f"model.{name}", "a custom model takes its settings from custom_model_config"
-    if not isinstance(env.action_space, spaces.Box):
-        yield "model.log_std_init", "the actions are not continuous"
+        return
+    unread = ["encoder", "fcnet_hiddens", "conv_filters"]
+    if traits.whole_model or not model.post_fcnet_hiddens:
+        unread.append("fcnet_activation")
+    if traits.whole_model:
+        unread += ["frame_stack", "post_fcnet_hiddens", "vf_share_layers", "log_std_init"]
+    for name in unread:
+        yield f"model.{name}", "a custom model takes its settings from custom_model_config"
+
+
+def _unread(config: Config) -> Iterator[tuple[str, str]]:
+    algorithm, optimizer = config.algorithm, config.optimizer
+    if config.batch_mode.name == "truncate_episodes":
+        yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
+    if not config.sampler.num_workers or config.env.vectorize == "native":
+        for name in ("timeout_s", "max_restarts"):
+            yield f"sampler.{name}", "there are no worker processes"
+    yield "runs", "only command=sync reads it"
     for name in {
         "sgd": ("eps", "beta1", "beta2", "alpha"),
         "rmsprop": ("beta1", "beta2"),
@@ -57,6 +93,13 @@ def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
         yield "algorithm.kl_target", "algorithm.kl_coeff is 0 (the early stop is target_kl)"
     if algorithm.num_sgd_iter == 1:
         yield "algorithm.target_kl", "there is only one epoch"
+    if algorithm.name == "ppo":
+        yield "algorithm.custom_config", "it is for algorithms from plugins"
+    else:
+        for key in _starting(
+            *(f"algorithm.{x}" for x in ("clip", "vf_", "entropy", "kl_", "target"))
+        ):
+            yield key, "only ppo reads it"
     if not config.tracking.enabled:
         for name in ("uri", "experiment", "run_name"):
             yield f"tracking.{name}", "tracking.enabled is false"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlkit.config.schema import Config
+from rlkit.envs.info import EnvInfo
+from rlkit.planning.model import PluginTraits, encoder_name
 
 KERNEL_ACTIVATIONS = ("tanh", "relu", "elu")
 
@@ -20,16 +22,41 @@ class Paths:
     reason: str
 
 
-def choose_paths(config: Config, device: str, multiply_adds_per_step: int) -> Paths:
+def choose_paths(
+    config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
+) -> Paths:
+    if reason := _not_the_mlp(config, env):
+        return Paths(device, "torch", "torch", reason)
+    no_kernel = _beyond_the_kernel(config, env)
+    too_large = device != "cpu" and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
+    actor: Literal["kernel", "torch"] = "torch" if no_kernel or too_large else "kernel"
+    if config.algorithm.name != "ppo":
+        return Paths(device, "torch", actor, f"{config.algorithm.name} makes its own updates")
+    if traits.adds_loss:
+        return Paths(device, "torch", actor, f"callback {traits.adds_loss[0]} adds a loss")
+    if device != "cpu":
+        return Paths(device, "cuda_graph", actor, "the built-in MLP")
+    if no_kernel:
+        return Paths(device, "torch", actor, f"the kernel has no {no_kernel}")
+    return Paths(device, "kernel", actor, "the built-in MLP")
+
+
+def _not_the_mlp(config: Config, env: EnvInfo) -> str | None:
     model = config.model
     if not config.fast_path:
-        return Paths(device, "torch", "torch", "fast_path=false")
-    if model.custom_model is not None:
-        return Paths(device, "torch", "torch", f"{model.custom_model} is not the built-in MLP")
-    compiled = model.fcnet_activation in KERNEL_ACTIVATIONS
-    if device != "cpu":
-        on_cpu = compiled and multiply_adds_per_step <= _CPU_ACTING_MULTIPLY_ADDS
-        return Paths(device, "cuda_graph", "kernel" if on_cpu else "torch", "the built-in MLP")
-    if not compiled:
-        return Paths(device, "torch", "torch", f"the kernel has no {model.fcnet_activation}")
-    return Paths(device, "kernel", "kernel", "the built-in MLP")
+        return "fast_path=false"
+    if model.custom_model is not None or encoder_name(model, env) != "mlp":
+        return f"{encoder_name(model, env)} is not the built-in MLP"
+    if model.has_memory:
+        return f"the model has {'an LSTM' if model.use_lstm else 'attention'}"
+    return "the model stacks frames" if model.frame_stack > 1 else None
+
+
+def _beyond_the_kernel(config: Config, env: EnvInfo) -> str | None:
+    if config.model.fcnet_activation not in KERNEL_ACTIVATIONS:
+        return config.model.fcnet_activation
+    if env.actions.shape and env.actions.choices:
+        return f"{type(env.action_space).__name__} actions"
+    if env.observations.is_mixed or any(part.is_image for part in env.observations.parts):
+        return "images, or bytes mixed with floats"
+    return None

@@ -33,6 +33,8 @@ def _batch(plan: SamplingPlan) -> str:
 
 def _sampling(plan: SamplingPlan) -> str:
     copies = _some(plan.env_copies, "env copy", "env copies")
+    if plan.workers:
+        copies += f" on {_some(plan.workers, 'worker')}"
     if plan.mode == "whole_episodes":
         return f"{copies}: each plays {_some(plan.share, 'step')}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
@@ -46,18 +48,21 @@ def _sampling(plan: SamplingPlan) -> str:
 
 
 def _learning(plan: Plan) -> str:
-    learning, rows = plan.learning, plan.sampling.smallest_batch
-    epochs = _some(learning.epochs, "epoch")
-    if plan.sampling.mode == "whole_episodes":
+    learning, units = plan.learning, plan.learning.fewest_units
+    epochs, length = _some(learning.epochs, "epoch"), learning.sequence_length
+    unit = f"chunks of {length} steps" if length else "rows"
+    if units != learning.most_units:
         return (
-            f"{epochs} in minibatches of up to {learning.minibatch_size}: {learning.updates(rows)} "
-            f"to {learning.updates(plan.sampling.largest_batch)} updates per iteration"
+            f"{epochs} in minibatches of up to {learning.minibatch_size // (length or 1)} {unit}: "
+            f"{learning.updates(units)} to {learning.updates(learning.most_units)} updates per "
+            "iteration"
         )
-    sizes = " + ".join(f"{count} x {size}" for count, size in learning.minibatches(rows))
-    dropped = rows - learning.rows_trained(rows)
-    left_out = f", {dropped} left out" if dropped else ""
-    updates = _some(learning.updates(rows), "update")
-    return f"{epochs} of {sizes} rows{left_out}: {updates} per iteration"
+    sizes = " + ".join(f"{count} x {size}" for count, size in learning.minibatches(units))
+    if padding := units * (length or 1) - plan.sampling.batch_size:
+        unit += f", {padding} rows of padding"
+    if dropped := units - learning.units_trained(units):
+        unit += f", {dropped} left out"
+    return f"{epochs} of {sizes} {unit}: {_some(learning.updates(units), 'update')} per iteration"
 
 
 def _stop(plan: Plan) -> str:

@@ -1,60 +1,91 @@
-"""Checkpoints: tensors and plain data only, so that `torch.load(weights_only=True)` opens them."""
+"""When checkpoints are written, which are kept, and which one a run resumes from."""
 
-import os
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from gymnasium import Space, spaces
-
-from rlkit.envs.info import EnvInfo
-from rlkit.version import __version__
-
-FORMAT = 1
+from rlkit.config.schema import CheckpointConfig
+from rlkit.errors import warn
+from rlkit.planning.budget import Progress
+from rlkit.runtime.checkpoint_file import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from rlkit.runtime.run_dir import RunDir
 
 
-def write_checkpoint(
-    directory: Path, state: dict[str, Any], config: dict[str, Any], env: EnvInfo
-) -> Path:
-    """Write the file whole or not at all, and return its path."""
-    content = {
-        "format": FORMAT,
-        "rlkit_version": __version__,
-        "config": config,
-        "observation_space": _describe(env.observation_space),
-        "action_space": _describe(env.action_space),
-        **_on_cpu(state),
-    }
-    directory.mkdir(exist_ok=True)
-    path = directory / f"iteration_{state['progress']['iterations']:06d}.pt"
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            torch.save(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return path
+def _numbered(directory: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(directory.glob("iteration_*.pt"), key=lambda path: (len(path.name), path.name))
 
 
-def _on_cpu(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _on_cpu(entry) for name, entry in value.items()}
-    return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+def newest_checkpoint(directory: Path) -> dict[str, Any] | None:
+    """The newest one that is whole, or None if the run never wrote any."""
+    damaged: dict[Path, DamagedCheckpointError] = {}
+    for path in reversed(_numbered(directory)):
+        try:
+            content = read_checkpoint(path)
+        except DamagedCheckpointError as error:
+            damaged[path] = error
+            continue
+        for bad, why in damaged.items():
+            warn(f"Notice: {why} Going on from {path.name}.")
+            bad.replace(bad.with_suffix(".damaged"))
+        return content
+    if damaged:
+        reasons = "\n".join(map(str, damaged.values()))
+        raise DamagedCheckpointError(f"{reasons}\nThere is no other. Restore one from a backup.")
+    return None
 
 
-def _describe(space: Space[Any]) -> dict[str, Any]:
-    """The space's class, and the arguments that would make it again."""
-    for kind, names in {
-        spaces.Box: ("low", "high"),
-        spaces.Discrete: ("n", "start"),
-        spaces.MultiDiscrete: ("nvec", "start"),
-        spaces.MultiBinary: ("n",),
-    }.items():
-        if isinstance(space, kind):
-            arguments = {name: torch.tensor(np.array(getattr(space, name))) for name in names}
-            return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
-    raise TypeError(f"No description for {space}")
+class Checkpoints:
+    def __init__(
+        self,
+        files: RunDir,
+        config: CheckpointConfig,
+        content: Callable[[], dict[str, Any]],
+        resumed: dict[str, Any] | None,
+    ) -> None:
+        self._files, self._config, self._content = files, config, content
+        self._last = Progress(**resumed["progress"]) if resumed else Progress()
+        self._best_return: float = resumed["best_return"] if resumed else -math.inf
+        self._unsaved_best: dict[str, Any] | None = None
+        self.is_safe = True
+        """False from the start of an update to its end, and for good if it fails."""
+
+    @contextmanager
+    def unsafe(self) -> Iterator[None]:
+        self.is_safe = False
+        yield
+        self.is_safe = True
+
+    def after_iteration(self, progress: Progress, return_mean: float | None) -> None:
+        if return_mean is not None and return_mean > self._best_return:
+            # Held in memory until the next checkpoint: early on, most iterations are the best yet.
+            self._best_return = return_mean
+            self._unsaved_best = self._snapshot()
+        config, last = self._config, self._last
+        if progress.seconds - last.seconds >= (config.every_seconds or math.inf) or (
+            progress.iterations - last.iterations >= (config.every_iterations or math.inf)
+        ):
+            self.save()
+            self._last = replace(progress)
+
+    def save(self) -> Path:
+        content = self._snapshot()
+        self._files.sync_results()  # a checkpoint must never be ahead of the results
+        self.save_best()
+        path = self._files.checkpoints / f"iteration_{content['progress']['iterations']:06d}.pt"
+        write_checkpoint(path, content)
+        for old in _numbered(path.parent)[: -self._config.keep]:
+            old.unlink()
+        return path
+
+    def save_best(self) -> None:
+        self._files.checkpoints.mkdir(exist_ok=True)
+        if self._unsaved_best is not None:
+            write_checkpoint(self._files.checkpoints / "best.pt", self._unsaved_best)
+            self._unsaved_best = None
+
+    def _snapshot(self) -> dict[str, Any]:
+        return self._content() | {"best_return": self._best_return}

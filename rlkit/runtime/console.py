@@ -1,8 +1,7 @@
 """What a run prints: a progress bar in a terminal, plain lines anywhere else."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -15,11 +14,7 @@ Show = Callable[[dict[str, float]], None]
 _SECONDS_BETWEEN_LINES = 5.0
 
 
-def warn(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def status_line(metrics: dict[str, float]) -> str:
+def _status_line(metrics: dict[str, float]) -> str:
     mean = metrics.get("episode/return_mean")
     shown = "-" if mean is None else f"{mean:.5g}"
     return (
@@ -29,38 +24,44 @@ def status_line(metrics: dict[str, float]) -> str:
     )
 
 
-@contextmanager
-def progress_display(plan: Plan, quiet: bool) -> Iterator[Show]:
-    console = Console()
+def progress_display(plan: Plan, quiet: bool) -> AbstractContextManager[Show]:
     if quiet:
-        yield lambda metrics: None
-    elif console.is_terminal:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(bar_width=None)
-        with Progress(*columns, console=console, refresh_per_second=4, transient=True) as bar:
-            task = bar.add_task("starting", total=None)
-
-            def show(metrics: dict[str, float]) -> None:
-                done = _share_done(plan, metrics)
-                text = status_line(metrics) + _time_left(done, metrics)
-                bar.update(task, description=text, completed=done or 0, total=done and 1)
-
-            yield show
-    else:
-        yield _plain_lines(plan)
+        return nullcontext(lambda metrics: None)
+    console = Console()
+    return _bar(plan, console) if console.is_terminal else _plain_lines(plan)
 
 
-def _plain_lines(plan: Plan) -> Show:
+@contextmanager
+def _bar(plan: Plan, console: Console) -> Iterator[Show]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(bar_width=None)
+    with Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(metrics: dict[str, float]) -> None:
+            done = _share_done(plan, metrics)
+            text = _status_line(metrics) + _time_left(done, metrics)
+            bar.update(task, description=text, completed=done or 0, total=done and 1)
+
+        yield show
+
+
+@contextmanager
+def _plain_lines(plan: Plan) -> Iterator[Show]:
     due = 0.0
+    unprinted: dict[str, float] | None = None
 
     def show(metrics: dict[str, float]) -> None:
-        nonlocal due
+        nonlocal due, unprinted
+        unprinted = metrics
         if metrics["time/total_s"] >= due:
             print(
-                status_line(metrics) + _time_left(_share_done(plan, metrics), metrics), flush=True
+                _status_line(metrics) + _time_left(_share_done(plan, metrics), metrics), flush=True
             )
-            due = metrics["time/total_s"] + _SECONDS_BETWEEN_LINES
+            due, unprinted = metrics["time/total_s"] + _SECONDS_BETWEEN_LINES, None
 
-    return show
+    yield show
+    if unprinted is not None:
+        print(_status_line(unprinted))
 
 
 def _share_done(plan: Plan, metrics: dict[str, float]) -> float | None:

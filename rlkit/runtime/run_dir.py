@@ -1,41 +1,95 @@
 """The files that a run leaves."""
 
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
+from rlkit.config.saved import CONFIG_FILE
 from rlkit.errors import ConfigError
+from rlkit.runtime.atomic import DiskError, write_atomically
 
 
 class RunDir:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).resolve()
-        self.config = self.path / "config.yaml"
+        self.config = self.path / CONFIG_FILE
         self.plan = self.path / "plan.json"
         self.results = self.path / "result.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.record = self.path / "run.json"
+        """The start time, tags and end status, so that MLflow can be told of them later."""
+        self.mlflow_link = self.path / "mlflow.json"
         self.tracking_log = self.path / "tracking.log"
 
-    def create(self, config: dict[str, Any], plan: dict[str, Any]) -> None:
+    def require_unused(self) -> None:
         if self.results.exists() and self.results.stat().st_size:
             raise ConfigError(
-                f"{self.path} already holds a run, which would be overwritten. Choose another "
-                "hydra.run.dir, or remove that one."
+                f"{self.path} already holds a run. Go on with it by resume={self.path}, or choose "
+                "another hydra.run.dir."
             )
         if self.config.exists() and not self.plan.exists():
             raise ConfigError(
                 f"{self.config} was not written by rlkit, and would be overwritten. Choose "
                 "another hydra.run.dir."
             )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        self.plan.write_text(json.dumps(plan, indent=2, default=repr) + "\n", "utf-8")
-        self.config.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+        lock = FileLock(self.path / ".run.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(
+                f"Another process is training in {self.path}. Stop it first."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def describe(self, config: dict[str, Any], plan: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_json(self.plan, plan)
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config, text.encode())
 
     def append_result(self, metrics: dict[str, float]) -> None:
-        with self.results.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics, allow_nan=False) + "\n")
+        try:
+            with self.results.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(metrics, allow_nan=False) + "\n")
+        except OSError as error:
+            raise DiskError(self.results, error) from None
+
+    def sync_results(self) -> None:
+        with self.results.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def keep_results(self, iterations: int) -> None:
+        """Cut off the rows after a checkpoint, which the resumed run will write again."""
+        with self.results.open("a+b") as file:
+            file.seek(0)
+            end = 0
+            for line in file:
+                if not line.endswith(b"\n") or json.loads(line)["iteration"] > iterations:
+                    break
+                end += len(line)
+            file.truncate(end)
 
     def read_results(self) -> list[dict[str, float]]:
         return [json.loads(line) for line in self.results.read_text("utf-8").splitlines()]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(content, indent=2, default=repr) + "\n").encode())

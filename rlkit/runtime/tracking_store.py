@@ -8,13 +8,15 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rlkit.errors import ConfigError
+from rlkit.runtime.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
+_HIDDEN = "***"
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
 
 
 def without_password(uri: str) -> str:
-    return _PASSWORD.sub(r"\1:***@", uri)
+    return _PASSWORD.sub(rf"\1:{_HIDDEN}@", uri)
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,12 @@ class Store:
     uri: str
 
     @classmethod
-    def locate(cls, configured: str | None) -> "Store":
-        uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}outputs/mlflow.db"
+    def locate(cls, configured: str | None, files: RunDir) -> "Store":
+        """Unless told otherwise, a run stays in the store that it started in."""
+        uri = configured or os.environ.get("MLFLOW_TRACKING_URI")
+        uri = uri or read_json(files.mlflow_link).get("uri") or f"{_SQLITE}outputs/mlflow.db"
+        if f":{_HIDDEN}@" in uri:
+            raise ConfigError(f"tracking.uri={uri}: passwords are not saved. Give the key again.")
         if uri.startswith(_SQLITE):
             return cls.at(Path(uri.removeprefix(_SQLITE)).expanduser().resolve())
         if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):

@@ -1,35 +1,74 @@
 """Returns and lengths of the episodes in flight, and of the latest finished ones."""
 
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+
+from rlkit.envs.vector import Outcome
 
 WINDOW = 100
 
 
+@dataclass(frozen=True)
+class Episode:
+    """A finished episode, as callbacks see it."""
+
+    lane: int
+    total_reward: float
+    length: int
+    terminated: bool
+    info: dict[str, Any]
+    """What the env's last step returned."""
+
+
 class Episodes:
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, on_end: Callable[[Episode], None] | None = None) -> None:
         self.age = np.zeros(lanes, np.int32)
         """Steps that each lane has taken in its current episode."""
         self._return = np.zeros(lanes)
-        self.returns: deque[float] = deque(maxlen=WINDOW)
-        self.lengths: deque[int] = deque(maxlen=WINDOW)
+        self._returns: deque[float] = deque(maxlen=WINDOW)
+        self._lengths: deque[int] = deque(maxlen=WINDOW)
+        self._on_end = on_end
 
-    def record(self, lanes: np.ndarray, reward: np.ndarray, ended: np.ndarray) -> None:
+    def record(self, lanes: np.ndarray, outcome: Outcome) -> None:
         self.age[lanes] += 1
-        self._return[lanes] += reward
+        self._return[lanes] += outcome.reward
+        ended = outcome.terminated | outcome.truncated
         finished = lanes[ended]
-        if len(finished):
-            self.returns.extend(self._return[finished].tolist())
-            self.lengths.extend(self.age[finished].tolist())
-            self.age[finished] = 0
-            self._return[finished] = 0
+        if not len(finished):
+            return
+        returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
+        self._returns.extend(returns)
+        self._lengths.extend(lengths)
+        self.restart(finished)
+        if self._on_end is not None:
+            ends = finished.tolist(), returns, lengths, outcome.terminated[ended].tolist()
+            for lane, total, length, terminated in zip(*ends, strict=True):
+                self._on_end(Episode(lane, total, length, terminated, outcome.final_info[lane]))
+
+    def restart(self, lanes: np.ndarray) -> None:
+        self.age[lanes] = 0
+        self._return[lanes] = 0
+
+    @property
+    def return_mean(self) -> float | None:
+        return fmean(self._returns) if self._returns else None
 
     def metrics(self) -> dict[str, float]:
-        if not self.returns:
+        if not self._returns:
             return {}
         return {
-            "episode/return_mean": fmean(self.returns),
-            "episode/length_mean": fmean(self.lengths),
+            "episode/return_mean": fmean(self._returns),
+            "episode/length_mean": fmean(self._lengths),
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": list(self._returns), "lengths": list(self._lengths)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._returns.extend(state["returns"])
+        self._lengths.extend(state["lengths"])

@@ -7,9 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from rlkit.algorithms.extra_losses import ExtraLosses
+from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.optimizer import FlatOptimizer
+from rlkit.algorithms.ppo import algorithm
 from rlkit.algorithms.ppo.graph_learner import GraphLearner
-from rlkit.build import build_learner, build_model
+from rlkit.algorithms.ppo.learner import Coefficients
+from rlkit.build import build_model
+from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.models.flat import FlatParameters
 from tests.helpers import make_job
 from tests.toys import Sampled
@@ -23,16 +28,25 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
     if job.config.env.normalize_obs:
-        shape = job.env.observations.shape
-        model.filter.standardize(np.full(shape, 0.2), np.full(shape, 0.08))
+        features = job.env.observations.features
+        model.filter.standardize(np.full(features, 0.2), np.full(features, 0.08))
     optimizer = FlatOptimizer(FlatParameters(model.to(device)), job.config.optimizer)
-    if capture is not None:
-        size = job.plan.learning.minibatch_size
-        learner = GraphLearner(model, optimizer, job.config.algorithm, size, capture)
+    plan = replace(job.plan, paths=replace(job.plan.paths, learner=kind))
+    learning = Learning(plan, model, optimizer, ExtraLosses(model, [], None), seed=0)
+    if capture is None:
+        learner = algorithm.make_learner(learning, job.config)
     else:
-        plan = replace(job.plan, paths=replace(job.plan.paths, learner=kind))
-        learner = build_learner(replace(job, plan=plan), model, optimizer)
-    return SimpleNamespace(job=job, model=model, optimizer=optimizer, learner=learner)
+        learner = GraphLearner(learning, job.config.algorithm, capture)
+
+    def load(columns, lr, entropy=0.0, kl=0.0):
+        optimizer.lr.fill_(lr)
+        learner.load(TrainingData(columns), Coefficients(entropy, kl))
+
+    return SimpleNamespace(job=job, model=model, optimizer=optimizer, learner=learner, load=load)
+
+
+def in_order(*sizes):
+    return Epoch(np.arange(sum(sizes)), np.cumsum([0, *sizes]), np.array(sizes))
 
 
 @torch.no_grad()
@@ -42,13 +56,16 @@ def stale_batch(parts, rows, seed=0):
     env.observation_space.seed(seed)
     obs = np.stack([env.observations.encode(env.observation_space.sample()) for _ in range(rows)])
     obs = obs.astype(env.observations.dtype)
-    now, value = model(torch.from_numpy(obs))
+    if env.observations.mask_size:
+        obs[np.arange(rows), rng.integers(env.observations.mask_size, size=rows)] = 1
+    age = np.zeros(rows, np.int32)
+    now, value, _ = model({"obs": torch.from_numpy(obs), "age": torch.from_numpy(age)})
 
     def noise(*shape):
         return torch.from_numpy(rng.standard_normal(shape, np.float32))
 
-    old = model.distribution(now.params + 0.2 * noise(*now.params.shape))
-    action = old.sample(torch.from_numpy(old.noise(rng, *old.params.shape)))
+    old = model.body.distribution(now.params + 0.2 * noise(*now.params.shape))
+    action = old.sample(rng)
     tensors = {
         "action": action,
         "logp": old.log_prob(action),
@@ -57,4 +74,4 @@ def stale_batch(parts, rows, seed=0):
         "advantage": noise(rows),
         "value_target": value + noise(rows),
     }
-    return {"obs": obs} | {name: tensor.numpy() for name, tensor in tensors.items()}
+    return {"obs": obs, "age": age} | {name: tensor.numpy() for name, tensor in tensors.items()}

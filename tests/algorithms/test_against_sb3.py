@@ -10,26 +10,24 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
-from rlkit.algorithms.ppo.learner import Coefficients
 from rlkit.algorithms.returns import gae, standardize
-from rlkit.data.epochs import Epoch
-from tests.algorithms.learners import make_learner, stale_batch
+from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.toys import Sampled
 
 ROWS = 200
 SB3_NAMES = {
-    "encoder.layers.0": "mlp_extractor.policy_net.0",
-    "encoder.layers.1": "mlp_extractor.policy_net.2",
-    "value_encoder.layers.0": "mlp_extractor.value_net.0",
-    "value_encoder.layers.1": "mlp_extractor.value_net.2",
+    "trunk.encoder.layers.0": "mlp_extractor.policy_net.0",
+    "trunk.encoder.layers.1": "mlp_extractor.policy_net.2",
+    "value_trunk.encoder.layers.0": "mlp_extractor.value_net.0",
+    "value_trunk.encoder.layers.1": "mlp_extractor.value_net.2",
     "policy_head": "action_net",
     "value_head": "value_net",
 }
 
 
 def twin(peer, name):
-    layer, _, kind = name.rpartition(".")
-    return peer.policy.get_parameter(f"{SB3_NAMES[layer]}.{kind}" if layer else name)
+    layer, _, kind = name.removeprefix("body.").rpartition(".")
+    return peer.policy.get_parameter(f"{SB3_NAMES[layer]}.{kind}" if layer else kind)
 
 
 @pytest.mark.parametrize("kind", ["kernel", "torch"])
@@ -68,10 +66,8 @@ def test_one_update(kind, vf_clip_range, actions):
     peer.set_logger(Logger(None, []))
     peer.train()
 
-    ours.learner.load(
-        batch | {"advantage": standardize(batch["advantage"])}, Coefficients(1e-3, 0.01, 0.0)
-    )
-    totals = ours.learner.run_epoch(Epoch(np.arange(ROWS), np.array([0, ROWS])))
+    ours.load(batch | {"advantage": standardize(batch["advantage"])}, 1e-3, entropy=0.01)
+    totals = ours.learner.run_epoch(in_order(ROWS))
 
     logged = peer.logger.name_to_value
     assert 0.05 < logged["train/clip_fraction"] < 0.95

@@ -1,5 +1,7 @@
 """The kernel and the graph make the updates that plain autograd makes."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -9,16 +11,17 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import rlkit
-from rlkit.algorithms.ppo.learner import Coefficients
-from rlkit.data.epochs import draw_epoch
+from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
-from tests.algorithms.learners import make_learner, stale_batch
+from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.helpers import iterate, keys, trainer_for, weights
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
 ACTIONS = [spaces.Discrete(1), spaces.Discrete(5), spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (3,))]
+MASKED = spaces.Dict(action_mask=spaces.MultiBinary(5), b=spaces.Discrete(2), a=OBSERVATIONS[0])
 OPTIONS = {
     "model.fcnet_hiddens": [[64, 64], [], [7], [130, 3, 17]],
+    "model.post_fcnet_hiddens": [[], [9]],
     "model.fcnet_activation": KERNEL_ACTIVATIONS,
     "model.vf_share_layers": [False, True],
     "model.log_std_init": [0, -0.5],
@@ -40,7 +43,7 @@ OPTIONS = {
 }
 every_option = given(
     options=st.fixed_dictionaries({key: st.sampled_from(v) for key, v in OPTIONS.items()}),
-    env=st.tuples(st.sampled_from(OBSERVATIONS), st.sampled_from(ACTIONS)),
+    env=st.sampled_from([*product(OBSERVATIONS, ACTIONS), *[(MASKED, spaces.Discrete(5))] * 3]),
     minibatch=st.sampled_from([64, 150, 49]),
 )
 
@@ -60,12 +63,9 @@ def assert_learns_as_autograd_does(fast, plain):
     # The batch shrinks, then grows, and every coefficient changes in between.
     for turn, rows in enumerate([197, 160, 301], start=1):
         batch = stale_batch(plain, rows, seed=turn)
-        coefficients = Coefficients(
-            1e-3 / turn, config.entropy_coeff / turn, config.kl_coeff * turn
-        )
-        epoch = draw_epoch(rows, plan, np.random.default_rng(turn))
+        epoch = draw_epoch(TrainingData(batch), plan, np.random.default_rng(turn))
         for parts in (fast, plain):
-            parts.learner.load(batch, coefficients)
+            parts.load(batch, 1e-3 / turn, config.entropy_coeff / turn, config.kl_coeff * turn)
         expected = plain.learner.run_epoch(epoch)
         assert fast.learner.run_epoch(epoch) == pytest.approx(expected, rel=1e-3, abs=1e-3)
     got, expected = weights(fast.model), weights(plain.model)
@@ -107,8 +107,8 @@ def test_the_gpu(kind, options, env, minibatch):
 @pytest.mark.gpu
 def test_a_replay_never_waits_for_the_gpu():
     parts = make_learner("cuda_graph", device="cuda", M=64)
-    parts.learner.load(stale_batch(make_learner("torch"), 200), Coefficients(1e-3, 0, 0))
-    parts.learner.run_epoch(draw_epoch(200, parts.job.plan.learning, np.random.default_rng(0)))
+    parts.load(stale_batch(make_learner("torch"), 200), 1e-3)
+    parts.learner.run_epoch(in_order(64, 64, 64, 8))
     torch.cuda.set_sync_debug_mode("error")
     try:
         parts.learner._replay()

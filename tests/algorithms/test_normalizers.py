@@ -50,4 +50,4 @@ def test_rewards_are_scaled_by_the_deviation_of_the_discounted_return(size):
                 running[step[0]] = 0 if step in ledger.ends else returns[-1]
             raw = np.array([Ledger.reward(*step) for step in sorted(ledger.steps)])
             np.testing.assert_allclose(batch["reward"], np.minimum(raw / np.std(returns), 10), 1e-5)
-    assert trainer.sampler.episodes.returns[0] == 0 + 11 + 22
+    assert trainer.sampler.episodes.state_dict()["returns"][0] == 0 + 11 + 22

@@ -5,9 +5,7 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.algorithms.ppo.learner import Coefficients
-from rlkit.data.epochs import Epoch
-from tests.algorithms.learners import make_learner, stale_batch
+from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.helpers import iterate, keys, trainer_for, weights
 from tests.toys import Counter
 
@@ -19,35 +17,35 @@ PLAIN_SGD = {"optimizer.name": "sgd", "optimizer.grad_clip": None}
 def test_a_row_alone_in_the_last_minibatch_weighs_as_much_as_any_other(kind):
     """Every target is 1 above its value, so each row moves the value head's bias by lr / 4."""
     parts = make_learner(kind, PLAIN_SGD)
-    torch.nn.init.zeros_(parts.model.value_head.weight)
-    torch.nn.init.zeros_(parts.model.value_head.bias)
+    torch.nn.init.zeros_(parts.model.body.value_head.weight)
+    torch.nn.init.zeros_(parts.model.body.value_head.bias)
     batch = stale_batch(parts, 5) | {"value_target": np.ones(5, np.float32)}
-    parts.learner.load(batch, Coefficients(1e-6, 0.0, 0.0))
-    parts.learner.run_epoch(Epoch(np.arange(5), np.array([0, 4, 5])))
-    assert parts.model.value_head.bias.item() == pytest.approx(5 * 1e-6 / 4, rel=1e-3)
+    parts.load(batch, 1e-6)
+    parts.learner.run_epoch(in_order(4, 1))
+    assert parts.model.body.value_head.bias.item() == pytest.approx(5 * 1e-6 / 4, rel=1e-3)
 
 
 @learners
 def test_a_critic_far_from_its_target_has_a_gradient_by_default(kind):
     parts = make_learner(kind)
-    torch.nn.init.zeros_(parts.model.value_head.weight)
-    torch.nn.init.zeros_(parts.model.value_head.bias)
+    torch.nn.init.zeros_(parts.model.body.value_head.weight)
+    torch.nn.init.zeros_(parts.model.body.value_head.bias)
     batch = stale_batch(parts, 8) | {"value_target": np.full(8, 100, np.float32)}
-    parts.learner.load(batch, Coefficients(1e-3, 0.0, 0.0))
-    totals = parts.learner.run_epoch(Epoch(np.arange(8), np.array([0, 8])))
+    parts.load(batch, 1e-3)
+    totals = parts.learner.run_epoch(in_order(8))
     assert totals.value_loss == pytest.approx(8 * 100**2)
-    assert parts.model.value_head.bias.item() == pytest.approx(1e-3, rel=1e-3)
+    assert parts.model.body.value_head.bias.item() == pytest.approx(1e-3, rel=1e-3)
 
 
 @learners
 def test_logp_error_is_the_largest_gap_on_the_first_minibatch(kind):
     parts = make_learner(kind)
     batch = stale_batch(parts, 8)
-    now = parts.model.policy(torch.from_numpy(batch["obs"]))
+    now = parts.model({name: torch.from_numpy(batch[name]) for name in ("obs", "age")}).distribution
     batch["logp"] = now.log_prob(torch.from_numpy(batch["action"])).detach().numpy()
     batch["logp"][[2, 6]] += [0.25, 0.75]
-    parts.learner.load(batch, Coefficients(1e-3, 0.0, 0.0))
-    totals = parts.learner.run_epoch(Epoch(np.arange(8), np.array([0, 4, 8])))
+    parts.load(batch, 1e-3)
+    totals = parts.learner.run_epoch(in_order(4, 4))
     assert totals.logp_error == pytest.approx(0.25, abs=1e-5)
 
 
@@ -110,7 +108,7 @@ def test_the_same_seed_gives_the_same_weights(fast_path):
         return weights(trainer.model)
 
     torch.testing.assert_close(run(3), run(3), rtol=0, atol=0)
-    assert not torch.equal(run(3)["log_std"], run(4)["log_std"])
+    assert not torch.equal(run(3)["body.log_std"], run(4)["body.log_std"])
 
 
 @pytest.mark.parametrize("fast_path", [True, False])

@@ -41,7 +41,7 @@ def test_everything_shipped_composes_and_plans_without_a_notice(choice):
     try:
         assert prepare_job(config).plan.notices == ()
     except rlkit.ConfigError as error:
-        if "not installed" not in str(error):
+        if "not installed" not in str(error) and "no module" not in str(error):
             raise
         pytest.skip(str(error))
 

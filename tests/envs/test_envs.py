@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rlkit
-from tests.helpers import iterate, make_job, trainer_for
+from tests.helpers import iterate, keys, make_job, trainer_for
 from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
@@ -22,6 +22,35 @@ class Faulty(Counter):
             observation = observation if self.faults[0] is None else np.array(self.faults[0])
             reward = self.faults[1]
         return observation, reward, *rest
+
+
+class ForRllib(Counter):
+    def __init__(self, config=None):
+        super().__init__(config.get("length", 2))
+
+
+class OldStyle:
+    """No base class, no seed in reset, and four values from step."""
+
+    observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, time_limit=False):
+        self.time_limit = time_limit
+
+    def seed(self, seed):
+        self.offset = seed % 1000 / 1000
+
+    def reset(self):
+        self.t = 0
+        return [self.offset]
+
+    def step(self, action):
+        self.t += 1
+        return [self.t], np.ones(1), self.t == 3, {"TimeLimit.truncated": self.time_limit}
+
+
+def after_three(env):
+    return gym.wrappers.TimeLimit(env, 3)
 
 
 class Reusing(Counter):
@@ -42,6 +71,11 @@ class Reusing(Counter):
         ("TestCounter-v0", {"env.horizon": 6, "env.vectorize": "native"}, 6),
         ("tests.toys:Counter", {"env.kwargs": {"length": 3}}, 3),
         (lambda: gym.make("TestCounter-v0"), {}, 4),
+        (Counter, {"env.wrappers": [{"id": "TimeLimit", "max_episode_steps": 2}]}, 2),
+        (Counter, {"env.wrappers": ["Autoreset", f"{__name__}:after_three"]}, 3),
+        (ForRllib, {}, 2),
+        (ForRllib, {"env.kwargs": {"length": 6}}, 6),
+        (OldStyle, {}, 3),
     ],
 )
 def test_ways_to_name_an_env(env, settings, length):
@@ -59,6 +93,8 @@ def test_ways_to_name_an_env(env, settings, length):
         ("tests.toys:Countr", {}, r"Did you mean Counter\?"),
         ("Pendulum-v1", {"env.kwargs": {"gg": 1}}, r"env\.kwargs\.gg: .*Did you mean g\?"),
         (Counter, {"env.kwargs": {"lenght": 1}}, r"Did you mean length\?"),
+        (Counter, {"env.wrappers": ["TimeLimt"]}, r"wrappers\[0\]=TimeLimt: .*mean TimeLimit\?"),
+        (Counter, {"env.wrappers": ["TimeLimit"]}, "missing .*max_episode_steps"),
         (lambda: 3, {}, "made a int"),
         (batched(Counter), {"env.vectorize": "native", "env.horizon": 5}, "vectorize=copies"),
     ],
@@ -78,14 +114,17 @@ def test_an_import_error_inside_the_users_module_is_not_hidden(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
-        ({"observation": [np.inf]}, "copy 0 gave inf in its observation, with 2 of its steps"),
-        ({"observation": [np.nan], "length": 3}, "copy 0 gave nan in its observation"),
-        ({"reward": np.nan}, "copy 0 gave nan in its reward"),
-        ({"observation": 3.0}, r"copy 0, an observation has shape \(\), but the space has \(1,\)"),
+        ({"observation": [np.inf]}, "copy 0, the observation holds inf. It had finished 2 steps"),
+        ({"observation": [np.nan], "length": 3}, "copy 0, the observation holds nan"),
+        ({"reward": np.nan}, "copy 0, the reward is nan"),
+        ({"reward": [1, 2]}, r"copy 0, the reward \[1, 2\] is not a number"),
+        ({"observation": 3.0}, r"copy 0, the observation has shape \(\), but the space has \(1,\)"),
     ],
 )
-def test_bad_values_stop_the_run_before_they_reach_the_statistics(faults, message):
-    with trainer_for(partial(Faulty, **faults), {"env.normalize_obs": True}, N=2) as trainer:
+@pytest.mark.parametrize("workers", [0, 1])
+def test_bad_values_stop_the_run_before_they_reach_the_statistics(faults, message, workers):
+    settings = {"env.normalize_obs": True}
+    with trainer_for(partial(Faulty, **faults), settings, N=2, workers=workers) as trainer:
         with pytest.raises(rlkit.TrainingError, match=message):
             iterate(trainer)
         assert trainer.obs_moments.count == 0
@@ -106,3 +145,38 @@ def test_copies_and_seeds_all_get_different_streams(env, vectorize):
         with trainer_for(env, {"env.vectorize": vectorize}, seed=seed, N=4, B=4) as trainer:
             starts |= set(map(bytes, trainer.sampler.collect()["obs"]))
     assert len(starts) == 8
+
+
+@pytest.mark.parametrize("time_limit", [False, True])
+def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
+    with trainer_for(partial(OldStyle, time_limit), N=2, B=6) as trainer:
+        batch = trainer.sampler.collect()
+    assert batch["truncated"].tolist() == [False, False, time_limit] * 2
+    assert batch["terminated"].tolist() == [False, False, not time_limit] * 2
+    assert batch["obs"][0] != batch["obs"][3]
+
+
+def test_vector_wrappers_apply_to_a_batched_env():
+    wrappers = [{"id": "ClipReward", "max_reward": 0.25}]
+    with trainer_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
+        assert set(t.sampler.collect()["reward"]) == {0.25}
+
+
+@pytest.mark.parametrize(
+    ("package", "experiment"),
+    [
+        ("mujoco", "halfcheetah"),
+        ("Box2D", "lunar_lander"),
+        ("ale_py", "atari_pong"),
+        ("envpool", "envpool_acrobot"),
+        ("minatar", "minatar_breakout"),
+        ("popgym", "popgym_repeat_previous"),
+    ],
+)
+def test_each_extras_experiment_runs_and_repeats(package, experiment):
+    pytest.importorskip(package)
+    small = keys({"stop.iterations": 2}, N=3, B=100, M=40, epochs=1)
+    first, second = (rlkit.train(None, small, experiment=experiment).metrics for _ in range(2))
+    assert (first["batch/realized"], first["timesteps_total"]) == (100, 200)
+    assert first["batch/logp_error"] < 1e-4
+    assert first["loss/value"] == second["loss/value"]

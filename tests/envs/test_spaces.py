@@ -6,11 +6,17 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.envs.spaces import BoxActions
+from rlkit.build import build_model
+from rlkit.envs.actions import ActionCodec
 from tests.helpers import iterate, keys, make_job, trainer_for
 from tests.toys import Sampled
 
 LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, -5, 500])
+VECTOR = spaces.Box(-1, 1, (2,))
+NESTED = spaces.Dict(
+    screen=spaces.Box(0, 255, (5, 7, 3), np.uint8),
+    body=spaces.Dict(speed=VECTOR, parts=spaces.Tuple([spaces.Discrete(3, start=1), VECTOR])),
+)
 
 
 @pytest.mark.parametrize("vectorize", ["copies", "native"])
@@ -22,7 +28,11 @@ LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, 
         (spaces.MultiBinary(4), spaces.Box(-0.1, 0.3, (2, 3), np.float64)),
         (spaces.Box(-1, 1, (), np.float64), spaces.Box(-1, 1, ())),
         (spaces.Box(0, 255, (4, 4, 3), np.uint8), spaces.Discrete(2)),
-        (spaces.Box(-5, 5, (2,), np.int64), spaces.Discrete(2)),
+        (spaces.Box(-5, 5, (2,), np.int64), spaces.Box(-3, 7, (2,), np.int32)),
+        (spaces.Box(0, 1, (2, 3, 2, 2), bool), spaces.MultiDiscrete([[2, 3]], start=[[5, -2]])),
+        (NESTED, spaces.MultiBinary([2, 2])),
+        (spaces.Tuple([spaces.Discrete(2), VECTOR]), spaces.Tuple([spaces.Discrete(3), VECTOR])),
+        (VECTOR, spaces.Dict(b=spaces.Dict(c=spaces.Box(2, 3, ())), a=spaces.Discrete(2, start=4))),
     ],
     ids=str,
 )
@@ -35,7 +45,7 @@ def test_spaces_train_and_only_legal_actions_reach_the_env(observations, actions
 
 
 def test_box_actions_are_scaled_where_bounded_and_clipped_per_dimension():
-    decoded = BoxActions(spaces.Box(LOW, HIGH)).decode(np.float32([[0] * 4, [-7] * 4, [0.5] * 4]))
+    decoded = ActionCodec(spaces.Box(LOW, HIGH)).decode(np.float32([[0] * 4, [-7] * 4, [0.5] * 4]))
     assert decoded.tolist() == [[0, 0, -5, 400], [-7, 0, -7, 300], [0.5, 0.5, -5, 450]]
 
 
@@ -61,3 +71,47 @@ def test_bytes_stay_bytes_until_the_model_scales_them():
 def test_an_unsupported_space_is_refused_by_name(observations, actions, message):
     with pytest.raises(rlkit.ConfigError, match=message):
         make_job(partial(Sampled, observations, actions))
+
+
+def test_an_encoder_gets_nested_observations_whole_with_images_channels_first():
+    job = make_job(partial(Sampled, NESTED))
+    given, obs_filter = NESTED.sample(), build_model(job).filter
+    stored = job.env.observations.encode(given)[None]
+    got = obs_filter.unpack(obs_filter(torch.from_numpy(stored)))
+    assert stored.nbytes == 4 * (2 + 3 + 2) + 108  # the image's 105 bytes, padded
+    np.testing.assert_allclose(got["screen"][0], given["screen"].transpose(2, 0, 1) / 255, 1e-6)
+    np.testing.assert_array_equal(got["body"]["speed"][0], given["body"]["speed"])
+    np.testing.assert_array_equal(
+        got["body"]["parts"][0][0], np.eye(3)[given["body"]["parts"][0] - 1]
+    )
+    np.testing.assert_array_equal(got["body"]["parts"][1][0], given["body"]["parts"][1])
+    assert (
+        job.env.observations.flatten(stored)[0, -105:].tolist() == given["screen"].ravel().tolist()
+    )
+
+
+def test_dict_key_order_does_not_matter():
+    parts, given = [("a", VECTOR), ("b", spaces.Discrete(2))], {"b": 1, "a": np.float32([0.5, -1])}
+    for space in (spaces.Dict(parts), spaces.Dict(parts[::-1])):
+        codec = make_job(partial(Sampled, space)).env.observations
+        assert codec.encode(given).tolist() == [0.5, -1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"a": [0, 0]}, r"observation\['b'\] cannot be read"),
+        ({"a": [0], "b": 0}, r"observation\['a'\] has shape \(1,\)"),
+        ({"a": [0, 0], "b": -1}, r"observation\['b'\] is -1, which is not in Discrete\(2\)"),
+    ],
+)
+def test_a_bad_part_is_named(given, message):
+    codec = make_job(partial(Sampled, spaces.Dict(a=VECTOR, b=spaces.Discrete(2)))).env.observations
+    with pytest.raises(ValueError, match=message):
+        codec.encode(given)
+
+
+def test_blackjack_trains_unwrapped_on_the_kernel():
+    result = rlkit.train("Blackjack-v1", keys({"stop.iterations": 10}))
+    assert result.plan["paths"]["learner"] == "kernel"
+    assert (result.policy.act((21, 5, 0)), result.policy.act((6, 10, 0))) == (0, 1)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import distributions
 
-from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.models.distributions import Categorical, Gaussian, Product
 
 
 def reference(kind, params):
@@ -27,8 +27,7 @@ def test_against_torch_distributions(kind):
 
 
 def draw(kind, params, count=40_000):
-    noise = kind.noise(np.random.default_rng(0), count, len(params))
-    return kind(params.expand(count, -1)).sample(torch.from_numpy(noise))
+    return kind(params.expand(count, -1)).sample(np.random.default_rng(0))
 
 
 def test_categorical_samples_have_the_stated_frequencies():
@@ -39,3 +38,21 @@ def test_categorical_samples_have_the_stated_frequencies():
 def test_gaussian_samples_have_the_stated_moments():
     samples = draw(Gaussian, torch.tensor([3.0, np.log(0.5)], dtype=torch.float32))
     assert (samples.mean().item(), samples.std().item()) == pytest.approx((3, 0.5), abs=0.01)
+
+
+def test_a_product_adds_up_its_parts():
+    torch.manual_seed(0)
+    p, q = torch.randn(2, 50, 9)
+
+    def parts(params):
+        choices = [reference(Categorical, params[:, :2]), reference(Categorical, params[:, 2:5])]
+        return [*choices, reference(Gaussian, params[:, 5:])]
+
+    ours = Product((2, 3), p)
+    action = ours.sample(np.random.default_rng(0))
+    pieces = action[:, 0], action[:, 1], action[:, 2:]
+    log_probs = [part.log_prob(piece) for part, piece in zip(parts(p), pieces, strict=True)]
+    torch.testing.assert_close(ours.log_prob(action), sum(log_probs))
+    torch.testing.assert_close(ours.entropy(), sum(part.entropy() for part in parts(p)))
+    divergences = map(distributions.kl_divergence, parts(p), parts(q))
+    torch.testing.assert_close(ours.kl(Product((2, 3), q)), sum(divergences))

@@ -32,10 +32,10 @@ def custom(name, **options):
 def test_weights_start_orthogonal():
     model = build_model(make_job())
     for layer, gain in [
-        (model.encoder.layers[1], 2**0.5),
-        (model.value_encoder.layers[0], 2**0.5),
-        (model.policy_head, 0.01),
-        (model.value_head, 1),
+        (model.body.trunk.encoder.layers[1], 2**0.5),
+        (model.body.value_trunk.encoder.layers[0], 2**0.5),
+        (model.body.policy_head, 0.01),
+        (model.body.value_head, 1),
     ]:
         assert torch.linalg.svdvals(layer.weight.data).numpy() == pytest.approx(gain, rel=1e-4)
         assert not layer.bias.any()
@@ -56,7 +56,9 @@ def test_activations_do_not_hide_nan(kind):
 
 
 def test_a_wrong_output_shape_is_named():
-    with pytest.raises(rlkit.ConfigError, match=r"unflattened turned .*\[3, 4\] into \[3, 2, 2\]"):
+    with pytest.raises(
+        rlkit.ConfigError, match=r"unflattened, given 3 rows, .* features as .*\[3, 2, 2\]"
+    ):
         build_model(make_job(None, custom("unflattened")))
 
 

@@ -8,24 +8,31 @@ import rlkit
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.machine import Machine
+from rlkit.planning.model import PluginTraits
 from rlkit.planning.plan import make_plan
 from rlkit.planning.text import describe_plan
 from tests.helpers import keys, trainer_for
 from tests.toys import Sampled
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint8)
+LSTM = {"model.use_lstm": True}
 
 
 def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
     env = EnvInfo(observations, spaces.Discrete(2), horizon)
-    return make_plan(parse_config(keys(settings, **short)), env, Machine(on, 16 * 10**9))
+    return make_plan(
+        parse_config(keys(settings, **short)), env, Machine(on, 16 * 10**9), PluginTraits()
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "line"),
     [
-        ({"workers": 7, "N": 1, "B": 4000}, "7 env copies (3 x 572 + 4 x 571 steps)"),
-        ({"workers": 32, "N": 3, "B": 5000}, "96 env copies (8 x 53 + 88 x 52 steps)"),
+        ({"workers": 7, "N": 1, "B": 4000}, "7 env copies on 7 workers (3 x 572 + 4 x 571 steps)"),
+        (
+            {"workers": 32, "N": 3, "B": 5000},
+            "96 env copies on 32 workers (8 x 53 + 88 x 52 steps)",
+        ),
         ({"B": 1000, "M": 100, "epochs": 30}, "30 epochs of 10 x 100 rows: 300 updates"),
         ({"B": 1000, "M": 128}, "7 x 128 + 1 x 104 rows"),
         ({"B": 1000, "settings": {"algorithm.last_minibatch": "balance"}}, "of 8 x 125 rows"),
@@ -38,6 +45,10 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
         ({"mode": "complete_episodes", "B": 100, "N": 4, "horizon": 10}, "100 to 140 steps"),
         ({"mode": "complete_episodes", "B": 100, "N": 4}, "100 to 100000 steps"),
         ({"mode": "complete_episodes", "B": 10_000, "N": 4}, "10000 to 200000 steps"),
+        ({"settings": LSTM, "B": 1000, "N": 1, "M": 100}, "of 10 x 5 chunks of 20 steps: 100 upd"),
+        ({"settings": LSTM, "B": 100, "N": 4}, "1 x 5 + 1 x 3 chunks of 20 steps, 60 rows of pad"),
+        ({"settings": LSTM}, "plain torch on cpu (the model has an LSTM)"),
+        ({"observations": IMAGE}, "plain torch on cpu (cnn is not the built-in MLP)"),
         ({}, "compiled CPU kernel (the built-in MLP)"),
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by compiled CPU kernel"),
         ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda, acting by plain torch"),
@@ -57,6 +68,11 @@ def test_what_the_plan_says(arguments, line):
         (keys(B=4, M=16), "algorithm.sgd_minibatch_size=16 becomes 4"),
         (keys(B=100, M=128), "algorithm.sgd_minibatch_size=128 becomes 100"),
         ({"env.vectorize": "native"}, "env.vectorize=native becomes Gymnasium's SyncVectorEnv"),
+        (keys(LSTM, M=110), "algorithm.sgd_minibatch_size=110 becomes 100: it is whole chunks"),
+        (keys(LSTM, M=5), "algorithm.sgd_minibatch_size=5 becomes 20"),
+        ({"model.lstm_cell_size": 8}, "model.lstm_cell_size=8 has no effect: model.use_lstm"),
+        ({"model.max_seq_len": 8}, "model.max_seq_len=8 has no effect"),
+        ({"callback_config": {"x": {}}}, "callback_config.x={} has no effect"),
         ({"algorithm.kl_target": 0.5}, "algorithm.kl_target=0.5 has no effect"),
         ({"optimizer.momentum": 0.9}, "optimizer.momentum=0.9 has no effect: adam"),
         ({"batch_mode.max_batch_size": 9999}, "batch_mode.max_batch_size=9999 has no effect"),
@@ -73,7 +89,14 @@ def test_an_adjustment_is_one_notice_or_a_strict_error(settings, notice):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{}, {"B": 1}, {"B": 1009, "N": 21}, {"mode": "complete_episodes", "F": 9999}]
+    "arguments",
+    [
+        {},
+        {"B": 1},
+        {"settings": LSTM},
+        {"B": 1009, "N": 21},
+        {"mode": "complete_episodes", "F": 9999},
+    ],
 )
 def test_defaults_and_auto_draw_no_notice(arguments):
     assert plan(strict=True, **arguments).notices == ()
@@ -84,9 +107,14 @@ def test_defaults_and_auto_draw_no_notice(arguments):
     [
         ({"mode": "complete_episodes", "settings": {"env.vectorize": "native"}}, "=copies"),
         ({"mode": "complete_episodes", "settings": {"batch_mode.max_batch_size": 5}}, "2048 or"),
-        ({"B": 10**6, "observations": IMAGE}, r"need 56\.\d GB.*train_batch_size=1000000"),
+        ({"B": 10**6, "observations": IMAGE}, r"need 5\d\.\d GB.*train_batch_size=1000000"),
         ({"mode": "complete_episodes", "observations": IMAGE}, r"GB.*env\.horizon"),
         ({"settings": {"model.fcnet_hiddens": [16384] * 8}}, r"Lower model\.fcnet_hiddens"),
+        ({"settings": LSTM | {"model.use_attention": True}}, "both true"),
+        (
+            {"settings": {"model.use_attention": True, "model.attention_memory_inference": 9}},
+            "inference=9 differs from model.attention_memory_training=50",
+        ),
         ({"workers": 4000, "N": 4000}, "16,000,000 env copies"),
         ({"settings": {"optimizer.schedule": "linear", "stop.seconds": 5}}, "length is unknown"),
     ],

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -92,10 +93,10 @@ def test_a_signal_is_marked_killed(client, number):
     assert_has_every_metric(client, runs(client)[0], rows)
     if number != signal.SIGKILL:
         assert (process.returncode, "Traceback" in stderr) == (128 + number, False)
-        (checkpoint,) = Path("run/checkpoints").iterdir()
+        (checkpoint,) = Path("run/checkpoints").glob("iteration_*")
         saved = torch.load(checkpoint, weights_only=True)
         assert saved["progress"]["iterations"] == len(rows)
-        assert saved["algorithm"]["optimizer"]["steps"] == sum(row["batch/updates"] for row in rows)
+        assert saved["optimizer"]["steps"] == sum(row["batch/updates"] for row in rows)
 
 
 def test_odd_text_many_rows_and_a_deleted_experiment(client):
@@ -109,8 +110,8 @@ def test_odd_text_many_rows_and_a_deleted_experiment(client):
     assert_has_every_metric(client, run, result.history)
 
 
-def test_a_server_named_by_the_environment(empty_database, monkeypatch):
-    port, database = free_port(), shutil.copy(empty_database, "server.db")
+@contextmanager
+def serving(database, port):
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={port}"]
     server = subprocess.Popen(
         [*command, "--host=127.0.0.1", f"--backend-store-uri=sqlite:///{database}"],
@@ -124,15 +125,45 @@ def test_a_server_named_by_the_environment(empty_database, monkeypatch):
 
     try:
         wait_until(listening)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-        result = rlkit.train(overrides=SHORT, run_dir="run")
-        client = MlflowClient()
-        assert_has_every_metric(client, client.get_run(result.mlflow_run_id), result.history)
-        assert len(client.list_artifacts(result.mlflow_run_id)) == 2
+        yield server
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
-    assert not Path("outputs").exists()
+
+
+def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
+    empty_database, monkeypatch
+):
+    port, database = free_port(), shutil.copy(empty_database, "server.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    client = MlflowClient()
+    with serving(database, port) as server:
+        process = start_cli("hydra.run.dir=run", "device=cpu", "stop.timesteps_total=null")
+        wait_until(lambda: [run for run in runs(client) if run.data.metrics])
+        os.killpg(server.pid, signal.SIGSTOP)
+        frozen_at = len(read_results("run"))
+        wait_until(lambda: Path("run/result.jsonl").read_text().count("\n") > frozen_at + 30)
+    process.terminate()
+    assert "To send the rest: rlkit command=sync" in process.communicate(timeout=100)[1]
+    with serving(database, port):
+        cli("command=sync", "runs=.")
+        (run,) = runs(client)
+        assert run.info.status == "KILLED"
+        assert_has_every_metric(client, run, read_results("run"))
+        assert len(client.list_artifacts(run.info.run_id)) == 2
+    assert not Path("outputs/mlflow.db").exists()
+
+
+def test_resuming_continues_the_mlflow_run_from_another_directory(client, monkeypatch):
+    first = rlkit.train(overrides=[*SHORT, "checkpoints.every_iterations=1"])
+    first.checkpoint.unlink()  # as if killed: MLflow has an iteration that no checkpoint has
+    monkeypatch.chdir(first.run_dir)
+    cli(f"resume={first.run_dir}", "stop.iterations=5")
+    (run,) = runs(client)
+    assert (run.info.run_id, run.info.status) == (first.mlflow_run_id, "FINISHED")
+    assert run.data.tags["resume.1"] == "after iteration 2; stop.iterations: 3 -> 5"
+    steps = [point.step for point in client.get_metric_history(run.info.run_id, "batch/realized")]
+    assert sorted(steps) == [301, 602, 903, 1204, 1505]
 
 
 def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):

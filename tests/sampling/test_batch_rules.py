@@ -17,12 +17,10 @@ def trajectory_lengths(batch):
     return np.diff(np.flatnonzero(batch["last"]), prepend=-1).tolist()
 
 
-@pytest.mark.parametrize(
-    ("workers", "per_worker", "size"), [(3, 7, 1009), (2, 5, 4), (7, 1, 4000), (0, 10, 145)]
-)
-def test_truncate_episodes_gives_exactly_the_batch(workers, per_worker, size):
+@pytest.mark.parametrize(("copies", "size"), [(21, 1009), (10, 4), (7, 4000), (10, 145)])
+def test_truncate_episodes_gives_exactly_the_batch(copies, size):
     ledger = Ledger([13, 5])
-    with trainer_for(ledger.make, workers=workers, N=per_worker, B=size, epochs=1) as trainer:
+    with trainer_for(ledger.make, N=copies, B=size, epochs=1) as trainer:
         for iteration in (1, 2, 3):
             metrics = iterate(trainer)
             assert metrics["batch/realized"] == size
@@ -62,9 +60,9 @@ def test_a_reset_is_not_a_row(mode):
 def test_surplus_steps_count_towards_returns_and_fall_on_every_copy_in_turn():
     with trainer_for(batched(partial(Counter, 4)), NATIVE, N=4, B=3) as trainer:
         batches = [trainer.sampler.collect() for _ in range(4)]
-        assert [batch.surplus for batch in batches] == [1] * 4
+        assert trainer.sampler.metrics["batch/surplus"] == 1
         assert sum(batch.counts for batch in batches).tolist() == [3] * 4
-        assert list(trainer.sampler.episodes.returns) == [4.0] * 4
+        assert list(trainer.sampler.episodes.state_dict()["returns"]) == [4.0] * 4
 
 
 def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
@@ -72,7 +70,7 @@ def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
         for _ in range(3):
             batch = trainer.sampler.collect()
             assert batch.size == 1009
-            assert 0 <= batch.surplus < 16
+            assert 0 <= trainer.sampler.metrics["batch/surplus"] < 16
             assert batch["age"].max() == 11
             assert (batch["reward"] == 1).all()  # a filler step pays 0
 
@@ -134,7 +132,7 @@ def test_minibatches(size, minibatch, last, expected, fast_path):
 def test_thirty_epochs_of_ten_minibatches_are_300_updates():
     with trainer_for(B=1000, M=100, epochs=30) as trainer:
         assert iterate(trainer)["batch/updates"] == 300
-        assert trainer.state_dict()["algorithm"]["optimizer"]["steps"] == 300
+        assert trainer.state_dict()["optimizer"]["steps"] == 300
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

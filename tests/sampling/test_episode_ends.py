@@ -19,7 +19,7 @@ def targets(make, mode, settings, **sizes):
     env = make if mode is None else batched(make, mode)
     settings = LINEAR | settings | ({"env.vectorize": "native"} if mode else {})
     with trainer_for(env, settings, **sizes) as trainer:
-        torch.nn.init.constant_(trainer.model.value_head.weight, 2.0)
+        torch.nn.init.constant_(trainer.model.body.value_head.weight, 2.0)
         batch = trainer.sampler.collect()
         trainer.learn(batch)
         return batch["value_target"]

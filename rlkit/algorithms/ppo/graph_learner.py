@@ -7,40 +7,39 @@ import torch
 from torch import Tensor
 
 from rlkit.algorithms.cuda_graph import Step, capture_cuda_graph
-from rlkit.algorithms.optimizer import FlatOptimizer
+from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.ppo.torch_learner import TorchLearner
 from rlkit.config.schema import AlgorithmConfig
-from rlkit.data.epochs import Epoch
-from rlkit.models.actor_critic import ActorCritic
+from rlkit.data.epochs import Epoch, TrainingData
 
 
 class GraphLearner(TorchLearner):
     def __init__(
         self,
-        model: ActorCritic,
-        optimizer: FlatOptimizer,
+        learning: Learning,
         config: AlgorithmConfig,
-        minibatch_size: int,
         capture: Callable[[Step, Sequence[Tensor]], Step] = capture_cuda_graph,
     ) -> None:
-        super().__init__(model, optimizer, config)
+        super().__init__(learning, config)
         self._capture = capture
         self._replay: Step | None = None
+        self._capacity = 0
+        minibatch_size = learning.plan.learning.minibatch_size
         self._minibatch = torch.zeros(minibatch_size, dtype=torch.int64, device=self._device)
         """Rows of the batch, then -1 for padding."""
 
-    def _store(self, columns: dict[str, Tensor]) -> None:
-        rows = len(columns["obs"])
-        if not self._data or rows > len(self._data["obs"]):
+    def _store(self, data: TrainingData) -> None:
+        if data.units > self._capacity:
             # Batches of whole episodes vary in size. Leave room, since growing means recapturing.
-            capacity = rows * 3 // 2 if self._data else rows
-            self._data = {
-                name: column.new_zeros((capacity, *column.shape[1:]), device=self._device)
-                for name, column in columns.items()
+            self._capacity = data.units * 3 // 2 if self._capacity else data.units
+            blank = {
+                name: np.zeros((self._capacity, *column.shape[1:]), column.dtype)
+                for name, column in data.columns.items()
             }
+            super()._store(TrainingData(blank))
             self._replay = None
-        for name, column in columns.items():
-            self._data[name][:rows].copy_(column)
+        for name, column in data.columns.items():
+            self._batch.columns[name][: data.units].copy_(torch.from_numpy(column))
 
     def _run_minibatches(self, epoch: Epoch) -> None:
         is_real = np.arange(len(self._minibatch)) < epoch.sizes[:, None]
@@ -56,4 +55,6 @@ class GraphLearner(TorchLearner):
     def _static_update(self) -> None:
         # Padding repeats a row of this minibatch, so it cannot overflow where they do not.
         is_real = self._minibatch >= 0
-        self._update(self._minibatch.where(is_real, self._minibatch[0]), is_real)
+        self._update(
+            self._batch.forward(self._minibatch.where(is_real, self._minibatch[0])), is_real
+        )

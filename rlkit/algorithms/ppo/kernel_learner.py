@@ -1,14 +1,13 @@
 """The CPU path: one call into compiled code per epoch."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo.learner import Coefficients, Totals
 from rlkit.config.schema import AlgorithmConfig
-from rlkit.data.epochs import Epoch
+from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.kernels import ppo
 from rlkit.models.compiled import CompiledNetwork, scratch
 
@@ -21,16 +20,15 @@ class KernelLearner:
         self._deltas = scratch(len(compiled.net.activations))
         self._gradient = optimizer.parameters.grad.numpy()
 
-    def load(self, batch: Mapping[str, np.ndarray], coefficients: Coefficients) -> None:
+    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
         self._compiled.refresh()
-        self._optimizer.lr.fill_(coefficients.lr)
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
-        rows = len(batch["obs"])
+        batch, rows = data.columns, data.units
         self._rows = ppo.Rows(
             batch["obs"].reshape(rows, -1),
             batch["action"].astype(np.float32).reshape(rows, -1),
-            *(batch[name] for name in ppo.Rows._fields[2:]),
+            *(batch[name].astype(np.float32, copy=False) for name in ppo.Rows._fields[2:]),
         )
 
     def run_epoch(self, epoch: Epoch) -> Totals:

@@ -1,11 +1,8 @@
 """What PPO asks of the code that runs its epochs."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from rlkit.data.epochs import Epoch
+from rlkit.data.epochs import Epoch, TrainingData
 
 COLUMNS = ("obs", "action", "logp", "dist_params", "value", "advantage", "value_target")
 
@@ -13,7 +10,6 @@ COLUMNS = ("obs", "action", "logp", "dist_params", "value", "advantage", "value_
 class Coefficients(NamedTuple):
     """The settings that change between iterations."""
 
-    lr: float
     entropy: float
     kl: float
 
@@ -34,7 +30,7 @@ class Totals(NamedTuple):
 
 
 class Learner(Protocol):
-    def load(self, batch: Mapping[str, np.ndarray], coefficients: Coefficients) -> None:
+    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
         """Take the `COLUMNS` that the next epochs train on."""
 
     def run_epoch(self, epoch: Epoch) -> Totals: ...

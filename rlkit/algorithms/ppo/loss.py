@@ -1,11 +1,12 @@
 """The PPO loss (arXiv:1707.06347), in torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rlkit.algorithms.minibatches import Minibatch
 from rlkit.config.schema import AlgorithmConfig
 from rlkit.models.distributions import Distribution
 
@@ -18,9 +19,8 @@ class Loss(NamedTuple):
 
 
 def ppo_loss(
-    distribution: Distribution,
-    value: Tensor,
-    rows: Mapping[str, Tensor],
+    minibatch: Minibatch,
+    make_distribution: Callable[[Tensor], Distribution],
     config: AlgorithmConfig,
     entropy_coeff: Tensor,
     kl_coeff: Tensor,
@@ -29,6 +29,7 @@ def ppo_loss(
 
     -min(r A, clip(r, 1 - e, 1 + e) A) + c_v (V - target)^2 - c_h H + c_kl KL(old || new)
     """
+    rows, distribution, value = minibatch.rows, minibatch.distribution, minibatch.value
     log_ratio = distribution.log_prob(rows["action"]) - rows["logp"]
     ratio, advantage, limit = log_ratio.exp(), rows["advantage"], config.clip_param
     policy_loss = -torch.min(ratio * advantage, ratio.clamp(1 - limit, 1 + limit) * advantage)
@@ -44,7 +45,7 @@ def ppo_loss(
     if has_bonus:
         per_row = per_row - entropy_coeff * entropy
     with torch.set_grad_enabled(config.kl_coeff > 0):
-        kl = type(distribution)(rows["dist_params"]).kl(distribution)
+        kl = make_distribution(rows["dist_params"]).kl(distribution)
     if config.kl_coeff > 0:
         per_row = per_row + kl_coeff * kl
 

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import rlkit
-from tests.helpers import iterate, keys, make_job, trainer_for
+from tests.helpers import cli, iterate, keys, make_job, trainer_for
 
 GOOD = """
     import numpy as np, torch, rlkit
@@ -52,7 +52,7 @@ def test_a_plugins_model_takes_the_torch_path(install):
     settings = {"model.custom_model": "tiny", "model.custom_model_config": {"width": 5}}
     with trainer_for(None, settings, B=32) as trainer:
         assert iterate(trainer)["batch/realized"] == 32
-    assert (trainer.plan.paths.learner, trainer.model.policy_head.in_features) == ("torch", 5)
+    assert (trainer.plan.paths.learner, trainer.model.body.policy_head.in_features) == ("torch", 5)
 
 
 def test_a_plugins_estimator_reaches_the_kernel(install):
@@ -79,10 +79,11 @@ def test_a_name_clash_names_both_plugins_and_stops_only_its_users(install):
 @pytest.mark.parametrize(
     ("source", "why"),
     [
-        ("import no_such_dependency", "no_such_dependency"),
-        (GOOD.replace("register_models", "register_model"), "register_model"),
+        ("import no_such_dependency", r"no_such_dependency.*broken\.py, line 1"),
+        (GOOD.replace("@rlkit.hookimpl", ""), "would never be called"),
+        (GOOD.replace("register_models", "register_model"), "Did you mean register_models"),
     ],
-    ids=["import error", "misspelt hook"],
+    ids=["import error", "unmarked hook", "misspelt hook"],
 )
 def test_a_broken_plugin_is_named_and_stops_only_its_users(install, capsys, source, why):
     install("broken", source)
@@ -90,3 +91,40 @@ def test_a_broken_plugin_is_named_and_stops_only_its_users(install, capsys, sour
     assert "plugin broken failed to load" in capsys.readouterr().err
     with pytest.raises(rlkit.ConfigError, match=f"Plugin broken failed to load: .*{why}"):
         make_job(None, {"model.custom_model": "tiny"})
+
+
+def test_a_plugin_cannot_replace_a_built_in(install, capsys):
+    install("good", GOOD.replace('"tiny"', '"mlp"'))
+    result = rlkit.train(None, keys({"stop.iterations": 1}, B=8))
+    assert result.plan["paths"]["learner"] == "kernel"
+    assert "plugin good registers mlp" in capsys.readouterr().err
+
+
+LOCAL = """
+    import rlkit
+    from tests.toys import Counter
+
+    class Short(Counter):
+        def __init__(self):
+            super().__init__(3)
+
+    @rlkit.hookimpl
+    def register_envs(register):
+        register("short", Short)
+"""
+
+
+def test_a_single_file_is_a_plugin_and_its_env_reaches_workers(tmp_path):
+    (tmp_path / "random.py").write_text(textwrap.dedent(LOCAL))
+    with trainer_for("short", {"plugins": ["random.py"]}, workers=1, N=1, B=9) as trainer:
+        assert iterate(trainer)["episode/length_mean"] == 3
+    (tmp_path / "random.py").rename("mine.py")
+    listing = cli("command=plugins", "plugins=[mine.py]").stdout
+    assert ["short", "mine.py"] in [line.split() for line in listing.splitlines()]
+
+
+def test_a_local_plugin_that_fails_keeps_its_traceback_and_is_named(tmp_path):
+    (tmp_path / "mine.py").write_text("1 / 0")
+    stderr = cli("plugins=[mine.py]", expect=1).stderr
+    assert "ZeroDivisionError" in stderr
+    assert "While loading the plugin mine.py" in stderr

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /env: lunar_lander
+
+stop:
+  timesteps_total: 1_000_000

@@ -1,0 +1,2 @@
+use_attention: true
+use_lstm: false

@@ -1,0 +1,4 @@
+encoder: cnn
+fcnet_hiddens: [512]
+fcnet_activation: relu
+vf_share_layers: true

@@ -1,0 +1,2 @@
+use_lstm: true
+use_attention: false

@@ -1,0 +1,12 @@
+# @package _global_
+# Every step costs 1 until the car reaches the flag, so a return of -200 means that it never did.
+# For the same run without curiosity, add callbacks=[].
+env:
+  id: MountainCar-v0
+callbacks: [curiosity]
+algorithm:
+  gae_lambda: 0.98
+optimizer:
+  lr: 1e-3
+stop:
+  timesteps_total: 300_000

@@ -1,0 +1,2 @@
+custom_model: resnet
+vf_share_layers: true

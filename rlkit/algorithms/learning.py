@@ -1,0 +1,76 @@
+"""What every algorithm has in common."""
+
+from collections.abc import Iterable, Iterator
+
+from rlkit.algorithms.extra_losses import ExtraLosses
+from rlkit.algorithms.optimizer import FlatOptimizer
+from rlkit.data.batch import Batch
+from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
+from rlkit.data.views import mask_name
+from rlkit.errors import TrainingError
+from rlkit.models.agent import Agent
+from rlkit.planning.budget import Progress
+from rlkit.planning.plan import Plan
+from rlkit.seeding import Stream, generator
+
+
+class Learning:
+    """The state and the bookkeeping that every algorithm shares."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        model: Agent,
+        optimizer: FlatOptimizer,
+        extra_losses: ExtraLosses,
+        seed: int,
+    ) -> None:
+        self.plan, self.model, self.optimizer = plan, model, optimizer
+        self.extra_losses = extra_losses
+        self.progress = Progress()
+        self.rng = generator(seed, Stream.SHUFFLE)
+        self.counts: dict[str, float] = {}
+        """The `batch/` metrics of this iteration's updates."""
+
+    def data(self, batch: Batch, needed: Iterable[str] | None = None) -> TrainingData:
+        """The `needed` columns and the model's, or all of them if other code will look too."""
+        body, learning = self.model.body, self.plan.learning
+        if needed is None or self.extra_losses.exist:
+            unwanted = {"state", *map(mask_name, batch.views)}
+            needed = [
+                name
+                for name in batch
+                if name not in unwanted
+                and (name in batch.views or batch[name].dtype.kind in "fiub")
+            ]
+        names = [*needed, "obs", "age", *body.views]
+        data = TrainingData.of(batch, names, body.state_view, learning.sequence_length)
+        if not learning.fewest_units <= data.units <= learning.most_units:
+            raise RuntimeError(f"A batch of {data.units} rows or chunks breaks {learning}.")
+        if data.chunks is not None:
+            self.counts["batch/sequences"] = len(data.chunks)
+            self.counts["batch/padding"] = int((data.chunks < 0).sum())
+        return data
+
+    def epochs(self, data: TrainingData) -> Iterator[Epoch]:
+        learning = self.plan.learning
+        return (draw_epoch(data, learning, self.rng) for _ in range(learning.epochs))
+
+    def count(self, batch: Batch, epoch: Epoch, rows: int, updates: int, logp_error: float) -> None:
+        """Record an epoch, in which the learner itself counted `rows` and `updates`."""
+        self.counts.setdefault("batch/logp_error", logp_error)
+        self.counts |= {
+            "batch/realized": rows,
+            "batch/dropped": batch.size - rows,
+            "batch/minibatch_size": int(epoch.sizes[0]),
+            "batch/last_minibatch_size": int(epoch.sizes[-1]),
+            "batch/updates": self.counts.get("batch/updates", 0) + updates,
+        }
+
+    def require_finite(self, finite: bool) -> None:
+        if not finite:
+            iteration = self.progress.iterations + 1
+            raise TrainingError(
+                f"The loss or its gradient is not finite in iteration {iteration}. Earlier "
+                "checkpoints are intact. Try a lower optimizer.lr, or env.normalize_obs."
+            )

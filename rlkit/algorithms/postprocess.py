@@ -1,0 +1,66 @@
+"""From a sampled batch to one that is ready to train on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.algorithms.normalizers import RewardScaler
+from rlkit.algorithms.returns import standardize
+from rlkit.algorithms.run import Run
+from rlkit.data.batch import Batch
+from rlkit.data.trajectories import Trajectory, trajectories
+from rlkit.errors import TrainingError
+from rlkit.plugins.callbacks import Callback, implementing
+
+Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray, np.ndarray]]
+
+
+class Postprocessor:
+    def __init__(
+        self, run: Run, callbacks: Sequence[Callback], estimator: Estimator, lanes: int
+    ) -> None:
+        self._run, self._callbacks, self._estimator = run, callbacks, estimator
+        self._config = run.config.algorithm
+        self.reward_scaler = None
+        if run.config.env.normalize_reward:
+            self.reward_scaler = RewardScaler(lanes, self._config.gamma)
+
+    def process(self, batch: Batch) -> None:
+        for callback in self._callbacks:
+            if "postprocess_trajectory" in callback.hooks:
+                for trajectory in trajectories(batch):
+                    self._edit(callback, "postprocess_trajectory", trajectory=trajectory)
+            if "postprocess_batch" in callback.hooks:
+                self._edit(callback, "postprocess_batch", batch=batch)
+            if not np.isfinite(batch["reward"]).all():
+                raise TrainingError(f"{callback.who} left rewards that are not finite.")
+        if "advantage" not in batch:
+            if self.reward_scaler is not None:
+                batch["reward"] = self.reward_scaler.scale(batch)
+            self._estimate(batch)
+        elif "value_target" not in batch:
+            batch["value_target"] = batch["advantage"] + batch["value"]
+        if self._config.normalize_advantages:
+            batch["advantage"] = standardize(batch["advantage"].astype(np.float64))
+        for callback in implementing(self._callbacks, "on_train_batch"):
+            self._edit(callback, "on_train_batch", batch=batch)
+
+    def _edit(self, callback: Callback, hook: str, **argument: Any) -> None:
+        rows: Batch | Trajectory = next(iter(argument.values()))
+        returned = callback.call(hook, **argument, run=self._run)
+        # Other libraries have postprocessors return their result. Ignoring it would be silent.
+        if isinstance(returned, Mapping) and returned is not rows:
+            with callback.blamed(hook):
+                for name, column in returned.items():
+                    rows[name] = column
+
+    def _estimate(self, batch: Batch) -> None:
+        config = self._config
+        estimates = self._estimator(batch, config.gamma, config.gae_lambda)
+        if not isinstance(estimates, tuple) or [*map(np.shape, estimates)] != [(batch.size,)] * 2:
+            raise TrainingError(
+                f"algorithm.advantage_estimator={config.advantage_estimator} should return "
+                f"(advantages, value_targets), each of shape ({batch.size},)."
+            )
+        batch["advantage"], batch["value_target"] = estimates

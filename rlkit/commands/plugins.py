@@ -1,0 +1,15 @@
+"""`command=plugins`: what is registered, and by whom."""
+
+from rlkit.config.schema import Config
+from rlkit.plugins.registry import Registry
+
+
+def list_plugins(config: Config) -> None:
+    registry = Registry(config.plugins)
+    for kind, by_name in registry.entries.items():
+        print(f"{kind.replace('_', ' ')}:" + ("" if by_name else " none"))
+        for name, entries in by_name.items():
+            clash = "  (a clash)" if len(entries) > 1 else ""
+            print(f"  {name:<24} {', '.join(entry.plugin for entry in entries)}{clash}")
+    for warning in registry.warnings():
+        print(f"Warning: {warning}")

@@ -1,0 +1,34 @@
+"""`command=sync`: send MLflow whatever it lacks of some runs."""
+
+from pathlib import Path
+
+from rlkit.config.saved import saved_config
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, TrainingError
+from rlkit.runtime.run_dir import RunDir, read_json
+from rlkit.runtime.tracking import Tracker
+from rlkit.runtime.tracking_store import Store
+
+
+def sync_runs(config: Config) -> None:
+    if config.runs is None:
+        raise ConfigError("command=sync needs runs=DIR: a run directory, or one above several.")
+    found = [RunDir(path.parent) for path in sorted(Path(config.runs).rglob("result.jsonl"))]
+    if not (found := [files for files in found if files.record.exists()]):
+        raise ConfigError(f"runs={config.runs}: there is no rlkit run in it.")
+    problems = []
+    for files in found:
+        try:
+            with files.locked():
+                uri = config.tracking.uri or saved_config(files.path).tracking.uri
+                store, status = Store.locate(uri, files), read_json(files.record)["status"]
+                # The lock was free, so a run that still says RUNNING was killed outright.
+                problem = Tracker(store, files).close(status.replace("RUNNING", "KILLED"), None)
+        except ConfigError as error:
+            problem = str(error)
+        if problem:
+            problems.append(problem)
+        else:
+            print(f"{files.path} is in MLflow: {store.how_to_open()}")
+    if problems:
+        raise TrainingError("\n".join(problems))

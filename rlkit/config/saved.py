@@ -1,0 +1,66 @@
+"""Going on from the config that a run saved."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, flatten, set_value, spell, value_of
+from rlkit.config.parse import parse_config
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
+
+CONFIG_FILE = "config.yaml"
+
+# What the saved weights, optimizer and statistics mean depends on these.
+_FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_"
+_FREE = "model.max_seq_len"
+
+
+def saved_config(run_dir: str | Path) -> Config:
+    path = Path(run_dir, CONFIG_FILE)
+    if not path.is_file():
+        raise ConfigError(
+            f"{run_dir} is not a run directory: it has no {CONFIG_FILE}. Give the directory that "
+            "the run printed after 'Results:'."
+        )
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path} does not hold a config.")
+    return parse_config(values)
+
+
+def resumed(asked: Config, named: Sequence[str]) -> Config:
+    """The saved config, changed where `asked` is not at its default or its key was `named`."""
+    assert asked.resume is not None
+    saved = saved_config(asked.resume)
+    values = {key: value_of(saved, key) for key in KEYS}
+    for key in KEYS:
+        if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
+            set_value(values, key, value_of(asked, key))
+    config = parse_config(values)
+    refused = {
+        key: change
+        for key, change in differences(saved, config).items()
+        if key.startswith(_FIXED) and key != _FREE
+    }
+    if refused:
+        listed = "; ".join(f"{key}: {change}" for key, change in refused.items())
+        raise ConfigError(
+            f"resume={asked.resume}: the checkpoint would not fit these changes: {listed}. "
+            "Leave them out, or start a new run."
+        )
+    return config
+
+
+def differences(old: Config, new: Config) -> dict[str, str]:
+    before: dict[str, Any] = flatten(as_plain_data(old))
+    return {
+        key: f"{spell(before[key])} -> {spell(value)}"
+        for key, value in flatten(as_plain_data(new)).items()
+        if value != before[key] and key not in ("resume", "command")
+    }

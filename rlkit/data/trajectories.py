@@ -1,0 +1,45 @@
+"""A batch, one trajectory at a time."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rlkit.data.batch import Batch, RowCountError, as_column
+
+
+class Trajectory(Mapping[str, np.ndarray]):
+    """One env copy's steps in one episode and one fragment. Writing to it writes to the batch."""
+
+    def __init__(self, batch: Batch, start: int, end: int) -> None:
+        self._batch, self._rows = batch, slice(start, end)
+        self.size = end - start
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._batch[name][self._rows]
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        """A new column starts as zeros in the other trajectories."""
+        part, batch = as_column(name, values, self.size), self._batch
+        if name not in batch:
+            batch[name] = np.zeros((batch.size, *part.shape[1:]), part.dtype)
+        if part.shape[1:] != batch[name].shape[1:]:
+            raise RowCountError(f"gave rows of '{name}' the new shape {part.shape[1:]}")
+        if not np.can_cast(part.dtype, batch[name].dtype, "same_kind"):
+            batch[name] = batch[name].astype(part.dtype)
+        batch[name][self._rows] = part
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._batch
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batch)
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+
+def trajectories(batch: Batch) -> Iterator[Trajectory]:
+    ends = (np.flatnonzero(batch["last"]) + 1).tolist()
+    return (Trajectory(batch, start, end) for start, end in pairwise([0, *ends]))

@@ -1,0 +1,94 @@
+"""Views: a column read at a shift in time, without storing it again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rlkit.data.tape import Tape
+
+_KNOWN_BEFORE_ACTING = ("obs", "age")
+
+
+@dataclass(frozen=True)
+class View:
+    """`column` at step t + `shift`, and zero where that is outside the episode.
+
+    A range of shifts adds an axis after the rows: `View("obs", range(-3, 1))` is the latest four
+    observations, oldest first.
+    """
+
+    column: str
+    shift: int | range = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shift, int | range) or not self.shifts.size:
+            raise ValueError(f"A view's shift is an int or a range with something in it: {self}")
+
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        return np.array(self.shift)
+
+    @property
+    def history(self) -> int:
+        """How many earlier rows the tape has to keep for it."""
+        return max(0, -int(self.shifts.min()))
+
+    @property
+    def known_when_acting(self) -> bool:
+        return bool(self.shifts.max() < (1 if self.column in _KNOWN_BEFORE_ACTING else 0))
+
+
+class Lookup(NamedTuple):
+    """Where a view's values are, for some rows."""
+
+    source: np.ndarray
+    slots: np.ndarray
+    mask: np.ndarray
+    """False where the value is outside the episode, or in a step not yet taken."""
+
+    def gather(self) -> np.ndarray:
+        values = self.source.take(self.slots, axis=0)
+        values[~self.mask] = 0
+        return values
+
+
+def look_up(tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np.ndarray) -> Lookup:
+    shifts = view.shifts
+    if shifts.ndim:
+        lanes, rows, age = lanes[:, None], rows[:, None], age[:, None]
+    slots = tape.slots(lanes, rows + shifts)
+    mask = age + shifts >= 0
+    if shifts.max() > 0:
+        written = tape.cursor[lanes] + (view.column in _KNOWN_BEFORE_ACTING)
+        same_episode = tape.columns["age"][slots] == age + shifts
+        mask &= (shifts <= 0) | ((rows + shifts < written) & same_episode)
+    return Lookup(tape.columns[view.column], slots, mask)
+
+
+def mask_name(view_name: str) -> str:
+    return f"{view_name}_mask"
+
+
+def acting_inputs(
+    tape: Tape,
+    views: Mapping[str, View],
+    lanes: np.ndarray,
+    rows: np.ndarray,
+    obs: np.ndarray,
+    age: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """A model's inputs for steps that would be these `rows`.
+
+    Their own `obs` and `age` are given, not read: the step after a truncation is never on the tape.
+    """
+    inputs = {"obs": obs, "age": age}
+    for name, view in views.items():
+        lookup = look_up(tape, view, lanes, rows, age)
+        values = lookup.gather()
+        if view.column in _KNOWN_BEFORE_ACTING:
+            values[:, view.shifts == 0] = inputs[view.column][:, None]
+        inputs[name], inputs[mask_name(name)] = values, lookup.mask
+    return inputs

@@ -1,0 +1,85 @@
+"""An env worker: `python -m rlkit.envs.worker CONNECTION SHARED_FILE PARENT`.
+
+It is sent its assignment, and then an empty message for each step. It answers with an empty
+message, unless it has an error or final infos to report. Everything else is in shared memory.
+"""
+
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import traceback
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from rlkit.envs.info import EnvInfo
+    from rlkit.envs.source import EnvSource
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Assignment(NamedTuple):
+    source: "EnvSource"
+    info: "EnvInfo"
+    all_lanes: int
+    first_lane: int
+    seeds: list[int]
+    keep_infos: bool
+
+
+def _serve(connection: Connection, shared_file: int) -> None:
+    sys.path[:] = connection.recv()  # before anything of the user's is unpickled
+    import cloudpickle
+
+    from rlkit.envs.copies import Copies
+    from rlkit.envs.shared import map_shared_file
+    from rlkit.seeding import seed_globals
+
+    job: Assignment = connection.recv()
+    own = slice(job.first_lane, job.first_lane + len(job.seeds))
+    arrays = map_shared_file(shared_file, job.info, job.all_lanes)
+    shared = {name: array[own] for name, array in arrays.items()}
+    seed_globals(job.seeds[0])
+    with closing(Copies(job.source.make_copy, job.seeds, job.info, job.keep_infos)) as envs:
+        shared["obs"][:] = envs.obs
+        envs.obs = shared["obs"]
+        answer = b""
+        while True:
+            try:
+                connection.send_bytes(answer)
+                connection.recv_bytes()
+            except (EOFError, ConnectionError):
+                return
+            lanes = shared["acting"].nonzero()[0]
+            outcome = envs.step(lanes, shared["action"][lanes])
+            for name in ("reward", "terminated", "truncated"):
+                shared[name][lanes] = getattr(outcome, name)
+            for lane, final in outcome.final_obs.items():
+                shared["final_obs"][lane] = final
+            answer = cloudpickle.dumps(outcome.final_info) if outcome.final_info else b""
+
+
+def main() -> None:
+    descriptor, shared_file, parent = map(int, sys.argv[1:])
+    if sys.platform == "linux":  # die with the parent, even from inside an env that hangs
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        return
+    # Schedulers signal every process of a job. The parent decides when its workers stop.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    connection = Connection(descriptor)
+    try:
+        _serve(connection, shared_file)
+    except Exception as error:
+        from rlkit.errors import RlkitError
+
+        report: Any = error if isinstance(error, RlkitError) else traceback.format_exc()
+        with suppress(ConnectionError):
+            connection.send_bytes(pickle.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

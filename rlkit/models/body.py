@@ -1,0 +1,49 @@
+"""The part of an agent that has weights."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.data.views import View
+from rlkit.errors import ConfigError
+from rlkit.models.distributions import Distribution
+
+PROBE_ROWS = 3
+
+
+class Body(nn.Module):
+    """`(inputs, age [L, B], state) -> (distribution parameters, value, states)`.
+
+    Inputs and results have L * B rows, time-major, so acting is the case L = 1. `states` is stored
+    with each step, and `state` is `state_view` at the first of the L steps.
+    """
+
+    views: Mapping[str, View]
+    distribution: Callable[[Tensor], Distribution]
+    state_view: View | None = None
+    state_shape: tuple[int, ...] = ()
+    has_loss = False
+
+    def loss(
+        self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
+    ) -> Tensor | None:
+        return None
+
+
+def check_shape(who: str, what: str, got: Any, expected: tuple[int | None, ...]) -> None:
+    """Refuse a custom model's output unless it is a float32 tensor like `expected` (None: any)."""
+    if (
+        isinstance(got, Tensor)
+        and got.dtype == torch.float32
+        and got.ndim == len(expected)
+        and all(want in (None, size) for want, size in zip(expected, got.shape, strict=True))
+    ):
+        return
+    actual = f"{got.dtype} {list(got.shape)}" if isinstance(got, Tensor) else type(got).__name__
+    wanted = ", ".join("any width" if size is None else str(size) for size in expected)
+    raise ConfigError(
+        f"{who}, given {PROBE_ROWS} rows, returned its {what} as {actual}. "
+        f"It should be a float32 tensor of shape [{wanted}]."
+    )

@@ -1,0 +1,74 @@
+"""An LSTM that forgets where an episode starts."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.kernels import lstm
+
+
+class LSTM(nn.Module):
+    """A memory: `(features [L, B, D], age [L, B], state) -> (output [L, B, width], states)`.
+
+    `states` [L, B, state_width] is stored with each step, and `state` is what was stored at
+    `state_shift` from the first one. Here that is [h, c] of the step before.
+    """
+
+    state_shift = -1
+
+    def __init__(self, fan_in: int, size: int, compiled: bool) -> None:
+        super().__init__()
+        self.width, self.state_width = size, 2 * size
+        self._compiled = compiled
+        self.input = nn.Linear(fan_in, 4 * size)
+        self.recurrent = nn.Linear(size, 4 * size, bias=False)
+        nn.init.orthogonal_(self.input.weight)
+        nn.init.orthogonal_(self.recurrent.weight)
+        nn.init.zeros_(self.input.bias)
+
+    def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        drive, keep = self.input(features), (age > 0).to(features.dtype)
+        if self._compiled and not features.is_cuda:
+            return _CompiledRecurrence.apply(drive, self.recurrent.weight, keep, state)
+        states = []
+        for gates, kept in zip(drive, keep, strict=True):
+            h, c = (state * kept[:, None]).chunk(2, -1)
+            i, f, g, o = (gates + self.recurrent(h)).chunk(4, -1)
+            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+            state = torch.cat([o.sigmoid() * c.tanh(), c], -1)
+            states.append(state)
+        stacked = torch.stack(states)
+        return stacked[..., : self.width], stacked.detach()
+
+
+class _CompiledRecurrence(torch.autograd.Function):
+    """The loop above in one call each way, since torch spends more on a step than its maths."""
+
+    @staticmethod
+    def forward(
+        context: Any, drive: Tensor, weight: Tensor, keep: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        (length, batch), size = keep.shape, weight.shape[1]
+        gates = drive.detach().numpy().reshape(length, -1).copy()
+        h_in, c_in, tanh_c = np.empty((3, length, batch, size), np.float32)
+        states = np.empty((length, batch, 2 * size), np.float32)
+        matrix, kept = weight.detach().numpy(), keep.contiguous().numpy()
+        start = state.contiguous().numpy()
+        lstm.forward(gates, matrix.T.copy(), kept, start, h_in, c_in, tanh_c, states)
+        context.kept = h_in, gates, matrix, kept, c_in, tanh_c
+        record = torch.from_numpy(states)
+        context.mark_non_differentiable(record)
+        context.set_materialize_grads(False)
+        return torch.from_numpy(states[..., :size].copy()), record
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        h_in, gates, weight, keep, c_in, tanh_c = context.kept
+        length, batch, size = h_in.shape
+        d_gates, carried = np.empty_like(gates), np.zeros((2, batch, size), np.float32)
+        d_output = gradients[0].contiguous().numpy()
+        lstm.backward(d_output, gates, weight, keep, c_in, tanh_c, carried, d_gates)
+        d_drive = torch.from_numpy(d_gates).view(length, batch, -1)
+        return d_drive, d_drive.flatten(0, 1).T @ torch.from_numpy(h_in).flatten(0, 1), None, None

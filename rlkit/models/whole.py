@@ -1,0 +1,121 @@
+"""Models that bring their own heads, state and distribution."""
+
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.data.views import View
+from rlkit.envs.actions import ActionCodec
+from rlkit.envs.nested import map_leaves
+from rlkit.errors import ConfigError
+from rlkit.models.body import Body, check_shape
+from rlkit.models.distributions import Distribution, standard_distribution
+
+
+class Model(nn.Module):
+    """Subclass this to replace the whole model, and not only its encoder.
+
+    It is written for a single step. rlkit unrolls it over sequences, and puts `initial_state` back
+    wherever an episode starts.
+    """
+
+    views: Mapping[str, View] = MappingProxyType({})
+    """More inputs, by name. Those that cannot be known when acting reach only `loss`."""
+    distribution: Callable[[Tensor], Distribution] | None = None
+    """A `Distribution` subclass, if the action space's standard one will not do."""
+    is_whole_model: ClassVar[bool] = True
+    is_recurrent: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.is_recurrent = cls.initial_state is not Model.initial_state
+
+    def initial_state(self) -> Tensor | None:
+        """An episode's first state, with no rows axis. Overriding it makes a model recurrent."""
+        return None
+
+    def forward(
+        self, inputs: Mapping[str, Any], state: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The distribution's parameters [rows, P], the value [rows], and the next state."""
+        raise NotImplementedError(f"{type(self).__name__} needs a forward(inputs, state) method")
+
+    def loss(
+        self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
+    ) -> Tensor | None:
+        """A term to add to the algorithm's loss: one value for each row."""
+        return None
+
+
+class Unrolled(Body):
+    def __init__(self, model: Model, actions: ActionCodec, who: str) -> None:
+        super().__init__()
+        self.model, self._who = model, who
+        self.views = dict(model.views)
+        self.distribution = model.distribution or standard_distribution(actions)
+        self._width = None if model.distribution else actions.parameters
+        self._checked = False
+        self.has_loss = type(model).loss is not Model.loss
+        if (initial := model.initial_state()) is not None:
+            if not isinstance(initial, Tensor):
+                raise ConfigError(
+                    f"{who}: initial_state should return one tensor. Stack its parts."
+                )
+            self.state_view, self.state_shape = View("state", -1), tuple(initial.shape)
+
+    def forward(
+        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        if state is None:
+            params, value, _ = self._step(inputs, None, age.numel())
+            return params, value, None
+        initial, (length, batch) = self.model.initial_state(), age.shape
+        assert initial is not None
+        starts = (age == 0).view(length, batch, *[1] * initial.ndim)
+        steps = []
+        for t in range(length):
+            now = map_leaves(itemgetter(slice(t * batch, (t + 1) * batch)), dict(inputs))
+            steps.append(self._step(now, initial.to(age.device).where(starts[t], state), batch))
+            state = steps[-1][2]
+        params, values, states = map(torch.cat, zip(*steps, strict=True))
+        return params, values, states.detach()
+
+    def loss(
+        self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
+    ) -> Tensor | None:
+        return self.model.loss(inputs, distribution, value)
+
+    def _step(self, inputs: Mapping[str, Any], state: Tensor | None, rows: int) -> Any:
+        if self._checked:
+            return self.model(inputs, state)
+        self._checked = True
+        result = self.model(_TrialInputs(inputs, self.views, self._who), state)
+        if not isinstance(result, tuple) or len(result) != 3:
+            raise ConfigError(
+                f"{self._who}: forward should return (parameters, value, next state)."
+            )
+        check_shape(self._who, "distribution parameters", result[0], (rows, self._width))
+        check_shape(self._who, "value", result[1], (rows,))
+        if state is not None:
+            check_shape(self._who, "next state", result[2], tuple(state.shape))
+        return result
+
+
+class _TrialInputs(dict[str, Any]):
+    """The inputs of the trial step, which explain a view that is missing from them."""
+
+    def __init__(self, inputs: Mapping[str, Any], views: Mapping[str, View], who: str) -> None:
+        super().__init__(inputs)
+        self._views, self._who = views, who
+
+    def __missing__(self, name: str) -> None:
+        if name not in self._views:
+            raise KeyError(name)
+        raise ConfigError(
+            f"{self._who} reads the view '{name}' in forward, but {self._views[name]} cannot be "
+            "known when the action is chosen. Read it in the model's loss method."
+        )

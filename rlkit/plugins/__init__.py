@@ -1,0 +1,1 @@
+"""Plugins and callbacks: their hooks, and how they are found and called."""

@@ -1,0 +1,61 @@
+"""Metrics that come from plugins, made safe to log."""
+
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from rlkit.errors import TrainingError
+from rlkit.plugins.callbacks import Callback, implementing
+
+# MLflow refuses a whole batch of metrics over one name that it does not like.
+_NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")
+_LONGEST_NAME = 250
+
+
+def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float]:
+    """Plain numbers under legal names. None, NaN and infinity are left out."""
+    if metrics is None:
+        return {}
+    if not isinstance(metrics, Mapping):
+        raise TrainingError(f"{who} returned a {type(metrics).__name__}, not a dict of metrics.")
+    checked = {}
+    for name, value in metrics.items():
+        name = f"{prefix}{name}"
+        if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
+            raise TrainingError(
+                f"{who} returned the metric '{name}'. Name it with up to {_LONGEST_NAME} letters, "
+                "digits, spaces and _ - . /"
+            )
+        try:
+            plain = value.item() if hasattr(value, "item") else value  # a tensor or an array
+            number = plain if type(plain) is int else float(math.nan if plain is None else plain)
+        except (TypeError, ValueError, RuntimeError):
+            raise TrainingError(f"{who} returned {value!r} for '{name}', not a number.") from None
+        if math.isfinite(number):
+            checked[name] = number
+    return checked
+
+
+class CallbackMetrics:
+    def __init__(self, callbacks: Sequence[Callback], run: object, window: int) -> None:
+        self._run = run
+        self.episode_listeners = implementing(callbacks, "on_episode_end")
+        self._iteration_listeners = implementing(callbacks, "on_iteration_end")
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
+
+    def episode_ended(self, episode: object) -> None:
+        for callback in self.episode_listeners:
+            returned = callback.call("on_episode_end", episode=episode, run=self._run)
+            for name, value in checked_metrics(
+                returned, callback.who, f"{callback.label}/"
+            ).items():
+                self._recent[name].append(value)
+
+    def add_to(self, metrics: dict[str, float]) -> None:
+        metrics |= {name: fmean(values) for name, values in self._recent.items()}
+        for callback in self._iteration_listeners:
+            returned = callback.call("on_iteration_end", metrics=dict(metrics), run=self._run)
+            metrics |= checked_metrics(returned, callback.who, f"{callback.label}/")

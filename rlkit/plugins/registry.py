@@ -1,0 +1,126 @@
+"""Loads the plugins, and finds what they registered by name."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from rlkit.errors import ConfigError, RlkitError, did_you_mean
+from rlkit.importing import import_module, import_object
+from rlkit.plugins import builtins
+from rlkit.plugins.binding import bind, hook_names
+from rlkit.plugins.hookspecs import PROJECT, PluginHooks
+
+KINDS = tuple(name.removeprefix("register_") for name in hook_names(PluginHooks))
+BUILT_IN = "rlkit"
+
+
+class Entry(NamedTuple):
+    plugin: str
+    target: Any
+
+
+class Registry:
+    def __init__(self, local_plugins: Sequence[str] = ()) -> None:
+        self.entries: dict[str, dict[str, list[Entry]]] = {kind: {} for kind in KINDS}
+        self.broken: dict[str, str] = {}
+        """Installed plugins that failed to load, and why. They stop only runs that need them."""
+        self._modules: list[object] = []
+        self._add(BUILT_IN, builtins)
+        for point in sorted(entry_points(group=PROJECT), key=lambda point: point.name):
+            try:
+                self._add(point.name, point.load())
+            except (Exception, SystemExit) as error:
+                self.broken[point.name] = _summary(error)
+        for name in local_plugins:
+            try:
+                self._add(name, _import_local(name))
+            except Exception as error:
+                error.add_note(f"While loading the plugin {name}.")
+                raise
+
+    def find(self, kind: str, name: str, key: str) -> Entry:
+        """The entry that config `key` names, without importing it."""
+        if ":" in name:
+            return Entry(name.partition(":")[0], name)
+        known = self.entries[kind]
+        if name not in known:
+            listed = f"Choose from {', '.join(known)}, or write" if known else "Write"
+            raise ConfigError(
+                f"{key}={name}: nothing is registered by that name.{did_you_mean(name, known)} "
+                f"{listed} module:name.{self.failures()}"
+            )
+        first, *others = known[name]
+        # A built-in name stays built in, or installing a plugin would change runs.
+        if others and first.plugin != BUILT_IN:
+            plugins = " and ".join(entry.plugin for entry in known[name])
+            raise ConfigError(f"{key}={name}: both {plugins} register it. Remove one of them.")
+        return first
+
+    def load(self, kind: str, name: str, key: str) -> Any:
+        plugin, target = self.find(kind, name, key)
+        try:
+            return import_object(target, f"{key}={name}") if isinstance(target, str) else target
+        except Exception as error:
+            error.add_note(f"While importing {name} from the plugin {plugin}.")
+            raise
+
+    def config_dirs(self) -> list[Path]:
+        return [Path(e.target) for entries in self.entries["config_dirs"].values() for e in entries]
+
+    def failures(self) -> str:
+        """Lines to add to a message about a name that was not found."""
+        return "".join(
+            f"\nPlugin {name} failed to load: {why}" for name, why in self.broken.items()
+        )
+
+    def warnings(self) -> list[str]:
+        ignored = [
+            f"plugin {entry.plugin} registers {name}, which is one of rlkit's own {kind}. "
+            "The built-in one is used."
+            for kind, by_name in self.entries.items()
+            for name, (first, *others) in by_name.items()
+            for entry in others
+            if first.plugin == BUILT_IN
+        ]
+        return [f"plugin {p} failed to load: {why}" for p, why in self.broken.items()] + ignored
+
+    def _add(self, plugin: str, module: object) -> None:
+        if module in self._modules:  # installed, and named in `plugins` as well
+            return
+        found: list[tuple[str, str, Any]] = []
+        for hook_name, hook in bind(module, PluginHooks, f"Plugin {plugin}").items():
+            kind = hook_name.removeprefix("register_")
+            hook(register=lambda name, target, kind=kind: found.append((kind, name, target)))
+        self._modules.append(module)
+        for kind, name, target in found:  # only now, so that a failure leaves nothing half added
+            self.entries[kind].setdefault(name, []).append(Entry(plugin, target))
+
+
+def _import_local(name: str) -> ModuleType:
+    if not name.endswith(".py"):
+        return import_module(name, f"plugins=[{name}]")
+    path = Path(name).resolve()
+    if not path.is_file():
+        raise ConfigError(f"plugins=[{name}]: there is no file {path}.")
+    module_name = f"rlkit_plugin_{path.stem}"  # its own name could shadow a real module
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    cloudpickle.register_pickle_by_value(module)  # a worker could not import it
+    return module
+
+
+def _summary(error: BaseException) -> str:
+    if isinstance(error, RlkitError):
+        return str(error)
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({where.filename}, line {where.lineno})"

@@ -1,0 +1,42 @@
+"""State as nothing but tensors and plain data, which torch loads without running code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlkit.errors import TrainingError
+
+_ARRAY = "__ndarray__"
+
+
+def to_storable(value: Any, who: str) -> Any:
+    """A copy on the CPU. `who` is blamed for anything that cannot be stored."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        return {_ARRAY: torch.from_numpy(value.copy())}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in (bool, int, float, str, bytes, type(None)):
+        return value
+    if isinstance(value, Mapping):
+        return {to_storable(k, who): to_storable(entry, who) for k, entry in value.items()}
+    if isinstance(value, list | tuple):
+        entries = [to_storable(entry, who) for entry in value]
+        return tuple(entries) if isinstance(value, tuple) else entries
+    raise TrainingError(
+        f"{who} has a {type(value).__name__} in its state_dict. A checkpoint holds only tensors, "
+        "numeric arrays, numbers and text, in dicts and lists."
+    )
+
+
+def from_storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        if _ARRAY in value:
+            return value[_ARRAY].numpy()
+        return {key: from_storable(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(from_storable, value))
+    return value

@@ -1,0 +1,27 @@
+"""Stops unusable env output before it reaches a model or a normaliser."""
+
+import numpy as np
+
+from rlkit.envs.observations import ObservationCodec
+from rlkit.envs.vector import BadStepError
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+def check_rewards(lanes: np.ndarray, rewards: np.ndarray) -> None:
+    usable = np.abs(rewards) <= _LARGEST_REWARD
+    if not usable.all():
+        index = usable.argmin()
+        raise BadStepError(int(lanes[index]), f"the reward is {rewards[index]}")
+
+
+def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
+    floats = codec.float_region(obs)
+    if not np.isfinite(floats).all():
+        row, feature = np.argwhere(~np.isfinite(floats))[0]
+        raise BadStepError(int(lanes[row]), f"the observation holds {floats[row, feature]}")
+
+
+def check_masks(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
+    if codec.mask_size and (row := codec.first_dead_end(obs)) is not None:
+        raise BadStepError(int(lanes[row]), "the action mask leaves no legal action")

@@ -1,0 +1,82 @@
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from tests.helpers import iterate, keys, trainer_for
+
+ACTIONS = 1400
+
+
+class TwoLegal(gym.Env):
+    def __init__(self, route="key", stuck_at=None, choices=1):
+        self.route, self.stuck_at, self.choices = route, stuck_at, choices
+        self.action_space = spaces.MultiDiscrete([ACTIONS] * choices)
+        self.observation_space = spaces.Box(0, 9, (1,))
+        if choices == 1:
+            self.action_space = spaces.Discrete(ACTIONS)
+        if route == "key":
+            mask = spaces.MultiBinary(ACTIONS * choices)
+            self.observation_space = spaces.Dict(t=self.observation_space, action_mask=mask)
+        else:
+            self.action_masks = lambda: self.mask
+
+    def observe(self):
+        self.mask = np.zeros((self.choices, ACTIONS), np.int8)
+        # The last observation of an episode has no legal action, as in a finished board game.
+        if self.t not in (5, self.stuck_at):
+            for row in self.mask:
+                row[self.np_random.choice(ACTIONS, 2, replace=False)] = 1
+        t = np.float32([self.t])
+        return {"t": t, "action_mask": self.mask.ravel()} if self.route == "key" else t
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.mask[np.arange(self.choices), action].all(), "an illegal action"
+        self.t += 1
+        return self.observe(), float(np.sum(action) % 2), False, self.t == 5, {}
+
+
+@pytest.mark.parametrize("route", ["key", "method"])
+@pytest.mark.parametrize(
+    ("extra", "choices"),
+    [
+        ({}, 1),
+        ({"model.use_lstm": True}, 1),
+        ({"sampler.num_workers": 2}, 2),
+        ({"env.vectorize": "native"}, 1),
+    ],
+    ids=["kernel", "lstm", "workers", "native"],
+)
+def test_masks_hold_in_sampling_and_in_the_loss(route, extra, choices):
+    kwargs = {"route": route, "choices": choices}
+    settings = extra | {"env.kwargs": kwargs, "env.normalize_obs": True, "stop.iterations": 3}
+    settings |= {"algorithm.entropy_coeff": 0.1, "algorithm.kl_coeff": 0.1}
+    result = rlkit.train(TwoLegal, keys(settings, N=2, B=100, epochs=2))
+    for row in result.history:
+        assert 0.9 < row["train/entropy"] / (choices * math.log(2)) <= 1 + 1e-5
+        assert row["batch/logp_error"] < 1e-4
+
+    env = TwoLegal(**kwargs)
+    observation = env.reset(seed=0)[0]
+    mask = {"action_mask": env.mask} if route == "method" else {}
+    env.step(result.policy.act(observation, **mask))
+
+
+def test_the_mask_is_not_a_feature():
+    with trainer_for(TwoLegal, {"env.normalize_obs": True}, B=16) as trainer:
+        iterate(trainer)
+    assert trainer.plan.paths.learner == "kernel"
+    assert trainer.obs_moments.mean.shape == (1,)
+
+
+def test_a_mask_with_no_legal_action_is_an_error():
+    with pytest.raises(rlkit.TrainingError, match=r"copy 0, .* no legal action.* finished 3 steps"):
+        rlkit.train(TwoLegal, keys({"env.kwargs": {"stuck_at": 3}}))

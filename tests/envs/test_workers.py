@@ -1,0 +1,142 @@
+"""Real worker processes, and real signals."""
+
+import os
+import random
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import rlkit
+from rlkit.envs.workers import WorkerError
+from tests.helpers import cli, iterate, keys, start_cli, trainer_for, wait_until, weights
+from tests.troubled import Troubled
+
+
+def workers_of(process=None):
+    children = psutil.Process(process and process.pid).children(recursive=True)
+    return [child for child in children if "rlkit.envs.worker" in child.cmdline()]
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(("workers", "each", "size"), [(3, 7, 1009), (2, 5, 4)])
+def test_the_batch_is_exact_by_the_envs_own_count(workers, each, size):
+    env = partial(Troubled, tally="steps")
+    with trainer_for(env, workers=workers, N=each, B=size, epochs=1) as trainer:
+        assert len(workers_of()) == workers
+        for iteration in (1, 2, 3):
+            assert iterate(trainer)["batch/realized"] == size
+            assert Path("steps").stat().st_size == iteration * size
+    assert not workers_of()
+
+
+@pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
+def test_neither_the_split_nor_random_sleeps_change_a_weight(mode):
+    def dawdling():
+        env = gym.make("Pendulum-v1", max_episode_steps=17)
+        nap = random.SystemRandom().random
+        return gym.wrappers.TransformReward(env, lambda reward: time.sleep(nap() / 2000) or reward)
+
+    def run(workers, each):
+        with trainer_for(dawdling, workers=workers, N=each, B=101, mode=mode) as trainer:
+            returns = [iterate(trainer)["episode/return_mean"] for _ in "1" if iterate(trainer)]
+        return returns, weights(trainer.model)
+
+    in_process = run(0, 6)
+    for split in [(2, 3), (3, 2)]:
+        torch.testing.assert_close(run(*split), in_process, rtol=0, atol=0)
+
+
+def test_two_workers_and_two_seeds_give_eight_streams():
+    starts = set()
+    for seed in (0, 1):
+        with trainer_for("CartPole-v1", seed=seed, workers=2, N=2, B=4) as trainer:
+            starts |= set(map(bytes, trainer.sampler.collect()["obs"]))
+    assert len(starts) == 8
+
+
+def test_a_worker_has_one_thread_and_no_torch():
+    with trainer_for("CartPole-v1", workers=1):
+        (worker,) = workers_of()
+        assert worker.num_threads() == 1
+        assert not any("torch" in region.path for region in worker.memory_maps())
+
+
+def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
+    with pytest.raises(WorkerError, match=r'(?s)Worker \d .*troubled\.py", line.*at step 100'):
+        rlkit.train(partial(Troubled, "raise"), keys(workers=2, N=1, B=60), run_dir="run")
+    assert Path("run/checkpoints/iteration_000003.pt").exists()
+    assert not workers_of()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "report"),
+    [("exit", "exited with code 7"), ("kill", "was killed by SIGKILL"), ("hang", "did not answer")],
+)
+@pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
+def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report, mode, capsys):
+    env, extra = partial(Troubled, trouble, once="happened"), {"sampler.timeout_s": 3}
+    with trainer_for(env, extra, workers=2, N=2, B=240, mode=mode) as trainer:
+        cut_off = 0
+        for _ in range(3):
+            batch = trainer.sampler.collect()
+            metrics = trainer.learn(batch)
+            assert metrics["batch/realized"] == 240
+            assert metrics["episode/length_mean"] == metrics["episode/return_mean"] == 30
+            assert metrics["batch/episodes"] == batch["terminated"].sum()
+            np.testing.assert_array_equal(batch["obs"][:, 0], batch["age"])
+            ends, led_to = batch.loose_ends()
+            np.testing.assert_array_equal(led_to[:, 0], batch["age"][ends] + 1)
+            cut_off += batch["truncated"].sum()
+        assert len(workers_of()) == 2
+    assert cut_off == (2 if mode == "truncate_episodes" else 0)
+    assert metrics["sampler/restarts"] == 1
+    assert f") {report}" in capsys.readouterr().err
+
+
+def test_restarts_have_a_limit():
+    settings = "env.id=tests.troubled:Troubled", "env.kwargs.trouble=exit", "tracking.enabled=false"
+    done = cli(*settings, "sampler.num_workers=1", "sampler.max_restarts=2", expect=1)
+    assert done.stderr.count("Replacing it") == 2
+    assert "Worker 0 (env copies 0 to 7) exited with code 7" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
+def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(number):
+    before = set(Path("/dev/shm").iterdir())
+    env = "env.id=tests.troubled:Troubled", "env.kwargs={trouble:hang,once:hanging}"
+    with start_cli(*env, "sampler=workers", "tracking.enabled=false") as process:
+        wait_until(Path("hanging").exists)
+        workers = workers_of(process)
+        os.kill(process.pid, number)
+        process.communicate(timeout=60)
+    assert len(workers) == 2
+    wait_until(lambda: all(map(gone, workers)), seconds=10)
+    assert set(Path("/dev/shm").iterdir()) <= before
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_never_ending_env_with_large_infos_needs_no_more_memory(workers):
+    def resident():
+        return sum(process.memory_info().rss for process in [psutil.Process(), *workers_of()])
+
+    env = partial(Troubled, length=None, info_bytes=100_000)
+    with trainer_for(env, workers=workers, N=2, B=200, epochs=1) as trainer:
+        iterate(trainer)
+        before = resident()
+        for _ in range(20):
+            iterate(trainer)
+        assert resident() - before < 20e6  # keeping the infos would take 400 MB

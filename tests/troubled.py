@@ -1,0 +1,49 @@
+"""An env that goes wrong on request. It does not import torch, so workers load it quickly."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+
+class Troubled(gym.Env):
+    """Observes its step in the episode. At its 100th step it raises, exits, is killed or hangs.
+
+    With `once`, only the first env to create that file does. Each step adds a byte to `tally`.
+    """
+
+    observation_space = gym.spaces.Box(0, np.inf, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, trouble=None, once=None, tally=None, length=30, info_bytes=0):
+        self.trouble, self.once, self.tally = trouble, once, tally
+        self.length, self.info_bytes, self.steps = length, info_bytes, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps, self.t = self.steps + 1, self.t + 1
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                file.write(".")
+        if self.steps == 100 and self.trouble and self.is_first():
+            if self.trouble == "exit":
+                os._exit(7)
+            if self.trouble == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.trouble == "hang":
+                time.sleep(600)
+            raise ArithmeticError("at step 100")
+        info = {"blob": np.ones(self.info_bytes, np.uint8)}
+        return np.float32([self.t]), 1.0, self.t == self.length, False, info
+
+    def is_first(self):
+        try:
+            return self.once is None or Path(self.once).touch(exist_ok=False) is None
+        except FileExistsError:
+            return False

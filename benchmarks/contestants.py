@@ -22,6 +22,7 @@ def rlkit_overrides(work: Workload) -> dict[str, Any]:
     overrides: dict[str, Any] = {
         "device": "cpu",
         "quiet": True,
+        "env.normalize_reward": False,
         "env.vectorize": work.vectorize,
         "sampler.num_envs_per_worker": work.copies,
         "algorithm.train_batch_size": work.batch,
@@ -33,6 +34,10 @@ def rlkit_overrides(work: Workload) -> dict[str, Any]:
     if work.custom_model:
         custom = {"custom_model": "mlp", "custom_model_config": {"hiddens": work.hiddens}}
         return overrides | {"model": custom}
+    if work.lstm:
+        memory = {"use_lstm": True, "lstm_cell_size": work.lstm, "vf_share_memory": True}
+        layers = {"fcnet_hiddens": [], "post_fcnet_hiddens": work.hiddens}
+        return overrides | {"model": memory | layers}
     return overrides | {"model.fcnet_hiddens": work.hiddens}
 
 
@@ -67,21 +72,25 @@ def run_rlkit(work: Workload, threads: int, seconds: float) -> float:
 
 def run_sb3(work: Workload, threads: int, seconds: float) -> float:
     import torch
+    from sb3_contrib import RecurrentPPO
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(threads)
     # Its fastest setting: torch's argument checks cost it time on every update.
     torch.distributions.Distribution.set_default_validate_args(False)
-    model = PPO(
-        "MlpPolicy",
+    network: dict[str, Any] = {"net_arch": list(work.hiddens)}
+    if work.lstm:
+        network |= {"lstm_hidden_size": work.lstm, "shared_lstm": True, "enable_critic_lstm": False}
+    model = (RecurrentPPO if work.lstm else PPO)(
+        "MlpLstmPolicy" if work.lstm else "MlpPolicy",
         make_vec_env(work.env, work.copies),
         n_steps=work.steps,
         batch_size=work.minibatch,
         n_epochs=work.epochs,
         learning_rate=LEARNING_RATE,
         max_grad_norm=GRAD_CLIP,
-        policy_kwargs={"net_arch": list(work.hiddens)},
+        policy_kwargs=network,
         device="cpu",
         seed=0,
     )

@@ -1,6 +1,6 @@
-"""Final training returns over seeds.
+"""Final training returns, seed by seed: `python -m benchmarks.learning [SUITE ...]`.
 
-python -m benchmarks.learning --seeds 0 1 2 -- +experiment=pendulum [key=value ...]
+To measure a run of your own, give its arguments after `--`.
 """
 
 import argparse
@@ -9,26 +9,56 @@ from tempfile import TemporaryDirectory
 
 import rlkit
 
+SUITES = {
+    "cartpole": ["+experiment=cartpole"],
+    "defaults": [
+        "env=cartpole stop.timesteps_total=100_000",
+        "env=acrobot stop.timesteps_total=500_000",
+        "env=lunar_lander",
+        "+experiment=pendulum",
+    ],
+    "memory": [
+        *(f"+experiment=cartpole_memory model={model}" for model in ("lstm", "attention", "mlp")),
+        "+experiment=recall",
+        "+experiment=recall model.attention_memory_training=8",
+        *(f"+experiment=popgym_repeat_previous model={m}" for m in ("lstm", "attention", "mlp")),
+    ],
+    "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
+    "curiosity": [
+        "+experiment=mountaincar_curiosity",
+        "+experiment=mountaincar_curiosity callbacks=[]",
+        "+experiment=mountaincar_curiosity stop.timesteps_total=200_000",
+        "+experiment=mountaincar_curiosity stop.timesteps_total=200_000 callbacks=[]",
+    ],
+}
+SILENT = ["quiet=true", "tracking.enabled=false", "num_threads=1"]
+
+
+def measure(run: str, seeds: list[int]) -> str:
+    returns, steps = [], []
+    for seed in seeds:
+        with TemporaryDirectory() as directory:
+            overrides = [*SILENT, *run.split(), f"seed={seed}"]
+            last = rlkit.train(overrides=overrides, run_dir=directory).metrics
+        returns.append(last["episode/return_mean"])
+        steps.append(last["timesteps_total"])
+    span = " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
+    each = ", ".join(f"{value:.4g}" for value in returns)
+    return f"| `{run}` | {span} | **{median(returns):.4g}** | {each} |"
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("overrides", nargs="+")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", nargs="*", help=f"any of {', '.join(SUITES)}, or key=value ...")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
-    print(*options.overrides)
-    returns = []
-    for seed in options.seeds:
-        with TemporaryDirectory() as directory:
-            overrides = [*options.overrides, f"seed={seed}", "quiet=true", "tracking.enabled=false"]
-            result = rlkit.train(overrides=overrides, run_dir=directory)
-        last = result.metrics
-        returns.append(last["episode/return_mean"])
-        print(
-            f"  seed {seed}: return {returns[-1]:.5g} at step {last['timesteps_total']:,} "
-            f"after {last['time/total_s']:.0f} s ({result.stop_reason})",
-            flush=True,
-        )
-    print(f"  median: {median(returns):.5g}")
+    names = options.what or list(SUITES)
+    runs = [" ".join(names)]
+    if set(names) <= set(SUITES):
+        runs = [run for name in names for run in SUITES[name]]
+    print("| run | steps | median | each seed |\n|---|---|---|---|")
+    for run in runs:
+        print(measure(run, options.seeds), flush=True)
 
 
 if __name__ == "__main__":

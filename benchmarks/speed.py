@@ -7,17 +7,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import psutil
 
+from benchmarks.commands import ROOT
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.workloads import WORKLOADS
 
-ROOT = Path(__file__).parents[1]
 ROUNDS = 3
 
 

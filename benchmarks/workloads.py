@@ -13,6 +13,8 @@ class Workload:
     hiddens: tuple[int, ...] = (64, 64)
     vectorize: str = "copies"
     custom_model: bool = False
+    lstm: int | None = None
+    """The width of one LSTM that reads the observations and feeds both towers."""
 
     @property
     def batch(self) -> int:
@@ -27,6 +29,7 @@ WORKLOADS = {
     "seed": replace(_SMALL, hiddens=(256, 256)),
     "wide": replace(_WIDE, vectorize="native"),
     "wide-copies": _WIDE,
+    "lstm": replace(_SMALL, minibatch=400, epochs=10, lstm=64),
     "mujoco": Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=10),
     "small-custom": replace(_SMALL, custom_model=True),
 }

@@ -96,7 +96,9 @@ class Sampled(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         luck = self.np_random.random(3)
-        reward = luck[0] + 0.01 * float(np.tanh(np.sum(action)))
+        reward = luck[0] + 0.01 * float(
+            np.tanh(spaces.flatten(self.action_space, action).cumsum().mean())
+        )
         return self.observation_space.sample(), reward, luck[1] < 0.1, luck[2] < 0.05, {}
 
 

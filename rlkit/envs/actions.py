@@ -98,9 +98,7 @@ class ActionCodec:
     def decode_each(self, samples: np.ndarray) -> Sequence[Any]:
         """One action for each row."""
         batched = self.decode(samples)
-        if self._start is not None:
-            return batched.tolist()  # Python ints pass an env's own `contains` check much faster
-        if isinstance(batched, np.ndarray) and batched.ndim > 1:
+        if self._start is not None or (isinstance(batched, np.ndarray) and batched.ndim > 1):
             return list(batched)
         arrays = {part: at(batched, path) for path, part in leaves(self._tree)}
 

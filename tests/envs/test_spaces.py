@@ -112,6 +112,6 @@ def test_a_bad_part_is_named(given, message):
 
 
 def test_blackjack_trains_unwrapped_on_the_kernel():
-    result = rlkit.train("Blackjack-v1", keys({"stop.iterations": 10}))
+    result = rlkit.train("Blackjack-v1", keys({"stop.timesteps_total": 120_000}))
     assert result.plan["paths"]["learner"] == "kernel"
     assert (result.policy.act((21, 5, 0)), result.policy.act((6, 10, 0))) == (0, 1)

@@ -27,7 +27,7 @@ WITH_ATTENTION = {
     "attention_dim": 8,
     "attention_num_heads": 2,
     "attention_num_transformer_units": 2,
-    "attention_init_gru_gate_bias": 0,
+    "attention_init_gru_gate_bias": 0.0,
 }
 MODELS = {
     "lstm": WITH_LSTM,

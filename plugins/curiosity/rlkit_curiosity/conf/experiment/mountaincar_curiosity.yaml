@@ -9,4 +9,4 @@ algorithm:
 optimizer:
   lr: 1e-3
 stop:
-  timesteps_total: 300_000
+  timesteps_total: 60_000

@@ -1,0 +1,57 @@
+"""What workers gain, and what tracking and starting cost: `python -m benchmarks.overheads`."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory, mkdtemp
+
+from benchmarks.commands import results, seconds_for
+
+ROUNDS = 3
+UNTRACKED = "tracking.enabled=false"
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def workers(home: str) -> Iterator[str]:
+    def sampling_seconds(count: int) -> float:
+        run_dir = mkdtemp(dir=home)
+        split = f"sampler.num_workers={count}", f"sampler.num_envs_per_worker={16 // max(1, count)}"
+        env = "env.id=benchmarks.burning_env:Burning"
+        seconds_for(home, env, *split, UNTRACKED, "stop.iterations=3", f"hydra.run.dir={run_dir}")
+        return sum(row["time/sample_s"] for row in results(Path(run_dir))[1:])
+
+    ratios = [sampling_seconds(0) / sampling_seconds(2) for _ in range(ROUNDS)]
+    yield f"sampling rate with 2 workers, as a multiple of in-process: {spread(ratios)}"
+
+
+def tracking(home: str) -> Iterator[str]:
+    seconds_for(home, "stop.iterations=1")  # creates the store
+    for run in ("+experiment=cartpole", "stop.timesteps_total=600_000"):
+        pairs = [(seconds_for(home, run), seconds_for(home, run, UNTRACKED)) for _ in range(5)]
+        extra = spread([100 * (tracked / plain - 1) for tracked, plain in pairs])
+        yield f"{run}: {spread([plain for _, plain in pairs])} s untracked, {extra}% more tracked"
+
+
+def answers(home: str) -> Iterator[str]:
+    for argument, status in (("command=plan", 0), ("--help", 0), ("algorithm.gama=1", 2)):
+        times = [seconds_for(home, argument, status=status) for _ in range(ROUNDS)]
+        yield f"{argument}: {spread(times)} s"
+
+
+def main() -> None:
+    measures = {measure.__name__: measure for measure in (workers, tracking, answers)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", choices=measures)
+    only = parser.parse_args().only
+    for name in [only] if only else measures:
+        with TemporaryDirectory() as home:
+            for line in measures[name](home):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

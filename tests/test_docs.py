@@ -1,0 +1,92 @@
+"""The manual's code runs as it is printed."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rlkit
+from tests.helpers import ROOT, cli, keys, read_results
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/**/README.md")]
+UNTRACKED = "tracking.enabled=false", "device=cpu"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_from_an_empty_folder_to_an_installed_plugin(tmp_path):
+    page, site = "docs/plugins.md", {"PYTHONPATH": str(tmp_path / "site")}
+    Path("steady.py").write_text(blocks(page, "python")[0])
+    as_a_file, install, listing, installed = map(shlex.split, "".join(blocks(page, "sh")).splitlines())
+    cli(*as_a_file[1:], *UNTRACKED, "hydra.run.dir=run")
+    switches = [row["steady/switches"] for row in read_results("run")]
+    assert switches[-1] < 0.8 * switches[0]
+
+    Path("pyproject.toml").write_text(blocks(page, "toml")[0])
+    offline = "--quiet", "--no-deps", "--no-build-isolation", "--target=site"
+    subprocess.run([sys.executable, "-m", *install, *offline], check=True)
+    Path("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    assert re.search(r"steady +steady", cli(*listing[1:], env=dict(site)).stdout)
+    cli(*installed[1:], *UNTRACKED, "hydra.run.dir=run", env=dict(site))
+    assert "steady/switches" in read_results("run")[-1]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model.custom_model": "from_the_manual:Wide"},
+        {"model.custom_model": "from_the_manual:Gru"},
+        {"algorithm.name": "from_the_manual:PolicyGradient"},
+    ],
+    ids=str,
+)
+def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
+    code = [*blocks("docs/models.md", "python"), blocks("docs/plugins.md", "python")[-1]]
+    Path("from_the_manual.py").write_text("\n".join(code))
+    monkeypatch.syspath_prepend(tmp_path)
+    metrics = rlkit.train(None, keys(setting | {"stop.iterations": 2}, B=160)).metrics
+    assert metrics["batch/realized"] == 160
+    assert metrics["batch/logp_error"] < 1e-4
+
+
+def test_training_from_python(capsys):
+    exec(blocks("docs/getting-started.md", "python")[0], {})
+    assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")
+
+
+@pytest.mark.parametrize(("page", "size"), [("getting-started", 4000), ("configuration", 500)])
+def test_the_experiment_files(page, size):
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/x.yaml").write_text(blocks(f"docs/{page}.md", "yaml")[0])
+    done = cli("--config-dir", "conf", "+experiment=x", "command=plan", "strict=true")
+    assert f"exactly {size} steps" in done.stdout
+
+
+def test_the_readme_shows_a_real_plan():
+    command, *printed = blocks("README.md", "console")[0].splitlines()
+    assert cli(*shlex.split(command)[4:], "device=cpu").stdout.splitlines() == printed
+
+
+def test_every_metric_is_explained():
+    run = keys({"model.use_lstm": True, "stop.iterations": 1}, workers=1, B=400)
+    manual = (ROOT / "docs/runs.md").read_text()
+    assert [name for name in rlkit.train(None, run).metrics if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_no_page_installs_the_other_rlkit(page):
+    text = page.read_text()
+    assert not re.search(r"pip install [\"']?rlkit", text)
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

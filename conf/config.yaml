@@ -20,6 +20,9 @@ hydra:
   output_subdir: null
   job:
     name: rlkit
+  callbacks:
+    rlkit:
+      _target_: rlkit.sweeps.jobs.SweepWatcher
   help:
     app_name: rlkit
     template: |
@@ -30,9 +33,14 @@ hydra:
         rlkit env.id=Acrobot-v1                        train any Gymnasium env with the defaults
         rlkit command=plan [key=value ...]             print the batch plan and train nothing
         rlkit resume=RUN_DIR [stop.iterations=N]       go on from a run's newest checkpoint
+        rlkit -m +experiment=cartpole seed=0,1,2       sweep
+        rlkit command=report runs=DIR                  compare runs on one page
+        rlkit command=ui                               open MLflow on localhost
+        rlkit command=evaluate checkpoint=RUN_DIR      play episodes with a saved policy
+        rlkit command=export checkpoint=RUN_DIR        write it as ONNX
+        rlkit command=import_rllib file=X [out=Y]      turn an RLlib config into an experiment
         rlkit command=plugins                          list what is registered, and by whom
         rlkit command=sync runs=DIR                    send MLflow what it has missed
-        rlkit -m +experiment=cartpole seed=0,1,2       sweep
         rlkit --config-dir conf +experiment=mine       train your own conf/experiment/mine.yaml
 
       Presets, chosen with group=option (and +experiment=option):

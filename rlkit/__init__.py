@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlkit.data.batch import Batch
     from rlkit.data.trajectories import Trajectory
     from rlkit.data.views import View
+    from rlkit.loading import load_policy
     from rlkit.models.distributions import Distribution
     from rlkit.models.policy import Policy
     from rlkit.models.spec import ModelSpec
@@ -40,6 +41,7 @@ __all__ = [
     "View",
     "__version__",
     "hookimpl",
+    "load_policy",
     "train",
 ]
 
@@ -57,6 +59,7 @@ _HOMES = {
     "Trajectory": "rlkit.data.trajectories",
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",
+    "load_policy": "rlkit.loading",
     "train": "rlkit.api",
 }
 

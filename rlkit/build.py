@@ -12,8 +12,7 @@ from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.postprocess import Postprocessor
 from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.views import View
-from rlkit.envs.copies import Copies
-from rlkit.envs.native import Native
+from rlkit.envs.lanes import local_lanes
 from rlkit.envs.vector import Lanes
 from rlkit.envs.workers import Workers
 from rlkit.errors import ConfigError
@@ -28,6 +27,7 @@ from rlkit.planning.model import encoder_name
 from rlkit.plugins.callbacks import Callback
 from rlkit.plugins.metrics import CallbackMetrics
 from rlkit.sampling.episodes import WINDOW
+from rlkit.sampling.evaluation import Evaluator
 from rlkit.sampling.sampler import Sampler
 from rlkit.seeding import Stream, derive_seed, generator, seed_globals
 from rlkit.trainer import Trainer
@@ -71,6 +71,7 @@ def build_trainer(job: Job, run_dir: Path, first_iteration: int = 0) -> Iterator
                 callbacks,
                 metrics,
                 moments,
+                Evaluator(config, job.source, env, _build_actor(job, model, flat)),
             )
 
 
@@ -107,9 +108,7 @@ def _build_envs(job: Job, first_iteration: int, keep_infos: bool) -> Lanes:
     if sampling.workers:
         return Workers(job.source, seed_of, job.env, keep_infos, job.config.sampler)
     seeds = [seed_of(lane) for lane in range(sampling.env_copies)]
-    if sampling.mode == "lockstep":
-        return Native(job.source.make_batched(len(seeds)), seeds, job.env, keep_infos)
-    return Copies(job.source.make_copy, seeds, job.env, keep_infos)
+    return local_lanes(job.source, seeds, job.env, keep_infos)
 
 
 @contextmanager

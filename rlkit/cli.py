@@ -4,19 +4,23 @@ import argparse
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from traceback import walk_tb
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from rlkit.config.compose import CONFIG_MODULE, finish_config
+from rlkit.commands.dispatch import run_command
+from rlkit.config.compose import CONFIG_MODULE, finish_config, named_keys
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.registry import Registry
+from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
+from rlkit.sweeps.search import register_sweeper
 
 
 def main() -> None:
@@ -24,7 +28,8 @@ def main() -> None:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:
-        _run_hydra()
+        with sweep_ending():
+            _run_hydra()
     except RlkitError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
@@ -35,6 +40,7 @@ def main() -> None:
 
 def _run_hydra() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
+    register_sweeper()
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument("--config-dir", "-cd")
     try:
@@ -53,13 +59,14 @@ def _run_hydra() -> None:
 def _run_job(tree: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
+    member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
+    overrides = hydra_config.overrides.task
     try:
-        with explained_hydra_errors():
-            config = finish_config(tree, hydra_config.overrides.task, {})
-        # Imported only now, so that --help and a mistyped key wait for nothing.
-        from rlkit.commands.dispatch import run_command
-
-        return run_command(config, directory)
+        with own_failure(member, hydra_config.job.num) if member else nullcontext():
+            with explained_hydra_errors():
+                config = finish_config(tree, overrides, {})
+                named = named_keys(overrides) if config.checkpoint else []
+            return run_command(config, named, directory, member)
     finally:
         with suppress(OSError):  # Hydra made the directory. It goes only if it is still empty.
             directory.rmdir()

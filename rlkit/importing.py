@@ -1,6 +1,7 @@
 """Finding and calling the code that a config names."""
 
 import importlib
+import importlib.util
 import inspect
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -60,3 +61,13 @@ def check_options(
         signature.bind(*[None] * positional, **options)
     except TypeError as error:
         raise ConfigError(f"{key}: {name}{signature} cannot be called: {error}.") from None
+
+
+def import_extra(name: str, extra: str, setting: str) -> Any:
+    """A module that only some users install."""
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        raise ConfigError(
+            f"{setting} needs {name}, which is not installed. In rlkit's checkout, run: "
+            f'pip install ".[{extra}]"'
+        )
+    return importlib.import_module(name)

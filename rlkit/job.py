@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit.config.schema import Config
+from rlkit.config.schema import Config, EnvConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvFactory, EnvSource, find_env, is_gymnasium_id
 from rlkit.planning.machine import probe_machine
@@ -39,11 +39,16 @@ def prepare_job(config: Config, env_factory: EnvFactory | None = None) -> Job:
         recurrent_model=is_whole and model.is_recurrent,
         adds_loss=tuple(callback.label for callback in callbacks if callback.adds_loss),
     )
-    env_id, registered = config.env.id, registry.entries["envs"]
-    if env_factory is None and env_id in registered and not is_gymnasium_id(env_id):
-        env_factory = registry.load("envs", env_id, "env.id")
-    target = env_factory or find_env(env_id, list(registered), registry.failures())
-    source = EnvSource(config.env, target)
+    source = find_source(config.env, registry, env_factory)
     env = source.describe()
     plan = make_plan(config, env, probe_machine(config.device), traits)
     return Job(config, registry, callbacks, source, env, plan)
+
+
+def find_source(
+    config: EnvConfig, registry: Registry, factory: EnvFactory | None = None
+) -> EnvSource:
+    registered = registry.entries["envs"]
+    if factory is None and config.id in registered and not is_gymnasium_id(config.id):
+        factory = registry.load("envs", config.id, "env.id")
+    return EnvSource(config, factory or find_env(config.id, list(registered), registry.failures()))

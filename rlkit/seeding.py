@@ -11,6 +11,7 @@ class Stream(IntEnum):
     ACTIONS = 1
     SHUFFLE = 2
     GLOBALS = 3
+    EVALUATION = 4
 
 
 def generator(seed: int, stream: Stream) -> np.random.Generator:

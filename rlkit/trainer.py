@@ -12,7 +12,6 @@ from rlkit.algorithms.normalizers import RunningMoments
 from rlkit.algorithms.postprocess import Postprocessor
 from rlkit.algorithms.run import Run
 from rlkit.data.batch import Batch
-from rlkit.errors import ConfigError
 from rlkit.models.actor import Actor
 from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
@@ -20,6 +19,7 @@ from rlkit.planning.plan import Plan
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
 from rlkit.runtime.storable import from_storable, to_storable
+from rlkit.sampling.evaluation import Evaluator, summarize
 from rlkit.sampling.sampler import Sampler
 
 
@@ -34,6 +34,7 @@ class Trainer:
     callbacks: Sequence[Callback]
     callback_metrics: CallbackMetrics
     obs_moments: RunningMoments | None
+    evaluator: Evaluator
 
     @property
     def plan(self) -> Plan:
@@ -80,6 +81,15 @@ class Trainer:
             "time/learn_s": perf_counter() - started,
         }
 
+    def stop_reason(self) -> str | None:
+        return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
+
+    def evaluate_if_due(self) -> dict[str, float]:
+        if not self.evaluator.is_due(self.progress.iterations, self.stop_reason() is not None):
+            return {}
+        started = perf_counter()
+        return summarize(self.evaluator.play()) | {"time/evaluate_s": perf_counter() - started}
+
     def state_dict(self) -> dict[str, Any]:
         """A copy on the CPU, of nothing but tensors and plain data."""
         state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
@@ -100,7 +110,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = from_storable(state)
-        self._check_fit(state["model"])
+        self.model.require_fit(state["model"])
         for name, part in self._stateful_parts().items():
             part.load_state_dict(state[name])
         self.learning.progress = Progress(**state["progress"])
@@ -122,19 +132,3 @@ class Trainer:
             "episodes": self.sampler.episodes,
         }
         return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
-
-    def _check_fit(self, saved: dict[str, torch.Tensor]) -> None:
-        then, now = (
-            {name: list(tensor.shape) for name, tensor in weights.items()}
-            for weights in (saved, self.model.state_dict())
-        )
-        changes = [
-            f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
-            for name in then | now
-            if then.get(name) != now.get(name)
-        ]
-        if changes:
-            raise ConfigError(
-                "resume: the checkpoint does not fit the model, so its code or the env's spaces "
-                f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
-            )

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.build import build_trainer
-from rlkit.errors import warn
+from rlkit.config.keys import DEFAULTS
+from rlkit.data.batch import Batch
+from rlkit.data.layout import batch_layout
+from rlkit.errors import did_you_mean, warn
 from rlkit.job import Job
 from rlkit.kernels.jit import on_first_compilation
 from rlkit.loop import run_loop
@@ -19,7 +22,7 @@ from rlkit.runtime.checkpoints import Checkpoints, newest_checkpoint
 from rlkit.runtime.console import progress_display
 from rlkit.runtime.interrupts import Interrupts
 from rlkit.runtime.record import Status, status_after
-from rlkit.runtime.run_dir import RunDir
+from rlkit.runtime.run_dir import RunDir, write_json
 from rlkit.trainer import Trainer
 
 # Float32 rounding stays well below this, even summed over many action dimensions.
@@ -31,7 +34,7 @@ class Trained:
     policy: Policy
     checkpoint: Path
     stop_reason: str
-    return_mean: float | None
+    objective: float | None
 
 
 def train_job(
@@ -41,7 +44,8 @@ def train_job(
     interrupts: Interrupts,
     on_resumed: Callable[[int], None],
 ) -> Trained:
-    saved = newest_checkpoint(files.checkpoints) if job.config.resume else None
+    saved = newest_checkpoint(files, set_aside=True) if job.config.resume else None
+    latest: dict[str, float] = {}
     done = saved["progress"]["iterations"] if saved else 0
     with build_trainer(job, files.path, done) as trainer, _callbacks_running(trainer):
         if saved:
@@ -54,7 +58,7 @@ def train_job(
             files, job.config.checkpoints, lambda: head | trainer.state_dict(), saved
         )
         try:
-            with _reporting(job, files) as report:
+            with _reporting(job, files, latest) as report:
                 reason = run_loop(trainer, report, checkpoints, interrupts)
         except BaseException:
             with interrupts.deferred():
@@ -65,8 +69,10 @@ def train_job(
     progress = trainer.progress
     if not job.config.quiet:
         print(f"Reached {reason} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
+    if latest and (name := job.config.objective) not in latest and name != DEFAULTS.objective:
+        warn(f"Warning: objective={name} was never logged.{did_you_mean(name, latest)}")
     policy = Policy(trainer.model, job.env)
-    return Trained(policy, checkpoint, reason, trainer.sampler.episodes.return_mean)
+    return Trained(policy, checkpoint, reason, latest.get(job.config.objective))
 
 
 def _rescue(checkpoints: Checkpoints, files: RunDir) -> None:
@@ -96,11 +102,16 @@ def _callbacks_running(trainer: Trainer) -> Iterator[None]:
 
 
 @contextmanager
-def _reporting(job: Job, files: RunDir) -> Iterator[Callable[[dict[str, float]], None]]:
+def _reporting(
+    job: Job, files: RunDir, latest: dict[str, float]
+) -> Iterator[Callable[[Batch, dict[str, float]], None]]:
     warned = False
 
-    def report(metrics: dict[str, float]) -> None:
+    def report(batch: Batch, metrics: dict[str, float]) -> None:
         nonlocal warned
+        if metrics["iteration"] == 1:
+            write_json(files.layout, batch_layout(batch, job.plan.learning.sequence_length))
+        latest.update(metrics)
         files.append_result(metrics)
         show(metrics)
         if metrics.get("batch/logp_error", 0) > _LOGP_TOLERANCE and not warned:

@@ -23,7 +23,9 @@ def blocks(page, language):
 def test_from_an_empty_folder_to_an_installed_plugin(tmp_path):
     page, site = "docs/plugins.md", {"PYTHONPATH": str(tmp_path / "site")}
     Path("steady.py").write_text(blocks(page, "python")[0])
-    as_a_file, install, listing, installed = map(shlex.split, "".join(blocks(page, "sh")).splitlines())
+    as_a_file, install, listing, installed = map(
+        shlex.split, "".join(blocks(page, "sh")).splitlines()
+    )
     cli(*as_a_file[1:], *UNTRACKED, "hydra.run.dir=run")
     switches = [row["steady/switches"] for row in read_results("run")]
     assert switches[-1] < 0.8 * switches[0]

@@ -1,24 +1,62 @@
 """From `command=` to the module that carries it out."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from rlkit.commands.plan import show_plan
-from rlkit.commands.plugins import list_plugins
-from rlkit.commands.sync import sync_runs
-from rlkit.commands.train import run_training
 from rlkit.config.schema import Config
-from rlkit.job import prepare_job
 from rlkit.runtime.run_dir import RunDir
+from rlkit.runtime.sweep import SweepMember
 
 
-def run_command(config: Config, directory: Path) -> float | None:
-    """Training returns its final mean return, for a sweeper."""
-    if config.command == "plugins":
-        list_plugins(config)
-    elif config.command == "sync":
-        sync_runs(config)
-    elif config.command == "plan":
-        show_plan(prepare_job(config), RunDir(directory))
-    else:
-        return run_training(prepare_job(config), RunDir(config.resume or directory)).return_mean
+def run_command(
+    config: Config, named: Sequence[str], directory: Path, member: SweepMember | None
+) -> float | None:
+    """Return what a search optimises, if the command has such a thing.
+
+    `named` has the keys that the user gave. Each command imports only what it needs, since torch
+    and the plotting library take seconds to load.
+    """
+    match config.command:
+        case "train":
+            from rlkit.commands.train import run_training
+            from rlkit.job import prepare_job
+
+            files = RunDir(config.resume or directory)
+            return run_training(prepare_job(config), files, member).objective
+        case "plan":
+            from rlkit.commands.plan import show_plan
+            from rlkit.job import prepare_job
+
+            show_plan(prepare_job(config), RunDir(directory))
+        case "evaluate":
+            from rlkit.commands.evaluate import evaluate
+
+            return evaluate(config, named, RunDir(directory))
+        case "export":
+            from rlkit.commands.export import export
+
+            export(config, named, RunDir(directory))
+        case "report":
+            from rlkit.commands.report import write_report
+
+            write_report(config)
+        case "ui":
+            from rlkit.commands.ui import open_ui
+
+            with suppress(OSError):  # the server takes over this process, and would not tidy up
+                directory.rmdir()
+            open_ui(config)
+        case "sync":
+            from rlkit.commands.sync import sync_runs
+
+            sync_runs(config)
+        case "plugins":
+            from rlkit.commands.plugins import list_plugins
+
+            list_plugins(config)
+        case "import_rllib":
+            from rlkit.commands.import_rllib import import_rllib
+
+            import_rllib(config)
     return None

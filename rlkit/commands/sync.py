@@ -5,7 +5,7 @@ from pathlib import Path
 from rlkit.config.saved import saved_config
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.runtime.run_dir import RunDir, read_json
+from rlkit.runtime.run_dir import find_runs, read_json
 from rlkit.runtime.tracking import Tracker
 from rlkit.runtime.tracking_store import Store
 
@@ -13,14 +13,13 @@ from rlkit.runtime.tracking_store import Store
 def sync_runs(config: Config) -> None:
     if config.runs is None:
         raise ConfigError("command=sync needs runs=DIR: a run directory, or one above several.")
-    found = [RunDir(path.parent) for path in sorted(Path(config.runs).rglob("result.jsonl"))]
-    if not (found := [files for files in found if files.record.exists()]):
-        raise ConfigError(f"runs={config.runs}: there is no rlkit run in it.")
     problems = []
-    for files in found:
+    for files in find_runs(Path(config.runs)):
         try:
             with files.locked():
-                uri = config.tracking.uri or saved_config(files.path).tracking.uri
+                uri = config.tracking.uri
+                if uri is None and not files.mlflow_link.exists() and files.config.exists():
+                    uri = saved_config(files.path).tracking.uri
                 store, status = Store.locate(uri, files), read_json(files.record)["status"]
                 # The lock was free, so a run that still says RUNNING was killed outright.
                 problem = Tracker(store, files).close(status.replace("RUNNING", "KILLED"), None)
@@ -29,6 +28,6 @@ def sync_runs(config: Config) -> None:
         if problem:
             problems.append(problem)
         else:
-            print(f"{files.path} is in MLflow: {store.how_to_open()}")
+            print(f"{files.path} is in MLflow: {store.how_to_open(files)}")
     if problems:
         raise TrainingError("\n".join(problems))

@@ -1,5 +1,6 @@
 """`command=train`: a whole run, from its directory to its end status."""
 
+import os
 from typing import TYPE_CHECKING
 
 from rlkit.commands.plan import announce_plan, shareable_config
@@ -9,6 +10,7 @@ from rlkit.job import Job
 from rlkit.runtime.interrupts import Interrupts
 from rlkit.runtime.record import Status, record_end, record_start, status_after
 from rlkit.runtime.run_dir import RunDir
+from rlkit.runtime.sweep import SweepMember
 from rlkit.runtime.tracking import Tracker
 from rlkit.runtime.tracking_store import Store, without_password
 
@@ -16,8 +18,8 @@ if TYPE_CHECKING:
     from rlkit.training import Trained
 
 
-def run_training(job: Job, files: RunDir) -> "Trained":
-    bookkeeping = _Bookkeeping(job, files)
+def run_training(job: Job, files: RunDir, member: SweepMember | None = None) -> "Trained":
+    bookkeeping = _Bookkeeping(job, files, member)
     with files.locked(), Interrupts() as interrupts:
         if job.config.resume is None:
             files.require_unused()
@@ -39,8 +41,8 @@ def run_training(job: Job, files: RunDir) -> "Trained":
 class _Bookkeeping:
     """The run's description on disk and in MLflow."""
 
-    def __init__(self, job: Job, files: RunDir) -> None:
-        self._job, self._files = job, files
+    def __init__(self, job: Job, files: RunDir, member: SweepMember | None) -> None:
+        self._job, self._files, self._member = job, files, member
         tracking = job.config.tracking
         self._store = Store.locate(tracking.uri, files) if tracking.enabled else None
         self._tracker: Tracker | None = None
@@ -51,7 +53,14 @@ class _Bookkeeping:
         files.describe(shareable_config(job), job.plan.as_plain_data())
         paths = job.plan.paths
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
-        record_start(files, tags, resumption)
+        about = {}
+        if self._member is not None:
+            self._member.join(job.config.tracking.experiment)
+            about = {
+                "run_name": self._member.name,
+                "sweep": os.path.relpath(self._member.sweep.path, files.path),
+            }
+        record_start(files, tags, about, resumption)
         self._started = True
         self._tracker = Tracker(self._store, files) if self._store else None
 
@@ -75,4 +84,4 @@ class _Bookkeeping:
         if problem:
             warn(f"Warning: {problem} To send the rest: rlkit command=sync runs={self._files.path}")
         elif self._store and not self._job.config.quiet:
-            print(f"MLflow UI: {self._store.how_to_open()}", flush=True)
+            print(f"MLflow UI: {self._store.how_to_open(self._files)}", flush=True)

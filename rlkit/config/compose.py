@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlkit.config.explain import explained_hydra_errors
 from rlkit.config.keys import KEYS, SECTIONS, flatten, set_value
 from rlkit.config.parse import parse_config
-from rlkit.config.saved import resumed
+from rlkit.config.saved import overlaid, saved_config
 from rlkit.config.schema import Config
 from rlkit.config.sources import rlkit_sources
 
@@ -36,10 +36,7 @@ def compose_config(
 
 def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[str, Any]) -> Config:
     """Resolve and check the `tree` that Hydra composed from `overrides`."""
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    given = {override.key_or_group: override.value() for override in parsed}
-    presets = _chosen_presets(given)
-    for key, value in presets.items():
+    for key, value in _chosen_presets(_given(overrides)).items():
         OmegaConf.update(tree, key, value, force_add=True)
     for key, value in values.items():
         if key in KEYS and type(value) in (int, float):  # numbers may feed interpolations
@@ -48,7 +45,20 @@ def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[st
     for key, value in values.items():
         set_value(flat, key, value)
     config = parse_config(flat)
-    return config if config.resume is None else resumed(config, [*given, *presets, *values])
+    if config.resume is None:
+        return config
+    return overlaid(saved_config(config.resume), config, [*named_keys(overrides), *values])
+
+
+def named_keys(overrides: Sequence[str]) -> list[str]:
+    """The keys that these arguments set, themselves or through a preset."""
+    given = _given(overrides)
+    return [*given, *_chosen_presets(given)]
+
+
+def _given(overrides: Sequence[str]) -> dict[str, Any]:
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return {override.key_or_group: override.value() for override in parsed}
 
 
 def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import Field, fields, is_dataclass
 from functools import reduce
 from typing import Any
 
+from rlkit.config.rllib_names import rllib_hint
 from rlkit.config.schema import Config
 from rlkit.errors import did_you_mean
 
@@ -81,7 +82,7 @@ def unknown_key(key: str) -> str:
     if elsewhere:
         hint = f" Did you mean {' or '.join(elsewhere)}?"
     else:
-        hint = did_you_mean(key, [*KEYS, *SECTIONS, "+experiment"])
+        hint = rllib_hint(key) or did_you_mean(key, [*KEYS, *SECTIONS, "+experiment"])
     if section in SECTIONS:
         hint += f"\n{section} has: {', '.join(known.split('.')[1] for known in siblings)}."
     return f"There is no key {key}.{hint or ' --help lists them all.'}"

@@ -34,10 +34,10 @@ def saved_config(run_dir: str | Path) -> Config:
     return parse_config(values)
 
 
-def resumed(asked: Config, named: Sequence[str]) -> Config:
+def overlaid(
+    saved: Config, asked: Config, named: Sequence[str], free: Sequence[str] = ()
+) -> Config:
     """The saved config, changed where `asked` is not at its default or its key was `named`."""
-    assert asked.resume is not None
-    saved = saved_config(asked.resume)
     values = {key: value_of(saved, key) for key in KEYS}
     for key in KEYS:
         if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
@@ -46,12 +46,12 @@ def resumed(asked: Config, named: Sequence[str]) -> Config:
     refused = {
         key: change
         for key, change in differences(saved, config).items()
-        if key.startswith(_FIXED) and key != _FREE
+        if key.startswith(_FIXED) and key not in (_FREE, *free)
     }
     if refused:
         listed = "; ".join(f"{key}: {change}" for key, change in refused.items())
         raise ConfigError(
-            f"resume={asked.resume}: the checkpoint would not fit these changes: {listed}. "
+            f"The checkpoint would not fit these changes: {listed}. "
             "Leave them out, or start a new run."
         )
     return config

@@ -293,6 +293,20 @@ class StopConfig:
 
 
 @dataclass(frozen=True)
+class EvaluationConfig:
+    every_iterations: int | None = key(
+        None, integer(1, 10**12).or_null(), "Evaluate this often while training, and at the end."
+    )
+    episodes: int = key(10, integer(1, 10**6), "Episodes per evaluation.")
+    deterministic: bool = key(True, FLAG, "Take the likeliest action instead of sampling.")
+    num_envs: int = key(8, integer(1, 65_536), "Env copies that share those episodes.")
+    max_steps: int = key(100_000, ROWS, "An episode that runs this long is an error.")
+    video: str | None = key(
+        None, TEXT.or_null(), "For `command=evaluate`: film the first episode to this .mp4 or .gif."
+    )
+
+
+@dataclass(frozen=True)
 class CheckpointConfig:
     every_seconds: float | None = key(
         60.0, positive(1e9).or_null(), "Write a checkpoint after this much training."
@@ -313,23 +327,38 @@ class TrackingConfig:
         "`outputs/mlflow.db` below the working directory.",
     )
     experiment: str = key("rlkit", TEXT, "The MLflow experiment.")
-    run_name: str | None = key(None, TEXT.or_null(), "If null, the env and the seed.")
+    run_name: str | None = key(
+        None, TEXT.or_null(), "If null, the env and the seed, or in a sweep the values that vary."
+    )
+    log_model: bool = key(False, FLAG, "Log the final policy as an MLflow model.")
 
 
 @dataclass(frozen=True)
 class Config:
     command: str = key(
         "train",
-        choice("train", "plan", "plugins", "sync"),
-        "Train, print the plan, list what plugins registered, or send MLflow what it has missed.",
+        choice(*"train plan evaluate export report ui sync plugins import_rllib".split()),  # noqa: SIM905
+        "What to do. `--help` shows each.",
     )
     resume: str | None = key(
-        None,
-        TEXT.or_null(),
-        "A run directory to go on with. Its config is used, and need not be given.",
+        None, TEXT.or_null(), "A run directory to go on with, whose config need not be given again."
+    )
+    checkpoint: str | None = key(
+        None, TEXT.or_null(), "For `evaluate` and `export`: a run directory, or a checkpoint file."
     )
     runs: str | None = key(
-        None, TEXT.or_null(), "For `sync`: a run directory, or one above several."
+        None, TEXT.or_null(), "For `report`, `ui` and `sync`: a directory that holds runs."
+    )
+    file: str | None = key(None, TEXT.or_null(), "For `import_rllib`: the YAML or JSON to read.")
+    entry: str | None = key(None, TEXT.or_null(), "Which of that file's experiments, if several.")
+    out: str | None = key(
+        None, TEXT.or_null(), "For `export` and `import_rllib`: the file to write."
+    )
+    port: int = key(5000, integer(1, 65_535), "For `ui`: the port on 127.0.0.1.")
+    objective: str = key(
+        "episode/return_mean",
+        TEXT,
+        "The metric whose last value a search optimises, and that a report compares.",
     )
     seed: int = key(
         0,
@@ -367,5 +396,6 @@ class Config:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     algorithm: AlgorithmConfig = field(default_factory=AlgorithmConfig)
     stop: StopConfig = field(default_factory=StopConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     tracking: TrackingConfig = field(default_factory=TrackingConfig)

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-import yaml
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
@@ -17,9 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data
 from rlkit.config.rules import OPTIONS
+from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 
-MAX_FILE_BYTES = 1_000_000
 _PACKAGE_HEADER = re.compile(rb"^\W*#\s*@package\s+(\S+)", re.MULTILINE)
 _directories: ContextVar[tuple[Sequence[Path], Sequence[Path]]] = ContextVar(
     "users_and_plugins_config_directories", default=((), ())
@@ -56,7 +55,7 @@ class DirectorySource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path = self._find(config_path)
         assert path is not None, "Hydra loads only what is_config found"
-        config = _read(path)
+        config = read_yaml(path)
         header = _PACKAGE_HEADER.search(path.read_bytes())
         package = header[1].decode() if header else None
         if config_path.startswith("experiment/"):
@@ -66,21 +65,6 @@ class DirectorySource(ConfigSource):
     def _find(self, config_path: str) -> Path | None:
         candidates = (Path(self.path, config_path + end) for end in ("", ".yaml", ".yml"))
         return next((p for p in candidates if p.suffix in (".yaml", ".yml") and p.is_file()), None)
-
-
-def _read(path: Path) -> DictConfig:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is larger than the {MAX_FILE_BYTES:,} bytes a config may have.")
-    try:
-        with path.open("rb") as file:  # given bytes, PyYAML finds the encoding itself
-            config = OmegaConf.load(file)
-    except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path} is not UTF-8 text ({error.reason}). Save it so.") from None
-    except (yaml.YAMLError, OSError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(config, DictConfig):
-        raise ConfigError(f"{path} holds a list. It should hold `key: value` lines.")
-    return config
 
 
 class ExtraDirectories(SearchPathPlugin):

@@ -15,49 +15,49 @@ from rlkit.envs.nested import as_tree, at, leaves, map_leaves
 from rlkit.errors import ConfigError
 
 
-class _Choices:
+class Choices:
     """Discrete, MultiDiscrete or MultiBinary."""
 
     def __init__(self, space: Any, counts: Any, start: Any) -> None:
         self.space = space
         self.counts = np.broadcast_to(counts, space.shape).ravel().tolist()
-        self._start = np.broadcast_to(start, space.shape).ravel()
+        self.start = np.broadcast_to(start, space.shape).ravel()
 
     def convert(self, samples: np.ndarray) -> np.ndarray:
-        return samples.astype(np.int64) + self._start
+        return samples.astype(np.int64) + self.start
 
 
-class _Continuous:
+class Continuous:
     """Maps [-1, 1] onto each dimension that has two bounds, and clips to whichever it has."""
 
     def __init__(self, space: spaces.Box) -> None:
         self.space = space
-        self._low, self._high = space.low.ravel(), space.high.ravel()
-        self._is_integer = not np.issubdtype(space.dtype, np.floating)
+        self.low, self.high = space.low.ravel(), space.high.ravel()
+        self.is_integer = not np.issubdtype(space.dtype, np.floating)
         # Envs often write the largest float where they mean no bound.
         largest = np.finfo(np.float32).max
-        bounded = (self._low > -largest) & (self._high < largest)
+        bounded = (self.low > -largest) & (self.high < largest)
         bounded &= (space.bounded_below & space.bounded_above).ravel()
-        low = np.where(bounded, self._low.astype(np.float64), -1)
-        high = np.where(bounded, self._high.astype(np.float64), 1)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        low = np.where(bounded, self.low.astype(np.float64), -1)
+        high = np.where(bounded, self.high.astype(np.float64), 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
     def convert(self, samples: np.ndarray) -> np.ndarray:
-        scaled = self._centre + self._radius * samples
-        if self._is_integer:
+        scaled = self.centre + self.radius * samples
+        if self.is_integer:
             scaled = scaled.round()
-        return np.minimum(np.maximum(scaled, self._low), self._high)
+        return np.minimum(np.maximum(scaled, self.low), self.high)
 
 
-def _part(space: Space[Any]) -> _Choices | _Continuous:
+def _part(space: Space[Any]) -> Choices | Continuous:
     if isinstance(space, spaces.Discrete):
-        return _Choices(space, space.n, space.start)
+        return Choices(space, space.n, space.start)
     if isinstance(space, spaces.MultiDiscrete):
-        return _Choices(space, space.nvec, space.start)
+        return Choices(space, space.nvec, space.start)
     if isinstance(space, spaces.MultiBinary):
-        return _Choices(space, 2, 0)
+        return Choices(space, 2, 0)
     if isinstance(space, spaces.Box):
-        return _Continuous(space)
+        return Continuous(space)
     raise ConfigError(
         f"env.id: {type(space).__name__} actions are not supported ({space}). Use Box, Discrete, "
         "MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
@@ -67,14 +67,15 @@ def _part(space: Space[Any]) -> _Choices | _Continuous:
 class ActionCodec:
     def __init__(self, space: Space[Any]) -> None:
         self._tree = map_leaves(_part, as_tree(space))
-        parts = [part for _, part in leaves(self._tree)]
-        self._spans: dict[object, slice] = {}
+        self.leaves = list(leaves(self._tree))
+        parts = [part for _, part in self.leaves]
+        self.spans: dict[object, slice] = {}
         width = 0
-        for part in sorted(parts, key=lambda part: isinstance(part, _Continuous)):
-            self._spans[part] = slice(width, width := width + math.prod(part.space.shape))
+        for part in sorted(parts, key=lambda part: isinstance(part, Continuous)):
+            self.spans[part] = slice(width, width := width + math.prod(part.space.shape))
         if not width:
             raise ConfigError(f"env.id: the action space {space} holds nothing to choose.")
-        self.choices = tuple(n for part in parts if isinstance(part, _Choices) for n in part.counts)
+        self.choices = tuple(n for part in parts if isinstance(part, Choices) for n in part.counts)
         """How many options each discrete choice has."""
         self.continuous = width - len(self.choices)
         self.width = width
@@ -89,8 +90,8 @@ class ActionCodec:
         if self._start is not None:
             return samples + self._start
 
-        def convert(part: _Choices | _Continuous) -> np.ndarray:
-            values = part.convert(samples[:, self._spans[part]]).astype(part.space.dtype)
+        def convert(part: Choices | Continuous) -> np.ndarray:
+            values = part.convert(samples[:, self.spans[part]]).astype(part.space.dtype)
             return values.reshape(len(samples), *part.space.shape)
 
         return map_leaves(convert, self._tree, tuple)
@@ -100,11 +101,11 @@ class ActionCodec:
         batched = self.decode(samples)
         if self._start is not None or (isinstance(batched, np.ndarray) and batched.ndim > 1):
             return list(batched)
-        arrays = {part: at(batched, path) for path, part in leaves(self._tree)}
+        arrays = {part: at(batched, path) for path, part in self.leaves}
 
         def pick(row: int) -> Any:
             return map_leaves(
-                lambda part: arrays[part][row if isinstance(part, _Choices) else (row, ...)],
+                lambda part: arrays[part][row if isinstance(part, Choices) else (row, ...)],
                 self._tree,
                 tuple,
             )

@@ -75,8 +75,8 @@ class ObservationCodec:
         self.mask_size = sum(mask_groups)
         self._group_starts = np.cumsum([0, *mask_groups[:-1]])
         self.tree = map_leaves(_part, tree)
-        self._parts = sorted(leaves(self.tree), key=lambda leaf: leaf[1].is_bytes)
-        self.parts = [part for _, part in self._parts]
+        self.leaves = sorted(leaves(self.tree), key=lambda leaf: leaf[1].is_bytes)
+        self.parts = [part for _, part in self.leaves]
         self.features = 0
         for part in self.parts:
             part.start = self.features
@@ -135,7 +135,7 @@ class ObservationCodec:
                 if mask.shape[1] != self.mask_size:
                     raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
                 floats[:, : self.mask_size] = mask != 0
-            for path, part in self._parts:
+            for path, part in self.leaves:
                 values = part.values(batched(at(given, path)), rows)
                 if part.is_bytes:
                     start = 3 * self.floats + self.mask_size + part.start

@@ -111,7 +111,7 @@ class ActorCritic(Body):
         value_features = features if self.value_post is None else self.value_post(value_features)
         params = self.policy_head(features)
         if self.log_std is not None:
-            params = torch.cat([params, self.log_std.expand(len(params), -1)], -1)
+            params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
         return params, self.value_head(value_features).squeeze(-1), states
 
     def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:

@@ -90,6 +90,22 @@ class Agent(nn.Module):
             inputs[name], inputs[mask_name(name)] = values, mask
         return inputs
 
+    def require_fit(self, saved: dict[str, Tensor]) -> None:
+        then, now = (
+            {name: list(tensor.shape) for name, tensor in weights.items()}
+            for weights in (saved, self.state_dict())
+        )
+        changes = [
+            f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        if changes:
+            raise ConfigError(
+                "The checkpoint does not fit the model, so its code or the env's spaces "
+                f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
+            )
+
     @torch.no_grad()
     def _try_out(self, env: EnvInfo, who: str) -> int:
         """Take a step on blank inputs, check the shapes, and return the parameters' width."""

@@ -35,10 +35,10 @@ class ObservationFilter(nn.Module):
                 self.scale[part.span] = 1 / 255
 
     def forward(self, stored: Tensor) -> Tensor:
-        """[rows, features]: `clip((features - shift) * scale)`."""
+        """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""
         codec = self.codec
-        flat = stored.reshape(len(stored), math.prod(codec.shape))
-        if codec.is_mixed:
+        flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
+        if codec.is_mixed and flat.dtype == torch.uint8:
             byte_parts = flat[:, 4 * codec.floats :][:, : codec.bytes]
             flat = torch.cat([flat.view(torch.float32)[:, : codec.floats], byte_parts], 1)
         if codec.mask_size:
@@ -49,7 +49,8 @@ class ObservationFilter(nn.Module):
         return scaled if self.limit == math.inf else scaled.clamp(-self.limit, self.limit)
 
     def legal_actions(self, stored: Tensor) -> Tensor:
-        return stored.view(torch.float32)[:, : self.codec.mask_size] != 0
+        floats = stored.view(torch.float32) if stored.dtype == torch.uint8 else stored
+        return floats[:, : self.codec.mask_size] != 0
 
     def unpack(self, features: Tensor) -> Any:
         """Features [..., features] as the space's tree, with images as [..., C, H, W]."""

@@ -77,7 +77,11 @@ def _unread(config: Config) -> Iterator[tuple[str, str]]:
     if not config.sampler.num_workers or config.env.vectorize == "native":
         for name in ("timeout_s", "max_restarts"):
             yield f"sampler.{name}", "there are no worker processes"
-    yield "runs", "only command=sync reads it"
+    for key in ("checkpoint", "runs", "file", "entry", "out", "port", "evaluation.video"):
+        yield key, "it belongs to another command (to go on training, use resume=)"
+    if config.evaluation.every_iterations is None:
+        for name in ("episodes", "deterministic", "num_envs", "max_steps"):
+            yield f"evaluation.{name}", "evaluation.every_iterations is not set"
     for name in {
         "sgd": ("eps", "beta1", "beta2", "alpha"),
         "rmsprop": ("beta1", "beta2"),
@@ -101,5 +105,5 @@ def _unread(config: Config) -> Iterator[tuple[str, str]]:
         ):
             yield key, "only ppo reads it"
     if not config.tracking.enabled:
-        for name in ("uri", "experiment", "run_name"):
+        for name in ("uri", "experiment", "run_name", "log_model"):
             yield f"tracking.{name}", "tracking.enabled is false"

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rlkit.errors import TrainingError
+from rlkit.errors import ConfigError, TrainingError
 
 
 class DiskError(TrainingError):
@@ -26,3 +26,15 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         raise DiskError(path, error) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unused_path(out: str | Path) -> Path:
+    """The file that `out=` names, with its directory made."""
+    path = Path(out).resolve()
+    if path.exists():
+        raise ConfigError(f"out={out} exists already. Remove it, or choose another name.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"out={out}: {error.strerror}.") from None
+    return path

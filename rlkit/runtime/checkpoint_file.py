@@ -76,3 +76,23 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
     kind, names = next(entry for entry in _SPACE_ARGUMENTS.items() if isinstance(space, entry[0]))
     arguments = {name: torch.from_numpy(np.array(getattr(space, name))) for name in names}
     return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
+
+
+def env_of(content: dict[str, Any]) -> EnvInfo:
+    env = content["env"]
+    both = map(_rebuild, (env["observation_space"], env["action_space"]))
+    return EnvInfo(next(both), next(both), has_mask_method=env["has_mask_method"])
+
+
+def _rebuild(described: dict[str, Any]) -> Space[Any]:
+    if described["type"] == "Dict":
+        return spaces.Dict([(key, _rebuild(part)) for key, part in described["spaces"].items()])
+    if described["type"] == "Tuple":
+        return spaces.Tuple(map(_rebuild, described["spaces"]))
+    if described["type"] == "MultiBinary":
+        return spaces.MultiBinary(described["n"].tolist())
+    kind, names = next(e for e in _SPACE_ARGUMENTS.items() if e[0].__name__ == described["type"])
+    arguments = {name: described[name].numpy() for name in names}
+    if kind is spaces.Discrete:
+        return spaces.Discrete(int(arguments["n"]), start=int(arguments["start"]))
+    return kind(**arguments, dtype=np.dtype(described["dtype"]))

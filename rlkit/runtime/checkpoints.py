@@ -14,15 +14,10 @@ from rlkit.runtime.checkpoint_file import DamagedCheckpointError, read_checkpoin
 from rlkit.runtime.run_dir import RunDir
 
 
-def _numbered(directory: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(directory.glob("iteration_*.pt"), key=lambda path: (len(path.name), path.name))
-
-
-def newest_checkpoint(directory: Path) -> dict[str, Any] | None:
+def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
     """The newest one that is whole, or None if the run never wrote any."""
     damaged: dict[Path, DamagedCheckpointError] = {}
-    for path in reversed(_numbered(directory)):
+    for path in reversed(files.numbered_checkpoints()):
         try:
             content = read_checkpoint(path)
         except DamagedCheckpointError as error:
@@ -30,7 +25,8 @@ def newest_checkpoint(directory: Path) -> dict[str, Any] | None:
             continue
         for bad, why in damaged.items():
             warn(f"Notice: {why} Going on from {path.name}.")
-            bad.replace(bad.with_suffix(".damaged"))
+            if set_aside:
+                bad.replace(bad.with_suffix(".damaged"))
         return content
     if damaged:
         reasons = "\n".join(map(str, damaged.values()))
@@ -77,7 +73,7 @@ class Checkpoints:
         self.save_best()
         path = self._files.checkpoints / f"iteration_{content['progress']['iterations']:06d}.pt"
         write_checkpoint(path, content)
-        for old in _numbered(path.parent)[: -self._config.keep]:
+        for old in self._files.numbered_checkpoints()[: -self._config.keep]:
             old.unlink()
         return path
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from multiprocessing import parent_process
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -27,8 +28,12 @@ def _status_line(metrics: dict[str, float]) -> str:
 def progress_display(plan: Plan, quiet: bool) -> AbstractContextManager[Show]:
     if quiet:
         return nullcontext(lambda metrics: None)
-    console = Console()
-    return _bar(plan, console) if console.is_terminal else _plain_lines(plan)
+    console = Console()  # parallel jobs share a terminal, where their bars would fight
+    return (
+        _bar(plan, console)
+        if console.is_terminal and parent_process() is None
+        else _plain_lines(plan)
+    )
 
 
 @contextmanager

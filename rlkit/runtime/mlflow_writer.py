@@ -5,6 +5,8 @@ input ends without that, the training process was killed.
 """
 
 import json
+import re
+import shutil
 import signal
 import sys
 import time
@@ -15,18 +17,22 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
 from rlkit.config.keys import as_plain_data, flatten, spell
 from rlkit.config.saved import saved_config
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
 from rlkit.runtime.tracking_store import Store, without_password
+from rlkit.version import __version__
 
 _POLL_S = 0.5
+_NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
 
 
 class Writer:
@@ -34,11 +40,14 @@ class Writer:
 
     def __init__(self, store: Store, files: RunDir) -> None:
         self._store, self._files = store, files
-        self._config, self._record = saved_config(files.path), read_json(files.record)
+        self._record = read_json(files.record)
+        self._config = saved_config(files.path) if files.config.exists() else None
+        """None for a sweep, whose record has its name and params."""
         self._client: MlflowClient | None = None
         self._run_id = ""
         self._sent_step = 0
         self._bytes_sent = 0
+        self._has_layout = False
 
     def sync(self, status: str | None = None) -> None:
         # After a failure, ask again what the store has: the failed call may have got through.
@@ -46,25 +55,44 @@ class Writer:
         for metrics, position in self._unsent_rows():
             client.log_batch(self._run_id, metrics=metrics)
             self._bytes_sent = position
+        if not self._has_layout and self._files.layout.exists():
+            self._log_layout(client)
         if status is not None:
+            self._log_final_artifacts(client, status)
             client.set_terminated(self._run_id, status)
         self._client = client
 
+    def _open_run(self) -> tuple[MlflowClient, Run]:
+        """Find this directory's run in the store, or create it."""
+        config, files, record = self._config, self._files, self._record
+        experiment = config.tracking.experiment if config else record["experiment"]
+        client, experiment_id = _open(self._store, experiment)
+        uri = without_password(self._store.uri)
+        with FileLock(files.path / ".link.lock"):  # a sweep's jobs all want their parent at once
+            if run := self._linked_run(client, uri):
+                return client, run
+            name, tags = record.get("run_name"), {}
+            if config:
+                name = config.tracking.run_name or name or f"{config.env.id} seed={config.seed}"
+            if (
+                "sweep" in record
+                and (sweep := RunDir(files.path / record["sweep"])).record.exists()
+            ):
+                tags[MLFLOW_PARENT_RUN_ID] = Writer(self._store, sweep)._open_run()[1].info.run_id
+            run = client.create_run(experiment_id, record["started_ms"], tags, name)
+            write_json(files.mlflow_link, {"uri": uri, "run_id": run.info.run_id})
+        return client, run
+
     def _attach(self) -> MlflowClient:
         config, files = self._config, self._files
-        client, experiment_id = _open(self._store, config.tracking.experiment)
-        uri = without_password(self._store.uri)
-        run = self._linked_run(client, uri)
-        if run is None:
-            name = config.tracking.run_name or f"{config.env.id} seed={config.seed}"
-            run = client.create_run(experiment_id, self._record["started_ms"], run_name=name)
-            write_json(files.mlflow_link, {"uri": uri, "run_id": run.info.run_id})
+        client, run = self._open_run()
         self._run_id = run.info.run_id
         self._sent_step = int(run.data.metrics.get("timesteps_total", 0))
+        values = flatten(as_plain_data(config)) if config else self._record["params"]
         params = [
-            Param(key, spell(value)[:MAX_PARAM_VAL_LENGTH])
-            for key, value in flatten(as_plain_data(config)).items()
-            if key not in run.data.params
+            Param(_NOT_IN_A_NAME.sub("_", key), spell(value)[:MAX_PARAM_VAL_LENGTH])
+            for key, value in values.items()
+            if _NOT_IN_A_NAME.sub("_", key) not in run.data.params
         ]
         tags = self._record["tags"] | {"run_dir": str(files.path)}
         client.log_batch(
@@ -73,9 +101,32 @@ class Writer:
             tags=[RunTag(key, text[:MAX_TAG_VAL_LENGTH]) for key, text in tags.items()],
         )
         client.update_run(self._run_id, "RUNNING")
-        for path in (files.plan, files.config):
-            client.log_artifact(self._run_id, str(path))
+        self._log_files(client, files.plan, files.config)
         return client
+
+    def _log_files(self, client: MlflowClient, *paths: Path) -> None:
+        for path in filter(Path.exists, paths):
+            client.log_artifact(self._run_id, str(path))
+
+    def _log_layout(self, client: MlflowClient) -> None:
+        """Drawn here, so that training does not wait for the plotting library."""
+        files = self._files
+        if not files.layout_picture.exists():
+            from rlkit.runtime.layout_picture import draw_layout
+
+            draw_layout(read_json(files.layout), files.layout_picture)
+        self._log_files(client, files.layout_picture)
+        self._has_layout = True
+
+    def _log_final_artifacts(self, client: MlflowClient, status: str) -> None:
+        files = self._files
+        self._log_files(client, files.report_page, files.report_table, files.path / "best.yaml")
+        if status == "FINISHED" and self._config and self._config.tracking.log_model:
+            newest = files.numbered_checkpoints()[-1]
+            if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
+                uri = _log_policy(self._store, self._run_id, files.config, newest)
+                client.set_tag(self._run_id, "policy_uri", uri)
+                client.set_tag(self._run_id, "policy_of", newest.name)
 
     def _linked_run(self, client: MlflowClient, uri: str) -> Run | None:
         link = read_json(self._files.mlflow_link)
@@ -109,6 +160,22 @@ class Writer:
                     metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
         if metrics:
             yield metrics, position
+
+
+def _log_policy(store: Store, run_id: str, config: Path, checkpoint: Path) -> str:
+    mlflow.set_tracking_uri(store.uri)
+    with TemporaryDirectory() as directory, mlflow.start_run(run_id):
+        copy = RunDir(Path(directory, "run"))
+        copy.checkpoints.mkdir(parents=True)
+        shutil.copy(config, copy.config)
+        shutil.copy(checkpoint, copy.checkpoints)
+        logged = mlflow.pyfunc.log_model(
+            name="policy",
+            loader_module="rlkit.serving",
+            data_path=str(copy.path),
+            pip_requirements=[f"hydra-rlkit>={__version__}"],
+        )
+    return str(logged.model_uri)
 
 
 def _open(store: Store, experiment: str) -> tuple[MlflowClient, str]:

@@ -4,7 +4,7 @@ import platform
 import time
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 from rlkit.runtime.atomic import DiskError
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
@@ -17,7 +17,9 @@ def status_after(error: BaseException) -> Status:
     return "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
 
 
-def record_start(files: RunDir, tags: dict[str, str], resumption: str | None) -> None:
+def record_start(
+    files: RunDir, tags: dict[str, str], about: dict[str, Any], resumption: str | None = None
+) -> None:
     versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "numba")}
     versions |= {"rlkit": __version__, "python": platform.python_version()}
     record = read_json(files.record) if resumption else {}
@@ -26,7 +28,7 @@ def record_start(files: RunDir, tags: dict[str, str], resumption: str | None) ->
     known |= tags | {f"version.{name}": number for name, number in versions.items()}
     if resumption:  # as a tag, because MLflow refuses a new value for a param
         known[f"resume.{1 + sum(tag.startswith('resume.') for tag in known)}"] = resumption
-    write_json(files.record, record | {"status": "RUNNING"})
+    write_json(files.record, about | record | {"status": "RUNNING"})
 
 
 def record_end(files: RunDir, status: Status) -> None:

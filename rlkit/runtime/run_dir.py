@@ -24,8 +24,17 @@ class RunDir:
         self.checkpoints = self.path / "checkpoints"
         self.record = self.path / "run.json"
         """The start time, tags and end status, so that MLflow can be told of them later."""
+        self.layout = self.path / "batch_layout.json"
+        self.layout_picture = self.path / "batch_layout.png"
+        self.sweep = self.path / "sweep.json"
+        self.report_page, self.report_table = self.path / "report.html", self.path / "report.csv"
         self.mlflow_link = self.path / "mlflow.json"
         self.tracking_log = self.path / "tracking.log"
+
+    def numbered_checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        paths = self.checkpoints.glob("iteration_*.pt")
+        return sorted(paths, key=lambda path: (len(path.name), path.name))
 
     def require_unused(self) -> None:
         if self.results.exists() and self.results.stat().st_size:
@@ -83,7 +92,18 @@ class RunDir:
             file.truncate(end)
 
     def read_results(self) -> list[dict[str, float]]:
-        return [json.loads(line) for line in self.results.read_text("utf-8").splitlines()]
+        """The whole rows: the last line may be torn, or still being written."""
+        *lines, _ = self.results.read_bytes().split(b"\n") if self.results.exists() else [b""]
+        return list(map(json.loads, lines))
+
+
+def find_runs(directory: Path) -> list[RunDir]:
+    """The runs and sweeps at or below a directory."""
+    found = [RunDir(record.parent) for record in sorted(directory.rglob("run.json"))]
+    found = [files for files in found if files.plan.exists() or files.sweep.exists()]
+    if not found:
+        raise ConfigError(f"runs={directory}: there is no rlkit run in it.")
+    return found
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rlkit.errors import ConfigError
 from rlkit.runtime.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
+_DEFAULT = f"{_SQLITE}outputs/mlflow.db"
 _HIDDEN = "***"
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
 
@@ -26,8 +27,13 @@ class Store:
     @classmethod
     def locate(cls, configured: str | None, files: RunDir) -> "Store":
         """Unless told otherwise, a run stays in the store that it started in."""
-        uri = configured or os.environ.get("MLFLOW_TRACKING_URI")
-        uri = uri or read_json(files.mlflow_link).get("uri") or f"{_SQLITE}outputs/mlflow.db"
+        ambient, linked = (
+            os.environ.get("MLFLOW_TRACKING_URI"),
+            read_json(files.mlflow_link).get("uri"),
+        )
+        if ambient and without_password(ambient) == linked:
+            linked = ambient
+        uri = configured or linked or ambient or _DEFAULT
         if f":{_HIDDEN}@" in uri:
             raise ConfigError(f"tracking.uri={uri}: passwords are not saved. Give the key again.")
         if uri.startswith(_SQLITE):
@@ -58,8 +64,13 @@ class Store:
             "MLFLOW_TRACKING_PASSWORD": unquote(parts.password),
         }
 
-    def how_to_open(self) -> str:
-        uri = without_password(self.uri)
-        if uri.startswith(("http", "databricks")):
-            return uri
-        return f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http", "databricks"))
+
+    def how_to_open(self, files: RunDir) -> str:
+        if self.is_server:
+            return without_password(self.uri)
+        if self.sqlite_file == Path(_DEFAULT.removeprefix(_SQLITE)).resolve():
+            return "rlkit command=ui"
+        return f"rlkit command=ui {shlex.quote(f'runs={files.path}')}"

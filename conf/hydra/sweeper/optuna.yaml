@@ -1,0 +1,6 @@
+_target_: hydra_plugins.rlkit.OptunaSweeper
+n_trials: 20
+n_jobs: 1
+seed: 0
+direction: maximize
+params: null

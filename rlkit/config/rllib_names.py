@@ -1,0 +1,90 @@
+"""RLlib's names for our keys. Where it has had several, the newest comes first."""
+
+RLLIB_NAMES = {
+    "seed": ["seed"],
+    "env.kwargs": ["env_config"],
+    "env.horizon": ["horizon"],
+    "env.normalize_obs": ["observation_filter"],
+    "device": ["num_gpus_per_learner", "num_gpus"],
+    "sampler.num_workers": ["num_env_runners", "num_rollout_workers", "num_workers"],
+    "sampler.num_envs_per_worker": ["num_envs_per_env_runner", "num_envs_per_worker"],
+    "sampler.rollout_fragment_length": ["rollout_fragment_length", "sample_batch_size"],
+    "batch_mode.name": ["batch_mode"],
+    "optimizer.lr": ["lr"],
+    "optimizer.schedule": ["lr_schedule"],
+    "optimizer.grad_clip": ["grad_clip"],
+    "algorithm.train_batch_size": [
+        "train_batch_size_per_learner",
+        "_train_batch_size_per_learner",
+        "train_batch_size",
+    ],
+    "algorithm.sgd_minibatch_size": ["minibatch_size", "sgd_minibatch_size"],
+    "algorithm.num_sgd_iter": ["num_epochs", "num_sgd_iter"],
+    "algorithm.shuffle_sequences": ["shuffle_batch_per_epoch", "shuffle_sequences"],
+    "algorithm.gae_lambda": ["lambda_", "lambda"],
+    "algorithm.entropy_schedule": ["entropy_coeff_schedule"],
+    **{
+        f"algorithm.{name}": [name]
+        for name in (
+            "gamma",
+            "clip_param",
+            "vf_loss_coeff",
+            "entropy_coeff",
+            "kl_coeff",
+            "kl_target",
+        )
+    },
+    "model.post_fcnet_hiddens": ["model.head_fcnet_hiddens", "model.post_fcnet_hiddens"],
+    "model.vf_share_layers": ["model.vf_share_layers", "vf_share_layers"],
+    **{
+        f"model.{name}": [f"model.{name}"]
+        for name in (
+            *("fcnet_hiddens", "fcnet_activation", "conv_filters", "max_seq_len"),
+            *("custom_model", "custom_model_config"),
+            *("use_lstm", "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"),
+            *("use_attention", "attention_num_transformer_units", "attention_dim"),
+            *("attention_num_heads", "attention_head_dim", "attention_memory_training"),
+            *("attention_position_wise_mlp_dim", "attention_init_gru_gate_bias"),
+            *("attention_use_n_prev_actions", "attention_use_n_prev_rewards"),
+        )
+    },
+    "evaluation.every_iterations": ["evaluation_interval"],
+    "evaluation.episodes": ["evaluation_duration", "evaluation_num_episodes"],
+    "checkpoints.every_iterations": ["checkpoint_freq"],
+    "stop.timesteps_total": ["stop.num_env_steps_sampled_lifetime", "stop.timesteps_total"],
+    "stop.iterations": ["stop.training_iteration"],
+    "stop.seconds": ["stop.time_total_s"],
+    "stop.episode_return_mean": [
+        "stop.env_runners/episode_return_mean",
+        "stop.episode_return_mean",
+        "stop.env_runners/episode_reward_mean",
+        "stop.sampler_results/episode_reward_mean",
+        "stop.episode_reward_mean",
+    ],
+}
+
+NO_EQUIVALENT = {
+    "vf_clip_param": "it caps the squared error, where algorithm.vf_clip_range limits the change "
+    "in the predicted value",
+    "framework": "rlkit always uses torch",
+    "attention_memory_inference": "it follows model.attention_memory_training",
+    "clip_rewards": "use the ClipReward wrapper in env.wrappers",
+    "free_log_std": "the log standard deviation is always a free parameter",
+}
+
+
+def rllib_hint(key: str) -> str:
+    """A sentence with a leading space, if the last part of `key` is RLlib's name for something."""
+    name = key.rpartition(".")[2]
+    for ours, theirs in RLLIB_NAMES.items():
+        if name in (spelling.rpartition(".")[2] for spelling in theirs):
+            return f" {name} is RLlib's name for {ours}."
+    if key.startswith("env_config."):
+        return " env_config is RLlib's name for env.kwargs."
+    if key.startswith("model_config"):
+        return " model_config is RLlib's name for model."
+    return (
+        f" RLlib's {name} has no equivalent: {NO_EQUIVALENT[name]}."
+        if name in NO_EQUIVALENT
+        else ""
+    )

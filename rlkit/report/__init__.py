@@ -1,0 +1,1 @@
+"""From a set of runs to one page and one table."""

@@ -1,0 +1,1 @@
+"""Turning RLlib configs into rlkit experiments."""

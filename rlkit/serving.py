@@ -1,0 +1,26 @@
+"""The loader of policies that were logged as MLflow models. They name this module: it must stay."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlkit.loading import load_policy
+
+
+class ServedPolicy:
+    def __init__(self, path: str) -> None:
+        self.policy = load_policy(Path(path))
+
+    def predict(self, model_input: Any, params: Any = None) -> Any:
+        """The likeliest action for each observation. With memory, they are one episode in order."""
+        observations = model_input.to_numpy() if hasattr(model_input, "to_numpy") else model_input
+        if self.policy.observation_space.shape is not None:
+            observations = np.reshape(observations, (-1, *self.policy.observation_space.shape))
+        self.policy.reset()
+        actions = [self.policy.act(observation) for observation in observations]
+        return actions if self.policy.action_space.shape is None else np.array(actions)
+
+
+def _load_pyfunc(path: str) -> ServedPolicy:
+    return ServedPolicy(path)

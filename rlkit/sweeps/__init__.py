@@ -1,0 +1,1 @@
+"""Many runs from one command: what Hydra's multirun needs from rlkit."""

@@ -1,0 +1,77 @@
+"""A sweep, as Hydra's main process sees it and as its jobs do."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.conf import HydraConf
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from rlkit.errors import RlkitError, TrainingError, warn
+from rlkit.runtime.run_dir import RunDir, read_json, write_json
+from rlkit.runtime.sweep import SweepMember, end_sweep
+from rlkit.runtime.tracking_store import without_password
+
+
+class JobFailedError(TrainingError):
+    """A job of a sweep has failed, and has already said why."""
+
+
+class SweepWatcher(Callback):
+    """Tells the jobs what varies, and the command line where the sweep is."""
+
+    started: ClassVar[list[tuple[RunDir, str | None]]] = []
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        arguments = list(config.hydra.overrides.task)
+        params = config.hydra.sweeper.get("params") or {}
+        parsed = OverridesParser.create().parse_overrides(
+            [*(f"{key}={values}" for key, values in params.items()), *arguments]
+        )
+        varying = {o.key_or_group: o.input_line for o in parsed if o.is_sweep_override()}
+        files = RunDir(config.hydra.sweep.dir)
+        files.path.mkdir(parents=True, exist_ok=True)
+        described = {"arguments": list(map(without_password, arguments)), "varying": varying}
+        write_json(files.sweep, described)
+        self.started.append((files, config.tracking.uri))
+
+
+@contextmanager
+def sweep_ending() -> Iterator[None]:
+    """Around Hydra's main: if it ran a sweep, record how that ended."""
+    error: BaseException | None = None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        if SweepWatcher.started:
+            end_sweep(*SweepWatcher.started.pop(), error)
+
+
+def membership(hydra: HydraConf) -> SweepMember:
+    files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
+    varying = read_json(files.sweep).get("varying", {})
+    own = [item for item in hydra.overrides.task if item.partition("=")[0].lstrip("+") in varying]
+    return SweepMember(files, without_password(" ".join(own)) or f"job {hydra.job.num}")
+
+
+@contextmanager
+def own_failure(member: SweepMember, number: int) -> Iterator[None]:
+    """Report a job's failure now: Hydra shows only a sweep's first, and ends it on `sys.exit`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        name = f"Job {number} ({member.name})"
+        if isinstance(error, RlkitError):
+            warn(f"{name} failed: {error}")
+        else:
+            warn(f"{name} failed:")
+            traceback.print_exc(file=sys.stderr)
+        raise JobFailedError(f"Not every job finished. The first to fail was {name}.") from None

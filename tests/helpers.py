@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -84,3 +85,16 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def assert_has_every_metric(client, run, rows):
+    assert set(run.data.metrics) == {name for row in rows for name in row}
+    for name in run.data.metrics:
+        history = client.get_metric_history(run.info.run_id, name)
+        expected = [(row["timesteps_total"], row[name]) for row in rows if name in row]
+        assert sorted((point.step, point.value) for point in history) == expected

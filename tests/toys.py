@@ -107,6 +107,11 @@ class Exploding(Counter):
         raise ZeroDivisionError("the simulator exploded")
 
 
+class Quitting(Counter):
+    def step(self, action):
+        raise SystemExit(3)
+
+
 class Witness(torch.nn.Module):
     """An encoder that notes the observations of each minibatch that it is trained on."""
 

@@ -94,7 +94,7 @@ def _largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo)
         outputs = dict(zip(step.outputs, session.run(None, feed), strict=True))
         state = outputs.get("next_state", state)
 
-        pairs = [(outputs["value"][0], np.float32(policy.value(observation, reward=reward)))]
+        pairs = [(outputs["value"][0], np.asarray(policy.value(observation, reward=reward)))]
         action = policy.act(observation, reward=reward, action_mask=mask)
         pairs += [
             (outputs[name][0], np.asarray(at(action, path)))

@@ -114,10 +114,12 @@ class Product(Distribution):
         super().__init__(torch.cat([part.params for part in self._parts], -1))
 
     def sample(self, rng: np.random.Generator) -> Tensor:
-        return torch.column_stack([part.sample(rng) for part in self._parts])
+        return torch.column_stack([part.sample(rng).float() for part in self._parts])
 
     def mode(self) -> Tensor:
-        return torch.column_stack([part.mode() for part in self._parts])
+        return torch.cat(
+            [*(part.mode()[:, None].float() for part in self._choices), self._normal.mean], 1
+        )
 
     def log_prob(self, action: Tensor) -> Tensor:
         chosen = [part.log_prob(action[:, i].long()) for i, part in enumerate(self._choices)]

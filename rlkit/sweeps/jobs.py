@@ -33,7 +33,11 @@ class SweepWatcher(Callback):
         parsed = OverridesParser.create().parse_overrides(
             [*(f"{key}={values}" for key, values in params.items()), *arguments]
         )
-        varying = {o.key_or_group: o.input_line for o in parsed if o.is_sweep_override()}
+        varying = {
+            o.key_or_group: without_password(str(o.input_line))
+            for o in parsed
+            if o.is_sweep_override()
+        }
         files = RunDir(config.hydra.sweep.dir)
         files.path.mkdir(parents=True, exist_ok=True)
         described = {"arguments": list(map(without_password, arguments)), "varying": varying}
@@ -59,7 +63,8 @@ def membership(hydra: HydraConf) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
     varying = read_json(files.sweep).get("varying", {})
     own = [item for item in hydra.overrides.task if item.partition("=")[0].lstrip("+") in varying]
-    return SweepMember(files, without_password(" ".join(own)) or f"job {hydra.job.num}")
+    name = " ".join(own).replace("\\", "")  # Hydra escapes the colon of module:Class
+    return SweepMember(files, without_password(name) or f"job {hydra.job.num}")
 
 
 @contextmanager

@@ -17,7 +17,15 @@ import yaml
 from mlflow import MlflowClient
 
 import rlkit
-from tests.helpers import cli, keys, read_results, start_cli, wait_until
+from tests.helpers import (
+    assert_has_every_metric,
+    cli,
+    free_port,
+    keys,
+    read_results,
+    start_cli,
+    wait_until,
+)
 from tests.toys import Counter
 
 SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
@@ -42,19 +50,6 @@ def runs(client, experiment="rlkit"):
     return client.search_runs([found.experiment_id]) if found else []
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def assert_has_every_metric(client, run, rows):
-    assert set(run.data.metrics) == {name for row in rows for name in row}
-    for name in run.data.metrics:
-        history = client.get_metric_history(run.info.run_id, name)
-        expected = [(row["timesteps_total"], row[name]) for row in rows if name in row]
-        assert sorted((point.step, point.value) for point in history) == expected
-
-
 def test_two_runs_that_start_together_share_a_fresh_store():
     started = [start_cli(*SHORT, f"seed={seed}", f"hydra.run.dir=run{seed}") for seed in (0, 1)]
     outputs = [process.communicate(timeout=200) for process in started]
@@ -63,7 +58,7 @@ def test_two_runs_that_start_together_share_a_fresh_store():
     assert len(runs(client)) == 2
     for run in runs(client):
         seed = int(run.data.tags["seed"])
-        assert outputs[seed][0].splitlines()[-1].endswith(f"mlflow ui --backend-store-uri {uri}")
+        assert outputs[seed][0].splitlines()[-1] == "MLflow UI: rlkit command=ui"
         assert (run.info.status, run.info.run_name) == ("FINISHED", f"CartPole-v1 seed={seed}")
         assert run.data.params["algorithm.train_batch_size"] == "301"
         assert run.data.tags["version.torch"] == torch.__version__
@@ -150,7 +145,7 @@ def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
         (run,) = runs(client)
         assert run.info.status == "KILLED"
         assert_has_every_metric(client, run, read_results("run"))
-        assert len(client.list_artifacts(run.info.run_id)) == 2
+        assert len(client.list_artifacts(run.info.run_id)) == 3
     assert not Path("outputs/mlflow.db").exists()
 
 

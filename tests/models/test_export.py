@@ -1,0 +1,86 @@
+"""Exported policies, run by onnxruntime and served by MLflow."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.commands.export import export
+from rlkit.config.parse import parse_config
+from rlkit.runtime.run_dir import RunDir
+from tests.helpers import cli, keys
+from tests.models.test_memory import MODELS, with_model
+from tests.toys import Sampled
+
+onnxruntime = pytest.importorskip("onnxruntime")
+FAR = spaces.Box(999, 1001, (3,)), spaces.Box(300, 500, (2,))
+
+
+def trained(env, model):
+    settings = with_model(model) | {"env.normalize_obs": True, "optimizer.lr": 0.01}
+    return rlkit.train(
+        partial(Sampled, *env), keys(settings | {"stop.iterations": 2}, B=80), run_dir="run"
+    )
+
+
+def exported():
+    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("."))
+    return onnxruntime.InferenceSession("policy.onnx")
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if " " in name])
+def test_three_episodes_at_once_with_memory(name):
+    trained(FAR, MODELS[name])
+    session, policies = exported(), [rlkit.load_policy("run") for _ in range(3)]
+    shapes = {given.name: given.shape for given in session.get_inputs()}
+    state, rng = np.zeros((3, shapes["state"][1]), np.float32), np.random.default_rng(0)
+    for step in range(12):
+        if step == 8:
+            policies[1].reset()
+            state[1] = 0
+        obs, reward = np.float32(rng.uniform(999, 1001, (3, 3))), np.float32(rng.normal(size=3))
+        feed = {"obs": obs, "previous_reward": reward, "state": state}
+        action, state = session.run(["action", "next_state"], {name: feed[name] for name in shapes})
+        expected = [p.act(o, reward=r) for p, o, r in zip(policies, obs, reward, strict=True)]
+        np.testing.assert_allclose(action, expected, atol=0.01)
+
+
+def test_nested_spaces_and_a_mask():
+    observations = spaces.Dict(
+        action_mask=spaces.Box(1, 1, (3,)),
+        screen=spaces.Box(0, 255, (5, 5, 2), np.uint8),
+        mode=spaces.MultiDiscrete([2, 3], start=[5, -1]),
+    )
+    actions = spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(3, start=-1)])
+    policy = trained((observations, actions), {}).policy
+    session = exported()
+    for legal in range(3):
+        seen = observations.sample() | {"action_mask": np.eye(3, dtype=np.float32)[legal]}
+        feed = {key if key == "action_mask" else f"obs.{key}": x[None] for key, x in seen.items()}
+        push, choice = session.run(["action.0", "action.1"], feed)
+        assert choice.tolist() == [legal - 1]
+        np.testing.assert_allclose(push[0], policy.act(seen)[0], atol=1e-5)
+
+
+def test_the_command_and_the_mlflow_model():
+    import mlflow
+
+    settings = {"tracking.enabled": True, "tracking.log_model": True, "env.normalize_obs": True}
+    result = rlkit.train("Acrobot-v1", keys(settings | {"stop.iterations": 2}), run_dir="run")
+    obs = np.random.default_rng(0).normal(size=(50, 6)).astype(np.float32)
+    expected = [result.policy.act(row) for row in obs]
+    assert len(set(expected)) > 1
+
+    path = cli("command=export", "checkpoint=run").stdout.splitlines()[-1].removeprefix("ONNX: ")
+    assert onnxruntime.InferenceSession(path).run(["action"], {"obs": obs})[0].tolist() == expected
+    mlflow.set_tracking_uri(f"sqlite:///{Path('outputs/mlflow.db').resolve()}")
+    try:
+        served = mlflow.pyfunc.load_model(
+            mlflow.get_run(result.mlflow_run_id).data.tags["policy_uri"]
+        )
+    finally:
+        mlflow.set_tracking_uri(None)
+    assert served.predict(obs).tolist() == expected

@@ -1,0 +1,102 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import rlkit
+from rlkit.runtime.checkpoint_file import read_checkpoint
+from rlkit.seeding import Stream, derive_seed
+from tests.helpers import cli, keys, trainer_for
+from tests.toys import Counter, batched
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize(("episodes", "mean"), [(10, 50.5), (3, 34), (1, 1)])
+def test_short_episodes_are_not_favoured(episodes, mean, native):
+    lengths = []
+    make = lambda: Counter(lengths.pop() if lengths else 5)  # noqa: E731
+    settings = {"evaluation": {"episodes": episodes, "num_envs": 2}}
+    settings |= {"env.vectorize": "native"} if native else {}
+    with trainer_for(batched(make) if native else make, settings) as trainer:
+        lengths += [100, 1]
+        played = trainer.evaluator.play()
+    assert (len(played), np.mean([episode.length for episode in played])) == (episodes, mean)
+
+
+class Careless(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, random.random() + np.random.rand() + torch.rand(()).item(), *rest
+
+
+@pytest.mark.parametrize("lstm", [False, True])
+def test_evaluating_does_not_change_training(lstm):
+    common = {
+        "stop.iterations": 5,
+        "env.normalize_obs": True,
+        "env.horizon": 9,
+        "model.use_lstm": lstm,
+    }
+    periodic = {"evaluation": {"every_iterations": 2, "deterministic": False}}
+    plain, evaluated = (rlkit.train(Careless, keys(common | x, B=60)) for x in ({}, periodic))
+    for name in ("model", "obs_moments", "episodes"):
+        states = [read_checkpoint(result.checkpoint)[name] for result in (plain, evaluated)]
+        torch.testing.assert_close(*states, rtol=0, atol=0)
+    counts = [row.get("evaluation/episodes") for row in evaluated.history]
+    assert counts == [None, 10, None, 10, 10]
+
+
+def test_an_endless_evaluation_is_an_error():
+    with (
+        trainer_for(Counter, {"evaluation.max_steps": 50}) as trainer,
+        pytest.raises(rlkit.TrainingError, match=r"max_steps=50.*env\.horizon"),
+    ):
+        trainer.evaluator.play()
+
+
+def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():
+    imageio = pytest.importorskip("imageio.v2")
+    model = {"model.use_lstm": True, "model.lstm_use_prev_reward": True, "env.normalize_obs": True}
+    rlkit.train(
+        "Pendulum-v1", keys(model | {"stop.iterations": 2, "env.horizon": 15}, B=200), run_dir="run"
+    )
+    asked = "command=evaluate", "checkpoint=run", "evaluation.episodes=3", "hydra.run.dir=out"
+    cli(*asked, "evaluation.video=film.mp4", env={"SDL_VIDEODRIVER": "dummy"})
+    policy, env, returns = rlkit.load_policy("run"), gym.make("Pendulum-v1"), []
+    for lane in range(3):
+        policy.reset()
+        observation, rewards = env.reset(seed=derive_seed(0, Stream.EVALUATION, lane))[0], [None]
+        for _ in range(15):
+            observation, reward, *_ = env.step(policy.act(observation, reward=rewards[-1]))
+            rewards.append(reward)
+        returns.append(sum(rewards[1:]))
+    assert json.loads(Path("out/evaluation.json").read_text())["returns"] == pytest.approx(
+        returns, 1e-4
+    )
+    with imageio.get_reader("film.mp4") as film:
+        assert film.count_frames() == 15
+    assert "was trained for" in cli(*asked, "env.id=Acrobot-v1", expect=2).stderr
+
+
+def test_a_lone_checkpoint_imports_nothing_on_its_own_word():
+    from tests.models.test_whole_models import Forgetful
+
+    name = "tests.models.test_whole_models:Forgetful"
+    settings = keys({"model.custom_model": name, "stop.iterations": 1, "env.horizon": 5}, B=40)
+    result = rlkit.train("tests.toys:Counter", settings)
+    shutil.copy(result.checkpoint, "lone.pt")
+    with pytest.raises(rlkit.ConfigError, match=r"give model\.custom_model yourself"):
+        rlkit.load_policy("lone.pt")
+    for policy in (
+        rlkit.load_policy("lone.pt", model=Forgetful),
+        rlkit.load_policy(result.checkpoint),
+    ):
+        assert policy.value([2]) == result.policy.value([2])
+    asked = "command=evaluate", "checkpoint=lone.pt", f"model.custom_model={name}"
+    assert "give env.id yourself" in cli(*asked, expect=2).stderr
+    assert "10 deterministic episodes of 5 steps" in cli(*asked, "env.id=tests.toys:Counter").stdout

@@ -1,9 +1,9 @@
 """The one run loop."""
 
 from collections.abc import Callable
-from time import perf_counter
 
 from rlkit.data.batch import Batch
+from rlkit.kernels.jit import clock
 from rlkit.runtime.checkpoints import Checkpoints
 from rlkit.runtime.interrupts import Interrupts
 from rlkit.trainer import Trainer
@@ -17,18 +17,18 @@ def run_loop(
 ) -> str:
     """Train until the budget is spent, and return the stop key that ended the run."""
     progress, episodes = trainer.progress, trainer.sampler.episodes
-    previous_end = perf_counter()
+    previous_end = clock()
     while not (reason := trainer.stop_reason()):
-        started = perf_counter()
+        started = clock()
         batch = trainer.sampler.collect()
-        sampled = perf_counter()
+        sampled = clock()
         with interrupts.deferred(), checkpoints.unsafe():
             metrics = trainer.learn(batch)
             metrics["time/sample_s"] = sampled - started
-            progress.seconds += (learned := perf_counter()) - previous_end
+            progress.seconds += (learned := clock()) - previous_end
             metrics |= trainer.evaluate_if_due()
             # From one end to the next, so that reporting and checkpoints are paid for too.
-            progress.seconds += (end := perf_counter()) - learned
+            progress.seconds += (end := clock()) - learned
             metrics["time/steps_per_s"] = batch.size / (end - previous_end)
             metrics["time/total_s"], previous_end = progress.seconds, end
             trainer.callback_metrics.add_to(metrics)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from rlkit.algorithms.normalizers import RunningMoments
 from rlkit.algorithms.postprocess import Postprocessor
 from rlkit.algorithms.run import Run
 from rlkit.data.batch import Batch
+from rlkit.kernels.jit import clock
 from rlkit.models.actor import Actor
 from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
@@ -50,7 +50,7 @@ class Trainer:
 
     def learn(self, batch: Batch) -> dict[str, float]:
         """Train on one batch, and return the iteration's metrics."""
-        started, learning, config = perf_counter(), self.learning, self.run.config
+        started, learning, config = clock(), self.learning, self.run.config
         sampling = self.plan.sampling
         if not sampling.smallest_batch <= batch.size <= sampling.largest_batch:
             raise RuntimeError(f"A batch of {batch.size} rows breaks the plan: {sampling}.")
@@ -78,7 +78,7 @@ class Trainer:
             **learned,
             **learning.extra_losses.take_metrics(),
             "train/lr": rate,
-            "time/learn_s": perf_counter() - started,
+            "time/learn_s": clock() - started,
         }
 
     def stop_reason(self) -> str | None:
@@ -87,8 +87,8 @@ class Trainer:
     def evaluate_if_due(self) -> dict[str, float]:
         if not self.evaluator.is_due(self.progress.iterations, self.stop_reason() is not None):
             return {}
-        started = perf_counter()
-        return summarize(self.evaluator.play()) | {"time/evaluate_s": perf_counter() - started}
+        started = clock()
+        return summarize(self.evaluator.play()) | {"time/evaluate_s": clock() - started}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy on the CPU, of nothing but tensors and plain data."""

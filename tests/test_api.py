@@ -67,10 +67,12 @@ def test_every_public_name_exists():
     assert all(getattr(rlkit, name) for name in rlkit.__all__)
 
 
-def test_compiled_kernels_are_reused_by_the_next_process(tmp_path):
+def test_kernels_compile_off_the_clock_and_are_reused_by_the_next_process(tmp_path):
     program = (
         "import numpy as np; from rlkit.kernels.scans import accumulate as f; "
-        "f(np.ones(2), np.ones(2)); print(len(f.stats.cache_hits))"
+        "from rlkit.kernels.jit import clock; from time import perf_counter as wall; "
+        "a, b = clock(), wall(); f(np.ones(2), np.ones(2)); "
+        "assert clock() - a < (wall() - b) / 2; print(len(f.stats.cache_hits))"
     )
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     hits = [int(subprocess.check_output([sys.executable, "-c", program], env=env)) for _ in "12"]

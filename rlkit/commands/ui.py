@@ -36,7 +36,9 @@ def open_ui(config: Config) -> None:
         socket.create_server((_HOST, config.port)).close()
     except OSError as error:
         raise ConfigError(f"port={config.port}: {error.strerror}. Choose another.") from None
-    print(f"MLflow UI: http://{_HOST}:{config.port} (Ctrl-C stops it)", flush=True)
+    # Left to itself the UI opens on its pages for language models, where no run is listed.
+    page = "#/experiments?workflowType=machine_learning"
+    print(f"MLflow UI: http://{_HOST}:{config.port}/{page} (Ctrl-C stops it)", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "ui", "--workers=1"]
     # The URI goes in the environment, where other users cannot read a password in it.
     environment = _LEAN | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": store.uri}

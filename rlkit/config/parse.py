@@ -18,7 +18,11 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     changes: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
     mistakes = []
     for key, value in flatten(values).items():
-        if key in SECTIONS:
+        if (key in SECTIONS or key not in KEYS) and "\xa0" in f"{key}{value}":
+            mistakes.append(
+                f"{key}: a no-break space stands where YAML needs a plain one. Retype it."
+            )
+        elif key in SECTIONS:
             mistakes.append(
                 f"{key}={spell(value)}: {key} is a section, so it holds keys. To choose a preset "
                 f"in a YAML file, add `- override /{key}: NAME` to its defaults list."

@@ -60,6 +60,8 @@ class DirectorySource(ConfigSource):
         package = header[1].decode() if header else None
         if config_path.startswith("experiment/"):
             package = package or "_global_"
+            if not config:
+                raise ConfigError(f"{path} sets no key. To train with the defaults, leave it out.")
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
 
     def _find(self, config_path: str) -> Path | None:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,6 +14,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
+
+_COMPILING = event.TimingListener()
+event.register("numba:compiler_lock", _COMPILING)  # held for loading from the cache as well
+
+
+def clock() -> float:
+    """Seconds, not counting compilation, which would make a sweep's first jobs look slow."""
+    return perf_counter() - (_COMPILING.duration if _COMPILING.done else 0)
 
 
 def kernel(function: Function) -> Function:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
 from rlkit.config.rllib_names import NO_EQUIVALENT, RLLIB_NAMES
-from rlkit.config.rules import RejectedError
+from rlkit.config.rules import RejectedError, integer
 from rlkit.errors import ConfigError
 from rlkit.rllib.values import CONVERSIONS, env_id
 
@@ -47,18 +47,19 @@ def translate(given: dict[str, Any]) -> Translation:
     theirs = {
         key: value
         for key, value in given.items()
-        if value is not None and (value != -1 or key.startswith("stop."))
+        if value is not None and (value not in (-1, "-1") or key.startswith("stop."))
     }
     if (algorithm := str(theirs.pop("run", "PPO"))).upper() != "PPO":
         raise ConfigError(f"The file has run: {algorithm}, and only PPO can be imported.")
     for key, schedule in _SCHEDULES.items():
         if isinstance(theirs.get(key), list):  # newer versions put a schedule in the key itself
             theirs[schedule] = theirs.pop(key)
+    per_learner = any(name in theirs for name in RLLIB_NAMES["algorithm.train_batch_size"][:2])
     result = Translation()
     _take_env(theirs, result)
     for ours, names in RLLIB_NAMES.items():
         _take(ours, [name for name in names if name in theirs], theirs, result)
-    _multiply_by_learners(given, result)
+    _multiply_by_learners(theirs, per_learner, result)
     if theirs.get("evaluation_duration_unit") == "timesteps":
         result.values.pop("evaluation.episodes", None)
         result.left_out["evaluation_duration"] = "rlkit evaluates whole episodes"
@@ -113,9 +114,14 @@ def _take(ours: str, present: list[str], theirs: dict[str, Any], result: Transla
         )
 
 
-def _multiply_by_learners(given: dict[str, Any], result: Translation) -> None:
-    per_learner = any(given.get(name) for name in RLLIB_NAMES["algorithm.train_batch_size"][:2])
-    if per_learner and isinstance(learners := given.get("num_learners"), int) and learners > 1:
+def _multiply_by_learners(theirs: dict[str, Any], per_learner: bool, result: Translation) -> None:
+    if not per_learner:
+        return
+    try:
+        learners = integer(0, 10**6).convert(theirs.pop("num_learners", 0))
+    except RejectedError:
+        raise ConfigError("num_learners sets the batch size: give one whole number.") from None
+    if learners > 1:
         for key in ("algorithm.train_batch_size", "algorithm.sgd_minibatch_size"):
             sizes = result.values.get(key, [DEFAULTS_OF_RLLIB[key]])
             result.values[key] = [size * learners for size in sizes]

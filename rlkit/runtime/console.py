@@ -81,7 +81,7 @@ def _share_done(plan: Plan, metrics: dict[str, float]) -> float | None:
 
 
 def _time_left(done: float | None, metrics: dict[str, float]) -> str:
-    if not done or metrics["iteration"] == 1:  # the first iteration also loads or compiles code
+    if not done or metrics["iteration"] == 1:  # too early to tell
         return ""
     seconds = min(metrics["time/total_s"] * (1 - done) / done, 1e9)
     return f"  {timedelta(seconds=round(seconds))} left"

@@ -32,6 +32,7 @@ from rlkit.runtime.tracking_store import Store, without_password
 from rlkit.version import __version__
 
 _POLL_S = 0.5
+_SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
 
 
@@ -204,7 +205,7 @@ def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> st
     for candidate in (name if number == 1 else f"{name}-{number}" for number in count(1)):
         found = client.get_experiment_by_name(candidate)
         if found is None:
-            return client.create_experiment(candidate, artifacts)
+            return client.create_experiment(candidate, artifacts, _SHOW_AS_TRAINING)
         if found.lifecycle_stage == "active":
             break
     assert found is not None

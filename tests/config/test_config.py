@@ -87,6 +87,8 @@ def test_an_experiment_file_as_people_save_it(content, name):
         (b"algorithm:\n  train_batch_size: 4,000", "without commas"),
         (b"# caf\xe9\nseed: 1", "not UTF-8"),
         (b"- seed", "holds a list"),
+        (b"", "sets no key"),
+        ("env:\n  id:\xa0Acrobot-v1".encode(), "no-break space"),
         (b"seed: ${nowhere}", "seed: .*nowhere"),
         (b"seed: !!python/object/apply:os.getpid []", "not valid YAML"),
         (b"#" * 1_000_001, "larger than"),

@@ -65,9 +65,11 @@ def test_a_grid_search_becomes_a_sweep():
     assert "optimizer.lr=0.001" in done.stdout
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_params_json(encoding):
-    text = (SAMPLES / "params.json").read_text().replace("  ", "\t")
+@pytest.mark.parametrize(
+    ("encoding", "two"), [("utf-8", "2"), ("utf-8-sig", "2.0"), ("utf-16", '"2"')]
+)
+def test_a_params_json(encoding, two):
+    text = (SAMPLES / "params.json").read_text().replace("  ", "\t").replace(": 2,", f": {two},")
     config = imported(written("params.json", text.encode(encoding)))
     expected = {
         "env.id": "cartpole_no_velocity",

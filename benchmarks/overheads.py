@@ -30,7 +30,7 @@ def workers(home: str) -> Iterator[str]:
 
 def tracking(home: str) -> Iterator[str]:
     seconds_for(home, "stop.iterations=1")  # creates the store
-    for run in ("+experiment=cartpole", "stop.timesteps_total=600_000"):
+    for run in ("+experiment=cartpole", "stop.timesteps_total=400_000"):
         pairs = [(seconds_for(home, run), seconds_for(home, run, UNTRACKED)) for _ in range(5)]
         extra = spread([100 * (tracked / plain - 1) for tracked, plain in pairs])
         yield f"{run}: {spread([plain for _, plain in pairs])} s untracked, {extra}% more tracked"

@@ -62,7 +62,7 @@ def _run_job(tree: DictConfig) -> float | None:
     member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
     overrides = hydra_config.overrides.task
     try:
-        with own_failure(member, hydra_config.job.num) if member else nullcontext():
+        with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():
                 config = finish_config(tree, overrides, {})
                 named = named_keys(overrides) if config.checkpoint else []

@@ -1,6 +1,5 @@
 """`command=train`: a whole run, from its directory to its end status."""
 
-import os
 from typing import TYPE_CHECKING
 
 from rlkit.commands.plan import announce_plan, shareable_config
@@ -53,13 +52,7 @@ class _Bookkeeping:
         files.describe(shareable_config(job), job.plan.as_plain_data())
         paths = job.plan.paths
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
-        about = {}
-        if self._member is not None:
-            self._member.join(job.config.tracking.experiment)
-            about = {
-                "run_name": self._member.name,
-                "sweep": os.path.relpath(self._member.sweep.path, files.path),
-            }
+        about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
         record_start(files, tags, about, resumption)
         self._started = True
         self._tracker = Tracker(self._store, files) if self._store else None

@@ -59,8 +59,8 @@ def _part(space: Space[Any]) -> Choices | Continuous:
     if isinstance(space, spaces.Box):
         return Continuous(space)
     raise ConfigError(
-        f"env.id: {type(space).__name__} actions are not supported ({space}). Use Box, Discrete, "
-        "MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
+        f"env.id: {type(space).__name__} actions are not supported ({space}). Use Gymnasium's "
+        "Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
     )
 
 

@@ -13,25 +13,45 @@ def takes_config_dict(factory: Callable[..., Any], kwargs: dict[str, Any]) -> bo
     return names in (["config"], ["env_config"]) and names[0] not in kwargs
 
 
-class Modernized(gym.Env[Any, Any]):
-    """Gives any env today's `reset` and `step`. Other attributes pass through."""
+class _Foreign(gym.Env[Any, Any]):
+    """Lets Gymnasium's wrappers hold an object that is not a `gym.Env`."""
 
     def __init__(self, env: Any) -> None:
-        self.env = env
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.spec = getattr(env, "spec", None)
+        self._env = env
+        for name in (
+            "observation_space",
+            "action_space",
+            "metadata",
+            "render_mode",
+            "render",
+            "close",
+        ):
+            if hasattr(env, name):
+                setattr(self, name, getattr(env, name))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._env, name)
+
+
+class Modernized(gym.Wrapper[Any, Any, Any, Any]):
+    """Gives any env today's `reset` and `step`."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
+        self._original = env
         parameters = inspect.signature(env.reset).parameters.values()
         self._takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        gym.Env.reset(self.unwrapped, seed=seed)  # seeds np_random, in case the env does not
         if self._takes_seed:
-            result = self.env.reset(seed=seed)
+            result = self._original.reset(seed=seed)
         else:
-            if seed is not None and hasattr(self.env, "seed"):
-                self.env.seed(seed)
-            elif seed is not None and isinstance(self.env, gym.Env):
-                gym.Env.reset(self.env, seed=seed)  # seeds its np_random
-            result = self.env.reset()
+            if seed is not None and hasattr(self._original, "seed"):
+                self._original.seed(seed)
+            result = self._original.reset()
         has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
         # An old env may observe a pair whose second half is a dict.
         if has_info and isinstance(self.observation_space, gym.spaces.Tuple):
@@ -39,21 +59,9 @@ class Modernized(gym.Env[Any, Any]):
         return result if has_info else (result, {})
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result = self._original.step(action)
         if len(result) != 4:
             return result
         observation, reward, done, info = result
         timed_out = bool(done and info and info.get("TimeLimit.truncated"))
         return observation, reward, done and not timed_out, timed_out, info or {}
-
-    def close(self) -> None:
-        if hasattr(self.env, "close"):
-            self.env.close()
-
-    def has_wrapper_attr(self, name: str) -> bool:
-        return hasattr(self.env, name)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "env":  # not set yet, as while being copied
-            raise AttributeError(name)
-        return getattr(self.env, name)

@@ -62,8 +62,8 @@ def _part(space: Space[Any]) -> Part:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return Part(space, (spaces.flatdim(space),), is_bytes=False)
     raise ConfigError(
-        f"env.id: {type(space).__name__} observations are not supported ({space}). Use Box, "
-        "Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
+        f"env.id: {type(space).__name__} observations are not supported ({space}). Use "
+        "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
     )
 
 

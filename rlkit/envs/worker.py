@@ -7,8 +7,10 @@ message, unless it has an error or final infos to report. Everything else is in 
 import ctypes
 import os
 import pickle
+import select
 import signal
 import sys
+import time
 import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from rlkit.envs.source import EnvSource
 
 _PR_SET_PDEATHSIG = 1
+_LINGER_S = 0.002
 
 
 class Assignment(NamedTuple):
@@ -28,6 +31,13 @@ class Assignment(NamedTuple):
     first_lane: int
     seeds: list[int]
     keep_infos: bool
+
+
+def _linger(incoming: "select.poll") -> None:
+    """Stay awake for the next step, giving way to other work: an idle core is slow to wake."""
+    until = time.monotonic() + _LINGER_S
+    while not incoming.poll(0) and time.monotonic() < until:
+        os.sched_yield()
 
 
 def _serve(connection: Connection, shared_file: int) -> None:
@@ -46,10 +56,12 @@ def _serve(connection: Connection, shared_file: int) -> None:
     with closing(Copies(job.source.make_copy, job.seeds, job.info, job.keep_infos)) as envs:
         shared["obs"][:] = envs.obs
         envs.obs = shared["obs"]
-        answer = b""
+        answer, incoming = b"", select.poll()
+        incoming.register(connection, select.POLLIN)
         while True:
             try:
                 connection.send_bytes(answer)
+                _linger(incoming)
                 connection.recv_bytes()
             except (EOFError, ConnectionError):
                 return

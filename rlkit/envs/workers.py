@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -47,6 +48,8 @@ class _Worker:
                 "module, with plain env.kwargs, or set sampler.num_workers=0."
             ) from None
         self.connection, theirs = Pipe()
+        self._incoming = select.poll()  # `connection.poll` would build a selector for every step
+        self._incoming.register(self.connection, select.POLLIN)
         with theirs:
             numbers = theirs.fileno(), shared_file, os.getpid()
             # A fresh interpreter: a fork would copy CUDA's state, and multiprocessing's spawn
@@ -67,7 +70,7 @@ class _Worker:
 
     def receive(self, timeout: float | None) -> Any:
         try:
-            if not self.connection.poll(timeout):
+            if not self._incoming.poll(timeout and 1000 * timeout):
                 raise _LostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
             answer = self.connection.recv_bytes()
         except (EOFError, ConnectionError):

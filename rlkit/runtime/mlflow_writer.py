@@ -1,10 +1,11 @@
-"""The helper process that copies a run into MLflow: `python -m rlkit.runtime.mlflow_writer DIR`.
+"""The helper process that copies a run into MLflow. Its argument is the run directory.
 
 Standard input brings a line with the store's URI, and later one with the run's end status. If
 input ends without that, the training process was killed.
 """
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -27,6 +28,7 @@ from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH,
 
 from rlkit.config.keys import as_plain_data, flatten, spell
 from rlkit.config.saved import saved_config
+from rlkit.runtime.layout_picture import draw_layout
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
 from rlkit.runtime.tracking_store import Store, without_password
 from rlkit.version import __version__
@@ -48,7 +50,7 @@ class Writer:
         self._run_id = ""
         self._sent_step = 0
         self._bytes_sent = 0
-        self._has_layout = False
+        self._files_sent: set[Path] = set()
 
     def sync(self, status: str | None = None) -> None:
         # After a failure, ask again what the store has: the failed call may have got through.
@@ -56,11 +58,14 @@ class Writer:
         for metrics, position in self._unsent_rows():
             client.log_batch(self._run_id, metrics=metrics)
             self._bytes_sent = position
-        if not self._has_layout and self._files.layout.exists():
-            self._log_layout(client)
-        if status is not None:
-            self._log_final_artifacts(client, status)
-            client.set_terminated(self._run_id, status)
+        # Last, and never in the way of the status: files go to another store, which may be down.
+        try:
+            self._log_new_files(client)
+            if status == "FINISHED":
+                self._log_model(client)
+        finally:
+            if status is not None:
+                client.set_terminated(self._run_id, status)
         self._client = client
 
     def _open_run(self) -> tuple[MlflowClient, Run]:
@@ -87,7 +92,7 @@ class Writer:
     def _attach(self) -> MlflowClient:
         config, files = self._config, self._files
         client, run = self._open_run()
-        self._run_id = run.info.run_id
+        self._run_id, self._bytes_sent = run.info.run_id, 0
         self._sent_step = int(run.data.metrics.get("timesteps_total", 0))
         values = flatten(as_plain_data(config)) if config else self._record["params"]
         params = [
@@ -102,27 +107,21 @@ class Writer:
             tags=[RunTag(key, text[:MAX_TAG_VAL_LENGTH]) for key, text in tags.items()],
         )
         client.update_run(self._run_id, "RUNNING")
-        self._log_files(client, files.plan, files.config)
         return client
 
-    def _log_files(self, client: MlflowClient, *paths: Path) -> None:
-        for path in filter(Path.exists, paths):
-            client.log_artifact(self._run_id, str(path))
-
-    def _log_layout(self, client: MlflowClient) -> None:
-        """Drawn here, so that training does not wait for the plotting library."""
+    def _log_new_files(self, client: MlflowClient) -> None:
         files = self._files
-        if not files.layout_picture.exists():
-            from rlkit.runtime.layout_picture import draw_layout
-
+        if files.layout.exists() and not files.layout_picture.exists():
+            # Drawn here, so that training does not wait for the plotting library.
             draw_layout(read_json(files.layout), files.layout_picture)
-        self._log_files(client, files.layout_picture)
-        self._has_layout = True
+        for path in files.artifacts:
+            if path not in self._files_sent and path.exists():
+                client.log_artifact(self._run_id, str(path))
+                self._files_sent.add(path)
 
-    def _log_final_artifacts(self, client: MlflowClient, status: str) -> None:
+    def _log_model(self, client: MlflowClient) -> None:
         files = self._files
-        self._log_files(client, files.report_page, files.report_table, files.path / "best.yaml")
-        if status == "FINISHED" and self._config and self._config.tracking.log_model:
+        if self._config and self._config.tracking.log_model:
             newest = files.numbered_checkpoints()[-1]
             if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
                 uri = _log_policy(self._store, self._run_id, files.config, newest)
@@ -229,7 +228,4 @@ def main() -> None:
         status = ending.result().strip()
         # Without a status, this helper may have outlived a resumed run that has since ended.
         writer.sync(status or read_json(files.record)["status"].replace("RUNNING", "KILLED"))
-
-
-if __name__ == "__main__":
-    main()
+    os._exit(0)  # everything is committed, and unloading MLflow would keep the run waiting a second

@@ -26,10 +26,16 @@ class RunDir:
         """The start time, tags and end status, so that MLflow can be told of them later."""
         self.layout = self.path / "batch_layout.json"
         self.layout_picture = self.path / "batch_layout.png"
-        self.sweep = self.path / "sweep.json"
+        self.sweep, self.best_trial = self.path / "sweep.json", self.path / "best.yaml"
         self.report_page, self.report_table = self.path / "report.html", self.path / "report.csv"
         self.mlflow_link = self.path / "mlflow.json"
         self.tracking_log = self.path / "tracking.log"
+
+    @property
+    def artifacts(self) -> list[Path]:
+        """The files that go to MLflow, where they exist."""
+        reports = self.report_page, self.report_table, self.best_trial
+        return [self.plan, self.config, self.layout_picture, *reports]
 
     def numbered_checkpoints(self) -> list[Path]:
         """Oldest first."""

@@ -1,15 +1,18 @@
 """A sweep's directory is recorded like a run's, and is the parent of its jobs in MLflow."""
 
+import os
 import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from filelock import FileLock
 
+from rlkit.config.schema import TrackingConfig
 from rlkit.errors import warn
-from rlkit.runtime.record import record_end, record_start, status_after
+from rlkit.runtime.record import Status, record_end, record_start, status_after
 from rlkit.runtime.run_dir import RunDir, read_json
 from rlkit.runtime.tracking import Tracker
-from rlkit.runtime.tracking_store import Store
+from rlkit.runtime.tracking_store import Store, without_password
 
 
 @dataclass(frozen=True)
@@ -18,32 +21,49 @@ class SweepMember:
     name: str
     """The job's values of the keys that vary."""
 
-    def join(self, experiment: str) -> None:
-        """The first job that trains starts the sweep's record, so a sweep of plans has none."""
+    def join(self, files: RunDir, experiment: str) -> dict[str, str]:
+        """Return what the job's own record should say of the sweep.
+
+        The first job that trains starts the sweep's record, so a sweep of plans has none.
+        """
         with FileLock(self.sweep.path / ".join.lock"):
-            if read_json(self.sweep.record).get("status") == "RUNNING":
-                return
-            described = read_json(self.sweep.sweep)
-            arguments = [*described["arguments"], *described["varying"].values()]
-            about = {
-                "experiment": experiment,
-                "run_name": "sweep " + (" ".join(described["varying"]) or self.sweep.path.name),
-                "params": {
-                    key.lstrip("+~"): v for key, _, v in (a.partition("=") for a in arguments)
-                },
-            }
-            record_start(self.sweep, {}, about)
+            if not _is_running(self.sweep):
+                described = read_json(self.sweep.sweep)
+                about = {
+                    "experiment": experiment,
+                    "run_name": f"sweep {' '.join(described['varying']) or self.sweep.path.name}",
+                    "params": _params([*described["arguments"], *described["varying"].values()]),
+                }
+                record_start(self.sweep, {}, about)
+        return {"run_name": self.name, "sweep": os.path.relpath(self.sweep.path, files.path)}
+
+    def record_refusal(
+        self, files: RunDir, tracking: TrackingConfig, arguments: Sequence[str], why: str
+    ) -> None:
+        """Mark a job as failed although it never got as far as a plan."""
+        about = {"experiment": tracking.experiment, "params": _params(arguments)}
+        record_start(files, {"error": why}, about | self.join(files, tracking.experiment))
+        _finish(files, "FAILED", tracking.uri, tracking.enabled)
 
 
 def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> None:
-    if not files.record.exists():
-        return
-    status = "FINISHED" if error is None else status_after(error)
+    if _is_running(files):
+        status = "FINISHED" if error is None else status_after(error)
+        _finish(files, status, uri, files.mlflow_link.exists())
+        where = shlex.quote(f"runs={files.path}")
+        print(f"To compare the runs: rlkit command=report {where}", flush=True)
+
+
+def _is_running(files: RunDir) -> bool:
+    return read_json(files.record).get("status") == "RUNNING"
+
+
+def _params(arguments: Iterable[str]) -> dict[str, str]:
+    pairs = (without_password(argument).partition("=") for argument in arguments)
+    return {key.lstrip("+~"): value for key, _, value in pairs}
+
+
+def _finish(files: RunDir, status: Status, uri: str | None, is_tracked: bool) -> None:
     record_end(files, status)
-    if files.mlflow_link.exists() and (
-        problem := Tracker(Store.locate(uri, files), files).close(status)
-    ):
+    if is_tracked and (problem := Tracker(Store.locate(uri, files), files).close(status)):
         warn(f"Warning: {problem}")
-    print(
-        f"To compare the runs: rlkit command=report {shlex.quote(f'runs={files.path}')}", flush=True
-    )

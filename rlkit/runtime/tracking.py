@@ -15,6 +15,8 @@ from rlkit.runtime.run_dir import RunDir
 from rlkit.runtime.tracking_store import Store, without_password
 
 _CLOSE_TIMEOUT_S = 120
+# A short run waits for the helper, which would spend a second collecting garbage while it imports.
+_HELPER = "import gc; gc.set_threshold(200_000); import rlkit.runtime.mlflow_writer as w; w.main()"
 _HELPER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default one call to a server that is down takes minutes.
@@ -30,7 +32,7 @@ class Tracker:
         with self._log.open("ab") as log:
             self._helper = subprocess.Popen(
                 # -P: a user's own random.py or yaml.py must not be imported in MLflow's place.
-                [sys.executable, "-P", "-m", "rlkit.runtime.mlflow_writer", files.path],
+                [sys.executable, "-P", "-c", _HELPER, files.path],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +12,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from rlkit.errors import RlkitError, TrainingError, warn
+from rlkit.config.parse import parse_config
+from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
 from rlkit.runtime.sweep import SweepMember, end_sweep
 from rlkit.runtime.tracking_store import without_password
@@ -68,15 +69,20 @@ def membership(hydra: HydraConf) -> SweepMember:
 
 
 @contextmanager
-def own_failure(member: SweepMember, number: int) -> Iterator[None]:
+def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iterator[None]:
     """Report a job's failure now: Hydra shows only a sweep's first, and ends it on `sys.exit`."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        name = f"Job {number} ({member.name})"
+        name = f"Job {hydra.job.num} ({member.name})"
         if isinstance(error, RlkitError):
             warn(f"{name} failed: {error}")
         else:
             warn(f"{name} failed:")
             traceback.print_exc(file=sys.stderr)
+        files = RunDir(hydra.runtime.output_dir)
+        if tree.command == "train" and not files.record.exists():
+            with suppress(ConfigError):  # the tracking keys may be the very mistake
+                tracking = parse_config({"tracking": tree.tracking}).tracking
+                member.record_refusal(files, tracking, hydra.overrides.task, str(error))
         raise JobFailedError(f"Not every job finished. The first to fail was {name}.") from None

@@ -20,6 +20,7 @@ from omegaconf import DictConfig
 from rlkit.config.rules import RejectedError, choice, integer
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_extra
+from rlkit.runtime.run_dir import RunDir
 
 _RULES = {
     "n_trials": integer(1, 10**6),
@@ -115,7 +116,7 @@ class OptunaSweeper(Sweeper):
             "run_dir": str(self._directory / str(best.number)),
             "failed_trials": [trial.number for trial in failed],
         }
-        (self._directory / "best.yaml").write_text(
+        RunDir(self._directory).best_trial.write_text(
             yaml.safe_dump(summary, sort_keys=False), "utf-8"
         )
         lost = f" ({len(failed)} failed)" if failed else ""

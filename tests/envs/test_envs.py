@@ -180,3 +180,16 @@ def test_each_extras_experiment_runs_and_repeats(package, experiment):
     assert (first["batch/realized"], first["timesteps_total"]) == (100, 200)
     assert first["batch/logp_error"] < 1e-4
     assert first["loss/value"] == second["loss/value"]
+
+
+@pytest.mark.parametrize("base", [Counter, OldStyle])
+def test_a_users_class_keeps_its_rendering_and_is_seeded_for_its_wrappers(base):
+    class Drawn(base):
+        def render(self):
+            return "a picture"
+
+    first, second = (make_job(Drawn).source.make_copy() for _ in range(2))
+    for env in (first, second):
+        env.reset(seed=1)
+    assert first.render() == "a picture"
+    assert first.np_random.random() == second.np_random.random()

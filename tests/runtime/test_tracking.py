@@ -94,6 +94,15 @@ def test_a_signal_is_marked_killed(client, number):
         assert saved["optimizer"]["steps"] == sum(row["batch/updates"] for row in rows)
 
 
+def test_a_broken_artifact_store_costs_neither_metrics_nor_the_status(client, capsys):
+    client.create_experiment("rlkit", "/dev/null/artifacts")
+    result = rlkit.train(overrides=SHORT)
+    (run,) = runs(client)
+    assert run.info.status == "FINISHED"
+    assert_has_every_metric(client, run, result.history)
+    assert "does not have all of this run" in capsys.readouterr().err
+
+
 def test_odd_text_many_rows_and_a_deleted_experiment(client):
     name = 'it\'s 100% "mine"; DROP TABLE runs'
     client.delete_experiment(client.create_experiment(name))

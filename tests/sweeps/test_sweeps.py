@@ -141,7 +141,7 @@ def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     assert "Job 2 (env.id=Nope-v0) failed: env.id=Nope-v0: no such env" in done.stderr
     _, parent, children = family(tmp_path)
     statuses = {name.split("=")[1]: run.info.status for name, run in children.items()}
-    failed = dict.fromkeys(["tests.toys:Exploding", "tests.toys:Quitting"], "FAILED")
+    failed = dict.fromkeys(["tests.toys:Exploding", "tests.toys:Quitting", "Nope-v0"], "FAILED")
     assert (parent.info.status, statuses) == ("FAILED", failed | {"Acrobot-v1": "FINISHED"})
     alone = rlkit.train("Acrobot-v1", [*SHORT[:2], UNTRACKED]).metrics
     assert read_results("sweep/3")[-1]["loss/policy"] == alone["loss/policy"]

@@ -31,9 +31,6 @@ def rlkit_overrides(work: Workload) -> dict[str, Any]:
         "optimizer.lr": LEARNING_RATE,
         "optimizer.grad_clip": GRAD_CLIP,
     }
-    if work.custom_model:
-        custom = {"custom_model": "mlp", "custom_model_config": {"hiddens": work.hiddens}}
-        return overrides | {"model": custom}
     if work.lstm:
         memory = {"use_lstm": True, "lstm_cell_size": work.lstm, "vf_share_memory": True}
         layers = {"fcnet_hiddens": [], "post_fcnet_hiddens": work.hiddens}

@@ -12,7 +12,6 @@ class Workload:
     epochs: int
     hiddens: tuple[int, ...] = (64, 64)
     vectorize: str = "copies"
-    custom_model: bool = False
     lstm: int | None = None
     """The width of one LSTM that reads the observations and feeds both towers."""
 
@@ -31,7 +30,6 @@ WORKLOADS = {
     "wide-copies": _WIDE,
     "lstm": replace(_SMALL, minibatch=400, epochs=10, lstm=64),
     "mujoco": Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=10),
-    "small-custom": replace(_SMALL, custom_model=True),
 }
 
 LEARNING_RATE = 3e-4

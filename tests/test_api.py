@@ -53,7 +53,7 @@ def test_stop_conditions(stop, reason, steps):
 
 def test_training_leaves_the_process_as_it_was(capsys):
     threads = torch.get_num_threads()
-    rlkit.train(Counter, keys({"stop.iterations": 1}, B=8))
+    rlkit.train(Counter, keys({"stop.iterations": 1}, B=8, num_threads=threads + 1))
     assert torch.get_num_threads() == threads
     assert capsys.readouterr().out == ""
 

@@ -77,7 +77,11 @@ def test_the_readme_shows_a_real_plan():
 
 
 def test_every_metric_is_explained():
-    run = keys({"model.use_lstm": True, "stop.iterations": 1}, workers=1, B=400)
+    run = keys(
+        {"model.use_lstm": True, "stop.iterations": 1, "evaluation.every_iterations": 1},
+        workers=1,
+        B=400,
+    )
     manual = (ROOT / "docs/runs.md").read_text()
     assert [name for name in rlkit.train(None, run).metrics if f"`{name}`" not in manual] == []
 

@@ -116,16 +116,19 @@ def test_restarts_have_a_limit():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
 def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(number):
-    before = set(Path("/dev/shm").iterdir())
     env = "env.id=tests.troubled:Troubled", "env.kwargs={trouble:hang,once:hanging}"
     with start_cli(*env, "sampler=workers", "tracking.enabled=false") as process:
         wait_until(Path("hanging").exists)
         workers = workers_of(process)
+        regions = Path(f"/proc/{workers[0].pid}/maps").read_text().splitlines()
         os.kill(process.pid, number)
         process.communicate(timeout=60)
     assert len(workers) == 2
     wait_until(lambda: all(map(gone, workers)), seconds=10)
-    assert set(Path("/dev/shm").iterdir()) <= before
+    # Shared memory with no name goes when its last process does.
+    shared = [region for region in regions if region.split()[1] == "rw-s"]
+    assert shared
+    assert all(region.endswith("(deleted)") for region in shared)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -210,6 +211,7 @@ def test_a_killed_run_resumes_with_no_other_argument_and_a_live_one_does_not():
     settings = "tracking.enabled=false", "checkpoints.every_iterations=7", "stop.iterations=60"
     with start_cli(*settings, "sampler=workers", "device=cpu", "hydra.run.dir=run") as process:
         wait_until(lambda: Path("run/checkpoints/iteration_000007.pt").exists())
+        process.send_signal(signal.SIGSTOP)
         with pytest.raises(rlkit.ConfigError, match="Another process is training"):
             resume()
         process.kill()

@@ -7,6 +7,7 @@ import sys
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from traceback import walk_tb
+from typing import NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -22,6 +23,8 @@ from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
 from rlkit.sweeps.search import register_sweeper
 
+_CONFIG_DIR_FLAGS = "--config-dir", "-cd"
+
 
 def main() -> None:
     # `python -m` does this by itself. The console script must too, for env.id=module:Class.
@@ -31,25 +34,40 @@ def main() -> None:
         with sweep_ending():
             _run_hydra()
     except RlkitError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+        _exit_with(error)
     except KeyboardInterrupt as interruption:
         print("Interrupted.", file=sys.stderr)
         sys.exit(128 + getattr(interruption, "signal_number", signal.SIGINT))
 
 
+def _exit_with(error: RlkitError) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _overrides_first(arguments: list[str]) -> list[str]:
+    """Hydra refuses a flag that stands between two overrides."""
+    paths = {index + 1 for index, flag in enumerate(arguments) if flag in _CONFIG_DIR_FLAGS}
+
+    def is_for_hydra(index: int) -> bool:
+        return index in paths or arguments[index].startswith("-") or "=" not in arguments[index]
+
+    return [arguments[index] for index in sorted(range(len(arguments)), key=is_for_hydra)]
+
+
 def _run_hydra() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
     register_sweeper()
+    sys.argv[1:] = _overrides_first(sys.argv[1:])
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    flags.add_argument("--config-dir", "-cd")
+    flags.add_argument(*_CONFIG_DIR_FLAGS)
     try:
         with rlkit_sources(flags.parse_known_args()[0].config_dir, Registry().config_dirs()):
             hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
     except (*HYDRA_ERRORS, OSError) as error:
         if any(frame.f_code is _run_job.__code__ for frame, _ in walk_tb(error.__traceback__)):
             raise  # not Hydra's own: a user's env may use files or OmegaConf too
-        if isinstance(error, OSError):
+        if not isinstance(error, HYDRA_ERRORS):
             raise ConfigError(
                 f"Cannot make the run directory: {error}. Set hydra.run.dir."
             ) from None
@@ -67,6 +85,10 @@ def _run_job(tree: DictConfig) -> float | None:
                 config = finish_config(tree, overrides, {})
                 named = named_keys(overrides) if config.checkpoint else []
             return run_command(config, named, directory, member)
+    except RlkitError as error:
+        if member:
+            raise
+        _exit_with(error)  # here, or Hydra would first repeat the arguments, passwords and all
     finally:
         with suppress(OSError):  # Hydra made the directory. It goes only if it is still empty.
             directory.rmdir()

@@ -63,6 +63,8 @@ def test_help_is_about_rlkit():
         (["algorithm.train_batch_size=0"], "algorithm.train_batch_size=0: expected"),
         (["env.id=Acrobat-v1"], "Did you mean Acrobot-v1?"),
         (["device=cuda:99"], "device=cuda:99: torch sees"),
+        (["optimizer=adamm"], "Did you mean adam?"),
+        (["command=evaluate"], "needs checkpoint="),
         (["device=gpu"], "Did you mean cuda?"),
         (["tracking.uri=file:./mlruns"], "sqlite:///"),
         (["--config-dir", "nowhere"], "nowhere does not exist"),
@@ -74,6 +76,7 @@ def test_help_is_about_rlkit():
 def test_a_mistake_gets_a_few_lines_and_leaves_no_run(arguments, message):
     done = cli(*arguments, expect=2)
     assert message in done.stderr
+    assert done.stderr.startswith("Error: ")
     assert len(done.stderr.splitlines()) <= 3
     assert not list(Path().glob("outputs/*/*"))
 
@@ -96,7 +99,7 @@ def test_a_sweep_over_a_users_experiment_and_env_through_the_console_script():
     Path("conf/experiment/x.yaml").write_text("env:\n  id: here:Counter\nstop:\n  iterations: 2")
     Path("here.py").write_text((ROOT / "tests/toys.py").read_text())
     script = Path(sys.executable).with_name("rlkit")
-    arguments = "-m", "+experiment=x", "algorithm.train_batch_size=10,25", *UNTRACKED
+    arguments = "+experiment=x", "-m", "algorithm.train_batch_size=10,25", *UNTRACKED
     subprocess.run([script, "--config-dir", "conf", *arguments], check=True)
     (sweep,) = Path("outputs").glob("*/*")
     assert [read_results(sweep / job)[-1]["timesteps_total"] for job in "01"] == [20, 50]

@@ -104,9 +104,12 @@ class EnvSource:
             return gym.make(spec, disable_env_checker=True, **options)
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self._setting}: {error}") from None
-        except TypeError:
+        except TypeError as error:
             del options["max_episode_steps"]
             check_options(_load(spec.entry_point), {**spec.kwargs, **options}, "env.kwargs")
+            for name in options:  # a constructor with **kwargs passes it on to one that refuses
+                if f"unexpected keyword argument '{name}'" in str(error):
+                    raise ConfigError(f"env.kwargs.{name}: {spec.id} has no such option.") from None
             raise
 
     def _make_own(self, factory: Any) -> gym.Env[Any, Any]:

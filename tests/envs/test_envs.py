@@ -9,6 +9,7 @@ from tests.helpers import iterate, keys, make_job, trainer_for
 from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
+gym.register("TestPassingOn-v0", lambda **kwargs: Counter(**kwargs))
 
 
 class Faulty(Counter):
@@ -92,6 +93,7 @@ def test_ways_to_name_an_env(env, settings, length):
         ("envs/maze.py:Maze", {}, r"write envs\.maze"),
         ("tests.toys:Countr", {}, r"Did you mean Counter\?"),
         ("Pendulum-v1", {"env.kwargs": {"gg": 1}}, r"env\.kwargs\.gg: .*Did you mean g\?"),
+        ("TestPassingOn-v0", {"env.kwargs": {"size": 1}}, r"env\.kwargs\.size: .*no such option"),
         (Counter, {"env.kwargs": {"lenght": 1}}, r"Did you mean length\?"),
         (Counter, {"env.wrappers": ["TimeLimt"]}, r"wrappers\[0\]=TimeLimt: .*mean TimeLimit\?"),
         (Counter, {"env.wrappers": ["TimeLimit"]}, "missing .*max_episode_steps"),

@@ -4,7 +4,7 @@ import argparse
 import os
 import signal
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from traceback import walk_tb
 from typing import NoReturn
@@ -20,6 +20,7 @@ from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.registry import Registry
+from rlkit.runtime.run_dir import remove_if_unused
 from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
 from rlkit.sweeps.search import register_sweeper
 
@@ -90,5 +91,4 @@ def _run_job(tree: DictConfig) -> float | None:
             raise
         _exit_with(error)  # here, or Hydra would first repeat the arguments, passwords and all
     finally:
-        with suppress(OSError):  # Hydra made the directory. It goes only if it is still empty.
-            directory.rmdir()
+        remove_if_unused(directory)

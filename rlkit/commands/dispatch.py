@@ -1,11 +1,10 @@
 """From `command=` to the module that carries it out."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from rlkit.config.schema import Config
-from rlkit.runtime.run_dir import RunDir
+from rlkit.runtime.run_dir import RunDir, remove_if_unused
 from rlkit.runtime.sweep import SweepMember
 
 
@@ -44,8 +43,7 @@ def run_command(
         case "ui":
             from rlkit.commands.ui import open_ui
 
-            with suppress(OSError):  # the server takes over this process, and would not tidy up
-                directory.rmdir()
+            remove_if_unused(directory)  # now, since the server takes over this process
             open_ui(config)
         case "sync":
             from rlkit.commands.sync import sync_runs

@@ -7,18 +7,14 @@ input ends without that, the training process was killed.
 import json
 import os
 import re
-import shutil
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
@@ -29,12 +25,11 @@ from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH,
 from rlkit.config.keys import as_plain_data, flatten, spell
 from rlkit.config.saved import saved_config
 from rlkit.runtime.layout_picture import draw_layout
+from rlkit.runtime.mlflow_store import log_policy, open_experiment
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
 from rlkit.runtime.tracking_store import Store, without_password
-from rlkit.version import __version__
 
 _POLL_S = 0.5
-_SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
 
 
@@ -72,7 +67,7 @@ class Writer:
         """Find this directory's run in the store, or create it."""
         config, files, record = self._config, self._files, self._record
         experiment = config.tracking.experiment if config else record["experiment"]
-        client, experiment_id = _open(self._store, experiment)
+        client, experiment_id = open_experiment(self._store, experiment)
         uri = without_password(self._store.uri)
         with FileLock(files.path / ".link.lock"):  # a sweep's jobs all want their parent at once
             if run := self._linked_run(client, uri):
@@ -124,7 +119,7 @@ class Writer:
         if self._config and self._config.tracking.log_model:
             newest = files.numbered_checkpoints()[-1]
             if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
-                uri = _log_policy(self._store, self._run_id, files.config, newest)
+                uri = log_policy(self._store, self._run_id, files.config, newest)
                 client.set_tag(self._run_id, "policy_uri", uri)
                 client.set_tag(self._run_id, "policy_of", newest.name)
 
@@ -160,55 +155,6 @@ class Writer:
                     metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
         if metrics:
             yield metrics, position
-
-
-def _log_policy(store: Store, run_id: str, config: Path, checkpoint: Path) -> str:
-    mlflow.set_tracking_uri(store.uri)
-    with TemporaryDirectory() as directory, mlflow.start_run(run_id):
-        copy = RunDir(Path(directory, "run"))
-        copy.checkpoints.mkdir(parents=True)
-        shutil.copy(config, copy.config)
-        shutil.copy(checkpoint, copy.checkpoints)
-        logged = mlflow.pyfunc.log_model(
-            name="policy",
-            loader_module="rlkit.serving",
-            data_path=str(copy.path),
-            pip_requirements=[f"hydra-rlkit>={__version__}"],
-        )
-    return str(logged.model_uri)
-
-
-def _open(store: Store, experiment: str) -> tuple[MlflowClient, str]:
-    path = store.sqlite_file
-    if path is None:
-        client = MlflowClient(store.uri)
-        return client, _experiment_id(client, experiment, None)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            _create_database(path)
-        client = MlflowClient(store.uri)
-        return client, _experiment_id(client, experiment, (path.parent / "mlartifacts").as_uri())
-
-
-def _create_database(path: Path) -> None:
-    """Creation takes seconds, and a file left half made would never open again."""
-    with TemporaryDirectory(dir=path.parent, prefix=".new-mlflow-") as directory:
-        fresh = Path(directory, path.name)
-        MlflowClient(Store.at(fresh).uri).search_experiments()
-        fresh.replace(path)
-
-
-def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:
-    # A deleted experiment keeps its name and takes no runs.
-    for candidate in (name if number == 1 else f"{name}-{number}" for number in count(1)):
-        found = client.get_experiment_by_name(candidate)
-        if found is None:
-            return client.create_experiment(candidate, artifacts, _SHOW_AS_TRAINING)
-        if found.lifecycle_stage == "active":
-            break
-    assert found is not None
-    return str(found.experiment_id)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +110,13 @@ def find_runs(directory: Path) -> list[RunDir]:
     if not found:
         raise ConfigError(f"runs={directory}: there is no rlkit run in it.")
     return found
+
+
+def remove_if_unused(directory: Path) -> None:
+    """Hydra makes a directory for every command, also for those that write nothing."""
+    if directory != Path.cwd():
+        with suppress(OSError):
+            directory.rmdir()
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -52,10 +52,10 @@ def _learning(plan: Plan) -> str:
     epochs, length = _some(learning.epochs, "epoch"), learning.sequence_length
     unit = f"chunks of {length} steps" if length else "rows"
     if units != learning.most_units:
+        updates = dict.fromkeys(map(learning.updates, (units, learning.most_units)))
         return (
             f"{epochs} in minibatches of up to {learning.minibatch_size // (length or 1)} {unit}: "
-            f"{learning.updates(units)} to {learning.updates(learning.most_units)} updates per "
-            "iteration"
+            f"{' to '.join(map(str, updates))} updates per iteration"
         )
     sizes = " + ".join(f"{count} x {size}" for count, size in learning.minibatches(units))
     if padding := units * (length or 1) - plan.sampling.batch_size:

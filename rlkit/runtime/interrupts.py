@@ -10,7 +10,7 @@ from typing import Any, Self
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
-        super().__init__(signal.Signals(signal_number).name)
+        super().__init__(signal_number)  # as given, so that a parallel job can pickle it
         self.signal_number = signal_number
 
 

@@ -3,12 +3,14 @@
 import os
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from time import monotonic
 
 from filelock import FileLock
 
 from rlkit.config.schema import TrackingConfig
-from rlkit.errors import warn
+from rlkit.errors import ConfigError, warn
 from rlkit.runtime.record import Status, record_end, record_start, status_after
 from rlkit.runtime.run_dir import RunDir, read_json
 from rlkit.runtime.tracking import Tracker
@@ -49,9 +51,24 @@ class SweepMember:
 def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> None:
     if _is_running(files):
         status = "FINISHED" if error is None else status_after(error)
+        # An interrupted launcher kills its jobs' processes, tracking helpers and all.
+        for job in filter(_is_running, _jobs(files)):
+            _finish(job, "KILLED", uri, job.tracking_log.exists())
         _finish(files, status, uri, files.mlflow_link.exists())
         where = shlex.quote(f"runs={files.path}")
         print(f"To compare the runs: rlkit command=report {where}", flush=True)
+
+
+def wait_for_jobs(files: RunDir, seconds: float) -> None:
+    """Give the jobs that are running now this long to end."""
+    deadline = monotonic() + seconds
+    for job in _jobs(files):
+        with suppress(ConfigError), job.locked(wait_s=max(0, deadline - monotonic())):
+            pass
+
+
+def _jobs(files: RunDir) -> list[RunDir]:
+    return [RunDir(record.parent) for record in files.path.glob(f"*/**/{files.record.name}")]
 
 
 def _is_running(files: RunDir) -> bool:

@@ -1,5 +1,6 @@
 """A sweep, as Hydra's main process sees it and as its jobs do."""
 
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,9 +15,12 @@ from omegaconf import DictConfig
 
 from rlkit.config.parse import parse_config
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
+from rlkit.runtime.interrupts import Interrupted
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
-from rlkit.runtime.sweep import SweepMember, end_sweep
+from rlkit.runtime.sweep import SweepMember, end_sweep, wait_for_jobs
 from rlkit.runtime.tracking_store import without_password
+
+_SAVING_S = 20
 
 
 class JobFailedError(TrainingError):
@@ -44,6 +48,15 @@ class SweepWatcher(Callback):
         described = {"arguments": list(map(without_password, arguments)), "varying": varying}
         write_json(files.sweep, described)
         self.started.append((files, config.tracking.uri))
+
+        def interrupt(number: int, frame: object) -> None:
+            # Parallel jobs got the signal too. The launcher would kill them before they had saved.
+            signal.signal(number, signal.SIG_DFL)
+            wait_for_jobs(files, _SAVING_S)
+            raise Interrupted(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, interrupt)
 
 
 @contextmanager

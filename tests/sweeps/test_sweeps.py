@@ -147,6 +147,23 @@ def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     assert read_results("sweep/3")[-1]["loss/policy"] == alone["loss/policy"]
 
 
+def test_ctrl_c_lets_parallel_jobs_save_and_marks_them_killed(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    endless = "seed=0,1", "stop.timesteps_total=null", *SHORT[1:]
+    with start_cli(*launcher, *endless, start_new_session=True) as process:
+        try:
+            wait_until(lambda: len(list(Path().glob("sweep/*/result.jsonl"))) == 2)
+        finally:
+            os.killpg(process.pid, signal.SIGINT)
+        process.communicate(timeout=200)
+    assert process.returncode == 128 + signal.SIGINT
+    _, parent, children = family(tmp_path)
+    assert [run.info.status for run in (parent, *children.values())] == ["KILLED"] * 3
+    for job in ("sweep/0", "sweep/1"):
+        assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()
+
+
 def test_a_sweep_of_plans_trains_and_tracks_nothing():
     done = cli("-m", "command=plan", "algorithm.train_batch_size=10,20")
     assert [f"exactly {size} steps" in done.stdout for size in (10, 20)] == [True, True]

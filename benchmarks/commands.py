@@ -1,11 +1,12 @@
 """Running rlkit as its users do."""
 
-import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from rlkit.runtime.run_dir import RunDir
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,6 +29,4 @@ def seconds_for(home: str, *arguments: str, status: int = 0) -> float:
 
 
 def results(run_dir: Path) -> list[dict[str, float]]:
-    path = run_dir / "result.jsonl"
-    *lines, _ = path.read_text().split("\n") if path.exists() else [""]
-    return [json.loads(line) for line in lines]
+    return RunDir(run_dir).read_results()

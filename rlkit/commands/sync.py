@@ -5,7 +5,8 @@ from pathlib import Path
 from rlkit.config.saved import saved_config
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.runtime.run_dir import find_runs, read_json
+from rlkit.runtime.record import final_status
+from rlkit.runtime.run_dir import find_runs
 from rlkit.runtime.tracking import Tracker
 from rlkit.runtime.tracking_store import Store
 
@@ -20,9 +21,8 @@ def sync_runs(config: Config) -> None:
                 uri = config.tracking.uri
                 if uri is None and not files.mlflow_link.exists() and files.config.exists():
                     uri = saved_config(files.path).tracking.uri
-                store, status = Store.locate(uri, files), read_json(files.record)["status"]
-                # The lock was free, so a run that still says RUNNING was killed outright.
-                problem = Tracker(store, files).close(status.replace("RUNNING", "KILLED"), None)
+                store = Store.locate(uri, files)
+                problem = Tracker(store, files).close(final_status(files), None)
         except ConfigError as error:
             problem = str(error)
         if problem:

@@ -1,6 +1,6 @@
 """Views: a column read at a shift in time, without storing it again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +39,10 @@ class View:
     @property
     def known_when_acting(self) -> bool:
         return bool(self.shifts.max() < (1 if self.column in _KNOWN_BEFORE_ACTING else 0))
+
+
+def longest_history(views: Iterable[View]) -> int:
+    return max((view.history for view in views), default=0)
 
 
 class Lookup(NamedTuple):

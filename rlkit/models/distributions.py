@@ -4,7 +4,6 @@ The built-in ones draw their randomness from NumPy, so that the kernel and torch
 same draws. Unlike `torch.distributions`, they check no arguments, which would wait on the GPU.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +14,7 @@ import torch
 from torch import Tensor
 
 from rlkit.envs.actions import ActionCodec
-
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+from rlkit.kernels.acting import HALF_LOG_TWO_PI
 
 
 class Distribution(ABC):
@@ -93,10 +91,10 @@ class Gaussian(Distribution):
 
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) / self.log_std.exp()
-        return -(0.5 * z.square() + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
+        return -(0.5 * z.square() + self.log_std + HALF_LOG_TWO_PI).sum(-1)
 
     def entropy(self) -> Tensor:
-        return (self.log_std + (0.5 + _HALF_LOG_TWO_PI)).sum(-1)
+        return (self.log_std + (0.5 + HALF_LOG_TWO_PI)).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
         log_std_ratio = self.log_std - other.log_std

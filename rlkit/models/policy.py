@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.data.tape import Tape
-from rlkit.data.views import acting_inputs
+from rlkit.data.views import acting_inputs, longest_history
 from rlkit.envs.info import EnvInfo
 from rlkit.models.actor import Columns, TorchActor
 from rlkit.models.agent import Agent
@@ -27,7 +27,7 @@ class Policy:
         self._actor = TorchActor(model, np.random.default_rng())
         views = model.acting_views.values()
         self._needs_reward = any(view.column == "reward" for view in views)
-        self._tape = Tape(model.tape_columns, 1, 1 + max((v.history for v in views), default=0))
+        self._tape = Tape(model.tape_columns, 1, 1 + longest_history(views))
 
     def reset(self) -> None:
         """Forget the episode."""

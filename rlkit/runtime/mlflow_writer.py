@@ -26,6 +26,7 @@ from rlkit.config.keys import as_plain_data, flatten, spell
 from rlkit.config.saved import saved_config
 from rlkit.runtime.layout_picture import draw_layout
 from rlkit.runtime.mlflow_store import log_policy, open_experiment
+from rlkit.runtime.record import final_status
 from rlkit.runtime.run_dir import RunDir, read_json, write_json
 from rlkit.runtime.tracking_store import Store, without_password
 
@@ -173,5 +174,5 @@ def main() -> None:
                 pause = min(2 * pause + _POLL_S, 30)
         status = ending.result().strip()
         # Without a status, this helper may have outlived a resumed run that has since ended.
-        writer.sync(status or read_json(files.record)["status"].replace("RUNNING", "KILLED"))
+        writer.sync(status or final_status(files))
     os._exit(0)  # everything is committed, and unloading MLflow would keep the run waiting a second

@@ -34,3 +34,9 @@ def record_start(
 def record_end(files: RunDir, status: Status) -> None:
     with suppress(DiskError):  # which may be the very reason for the end
         write_json(files.record, read_json(files.record) | {"status": status})
+
+
+def final_status(files: RunDir) -> Status:
+    """For a run whose process is gone. If it still says RUNNING, it was killed outright."""
+    status = read_json(files.record)["status"]
+    return "KILLED" if status == "RUNNING" else status

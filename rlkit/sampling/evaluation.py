@@ -9,7 +9,7 @@ import torch
 
 from rlkit.config.schema import Config
 from rlkit.data.tape import Tape
-from rlkit.data.views import acting_inputs
+from rlkit.data.views import acting_inputs, longest_history
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.lanes import local_lanes
 from rlkit.envs.source import EnvSource
@@ -58,7 +58,7 @@ class Evaluator:
                 played.append(episode)
 
         episodes, in_lockstep = Episodes(count, ended), self._source.config.vectorize == "native"
-        history = max((view.history for view in actor.views.values()), default=0)
+        history = longest_history(actor.views.values())
         tape = Tape(actor.tape_columns, count, history + 1)
         while owed.any():
             if camera is not None and owed[0] == first_owed:

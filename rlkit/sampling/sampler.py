@@ -6,7 +6,7 @@ import numpy as np
 
 from rlkit.data.batch import Batch
 from rlkit.data.tape import Tape
-from rlkit.data.views import View, acting_inputs
+from rlkit.data.views import View, acting_inputs, longest_history
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector import BadStepError, Lanes
 from rlkit.errors import TrainingError
@@ -32,9 +32,7 @@ class Sampler:
         self._codec = env.observations
         self._quota = QUOTAS[plan.mode](plan)
         self.episodes = Episodes(plan.env_copies, on_episode_end)
-        self._history = max(
-            (v.history for v in (*views.values(), *actor.views.values())), default=0
-        )
+        self._history = longest_history([*views.values(), *actor.views.values()])
         self._tape = Tape(actor.tape_columns, plan.env_copies, self._history + plan.share + 1)
         self._all_lanes = np.arange(plan.env_copies)
         self._start = self._tape.cursor.copy()

@@ -1,4 +1,4 @@
-"""Final training returns, seed by seed: `python -m benchmarks.learning [SUITE ...]`.
+"""Final returns, seed by seed: `python -m benchmarks.learning [SUITE ...]`.
 
 To measure a run of your own, give its arguments after `--`.
 """
@@ -23,6 +23,7 @@ SUITES = {
         "+experiment=recall model.attention_memory_training=8",
         *(f"+experiment=popgym_repeat_previous model={m}" for m in ("lstm", "attention", "mlp")),
     ],
+    "algorithms": [f"+experiment={x}" for x in ("cartpole_a2c", "cartpole_dqn", "pendulum_sac")],
     "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
     "curiosity": [
         "+experiment=mountaincar_curiosity",
@@ -32,16 +33,25 @@ SUITES = {
     ],
 }
 SILENT = ["quiet=true", "tracking.enabled=false", "num_threads=1"]
+HEADER = "| run | steps | median | each seed |\n|---|---|---|---|"
+
+History = list[dict[str, float]]
 
 
-def measure(run: str, seeds: list[int]) -> str:
-    returns, steps = [], []
-    for seed in seeds:
+def histories(run: str, seeds: list[int]) -> list[History]:
+    def history(seed: int) -> History:
         with TemporaryDirectory() as directory:
             overrides = [*SILENT, *run.split(), f"seed={seed}"]
-            last = rlkit.train(overrides=overrides, run_dir=directory).metrics
-        returns.append(last["episode/return_mean"])
-        steps.append(last["timesteps_total"])
+            return rlkit.train(overrides=overrides, run_dir=directory).history
+
+    return [history(seed) for seed in seeds]
+
+
+def table_row(run: str, each_seed: list[History]) -> str:
+    """The last evaluation's return if the run has any, and otherwise the training return."""
+    lasts = [history[-1] for history in each_seed]
+    returns = [last.get("evaluation/return_mean", last["episode/return_mean"]) for last in lasts]
+    steps = [last["timesteps_total"] for last in lasts]
     span = " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
     each = ", ".join(f"{value:.4g}" for value in returns)
     return f"| `{run}` | {span} | **{median(returns):.4g}** | {each} |"
@@ -56,9 +66,9 @@ def main() -> None:
     runs = [" ".join(names)]
     if set(names) <= set(SUITES):
         runs = [run for name in names for run in SUITES[name]]
-    print("| run | steps | median | each seed |\n|---|---|---|---|")
+    print(HEADER)
     for run in runs:
-        print(measure(run, options.seeds), flush=True)
+        print(table_row(run, histories(run, options.seeds)), flush=True)
 
 
 if __name__ == "__main__":

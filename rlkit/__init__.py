@@ -11,6 +11,8 @@ from rlkit.version import __version__
 
 if TYPE_CHECKING:
     from rlkit.algorithms.minibatches import Minibatch
+    from rlkit.algorithms.networks import Network, Target
+    from rlkit.algorithms.replaying import Draw
     from rlkit.algorithms.run import Run
     from rlkit.api import Result, train
     from rlkit.data.batch import Batch
@@ -21,21 +23,26 @@ if TYPE_CHECKING:
     from rlkit.models.policy import Policy
     from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
+    from rlkit.planning.algorithm import AlgorithmSpec
     from rlkit.plugins.hookspecs import hookimpl
     from rlkit.sampling.episodes import Episode
 
 __all__ = [
+    "AlgorithmSpec",
     "Batch",
     "ConfigError",
     "Distribution",
+    "Draw",
     "Episode",
     "Minibatch",
     "Model",
     "ModelSpec",
+    "Network",
     "Policy",
     "Result",
     "RlkitError",
     "Run",
+    "Target",
     "TrainingError",
     "Trajectory",
     "View",
@@ -47,15 +54,19 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
+    "AlgorithmSpec": "rlkit.planning.algorithm",
     "Batch": "rlkit.data.batch",
     "Distribution": "rlkit.models.distributions",
+    "Draw": "rlkit.algorithms.replaying",
     "Episode": "rlkit.sampling.episodes",
     "Minibatch": "rlkit.algorithms.minibatches",
     "Model": "rlkit.models.whole",
     "ModelSpec": "rlkit.models.spec",
+    "Network": "rlkit.algorithms.networks",
     "Policy": "rlkit.models.policy",
     "Result": "rlkit.api",
     "Run": "rlkit.algorithms.run",
+    "Target": "rlkit.algorithms.networks",
     "Trajectory": "rlkit.data.trajectories",
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",

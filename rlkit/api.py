@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlkit.commands.train import run_training
-from rlkit.config.compose import compose_config
+from rlkit.config.compose import compose_config, given_keys
+from rlkit.config.keys import flatten
 from rlkit.errors import ConfigError
 from rlkit.job import prepare_job
 from rlkit.plugins.registry import Registry
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class Result:
     policy: "Policy" = field(repr=False)
+    """With several policies, the first that was trained."""
+    policies: dict[str, "Policy"] = field(repr=False, default_factory=dict)
+    """All of them, by name."""
     history: list[dict[str, float]] = field(repr=False)
     """The rows of result.jsonl, one for each iteration."""
     plan: dict[str, Any] = field(repr=False)
@@ -73,11 +77,13 @@ def train(
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
 
-    job = prepare_job(config, env if callable(env) else None)
+    named = [*given_keys(arguments), *flatten(values)]
+    job = prepare_job(config, env if callable(env) else None, named)
     files = RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
     trained = run_training(job, files)
     return Result(
-        policy=trained.policy,
+        policy=trained.policies[job.env.trained_roles[0].policy],
+        policies=trained.policies,
         history=files.read_results(),
         plan=read_json(files.plan),
         stop_reason=trained.stop_reason,

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from rlkit.commands.dispatch import run_command
-from rlkit.config.compose import CONFIG_MODULE, finish_config, named_keys
+from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
@@ -84,7 +84,7 @@ def _run_job(tree: DictConfig) -> float | None:
         with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():
                 config = finish_config(tree, overrides, {})
-                named = named_keys(overrides) if config.checkpoint else []
+                named = named_keys(overrides) if config.checkpoint else given_keys(overrides)
             return run_command(config, named, directory, member)
     except RlkitError as error:
         if member:

@@ -1,11 +1,20 @@
 """A config that has passed every check that can be made before anything is built."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit.config.schema import Config, EnvConfig
+from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvFactory, EnvSource, find_env, is_gymnasium_id
+from rlkit.planning.algorithm import (
+    CLIPPING_KEYS,
+    EPOCH_KEYS,
+    WEIGHT_KEYS,
+    AlgorithmSpec,
+    refuse_unread_keys,
+    state_needed_by,
+)
 from rlkit.planning.machine import probe_machine
 from rlkit.planning.model import PluginTraits
 from rlkit.planning.plan import Plan, make_plan
@@ -17,38 +26,53 @@ from rlkit.plugins.registry import Registry
 class Job:
     config: Config
     registry: Registry
+    algorithm: AlgorithmSpec
     callbacks: tuple[CallbackClass, ...]
     source: EnvSource
     env: EnvInfo
     plan: Plan
 
 
-def prepare_job(config: Config, env_factory: EnvFactory | None = None) -> Job:
-    """This imports torch only if one of the config's plugins does."""
-    registry, algorithm = Registry(config.plugins), config.algorithm
-    registry.find("algorithms", algorithm.name, "algorithm.name")
-    registry.find(
-        "advantage_estimators", algorithm.advantage_estimator, "algorithm.advantage_estimator"
-    )
+def prepare_job(
+    config: Config, env_factory: EnvFactory | None = None, named: Collection[str] = ()
+) -> Job:
+    """`named` has the keys that the user gave. This imports torch only if a plugin does."""
+    registry = Registry(config.plugins)
+    algorithm = _find_algorithm(config, registry, named)
+    estimator = config.algorithm.advantage_estimator
+    registry.find("advantage_estimators", estimator, "algorithm.advantage_estimator")
     callbacks = find_callbacks(config, registry)
     custom = config.model.custom_model
     model: Any = custom and registry.load("models", custom, "model.custom_model")
     is_whole = getattr(model, "is_whole_model", False)
     traits = PluginTraits(
+        algorithm=algorithm,
         whole_model=is_whole,
         recurrent_model=is_whole and model.is_recurrent,
         adds_loss=tuple(callback.label for callback in callbacks if callback.adds_loss),
     )
-    source = find_source(config.env, registry, env_factory)
+    source = find_source(config, registry, state_needed_by(config, algorithm), env_factory)
     env = source.describe()
     plan = make_plan(config, env, probe_machine(config.device), traits)
-    return Job(config, registry, callbacks, source, env, plan)
+    return Job(config, registry, algorithm, callbacks, source, env, plan)
+
+
+def _find_algorithm(config: Config, registry: Registry, named: Collection[str]) -> AlgorithmSpec:
+    found: Any = registry.load("algorithms", config.algorithm.name, "algorithm.name")
+    if isinstance(found, AlgorithmSpec):
+        refuse_unread_keys(config, found, named, tolerated=())
+        return found
+    # A bare class does not say which keys it reads, so PPO's earn it only a notice.
+    spec = AlgorithmSpec(found, keys=EPOCH_KEYS)
+    refuse_unread_keys(config, spec, named, tolerated=(*CLIPPING_KEYS, *WEIGHT_KEYS))
+    return spec
 
 
 def find_source(
-    config: EnvConfig, registry: Registry, factory: EnvFactory | None = None
+    config: Config, registry: Registry, needs_state: str | None, factory: EnvFactory | None = None
 ) -> EnvSource:
-    registered = registry.entries["envs"]
-    if factory is None and config.id in registered and not is_gymnasium_id(config.id):
-        factory = registry.load("envs", config.id, "env.id")
-    return EnvSource(config, factory or find_env(config.id, list(registered), registry.failures()))
+    env_id, registered = config.env.id, registry.entries["envs"]
+    if factory is None and env_id in registered and not is_gymnasium_id(env_id):
+        factory = registry.load("envs", env_id, "env.id")
+    target = factory or find_env(env_id, list(registered), registry.failures())
+    return EnvSource(config.env, target, config.multi_agent, needs_state)

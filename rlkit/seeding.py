@@ -14,8 +14,8 @@ class Stream(IntEnum):
     EVALUATION = 4
 
 
-def generator(seed: int, stream: Stream) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *place)))
 
 
 def derive_seed(seed: int, stream: Stream, *place: int) -> int:

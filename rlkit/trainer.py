@@ -1,85 +1,83 @@
-"""The parts of a run, and one iteration of them."""
+"""The parts of a run, and what happens to them in one iteration."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import torch
-
-from rlkit.algorithms.learning import Learning
-from rlkit.algorithms.normalizers import RunningMoments
-from rlkit.algorithms.postprocess import Postprocessor
-from rlkit.algorithms.run import Run
-from rlkit.data.batch import Batch
 from rlkit.kernels.jit import clock
-from rlkit.models.actor import Actor
 from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
 from rlkit.planning.plan import Plan
-from rlkit.plugins.callbacks import Callback, implementing
-from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
+from rlkit.runtime.checkpoint_file import join_policies, policies_of
 from rlkit.runtime.storable import from_storable, to_storable
-from rlkit.sampling.evaluation import Evaluator, summarize
-from rlkit.sampling.sampler import Sampler
+from rlkit.sampling.episodes import policy_prefix, under_policy
+from rlkit.sampling.evaluation import Evaluator
+from rlkit.sampling.sampler import Sample, Sampler
+from rlkit.trainee import Trainee
 
 
 @dataclass
 class Trainer:
-    run: Run
-    learning: Learning
-    actor: Actor
+    plan: Plan
+    progress: Progress
     sampler: Sampler
-    postprocessor: Postprocessor
-    algorithm: Any
-    callbacks: Sequence[Callback]
-    callback_metrics: CallbackMetrics
-    obs_moments: RunningMoments | None
+    trainees: dict[str, Trainee]
     evaluator: Evaluator
+    _tally: Counter[str] = field(default_factory=Counter)
+    """This iteration's steps and seconds so far."""
 
     @property
-    def plan(self) -> Plan:
-        return self.learning.plan
+    def models(self) -> dict[str, Agent]:
+        """Of every policy, frozen or not."""
+        return {track.role.policy: track.actor.model for track in self.sampler.tracks}
 
     @property
-    def model(self) -> Agent:
-        return self.learning.model
+    def is_team(self) -> bool:
+        return bool(self.plan.first_trained.agents)
 
-    @property
-    def progress(self) -> Progress:
-        return self.learning.progress
+    def collect(self) -> Sample:
+        started = clock()
+        for trainee in self.trainees.values():
+            trainee.prepare()
+        sample = self.sampler.collect()
+        self._tally.update({"time/sample_s": clock() - started})
+        return sample
 
-    def learn(self, batch: Batch) -> dict[str, float]:
-        """Train on one batch, and return the iteration's metrics."""
-        started, learning, config = clock(), self.learning, self.run.config
-        sampling = self.plan.sampling
-        if not sampling.smallest_batch <= batch.size <= sampling.largest_batch:
-            raise RuntimeError(f"A batch of {batch.size} rows breaks the plan: {sampling}.")
-        self.postprocessor.process(batch)
-        rate = self.plan.budget.scheduled(
-            config.optimizer.lr, config.optimizer.schedule, self.progress
-        )
-        learning.optimizer.lr.fill_(rate)
-        learning.counts = {"batch/realized": batch.size}  # until the algorithm counts for itself
-        learned = checked_metrics(
-            self.algorithm.update(batch), f"Algorithm {config.algorithm.name}"
-        )
-        learning.require_finite(bool(learning.optimizer.parameters.data.isfinite().all()))
-        # Only now, so that the update saw observations exactly as the actor did.
-        if self.obs_moments is not None:
-            self.obs_moments.update(batch["obs"], self.run.features)
-            self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
-        self.progress.iterations += 1
-        self.progress.timesteps += batch.size
-        return {
-            "iteration": self.progress.iterations,
-            "timesteps_total": self.progress.timesteps,
-            **self.sampler.metrics,
-            **learning.counts,
-            **learned,
-            **learning.extra_losses.take_metrics(),
-            "train/lr": rate,
-            "time/learn_s": clock() - started,
+    def learn(self, sample: Sample) -> None:
+        started = clock()
+        for policy, batch in sample.batches.items():
+            self.trainees[policy].learn(batch, sample.env_steps)
+            if self.is_team:
+                steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}
+                self._tally.update(under_policy(policy, steps))
+        self.progress.timesteps += sample.env_steps
+        self.progress.agent_steps += sample.agent_steps
+        steps = {"batch/env_steps": sample.env_steps, "batch/agent_steps": sample.agent_steps}
+        self._tally.update({**steps, "time/learn_s": clock() - started})
+
+    def iteration_is_over(self) -> bool:
+        limit = self.plan.budget.timesteps
+        is_spent = limit is not None and self.progress.timesteps >= limit
+        return is_spent or self._tally["batch/env_steps"] >= self.plan.steps_per_iteration
+
+    def end_iteration(self) -> dict[str, float]:
+        """Count it, and return its metrics."""
+        progress, tally, self._tally = self.progress, self._tally, Counter()
+        progress.iterations += 1
+        metrics = {
+            "iteration": progress.iterations,
+            "timesteps_total": progress.timesteps,
+            **self.sampler.take_metrics(),
         }
+        by_policy = {policy: trainee.take_metrics() for policy, trainee in self.trainees.items()}
+        if self.is_team:
+            return metrics | self._team_metrics(by_policy, tally) | tally
+        del tally["batch/env_steps"], tally["batch/agent_steps"]
+        return metrics | next(iter(by_policy.values())) | tally
+
+    def add_callback_metrics(self, metrics: dict[str, float]) -> None:
+        for policy, trainee in self.trainees.items():
+            trainee.callback_metrics.add_to(metrics, policy_prefix(policy) * self.is_team)
 
     def stop_reason(self) -> str | None:
         return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
@@ -88,47 +86,48 @@ class Trainer:
         if not self.evaluator.is_due(self.progress.iterations, self.stop_reason() is not None):
             return {}
         started = clock()
-        return summarize(self.evaluator.play()) | {"time/evaluate_s": clock() - started}
+        return self.evaluator.play().summary() | {"time/evaluate_s": clock() - started}
 
-    def state_dict(self) -> dict[str, Any]:
-        """A copy on the CPU, of nothing but tensors and plain data."""
-        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-        state |= {
-            "progress": asdict(self.progress),
-            "random": {
-                "actions": self.actor.rng.bit_generator.state,
-                "shuffle": self.learning.rng.bit_generator.state,
-                "torch": torch.get_rng_state(),
-            },
-        }
-        state = to_storable(state, f"Algorithm {self.run.config.algorithm.name}")
-        state["callbacks"] = {
-            callback.label: to_storable(callback.call("state_dict"), callback.who)
-            for callback in implementing(self.callbacks, "state_dict")
-        }
-        return state
+    def state_dict(self, with_buffers: bool = True) -> dict[str, Any]:
+        """On the CPU, and nothing but tensors and plain data."""
+        policies = {}
+        for track in self.sampler.tracks:
+            own = {"model": track.actor.model.state_dict(), "episodes": track.episodes.state_dict()}
+            trainee = self.trainees.get(track.role.policy)
+            state = trainee.state_dict(with_buffers) if trainee else {"random": {}}
+            state["random"]["actions"] = track.actor.rng.bit_generator.state
+            policies[track.role.policy] = to_storable(own, "The model") | state
+        whole = {"progress": asdict(self.progress), "episodes": self.sampler.episodes.state_dict()}
+        return join_policies(policies, self.is_team) | whole
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = from_storable(state)
-        self.model.require_fit(state["model"])
-        for name, part in self._stateful_parts().items():
-            part.load_state_dict(state[name])
-        self.learning.progress = Progress(**state["progress"])
-        self.actor.rng.bit_generator.state = state["random"]["actions"]
-        self.learning.rng.bit_generator.state = state["random"]["shuffle"]
-        torch.set_rng_state(state["random"]["torch"])
-        for callback in implementing(self.callbacks, "load_state_dict"):
-            if callback.label in state["callbacks"]:
-                callback.call("load_state_dict", state=state["callbacks"][callback.label])
+        policies = policies_of(state, expected=self.models)
+        for track in self.sampler.tracks:
+            own = policies[track.role.policy]
+            track.actor.model.load_weights(own["model"])
+            track.actor.rng.bit_generator.state = own["random"]["actions"]
+            track.episodes.load_state_dict(own["episodes"])
+        vars(self.progress).update(state["progress"])
+        self.sampler.episodes.load_state_dict(state["episodes"])
+        for policy, trainee in self.trainees.items():
+            trainee.load_state_dict(policies[policy])
 
-    def _stateful_parts(self) -> dict[str, Any]:
-        scaler = self.postprocessor.reward_scaler
-        parts = {
-            "model": self.model,
-            "optimizer": self.learning.optimizer,
-            "algorithm": self.algorithm,
-            "obs_moments": self.obs_moments,
-            "return_moments": scaler and scaler.moments,
-            "episodes": self.sampler.episodes,
-        }
-        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
+    def _team_metrics(
+        self, by_policy: dict[str, dict[str, float]], tally: Counter[str]
+    ) -> dict[str, float]:
+        """The `batch/` figures of the whole team count as `count_steps_by` says."""
+        requested = [own.pop("batch/requested") for own in by_policy.values()]
+        sizes = [own["batch/realized"] for own in by_policy.values()]
+        if self.plan.replays:
+            realized = {"batch/realized": max(sizes), "batch/new_steps": tally["batch/env_steps"]}
+        elif self.plan.sampling.counts_agent_steps:
+            realized = {"batch/realized": sum(sizes)}
+        else:
+            realized = {"batch/realized": tally["batch/env_steps"]}
+        metrics = {"agent_steps_total": self.progress.agent_steps, "batch/requested": requested[0]}
+        metrics |= realized
+        for track in self.sampler.tracks:
+            policy = track.role.policy
+            metrics |= under_policy(policy, track.episodes.metrics() | by_policy.get(policy, {}))
+        return metrics

@@ -8,21 +8,22 @@ from typing import Any
 
 from rlkit.build import build_trainer
 from rlkit.config.keys import DEFAULTS
-from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.errors import did_you_mean, warn
 from rlkit.job import Job
 from rlkit.kernels.jit import on_first_compilation
 from rlkit.loop import run_loop
 from rlkit.models.policy import Policy
+from rlkit.planning.learning import LearningPlan
 from rlkit.plugins.callbacks import implementing
 from rlkit.runtime.atomic import DiskError
-from rlkit.runtime.checkpoint_file import header
+from rlkit.runtime.checkpoint_file import with_header
 from rlkit.runtime.checkpoints import Checkpoints, newest_checkpoint
 from rlkit.runtime.console import progress_display
 from rlkit.runtime.interrupts import Interrupts
 from rlkit.runtime.record import Status, status_after
 from rlkit.runtime.run_dir import RunDir, write_json
+from rlkit.sampling.sampler import Sample
 from rlkit.trainer import Trainer
 
 # Float32 rounding stays well below this, even summed over many action dimensions.
@@ -31,7 +32,7 @@ _LOGP_TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Trained:
-    policy: Policy
+    policies: dict[str, Policy]
     checkpoint: Path
     stop_reason: str
     objective: float | None
@@ -52,11 +53,14 @@ def train_job(
             trainer.load_state_dict(saved)
         if job.config.resume:
             on_resumed(done)
-        trainer.state_dict()  # a plugin whose state cannot be saved should fail now, not in an hour
-        head = header(config, job.env)
-        checkpoints = Checkpoints(
-            files, job.config.checkpoints, lambda: head | trainer.state_dict(), saved
-        )
+
+        def content(with_buffers: bool) -> dict[str, Any]:
+            state = trainer.state_dict(with_buffers)
+            return with_header(state, config, job.env, job.algorithm.policy)
+
+        content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
+        checkpoints = Checkpoints(files, job.config.checkpoints, content, saved)
+        saved = None  # it may hold a whole replay buffer
         try:
             with _reporting(job, files, latest) as report:
                 reason = run_loop(trainer, report, checkpoints, interrupts)
@@ -71,8 +75,8 @@ def train_job(
         print(f"Reached {reason} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
     if latest and (name := job.config.objective) not in latest and name != DEFAULTS.objective:
         warn(f"Warning: objective={name} was never logged.{did_you_mean(name, latest)}")
-    policy = Policy(trainer.model, job.env)
-    return Trained(policy, checkpoint, reason, latest.get(job.config.objective))
+    policies = {r.policy: Policy(trainer.models[r.policy], r.env) for r in job.env.roles}
+    return Trained(policies, checkpoint, reason, latest.get(job.config.objective))
 
 
 def _rescue(checkpoints: Checkpoints, files: RunDir) -> None:
@@ -88,8 +92,12 @@ def _rescue(checkpoints: Checkpoints, files: RunDir) -> None:
 
 @contextmanager
 def _callbacks_running(trainer: Trainer) -> Iterator[None]:
-    for callback in implementing(trainer.callbacks, "on_run_start"):
-        callback.call("on_run_start", run=trainer.run)
+    def call(hook: str, **arguments: Any) -> None:
+        for trainee in trainer.trainees.values():
+            for callback in implementing(trainee.callbacks, hook):
+                callback.call(hook, **arguments, run=trainee.run)
+
+    call("on_run_start")
     status: Status = "FINISHED"
     try:
         yield
@@ -97,27 +105,28 @@ def _callbacks_running(trainer: Trainer) -> Iterator[None]:
         status = status_after(error)
         raise
     finally:
-        for callback in implementing(trainer.callbacks, "on_run_end"):
-            callback.call("on_run_end", status=status, run=trainer.run)
+        call("on_run_end", status=status)
 
 
 @contextmanager
 def _reporting(
     job: Job, files: RunDir, latest: dict[str, float]
-) -> Iterator[Callable[[Batch, dict[str, float]], None]]:
-    warned = False
+) -> Iterator[Callable[[Sample, dict[str, float]], None]]:
+    warned, learning = False, job.plan.learning
 
-    def report(batch: Batch, metrics: dict[str, float]) -> None:
+    def report(sample: Sample, metrics: dict[str, float]) -> None:
         nonlocal warned
-        if metrics["iteration"] == 1:
-            write_json(files.layout, batch_layout(batch, job.plan.learning.sequence_length))
+        if metrics["iteration"] == 1 and sample.batches and isinstance(learning, LearningPlan):
+            batch = next(iter(sample.batches.values()))
+            write_json(files.layout, batch_layout(batch, learning.sequence_length))
         latest.update(metrics)
         files.append_result(metrics)
         show(metrics)
-        if metrics.get("batch/logp_error", 0) > _LOGP_TOLERANCE and not warned:
+        gaps = (gap for name, gap in metrics.items() if name.endswith("batch/logp_error"))
+        if (gap := max(gaps, default=0)) > _LOGP_TOLERANCE and not warned:
             warned = True
             warn(
-                f"Warning: batch/logp_error is {metrics['batch/logp_error']:.2g}, so the policy "
+                f"Warning: batch/logp_error is {gap:.2g}, so the policy "
                 "being trained is not quite the one that acted. Is the model random, or does one "
                 "row's output depend on the others?"
             )

@@ -7,9 +7,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlkit.build import build_trainer
+from rlkit.build import build_model, build_trainer
 from rlkit.config.parse import parse_config
+from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
+from rlkit.sampling.sampler import Sample
 
 ROOT = Path(__file__).parents[1]
 SHORT_NAMES = {
@@ -47,8 +49,33 @@ def trainer_for(env=None, settings=None, **short):
         yield trainer
 
 
+def trainee_of(trainer):
+    (trainee,) = trainer.trainees.values()
+    return trainee
+
+
+def model_of(trainer):
+    return trainee_of(trainer).learning.model
+
+
+def fresh_model(job):
+    return build_model(job, job.env.roles[0])
+
+
+def collect(trainer):
+    (batch,) = trainer.collect().batches.values()
+    return batch
+
+
+def learn(trainer, batch):
+    trainer.learn(Sample({SOLE_POLICY: batch}, batch.size))
+    return trainer.end_iteration()
+
+
 def iterate(trainer):
-    return trainer.learn(trainer.sampler.collect())
+    while not trainer.iteration_is_over():
+        trainer.learn(trainer.collect())
+    return trainer.end_iteration()
 
 
 def weights(model):

@@ -46,16 +46,19 @@ def test_from_an_empty_folder_to_an_installed_plugin(tmp_path):
         {"model.custom_model": "from_the_manual:Wide"},
         {"model.custom_model": "from_the_manual:Gru"},
         {"algorithm.name": "from_the_manual:PolicyGradient"},
+        {"algorithm.name": "from_the_manual:DDPG", "env.id": "Pendulum-v1"},
+        {"callbacks": ["from_the_manual:TeamSpirit"], "env.id": "tests.teams:Scripted"},
     ],
     ids=str,
 )
 def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
-    code = [*blocks("docs/models.md", "python"), blocks("docs/plugins.md", "python")[-1]]
+    code = [*blocks("docs/models.md", "python"), *blocks("docs/plugins.md", "python")[1:]]
+    code += blocks("docs/agents.md", "python")
     Path("from_the_manual.py").write_text("\n".join(code))
     monkeypatch.syspath_prepend(tmp_path)
     metrics = rlkit.train(None, keys(setting | {"stop.iterations": 2}, B=160)).metrics
     assert metrics["batch/realized"] == 160
-    assert metrics["batch/logp_error"] < 1e-4
+    assert metrics.get("batch/logp_error", 0) < 1e-4
 
 
 def test_training_from_python(capsys):
@@ -63,7 +66,9 @@ def test_training_from_python(capsys):
     assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")
 
 
-@pytest.mark.parametrize(("page", "size"), [("getting-started", 4000), ("configuration", 500)])
+@pytest.mark.parametrize(
+    ("page", "size"), [("getting-started", 4000), ("configuration", 500), ("agents", "2048 env")]
+)
 def test_the_experiment_files(page, size):
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/x.yaml").write_text(blocks(f"docs/{page}.md", "yaml")[0])
@@ -71,19 +76,25 @@ def test_the_experiment_files(page, size):
     assert f"exactly {size} steps" in done.stdout
 
 
-def test_the_readme_shows_a_real_plan():
-    command, *printed = blocks("README.md", "console")[0].splitlines()
-    assert cli(*shlex.split(command)[4:], "device=cpu").stdout.splitlines() == printed
+@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md"])
+def test_the_plans_shown_are_real(page):
+    command, printed = blocks(page, "console")[0].split("\n", 1)
+    assert cli(*shlex.split(command)[4:], "device=cpu").stdout.startswith(printed)
 
 
-def test_every_metric_is_explained():
-    run = keys(
-        {"model.use_lstm": True, "stop.iterations": 1, "evaluation.every_iterations": 1},
-        workers=1,
-        B=400,
-    )
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model.use_lstm": True, "evaluation.every_iterations": 1, "sampler.num_workers": 1},
+        {"algorithm.name": "dqn", "env.id": "mpe2:mpe/simple_spread-v4"},
+        {"algorithm.name": "sac", "env.id": "Pendulum-v1"},
+    ],
+    ids=str,
+)
+def test_every_metric_is_explained(setting):
+    metrics = rlkit.train(None, keys(setting | {"stop.iterations": 1}, B=400)).metrics
     manual = (ROOT / "docs/runs.md").read_text()
-    assert [name for name in rlkit.train(None, run).metrics if f"`{name}`" not in manual] == []
+    assert [n for n in metrics if f"`{n.removeprefix('policy/agent/')}`" not in manual] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

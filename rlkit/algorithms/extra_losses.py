@@ -13,14 +13,14 @@ from rlkit.plugins.callbacks import Callback, implementing
 
 
 class ExtraLosses:
-    def __init__(self, model: Agent, callbacks: Sequence[Callback], run: object) -> None:
-        self._model, self._run = model, run
+    def __init__(self, model: Agent, callbacks: Sequence[Callback]) -> None:
+        self._model = model
         self._callbacks = implementing(callbacks, "loss")
         self.exist = bool(self._callbacks) or model.body.has_loss
         self._sums: dict[str, Tensor | float] = defaultdict(float)
         self._rows = 0
 
-    def add_to(self, per_row: Tensor, minibatch: Minibatch) -> Tensor:
+    def add_to(self, per_row: Tensor, minibatch: Minibatch, run: object) -> Tensor:
         if not self.exist:
             return per_row
         body, value, terms = self._model.body, minibatch.value, []
@@ -28,7 +28,7 @@ class ExtraLosses:
             inputs = self._model.inputs(minibatch.rows, body.views)
             terms.append(("model", "The model", body.loss(inputs, minibatch.distribution, value)))
         for callback in self._callbacks:
-            term = callback.call("loss", **vars(minibatch), run=self._run)
+            term = callback.call("loss", **vars(minibatch), run=run)
             terms.append((callback.label, callback.who, term))
         self._rows += len(value)
         for label, who, term in terms:

@@ -1,17 +1,20 @@
 """What every algorithm has in common."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
 
 from rlkit.algorithms.extra_losses import ExtraLosses
 from rlkit.algorithms.optimizer import FlatOptimizer
+from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
-from rlkit.data.views import mask_name
 from rlkit.errors import TrainingError
 from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
+from rlkit.planning.learning import LearningPlan
 from rlkit.planning.plan import Plan
-from rlkit.seeding import Stream, generator
 
 
 class Learning:
@@ -23,26 +26,36 @@ class Learning:
         model: Agent,
         optimizer: FlatOptimizer,
         extra_losses: ExtraLosses,
-        seed: int,
+        progress: Progress,
+        rng: np.random.Generator,
     ) -> None:
+        """`plan` has this policy alone."""
         self.plan, self.model, self.optimizer = plan, model, optimizer
-        self.extra_losses = extra_losses
-        self.progress = Progress()
-        self.rng = generator(seed, Stream.SHUFFLE)
+        self.extra_losses, self.progress, self.rng = extra_losses, progress, rng
         self.counts: dict[str, float] = {}
-        """The `batch/` metrics of this iteration's updates."""
+        """This iteration's metrics that are not the algorithm's own."""
+        self.kept: dict[str, Any] = {}
+        """The networks and optimizers that the algorithm added, for checkpoints."""
+        self.row_weight, self.rows_stepped, self.steps = 1.0, 0, 0
+        """What `Run.step` weighs each row by, and what it has counted."""
+
+    @property
+    def epoch_plan(self) -> LearningPlan:
+        assert isinstance(self.plan.learning, LearningPlan), "replay has draws, and no epochs"
+        return self.plan.learning
+
+    def keep(self, name: str, part: Any) -> None:
+        if self.kept.setdefault(name, part) is not part:
+            raise ValueError(f"The algorithm already has a network called '{name}'.")
+
+    def scheduled(self, start: float, schedule: Schedule) -> float:
+        return self.plan.budget.scheduled(start, schedule, self.progress)
 
     def data(self, batch: Batch, needed: Iterable[str] | None = None) -> TrainingData:
         """The `needed` columns and the model's, or all of them if other code will look too."""
-        body, learning = self.model.body, self.plan.learning
+        body, learning = self.model.body, self.epoch_plan
         if needed is None or self.extra_losses.exist:
-            unwanted = {"state", *map(mask_name, batch.views)}
-            needed = [
-                name
-                for name in batch
-                if name not in unwanted
-                and (name in batch.views or batch[name].dtype.kind in "fiub")
-            ]
+            needed = [*batch.numeric_columns(), *batch.views]
         names = [*needed, "obs", "age", *body.views]
         data = TrainingData.of(batch, names, body.state_view, learning.sequence_length)
         if not learning.fewest_units <= data.units <= learning.most_units:
@@ -53,7 +66,7 @@ class Learning:
         return data
 
     def epochs(self, data: TrainingData) -> Iterator[Epoch]:
-        learning = self.plan.learning
+        learning = self.epoch_plan
         return (draw_epoch(data, learning, self.rng) for _ in range(learning.epochs))
 
     def count(self, batch: Batch, epoch: Epoch, rows: int, updates: int, logp_error: float) -> None:

@@ -50,8 +50,7 @@ class RewardScaler:
         self._gamma = gamma
         self._carried = np.zeros(lanes)
 
-    def scale(self, batch: Batch) -> np.ndarray:
-        """Take the batch into the statistics, and return its scaled rewards."""
+    def update(self, batch: Batch) -> None:
         lanes = np.flatnonzero(batch.counts)
         ends = np.cumsum(batch.counts[lanes])
         firsts = ends - batch.counts[lanes]
@@ -62,5 +61,7 @@ class RewardScaler:
         accumulate(returns, decay)
         self._carried[lanes] = returns[ends - 1]
         self.moments.update(returns)
-        scaled = np.clip(batch["reward"] / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT)
+
+    def scale(self, rewards: np.ndarray) -> np.ndarray:
+        scaled = np.clip(rewards / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT)
         return scaled.astype(np.float32)

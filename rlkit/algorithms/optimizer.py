@@ -17,7 +17,10 @@ from rlkit.models.flat import FlatParameters
 
 
 class FlatOptimizer:
-    def __init__(self, parameters: FlatParameters, config: OptimizerConfig) -> None:
+    def __init__(
+        self, parameters: FlatParameters, config: OptimizerConfig, compiled: bool = False
+    ) -> None:
+        self._compiled = compiled and parameters.data.is_cpu
         self.parameters = parameters
         self._config = config
         is_adam = config.name in ("adam", "adamw")
@@ -32,6 +35,10 @@ class FlatOptimizer:
     def step(self) -> Tensor:
         """Update the parameters, zero their gradient, and return the norm that it had."""
         config, data, grad = self._config, self.parameters.data, self.parameters.grad
+        if self._compiled:
+            return torch.scalar_tensor(
+                optimizers.step(self.for_kernel(), data.numpy(), grad.numpy())
+            )
         first, second = self.first_moment, self.second_moment
         b1, b2 = self._first_decay, self._second_decay
         norm = torch.linalg.vector_norm(grad)

@@ -1,48 +1,45 @@
 """What callbacks and algorithms are given to work with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlkit.algorithms.extra_losses import ExtraLosses
 from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.minibatches import DeviceBatch, Minibatch
+from rlkit.algorithms.networks import Network, Target
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.config.schema import Config
 from rlkit.data.batch import Batch
-from rlkit.envs.info import EnvInfo
+from rlkit.envs.info import Role
 from rlkit.errors import TrainingError
-from rlkit.models.agent import Agent
-from rlkit.planning.plan import Plan
-from rlkit.plugins.callbacks import Callback
+from rlkit.models.flat import FlatParameters
 
 
 class Run:
-    """A run in progress. Its `config` has an attribute for each section and key."""
+    """One policy's part in a run. Its `config` has an attribute for each section and key."""
 
     def __init__(
         self,
         config: Config,
-        plan: Plan,
-        env: EnvInfo,
-        model: Agent,
-        optimizer: FlatOptimizer,
-        callbacks: Sequence[Callback],
+        role: Role,
+        learning: Learning,
+        make_critic: Callable[[], nn.Module],
         run_dir: Path,
     ) -> None:
+        env = role.env
         self.config = config
+        self.policy_name, self.agents = role.policy, role.agents
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.feature_count = env.observations.features
-        self.model: torch.nn.Module = model
-        self.device = model.device
+        self.feature_count, self.global_state_size = env.observations.features, env.state_size
+        self.model: nn.Module = learning.model
+        self.device = learning.model.device
         self.run_dir = run_dir
-        self._codec = env.observations
-        extra_losses = ExtraLosses(model, callbacks, self)
-        self._learning = Learning(plan, model, optimizer, extra_losses, config.seed)
-        self._row_weight, self._rows, self._updates = 1.0, 0, 0
+        self._codec, self._learning, self._make_critic = env.observations, learning, make_critic
+        self._weights: dict[nn.Module, FlatParameters] = {self.model: learning.optimizer.parameters}
 
     @property
     def iteration(self) -> int:
@@ -63,7 +60,8 @@ class Run:
         data = learning.data(batch)
         on_device = DeviceBatch(learning.model, data)
         for epoch in learning.epochs(data):
-            self._row_weight, self._rows, self._updates, gap = epoch.row_weight, 0, 0, None
+            learning.row_weight, learning.rows_stepped, learning.steps = epoch.row_weight, 0, 0
+            gap = None
             try:
                 for minibatch in on_device.epoch(epoch):
                     if gap is None:
@@ -71,7 +69,11 @@ class Run:
                         gap = (logp - minibatch.rows["logp"]).abs().max().item()
                     yield minibatch
             finally:  # the algorithm may stop early
-                learning.count(batch, epoch, self._rows, self._updates, gap or 0.0)
+                learning.count(batch, epoch, learning.rows_stepped, learning.steps, gap or 0.0)
+
+    def minibatch(self, rows: dict[str, Tensor]) -> Minibatch:
+        """For an algorithm: what the policy now makes of a draw's rows."""
+        return Minibatch(rows, *self.model(rows)[:2])
 
     def step(self, minibatch: Minibatch, loss: Tensor) -> None:
         """For an algorithm: one optimizer step on `loss`, which has a value for each row."""
@@ -81,11 +83,41 @@ class Run:
                 f"algorithm.name={self.config.algorithm.name} gave a loss of shape "
                 f"{tuple(loss.shape)}. It should have one value for each row, and not their mean."
             )
-        (learning.extra_losses.add_to(loss, minibatch).sum() * self._row_weight).backward()
+        per_row = learning.extra_losses.add_to(loss, minibatch, self)
+        per_row.backward(torch.full_like(per_row, learning.row_weight))
         learning.optimizer.step()
-        self._rows, self._updates = self._rows + len(loss), self._updates + 1
+        learning.rows_stepped += len(loss)
+        learning.steps += 1
+
+    def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
+        """For an algorithm: `obs` as models get it, and `global_state` if there is one."""
+        return self._learning.model.inputs(rows, self._learning.model.acting_views)
+
+    def make_critic(self) -> nn.Module:
+        """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys."""
+        return self._make_critic().to(self.device)
+
+    def add_network(self, name: str, module: nn.Module, lr: float | None = None) -> Network:
+        """Train `module` by the `optimizer` keys, or at a constant `lr`, and checkpoint it."""
+        learning = self._learning
+        weights = self._weights[module] = FlatParameters(module.to(self.device))
+        optimizer = FlatOptimizer(weights, self.config.optimizer, self.config.fast_path)
+        if lr is None:
+            optimizer.lr = learning.optimizer.lr
+        else:
+            optimizer.lr.fill_(lr)
+        learning.keep(name, module)
+        learning.keep(f"{name}/optimizer", optimizer)
+        return Network(module, optimizer)
+
+    def add_target(self, name: str, of: Network | nn.Module) -> Target:
+        """A copy of `run.model` or of an added network, which is checkpointed too."""
+        module = of.module if isinstance(of, Network) else of
+        target = Target(module, self._weights[module])
+        self._learning.keep(name, target.module)
+        return target
 
 
 def learning_of(run: Run) -> Learning:
-    """The inside of a run, for rlkit's own algorithms and its trainer. Not public."""
+    """The inside of a run, for rlkit's own algorithms. Not public."""
     return run._learning

@@ -22,12 +22,12 @@ def run_command(
             from rlkit.job import prepare_job
 
             files = RunDir(config.resume or directory)
-            return run_training(prepare_job(config), files, member).objective
+            return run_training(prepare_job(config, named=named), files, member).objective
         case "plan":
             from rlkit.commands.plan import show_plan
             from rlkit.job import prepare_job
 
-            show_plan(prepare_job(config), RunDir(directory))
+            show_plan(prepare_job(config, named=named), RunDir(directory))
         case "evaluate":
             from rlkit.commands.evaluate import evaluate
 

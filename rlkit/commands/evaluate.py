@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from rlkit.config.schema import Config
+from rlkit.envs.info import EnvInfo
 from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError
 from rlkit.job import find_source
@@ -13,7 +14,7 @@ from rlkit.models.actor import TorchActor
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.registry import Registry
 from rlkit.runtime.run_dir import RunDir, write_json
-from rlkit.sampling.evaluation import Evaluator, summarize
+from rlkit.sampling.evaluation import Evaluator
 from rlkit.seeding import Stream, generator
 
 
@@ -22,31 +23,36 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
         raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
     saved = open_saved(asked.checkpoint)
     config = saved.config_with(asked, named, ["env.id", "env.wrappers", "model.custom_model"])
-    camera, env_config = None, config.env
+    camera = None
     if video := asked.evaluation.video:
-        camera = Camera(video)
-        env_config = replace(env_config, kwargs=env_config.kwargs | {"render_mode": "rgb_array"})
-    source = find_source(env_config, Registry(config.plugins))
-    env = source.describe()
-    then, now = (
-        (e.observations.shape, e.actions.choices, e.actions.width) for e in (saved.env, env)
-    )
-    if then != now:
-        raise ConfigError(
-            f"env.id={env_config.id} has the spaces {env.observation_space} and "
-            f"{env.action_space}, but the policy was trained for {saved.env.observation_space} "
-            f"and {saved.env.action_space}."
-        )
-    agent = saved.agent(config).to(probe_machine(config.device).device)
-    actor = TorchActor(agent, generator(config.seed, Stream.EVALUATION))
+        camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
+        config = replace(config, env=replace(config.env, kwargs=kwargs))
+    needs_state = "The checkpoint" if any(saved.env(n).state_size for n in saved.policies) else None
+    source = find_source(config, Registry(config.plugins), needs_state)
+    env, device = source.describe(), probe_machine(config.device).device
+    actors = []
+    for role in env.roles:
+        name = saved.choose(role.policy if role.agents else None)
+        _require_same_spaces(saved.env(name), role.env, config.env.id)
+        rng = generator(config.seed, Stream.EVALUATION)
+        actors.append(TorchActor(saved.agent(name, config).to(device), rng))
     with camera or nullcontext():
-        episodes = Evaluator(config, source, env, actor).play(camera)
+        played = Evaluator(config, source, env, actors).play(camera)
 
-    summary, path = summarize(episodes), files.path / "evaluation.json"
+    summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"
     each = {"returns": [e.total_reward for e in episodes], "lengths": [e.length for e in episodes]}
     write_json(path, summary | each)
-    count, mean, deviation, length = summary.values()
+    count, mean, deviation, length, *_ = summary.values()
     how = "deterministic" if config.evaluation.deterministic else "sampled"
     print(f"{count} {how} episodes of {length:.5g} steps: return {mean:.5g} +/- {deviation:.3g}")
     print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
     return mean
+
+
+def _require_same_spaces(then: EnvInfo, now: EnvInfo, env_id: str) -> None:
+    shapes = {(e.observations.shape, e.actions.choices, e.actions.width) for e in (then, now)}
+    if len(shapes) > 1:
+        raise ConfigError(
+            f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, but "
+            f"the policy was trained for {then.observation_space} and {then.action_space}."
+        )

@@ -32,11 +32,12 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     path = unused_path(asked.out or files.path / "policy.onnx")
     saved = open_saved(asked.checkpoint)
     config = saved.config_with(asked, named, ["model.custom_model"])
-    agent = saved.agent(replace(config, fast_path=False))
-    step = PortableStep(agent, saved.env)
+    name = saved.choose(asked.policy)
+    agent, env = saved.agent(name, replace(config, fast_path=False)), saved.env(name)
+    step = PortableStep(agent, env)
 
     model = _to_onnx(step)
-    gap = _largest_gap(runtime.InferenceSession(model), step, Policy(agent, saved.env), saved.env)
+    gap = _largest_gap(runtime.InferenceSession(model), step, Policy(agent, env), env)
     if not gap <= _TOLERANCE:
         raise TrainingError(
             f"onnxruntime differs from the policy by {gap:.2g}, so nothing was written. Does the "
@@ -94,7 +95,11 @@ def _largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo)
         outputs = dict(zip(step.outputs, session.run(None, feed), strict=True))
         state = outputs.get("next_state", state)
 
-        pairs = [(outputs["value"][0], np.asarray(policy.value(observation, reward=reward)))]
+        pairs = []
+        if "value" in outputs:
+            pairs.append(
+                (outputs["value"][0], np.asarray(policy.value(observation, reward=reward)))
+            )
         action = policy.act(observation, reward=reward, action_mask=mask)
         pairs += [
             (outputs[name][0], np.asarray(at(action, path)))

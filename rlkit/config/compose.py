@@ -56,6 +56,10 @@ def named_keys(overrides: Sequence[str]) -> list[str]:
     return [*given, *_chosen_presets(given)]
 
 
+def given_keys(overrides: Sequence[str]) -> list[str]:
+    return list(_given(overrides))
+
+
 def _given(overrides: Sequence[str]) -> dict[str, Any]:
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     return {override.key_or_group: override.value() for override in parsed}

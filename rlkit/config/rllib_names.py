@@ -63,6 +63,17 @@ RLLIB_NAMES = {
     ],
 }
 
+# The importer takes PPO for one agent, so these only serve as hints.
+_OTHER_NAMES = {
+    "algorithm.num_steps_sampled_before_learning_starts": ["learning_starts"],
+    "algorithm.replay_ratio": ["training_intensity"],
+    "algorithm.buffer_size": ["capacity", "replay_buffer_config"],
+    "algorithm.steps_per_iteration": ["min_sample_timesteps_per_iteration"],
+    "algorithm.target_update_interval, which counts updates": ["target_network_update_freq"],
+    "multi_agent": ["multiagent"],
+    "multi_agent.policies": ["policy_mapping_fn", "policies_to_train"],
+}
+
 NO_EQUIVALENT = {
     "vf_clip_param": "it caps the squared error, where algorithm.vf_clip_range limits the change "
     "in the predicted value",
@@ -76,7 +87,7 @@ NO_EQUIVALENT = {
 def rllib_hint(key: str) -> str:
     """A sentence with a leading space, if the last part of `key` is RLlib's name for something."""
     name = key.rpartition(".")[2]
-    for ours, theirs in RLLIB_NAMES.items():
+    for ours, theirs in (RLLIB_NAMES | _OTHER_NAMES).items():
         if name in (spelling.rpartition(".")[2] for spelling in theirs):
             return f" {name} is RLlib's name for {ours}."
     if key.startswith("env_config."):

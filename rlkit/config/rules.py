@@ -1,6 +1,7 @@
 """Rules that check one config value and convert it to the type that its key declares."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -97,23 +98,29 @@ def list_of(item: Rule, longest: int, shortest: int = 0) -> Rule:
 
 
 def schedule(highest: float) -> Rule:
-    shapes, steps, values = (
-        choice("constant", "linear", "cosine"),
-        integer(0, 10**15),
-        number(0, highest),
-    )
+    """The shape in which another key's value changes, or points to follow instead."""
+    return _or_points(choice("constant", "linear", "cosine"), highest)
+
+
+def level(highest: float) -> Rule:
+    """A constant, or points to follow."""
+    return _or_points(number(0, highest), highest)
+
+
+def _or_points(simple: Rule, highest: float) -> Rule:
+    steps, values = integer(0, 10**15), number(0, highest)
 
     def convert(value: Any) -> Any:
         if not isinstance(value, list | tuple):
-            return shapes.convert(value)
+            return simple.convert(value)
         _require(len(value) > 0)
         _require(all(isinstance(point, list | tuple) and len(point) == 2 for point in value))
-        points = tuple((steps.convert(step), values.convert(level)) for step, level in value)
+        points = tuple((steps.convert(step), values.convert(height)) for step, height in value)
         _require(all(a[0] < b[0] for a, b in pairwise(points)), " The steps must increase.")
         return points
 
     return Rule(
-        f"{shapes.expects}, or [[step, value], ...] with values from 0 to {highest:g}", convert
+        f"{simple.expects}, or [[step, value], ...] with values from 0 to {highest:g}", convert
     )
 
 
@@ -141,6 +148,24 @@ def _wrapper(value: Any) -> dict[str, Any]:
     return options | {"id": _text(options.get("id"))}
 
 
+def _policy(name: str, value: Any) -> dict[str, Any]:
+    _require(bool(re.fullmatch(r"\w[\w-]{0,63}", name)), f" Name '{name}' with letters and digits.")
+    policy = {"frozen": False, "checkpoint": None} | _options(value)
+    for option in policy.keys() - {"agents", "frozen", "checkpoint"}:
+        raise RejectedError(f" {name} has '{option}'.")
+    _require("agents" in policy, f" {name} has no agents.")
+    agents = policy["agents"] if isinstance(policy["agents"], list | tuple) else [policy["agents"]]
+    return {
+        "agents": list(map(_text, agents)),
+        "frozen": _flag(policy["frozen"]),
+        "checkpoint": TEXT.or_null().convert(policy["checkpoint"]),
+    }
+
+
+POLICIES = Rule(
+    "a mapping of names to agents, and optionally frozen and checkpoint",
+    lambda value: {name: _policy(name, policy) for name, policy in _options(value).items()},
+)
 WRAPPER = Rule("a name, or a mapping of id and options", _wrapper)
 FLAG = Rule("true or false", _flag)
 TEXT = Rule("text", _text)

@@ -14,7 +14,7 @@ from rlkit.errors import ConfigError
 CONFIG_FILE = "config.yaml"
 
 # What the saved weights, optimizer and statistics mean depends on these.
-_FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_"
+_FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent."
 _FREE = "model.max_seq_len"
 
 

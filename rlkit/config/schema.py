@@ -11,11 +11,13 @@ from typing import Any, Literal
 from rlkit.config.rules import (
     FLAG,
     OPTIONS,
+    POLICIES,
     TEXT,
     WRAPPER,
     Rule,
     choice,
     integer,
+    level,
     list_of,
     number,
     positive,
@@ -23,7 +25,9 @@ from rlkit.config.rules import (
 )
 
 Auto = Literal["auto"]
-Schedule = str | tuple[tuple[int, float], ...]
+Points = tuple[tuple[int, float], ...]
+Schedule = str | Points
+Level = float | Points
 
 ROWS = integer(1, 10**9)
 WIDTH = integer(1, 16_384)
@@ -43,7 +47,8 @@ class EnvConfig:
         "CartPole-v1",
         TEXT,
         "A Gymnasium id, an env that a plugin registered, `module:Class`, `module:factory`, or "
-        "`module:Id-v0` to import a module that registers the id.",
+        "`module:Id-v0` to import a module that registers the id. A class or factory may make a "
+        "PettingZoo parallel env.",
     )
     kwargs: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for the env's constructor.")
     wrappers: tuple[dict[str, Any], ...] = key(
@@ -86,7 +91,8 @@ class SamplerConfig:
         "auto",
         ROWS.or_auto(),
         "The longest trajectory that advantages are computed over. `auto` is one copy's share "
-        "of the batch. It never changes the size of a batch.",
+        "of the batch. It never changes the size of a batch. With replay: each copy's new steps "
+        "between updates, where `auto` is 1.",
     )
     timeout_s: float | None = key(
         300.0,
@@ -225,9 +231,13 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class AlgorithmConfig:
-    name: str = key("ppo", TEXT, "`ppo`, an algorithm that a plugin registered, or `module:Class`.")
+    name: str = key(
+        "ppo", TEXT, "`ppo`, `a2c`, `dqn`, `sac`, one that a plugin registered, or `module:name`."
+    )
     custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for a plugin's algorithm.")
-    train_batch_size: int = key(2048, ROWS, "Env steps per iteration, over all copies.")
+    train_batch_size: int = key(
+        2048, ROWS, "Steps per iteration, over all copies. With replay: steps in one draw."
+    )
     sgd_minibatch_size: int | Auto = key(
         "auto", ROWS.or_auto(), "Rows per update. `auto` is 128, or the batch if that is smaller."
     )
@@ -273,6 +283,65 @@ class AlgorithmConfig:
         None,
         positive(1e6).or_null(),
         "Skip an iteration's remaining epochs once an epoch's mean KL is above this.",
+    )
+    num_steps_sampled_before_learning_starts: int = key(
+        1000, integer(0, 10**15), "With replay: env steps that come before the first update."
+    )
+    replay_ratio: float | Auto = key(
+        "auto",
+        positive(1e6).or_auto(),
+        "Steps trained per step sampled. `auto` is one update after each round of sampling.",
+    )
+    buffer_size: int = key(100_000, ROWS, "Steps that the replay buffer holds, over all copies.")
+    steps_per_iteration: int = key(
+        1000, ROWS, "With replay: an iteration is whole rounds, with at least this many env steps."
+    )
+    n_step: int = key(1, integer(1, 1000), "Rewards to add up before bootstrapping.")
+    prioritized_replay: bool = key(False, FLAG, "Draw steps with large TD errors more often.")
+    prioritized_replay_alpha: float = key(
+        0.6, number(0, 1), "A step is drawn in proportion to its TD error to this power."
+    )
+    prioritized_replay_beta: Level = key(
+        0.4, level(1), "How far importance weights undo that preference: not at all at 0."
+    )
+    epsilon: Level = key(
+        ((0, 1.0), (10_000, 0.05)), level(1), "In DQN, the share of actions that are random."
+    )
+    double_q: bool = key(True, FLAG, "The online network picks the action that the target values.")
+    dueling: bool = key(True, FLAG, "Separate heads for a state's value and its advantages.")
+    target_update_interval: int = key(
+        100, ROWS, "In DQN, updates between copies to the target network."
+    )
+    tau: float = key(0.005, positive(1), "How far target networks move after each update.")
+    initial_alpha: float = key(1.0, positive(1e6), "In SAC, the starting temperature.")
+    target_entropy: float | Auto = key(
+        "auto",
+        number().or_auto(),
+        "The entropy that it is tuned towards, of actions scaled to [-1, 1]. `auto` is minus "
+        "their dimensions.",
+    )
+    action_noise: Level = key(
+        0.1, level(100), "Deviation of the noise on a deterministic policy's actions in [-1, 1]."
+    )
+
+
+@dataclass(frozen=True)
+class MultiAgentConfig:
+    policies: dict[str, Any] = key(
+        {},
+        POLICIES,
+        "Policies by name. `agents` is a name or a pattern such as `red_*`, or a list of them. "
+        "`checkpoint` gives the starting weights, and `frozen: true` keeps them.",
+    )
+    sharing: str = key(
+        "shared",
+        choice("shared", "separate"),
+        "For all other agents: one policy for those with equal spaces, or one for each agent.",
+    )
+    critic: str = key(
+        "independent",
+        choice("independent", "central"),
+        "A `central` value function also sees the env's `state()`. With PPO that is MAPPO.",
     )
 
 
@@ -346,6 +415,9 @@ class Config:
     checkpoint: str | None = key(
         None, TEXT.or_null(), "For `evaluate` and `export`: a run directory, or a checkpoint file."
     )
+    policy: str | None = key(
+        None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."
+    )
     runs: str | None = key(
         None, TEXT.or_null(), "For `report`, `ui` and `sync`: a directory that holds runs."
     )
@@ -378,6 +450,11 @@ class Config:
     fast_path: bool = key(
         True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."
     )
+    count_steps_by: str = key(
+        "env_steps",
+        choice("env_steps", "agent_steps"),
+        "With several agents, what `algorithm.train_batch_size` counts.",
+    )
     strict: bool = key(False, FLAG, "Turn each of the plan's notices into an error.")
     quiet: bool = key(False, FLAG, "Print only notices, warnings and errors while training.")
     plugins: tuple[str, ...] = key(
@@ -395,6 +472,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     algorithm: AlgorithmConfig = field(default_factory=AlgorithmConfig)
+    multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig)
     stop: StopConfig = field(default_factory=StopConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)

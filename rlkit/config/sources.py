@@ -14,8 +14,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 
-from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data
-from rlkit.config.rules import OPTIONS
+from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, value_of
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 
@@ -100,7 +99,7 @@ def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) ->
 def _defaults() -> DictConfig:
     # Untyped on purpose: OmegaConf would refuse 1e6 for an int, in its own words.
     defaults = OmegaConf.create(as_plain_data(DEFAULTS))
-    for key, entry in KEYS.items():
-        if entry.metadata["rule"] is OPTIONS:  # so that env.kwargs.x=1 needs no leading +
+    for key in KEYS:
+        if isinstance(value_of(DEFAULTS, key), dict):  # so that env.kwargs.x=1 needs no leading +
             OmegaConf.set_struct(OmegaConf.select(defaults, key), False)
     return defaults

@@ -1,11 +1,12 @@
 """A window on the tape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlkit.data.tape import Tape
+from rlkit.data.team import Seats
 from rlkit.data.views import Lookup, View, look_up, mask_name
 
 
@@ -28,6 +29,10 @@ class Batch(Mapping[str, np.ndarray]):
     the `views` and their masks, `lane`, and `last`, which marks the end of each trajectory: an
     episode's end, a fragment cut, or the lane's last row.
     """
+
+    agents: tuple[Any, ...] = ()
+    """With several agents, those of this policy. Lane l is `agents[l % len(agents)]`."""
+    team: Sequence[Seats] = ()
 
     def __init__(
         self,
@@ -88,6 +93,19 @@ class Batch(Mapping[str, np.ndarray]):
     def _names(self) -> dict[str, None]:
         masks = map(mask_name, self.views)
         return dict.fromkeys([*self.tape.columns, *self.views, *masks, *self._columns])
+
+    @property
+    def env_steps(self) -> int:
+        """How many steps of an env its rows come from."""
+        if not self.agents:
+            return self.size
+        return len(np.unique(self["env_step"] * self.tape.lanes + self.lanes // len(self.agents)))
+
+    def numeric_columns(self) -> dict[str, np.ndarray]:
+        """Those that could go into a tensor, apart from views and a model's state."""
+        skipped = {"state", *self.views, *map(mask_name, self.views)}
+        columns = {name: self[name] for name in self if name not in skipped}
+        return {name: column for name, column in columns.items() if column.dtype.kind in "fiub"}
 
     def look_up(self, view: View, index: np.ndarray | slice = slice(None)) -> Lookup:
         age = self.tape.columns["age"][self._slots[index]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlkit.data.batch import Batch
 from rlkit.data.views import Lookup, View
-from rlkit.planning.plan import LearningPlan
+from rlkit.planning.learning import LearningPlan
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,33 @@ from typing import Any
 import numpy as np
 
 from rlkit.data.batch import Batch, RowCountError, as_column
+from rlkit.data.team import Alongside
 
 
 class Trajectory(Mapping[str, np.ndarray]):
-    """One env copy's steps in one episode and one fragment. Writing to it writes to the batch."""
+    """One agent's steps in one episode and one fragment. Writing to it writes to the batch."""
 
     def __init__(self, batch: Batch, start: int, end: int) -> None:
         self._batch, self._rows = batch, slice(start, end)
         self.size = end - start
+
+    @property
+    def agent(self) -> Any:
+        """Its name in an env with several agents, and otherwise None."""
+        agents = self._batch.agents
+        return agents[self._batch.lanes[self._rows.start] % len(agents)] if agents else None
+
+    @property
+    def others(self) -> dict[Any, Mapping[str, np.ndarray]]:
+        """By agent, what the others in this env copy did at the same steps, row for row."""
+        batch, own = self._batch, self.agent
+        copy = batch.lanes[self._rows.start] // max(1, len(batch.agents))
+        return {
+            agent: Alongside(seats, copy * len(seats.agents) + seat, self["env_step"])
+            for seats in batch.team
+            for seat, agent in enumerate(seats.agents)
+            if agent != own
+        }
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._batch[name][self._rows]

@@ -38,6 +38,7 @@ class Continuous:
         largest = np.finfo(np.float32).max
         bounded = (self.low > -largest) & (self.high < largest)
         bounded &= (space.bounded_below & space.bounded_above).ravel()
+        self.is_bounded = bool(bounded.all())
         low = np.where(bounded, self.low.astype(np.float64), -1)
         high = np.where(bounded, self.high.astype(np.float64), 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2

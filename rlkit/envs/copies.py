@@ -12,6 +12,8 @@ from rlkit.envs.vector import BadStepError, Outcome
 
 
 class Copies:
+    restarts: int | None = None
+
     def __init__(
         self,
         make: Callable[[], gym.Env[Any, Any]],

@@ -10,6 +10,8 @@ from rlkit.envs.actions import ActionCodec
 from rlkit.envs.observations import MASK_KEY, ObservationCodec
 from rlkit.errors import ConfigError
 
+SOLE_POLICY = "default"
+
 
 @dataclass(frozen=True)
 class EnvInfo:
@@ -19,7 +21,19 @@ class EnvInfo:
     """The longest that an episode can be, if known."""
     has_batched_version: bool = False
     has_mask_method: bool = False
-    """Whether the action mask comes from `env.action_masks()`."""
+    """Whether the action mask comes from `env.action_masks()`, or an agent's info."""
+    state_size: int = 0
+    """Of the global state that is stored with each observation."""
+    team: tuple["Role", ...] = ()
+    """For several agents. The spaces above then describe all of them, packed together."""
+
+    @cached_property
+    def roles(self) -> tuple["Role", ...]:
+        return self.team or (Role(SOLE_POLICY, (), self),)
+
+    @property
+    def trained_roles(self) -> list["Role"]:
+        return [role for role in self.roles if not role.frozen]
 
     @cached_property
     def actions(self) -> ActionCodec:
@@ -30,9 +44,26 @@ class EnvInfo:
         space, choices = self.observation_space, self.actions.choices
         has_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         if not (has_key or self.has_mask_method):
-            return ObservationCodec(space)
+            return ObservationCodec(space, (), self.state_size)
         if not choices:
             raise ConfigError(
                 f"env.id: the env has an action mask, but {self.action_space} actions."
             )
-        return ObservationCodec(space, choices)
+        return ObservationCodec(space, choices, self.state_size)
+
+
+@dataclass(frozen=True)
+class Role:
+    """A policy's place in an env. Its lanes are these agents in each env copy, copy by copy."""
+
+    policy: str
+    agents: tuple[Any, ...]
+    env: EnvInfo
+    """The env as one of those agents meets it."""
+    frozen: bool = False
+    checkpoint: str | None = None
+
+    @property
+    def seats(self) -> int:
+        """Lanes in one env copy."""
+        return len(self.agents) or 1

@@ -12,6 +12,8 @@ from rlkit.envs.vector import BadStepError, Outcome
 class Native:
     """Hides all three autoreset modes. Every ready lane must be given to every step."""
 
+    restarts: int | None = None
+
     def __init__(
         self, envs: VectorEnv[Any, Any, Any], seeds: list[int], info: EnvInfo, keep_infos: bool
     ) -> None:

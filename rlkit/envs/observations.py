@@ -1,8 +1,8 @@
 """Observations of any space, stored as one array.
 
 A lone Box keeps its shape. Anything else is packed into a flat row: the action mask, the float
-parts with categories one-hot, then the byte parts. One array per observation keeps the tape,
-shared memory and the learners ignorant of structure.
+parts with categories one-hot, any global state, then the byte parts. One array per observation
+keeps the tape, shared memory and the learners ignorant of structure.
 """
 
 import math
@@ -68,27 +68,34 @@ def _part(space: Space[Any]) -> Part:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space[Any], mask_groups: tuple[int, ...] = ()) -> None:
-        """`mask_groups` has the size of each choice that the action mask covers, if any."""
+    def __init__(
+        self, space: Space[Any], mask_groups: tuple[int, ...] = (), state_size: int = 0
+    ) -> None:
+        """`mask_groups` has the size of each choice that the action mask covers, if any.
+
+        A global state is among the features but not in the tree, and is encoded as zeros.
+        """
         tree = as_tree(space)
         self.has_mask_key = isinstance(tree, dict) and tree.pop(MASK_KEY, None) is not None
         self.mask_size = sum(mask_groups)
         self._group_starts = np.cumsum([0, *mask_groups[:-1]])
         self.tree = map_leaves(_part, tree)
         self.leaves = sorted(leaves(self.tree), key=lambda leaf: leaf[1].is_bytes)
-        self.parts = [part for _, part in self.leaves]
+        self.state = _part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
+        parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])
+        self.parts = sorted(parts, key=lambda part: part.is_bytes)
         self.features = 0
         for part in self.parts:
             part.start = self.features
             self.features = part.span.stop
-        if not self.features:
+        if self.features == state_size:
             raise ConfigError(f"env.id: the observation space {space} holds nothing to observe.")
 
         self.bytes = sum(math.prod(part.shape) for part in self.parts if part.is_bytes)
         self.floats = self.mask_size + self.features - self.bytes
         self.dtype = np.dtype(np.uint8 if self.bytes else np.float32)
         self.is_mixed = bool(self.floats and self.bytes)
-        self._is_lone_box = isinstance(space, spaces.Box) and not mask_groups
+        self._is_lone_box = isinstance(space, spaces.Box) and not (mask_groups or state_size)
         self.shape: tuple[int, ...] = (self.floats + self.bytes,)
         if self._is_lone_box:
             self.shape = self.parts[0].shape

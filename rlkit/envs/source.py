@@ -1,17 +1,21 @@
 """From `env.id`, or a class or factory, to something that makes envs."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rlkit.config.schema import EnvConfig
+from rlkit.config.schema import EnvConfig, MultiAgentConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.legacy import Modernized, takes_config_dict
+from rlkit.envs.roles import cast_roles
+from rlkit.envs.team import PackedTeam
 from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import check_options, import_module, import_object
@@ -33,6 +37,8 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
         import_module(module, setting)
     if name in gym.registry:
         return gym.registry[name]
+    if module and name in getattr(sys.modules.get("pettingzoo"), "parallel_registry", ()):
+        return partial(_make_from_pettingzoo, module, name)
     if module and name.isidentifier():
         factory = import_object(env_id, setting)
         if not callable(factory):
@@ -47,8 +53,16 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
 class EnvSource:
     """Small and picklable, so that a worker process can make the same envs."""
 
-    def __init__(self, config: EnvConfig, target: EnvSpec | EnvFactory) -> None:
+    def __init__(
+        self,
+        config: EnvConfig,
+        target: EnvSpec | EnvFactory,
+        multi_agent: MultiAgentConfig,
+        state_needed_by: str | None,
+    ) -> None:
+        """`state_needed_by` is the setting, if any, that asks for a global state."""
         self.config = config
+        self._multi_agent, self._state_needed_by = multi_agent, state_needed_by
         self._setting = f"env.id={config.id}"
         self._target = target
 
@@ -57,6 +71,8 @@ class EnvSource:
         batched = self.config.vectorize == "native" and self._batched_creator() is not None
         env: Any
         with closing(self.make_batched(1) if batched else self.make_copy()) as env:
+            if isinstance(env, PackedTeam):
+                return env.describe()
             horizon = self.config.horizon or (env.spec and env.spec.max_episode_steps)
             if batched:
                 spaces = env.single_observation_space, env.single_action_space
@@ -71,6 +87,8 @@ class EnvSource:
             env = self._make_registered(self._target)
         else:
             env = self._make_own(self._target)
+        if _has_agents(env):
+            return self._pack(env)
         return apply_wrappers(env, self.config.wrappers, gym.wrappers)
 
     def make_batched(self, copies: int) -> VectorEnv[Any, Any, Any]:
@@ -97,6 +115,22 @@ class EnvSource:
             )
         return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
 
+    def _pack(self, env: Any) -> PackedTeam:
+        if hasattr(env, "agent_iter"):
+            raise ConfigError(
+                f"{self._setting} is an AEC env, whose agents take turns. Name its parallel_env."
+            )
+        if self.config.vectorize == "native":
+            raise ConfigError(f"{self._setting} has several agents. Set env.vectorize=copies.")
+        if any(":" not in wrapper["id"] for wrapper in self.config.wrappers):
+            raise ConfigError(
+                "env.wrappers: Gymnasium's wrappers are for one agent. Name a PettingZoo wrapper "
+                "as module:Class."
+            )
+        env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
+        roles = cast_roles(env, self._multi_agent, self._state_needed_by)
+        return PackedTeam(env, roles, self.config.horizon)
+
     def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
         options = {"max_episode_steps": self.config.horizon, **self.config.kwargs}
         try:
@@ -121,6 +155,8 @@ class EnvSource:
         else:
             check_options(factory, kwargs, "env.kwargs")
             env = factory(**kwargs)
+        if _has_agents(env):
+            return env
         if isinstance(env, VectorEnv) or not all(hasattr(env, name) for name in _ENV_ATTRIBUTES):
             raise ConfigError(
                 f"{self._setting} made a {type(env).__name__}. An env has "
@@ -138,6 +174,16 @@ class EnvSource:
         if inspect.isclass(target):
             return target if issubclass(target, VectorEnv) else None
         return target if "num_envs" in inspect.signature(target).parameters else None
+
+
+def _make_from_pettingzoo(module: str, env_id: str, /, **kwargs: Any) -> Any:
+    import_module(module, f"env.id={env_id}")  # a worker has yet to register it
+    return sys.modules["pettingzoo"].make("parallel", env_id, **kwargs)
+
+
+def _has_agents(env: Any) -> bool:
+    """Whether it has PettingZoo's API, where the spaces are methods."""
+    return hasattr(env, "possible_agents") and callable(getattr(env, "observation_space", None))
 
 
 def _load(entry_point: Any) -> EnvFactory:

@@ -31,6 +31,10 @@ class Lanes(Protocol):
     ready: np.ndarray
     """[lanes]: false for a lane that will spend the next step restarting."""
 
+    @property
+    def restarts(self) -> int | None:
+        """How many workers have been replaced, or None where there are none."""
+
     def step(self, lanes: np.ndarray, actions: np.ndarray) -> Outcome:
         """Step these ready `lanes`, in ascending order, with actions as the model sampled them."""
 

@@ -109,7 +109,7 @@ class Workers:
         self._shared = map_shared_file(self._file.fileno(), info, lanes)
         self.obs = self._shared["obs"]
         self.ready = np.ones(lanes, bool)
-        self.restarts = 0
+        self._restarts = 0
         self._start_timeout = config.timeout_s and max(config.timeout_s, _LEAST_START_TIMEOUT_S)
         self._workers: list[_Worker] = []
         try:
@@ -120,6 +120,10 @@ class Workers:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def restarts(self) -> int | None:
+        return self._restarts
 
     def step(self, lanes: np.ndarray, actions: np.ndarray) -> Outcome:
         shared = self._shared
@@ -153,7 +157,7 @@ class Workers:
 
     def _launch(self, index: int) -> _Worker:
         first = index * self._each
-        seeds = [self._seed_of(lane, self.restarts) for lane in range(first, first + self._each)]
+        seeds = [self._seed_of(lane, self._restarts) for lane in range(first, first + self._each)]
         job = Assignment(self._source, self._info, len(self.obs), first, seeds, self._keep_infos)
         return _Worker(job, self._file.fileno())
 
@@ -177,11 +181,11 @@ class Workers:
     def _replace(self, index: int, what_happened: str) -> None:
         self._workers[index].stop(grace=0)
         limit = self._config.max_restarts
-        if self.restarts == limit:
+        if self._restarts == limit:
             raise TrainingError(
                 f"{what_happened} The run has used its sampler.max_restarts={limit}."
             )
-        self.restarts += 1
-        warn(f"Warning: {what_happened} Replacing it: restart {self.restarts} of {limit}.")
+        self._restarts += 1
+        warn(f"Warning: {what_happened} Replacing it: restart {self._restarts} of {limit}.")
         self._workers[index] = self._launch(index)
         self._answer(index, self._start_timeout)

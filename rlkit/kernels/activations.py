@@ -55,3 +55,13 @@ def backpropagate(kind: int, outputs: np.ndarray, gradient: np.ndarray) -> None:
     elif kind == ELU:
         for i in range(len(gradient)):
             gradient[i] *= ONE if outputs[i] > ZERO else outputs[i] + ONE
+
+
+@kernel
+def add_bias_and_activate(kind: int, values: np.ndarray, bias: np.ndarray) -> None:
+    """`values` is [rows, len(bias)]."""
+    for r in range(len(values)):
+        row = values[r]
+        for j in range(len(bias)):
+            row[j] += bias[j]
+        activate(kind, row)

@@ -44,8 +44,10 @@ class TorchActor(Actor):
         rows = {name: torch.from_numpy(column).to(device) for name, column in inputs.items()}
         distribution, value, states = self.model(rows)
         action = distribution.sample(self.rng) if explore else distribution.mode()
-        tensors = action, distribution.log_prob(action), distribution.params, value, states
-        return {n: x.cpu().numpy() for n, x in zip(_OUTPUTS, tensors, strict=True) if x is not None}
+        tensors = {"action": action, "dist_params": distribution.params, "value": value}
+        tensors |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
+        tensors |= {} if states is None else {"state": states}
+        return {name: x.cpu().numpy() for name, x in tensors.items() if name in self.tape_columns}
 
 
 class KernelActor(Actor):

@@ -1,6 +1,6 @@
 """The standard model: encoder, optional memory, optional MLP after it, heads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View, mask_name
 from rlkit.envs.actions import ActionCodec
-from rlkit.envs.nested import map_leaves
-from rlkit.errors import ConfigError
 from rlkit.models.attention import Attention
-from rlkit.models.body import PROBE_ROWS, Body, check_shape
+from rlkit.models.body import Body
 from rlkit.models.distributions import standard_distribution
+from rlkit.models.encoders import Encoders, frame_views, observation_of
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.lstm import LSTM
 
@@ -22,22 +21,16 @@ class Trunk(nn.Module):
     """An encoder, and the memory that reads it together with `extra` more features."""
 
     def __init__(
-        self, encoder: nn.Module, shape: Any, extra: int, config: ModelConfig, compiled: bool
+        self, encoder: nn.Module, width: int, extra: int, config: ModelConfig, compiled: bool
     ) -> None:
         super().__init__()
-        who = f"model.custom_model={config.custom_model}"
-        if not isinstance(encoder, nn.Module):
-            raise ConfigError(f"{who} made a {type(encoder).__name__}, not a torch.nn.Module.")
-        with torch.no_grad():
-            features = encoder.eval()(map_leaves(lambda s: torch.zeros(PROBE_ROWS, *s), shape))
-        check_shape(who, "features", features, (PROBE_ROWS, None))
         self.encoder = encoder
         self.memory: LSTM | Attention | None = None
         if config.use_lstm:
-            self.memory = LSTM(features.shape[1] + extra, config.lstm_cell_size, compiled)
+            self.memory = LSTM(width + extra, config.lstm_cell_size, compiled)
         elif config.use_attention:
-            self.memory = Attention(features.shape[1] + extra, config)
-        self.width: int = self.memory.width if self.memory else features.shape[1]
+            self.memory = Attention(width + extra, config)
+        self.width: int = self.memory.width if self.memory else width
 
     def forward(
         self, obs: Any, extras: list[Tensor], age: Tensor, state: Tensor | None
@@ -54,38 +47,40 @@ class Trunk(nn.Module):
 class ActorCritic(Body):
     def __init__(
         self,
-        make_encoder: Callable[[], nn.Module],
-        observation_shape: Any,
+        encoders: Encoders,
         actions: ActionCodec,
         config: ModelConfig,
+        global_state_size: int,
         compiled: bool,
     ) -> None:
+        """With a global state, the value function sees it besides the observation."""
         super().__init__()
+        self.has_central_critic = global_state_size > 0
         self._actions = actions
         self.distribution = standard_distribution(actions)
         past_actions, past_rewards = config.past_steps
         views = {
-            "frames": ("obs", config.frame_stack > 1, range(1 - config.frame_stack, 1)),
             "past_actions": ("action", past_actions, range(-past_actions, 0)),
             "past_rewards": ("reward", past_rewards, range(-past_rewards, 0)),
         }
         self.views = {name: View(of, span) for name, (of, used, span) in views.items() if used}
+        self.views = frame_views(config) | self.views
         outputs = sum(actions.choices) + actions.continuous
 
-        def trunk() -> Trunk:
+        def trunk(joined: int = 0) -> Trunk:
             extra = past_actions * outputs + past_rewards
-            return Trunk(make_encoder(), observation_shape, extra, config, compiled)
+            return Trunk(*encoders.make(joined), extra, config, compiled)
 
-        def dense() -> Dense:
-            return Dense(self.trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
+        def dense(trunk: Trunk) -> Dense:
+            return Dense(trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
 
         self.trunk = trunk()
-        self.value_trunk = None if config.shares_trunk else trunk()
-        self.post = dense()
-        self.value_post = None if config.vf_share_layers else dense()
+        self.value_trunk = None if config.shares_trunk else trunk(global_state_size)
+        self.post = dense(self.trunk)
+        self.value_post = None if config.vf_share_layers else dense(self.value_trunk or self.trunk)
         # A small gain starts the policy out close to uniform, or centred.
         self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
-        self.value_head = orthogonal(nn.Linear(self.post.width, 1), gain=1.0)
+        self.value_head = orthogonal(nn.Linear((self.value_post or self.post).width, 1), gain=1.0)
         self.log_std = None
         if actions.continuous:
             self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
@@ -96,16 +91,15 @@ class ActorCritic(Body):
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        obs, extras = inputs["obs"], self._past_steps(inputs)
-        if "frames" in self.views:
-            obs = map_leaves(lambda frames: frames.flatten(1, 2), inputs["frames"])
+        obs, extras = observation_of(inputs), self._past_steps(inputs)
         if self.value_trunk is None:
             features, states = self.trunk(obs, extras, age, state)
             value_features = features
         else:
             own, critics = (None, None) if state is None else state.chunk(2, -1)
             features, states = self.trunk(obs, extras, age, own)
-            value_features, critics = self.value_trunk(obs, extras, age, critics)
+            seen = [obs, inputs["global_state"]] if self.has_central_critic else obs
+            value_features, critics = self.value_trunk(seen, extras, age, critics)
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
         value_features = features if self.value_post is None else self.value_post(value_features)

@@ -16,7 +16,7 @@ from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.distributions import Distribution
 from rlkit.models.obs_filter import ObservationFilter
 
-VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age", "logp", "value"
+_VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
 
 
 class Output(NamedTuple):
@@ -25,24 +25,13 @@ class Output(NamedTuple):
     states: Tensor | None
 
 
-def check_views(views: Mapping[str, View], who: str) -> None:
-    for name, view in views.items():
-        if name in (*VIEWABLE, "state", "dist_params"):
-            raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
-        if view.column not in VIEWABLE:
-            raise ConfigError(
-                f"{who}: the view '{name}' is of '{view.column}', which is not a column."
-                f"{did_you_mean(view.column, VIEWABLE)} Choose from {', '.join(VIEWABLE)}."
-            )
-
-
 class Agent(nn.Module):
     """Maps rows as they are stored to an action distribution and a value for each."""
 
     def __init__(self, obs_filter: ObservationFilter, body: Body, env: EnvInfo, who: str) -> None:
         super().__init__()
         self.filter, self.body = obs_filter, body
-        check_views(body.views, who)
+        self.check_views(body.views, who)
         self._input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
         self.acting_views = self._input_views | (
             {"state": body.state_view} if body.state_view else {}
@@ -51,18 +40,25 @@ class Agent(nn.Module):
             "obs": Column(env.observations.shape, env.observations.dtype),
             "age": Column((), np.int32),
             "action": Column(env.actions.shape, env.actions.dtype),
-            **dict.fromkeys(("reward", "logp", "value"), Column((), np.float32)),
+            **dict.fromkeys(("reward", *body.columns), Column((), np.float32)),
             **dict.fromkeys(("terminated", "truncated"), Column((), bool)),
         }
         if body.state_view:
             self.tape_columns["state"] = Column(body.state_shape, np.float32)
         # For good: with dropout or batch statistics, the policy trained is not the one that acted.
         self.eval()
-        self.tape_columns["dist_params"] = Column((self._try_out(env, who),), np.float32)
+        width = self._try_out(env, who)
+        if "dist_params" in body.columns:
+            self.tape_columns["dist_params"] = Column((width,), np.float32)
 
     @property
     def is_recurrent(self) -> bool:
         return self.body.state_view is not None
+
+    @property
+    def can_value_alone(self) -> bool:
+        """Whether it has a value function that needs no more than its own observations."""
+        return "value" in self.body.columns and not self.body.has_central_critic
 
     @property
     def device(self) -> torch.device:
@@ -77,11 +73,15 @@ class Agent(nn.Module):
         if masked := self.filter.codec.mask_size:
             logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
             params = torch.cat([logits, params[:, masked:]], 1)
+        value = self.body.value_from(params) if value is None else value
         return Output(self.body.distribution(params), value, states)
 
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """The observation and these views, as a body gets them."""
-        inputs = {"obs": self.filter.unpack(self.filter(rows["obs"]))}
+        features = self.filter(rows["obs"])
+        inputs = {"obs": self.filter.unpack(features)}
+        if (state := self.filter.codec.state) is not None:
+            inputs["global_state"] = features[:, state.span]
         for name, view in views.items():
             values, mask = rows[name], rows[mask_name(name)]
             if view.column == "obs":  # zero after normalising, not before
@@ -90,7 +90,18 @@ class Agent(nn.Module):
             inputs[name], inputs[mask_name(name)] = values, mask
         return inputs
 
-    def require_fit(self, saved: dict[str, Tensor]) -> None:
+    def check_views(self, views: Mapping[str, View], who: str) -> None:
+        viewable = [*_VIEWABLE, *(name for name in self.body.columns if name != "dist_params")]
+        for name, view in views.items():
+            if name in (*viewable, "state", "dist_params"):
+                raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
+            if view.column not in viewable:
+                raise ConfigError(
+                    f"{who}: the view '{name}' is of '{view.column}', which is not a column."
+                    f"{did_you_mean(view.column, viewable)} Choose from {', '.join(viewable)}."
+                )
+
+    def load_weights(self, saved: dict[str, Tensor]) -> None:
         then, now = (
             {name: list(tensor.shape) for name, tensor in weights.items()}
             for weights in (saved, self.state_dict())
@@ -105,6 +116,7 @@ class Agent(nn.Module):
                 "The checkpoint does not fit the model, so its code or the env's spaces "
                 f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
             )
+        self.load_state_dict(saved)
 
     @torch.no_grad()
     def _try_out(self, env: EnvInfo, who: str) -> int:

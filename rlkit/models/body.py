@@ -25,6 +25,13 @@ class Body(nn.Module):
     state_view: View | None = None
     state_shape: tuple[int, ...] = ()
     has_loss = False
+    has_central_critic = False
+    columns: tuple[str, ...] = "logp", "value", "dist_params"
+    """What the tape keeps of its outputs, besides the action and the state."""
+
+    def value_from(self, params: Tensor) -> Tensor:
+        """For a body that returns no value, given its parameters after any action mask."""
+        return params.new_zeros(params.shape[0])
 
     def loss(
         self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor

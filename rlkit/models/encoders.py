@@ -1,16 +1,21 @@
-"""The built-in encoders: from an observation to one row of features."""
+"""Encoders: from an observation to one row of features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rlkit.envs.nested import leaves
+from rlkit.config.schema import ModelConfig
+from rlkit.data.views import View
+from rlkit.envs.nested import leaves, map_leaves
 from rlkit.errors import ConfigError
+from rlkit.models.body import PROBE_ROWS, check_shape
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.spec import ModelSpec
+from rlkit.models.whole import Model
 
 Filters = Sequence[Sequence[int]] | str
 
@@ -74,3 +79,55 @@ def _convolutions(shape: tuple[int, ...], filters: Filters) -> nn.Module:
         layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
         channels, side = outputs, (side - kernel) // stride + 1
     return nn.Sequential(*layers, nn.Flatten())
+
+
+class _Joined(Dense):
+    """A custom encoder's features and one more vector, on their way into an MLP."""
+
+    def __init__(self, encoder: nn.Module, fan_in: int, config: ModelConfig) -> None:
+        super().__init__(fan_in, config.fcnet_hiddens, config.fcnet_activation)
+        self.encoder = encoder
+
+    def forward(self, both: Any) -> Tensor:
+        return super().forward(torch.cat([self.encoder(both[0]), both[1]], 1))
+
+
+@dataclass(frozen=True)
+class Encoders:
+    """Makes as many of the config's encoder as a model needs."""
+
+    registered: Callable[[ModelSpec], Any]
+    spec: ModelSpec
+    config: ModelConfig
+    who: str
+
+    def make(self, joined: int = 0) -> tuple[nn.Module, int]:
+        """An encoder and its width. With `joined`, it takes [observation, a vector that long]."""
+        shape = self.spec.observation_shape
+        if joined and self.config.custom_model is not None:
+            inner, width = self.make()
+            encoder = _Joined(inner, width + joined, self.config)
+            return encoder, encoder.width
+        spec = replace(self.spec, observation_shape=[shape, (joined,)]) if joined else self.spec
+        made = self.registered(spec)
+        if isinstance(made, Model):
+            raise ConfigError(f"{self.who} returns an rlkit.Model. Register the class itself.")
+        if not isinstance(made, nn.Module):
+            raise ConfigError(f"{self.who} made a {type(made).__name__}, not a torch.nn.Module.")
+        blank = map_leaves(lambda part: torch.zeros(PROBE_ROWS, *part), spec.observation_shape)
+        with torch.no_grad():
+            features = made.eval()(blank)
+        check_shape(self.who, "features", features, (PROBE_ROWS, None))
+        return made, features.shape[1]
+
+
+def frame_views(config: ModelConfig) -> dict[str, View]:
+    frames = config.frame_stack
+    return {"frames": View("obs", range(1 - frames, 1))} if frames > 1 else {}
+
+
+def observation_of(inputs: Mapping[str, Any]) -> Any:
+    """What an encoder takes: the observation, or its frames stacked along their first axis."""
+    if "frames" not in inputs:
+        return inputs["obs"]
+    return map_leaves(lambda frames: frames.flatten(1, 2), inputs["frames"])

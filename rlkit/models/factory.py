@@ -1,4 +1,4 @@
-"""From a model's config to an agent."""
+"""From a model's config to an agent, or to a critic."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,41 +9,65 @@ import torch
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.nested import map_leaves
-from rlkit.errors import ConfigError
 from rlkit.importing import check_options
 from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.agent import Agent
 from rlkit.models.body import Body
+from rlkit.models.encoders import Encoders
+from rlkit.models.layers import fuse_dense_layers
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
 from rlkit.models.spec import ModelSpec
-from rlkit.models.whole import Model, Unrolled
+from rlkit.models.whole import Unrolled
+from rlkit.planning.algorithm import PolicyKind
 from rlkit.planning.model import encoder_name
 
 
-def make_agent(config: Config, env: EnvInfo, registered: Callable[..., Any]) -> Agent:
-    """`registered` is the encoder or whole model that `encoder_name` names."""
-    model, name = config.model, encoder_name(config.model, env)
-    options, who = model.custom_model_config, f"model.custom_model={name}"
-    if model.custom_model is None:
-        options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
-        options |= {"filters": model.conv_filters} if name == "cnn" else {}
-    check_options(registered, options, "model.custom_model_config", positional=1)
-    is_whole = getattr(registered, "is_whole_model", False)
+class ModelFactory:
+    def __init__(self, config: Config, env: EnvInfo, registered: Callable[..., Any]) -> None:
+        """`registered` is the encoder or whole model that `encoder_name` names."""
+        self._config, self._env = config, env
+        model, name = config.model, encoder_name(config.model, env)
+        options, self._who = model.custom_model_config, f"model.custom_model={name}"
+        if model.custom_model is None:
+            options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
+            options |= {"filters": model.conv_filters} if name == "cnn" else {}
+        check_options(registered, options, "model.custom_model_config", positional=1)
+        self._is_whole = getattr(registered, "is_whole_model", False)
 
-    obs_filter = ObservationFilter(env.observations, config.env.normalize_obs, model.image_channels)
-    frames = 1 if is_whole else model.frame_stack
-    sample = obs_filter.unpack(torch.zeros(env.observations.features))
-    shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
-    spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
-    make = partial(registered, spec, **options)
+        frames = 1 if self._is_whole else model.frame_stack
+        sample = self._filter().unpack(torch.zeros(env.observations.features))
+        shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
+        spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
+        self._make_whole = partial(registered, spec, **options)
+        self._encoders = Encoders(partial(registered, **options), spec, model, self._who)
 
-    def make_encoder() -> Any:
-        if isinstance(encoder := make(), Model):
-            raise ConfigError(f"{who} returns an rlkit.Model. Register the class itself.")
-        return encoder
+    def agent(self, kind: PolicyKind) -> Agent:
+        body = self._body(kind)
+        if self._config.fast_path and kind != "actor_critic":
+            fuse_dense_layers(body)
+        return Agent(self._filter(), body, self._env, self._who)
 
-    if is_whole:
-        body: Body = Unrolled(make(), env.actions, who)
-    else:
-        body = ActorCritic(make_encoder, shape, env.actions, model, config.fast_path)
-    return Agent(obs_filter, body, env, who)
+    def critic(self) -> Critic:
+        critic = Critic(self._encoders, self._env.actions, self._config.model).eval()
+        if self._config.fast_path:
+            fuse_dense_layers(critic)
+        return critic
+
+    def _body(self, kind: PolicyKind) -> Body:
+        config, actions = self._config, self._env.actions
+        if self._is_whole:
+            return Unrolled(self._make_whole(), actions, self._who)
+        parts = self._encoders, actions, config.model
+        match kind:
+            case "q":
+                return QValues(*parts, config.algorithm.dueling)
+            case "squashed":
+                return SquashedActor(*parts)
+            case "deterministic":
+                return DeterministicActor(*parts)
+        return ActorCritic(*parts, self._env.state_size, config.fast_path)
+
+    def _filter(self) -> ObservationFilter:
+        normalize, channels = self._config.env.normalize_obs, self._config.model.image_channels
+        return ObservationFilter(self._env.observations, normalize, channels)

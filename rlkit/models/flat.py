@@ -18,7 +18,7 @@ class FlatParameters:
     module to another device afterwards would undo this.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, gradients: bool = True) -> None:
         self._named = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.offsets: dict[Tensor, int] = {}
         size = 0
@@ -30,7 +30,7 @@ class FlatParameters:
         data, grad = self.by_name(self.data), self.by_name(self.grad)
         for name, parameter in self._named.items():
             parameter.data = data[name].copy_(parameter.data)
-            parameter.grad = grad[name]
+            parameter.grad = grad[name] if gradients else None
 
     def by_name(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector that is laid out like `data`, one for each parameter."""

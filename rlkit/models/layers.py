@@ -3,9 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor, nn
+
+from rlkit.kernels import activations
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
@@ -28,8 +32,73 @@ class Dense(nn.Module):
         self.layers = nn.ModuleList(orthogonal(nn.Linear(*pair)) for pair in pairwise(widths))
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
+        self._kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
+        self._compiled: list[Tensor] = []
+
+    def with_head(self, outputs: int, gain: float) -> "Dense":
+        """Add a last layer that has no activation."""
+        self.layers.append(orthogonal(nn.Linear(self.width, outputs), gain))
+        self._kinds.append(activations.NONE)
+        self.width = outputs
+        return self
+
+    def fuse(self) -> None:
+        """On a CPU, run all layers as one step of autograd. That has no second derivative."""
+        if None not in self._kinds:
+            self._compiled = list(self.layers.parameters())
 
     def forward(self, features: Tensor) -> Tensor:
-        for layer in self.layers:
-            features = self.activation(layer(features))
+        if self._compiled and features.is_cpu:
+            if torch.is_grad_enabled():
+                return _Fused.apply(features, self._kinds, *self._compiled)
+            return torch.from_numpy(_outputs(self._kinds, _arrays(features, *self._compiled))[-1])
+        for layer, kind in zip(self.layers, self._kinds, strict=True):
+            features = layer(features)
+            features = features if kind == activations.NONE else self.activation(features)
         return features
+
+
+def fuse_dense_layers(module: nn.Module) -> None:
+    for part in module.modules():
+        if isinstance(part, Dense):
+            part.fuse()
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.detach().numpy() for tensor in tensors]
+
+
+def _outputs(kinds: Sequence[Any], arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """From the input and each layer's weight and bias, the input and each layer's output."""
+    outputs = arrays[:1]
+    for kind, weight, bias in zip(kinds, arrays[1::2], arrays[2::2], strict=True):
+        outputs.append(outputs[-1] @ weight.T)
+        activations.add_bias_and_activate(kind, outputs[-1], bias)
+    return outputs
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, kinds: list[int], *parameters: Tensor) -> Tensor:
+        context.kinds = kinds
+        *context.inputs, output = _outputs(kinds, _arrays(features, *parameters))
+        result = torch.from_numpy(output)
+        context.save_for_backward(result, *parameters[::2])  # so that autograd sees stale ones
+        return result
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        output, *weights = _arrays(*context.saved_tensors)
+        delta, wanted = np.array(gradient.numpy(), order="C"), context.needs_input_grad
+        gradients: list[Any] = [None] * len(wanted)
+        for index in reversed(range(len(weights))):
+            activations.backpropagate(context.kinds[index], output.ravel(), delta.ravel())
+            output, at = context.inputs[index], 2 + 2 * index
+            if wanted[at] or wanted[at + 1]:
+                gradients[at : at + 2] = delta.T @ output, delta.sum(0)
+            if index or wanted[0]:
+                # NumPy's matmul does without BLAS for an outer product, and its dot does not.
+                delta = np.dot(delta, weights[index])
+        gradients[0] = delta if wanted[0] else None
+        return tuple(None if array is None else torch.from_numpy(array) for array in gradients)

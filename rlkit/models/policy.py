@@ -59,6 +59,8 @@ class Policy:
 
     def value(self, observation: Any, *, reward: float | None = None) -> float:
         """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
+        if not self._actor.model.can_value_alone:
+            raise ValueError("This policy's critic needs an action or the global state.")
         inputs = self._inputs(observation, reward, np.ones(self._env.observations.mask_size))
         return float(self._actor.act(inputs, explore=False)["value"][0])
 

@@ -53,7 +53,8 @@ class PortableStep(nn.Module):
             self.inputs[MASK_KEY] = (codec.mask_size,), np.float32
         if "reward" in self._history:
             self.inputs["previous_reward"] = (), np.float32
-        self.outputs = [*(_name("action", path) for path, _ in env.actions.leaves), "value"]
+        self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
+        self.outputs += ["value"] * agent.can_value_alone
         if self._history:
             self.inputs["state"] = (1 + sum(self._widths),), np.float32
             self.outputs.append("next_state")
@@ -61,9 +62,11 @@ class PortableStep(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
-        parts = [
-            _features(part, given[_name("obs", p)]) for p, part in self._env.observations.leaves
-        ]
+        codec = self._env.observations
+        parts = [_features(part, given[_name("obs", path)]) for path, part in codec.leaves]
+        if codec.state is not None:  # which only a critic reads
+            blank = parts[0].new_zeros(parts[0].shape[0], *codec.state.shape)
+            parts.insert([part is codec.state for part in codec.parts].index(True), blank)
         obs = torch.cat([given[MASK_KEY], *parts] if MASK_KEY in given else parts, 1)
         age, past = self._unpack(given, obs)
         now = {"obs": obs, "age": age}
@@ -74,7 +77,7 @@ class PortableStep(nn.Module):
         actions = self._env.actions
         outputs = [
             *(_decode(part, samples[:, actions.spans[part]]) for _, part in actions.leaves),
-            value,
+            *[value] * self.agent.can_value_alone,
         ]
         if self._history:
             now |= {"action": action, "value": value, "state": states}

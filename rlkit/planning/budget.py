@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlkit.config.schema import Schedule, StopConfig
+from rlkit.config.schema import Level, Schedule, StopConfig
 
 _DEFAULT_TIMESTEPS = 1_000_000
 
@@ -17,6 +17,14 @@ class Progress:
     iterations: int = 0
     timesteps: int = 0
     seconds: float = 0.0
+    agent_steps: int = 0
+
+
+def level_at(level: Level, timesteps: int) -> float:
+    if not isinstance(level, tuple):
+        return level
+    steps, values = zip(*level, strict=True)
+    return float(np.interp(timesteps, steps, values))
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,7 @@ class Budget:
     def scheduled(self, start: float, schedule: Schedule, progress: Progress) -> float:
         """The value for the batch that follows `progress`."""
         if not isinstance(schedule, str):
-            steps, values = zip(*schedule, strict=True)
-            return float(np.interp(progress.timesteps, steps, values))
+            return level_at(schedule, progress.timesteps)
         if schedule == "constant":
             return start
         # Steps come first, so that stop.iterations cuts a run short without changing it.

@@ -1,16 +1,52 @@
 """The most memory that a run's batches and model can need."""
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 
-from rlkit.config.schema import ModelConfig
-from rlkit.envs.info import EnvInfo
+from rlkit.config.schema import Config, ModelConfig
+from rlkit.envs.info import EnvInfo, Role
+from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import encoder_name
+from rlkit.planning.replay import ReplayPlan
+from rlkit.planning.sampling import SamplingPlan
 
 _FLOAT = 4
 _LOOKUP = 9  # a slot and a mask
 _TAPE_SCALARS = 18  # reward, log-probability, value, age and the two end flags
 _BATCH_SCALARS = 96  # positions on the tape, values, advantages, targets and the epoch's order
+_REPLAY_SCALARS = 27  # reward, age, three flags and a priority with its share of their sums
+
+
+def needs(
+    config: Config,
+    role: Role,
+    sampling: SamplingPlan,
+    learning: LearningPlan | ReplayPlan,
+    keeps_graph: bool,
+) -> Iterator[tuple[str, int]]:
+    """One policy's bytes, each under the keys that would lower them."""
+    model, env, size = config.model, role.env, config.algorithm.train_batch_size
+    lanes, history = sampling.env_copies * role.seats, history_rows(model)
+    fix = f"algorithm.train_batch_size={size}"
+    if isinstance(learning, ReplayPlan):
+        fix = "sampler.rollout_fragment_length"
+    if sampling.mode == "whole_episodes":
+        fix = f"{fix.partition('=')[0]}, batch_mode.max_batch_size or env.horizon"
+    rows = sampling.largest_batch * (1 if sampling.counts_agent_steps else role.seats)
+    yield fix, batch_bytes(model, env, lanes * (sampling.tape_rows + history), rows)
+    yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
+    if role.frozen:
+        return
+    if isinstance(learning, ReplayPlan):
+        row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS
+        held = 2 * row * lanes * (learning.lane_rows + history)  # saving it makes a copy
+        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held
+        rows = size * learning.agents_per_step
+        yield f"algorithm.train_batch_size={size}", 2 * autograd_bytes(model, env, rows)
+    elif keeps_graph:
+        rows = learning.minibatch_size
+        yield f"algorithm.sgd_minibatch_size={rows}", autograd_bytes(model, env, rows)
 
 
 def tower_weights(model: ModelConfig, env: EnvInfo) -> int:
@@ -43,8 +79,8 @@ def history_rows(model: ModelConfig) -> int:
 
 def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: int) -> int:
     """The tape, and the batch that is gathered from it."""
-    action = math.prod(env.actions.shape) * env.actions.dtype.itemsize
-    row = env.observations.nbytes + action + _FLOAT * env.actions.parameters + _TAPE_SCALARS
+    row = env.observations.nbytes + _action_bytes(env) + _TAPE_SCALARS
+    row += _FLOAT * env.actions.parameters
     lookups = _LOOKUP * (model.frame_stack - 1 + sum(model.past_steps))
     state = _FLOAT * _state_width(model) * _towers(model)
     return tape_rows * (row + state) + batch_rows * (row + lookups + _BATCH_SCALARS)
@@ -60,6 +96,10 @@ def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int
         per_unit = 4 * model.attention_num_heads + 4 * model.attention_dim / model.max_seq_len
         per_row += int(keys * per_unit) * model.attention_num_transformer_units * _towers(model)
     return minibatch_rows * _FLOAT * per_row
+
+
+def _action_bytes(env: EnvInfo) -> int:
+    return math.prod(env.actions.shape) * env.actions.dtype.itemsize
 
 
 def _towers(model: ModelConfig) -> int:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from rlkit.config.schema import ModelConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
+from rlkit.planning.algorithm import EPOCH_KEYS, AlgorithmSpec
 
 
 @dataclass(frozen=True)
 class PluginTraits:
+    algorithm: AlgorithmSpec = AlgorithmSpec("", keys=EPOCH_KEYS)  # noqa: RUF009
     whole_model: bool = False
     recurrent_model: bool = False
     adds_loss: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from typing import Any
 from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
 from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.planning.algorithm import CLIPPING_KEYS, WEIGHT_KEYS, AlgorithmSpec
 from rlkit.planning.model import PluginTraits, callback_label, encoder_name
 
 
@@ -26,9 +27,12 @@ class Notice:
 def idle_keys(config: Config, env: EnvInfo, traits: PluginTraits) -> Iterator[Notice]:
     """A notice for each key that was changed from its default and will not be read."""
     # Of two reasons for one key, the later is the more basic.
-    for key, reason in dict(
-        [*_unread(config), *_unread_by_model(config.model, env, traits)]
-    ).items():
+    by_role = [dict(_unread_by_model(config.model, role.env, traits)) for role in env.roles]
+    by_all = {key: why for key, why in by_role[0].items() if all(key in r for r in by_role)}
+    unread = (
+        dict(_unread(config, env)) | by_all | dict(_unread_by_algorithm(config, traits.algorithm))
+    )
+    for key, reason in unread.items():
         if (value := value_of(config, key)) != value_of(DEFAULTS, key):
             yield Notice(key, value, None, reason)
     named = {callback_label(name) for name in config.callbacks}
@@ -62,7 +66,9 @@ def _unread_by_model(
         yield "model.custom_model_config", "model.custom_model is not set"
         return
     unread = ["encoder", "fcnet_hiddens", "conv_filters"]
-    if traits.whole_model or not model.post_fcnet_hiddens:
+    if traits.algorithm.policy in ("squashed", "deterministic"):  # critics have layers after it
+        unread.remove("fcnet_hiddens")
+    elif traits.whole_model or not model.post_fcnet_hiddens:
         unread.append("fcnet_activation")
     if traits.whole_model:
         unread += ["frame_stack", "post_fcnet_hiddens", "vf_share_layers", "log_std_init"]
@@ -70,14 +76,17 @@ def _unread_by_model(
         yield f"model.{name}", "a custom model takes its settings from custom_model_config"
 
 
-def _unread(config: Config) -> Iterator[tuple[str, str]]:
-    algorithm, optimizer = config.algorithm, config.optimizer
+def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
+    optimizer = config.optimizer
+    if not env.team:
+        for key in ("count_steps_by", *_starting("multi_agent.")):
+            yield key, "the env has one agent"
     if config.batch_mode.name == "truncate_episodes":
         yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
     if not config.sampler.num_workers or config.env.vectorize == "native":
         for name in ("timeout_s", "max_restarts"):
             yield f"sampler.{name}", "there are no worker processes"
-    for key in ("checkpoint", "runs", "file", "entry", "out", "port", "evaluation.video"):
+    for key in ("checkpoint", "policy", "runs", "file", "entry", "out", "port", "evaluation.video"):
         yield key, "it belongs to another command (to go on training, use resume=)"
     if config.evaluation.every_iterations is None:
         for name in ("episodes", "deterministic", "num_envs", "max_steps"):
@@ -89,6 +98,13 @@ def _unread(config: Config) -> Iterator[tuple[str, str]]:
         yield f"optimizer.{name}", f"{optimizer.name} does not use it"
     if not isinstance(optimizer.schedule, str):
         yield "optimizer.lr", "optimizer.schedule lists the rates"
+    if not config.tracking.enabled:
+        for name in ("uri", "experiment", "run_name", "log_model"):
+            yield f"tracking.{name}", "tracking.enabled is false"
+
+
+def _unread_by_algorithm(config: Config, spec: AlgorithmSpec) -> Iterator[tuple[str, str]]:
+    algorithm = config.algorithm
     if not isinstance(algorithm.entropy_schedule, str):
         yield "algorithm.entropy_coeff", "algorithm.entropy_schedule lists the weights"
     elif algorithm.entropy_coeff == 0:
@@ -97,13 +113,14 @@ def _unread(config: Config) -> Iterator[tuple[str, str]]:
         yield "algorithm.kl_target", "algorithm.kl_coeff is 0 (the early stop is target_kl)"
     if algorithm.num_sgd_iter == 1:
         yield "algorithm.target_kl", "there is only one epoch"
+    if not algorithm.prioritized_replay:
+        for key in _starting("algorithm.prioritized_replay_"):
+            yield key, "algorithm.prioritized_replay is false"
     if algorithm.name == "ppo":
         yield "algorithm.custom_config", "it is for algorithms from plugins"
-    else:
-        for key in _starting(
-            *(f"algorithm.{x}" for x in ("clip", "vf_", "entropy", "kl_", "target"))
-        ):
-            yield key, "only ppo reads it"
-    if not config.tracking.enabled:
-        for name in ("uri", "experiment", "run_name", "log_model"):
-            yield f"tracking.{name}", "tracking.enabled is false"
+    for name in (*CLIPPING_KEYS, *WEIGHT_KEYS):
+        if not spec.reads(name):
+            yield f"algorithm.{name}", f"{algorithm.name} does not read it"
+    if spec.replay:
+        for name in ("vf_share_layers", "log_std_init"):
+            yield f"model.{name}", f"{algorithm.name} brings its own heads"

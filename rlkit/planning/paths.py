@@ -27,6 +27,8 @@ def choose_paths(
 ) -> Paths:
     if reason := _not_the_mlp(config, env):
         return Paths(device, "torch", "torch", reason)
+    if traits.algorithm.replay:
+        return Paths(device, "torch", "torch", f"{config.algorithm.name} makes its own updates")
     no_kernel = _beyond_the_kernel(config, env)
     too_large = device != "cpu" and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
     actor: Literal["kernel", "torch"] = "torch" if no_kernel or too_large else "kernel"
@@ -47,6 +49,8 @@ def _not_the_mlp(config: Config, env: EnvInfo) -> str | None:
         return "fast_path=false"
     if model.custom_model is not None or encoder_name(model, env) != "mlp":
         return f"{encoder_name(model, env)} is not the built-in MLP"
+    if config.multi_agent.critic == "central":
+        return "the critic is central"
     if model.has_memory:
         return f"the model has {'an LSTM' if model.use_lstm else 'attention'}"
     return "the model stacks frames" if model.frame_stack > 1 else None

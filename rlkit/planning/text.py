@@ -1,64 +1,118 @@
 """A plan in a few plain lines."""
 
+from fractions import Fraction
+
+from rlkit.planning.learning import LearningPlan
 from rlkit.planning.memory import format_bytes
-from rlkit.planning.plan import Plan, SamplingPlan
+from rlkit.planning.paths import Paths
+from rlkit.planning.plan import Plan, PolicyPlan
+from rlkit.planning.replay import ReplayPlan
+from rlkit.planning.sampling import SamplingPlan
 
 _CODE = {"kernel": "compiled CPU kernel", "cuda_graph": "CUDA graphs", "torch": "plain torch"}
+_MOST_NAMES = 4
 
 
 def describe_plan(plan: Plan, env_id: str) -> str:
-    lines = {
-        "batch": _batch(plan.sampling),
-        "sampling": _sampling(plan.sampling),
-        "learning": _learning(plan),
-        "stop": _stop(plan),
-        "memory": f"at most {format_bytes(plan.memory_bytes)} for batches and the model",
-        "path": _path(plan),
-    }
-    return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines.items())])
+    sampling, learning, is_team = plan.sampling, plan.learning, bool(plan.first_trained.agents)
+    step = "step" if not is_team else "agent step" if sampling.counts_agent_steps else "env step"
+    if isinstance(learning, ReplayPlan):
+        lines = [
+            ("cadence", _cadence(sampling, learning)),
+            ("sampling", _sampling(sampling, step, fragments=False)),
+            ("buffer", _buffer(plan, learning)),
+        ]
+    else:
+        lines = [
+            ("batch", _batch(sampling, step)),
+            ("sampling", _sampling(sampling, step, fragments=True)),
+            ("learning", _learning(sampling, learning, is_team)),
+        ]
+    held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
+    paths = dict.fromkeys(policy.paths for policy in plan.policies.values() if not policy.frozen)
+    lines += [
+        *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
+        ("stop", _stop(plan)),
+        ("memory", f"at most {format_bytes(plan.memory_bytes)} for {held} and the model"),
+        *(("path", _path(each)) for each in paths),
+    ]
+    return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
 
 
 def _some(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
-def _batch(plan: SamplingPlan) -> str:
+def _batch(plan: SamplingPlan, step: str) -> str:
     if plan.mode == "whole_episodes":
         return (
-            f"{plan.smallest_batch} to {plan.largest_batch} steps in whole episodes "
+            f"{plan.smallest_batch} to {plan.largest_batch} {step}s in whole episodes "
             f"({plan.batch_size} requested)"
         )
-    return f"exactly {_some(plan.batch_size, 'step')}"
+    return f"exactly {_some(plan.batch_size, step)}"
 
 
-def _sampling(plan: SamplingPlan) -> str:
+def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
     copies = _some(plan.env_copies, "env copy", "env copies")
     if plan.workers:
         copies += f" on {_some(plan.workers, 'worker')}"
     if plan.mode == "whole_episodes":
-        return f"{copies}: each plays {_some(plan.share, 'step')}, then finishes its episode"
+        return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
-    if plan.mode == "lockstep":
-        steps = f"in lockstep, about {_some(plan.share, 'step')} each"
+    if plan.mode != "exact_shares":
+        steps = f"in lockstep, about {_some(plan.share, step)} each"
     elif with_extra:
         steps = f"({with_extra} x {fewer + 1} + {plan.env_copies - with_extra} x {fewer} steps)"
     else:
         steps = f"x {_some(fewer, 'step')}"
-    return f"{copies} {steps}, in fragments of up to {plan.fragment_length}"
+    return f"{copies} {steps}" + f", in fragments of up to {plan.fragment_length}" * fragments
 
 
-def _learning(plan: Plan) -> str:
-    learning, units = plan.learning, plan.learning.fewest_units
+def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
+    new, size = sampling.batch_size, replay.draw_size
+    steps, is_exact = _some(new, "new step"), new == sampling.largest_batch
+    if not is_exact:
+        steps = "whole episodes" if sampling.mode == "whole_episodes" else f"at least {steps}"
+    if replay.ratio is None:
+        return f"{steps}, then 1 update of {size}" + f": ratio {size / new:g}" * is_exact
+    updates = Fraction(str(replay.ratio)) * new / size
+    if not (is_exact and replay.counts_env_steps):
+        count = "updates"
+    elif updates.denominator == 1:
+        count = _some(int(updates), "update")
+    else:
+        count = f"on average {float(updates):g} updates"
+    return f"{steps}, then {count} of {size}: ratio {replay.ratio:g}"
+
+
+def _buffer(plan: Plan, replay: ReplayPlan) -> str:
+    lanes = plan.sampling.env_copies * max(1, len(plan.first_trained.agents))
+    unit = "steps" if replay.counts_env_steps else "agent steps"
+    return (
+        f"{replay.lane_rows * lanes // replay.agents_per_step} {unit}; the first update comes once "
+        f"{replay.learning_starts} steps are in"
+    )
+
+
+def _policy(name: str, policy: PolicyPlan) -> str:
+    agents = policy.agents
+    if len(agents) > _MOST_NAMES:
+        agents = (*agents[: _MOST_NAMES - 1], f"{len(agents) - _MOST_NAMES + 1} more")
+    return f"{name}{' (frozen)' * policy.frozen}: {', '.join(agents)}"
+
+
+def _learning(sampling: SamplingPlan, learning: LearningPlan, is_team: bool) -> str:
+    units = learning.fewest_units
     epochs, length = _some(learning.epochs, "epoch"), learning.sequence_length
     unit = f"chunks of {length} steps" if length else "rows"
+    varying = f"{epochs} in minibatches of up to {learning.minibatch_size // (length or 1)} {unit}"
+    if is_team:
+        return f"{varying}, for each policy on its own agents' steps"
     if units != learning.most_units:
         updates = dict.fromkeys(map(learning.updates, (units, learning.most_units)))
-        return (
-            f"{epochs} in minibatches of up to {learning.minibatch_size // (length or 1)} {unit}: "
-            f"{' to '.join(map(str, updates))} updates per iteration"
-        )
+        return f"{varying}: {' to '.join(map(str, updates))} updates per iteration"
     sizes = " + ".join(f"{count} x {size}" for count, size in learning.minibatches(units))
-    if padding := units * (length or 1) - plan.sampling.batch_size:
+    if padding := units * (length or 1) - sampling.batch_size:
         unit += f", {padding} rows of padding"
     if dropped := units - learning.units_trained(units):
         unit += f", {dropped} left out"
@@ -66,13 +120,12 @@ def _learning(plan: Plan) -> str:
 
 
 def _stop(plan: Plan) -> str:
-    budget, sampling = plan.budget, plan.sampling
-    ends = []
-    if sampling.mode == "whole_episodes":
-        ends += [f"once {budget.timesteps} steps are in"] if budget.timesteps else []
+    budget, (iteration, step) = plan.budget, plan.end
+    if step:
+        ends = [f"at step {step} (iteration {iteration})"]
+    else:
+        ends = [f"once {budget.timesteps} steps are in"] if budget.timesteps else []
         ends += [f"after {_some(budget.iterations, 'iteration')}"] if budget.iterations else []
-    elif last := budget.most_iterations(sampling.batch_size):
-        ends.append(f"at step {last * sampling.batch_size} (iteration {last})")
     if budget.episode_return_mean is not None:
         ends.append(f"at a mean return of {budget.episode_return_mean:g}")
     if budget.seconds is not None:
@@ -80,8 +133,7 @@ def _stop(plan: Plan) -> str:
     return ", or ".join(ends) or "only when interrupted"
 
 
-def _path(plan: Plan) -> str:
-    paths = plan.paths
+def _path(paths: Paths) -> str:
     where = "" if paths.learner == "kernel" else f" on {paths.device}"
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
     return f"{_CODE[paths.learner]}{where}{acting} ({paths.reason})"

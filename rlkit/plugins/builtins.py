@@ -1,5 +1,12 @@
 """rlkit's own parts, registered as any plugin's are."""
 
+from rlkit.planning.algorithm import (
+    CLIPPING_KEYS,
+    EPOCH_KEYS,
+    PRIORITY_KEYS,
+    WEIGHT_KEYS,
+    AlgorithmSpec,
+)
 from rlkit.plugins.hookspecs import Register, hookimpl
 
 
@@ -23,4 +30,10 @@ def register_advantage_estimators(register: Register) -> None:
 
 @hookimpl
 def register_algorithms(register: Register) -> None:
-    register("ppo", "rlkit.algorithms.ppo.algorithm:PPO")
+    keys: tuple[str, ...] = *EPOCH_KEYS, *CLIPPING_KEYS, *WEIGHT_KEYS
+    register("ppo", AlgorithmSpec("rlkit.algorithms.ppo.algorithm:PPO", keys=keys))
+    register("a2c", AlgorithmSpec("rlkit.algorithms.a2c:A2C", keys=WEIGHT_KEYS))
+    keys = *PRIORITY_KEYS, "double_q", "target_update_interval"
+    register("dqn", AlgorithmSpec("rlkit.algorithms.dqn:DQN", policy="q", keys=keys))
+    keys = *PRIORITY_KEYS, "tau", "initial_alpha", "target_entropy"
+    register("sac", AlgorithmSpec("rlkit.algorithms.sac:SAC", policy="squashed", keys=keys))

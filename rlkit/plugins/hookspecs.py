@@ -47,7 +47,7 @@ class PluginHooks:
 
     @hookspec
     def register_algorithms(self, register: Register) -> None:
-        """`algorithm(run, **custom_config)` makes an object with `update(batch) -> metrics`."""
+        """An `AlgorithmSpec`, or for an on-policy algorithm just its class."""
 
     @hookspec
     def register_config_dirs(self, register: Register) -> None:

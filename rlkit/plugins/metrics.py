@@ -42,20 +42,21 @@ def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float
 class CallbackMetrics:
     def __init__(self, callbacks: Sequence[Callback], run: object, window: int) -> None:
         self._run = run
-        self.episode_listeners = implementing(callbacks, "on_episode_end")
+        self._episode_listeners = implementing(callbacks, "on_episode_end")
         self._iteration_listeners = implementing(callbacks, "on_iteration_end")
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
+        self.on_episode_end = self._episode_ended if self._episode_listeners else None
 
-    def episode_ended(self, episode: object) -> None:
-        for callback in self.episode_listeners:
+    def _episode_ended(self, episode: object) -> None:
+        for callback in self._episode_listeners:
             returned = callback.call("on_episode_end", episode=episode, run=self._run)
             for name, value in checked_metrics(
                 returned, callback.who, f"{callback.label}/"
             ).items():
                 self._recent[name].append(value)
 
-    def add_to(self, metrics: dict[str, float]) -> None:
-        metrics |= {name: fmean(values) for name, values in self._recent.items()}
+    def add_to(self, metrics: dict[str, float], prefix: str) -> None:
+        metrics |= {prefix + name: fmean(values) for name, values in self._recent.items()}
         for callback in self._iteration_listeners:
             returned = callback.call("on_iteration_end", metrics=dict(metrics), run=self._run)
-            metrics |= checked_metrics(returned, callback.who, f"{callback.label}/")
+            metrics |= checked_metrics(returned, callback.who, f"{prefix}{callback.label}/")

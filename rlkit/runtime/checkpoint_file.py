@@ -1,7 +1,12 @@
-"""The checkpoint format: a dict of tensors and plain data, saved by torch."""
+"""The checkpoint format: a dict of tensors and plain data, saved by torch.
+
+A run with several agents keeps each policy's entries under `policies`, and any other run has its
+one policy's at the top. Format 1 is the same, less `policy_kind` and `state_size`.
+"""
 
 import io
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +14,13 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from rlkit.envs.info import EnvInfo
+from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.errors import ConfigError
+from rlkit.planning.algorithm import PolicyKind
 from rlkit.runtime.atomic import write_atomically
 from rlkit.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 
 _SPACE_ARGUMENTS = {
     spaces.Box: ("low", "high"),
@@ -28,18 +34,55 @@ class DamagedCheckpointError(ConfigError):
     pass
 
 
-def header(config: dict[str, Any], env: EnvInfo) -> dict[str, Any]:
-    """What makes a checkpoint stand on its own, beside the trainer's state."""
-    return {
-        "format": FORMAT,
-        "rlkit_version": __version__,
-        "config": config,
-        "env": {
-            "observation_space": _describe(env.observation_space),
-            "action_space": _describe(env.action_space),
-            "has_mask_method": env.has_mask_method,
-        },
-    }
+def with_header(
+    state: dict[str, Any], config: dict[str, Any], env: EnvInfo, kind: PolicyKind
+) -> dict[str, Any]:
+    """A trainer's state, and what makes it stand on its own."""
+    policies = policies_of(state)
+    for role in env.roles:
+        policies[role.policy] |= {"agents": list(map(str, role.agents)), "frozen": role.frozen}
+        policies[role.policy]["env"] = {
+            "observation_space": _describe(role.env.observation_space),
+            "action_space": _describe(role.env.action_space),
+            "has_mask_method": role.env.has_mask_method,
+            "state_size": role.env.state_size,
+        }
+    about = {"format": FORMAT, "rlkit_version": __version__, "config": config, "policy_kind": kind}
+    return about | state
+
+
+def join_policies(policies: dict[str, dict[str, Any]], is_team: bool) -> dict[str, Any]:
+    return {"policies": policies} if is_team else policies[SOLE_POLICY]
+
+
+def policies_of(
+    content: dict[str, Any], expected: Collection[str] | None = None
+) -> dict[str, dict[str, Any]]:
+    policies = content.get("policies", {SOLE_POLICY: content})
+    if expected is not None and set(expected) != set(policies):
+        raise ConfigError(
+            f"The checkpoint has the policies {', '.join(policies)}, and this run has "
+            f"{', '.join(expected)}. Undo the change to the env's agents, or start a new run."
+        )
+    return policies
+
+
+def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
+    """The policy with this name or this agent. With no name, the only one that was trained."""
+    policies = policies_of(content)
+    if wanted in policies:
+        return wanted
+    matching = [
+        name
+        for name, policy in policies.items()
+        if (not policy.get("frozen") if wanted is None else wanted in policy.get("agents", ()))
+    ]
+    if len(matching) != 1:
+        problem = "several policies" if wanted is None else f"no policy or agent called {wanted}"
+        raise ConfigError(
+            f"{key}: the checkpoint has {problem}. Name one of {', '.join(policies)}."
+        )
+    return matching[0]
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -78,10 +121,11 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
     return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
 
 
-def env_of(content: dict[str, Any]) -> EnvInfo:
-    env = content["env"]
+def env_of(policy: dict[str, Any]) -> EnvInfo:
+    env = policy["env"]
     both = map(_rebuild, (env["observation_space"], env["action_space"]))
-    return EnvInfo(next(both), next(both), has_mask_method=env["has_mask_method"])
+    more = {"has_mask_method": env["has_mask_method"], "state_size": env.get("state_size", 0)}
+    return EnvInfo(next(both), next(both), **more)
 
 
 def _rebuild(described: dict[str, Any]) -> Space[Any]:

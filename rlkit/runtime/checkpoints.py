@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.config.schema import CheckpointConfig
-from rlkit.errors import warn
+from rlkit.errors import ConfigError, warn
 from rlkit.planning.budget import Progress
 from rlkit.runtime.checkpoint_file import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.runtime.run_dir import RunDir
@@ -34,14 +34,28 @@ def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
     return None
 
 
+def open_checkpoint(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
+    """A file, or a run directory's newest. Also the run directory, if it lies in one."""
+    path = path.resolve()
+    if path.is_file():
+        files = RunDir(path.parent.parent)
+        is_in_a_run = path.parent == files.checkpoints and files.config.is_file()
+        return read_checkpoint(path), files.path if is_in_a_run else None
+    newest = newest_checkpoint(RunDir(path), set_aside=False)
+    if newest is None:
+        raise ConfigError(f"{key}={path}: it is not a checkpoint, or a run that has one.")
+    return newest, path
+
+
 class Checkpoints:
     def __init__(
         self,
         files: RunDir,
         config: CheckpointConfig,
-        content: Callable[[], dict[str, Any]],
+        content: Callable[[bool], dict[str, Any]],
         resumed: dict[str, Any] | None,
     ) -> None:
+        """`content` is told whether to include replay buffers, which the best one does without."""
         self._files, self._config, self._content = files, config, content
         self._last = Progress(**resumed["progress"]) if resumed else Progress()
         self._best_return: float = resumed["best_return"] if resumed else -math.inf
@@ -59,7 +73,7 @@ class Checkpoints:
         if return_mean is not None and return_mean > self._best_return:
             # Held in memory until the next checkpoint: early on, most iterations are the best yet.
             self._best_return = return_mean
-            self._unsaved_best = self._snapshot()
+            self._unsaved_best = self._snapshot(with_buffers=False)
         config, last = self._config, self._last
         if progress.seconds - last.seconds >= (config.every_seconds or math.inf) or (
             progress.iterations - last.iterations >= (config.every_iterations or math.inf)
@@ -68,7 +82,7 @@ class Checkpoints:
             self._last = replace(progress)
 
     def save(self) -> Path:
-        content = self._snapshot()
+        content = self._snapshot(with_buffers=True)
         self._files.sync_results()  # a checkpoint must never be ahead of the results
         self.save_best()
         path = self._files.checkpoints / f"iteration_{content['progress']['iterations']:06d}.pt"
@@ -83,5 +97,5 @@ class Checkpoints:
             write_checkpoint(self._files.checkpoints / "best.pt", self._unsaved_best)
             self._unsaved_best = None
 
-    def _snapshot(self) -> dict[str, Any]:
-        return self._content() | {"best_return": self._best_return}
+    def _snapshot(self, with_buffers: bool) -> dict[str, Any]:
+        return self._content(with_buffers) | {"best_return": self._best_return}

@@ -11,20 +11,20 @@ from rlkit.errors import TrainingError
 _ARRAY = "__ndarray__"
 
 
-def to_storable(value: Any, who: str) -> Any:
-    """A copy on the CPU. `who` is blamed for anything that cannot be stored."""
+def to_storable(value: Any, who: str, copy: bool = True) -> Any:
+    """On the CPU. `who` is blamed for anything that cannot be stored."""
     if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
+        return value.detach().to("cpu", copy=copy)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        return {_ARRAY: torch.from_numpy(value.copy())}
+        return {_ARRAY: torch.from_numpy(value.copy() if copy else value)}
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) in (bool, int, float, str, bytes, type(None)):
         return value
     if isinstance(value, Mapping):
-        return {to_storable(k, who): to_storable(entry, who) for k, entry in value.items()}
+        return {to_storable(k, who): to_storable(entry, who, copy) for k, entry in value.items()}
     if isinstance(value, list | tuple):
-        entries = [to_storable(entry, who) for entry in value]
+        entries = [to_storable(entry, who, copy) for entry in value]
         return tuple(entries) if isinstance(value, tuple) else entries
     raise TrainingError(
         f"{who} has a {type(value).__name__} in its state_dict. A checkpoint holds only tensors, "

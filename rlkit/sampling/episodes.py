@@ -1,16 +1,18 @@
 """Returns and lengths of the episodes in flight, and of the latest finished ones."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rlkit.envs.vector import Outcome
 
 WINDOW = 100
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,24 @@ class Episode:
     terminated: bool
     info: dict[str, Any]
     """What the env's last step returned."""
+    agent: Any = None
+    """Its name, in an env with several."""
+
+
+def policy_prefix(policy: str) -> str:
+    return f"policy/{policy}/"
+
+
+def under_policy(policy: str, metrics: Mapping[str, Value]) -> dict[str, Value]:
+    return {policy_prefix(policy) + name: value for name, value in metrics.items()}
 
 
 class Episodes:
-    def __init__(self, lanes: int, on_end: Callable[[Episode], None] | None = None) -> None:
+    def __init__(
+        self, lanes: int, on_end: Callable[[Episode], None] | None, agents: tuple[Any, ...] = ()
+    ) -> None:
+        self.finished = 0
+        self._agents = agents or (None,)
         self.age = np.zeros(lanes, np.int32)
         """Steps that each lane has taken in its current episode."""
         self._return = np.zeros(lanes)
@@ -44,11 +60,16 @@ class Episodes:
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
         self._returns.extend(returns)
         self._lengths.extend(lengths)
+        self.finished += len(finished)
         self.restart(finished)
         if self._on_end is not None:
             ends = finished.tolist(), returns, lengths, outcome.terminated[ended].tolist()
             for lane, total, length, terminated in zip(*ends, strict=True):
-                self._on_end(Episode(lane, total, length, terminated, outcome.final_info[lane]))
+                info, agent = (
+                    outcome.final_info.get(lane, {}),
+                    self._agents[lane % len(self._agents)],
+                )
+                self._on_end(Episode(lane, total, length, terminated, info, agent))
 
     def restart(self, lanes: np.ndarray) -> None:
         self.age[lanes] = 0
@@ -70,5 +91,5 @@ class Episodes:
         return {"returns": list(self._returns), "lengths": list(self._lengths)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns.extend(state["returns"])
-        self._lengths.extend(state["lengths"])
+        self._returns = deque(state["returns"], WINDOW)
+        self._lengths = deque(state["lengths"], WINDOW)

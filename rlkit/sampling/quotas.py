@@ -1,81 +1,92 @@
-"""The batch modes: which lanes still owe steps to the batch being collected."""
+"""The batch modes: which env copies still owe steps to the batch being collected."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from rlkit.errors import TrainingError
-from rlkit.planning.plan import SamplingPlan
+from rlkit.planning.sampling import SamplingPlan
+from rlkit.sampling.stage import Stage
 
 
 class BatchLimitError(TrainingError):
     """Whole episodes do not fit into `batch_mode.max_batch_size`."""
 
+    @classmethod
+    def at(cls, limit: int, why: str) -> "BatchLimitError":
+        return cls(
+            f"The batch reached batch_mode.max_batch_size={limit} {why}. End episodes with "
+            "env.horizon, use batch_mode=truncate_episodes, or raise the limit."
+        )
+
+
+class Shares:
+    """Splits totals evenly, and gives what is left over to different takers each time."""
+
+    def __init__(self, takers: int) -> None:
+        self._takers, self._first = takers, 0
+
+    def split(self, total: int) -> np.ndarray:
+        fewer, extra = divmod(total, self._takers)
+        shares = fewer + ((np.arange(self._takers) - self._first) % self._takers < extra)
+        self._first += extra
+        return shares
+
 
 class Quota(ABC):
-    def __init__(self, plan: SamplingPlan) -> None:
-        self.plan = plan
+    def __init__(self, plan: SamplingPlan, stage: Stage) -> None:
+        self._plan, self._stage = plan, stage
+        self._splitter = Shares(len(stage.steps))
+
+    def open_batch(self, size: int) -> None:
+        self._size, self._shares = size, self._splitter.split(size)
 
     @abstractmethod
-    def owing(self, taken: np.ndarray, age: np.ndarray) -> np.ndarray:
-        """A mask of the lanes that must step, given their steps in this batch and episode."""
-
-    def close_batch(self, taken: np.ndarray, last_lanes: np.ndarray) -> np.ndarray:
-        """How many of each lane's steps go into the batch. `last_lanes` took the final step."""
-        return taken
+    def owing(self, taken: np.ndarray) -> np.ndarray:
+        """A mask of the copies that must step, given the steps that each has in this batch."""
 
 
 class ExactShares(Quota):
-    """Every lane gives B // N steps, and B % N of them, in rotation, give one more."""
+    """Every copy gives B // N steps, and B % N of them, in rotation, give one more."""
 
-    def __init__(self, plan: SamplingPlan) -> None:
-        super().__init__(plan)
-        fewer, self._extra = divmod(plan.batch_size, plan.env_copies)
-        self._shares = fewer + (np.arange(plan.env_copies) < self._extra)
-
-    def owing(self, taken: np.ndarray, age: np.ndarray) -> np.ndarray:
+    def owing(self, taken: np.ndarray) -> np.ndarray:
         return taken < self._shares
-
-    def close_batch(self, taken: np.ndarray, last_lanes: np.ndarray) -> np.ndarray:
-        self._shares = np.roll(self._shares, self._extra)
-        return taken
 
 
 class Lockstep(Quota):
-    """All lanes step until B steps are in, and the last step's surplus is left out."""
+    """All copies step until B steps are in."""
 
-    def __init__(self, plan: SamplingPlan) -> None:
-        super().__init__(plan)
-        self._left_out = 0
+    def owing(self, taken: np.ndarray) -> np.ndarray:
+        return np.full(len(taken), taken.sum() < self._size)
 
-    def owing(self, taken: np.ndarray, age: np.ndarray) -> np.ndarray:
-        return np.full(len(taken), taken.sum() < self.plan.batch_size)
 
-    def close_batch(self, taken: np.ndarray, last_lanes: np.ndarray) -> np.ndarray:
-        surplus = int(taken.sum()) - self.plan.batch_size
-        kept = taken.copy()
-        # Rotate, or with B < N some copies would never be trained on.
-        kept[np.roll(last_lanes, -self._left_out)[:surplus]] -= 1
-        self._left_out += surplus
-        return kept
+class ExactAgentSteps(Quota):
+    """All copies step, but for the last time only as many as it takes to bring B agent steps."""
+
+    def owing(self, taken: np.ndarray) -> np.ndarray:
+        order = np.argsort(self._stage.steps, kind="stable")  # those that have waited go first
+        brings = self._stage.trained_agents()[order]
+        owing = np.empty(len(taken), bool)
+        owing[order] = np.cumsum(brings) - brings < self._size - taken.sum()
+        return owing
 
 
 class WholeEpisodes(Quota):
-    """Every lane plays its share, finishes that episode, and waits."""
+    """Every copy plays its share, finishes that episode, and waits."""
 
-    def owing(self, taken: np.ndarray, age: np.ndarray) -> np.ndarray:
-        owing = (taken < self.plan.share) | (age > 0)
-        if taken.sum() + owing.sum() > self.plan.largest_batch:
-            raise BatchLimitError(
-                f"The batch reached batch_mode.max_batch_size={self.plan.largest_batch} with an "
-                f"episode still running after {age.max()} steps. End episodes with env.horizon, "
-                "use batch_mode=truncate_episodes, or raise the limit."
-            )
+    def owing(self, taken: np.ndarray) -> np.ndarray:
+        plan, age = self._plan, self._stage.episodes.age
+        owing = (taken < plan.share) | (age > 0)
+        brings = self._stage.trained_agents()[owing] if plan.counts_agent_steps else owing
+        if taken.sum() + brings.sum() > plan.largest_batch:
+            why = f"with an episode still running after {age.max()} steps"
+            raise BatchLimitError.at(plan.largest_batch, why)
         return owing
 
 
 QUOTAS: dict[str, type[Quota]] = {
     "exact_shares": ExactShares,
     "lockstep": Lockstep,
+    "exact_agent_steps": ExactAgentSteps,
     "whole_episodes": WholeEpisodes,
 }

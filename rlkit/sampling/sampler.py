@@ -1,137 +1,59 @@
-"""Steps the envs onto the tape until the plan's batch is complete."""
+"""The plan's next batch, for each policy that is trained."""
 
-from collections.abc import Callable, Mapping
-
-import numpy as np
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rlkit.data.batch import Batch
-from rlkit.data.tape import Tape
-from rlkit.data.views import View, acting_inputs, longest_history
-from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector import BadStepError, Lanes
-from rlkit.errors import TrainingError
-from rlkit.models.actor import Actor
-from rlkit.planning.plan import SamplingPlan
-from rlkit.sampling import checks
-from rlkit.sampling.episodes import Episode, Episodes
-from rlkit.sampling.quotas import QUOTAS
+from rlkit.data.team import Seats
+from rlkit.planning.sampling import SamplingPlan
+from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.rollout import Rollouts
+from rlkit.sampling.track import Track
+
+
+class Sample(NamedTuple):
+    batches: dict[str, Batch]
+    """By policy. One whose agents took no step has none."""
+    env_steps: int
+
+    @property
+    def agent_steps(self) -> int:
+        return sum(batch.size for batch in self.batches.values())
 
 
 class Sampler:
     def __init__(
-        self,
-        plan: SamplingPlan,
-        env: EnvInfo,
-        envs: Lanes,
-        actor: Actor,
-        views: Mapping[str, View],
-        on_episode_end: Callable[[Episode], None] | None,
+        self, plan: SamplingPlan, tracks: Sequence[Track], episodes: Episodes, rollouts: Rollouts
     ) -> None:
-        """`views` are the ones that batches offer. The actor's own are served as well."""
-        self._plan, self._envs, self._actor, self._views = plan, envs, actor, views
-        self._codec = env.observations
-        self._quota = QUOTAS[plan.mode](plan)
-        self.episodes = Episodes(plan.env_copies, on_episode_end)
-        self._history = longest_history([*views.values(), *actor.views.values()])
-        self._tape = Tape(actor.tape_columns, plan.env_copies, self._history + plan.share + 1)
-        self._all_lanes = np.arange(plan.env_copies)
-        self._start = self._tape.cursor.copy()
-        self._broken_off = 0
-        self.metrics: dict[str, float] = {}
-        """About the latest batch."""
+        self._plan, self._rollouts = plan, rollouts
+        self.tracks, self.episodes = tracks, episodes
+        self._counts: Counter[str] = Counter()
 
-    def collect(self) -> Batch:
-        """The next batch, with the critic's `value` and `next_value` for every row."""
-        tape = self._tape
-        tape.final_obs.clear()
-        self._start, self._broken_off = tape.cursor.copy(), 0
-        self._actor.refresh()
-        try:
-            last_lanes = self._fill()
-        except BadStepError as error:
-            raise TrainingError(
-                f"{error} {self._when(error.lane)} Nothing trained on it."
-            ) from None
-        waiting = {"obs": self._envs.obs, "age": self.episodes.age}
-        tape.write(tape.slots(self._all_lanes, tape.cursor), waiting)
+    def collect(self) -> Sample:
+        plan, counts, ended_before = self._plan, self._counts, self.episodes.finished
+        for track in self.tracks:
+            track.open_batch()
+        filled = self._rollouts.fill(plan.batch_size)
+        team = [Seats(t.role.agents, t.tape, t.start) for t in self.tracks if t.role.agents]
+        sample = Sample({}, filled.env_steps)
+        for track, kept in zip(self.tracks, filled.kept, strict=True):
+            if kept.any() and not track.role.frozen:
+                batch = sample.batches[track.role.policy] = track.batch(kept, plan.fragment_length)
+                batch.agents, batch.team = track.role.agents, team
+                longest = max(counts["batch/fragment_length"], batch.longest_fragment)
+                counts["batch/fragment_length"] = longest
+                if not team:  # an end among the surplus is not in the batch
+                    counts["batch/episodes"] += int(batch.episode_ends.sum()) - track.broken_off
+        if team:
+            counts["batch/episodes"] += self.episodes.finished - ended_before
+        counts["batch/surplus"] += filled.surplus
+        size = sample.agent_steps if plan.counts_agent_steps else sample.env_steps
+        if not plan.smallest_batch <= size <= plan.largest_batch:
+            raise RuntimeError(f"A batch of {size} steps breaks the plan: {plan}.")
+        return sample
 
-        taken = tape.cursor - self._start
-        kept = self._quota.close_batch(taken, last_lanes)
-        batch = Batch(tape, self._start, kept, self._plan.fragment_length, self._views)
-        batch["next_value"] = self._next_values(batch)
-        self.metrics = {
-            **self.episodes.metrics(),
-            "batch/requested": self._plan.batch_size,
-            "batch/fragment_length": batch.longest_fragment,
-            "batch/episodes": int(batch.episode_ends.sum()) - self._broken_off,
-            "batch/surplus": int((taken - kept).sum()),
-        }
-        if hasattr(self._envs, "restarts"):
-            self.metrics["sampler/restarts"] = self._envs.restarts
-        return batch
-
-    def _fill(self) -> np.ndarray:
-        """Step until no lane owes anything, and return the lanes of the last step."""
-        tape, lanes, ticks = self._tape, self._all_lanes, 0
-        most_rows = self._history + self._plan.tape_rows
-        checks.check_observations(lanes, self._envs.obs, self._codec)
-        while (owing := self._quota.owing(tape.cursor - self._start, self.episodes.age)).any():
-            ticks += 1
-            if self._history + ticks == tape.capacity < most_rows:
-                tape.grow(min(2 * tape.capacity, most_rows))
-            lanes = (owing & self._envs.ready).nonzero()[0]
-            self._tick(lanes)
-        return lanes
-
-    def _tick(self, lanes: np.ndarray) -> None:
-        tape, before = self._tape, self._envs.obs.copy()
-        rows, obs, age = tape.cursor[lanes], before.take(lanes, axis=0), self.episodes.age[lanes]
-        checks.check_masks(lanes, obs, self._codec)
-        row = self._actor.act(acting_inputs(tape, self._actor.views, lanes, rows, obs, age))
-        outcome = self._envs.step(lanes, row["action"])
-        row.update(obs=obs, age=age)
-        if outcome.lost:
-            self._break_off(np.array(outcome.lost), before)
-            stepped = ~np.isin(lanes, outcome.lost)
-            lanes, rows = lanes[stepped], rows[stepped]
-            row = {name: column[stepped] for name, column in row.items()}
-            reward, terminated, truncated = (column[stepped] for column in outcome[:3])
-            outcome = outcome._replace(reward=reward, terminated=terminated, truncated=truncated)
-        checks.check_rewards(lanes, outcome.reward)
-        checks.check_observations(self._all_lanes, self._envs.obs, self._codec)
-        for lane, final in outcome.final_obs.items():
-            checks.check_observations(np.array([lane]), final[None], self._codec)
-            tape.final_obs[lane, tape.cursor[lane]] = final
-        row.update(
-            reward=outcome.reward, terminated=outcome.terminated, truncated=outcome.truncated
-        )
-        tape.write(tape.slots(lanes, rows), row)
-        tape.cursor[lanes] = rows + 1
-        self.episodes.record(lanes, outcome)
-
-    def _break_off(self, lanes: np.ndarray, obs: np.ndarray) -> None:
-        """End the episodes of envs that were lost, without scoring them."""
-        tape, age = self._tape, self.episodes.age
-        if self._plan.mode == "whole_episodes":
-            tape.cursor[lanes] -= age[lanes]
-        else:  # their steps are good data, which bootstraps from the last observation
-            cut = lanes[(age[lanes] > 0) & (tape.cursor[lanes] > self._start[lanes])]
-            tape.columns["truncated"][tape.slots(cut, tape.cursor[cut] - 1)] = True
-            tape.final_obs.update({(lane, tape.cursor[lane] - 1): obs[lane] for lane in cut})
-            self._broken_off += len(cut)
-        self.episodes.restart(lanes)
-
-    def _next_values(self, batch: Batch) -> np.ndarray:
-        next_value = np.roll(batch["value"], -1)
-        ends, next_obs = batch.loose_ends()
-        after = batch.lanes[ends], batch.rows[ends] + 1, next_obs, batch["age"][ends] + 1
-        inputs = acting_inputs(self._tape, self._actor.views, *after)
-        next_value[ends] = self._actor.act(inputs, explore=False)["value"]
-        next_value[batch["terminated"]] = 0
-        return next_value
-
-    def _when(self, lane: int | None) -> str:
-        if lane is None:
-            return f"Its copies had finished up to {self._tape.cursor.max()} steps."
-        steps, age = self._tape.cursor[lane], self.episodes.age[lane]
-        return f"It had finished {steps} steps, {age} of them in this episode."
+    def take_metrics(self) -> dict[str, float]:
+        """About the batches since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}

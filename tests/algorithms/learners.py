@@ -13,17 +13,18 @@ from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo import algorithm
 from rlkit.algorithms.ppo.graph_learner import GraphLearner
 from rlkit.algorithms.ppo.learner import Coefficients
-from rlkit.build import build_model
+from rlkit.algorithms.run import Run
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.models.flat import FlatParameters
-from tests.helpers import make_job
+from rlkit.planning.budget import Progress
+from tests.helpers import fresh_model, make_job
 from tests.toys import Sampled
 
 
 def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **sizes):
     job = make_job(partial(Sampled, *spaces), settings, **sizes)
     torch.manual_seed(0)
-    model = build_model(job)
+    model = fresh_model(job)
     with torch.no_grad():  # away from the start, where biases are 0 and the policy is uniform
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
@@ -31,12 +32,11 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
         features = job.env.observations.features
         model.filter.standardize(np.full(features, 0.2), np.full(features, 0.08))
     optimizer = FlatOptimizer(FlatParameters(model.to(device)), job.config.optimizer)
-    plan = replace(job.plan, paths=replace(job.plan.paths, learner=kind))
-    learning = Learning(plan, model, optimizer, ExtraLosses(model, [], None), seed=0)
-    if capture is None:
-        learner = algorithm.make_learner(learning, job.config)
-    else:
-        learner = GraphLearner(learning, job.config.algorithm, capture)
+    policy = replace(job.plan.first_trained, paths=replace(job.plan.paths, learner=kind))
+    plan, losses = replace(job.plan, policies={"default": policy}), ExtraLosses(model, [])
+    learning = Learning(plan, model, optimizer, losses, Progress(), np.random.default_rng(0))
+    run = Run(job.config, job.env.roles[0], learning, None, None)
+    learner = algorithm.make_learner(run) if capture is None else GraphLearner(run, capture)
 
     def load(columns, lr, entropy=0.0, kl=0.0):
         optimizer.lr.fill_(lr)

@@ -14,7 +14,7 @@ import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, trainer_for, weights
+from tests.helpers import iterate, keys, model_of, trainer_for, weights
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
 ACTIONS = [spaces.Discrete(1), spaces.Discrete(5), spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (3,))]
@@ -141,6 +141,6 @@ def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
         for row in history:
             del row["time/learn_s"]
             assert row.pop("batch/logp_error") < 1e-4
-        runs.append((history[-1], weights(trainer.model)))
+        runs.append((history[-1], weights(model_of(trainer))))
     assert runs[0][0] == pytest.approx(runs[1][0], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(runs[0][1], runs[1][1], rtol=1e-4, atol=1e-5)

@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from rlkit.algorithms.normalizers import RunningMoments
-from tests.helpers import iterate, trainer_for
+from tests.helpers import collect, iterate, learn, model_of, trainer_for
 from tests.toys import Counter, Ledger, Sampled
 
 
@@ -23,9 +23,9 @@ def test_observations_are_standardised_and_statistics_wait_for_the_update():
     env = partial(Sampled, spaces.Box(999, 1001, (2,)))
     with trainer_for(env, {"env.normalize_obs": True}, B=500) as trainer:
         assert iterate(trainer)["batch/logp_error"] < 1e-4
-        batch = trainer.sampler.collect()
-        inputs = trainer.model.filter(torch.from_numpy(batch["obs"]))
-        assert trainer.learn(batch)["batch/logp_error"] < 1e-4
+        batch = collect(trainer)
+        inputs = model_of(trainer).filter(torch.from_numpy(batch["obs"]))
+        assert learn(trainer, batch)["batch/logp_error"] < 1e-4
     assert abs(inputs.mean()) < 0.2
     assert inputs.std() == pytest.approx(1, abs=0.1)
 
@@ -33,7 +33,7 @@ def test_observations_are_standardised_and_statistics_wait_for_the_update():
 def test_a_constant_feature_normalises_to_zero():
     with trainer_for(partial(Counter, constant=True), {"env.normalize_obs": True}, B=64) as trainer:
         iterate(trainer)
-    assert trainer.model.filter(torch.ones(1, 1)).item() == 0
+    assert model_of(trainer).filter(torch.ones(1, 1)).item() == 0
 
 
 @pytest.mark.parametrize("size", [2, 50])
@@ -43,8 +43,8 @@ def test_rewards_are_scaled_by_the_deviation_of_the_discounted_return(size):
     with trainer_for(ledger.make, settings, N=3, B=size, epochs=1) as trainer:
         for _ in range(6):
             ledger.steps.clear()
-            batch = trainer.sampler.collect()
-            trainer.learn(batch)
+            batch = collect(trainer)
+            learn(trainer, batch)
             for step in ledger.steps:
                 returns.append(0.9 * running.get(step[0], 0) + Ledger.reward(*step))
                 running[step[0]] = 0 if step in ledger.ends else returns[-1]

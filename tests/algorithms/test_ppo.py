@@ -6,7 +6,7 @@ import torch
 
 import rlkit
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, trainer_for, weights
+from tests.helpers import collect, iterate, keys, learn, model_of, trainer_for, weights
 from tests.toys import Counter
 
 learners = pytest.mark.parametrize("kind", ["kernel", "torch"])
@@ -51,8 +51,8 @@ def test_logp_error_is_the_largest_gap_on_the_first_minibatch(kind):
 
 def test_advantages_are_standardised_over_the_whole_batch():
     with trainer_for(B=200, M=16) as trainer:
-        batch = trainer.sampler.collect()
-        trainer.learn(batch)
+        batch = collect(trainer)
+        learn(trainer, batch)
     raw = batch["value_target"] - batch["value"]
     np.testing.assert_allclose(batch["advantage"], (raw - raw.mean()) / raw.std(ddof=1), atol=1e-5)
 
@@ -105,7 +105,7 @@ def test_the_same_seed_gives_the_same_weights(fast_path):
         with trainer_for("Pendulum-v1", seed=seed, fast_path=fast_path, B=256, epochs=2) as trainer:
             iterate(trainer)
             iterate(trainer)
-        return weights(trainer.model)
+        return weights(model_of(trainer))
 
     torch.testing.assert_close(run(3), run(3), rtol=0, atol=0)
     assert not torch.equal(run(3)["body.log_std"], run(4)["body.log_std"])

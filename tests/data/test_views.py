@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit import View
-from tests.helpers import iterate, trainer_for
+from tests.helpers import collect, iterate, learn, trainee_of, trainer_for
 from tests.toys import Counter, Ledger, Sampled, batched
 
 SHIFTS = [-1, 1, -7, 2, range(-3, 1), range(-2, 3)]
@@ -46,7 +46,7 @@ def test_a_view_is_true_inside_the_episode_and_zero_outside(mode, size, copies, 
 
     with trainer_for(env, extra, B=size, N=copies, F=fragment) as trainer:
         for _ in range(4):
-            batch = trainer.sampler.collect()
+            batch = collect(trainer)
             for name, view in Viewer().views.items():
                 for row, (copy, step) in enumerate(batch["obs"].astype(int).tolist()):
                     expected = [truth(view.column, copy, step, s) for s in np.ravel(view.shift)]
@@ -87,9 +87,9 @@ def test_stacked_images_are_stored_once_and_are_zero_before_the_episode():
     seen, env = [], partial(Sampled, spaces.Box(0, 255, (9, 8, 3), np.uint8))
     with trainer_for(env, stacking(seen, 4) | {"env.normalize_obs": True}, N=1, B=99) as trainer:
         iterate(trainer)
-        batch = trainer.sampler.collect()
-        trainer.learn(batch)
-        data = trainer.learning.data(batch, [])
+        batch = collect(trainer)
+        learn(trainer, batch)
+        data = trainee_of(trainer).learning.data(batch, [])
     assert data.lookups["frames"].source is batch.tape.columns["obs"]
     assert batch.tape.columns["obs"].nbytes == (99 + 4) * 9 * 8 * 3
     frames = seen[-1][1]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rlkit
-from tests.helpers import iterate, keys, make_job, trainer_for
+from tests.helpers import collect, iterate, keys, make_job, trainee_of, trainer_for
 from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
@@ -129,12 +129,12 @@ def test_bad_values_stop_the_run_before_they_reach_the_statistics(faults, messag
     with trainer_for(partial(Faulty, **faults), settings, N=2, workers=workers) as trainer:
         with pytest.raises(rlkit.TrainingError, match=message):
             iterate(trainer)
-        assert trainer.obs_moments.count == 0
+        assert trainee_of(trainer).obs_moments.count == 0
 
 
 def test_an_env_may_reuse_its_observation_array():
     with trainer_for(partial(Reusing, 3, "truncated"), N=1, B=6) as trainer:
-        batch = trainer.sampler.collect()
+        batch = collect(trainer)
     assert batch["obs"][:, 0].tolist() == [0, 1, 2, 0, 1, 2]
     assert batch.loose_ends()[1][:, 0].tolist() == [3, 3]
 
@@ -145,14 +145,14 @@ def test_copies_and_seeds_all_get_different_streams(env, vectorize):
     starts = set()
     for seed in (0, 1):
         with trainer_for(env, {"env.vectorize": vectorize}, seed=seed, N=4, B=4) as trainer:
-            starts |= set(map(bytes, trainer.sampler.collect()["obs"]))
+            starts |= set(map(bytes, collect(trainer)["obs"]))
     assert len(starts) == 8
 
 
 @pytest.mark.parametrize("time_limit", [False, True])
 def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
     with trainer_for(partial(OldStyle, time_limit), N=2, B=6) as trainer:
-        batch = trainer.sampler.collect()
+        batch = collect(trainer)
     assert batch["truncated"].tolist() == [False, False, time_limit] * 2
     assert batch["terminated"].tolist() == [False, False, not time_limit] * 2
     assert batch["obs"][0] != batch["obs"][3]
@@ -161,7 +161,7 @@ def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
 def test_vector_wrappers_apply_to_a_batched_env():
     wrappers = [{"id": "ClipReward", "max_reward": 0.25}]
     with trainer_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
-        assert set(t.sampler.collect()["reward"]) == {0.25}
+        assert set(collect(t)["reward"]) == {0.25}
 
 
 @pytest.mark.parametrize(

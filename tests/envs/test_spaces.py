@@ -6,9 +6,8 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.build import build_model
 from rlkit.envs.actions import ActionCodec
-from tests.helpers import iterate, keys, make_job, trainer_for
+from tests.helpers import collect, fresh_model, iterate, keys, make_job, model_of, trainer_for
 from tests.toys import Sampled
 
 LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, -5, 500])
@@ -51,14 +50,14 @@ def test_box_actions_are_scaled_where_bounded_and_clipped_per_dimension():
 
 def test_the_learner_keeps_the_unclipped_sample():
     with trainer_for(partial(Sampled, None, spaces.Box(-1, 1, (1,))), B=200) as trainer:
-        assert np.abs(trainer.sampler.collect()["action"]).max() > 1.5
+        assert np.abs(collect(trainer)["action"]).max() > 1.5
 
 
 def test_bytes_stay_bytes_until_the_model_scales_them():
     with trainer_for(partial(Sampled, spaces.Box(0, 255, (2, 2), np.uint8)), B=16) as trainer:
-        assert trainer.sampler.collect()["obs"].dtype == np.uint8
+        assert collect(trainer)["obs"].dtype == np.uint8
         iterate(trainer)
-    assert trainer.model.filter(torch.full((1, 2, 2), 255, dtype=torch.uint8)).eq(1).all()
+    assert model_of(trainer).filter(torch.full((1, 2, 2), 255, dtype=torch.uint8)).eq(1).all()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_an_unsupported_space_is_refused_by_name(observations, actions, message)
 
 def test_an_encoder_gets_nested_observations_whole_with_images_channels_first():
     job = make_job(partial(Sampled, NESTED))
-    given, obs_filter = NESTED.sample(), build_model(job).filter
+    given, obs_filter = NESTED.sample(), fresh_model(job).filter
     stored = job.env.observations.encode(given)[None]
     got = obs_filter.unpack(obs_filter(torch.from_numpy(stored)))
     assert stored.nbytes == 4 * (2 + 3 + 2) + 108  # the image's 105 bytes, padded

@@ -15,7 +15,18 @@ import torch
 
 import rlkit
 from rlkit.envs.workers import WorkerError
-from tests.helpers import cli, iterate, keys, start_cli, trainer_for, wait_until, weights
+from tests.helpers import (
+    cli,
+    collect,
+    iterate,
+    keys,
+    learn,
+    model_of,
+    start_cli,
+    trainer_for,
+    wait_until,
+    weights,
+)
 from tests.troubled import Troubled
 
 
@@ -52,7 +63,7 @@ def test_neither_the_split_nor_random_sleeps_change_a_weight(mode):
     def run(workers, each):
         with trainer_for(dawdling, workers=workers, N=each, B=101, mode=mode) as trainer:
             returns = [iterate(trainer)["episode/return_mean"] for _ in "1" if iterate(trainer)]
-        return returns, weights(trainer.model)
+        return returns, weights(model_of(trainer))
 
     in_process = run(0, 6)
     for split in [(2, 3), (3, 2)]:
@@ -63,7 +74,7 @@ def test_two_workers_and_two_seeds_give_eight_streams():
     starts = set()
     for seed in (0, 1):
         with trainer_for("CartPole-v1", seed=seed, workers=2, N=2, B=4) as trainer:
-            starts |= set(map(bytes, trainer.sampler.collect()["obs"]))
+            starts |= set(map(bytes, collect(trainer)["obs"]))
     assert len(starts) == 8
 
 
@@ -91,8 +102,8 @@ def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report
     with trainer_for(env, extra, workers=2, N=2, B=240, mode=mode) as trainer:
         cut_off = 0
         for _ in range(3):
-            batch = trainer.sampler.collect()
-            metrics = trainer.learn(batch)
+            batch = collect(trainer)
+            metrics = learn(trainer, batch)
             assert metrics["batch/realized"] == 240
             assert metrics["episode/length_mean"] == metrics["episode/return_mean"] == 30
             assert metrics["batch/episodes"] == batch["terminated"].sum()

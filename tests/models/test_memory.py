@@ -17,7 +17,17 @@ from rlkit.data.epochs import Epoch
 from rlkit.models.attention import Attention
 from rlkit.models.lstm import LSTM
 from rlkit.models.policy import Policy
-from tests.helpers import iterate, keys, make_job, trainer_for, weights
+from tests.helpers import (
+    collect,
+    iterate,
+    keys,
+    learn,
+    make_job,
+    model_of,
+    trainee_of,
+    trainer_for,
+    weights,
+)
 from tests.toys import Counter, Ledger, Sampled, batched, witnessed
 
 WITH_LSTM = {"use_lstm": True, "lstm_cell_size": 8}
@@ -50,7 +60,7 @@ def with_model(model):
 def sharpen(trainer):
     """The policy starts out nearly uniform, which would hide a wrong state."""
     with torch.no_grad():
-        for parameter in trainer.model.parameters():
+        for parameter in model_of(trainer).parameters():
             parameter += 0.2 * torch.randn_like(parameter)
 
 
@@ -64,15 +74,15 @@ def test_recomputed_log_probabilities_equal_the_sampled_ones(model, mode):
     with trainer_for(env, extra, N=3, B=173, F=50, L=20, M=400, epochs=1) as trainer:
         sharpen(trainer)
         for _ in range(3):
-            batch = trainer.sampler.collect()
-            data = trainer.learning.data(batch)
+            batch = collect(trainer)
+            data = trainee_of(trainer).learning.data(batch)
             everything = Epoch(np.arange(data.units), np.array([0, data.units]), None)
-            (seen,) = DeviceBatch(trainer.model, data).epoch(everything)
+            (seen,) = DeviceBatch(model_of(trainer), data).epoch(everything)
             assert len(seen.value) == batch.size
             logp = seen.distribution.log_prob(seen.rows["action"])
             torch.testing.assert_close(logp, seen.rows["logp"], rtol=0, atol=1e-4)
             torch.testing.assert_close(seen.value, seen.rows["value"], rtol=0, atol=1e-4)
-            assert trainer.learn(batch)["batch/logp_error"] < 1e-4
+            assert learn(trainer, batch)["batch/logp_error"] < 1e-4
 
 
 @each_model
@@ -81,14 +91,14 @@ def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
     env = partial(Sampled, None, spaces.Discrete(3))
     with trainer_for(env, with_model(model) | {"env.horizon": 14}, N=3, B=41, F=5, L=4) as trainer:
         sharpen(trainer)
-        policies = [Policy(trainer.model, make_job(env).env) for _ in range(3)]
+        policies = [Policy(model_of(trainer), make_job(env).env) for _ in range(3)]
         rewards, ends = [None] * 3, set()
         for _ in range(4):
-            batch = trainer.sampler.collect()
+            batch = collect(trainer)
             led_to = dict(zip(*batch.loose_ends(), strict=True))
             for row, lane in enumerate(batch["lane"]):
                 if batch["age"][row] == 0:
-                    policies[lane] = Policy(trainer.model, make_job(env).env)
+                    policies[lane] = Policy(model_of(trainer), make_job(env).env)
                 policy, obs = policies[lane], batch["obs"][row]
                 value = policy.value(obs, reward=rewards[lane])
                 assert batch["value"][row] == pytest.approx(value, abs=1e-4)
@@ -108,7 +118,7 @@ def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
 def test_equal_first_observations_give_equal_outputs_whatever_came_before(model):
     with trainer_for(partial(Counter, 7), with_model(model), N=2, B=60) as trainer:
         sharpen(trainer)
-        batch = trainer.sampler.collect()
+        batch = collect(trainer)
     assert np.ptp(batch["value"][batch["age"] == 0]) < 1e-5 < np.ptp(batch["value"])
 
 
@@ -118,7 +128,7 @@ def test_padding_changes_no_loss_and_no_gradient(model):
         extra = with_model(model) | {"optimizer.name": "sgd", "optimizer.lr": 0.1}
         with trainer_for(Sampled, extra, N=1, B=23, M=23, L=length, epochs=2) as trainer:
             metrics = iterate(trainer)
-        return metrics, weights(trainer.model)
+        return metrics, weights(model_of(trainer))
 
     (exact, exact_weights), (padded, padded_weights) = update(23), update(40)
     assert (exact["batch/padding"], padded["batch/padding"]) == (0, 17)

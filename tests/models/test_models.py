@@ -3,9 +3,8 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.build import build_model
 from rlkit.kernels import activations
-from tests.helpers import iterate, keys, make_job, trainer_for
+from tests.helpers import fresh_model, iterate, keys, make_job, trainer_for
 
 
 def unflattened(spec):
@@ -30,7 +29,7 @@ def custom(name, **options):
 
 
 def test_weights_start_orthogonal():
-    model = build_model(make_job())
+    model = fresh_model(make_job())
     for layer, gain in [
         (model.body.trunk.encoder.layers[1], 2**0.5),
         (model.body.value_trunk.encoder.layers[0], 2**0.5),
@@ -59,12 +58,12 @@ def test_a_wrong_output_shape_is_named():
     with pytest.raises(
         rlkit.ConfigError, match=r"unflattened, given 3 rows, .* features as .*\[3, 2, 2\]"
     ):
-        build_model(make_job(None, custom("unflattened")))
+        fresh_model(make_job(None, custom("unflattened")))
 
 
 def test_a_misspelt_model_option_gets_a_suggestion():
     with pytest.raises(rlkit.ConfigError, match=r"custom_model_config\.scal: .*mean scale\?"):
-        build_model(make_job(None, custom("Noisy", scal=1)))
+        fresh_model(make_job(None, custom("Noisy", scal=1)))
 
 
 def test_dropout_and_batch_norm_do_not_separate_acting_from_training():

@@ -7,8 +7,7 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.build import build_model
-from tests.helpers import iterate, make_job, trainer_for
+from tests.helpers import collect, fresh_model, iterate, make_job, model_of, trainer_for
 from tests.toys import Counter, Sampled
 
 
@@ -93,16 +92,16 @@ def custom(name, **options):
 def test_a_whole_model_brings_its_distribution_and_its_loss():
     with trainer_for(Steered, custom("Predictor") | {"optimizer.lr": 0.03}, B=256, M=32) as trainer:
         history = [iterate(trainer) for _ in range(4)]
-        assert np.abs(trainer.sampler.collect()["action"]).max() <= 1
+        assert np.abs(collect(trainer)["action"]).max() <= 1
     assert max(row["batch/logp_error"] for row in history) < 1e-4
-    assert not trainer.model.is_recurrent
-    assert trainer.model.body.model.step.item() == pytest.approx(1, abs=0.05)
+    assert not model_of(trainer).is_recurrent
+    assert model_of(trainer).body.model.step.item() == pytest.approx(1, abs=0.05)
     assert history[-1]["loss/model"] < history[0]["loss/model"] / 10
 
 
 def test_reading_a_training_view_when_acting_is_refused_by_name():
     with pytest.raises(rlkit.ConfigError, match=r"Predictor reads the view 'next_obs' in forward"):
-        build_model(make_job(Steered, custom("Predictor", cheat=True)))
+        fresh_model(make_job(Steered, custom("Predictor", cheat=True)))
 
 
 @pytest.mark.parametrize(
@@ -116,12 +115,12 @@ def test_reading_a_training_view_when_acting_is_refused_by_name():
 )
 def test_a_wrong_output_is_named_when_the_model_is_built(mistake, message):
     with pytest.raises(rlkit.ConfigError, match=f"Forgetful.*{message}"):
-        build_model(make_job(Sampled, custom("Forgetful", mistake=mistake)))
+        fresh_model(make_job(Sampled, custom("Forgetful", mistake=mistake)))
 
 
 def test_a_distribution_that_does_not_fit_the_actions_is_named():
     with pytest.raises(rlkit.ConfigError, match=r"sampled action as .*\[3, 1\].* \[3, 2\]"):
-        build_model(make_job(partial(Sampled, None, spaces.Box(0, 1, (2,))), custom("Predictor")))
+        fresh_model(make_job(partial(Sampled, None, spaces.Box(0, 1, (2,))), custom("Predictor")))
 
 
 def test_a_whole_model_is_not_wrapped():

@@ -11,7 +11,7 @@ from rlkit.planning.machine import Machine
 from rlkit.planning.model import PluginTraits
 from rlkit.planning.plan import make_plan
 from rlkit.planning.text import describe_plan
-from tests.helpers import keys, trainer_for
+from tests.helpers import collect, keys, learn, trainer_for
 from tests.toys import Sampled
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint8)
@@ -128,7 +128,7 @@ def test_impossible_plans_are_refused(arguments, message):
 def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
     settings = {"model.custom_model": "mlp"}
     with trainer_for(partial(Sampled, observations), settings, B=300, M=4, epochs=1) as trainer:
-        batch = trainer.sampler.collect()
-        trainer.learn(batch)
+        batch = collect(trainer)
+        learn(trainer, batch)
     held = sum(array.nbytes for array in [*batch.values(), *batch.tape.columns.values()])
     assert held <= trainer.plan.memory_bytes <= 2 * held

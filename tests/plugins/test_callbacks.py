@@ -6,7 +6,7 @@ import torch
 
 import rlkit
 from rlkit import hookimpl
-from tests.helpers import iterate, keys, trainer_for
+from tests.helpers import collect, iterate, keys, learn, model_of, trainer_for
 from tests.toys import Counter, Exploding, Ledger, batched
 
 
@@ -31,9 +31,9 @@ class AddOne:
 
 def test_edited_rewards_reach_the_advantages_and_not_the_logged_return():
     with trainer_for(partial(Counter, 5), using("Scale"), N=2, B=20) as trainer:
-        torch.nn.init.zeros_(trainer.model.body.value_head.weight)
-        batch = trainer.sampler.collect()
-        metrics = trainer.learn(batch)
+        torch.nn.init.zeros_(model_of(trainer).body.value_head.weight)
+        batch = collect(trainer)
+        metrics = learn(trainer, batch)
     assert trainer.plan.paths.learner == "kernel"
     assert not batch["advantage"].any()
     assert (metrics["episode/return_mean"], metrics["loss/value"]) == (5, 0)
@@ -42,7 +42,7 @@ def test_edited_rewards_reach_the_advantages_and_not_the_logged_return():
 @pytest.mark.parametrize(("order", "reward"), [(["Scale", "AddOne"], 4), (["AddOne", "Scale"], 6)])
 def test_callbacks_run_in_the_order_of_the_config(order, reward):
     with trainer_for(Counter, using(*order, Scale={"by": 3}), B=8) as trainer:
-        trainer.learn(batch := trainer.sampler.collect())
+        learn(trainer, batch := collect(trainer))
     assert set(batch["reward"]) == {reward}
 
 
@@ -117,7 +117,7 @@ def test_an_episodes_last_info_arrives(how):
     with trainer_for(
         batched(env) if how == "native" else env, extra, workers=2 * (how == "workers"), N=2, B=40
     ) as trainer:
-        trainer.callback_metrics.add_to(metrics := iterate(trainer))
+        trainer.add_callback_metrics(metrics := iterate(trainer))
     assert metrics["FinalInfo/t"] == 3
 
 
@@ -160,7 +160,7 @@ class PreferFirst:
 def test_a_loss_term_trains_the_policy():
     with trainer_for(Counter, using("PreferFirst") | {"optimizer.lr": 0.01}, B=256) as trainer:
         iterate(trainer)
-        assert trainer.sampler.collect()["action"].mean() < 0.05
+        assert collect(trainer)["action"].mean() < 0.05
 
 
 class DropsRows:

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import rlkit
-from tests.helpers import cli, iterate, keys, make_job, trainer_for
+from tests.helpers import cli, iterate, keys, make_job, model_of, trainer_for
 
 GOOD = """
     import numpy as np, torch, rlkit
@@ -52,7 +52,10 @@ def test_a_plugins_model_takes_the_torch_path(install):
     settings = {"model.custom_model": "tiny", "model.custom_model_config": {"width": 5}}
     with trainer_for(None, settings, B=32) as trainer:
         assert iterate(trainer)["batch/realized"] == 32
-    assert (trainer.plan.paths.learner, trainer.model.body.policy_head.in_features) == ("torch", 5)
+    assert (trainer.plan.paths.learner, model_of(trainer).body.policy_head.in_features) == (
+        "torch",
+        5,
+    )
 
 
 def test_a_plugins_estimator_reaches_the_kernel(install):

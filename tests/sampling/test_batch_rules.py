@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 import rlkit
-from tests.helpers import iterate, keys, trainer_for
+from tests.helpers import collect, iterate, keys, learn, model_of, trainer_for
 from tests.toys import Counter, Ledger, batched, witnessed
 
 NATIVE = {"env.vectorize": "native"}
@@ -29,7 +29,7 @@ def test_truncate_episodes_gives_exactly_the_batch(copies, size):
 
 def test_the_extra_steps_rotate():
     with trainer_for(Counter, N=5, B=7) as trainer:
-        counts = [trainer.sampler.collect().counts.tolist() for _ in range(5)]
+        counts = [collect(trainer).counts.tolist() for _ in range(5)]
     assert counts[:3] == [[2, 2, 1, 1, 1], [1, 1, 2, 2, 1], [2, 1, 1, 1, 2]]
     assert np.sum(counts, axis=0).tolist() == [7] * 5
 
@@ -42,10 +42,10 @@ def test_a_long_fragment_does_not_grow_the_batch():
 
 def test_fragments_cut_an_endless_episode_which_goes_on():
     with trainer_for(Counter, N=1, B=1000, F=30) as trainer:
-        batch = trainer.sampler.collect()
+        batch = collect(trainer)
         assert trajectory_lengths(batch) == [30] * 33 + [10]
         assert batch["obs"][:, 0].tolist() == list(range(1000))
-        assert trainer.sampler.collect()["obs"][0, 0] == 1000
+        assert collect(trainer)["obs"][0, 0] == 1000
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode], ids=str)
@@ -54,13 +54,13 @@ def test_a_reset_is_not_a_row(mode):
     env, settings = (make, {}) if mode is None else (batched(make, mode), NATIVE)
     with trainer_for(env, settings, N=1, B=9) as trainer:
         for _ in range(2):
-            assert trainer.sampler.collect()["obs"][:, 0].tolist() == [0, 1, 2] * 3
+            assert collect(trainer)["obs"][:, 0].tolist() == [0, 1, 2] * 3
 
 
 def test_surplus_steps_count_towards_returns_and_fall_on_every_copy_in_turn():
     with trainer_for(batched(partial(Counter, 4)), NATIVE, N=4, B=3) as trainer:
-        batches = [trainer.sampler.collect() for _ in range(4)]
-        assert trainer.sampler.metrics["batch/surplus"] == 1
+        batches = [collect(trainer) for _ in range(4)]
+        assert trainer.sampler.take_metrics()["batch/surplus"] == 4 * 1
         assert sum(batch.counts for batch in batches).tolist() == [3] * 4
         assert list(trainer.sampler.episodes.state_dict()["returns"]) == [4.0] * 4
 
@@ -68,9 +68,9 @@ def test_surplus_steps_count_towards_returns_and_fall_on_every_copy_in_turn():
 def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
     with trainer_for("CartPole-v1", NATIVE | {"env.horizon": 12}, N=16, B=1009) as trainer:
         for _ in range(3):
-            batch = trainer.sampler.collect()
+            batch = collect(trainer)
             assert batch.size == 1009
-            assert 0 <= trainer.sampler.metrics["batch/surplus"] < 16
+            assert 0 <= trainer.sampler.take_metrics()["batch/surplus"] < 16
             assert batch["age"].max() == 11
             assert (batch["reward"] == 1).all()  # a filler step pays 0
 
@@ -83,10 +83,10 @@ def test_complete_episodes_gives_whole_episodes(length, copies, size, expected):
     env = partial(Counter, length)
     with trainer_for(env, mode="complete_episodes", N=copies, B=size, F=3, epochs=1) as trainer:
         for _ in range(2):
-            batch = trainer.sampler.collect()
+            batch = collect(trainer)
             assert trajectory_lengths(batch) == [length] * (expected // length)
             assert batch["obs"][:, 0].tolist() == list(range(length)) * (expected // length)
-            assert trainer.learn(batch)["batch/realized"] == expected
+            assert learn(trainer, batch)["batch/realized"] == expected
 
 
 def test_an_endless_episode_meets_the_cap_and_leaves_a_checkpoint(tmp_path):
@@ -126,7 +126,7 @@ def test_minibatches(size, minibatch, last, expected, fast_path):
     wanted = [realized, first, final, 3 * per_epoch, size - realized]
     assert [metrics[f"batch/{name}"] for name in names] == wanted
     assert np.isfinite(list(metrics.values())).all()
-    assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
+    assert all(parameter.isfinite().all() for parameter in model_of(trainer).parameters())
 
 
 def test_thirty_epochs_of_ten_minibatches_are_300_updates():

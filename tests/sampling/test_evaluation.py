@@ -24,7 +24,7 @@ def test_short_episodes_are_not_favoured(episodes, mean, native):
     settings |= {"env.vectorize": "native"} if native else {}
     with trainer_for(batched(make) if native else make, settings) as trainer:
         lengths += [100, 1]
-        played = trainer.evaluator.play()
+        played = trainer.evaluator.play().episodes
     assert (len(played), np.mean([episode.length for episode in played])) == (episodes, mean)
 
 

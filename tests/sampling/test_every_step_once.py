@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.helpers import iterate, trainer_for
+from tests.helpers import iterate, model_of, trainer_for
 from tests.toys import Ledger, batched, witnessed
 
 MODES = ["truncate_episodes", "complete_episodes", *AutoresetMode]
@@ -95,7 +95,7 @@ def test_the_kernel_adds_up_each_step_once(mode, sizes, lengths, last):
     extra = {"algorithm.gamma": 0, "optimizer.schedule": [[0, 0]], "algorithm.last_minibatch": last}
     with run(ledger, mode, extra, sizes) as trainer:
         assert trainer.plan.paths.learner == "kernel"
-        torch.nn.init.zeros_(trainer.model.body.value_head.weight)
+        torch.nn.init.zeros_(model_of(trainer).body.value_head.weight)
         for _ in range(3):
             ledger.steps.clear()
             metrics = iterate(trainer)

@@ -3,39 +3,37 @@
 import math
 from typing import Any
 
-from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.ppo.graph_learner import GraphLearner
 from rlkit.algorithms.ppo.kernel_learner import KernelLearner
 from rlkit.algorithms.ppo.learner import COLUMNS, Coefficients, Learner
 from rlkit.algorithms.ppo.torch_learner import TorchLearner
 from rlkit.algorithms.returns import explained_variance
 from rlkit.algorithms.run import Run, learning_of
-from rlkit.config.schema import Config
 from rlkit.data.batch import Batch
 from rlkit.models.compiled import CompiledNetwork
 
 
-def make_learner(learning: Learning, config: Config) -> Learner:
+def make_learner(run: Run) -> Learner:
+    learning, config = learning_of(run), run.config
     optimizer, kind = learning.optimizer, learning.plan.paths.learner
     if kind == "kernel":
         network = CompiledNetwork(
             learning.model, optimizer.parameters, config.model.fcnet_activation
         )
         return KernelLearner(network, optimizer, config.algorithm)
-    return (GraphLearner if kind == "cuda_graph" else TorchLearner)(learning, config.algorithm)
+    return (GraphLearner if kind == "cuda_graph" else TorchLearner)(run)
 
 
 class PPO:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, /, **custom_config: Any) -> None:
+        """The plan has said that `custom_config` has no effect."""
         self._config, self._learning = run.config.algorithm, learning_of(run)
-        self._learner = make_learner(self._learning, run.config)
+        self._learner = make_learner(run)
         self._kl_coeff = self._config.kl_coeff
 
     def update(self, batch: Batch) -> dict[str, float | None]:
         config, learning = self._config, self._learning
-        entropy_coeff = learning.plan.budget.scheduled(
-            config.entropy_coeff, config.entropy_schedule, learning.progress
-        )
+        entropy_coeff = learning.scheduled(config.entropy_coeff, config.entropy_schedule)
         data, coefficients = (
             learning.data(batch, COLUMNS),
             Coefficients(entropy_coeff, self._kl_coeff),

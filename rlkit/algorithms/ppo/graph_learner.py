@@ -7,24 +7,22 @@ import torch
 from torch import Tensor
 
 from rlkit.algorithms.cuda_graph import Step, capture_cuda_graph
-from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.ppo.torch_learner import TorchLearner
-from rlkit.config.schema import AlgorithmConfig
+from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.epochs import Epoch, TrainingData
 
 
 class GraphLearner(TorchLearner):
     def __init__(
         self,
-        learning: Learning,
-        config: AlgorithmConfig,
+        run: Run,
         capture: Callable[[Step, Sequence[Tensor]], Step] = capture_cuda_graph,
     ) -> None:
-        super().__init__(learning, config)
+        super().__init__(run)
         self._capture = capture
         self._replay: Step | None = None
         self._capacity = 0
-        minibatch_size = learning.plan.learning.minibatch_size
+        minibatch_size = learning_of(run).epoch_plan.minibatch_size
         self._minibatch = torch.zeros(minibatch_size, dtype=torch.int64, device=self._device)
         """Rows of the batch, then -1 for padding."""
 

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.minibatches import DeviceBatch, Minibatch
 from rlkit.algorithms.ppo.learner import Coefficients, Totals
 from rlkit.algorithms.ppo.loss import ppo_loss
-from rlkit.config.schema import AlgorithmConfig
+from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.epochs import Epoch, TrainingData
 
 
 class TorchLearner:
-    def __init__(self, learning: Learning, config: AlgorithmConfig) -> None:
+    def __init__(self, run: Run) -> None:
+        self._run, learning, config = run, learning_of(run), run.config.algorithm
         self._model, self._optimizer, self._config = learning.model, learning.optimizer, config
         self._extra_losses = learning.extra_losses
         self._device = learning.model.device
@@ -47,7 +47,7 @@ class TorchLearner:
             self._entropy_coeff,
             self._kl_coeff,
         )
-        per_row = self._extra_losses.add_to(per_row, minibatch)
+        per_row = self._extra_losses.add_to(per_row, minibatch, self._run)
         if is_real is not None:
             per_row, terms, logp_gap = (x.where(is_real, 0) for x in (per_row, terms, logp_gap))
         (per_row.sum() * self._row_weight).backward()

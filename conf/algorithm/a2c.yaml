@@ -1,0 +1,2 @@
+name: a2c
+train_batch_size: 128

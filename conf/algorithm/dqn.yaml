@@ -1,0 +1,3 @@
+name: dqn
+train_batch_size: 64
+replay_ratio: 16

@@ -1,0 +1,24 @@
+# @package _global_
+defaults:
+  - override /env: pendulum
+  - override /algorithm: sac
+
+env:
+  normalize_reward: false
+sampler:
+  num_envs_per_worker: 1
+model:
+  fcnet_hiddens: [128, 128]
+  fcnet_activation: relu
+algorithm:
+  train_batch_size: 128
+  replay_ratio: 128
+  num_steps_sampled_before_learning_starts: 100
+optimizer:
+  lr: 1e-3
+  grad_clip: null
+evaluation:
+  every_iterations: 5
+  episodes: 100
+stop:
+  timesteps_total: 10_000

@@ -1,0 +1,2 @@
+name: facmac
+train_batch_size: 256

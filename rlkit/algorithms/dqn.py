@@ -1,0 +1,45 @@
+"""Deep Q-learning (Mnih et al., 2015), with double Q-values (arXiv:1509.06461)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
+
+from rlkit.algorithms.replaying import Draw
+from rlkit.algorithms.run import Run
+
+
+class DQN:
+    def __init__(self, run: Run) -> None:
+        self._run, self._config = run, run.config.algorithm
+        self._target = run.add_target("target", run.model)
+        self._updates = 0
+
+    def update(self, draw: Draw) -> dict[str, Tensor]:
+        """The Huber loss between Q(s, a) and reward + discount * Q_target(s', best action)."""
+        run, config = self._run, self._config
+        with torch.no_grad():
+            later = self._target(draw.next_rows)
+            next_value = later.value
+            if config.double_q:
+                best = run.model(draw.next_rows).distribution.mode()
+                next_value = _chosen(later.distribution.params, best)
+            target = draw.reward.addcmul(draw.discount, next_value)
+        now = run.minibatch(draw.rows)
+        value = _chosen(now.distribution.params, draw.rows["action"])
+        loss = draw.weight * smooth_l1_loss(value, target, reduction="none")
+        run.step(now, loss)
+        draw.prioritize(value.detach() - target)
+        self._updates += 1
+        if self._updates % config.target_update_interval == 0:
+            self._target.follow()
+        return {"loss/value": loss.detach().mean(), "train/q_mean": value.detach().mean()}
+
+    def state_dict(self) -> dict[str, int]:
+        return {"updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self._updates = state["updates"]
+
+
+def _chosen(q: Tensor, action: Tensor) -> Tensor:
+    return q.gather(1, action[:, None]).squeeze(1)

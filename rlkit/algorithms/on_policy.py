@@ -1,0 +1,30 @@
+"""Gives an algorithm each batch once."""
+
+from typing import Any
+
+from rlkit.algorithms.learning import Learning
+from rlkit.algorithms.postprocess import Postprocessor
+from rlkit.data.batch import Batch
+from rlkit.plugins.metrics import checked_metrics
+
+
+class OnPolicy:
+    def __init__(
+        self, learning: Learning, postprocessor: Postprocessor, algorithm: Any, who: str
+    ) -> None:
+        self._learning, self._postprocessor = learning, postprocessor
+        self._algorithm, self._who = algorithm, who
+        self._metrics: dict[str, float] = {}
+
+    def learn(self, batch: Batch, env_steps: int) -> None:
+        self._postprocessor.edit(batch)
+        self._postprocessor.add_advantages(batch)
+        self._postprocessor.show(batch)
+        self._learning.counts["batch/realized"] = (
+            batch.size
+        )  # until the algorithm counts for itself
+        self._metrics = checked_metrics(self._algorithm.update(batch), self._who)
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics, self._metrics = self._metrics, {}
+        return metrics

@@ -1,0 +1,82 @@
+"""The action distributions of policies that learn from replay."""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from rlkit.kernels.acting import HALF_LOG_TWO_PI, ILLEGAL_LOGIT
+from rlkit.models.distributions import Categorical, Distribution, Gaussian
+
+_INSIDE_BOUNDS = 1 - 1e-6
+
+
+class EpsilonGreedy(Distribution):
+    """The parameters are each action's value, then epsilon. Random actions are legal ones."""
+
+    def __init__(self, params: Tensor) -> None:
+        super().__init__(params)
+        self.q = params[:, :-1]
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        draws = self.params.new_tensor(rng.random(self.params.shape, np.float32))
+        at_random = draws[:, :-1].where(self.q > ILLEGAL_LOGIT, -1)
+        return at_random.where(draws[:, -1:] < self.params[:, -1:], self.q).argmax(1)
+
+    def mode(self) -> Tensor:
+        return self.q.argmax(1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self._as_categorical().log_prob(action)
+
+    def entropy(self) -> Tensor:
+        return self._as_categorical().entropy()
+
+    def kl(self, other: Self) -> Tensor:
+        return self._as_categorical().kl(other._as_categorical())
+
+    def _as_categorical(self) -> Categorical:
+        epsilon, legal = self.params[:, -1:].detach(), self.q > ILLEGAL_LOGIT
+        chances = epsilon * legal / legal.sum(1, keepdim=True)
+        chances = chances.scatter_add(1, self.mode()[:, None], 1 - epsilon)
+        return Categorical(chances.log().clamp(min=ILLEGAL_LOGIT))
+
+
+class Squashed(Gaussian):
+    """The tanh of a Gaussian. `entropy` is that of the Gaussian: this one's has no closed form."""
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return super().sample(rng).tanh()
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        before = action.clamp(-_INSIDE_BOUNDS, _INSIDE_BOUNDS).atanh()
+        return super().log_prob(before) - _log_slope(before).sum(-1)
+
+    def rsample(self) -> tuple[Tensor, Tensor]:
+        """An action and its log-probability, both differentiable in the parameters."""
+        noise = torch.randn(self.mean.shape, device=self.mean.device)
+        before = self.mean.addcmul(self.log_std.exp(), noise)
+        fixed = -0.5 * noise.square() - HALF_LOG_TWO_PI
+        return before.tanh(), (fixed - self.log_std - _log_slope(before)).sum(-1)
+
+
+def _log_slope(x: Tensor) -> Tensor:
+    """log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1."""
+    return 2 * (math.log(2) - x - softplus(-2 * x))
+
+
+class Noisy(Gaussian):
+    """The tanh of the first half of the parameters, plus Gaussian noise, clipped to [-1, 1]."""
+
+    def __init__(self, params: Tensor) -> None:
+        super().__init__(params)
+        self.mean = self.mean.tanh()
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return super().sample(rng).clamp(-1, 1)

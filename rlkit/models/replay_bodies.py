@@ -1,0 +1,96 @@
+"""The networks of algorithms that learn from replay."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.config.schema import ModelConfig
+from rlkit.envs.actions import ActionCodec
+from rlkit.models.body import Body
+from rlkit.models.encoders import Encoders, frame_views, observation_of
+from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
+from rlkit.models.layers import Dense
+
+_LOG_STD_RANGE = -20, 2
+
+
+class _Headed(Body):
+    """An encoder, the layers after it, and one head."""
+
+    columns: tuple[str, ...] = ()
+    exploration: Tensor
+
+    def __init__(self, encoders: Encoders, config: ModelConfig, outputs: int, gain: float) -> None:
+        super().__init__()
+        self.views = frame_views(config)
+        self.encoder, width = encoders.make()
+        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
+        self.head = after.with_head(outputs, gain)
+        self.register_buffer("exploration", torch.ones(()))
+
+    def forward(
+        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, None, None]:
+        return self._parameters_from(self.head(self.encoder(observation_of(inputs)))), None, None
+
+    def _parameters_from(self, outputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class QValues(_Headed):
+    """With `dueling`, Q = V + A - mean(A) (arXiv:1511.06581)."""
+
+    columns = ("value",)
+    distribution = EpsilonGreedy
+
+    def __init__(
+        self, encoders: Encoders, actions: ActionCodec, config: ModelConfig, dueling: bool
+    ) -> None:
+        super().__init__(encoders, config, actions.choices[0] + dueling, gain=1.0)
+        self._dueling = dueling
+
+    def value_from(self, params: Tensor) -> Tensor:
+        return params[:, :-1].amax(1)
+
+    def _parameters_from(self, outputs: Tensor) -> Tensor:
+        if self._dueling:
+            advantages, value = outputs.split([outputs.shape[1] - 1, 1], 1)
+            outputs = advantages + (value - advantages.mean(1, keepdim=True))
+        return torch.cat([outputs, self.exploration.expand(outputs.shape[0], 1)], 1)
+
+
+class SquashedActor(_Headed):
+    distribution = Squashed
+
+    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
+        super().__init__(encoders, config, 2 * actions.continuous, gain=0.01)
+
+    def _parameters_from(self, outputs: Tensor) -> Tensor:
+        mean, log_std = outputs.chunk(2, 1)
+        return torch.cat([mean, log_std.clamp(*_LOG_STD_RANGE)], 1)
+
+
+class DeterministicActor(_Headed):
+    distribution = Noisy
+
+    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
+        super().__init__(encoders, config, actions.continuous, gain=0.01)
+
+    def _parameters_from(self, outputs: Tensor) -> Tensor:
+        return torch.cat([outputs, self.exploration.log().expand_as(outputs)], 1)
+
+
+class Critic(nn.Module):
+    """`(inputs, action) -> value [rows]`, on an encoder of its own."""
+
+    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
+        super().__init__()
+        self.encoder, width = encoders.make(joined=actions.width)
+        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
+        self.head = after.with_head(1, gain=1.0)
+
+    def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
+        action = action.float().view(len(action), -1)
+        return self.head(self.encoder([observation_of(inputs), action])).squeeze(1)

@@ -1,0 +1,72 @@
+"""The plan's numbers for an algorithm that learns from a buffer."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class ReplayPlan:
+    """A round is one spell of sampling, and the updates that follow it."""
+
+    draw_size: int
+    counts_env_steps: bool
+    agents_per_step: int
+    """Rows in one step of a draw: all of the policy's agents, if env steps are counted."""
+    learning_starts: int
+    ratio: float | None
+    """None for one update after each round."""
+    lane_rows: int
+    """What the buffer holds of each lane."""
+    steps_per_iteration: int
+
+
+def plan_replay(config: Config, copies: int, seats: int) -> ReplayPlan:
+    algorithm = config.algorithm
+    together = seats if config.count_steps_by == "env_steps" else 1
+    lanes = copies * seats // together
+    # Half of a lane's rows can be final observations.
+    if algorithm.buffer_size < (least := 2 * lanes * algorithm.n_step):
+        raise ConfigError(
+            f"algorithm.buffer_size={algorithm.buffer_size} is too small for {copies} env copies "
+            f"and algorithm.n_step={algorithm.n_step}. Set it to {least} or more."
+        )
+    return ReplayPlan(
+        draw_size=algorithm.train_batch_size,
+        counts_env_steps=together == seats,
+        agents_per_step=together,
+        learning_starts=algorithm.num_steps_sampled_before_learning_starts,
+        ratio=None if algorithm.replay_ratio == "auto" else algorithm.replay_ratio,
+        lane_rows=-(-algorithm.buffer_size // lanes),
+        steps_per_iteration=algorithm.steps_per_iteration,
+    )
+
+
+class Cadence:
+    """How many updates follow each round. Exact fractions carry over, so the ratio cannot drift."""
+
+    def __init__(self, plan: ReplayPlan) -> None:
+        self._plan = plan
+        self._ratio = None if plan.ratio is None else Fraction(str(plan.ratio))
+        self._owed: Fraction | None = None
+        """Steps to train on. An update is made as soon as any are, so this is at most 0."""
+
+    def updates(self, steps: int, env_steps_before: int, env_steps_after: int) -> int:
+        """For a round that brought this many `steps`, counted as a draw counts them."""
+        past_start = env_steps_after - self._plan.learning_starts
+        if past_start < 0 or self._ratio is None:
+            return int(past_start >= 0)
+        counted = min(Fraction(1), Fraction(past_start, env_steps_after - env_steps_before))
+        owed = (self._owed or 0) + self._ratio * steps * counted
+        updates = max(math.ceil(owed / self._plan.draw_size), int(self._owed is None))
+        self._owed = Fraction(owed - updates * self._plan.draw_size)
+        return updates
+
+    def state_dict(self) -> dict[str, str | None]:
+        return {"owed": None if self._owed is None else str(self._owed)}
+
+    def load_state_dict(self, state: dict[str, str | None]) -> None:
+        self._owed = None if state["owed"] is None else Fraction(state["owed"])

@@ -1,0 +1,87 @@
+"""The plan's numbers for the sampler."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rlkit.config.schema import Config
+from rlkit.envs.info import EnvInfo
+from rlkit.errors import ConfigError
+
+MAX_ENV_COPIES = 1_000_000
+
+
+@dataclass(frozen=True)
+class SamplingPlan:
+    """Of one batch, or with replay of one round."""
+
+    mode: Literal["exact_shares", "lockstep", "exact_agent_steps", "whole_episodes"]
+    workers: int
+    env_copies: int
+    batch_size: int
+    smallest_batch: int
+    largest_batch: int
+    share: int
+    """One copy's share of the batch, rounded up."""
+    fragment_length: int | None
+    """None where episodes are never cut."""
+    tape_rows: int
+    """The most rows that one lane of the tape can need."""
+    counts_agent_steps: bool = False
+    """Whether the sizes above count the steps of trained agents, and not env steps."""
+
+
+def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
+    workers, asked = config.sampler.num_workers, config.sampler.rollout_fragment_length
+    copies = max(1, workers) * config.sampler.num_envs_per_worker
+    if copies > MAX_ENV_COPIES:
+        raise ConfigError(
+            f"sampler.num_workers x sampler.num_envs_per_worker is {copies:,} env copies. "
+            f"Lower them: the limit is {MAX_ENV_COPIES:,}."
+        )
+    size = config.algorithm.train_batch_size
+    if replay:
+        size = copies * (1 if asked == "auto" else asked)
+    by_agent = bool(env.team) and config.count_steps_by == "agent_steps" and not replay
+    if config.batch_mode.name == "complete_episodes":
+        return _whole_episodes(config, env, copies, size, by_agent)
+
+    share = -(-size // copies)
+    fragment = share if asked == "auto" else min(asked, share)
+    # Each lane of the tape also holds the observation that follows its last step.
+    if config.env.vectorize == "native":
+        largest = size + copies - 1 if replay else size  # a buffer has room for the surplus
+        rows = 2 * share + 1  # at worst every other step is a restart, and others make up for it
+        return SamplingPlan("lockstep", 0, copies, size, size, largest, share, fragment, rows)
+    if by_agent:
+        rows = size + 1 if any(role.frozen for role in env.roles) else share + 1
+        return SamplingPlan(
+            "exact_agent_steps", workers, copies, size, size, size, share, fragment, rows, True
+        )
+    return SamplingPlan(
+        "exact_shares", workers, copies, size, size, size, share, fragment, share + 1
+    )
+
+
+def _whole_episodes(
+    config: Config, env: EnvInfo, copies: int, size: int, by_agent: bool
+) -> SamplingPlan:
+    if config.env.vectorize == "native":
+        raise ConfigError(
+            "batch_mode=complete_episodes needs copies that can wait for each other, and those "
+            "of env.vectorize=native cannot. Set env.vectorize=copies."
+        )
+    cap, share = config.batch_mode.max_batch_size, -(-size // copies)
+    per_step = sum(role.seats for role in env.trained_roles) if by_agent else 1
+    if cap == "auto":
+        cap = size + copies * env.horizon * per_step if env.horizon else max(20 * size, 100_000)
+    smallest = copies * share
+    if cap < smallest:
+        raise ConfigError(
+            f"batch_mode.max_batch_size={cap} is below the smallest possible batch: {copies} "
+            f"copies x {share} steps. Set it to {smallest} or more."
+        )
+    rows = 1 + (min(cap, share - 1 + env.horizon) if env.horizon else cap)
+    workers = config.sampler.num_workers
+    return SamplingPlan(
+        "whole_episodes", workers, copies, size, smallest, cap, share, None, rows, by_agent
+    )

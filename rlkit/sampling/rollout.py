@@ -1,0 +1,82 @@
+"""Steps the envs onto the tapes until the batch mode is satisfied."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rlkit.errors import TrainingError
+from rlkit.planning.sampling import SamplingPlan
+from rlkit.sampling.quotas import QUOTAS
+from rlkit.sampling.stage import Stage
+
+_MOST_IDLE_STEPS = 100_000
+
+
+class Filled(NamedTuple):
+    kept: list[np.ndarray]
+    """For each track, how many of each lane's new rows go into the batch."""
+    env_steps: int
+    surplus: int
+
+
+class Rollouts(Protocol):
+    def fill(self, size: int) -> Filled:
+        """Add `size` steps to the tracks, or with whole episodes at least that many."""
+
+    def metrics(self) -> dict[str, float]: ...
+
+
+class Rollout:
+    def __init__(self, plan: SamplingPlan, stage: Stage) -> None:
+        self._plan, self._stage = plan, stage
+        self._quota = QUOTAS[plan.mode](plan, stage)
+        self._trained = [index for index, t in enumerate(stage.tracks) if not t.role.frozen]
+        self._left_out = 0
+        self._room = 0
+        self._reserve(plan.share)
+
+    def fill(self, size: int) -> Filled:
+        plan, stage = self._plan, self._stage
+        before, ticks, acted = stage.steps.copy(), 0, []
+        self._quota.open_batch(size)
+        with stage.bad_steps_explained():
+            while (owing := self._quota.owing(taken := self._taken(before))).any():
+                if (ticks := ticks + 1) > self._room:
+                    planned = plan.tape_rows - 1
+                    self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
+                if plan.counts_agent_steps and ticks > plan.largest_batch + _MOST_IDLE_STEPS:
+                    raise TrainingError(
+                        f"The trained policies' agents took {taken.sum()} steps in {ticks} of the "
+                        "env's, so the batch may never fill. Set count_steps_by=env_steps."
+                    )
+                acted = stage.tick((owing & stage.envs.ready).nonzero()[0])
+        kept, env_steps = [track.taken for track in stage.tracks], int((stage.steps - before).sum())
+        surplus = int(taken.sum()) - size if plan.largest_batch == plan.smallest_batch else 0
+        if surplus:
+            self._leave_out(surplus, kept, acted)
+        return Filled(kept, env_steps - (0 if plan.counts_agent_steps else surplus), surplus)
+
+    def metrics(self) -> dict[str, float]:
+        restarts = self._stage.envs.restarts
+        return {} if restarts is None else {"sampler/restarts": restarts}
+
+    def _reserve(self, steps: int) -> None:
+        self._room = steps
+        for track in self._stage.tracks:
+            track.reserve(steps)
+
+    def _taken(self, before: np.ndarray) -> np.ndarray:
+        """Each copy's steps so far, as the batch counts them."""
+        if not self._plan.counts_agent_steps:
+            return self._stage.steps - before
+        tracks = self._stage.tracks
+        return np.sum([tracks[i].taken.reshape(len(before), -1).sum(1) for i in self._trained], 0)
+
+    def _leave_out(self, surplus: int, kept: list[np.ndarray], acted: list[np.ndarray]) -> None:
+        """Drop rows of the last step, in rotation: with B < N, every lane must get its turn."""
+        tracks = np.concatenate([np.full(len(acted[index]), index) for index in self._trained])
+        lanes = np.concatenate([acted[index] for index in self._trained])
+        dropped = (self._left_out + np.arange(surplus)) % len(lanes)
+        for index in self._trained:
+            kept[index][lanes[dropped[tracks[dropped] == index]]] -= 1
+        self._left_out += surplus

@@ -1,0 +1,105 @@
+"""One policy that is being trained, with everything that belongs to it alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rlkit.algorithms.learning import Learning
+from rlkit.algorithms.normalizers import RunningMoments
+from rlkit.algorithms.on_policy import OnPolicy
+from rlkit.algorithms.postprocess import Postprocessor
+from rlkit.algorithms.replaying import Replaying
+from rlkit.algorithms.run import Run
+from rlkit.config.schema import Level
+from rlkit.data.batch import Batch
+from rlkit.errors import ConfigError
+from rlkit.planning.budget import level_at
+from rlkit.plugins.callbacks import Callback, implementing
+from rlkit.plugins.metrics import CallbackMetrics
+from rlkit.runtime.storable import to_storable
+
+
+@dataclass
+class Trainee:
+    run: Run
+    learning: Learning
+    postprocessor: Postprocessor
+    algorithm: Any
+    regime: OnPolicy | Replaying
+    callbacks: Sequence[Callback]
+    callback_metrics: CallbackMetrics
+    obs_moments: RunningMoments | None
+    exploration: Level | None
+    """Epsilon, or the action noise, for a policy that has either."""
+
+    def prepare(self) -> None:
+        """Called before each batch is sampled."""
+        if self.exploration is not None:
+            level = level_at(self.exploration, self.learning.progress.timesteps)
+            self.learning.model.body.get_buffer("exploration").fill_(level)
+            self.learning.counts["train/exploration"] = level
+
+    def learn(self, batch: Batch, env_steps: int) -> None:
+        learning, config = self.learning, self.run.config.optimizer
+        rate = learning.counts["train/lr"] = learning.scheduled(config.lr, config.schedule)
+        learning.optimizer.lr.fill_(rate)
+        self.regime.learn(batch, env_steps)
+        learning.require_finite(bool(learning.optimizer.parameters.data.sum().isfinite()))
+        # Only now, so that the update saw observations exactly as the actor did.
+        if self.obs_moments is not None:
+            self.obs_moments.update(batch["obs"], self.run.features)
+            learning.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
+
+    def take_metrics(self) -> dict[str, float]:
+        learning = self.learning
+        counts, learning.counts = learning.counts, {}
+        requested = {"batch/requested": self.run.config.algorithm.train_batch_size}
+        learned = self.regime.take_metrics() | learning.extra_losses.take_metrics()
+        return {**requested, "batch/realized": 0, **counts, **learned}
+
+    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
+        """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        state["random"] = {
+            "shuffle": self.learning.rng.bit_generator.state,
+            "torch": torch.get_rng_state(),
+        }
+        who = f"Algorithm {self.run.config.algorithm.name}"
+        state = to_storable(state, who)
+        state["callbacks"] = {
+            callback.label: to_storable(callback.call("state_dict"), callback.who)
+            for callback in implementing(self.callbacks, "state_dict")
+        }
+        if with_buffer and isinstance(self.regime, Replaying):
+            state["buffer"] = to_storable(self.regime.buffer.state_dict(), who, copy=False)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+        self.learning.rng.bit_generator.state = state["random"]["shuffle"]
+        torch.set_rng_state(state["random"]["torch"])
+        for callback in implementing(self.callbacks, "load_state_dict"):
+            if callback.label in state["callbacks"]:
+                callback.call("load_state_dict", state=state["callbacks"][callback.label])
+        if "buffer" in state and isinstance(self.regime, Replaying):
+            if not self.regime.buffer.fits(state["buffer"]):
+                raise ConfigError(
+                    "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
+                    "count_steps_by and the number of env copies as they were, or start a new run."
+                )
+            self.regime.buffer.load_state_dict(state["buffer"])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        scaler = self.postprocessor.reward_scaler
+        parts = {
+            "optimizer": self.learning.optimizer,
+            "algorithm": self.algorithm,
+            "obs_moments": self.obs_moments,
+            "return_moments": scaler and scaler.moments,
+            "cadence": self.regime.cadence if isinstance(self.regime, Replaying) else None,
+            **{f"networks/{name}": part for name, part in self.learning.kept.items()},
+        }
+        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}

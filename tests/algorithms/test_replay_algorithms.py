@@ -1,0 +1,254 @@
+"""DQN and SAC against Stable-Baselines3 and known values, and with the rest of rlkit."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+
+import rlkit
+from rlkit.commands.export import export
+from rlkit.config.parse import parse_config
+from rlkit.models.exploration import EpsilonGreedy, Squashed
+from rlkit.runtime.run_dir import RunDir
+from tests.helpers import collect, iterate, keys, model_of, trainee_of, trainer_for, weights
+from tests.toys import Counter, Sampled
+
+STARTS = "algorithm.num_steps_sampled_before_learning_starts"
+QUICK = {STARTS: 20, "algorithm.steps_per_iteration": 60}
+AS_SB3 = {
+    "model.fcnet_hiddens": [16, 16],
+    "model.fcnet_activation": "relu",
+    STARTS: 10**6,
+    "optimizer.lr": 1e-2,
+    "optimizer.eps": 1e-8,
+    "algorithm.steps_per_iteration": 400,
+}
+ACTIONS = {"dqn": spaces.Discrete(3), "sac": spaces.Box(-2, 4, (2,))}
+
+
+def copy_weights(ours, theirs):
+    with torch.no_grad():
+        for source, target in zip(ours, theirs, strict=True):
+            target.copy_(source)
+
+
+def update_both(trainer, peer):
+    """Five updates each, on the same draws and the same random numbers."""
+    trainee = trainee_of(trainer)
+    peer.set_logger(configure(None, []))
+    iterate(trainer)
+    for seed in range(5):
+        draw = trainee.regime._draw()
+        action = draw.rows["action"].view(len(draw.reward), -1)
+        done, reward = (draw.discount == 0).float()[:, None], draw.reward[:, None]
+        samples = ReplayBufferSamples(draw.rows["obs"], action, draw.next_rows["obs"], done, reward)
+        peer.replay_buffer = SimpleNamespace(sample=lambda *_, s=samples, **__: s)
+        torch.manual_seed(seed)
+        peer.train(gradient_steps=1, batch_size=len(reward))
+        torch.manual_seed(seed)
+        trainee.algorithm.update(draw)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_dqn_makes_the_updates_of_stable_baselines(fast_path):
+    options = AS_SB3 | {"algorithm.name": "dqn", "optimizer.grad_clip": 0.3, "fast_path": fast_path}
+    options |= {"algorithm.dueling": False, "algorithm.double_q": False}
+    peer = sb3.DQN(
+        "MlpPolicy",
+        "CartPole-v1",
+        1e-2,
+        max_grad_norm=0.3,
+        policy_kwargs={"net_arch": [16, 16]},
+        device="cpu",
+    )
+    with trainer_for("CartPole-v1", options, B=64) as trainer:
+        ours = list(model_of(trainer).parameters())
+        for network in (peer.q_net, peer.q_net_target):
+            copy_weights(ours, network.parameters())
+        update_both(trainer, peer)
+    torch.testing.assert_close(ours, list(peer.q_net.parameters()), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_sac_makes_the_updates_of_stable_baselines(fast_path):
+    options = AS_SB3 | {
+        "algorithm.name": "sac",
+        "optimizer.grad_clip": None,
+        "fast_path": fast_path,
+    }
+    env = partial(Sampled, None, ACTIONS["sac"])
+    peer = sb3.SAC(
+        "MlpPolicy", env(), 1e-2, tau=0.3, policy_kwargs={"net_arch": [16, 16]}, device="cpu"
+    )
+    with trainer_for(env, options | {"algorithm.tau": 0.3}, B=64) as trainer:
+        sac, (*hidden, weight, bias) = trainee_of(trainer).algorithm, model_of(trainer).parameters()
+        actor = [*hidden, weight[:2], bias[:2], weight[2:], bias[2:]]
+        critics = list(sac._critics.module.parameters())
+        copy_weights(actor, peer.actor.parameters())
+        for network in (peer.critic, peer.critic_target):
+            copy_weights(critics, network.parameters())
+        update_both(trainer, peer)
+    ours = [*actor, *critics, *sac._targets.module.parameters(), sac._log_alpha[None]]
+    networks = peer.actor, peer.critic, peer.critic_target
+    theirs = [*(p for network in networks for p in network.parameters()), peer.log_ent_coef]
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.5 * 4), (False, 1 + 0.5 * 10)])
+def test_double_and_dueling_by_hand(double, target):
+    options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "algorithm.double_q": double}
+    with trainer_for(Counter, options, B=8) as trainer:
+        trainer.learn(trainer.collect())
+        dqn, draw = trainee_of(trainer).algorithm, trainee_of(trainer).regime._draw()
+    # Advantages, then V. The online Q-values are (-1, 1), and the target's are (10, 4).
+    for model, bias in ((model_of(trainer), [5, 7, 0]), (dqn._target.module, [3, -3, 7])):
+        copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
+    errors = target - (2 * draw.rows["action"] - 1)
+    assert dqn.update(draw)["loss/value"].item() == pytest.approx((errors - 0.5).mean().item())
+
+
+@pytest.mark.parametrize(("end", "value"), [("truncated", 2), ("terminated", 1), ("both", 1)])
+def test_q_converges_to_the_true_value(end, value):
+    options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "algorithm.n_step": 3, STARTS: 0}
+    options |= {"algorithm.target_update_interval": 10, "algorithm.buffer_size": 37}
+    options |= {"stop.timesteps_total": 600, "optimizer.lr": 3e-3, "algorithm.epsilon": 1}
+    result = rlkit.train(partial(Counter, 1, end, constant=True), keys(options, B=16, N=2))
+    assert result.policy.value(np.ones(1)) == pytest.approx(value, abs=0.03)
+
+
+def test_epsilon_follows_its_schedule_and_picks_only_legal_actions():
+    options = {"algorithm.name": "dqn", "algorithm.epsilon": [[0, 1], [4000, 0.2]], STARTS: 10**6}
+    with trainer_for(partial(Counter, constant=True), options, N=100, F=20) as trainer:
+        greedy = rlkit.Policy(model_of(trainer), trainer.sampler.tracks[0].role.env).act(np.ones(1))
+        for epsilon in (1, 0.6, 0.2, 0.2):
+            trainer.learn(sample := trainer.collect())
+            assert trainer.end_iteration()["train/exploration"] == pytest.approx(epsilon)
+            others = (sample.batches["default"]["action"] != greedy).mean()
+            assert others == pytest.approx(epsilon / 2, abs=0.03)
+    masked = EpsilonGreedy(torch.tensor([[0, -1e9, 1, 0.5]]).expand(4000, 4))
+    drawn = masked.sample(np.random.default_rng(0)).bincount() / 4000
+    assert drawn.tolist() == pytest.approx([0.25, 0, 0.75], abs=0.02)
+    assert masked.log_prob(torch.arange(4000) % 3)[:3].exp().tolist() == pytest.approx(
+        [0.25, 0, 0.75]
+    )
+
+
+def test_the_squashed_density_is_torchs():
+    torch.manual_seed(0)
+    params = 0.5 * torch.randn(50, 4)
+    action, logp = Squashed(params).rsample()
+    normal = torch.distributions.Normal(params[:, :2], params[:, 2:].exp())
+    truth = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
+    for ours in (logp, Squashed(params).log_prob(action)):
+        torch.testing.assert_close(ours, truth.log_prob(action).sum(1), rtol=1e-3, atol=1e-3)
+
+
+class Narrow(torch.nn.Linear):
+    def __init__(self, spec):
+        super().__init__(spec.observation_shape[0], 5)
+
+
+class Bonus:
+    """Pays 5 more, adds a column, and checks that a draw brings both."""
+
+    views = {"previous": rlkit.View("action", -1)}  # noqa: RUF012
+
+    @rlkit.hookimpl
+    def postprocess_batch(self, batch):
+        batch["reward"] += 5
+        batch["first"] = batch["obs"][:, 0]
+
+    @rlkit.hookimpl
+    def loss(self, rows):
+        assert torch.equal(rows["first"], rows["obs"][:, 0])
+        assert torch.equal(rows["previous_mask"], rows["age"] > 0)
+        return rows["reward"]
+
+
+@pytest.mark.parametrize("name", ["a2c", "dqn", "sac"])
+def test_encoders_callbacks_workers_evaluation_and_export_work(name):
+    env = partial(Sampled, None, ACTIONS.get(name))
+    options = {"algorithm.name": name, "stop.iterations": 2, "env.normalize_obs": True}
+    options |= {"model.custom_model": f"{__name__}:Narrow", "callbacks": [f"{__name__}:Bonus"]}
+    options |= {} if name == "a2c" else QUICK | {"algorithm.prioritized_replay": True}
+    alone = rlkit.train(env, keys(options, B=32, N=4))
+    evaluated = options | {"evaluation.every_iterations": 1}
+    split = rlkit.train(env, keys(evaluated, B=32, N=2, workers=2), run_dir="run")
+    assert 5 < split.metrics["loss/Bonus"] < 6.1
+    assert split.metrics["evaluation/episodes"] == 10
+    models = (result.policy._actor.model for result in (alone, split))
+    torch.testing.assert_close(*map(weights, models), rtol=0, atol=0)
+    observation = env().observation_space.sample()
+    assert np.all(rlkit.load_policy("run").act(observation) == split.policy.act(observation))
+    # It refuses to write a file that onnxruntime does not run as the policy does.
+    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("exported"))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_a_checkpoint_has_all_that_the_next_update_depends_on(name, device):
+    pictures = spaces.Dict(a=spaces.Box(0, 255, (8, 8), np.uint8), b=spaces.Discrete(3))
+    env = partial(Sampled, pictures, ACTIONS[name])
+    options = QUICK | {"algorithm.name": name, "algorithm.prioritized_replay": True}
+    options |= {"env.normalize_reward": True, "env.normalize_obs": True, "device": device}
+    ends, state = [], None
+    for seed in (0, 1):
+        with trainer_for(env, options | {"seed": seed}, B=16) as trainer:
+            if state is None:
+                iterate(trainer)
+                state = trainer.state_dict()
+                state["buffer"] = torch.utils._pytree.tree_map_only(
+                    torch.Tensor, torch.clone, state["buffer"]
+                )
+            trainer.load_state_dict(state)
+            trainee = trainee_of(trainer)
+            for _ in range(3):
+                trainee.algorithm.update(trainee.regime._draw())
+            ends.append(weights(model_of(trainer)))
+    torch.testing.assert_close(*ends, rtol=0, atol=0 if device == "cpu" else 1e-5)
+
+
+def test_a2c_returns_run_to_the_end_of_each_fragment_and_it_makes_one_update():
+    options = {"algorithm.name": "a2c", "algorithm.gamma": 0.5, "optimizer.name": "sgd"}
+    options |= {"optimizer.lr": 0.1, "optimizer.grad_clip": None}
+    with trainer_for(Counter, options, B=7, N=1, F=3) as trainer:
+        head = model_of(trainer).body.value_head
+        copy_weights([torch.tensor(0), torch.tensor(8)], head.parameters())
+        batch = collect(trainer)
+        trainee_of(trainer).learn(batch, 7)
+        row = trainer.end_iteration()
+    targets = [1 + 0.5 + 0.25 + 1, 1 + 0.5 + 2, 1 + 4] * 2 + [1 + 4]
+    assert batch["value_target"].tolist() == targets
+    assert (row["batch/updates"], row["batch/minibatch_size"]) == (1, 7)
+    assert head.bias.item() == pytest.approx(8 - 0.1 * (8 - np.mean(targets)))
+
+
+def test_a2c_makes_the_update_of_stable_baselines():
+    options = {"algorithm.name": "a2c", "algorithm.entropy_coeff": 0.1, "optimizer.name": "rmsprop"}
+    peer = sb3.A2C(
+        "MlpPolicy", gym.make("CartPole-v1"), 5e-4, n_steps=40, ent_coef=0.1, device="cpu"
+    )
+    peer.set_logger(configure(None, []))
+    towers, policy = peer.policy.mlp_extractor, peer.policy
+    parts = towers.policy_net, towers.value_net, policy.action_net, policy.value_net
+    theirs = [parameter for part in parts for parameter in part.parameters()]
+    with trainer_for("CartPole-v1", options, B=40, N=1) as trainer:
+        ours = list(model_of(trainer).parameters())
+        copy_weights(ours, theirs)
+        trainee_of(trainer).learn(batch := collect(trainer), 40)
+    names = {"observations": "obs", "advantages": "advantage", "returns": "value_target"}
+    data = {name: torch.from_numpy(batch[n]) for name, n in (names | {"actions": "action"}).items()}
+    peer.rollout_buffer = SimpleNamespace(
+        get=lambda batch_size: [SimpleNamespace(**data)],
+        values=batch["value"],
+        returns=batch["value"],
+    )
+    peer.train()
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rlkit.commands.train import run_training
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import flatten
+from rlkit.config.saved import resumed_if_asked
 from rlkit.errors import ConfigError
 from rlkit.job import prepare_job
 from rlkit.plugins.registry import Registry
@@ -77,6 +78,7 @@ def train(
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
 
+    config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
     named = [*given_keys(arguments), *flatten(values)]
     job = prepare_job(config, env if callable(env) else None, named)
     files = RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")

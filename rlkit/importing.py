@@ -65,9 +65,13 @@ def check_options(
 
 def import_extra(name: str, extra: str, setting: str) -> Any:
     """A module that only some users install."""
+    require_extra(name, extra, setting)
+    return importlib.import_module(name)
+
+
+def require_extra(name: str, extra: str, setting: str) -> None:
     if importlib.util.find_spec(name.partition(".")[0]) is None:
         raise ConfigError(
             f"{setting} needs {name}, which is not installed. In rlkit's checkout, run: "
             f'pip install ".[{extra}]"'
         )
-    return importlib.import_module(name)

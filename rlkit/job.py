@@ -1,12 +1,17 @@
 """A config that has passed every check that can be made before anything is built."""
 
+import pickle
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import cloudpickle
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvFactory, EnvSource, find_env, is_gymnasium_id
+from rlkit.errors import ConfigError
+from rlkit.importing import require_extra
 from rlkit.planning.algorithm import (
     CLIPPING_KEYS,
     EPOCH_KEYS,
@@ -16,7 +21,7 @@ from rlkit.planning.algorithm import (
     state_needed_by,
 )
 from rlkit.planning.machine import probe_machine
-from rlkit.planning.model import PluginTraits
+from rlkit.planning.model import PluginTraits, encoder_name
 from rlkit.planning.plan import Plan, make_plan
 from rlkit.plugins.callbacks import CallbackClass, find_callbacks
 from rlkit.plugins.registry import Registry
@@ -32,12 +37,29 @@ class Job:
     env: EnvInfo
     plan: Plan
 
+    def pickled(self, setting: str) -> bytes:
+        """For another process, with only what it uses of the plugins."""
+        models = {encoder_name(self.config.model, role.env) for role in self.env.roles}
+        used = {
+            "models": models,
+            "advantage_estimators": {self.config.algorithm.advantage_estimator},
+        }
+        try:
+            return cloudpickle.dumps(replace(self, registry=self.registry.limited_to(used)))
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"{setting}: the run cannot be sent to another process ({error}). Put the env, "
+                "model and callbacks in modules, and give them plain options."
+            ) from None
+
 
 def prepare_job(
     config: Config, env_factory: EnvFactory | None = None, named: Collection[str] = ()
 ) -> Job:
     """`named` has the keys that the user gave. This imports torch only if a plugin does."""
     registry = Registry(config.plugins)
+    if config.sampler.on_ray:
+        require_extra("ray", "ray", "sampler=ray")
     algorithm = _find_algorithm(config, registry, named)
     estimator = config.algorithm.advantage_estimator
     registry.find("advantage_estimators", estimator, "algorithm.advantage_estimator")
@@ -53,7 +75,7 @@ def prepare_job(
     )
     source = find_source(config, registry, state_needed_by(config, algorithm), env_factory)
     env = source.describe()
-    plan = make_plan(config, env, probe_machine(config.device), traits)
+    plan = make_plan(config, env, probe_machine(config.device, config.num_learners), traits)
     return Job(config, registry, algorithm, callbacks, source, env, plan)
 
 

@@ -25,6 +25,11 @@ def derive_seed(seed: int, stream: Stream, *place: int) -> int:
     return int(sequence.generate_state(1)[0] >> 2)
 
 
+def env_seed(seed: int, first_iteration: int, copy: int, restarts: int) -> int:
+    """A resumed run and a replaced worker play new episodes."""
+    return derive_seed(seed, Stream.ENV, copy, first_iteration, restarts)
+
+
 def seed_globals(seed: int) -> None:
     """For envs and plugins that draw from the global generators, which rlkit itself does not."""
     random.seed(seed)

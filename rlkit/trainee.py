@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from rlkit.algorithms.group import LearnerLostError
 from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.normalizers import RunningMoments
 from rlkit.algorithms.on_policy import OnPolicy
@@ -15,10 +16,20 @@ from rlkit.algorithms.run import Run
 from rlkit.config.schema import Level
 from rlkit.data.batch import Batch
 from rlkit.errors import ConfigError
-from rlkit.planning.budget import level_at
+from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics
-from rlkit.runtime.storable import to_storable
+from rlkit.runtime.checkpoints import UndoneUpdateError
+from rlkit.runtime.storable import from_storable, to_storable
+
+
+class Order(NamedTuple):
+    """All that another learner needs to take part in an update."""
+
+    policy: str
+    batch: Batch
+    progress: Progress
+    state: dict[str, Any]
 
 
 @dataclass
@@ -42,15 +53,45 @@ class Trainee:
             self.learning.counts["train/exploration"] = level
 
     def learn(self, batch: Batch, env_steps: int) -> None:
-        learning, config = self.learning, self.run.config.optimizer
-        rate = learning.counts["train/lr"] = learning.scheduled(config.lr, config.schedule)
-        learning.optimizer.lr.fill_(rate)
-        self.regime.learn(batch, env_steps)
+        learning = self.learning
+        self.regime.prepare(batch)
+        if learning.group.size == 1:
+            self._update(batch, env_steps)
+        else:
+            self._update_together(batch)
         learning.require_finite(bool(learning.optimizer.parameters.data.sum().isfinite()))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
             self.obs_moments.update(batch["obs"], self.run.features)
             learning.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
+
+    def carry_out(self, order: Order) -> None:
+        vars(self.learning.progress).update(vars(order.progress))
+        self._restore(order.state)
+        self._update(order.batch, order.batch.size)
+
+    def _update(self, batch: Batch, env_steps: int) -> None:
+        learning, config = self.learning, self.run.config.optimizer
+        rate = learning.counts["train/lr"] = learning.scheduled(config.lr, config.schedule)
+        learning.optimizer.lr.fill_(rate)
+        self.regime.learn(batch, env_steps)
+
+    def _update_together(self, batch: Batch) -> None:
+        learning, model = self.learning, self.learning.model
+        state = self.state_dict(False) | {"model": to_storable(model.state_dict(), "The model")}
+        portable = batch.portable(model.body.state_view)
+        try:
+            learning.group.broadcast(
+                Order(self.run.policy_name, portable, learning.progress, state)
+            )
+            self._update(batch, batch.size)
+        except LearnerLostError as error:
+            self._restore(state)
+            raise UndoneUpdateError(str(error)) from None
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.learning.model.load_state_dict(state["model"])
+        self.load_state_dict(from_storable(state))
 
     def take_metrics(self) -> dict[str, float]:
         learning = self.learning

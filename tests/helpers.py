@@ -7,7 +7,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlkit.build import build_model, build_trainer
+from rlkit.assembly import build_model
+from rlkit.build import build_trainer
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
@@ -59,7 +60,7 @@ def model_of(trainer):
 
 
 def fresh_model(job):
-    return build_model(job, job.env.roles[0])
+    return build_model(job, job.env.roles[0], "cpu")
 
 
 def collect(trainer):

@@ -3,11 +3,13 @@
 defaults:
   - override /algorithm: a2c
 
+env:
+  normalize_obs: true
 algorithm:
   train_batch_size: 128
-  gamma: 0.98
+  normalize_advantages: false
 optimizer:
-  lr: 2e-3
+  lr: 1e-3
   schedule: linear
 evaluation:
   every_iterations: 500

@@ -1,1 +1,3 @@
 num_workers: 0
+backend: processes
+address: null

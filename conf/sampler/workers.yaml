@@ -1,1 +1,3 @@
 num_workers: 2
+backend: processes
+address: null

@@ -23,10 +23,9 @@ class A2C:
             entropy = distribution.entropy()
             loss = policy_loss + config.vf_loss_coeff * value_loss - entropy_coeff * entropy
             run.step(minibatch, loss)
+        means = learning.means(policy_loss, value_loss, entropy)
         return {
-            "loss/policy": policy_loss.mean(),
-            "loss/value": value_loss.mean(),
-            "train/entropy": entropy.mean(),
+            **dict(zip(("loss/policy", "loss/value", "train/entropy"), means, strict=True)),
             "train/entropy_coeff": entropy_coeff,
             "train/explained_variance": explained_variance(batch["value"], batch["value_target"]),
         }

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlkit.algorithms.extra_losses import ExtraLosses
+from rlkit.algorithms.group import Group
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
@@ -28,10 +31,11 @@ class Learning:
         extra_losses: ExtraLosses,
         progress: Progress,
         rng: np.random.Generator,
+        group: Group,
     ) -> None:
         """`plan` has this policy alone."""
         self.plan, self.model, self.optimizer = plan, model, optimizer
-        self.extra_losses, self.progress, self.rng = extra_losses, progress, rng
+        self.extra_losses, self.progress, self.rng, self.group = extra_losses, progress, rng, group
         self.counts: dict[str, float] = {}
         """This iteration's metrics that are not the algorithm's own."""
         self.kept: dict[str, Any] = {}
@@ -79,6 +83,12 @@ class Learning:
             "batch/last_minibatch_size": int(epoch.sizes[-1]),
             "batch/updates": self.counts.get("batch/updates", 0) + updates,
         }
+
+    def means(self, *per_row: Tensor) -> Tensor:
+        """Over every learner's rows of the latest minibatch."""
+        sums = torch.stack([torch.ones_like(per_row[0]), *per_row]).detach().sum(1)
+        sums = self.group.sum(sums * bool(self.row_weight))
+        return sums[1:] / sums[0]
 
     def require_finite(self, finite: bool) -> None:
         if not finite:

@@ -16,10 +16,12 @@ class OnPolicy:
         self._algorithm, self._who = algorithm, who
         self._metrics: dict[str, float] = {}
 
-    def learn(self, batch: Batch, env_steps: int) -> None:
+    def prepare(self, batch: Batch) -> None:
         self._postprocessor.edit(batch)
         self._postprocessor.add_advantages(batch)
         self._postprocessor.show(batch)
+
+    def learn(self, batch: Batch, env_steps: int) -> None:
         self._learning.counts["batch/realized"] = (
             batch.size
         )  # until the algorithm counts for itself

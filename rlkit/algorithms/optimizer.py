@@ -5,6 +5,7 @@ because a CUDA graph needs the rate and the step count on the device for all fou
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,14 @@ from rlkit.models.flat import FlatParameters
 
 class FlatOptimizer:
     def __init__(
-        self, parameters: FlatParameters, config: OptimizerConfig, compiled: bool = False
+        self,
+        parameters: FlatParameters,
+        config: OptimizerConfig,
+        compiled: bool = False,
+        combine: Callable[[Tensor], object] = lambda gradient: None,
     ) -> None:
+        """`combine` adds the other learners' gradients, in place."""
+        self._combine = combine
         self._compiled = compiled and parameters.data.is_cpu
         self.parameters = parameters
         self._config = config
@@ -35,6 +42,7 @@ class FlatOptimizer:
     def step(self) -> Tensor:
         """Update the parameters, zero their gradient, and return the norm that it had."""
         config, data, grad = self._config, self.parameters.data, self.parameters.grad
+        self._combine(grad)
         if self._compiled:
             return torch.scalar_tensor(
                 optimizers.step(self.for_kernel(), data.numpy(), grad.numpy())

@@ -67,13 +67,16 @@ class Replaying:
         self._terms: Counter[str] = Counter()
         self._sampled = 0
 
-    def learn(self, batch: Batch, env_steps: int) -> None:
-        postprocessor, before = self._postprocessor, self._learning.progress.timesteps
+    def prepare(self, batch: Batch) -> None:
+        postprocessor = self._postprocessor
         postprocessor.edit(batch)
         postprocessor.show(batch)
         if postprocessor.reward_scaler is not None:
             postprocessor.reward_scaler.update(batch)
+
+    def learn(self, batch: Batch, env_steps: int) -> None:
         self.buffer.add(batch)
+        before = self._learning.progress.timesteps
         steps = batch.size // self._plan.agents_per_step
         self._sampled += steps
         for _ in range(self.cadence.updates(steps, before, before + env_steps)):

@@ -60,16 +60,20 @@ class Run:
         data = learning.data(batch)
         on_device = DeviceBatch(learning.model, data)
         for epoch in learning.epochs(data):
-            learning.row_weight, learning.rows_stepped, learning.steps = epoch.row_weight, 0, 0
-            gap = None
+            share, counting = learning.group.share(epoch)
+            learning.rows_stepped, learning.steps, gap = 0, 0, None
             try:
-                for minibatch in on_device.epoch(epoch):
+                for minibatch, counts in zip(on_device.epoch(share), counting, strict=True):
+                    learning.row_weight = epoch.row_weight * counts
                     if gap is None:
                         logp = minibatch.distribution.log_prob(minibatch.rows["action"]).detach()
-                        gap = (logp - minibatch.rows["logp"]).abs().max().item()
+                        gap = learning.group.max((logp - minibatch.rows["logp"]).abs().max()).item()
                     yield minibatch
-            finally:  # the algorithm may stop early
+            except GeneratorExit:  # the algorithm may stop early
                 learning.count(batch, epoch, learning.rows_stepped, learning.steps, gap or 0.0)
+                raise
+            rows = learning.group.sum(torch.tensor(learning.rows_stepped, device=self.device))
+            learning.count(batch, epoch, int(rows), learning.steps, gap or 0.0)
 
     def minibatch(self, rows: dict[str, Tensor]) -> Minibatch:
         """For an algorithm: what the policy now makes of a draw's rows."""
@@ -86,7 +90,7 @@ class Run:
         per_row = learning.extra_losses.add_to(loss, minibatch, self)
         per_row.backward(torch.full_like(per_row, learning.row_weight))
         learning.optimizer.step()
-        learning.rows_stepped += len(loss)
+        learning.rows_stepped += len(loss) if learning.row_weight else 0
         learning.steps += 1
 
     def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlkit.config.saved import resumed_if_asked
 from rlkit.config.schema import Config
 from rlkit.runtime.run_dir import RunDir, remove_if_unused
 from rlkit.runtime.sweep import SweepMember
@@ -21,6 +22,7 @@ def run_command(
             from rlkit.commands.train import run_training
             from rlkit.job import prepare_job
 
+            config = resumed_if_asked(config, directory)
             files = RunDir(config.resume or directory)
             return run_training(prepare_job(config, named=named), files, member).objective
         case "plan":

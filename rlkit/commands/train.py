@@ -1,11 +1,13 @@
 """`command=train`: a whole run, from its directory to its end status."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from rlkit.commands.plan import announce_plan, shareable_config
 from rlkit.config.saved import differences, saved_config
-from rlkit.errors import warn
+from rlkit.errors import ConfigError, warn
 from rlkit.job import Job
+from rlkit.planning.machine import Torchrun, torchrun
 from rlkit.runtime.interrupts import Interrupts
 from rlkit.runtime.record import Status, record_end, record_start, status_after
 from rlkit.runtime.run_dir import RunDir
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 
 def run_training(job: Job, files: RunDir, member: SweepMember | None = None) -> "Trained":
+    if launch := torchrun():
+        _take_place(launch, job, member)
     bookkeeping = _Bookkeeping(job, files, member)
     with files.locked(), Interrupts() as interrupts:
         if job.config.resume is None:
@@ -35,6 +39,22 @@ def run_training(job: Job, files: RunDir, member: SweepMember | None = None) -> 
             raise
         bookkeeping.end("FINISHED")
     return trained
+
+
+def _take_place(launch: Torchrun, job: Job, member: SweepMember | None) -> None:
+    """Under torchrun, only the first learner returns from this."""
+    if job.config.num_learners == 1:
+        warn(
+            f"Warning: torchrun started {launch.processes} processes, and each is training alone. "
+            f"To train together, set num_learners={launch.processes}."
+        )
+    elif member:
+        raise ConfigError("A sweep cannot run under torchrun. Start it directly.")
+    elif launch.rank > 0:
+        from rlkit.cluster.follower import follow
+
+        follow(None, launch.rank, launch.processes, launch.local_rank)
+        sys.exit(0)
 
 
 class _Bookkeeping:

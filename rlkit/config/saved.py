@@ -1,6 +1,7 @@
 """Going on from the config that a run saved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,15 @@ def saved_config(run_dir: str | Path) -> Config:
     if not isinstance(values, dict):
         raise ConfigError(f"{path} does not hold a config.")
     return parse_config(values)
+
+
+def resumed_if_asked(config: Config, directory: Path) -> Config:
+    """With `auto_resume`, the command is the whole config, as it was the first time."""
+    if not config.auto_resume or config.resume or not (directory / "run.json").is_file():
+        return config
+    if not (directory / CONFIG_FILE).is_file():  # a sweep's job that was refused
+        return config
+    return overlaid(saved_config(directory), replace(config, resume=str(directory)), list(KEYS))
 
 
 def overlaid(

@@ -86,6 +86,16 @@ class SamplerConfig:
         integer(0, 4096),
         "Processes that step envs. With 0, the training process does.",
     )
+    backend: str = key(
+        "processes",
+        choice("processes", "ray"),
+        "With `ray` the workers, at least one, are Ray actors that also run the policy.",
+    )
+    address: str | None = key(
+        None,
+        TEXT.or_null(),
+        "The Ray cluster to join, which implies `backend=ray`. If null, Ray is started here.",
+    )
     num_envs_per_worker: int = key(8, integer(1, 65_536), "Env copies per worker.")
     rollout_fragment_length: int | Auto = key(
         "auto",
@@ -97,12 +107,16 @@ class SamplerConfig:
     timeout_s: float | None = key(
         300.0,
         positive(1e6).or_null(),
-        "Replace a worker that takes longer than this over one step of its copies. Starting up "
-        "is given at least 120 s.",
+        "Replace a worker that takes longer than this over one step of its copies, or on Ray "
+        "over its share of a batch. Starting up is given at least 120 s.",
     )
     max_restarts: int = key(
         10, integer(0, 10**6), "How many workers may be replaced before the run gives up."
     )
+
+    @property
+    def on_ray(self) -> bool:
+        return self.backend == "ray" or self.address is not None
 
 
 @dataclass(frozen=True)
@@ -316,7 +330,7 @@ class AlgorithmConfig:
     initial_alpha: float = key(1.0, positive(1e6), "In SAC, the starting temperature.")
     target_entropy: float | Auto = key(
         "auto",
-        number().or_auto(),
+        number(-1e6, 1e6).or_auto(),
         "The entropy that it is tuned towards, of actions scaled to [-1, 1]. `auto` is minus "
         "their dimensions.",
     )
@@ -412,6 +426,9 @@ class Config:
     resume: str | None = key(
         None, TEXT.or_null(), "A run directory to go on with, whose config need not be given again."
     )
+    auto_resume: bool = key(
+        False, FLAG, "If the run's directory already holds a run, go on with it. For requeued jobs."
+    )
     checkpoint: str | None = key(
         None, TEXT.or_null(), "For `evaluate` and `export`: a run directory, or a checkpoint file."
     )
@@ -440,6 +457,9 @@ class Config:
     )
     device: str = key(
         "auto", TEXT, "`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when it is present."
+    )
+    num_learners: int = key(
+        1, integer(1, 1024), "Processes that share each minibatch, with a GPU each if on CUDA."
     )
     num_threads: int | Auto = key(
         "auto",

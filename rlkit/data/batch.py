@@ -1,6 +1,7 @@
 """A window on the tape."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,14 @@ class Batch(Mapping[str, np.ndarray]):
         skipped = {"state", *self.views, *map(mask_name, self.views)}
         columns = {name: self[name] for name in self if name not in skipped}
         return {name: column for name, column in columns.items() if column.dtype.kind in "fiub"}
+
+    def portable(self, state: View | None) -> "Batch":
+        """For another process: the numeric columns, and of the tape only what views read."""
+        viewed = {"age", *(view.column for view in (*self.views.values(), state) if view)}
+        batch, tape = copy(self), copy(self.tape)
+        tape.columns, tape.final_obs = {name: tape.columns[name] for name in viewed}, {}
+        batch.tape, batch.team, batch._columns = tape, (), self.numeric_columns()
+        return batch
 
     def look_up(self, view: View, index: np.ndarray | slice = slice(None)) -> Lookup:
         age = self.tape.columns["age"][self._slots[index]]

@@ -74,12 +74,17 @@ def _serve(connection: Connection, shared_file: int) -> None:
             answer = cloudpickle.dumps(outcome.final_info) if outcome.final_info else b""
 
 
-def main() -> None:
-    descriptor, shared_file, parent = map(int, sys.argv[1:])
-    if sys.platform == "linux":  # die with the parent, even from inside an env that hangs
+def die_with_parent(parent: int) -> None:
+    """Even from inside an env that hangs."""
+    if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
-        return
+        sys.exit()
+
+
+def main() -> None:
+    descriptor, shared_file, parent = map(int, sys.argv[1:])
+    die_with_parent(parent)
     # Schedulers signal every process of a job. The parent decides when its workers stop.
     signal.signal(signal.SIGTERM, lambda *_: None)
     connection = Connection(descriptor)

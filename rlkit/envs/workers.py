@@ -26,7 +26,7 @@ from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
-_LEAST_START_TIMEOUT_S = 120
+LEAST_START_TIMEOUT_S = 120
 _EXIT_GRACE_S = 2
 
 
@@ -36,6 +36,23 @@ class WorkerError(RuntimeError):
 
 class _LostError(Exception):
     """A worker died or stopped answering."""
+
+
+def worker_name(index: int, copies: int) -> str:
+    return f"Worker {index} (env copies {index * copies} to {(index + 1) * copies - 1})"
+
+
+class Restarts:
+    def __init__(self, config: SamplerConfig) -> None:
+        self.count, self._limit = 0, config.max_restarts
+
+    def use(self, what_happened: str) -> None:
+        if self.count == self._limit:
+            raise TrainingError(
+                f"{what_happened} The run has used its sampler.max_restarts={self._limit}."
+            )
+        self.count += 1
+        warn(f"Warning: {what_happened} Replacing it: restart {self.count} of {self._limit}.")
 
 
 class _Worker:
@@ -109,8 +126,8 @@ class Workers:
         self._shared = map_shared_file(self._file.fileno(), info, lanes)
         self.obs = self._shared["obs"]
         self.ready = np.ones(lanes, bool)
-        self._restarts = 0
-        self._start_timeout = config.timeout_s and max(config.timeout_s, _LEAST_START_TIMEOUT_S)
+        self._restarts = Restarts(config)
+        self._start_timeout = config.timeout_s and max(config.timeout_s, LEAST_START_TIMEOUT_S)
         self._workers: list[_Worker] = []
         try:
             for index in range(config.num_workers):
@@ -123,7 +140,7 @@ class Workers:
 
     @property
     def restarts(self) -> int | None:
-        return self._restarts
+        return self._restarts.count
 
     def step(self, lanes: np.ndarray, actions: np.ndarray) -> Outcome:
         shared = self._shared
@@ -157,14 +174,14 @@ class Workers:
 
     def _launch(self, index: int) -> _Worker:
         first = index * self._each
-        seeds = [self._seed_of(lane, self._restarts) for lane in range(first, first + self._each)]
+        lanes = range(first, first + self._each)
+        seeds = [self._seed_of(lane, self._restarts.count) for lane in lanes]
         job = Assignment(self._source, self._info, len(self.obs), first, seeds, self._keep_infos)
         return _Worker(job, self._file.fileno())
 
     def _answer(self, index: int, timeout: float | None) -> dict[int, Any] | None:
         """The worker's final infos, or None if it had to be replaced."""
-        first = index * self._each
-        name = f"Worker {index} (env copies {first} to {first + self._each - 1})"
+        first, name = index * self._each, worker_name(index, self._each)
         try:
             answer = self._workers[index].receive(timeout)
         except _LostError as loss:
@@ -180,12 +197,6 @@ class Workers:
 
     def _replace(self, index: int, what_happened: str) -> None:
         self._workers[index].stop(grace=0)
-        limit = self._config.max_restarts
-        if self._restarts == limit:
-            raise TrainingError(
-                f"{what_happened} The run has used its sampler.max_restarts={limit}."
-            )
-        self._restarts += 1
-        warn(f"Warning: {what_happened} Replacing it: restart {self._restarts} of {limit}.")
+        self._restarts.use(what_happened)
         self._workers[index] = self._launch(index)
         self._answer(index, self._start_timeout)

@@ -1,4 +1,4 @@
-"""What an algorithm declares about itself, and the configs that it therefore refuses."""
+"""What an algorithm declares about itself."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
 from rlkit.config.schema import Config
-from rlkit.envs.actions import Continuous
-from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 
 PolicyKind = Literal["actor_critic", "q", "squashed", "deterministic"]
@@ -46,6 +44,8 @@ class AlgorithmSpec:
     """The `algorithm.` keys that it reads, besides those that come with its kind of policy."""
     centralized: bool = False
     """Whether it needs the global state, and the steps of a policy's agents side by side."""
+    data_parallel: bool = False
+    """Whether it can have several learners: it trains only by `run.step`, on every minibatch."""
 
     def __post_init__(self) -> None:
         if self.policy not in _BY_POLICY:
@@ -88,49 +88,3 @@ def refuse_unread_keys(
             f"{'them' if unread[1:] else 'it'}, from the experiment too if it was written for "
             "another algorithm."
         )
-
-
-def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_model: bool) -> None:
-    who, model = f"algorithm.name={config.algorithm.name}", config.model
-    central = config.multi_agent.critic == "central"
-    if not env.team and (setting := state_needed_by(config, algorithm)):
-        raise ConfigError(f"{setting} is for several agents, and {config.env.id} has one.")
-    if algorithm.centralized and config.count_steps_by != "env_steps":
-        raise ConfigError(f"{who} trains on whole env steps. Set count_steps_by=env_steps.")
-    if central and (algorithm.replay or whole_model):
-        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
-        raise ConfigError(f"multi_agent.critic=central does not work with {culprit}. Remove it.")
-    if central and (model.vf_share_layers or model.vf_share_memory):
-        raise ConfigError(
-            "multi_agent.critic=central sees what the policy may not, so they cannot share "
-            "layers. Set model.vf_share_layers=false and model.vf_share_memory=false."
-        )
-    if config.tracking.log_model and len(env.trained_roles) > 1:
-        raise ConfigError(
-            "tracking.log_model=true logs one policy, and this run trains several. Turn it off, "
-            "and load them with rlkit.load_policy."
-        )
-    if not algorithm.replay:
-        return
-    if model.has_memory:
-        raise ConfigError(
-            f"model.use_{'lstm' if model.use_lstm else 'attention'}=true does not work with "
-            f"{who}, which replays single steps. Use model.frame_stack, or ppo or a2c."
-        )
-    if whole_model:
-        raise ConfigError(
-            f"model.custom_model={model.custom_model} is a whole model, and {who} brings its own "
-            "heads. Register only the encoder, or use ppo or a2c."
-        )
-    for role in env.roles:
-        actions = role.env.actions
-        if algorithm.policy == "q":
-            needs, fits = "Discrete actions", not actions.shape
-        else:
-            needs = "Box actions with finite bounds"
-            fits = all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves)
-        if not fits:
-            raise ConfigError(
-                f"{who} needs {needs}, and {config.env.id} has {role.env.action_space}. "
-                "ppo and a2c take any."
-            )

@@ -1,10 +1,12 @@
 """The few facts about this machine that a plan depends on."""
 
 import ctypes
+import os
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -19,11 +21,44 @@ class Machine:
     memory_bytes: int
 
 
-def probe_machine(device: str) -> Machine:
+class Torchrun(NamedTuple):
+    rank: int
+    processes: int
+    local_rank: int
+    local_processes: int
+
+
+def torchrun() -> Torchrun | None:
+    """This process's place, if torchrun started it as one of several."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
+        return None
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+    return Torchrun(*(int(os.environ[name]) for name in names))
+
+
+def probe_machine(device: str, learners: int = 1) -> Machine:
     memory = psutil.virtual_memory().total
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         memory = min(memory, int(limit))
-    return Machine(_resolve(device), memory)
+    device = _resolve(device)
+    if learners > 1:
+        _check_learners(device, learners)
+    return Machine(device, memory)
+
+
+def _check_learners(device: str, learners: int) -> None:
+    launch = torchrun()
+    if launch and launch.processes != learners:
+        raise ConfigError(
+            f"num_learners={learners}, but torchrun started {launch.processes} processes. "
+            "Make them the same."
+        )
+    here, first = launch.local_processes if launch else learners, int(device[5:] or 0)
+    if device != "cpu" and first + here > (count := _gpu_count()):
+        raise ConfigError(
+            f"num_learners={learners} needs {here} GPUs on this machine, from cuda:{first} on, and "
+            f"torch sees {count}. Lower it, or set device=cpu."
+        )
 
 
 def _resolve(device: str) -> str:

@@ -1,6 +1,6 @@
 """Which code runs the model, and why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlkit.config.schema import Config
@@ -20,9 +20,19 @@ class Paths:
     learner: Literal["kernel", "cuda_graph", "torch"]
     actor: Literal["kernel", "torch"]
     reason: str
+    learners: int = 1
 
 
 def choose_paths(
+    config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
+) -> Paths:
+    paths = _choose(config, env, traits, device, multiply_adds_per_step)
+    if config.num_learners > 1 and paths.learner != "torch":
+        paths = replace(paths, learner="torch", reason="the faster paths are for one learner")
+    return replace(paths, learners=config.num_learners)
+
+
+def _choose(
     config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
 ) -> Paths:
     if reason := _not_the_mlp(config, env):
@@ -30,7 +40,8 @@ def choose_paths(
     if traits.algorithm.replay:
         return Paths(device, "torch", "torch", f"{config.algorithm.name} makes its own updates")
     no_kernel = _beyond_the_kernel(config, env)
-    too_large = device != "cpu" and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
+    could_use_gpu = device != "cpu" and not config.sampler.on_ray
+    too_large = could_use_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
     actor: Literal["kernel", "torch"] = "torch" if no_kernel or too_large else "kernel"
     if config.algorithm.name != "ppo":
         return Paths(device, "torch", actor, f"{config.algorithm.name} makes its own updates")

@@ -9,8 +9,8 @@ from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo, Role
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
-from rlkit.planning.algorithm import check_fit
 from rlkit.planning.budget import Budget
+from rlkit.planning.fit import check_fit
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PluginTraits, sequence_length
@@ -175,7 +175,7 @@ def _adjustments(
             if length := learning.sequence_length:
                 reason = f"it is whole chunks of model.max_seq_len={length}, from one batch"
             yield Notice("algorithm.sgd_minibatch_size", asked, learning.minibatch_size, reason)
-    if (workers := config.sampler.num_workers) != sampling.workers:
+    if (workers := config.sampler.num_workers) > sampling.workers:
         reason = (
             f"with env.vectorize=native, one batched env holds all {sampling.env_copies} copies"
         )

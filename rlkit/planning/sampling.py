@@ -1,6 +1,6 @@
 """The plan's numbers for the sampler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlkit.config.schema import Config
@@ -28,9 +28,17 @@ class SamplingPlan:
     """The most rows that one lane of the tape can need."""
     counts_agent_steps: bool = False
     """Whether the sizes above count the steps of trained agents, and not env steps."""
+    on_ray: bool = False
 
 
 def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
+    plan = _plan_locally(config, env, replay)
+    if config.sampler.on_ray:  # where each worker can have a batched env of its own
+        return replace(plan, on_ray=True, workers=max(1, config.sampler.num_workers))
+    return plan
+
+
+def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     workers, asked = config.sampler.num_workers, config.sampler.rollout_fragment_length
     copies = max(1, workers) * config.sampler.num_envs_per_worker
     if copies > MAX_ENV_COPIES:

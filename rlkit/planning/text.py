@@ -55,7 +55,7 @@ def _batch(plan: SamplingPlan, step: str) -> str:
 def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
     copies = _some(plan.env_copies, "env copy", "env copies")
     if plan.workers:
-        copies += f" on {_some(plan.workers, 'worker')}"
+        copies += f" on {_some(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
     if plan.mode == "whole_episodes":
         return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
@@ -136,4 +136,6 @@ def _stop(plan: Plan) -> str:
 def _path(paths: Paths) -> str:
     where = "" if paths.learner == "kernel" else f" on {paths.device}"
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
+    if paths.learners > 1:
+        where += f", in {paths.learners} learners that share each minibatch"
     return f"{_CODE[paths.learner]}{where}{acting} ({paths.reason})"

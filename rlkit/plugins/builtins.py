@@ -31,8 +31,10 @@ def register_advantage_estimators(register: Register) -> None:
 @hookimpl
 def register_algorithms(register: Register) -> None:
     keys: tuple[str, ...] = *EPOCH_KEYS, *CLIPPING_KEYS, *WEIGHT_KEYS
-    register("ppo", AlgorithmSpec("rlkit.algorithms.ppo.algorithm:PPO", keys=keys))
-    register("a2c", AlgorithmSpec("rlkit.algorithms.a2c:A2C", keys=WEIGHT_KEYS))
+    register(
+        "ppo", AlgorithmSpec("rlkit.algorithms.ppo.algorithm:PPO", keys=keys, data_parallel=True)
+    )
+    register("a2c", AlgorithmSpec("rlkit.algorithms.a2c:A2C", keys=WEIGHT_KEYS, data_parallel=True))
     keys = *PRIORITY_KEYS, "double_q", "target_update_interval"
     register("dqn", AlgorithmSpec("rlkit.algorithms.dqn:DQN", policy="q", keys=keys))
     keys = *PRIORITY_KEYS, "tau", "initial_alpha", "target_entropy"

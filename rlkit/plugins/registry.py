@@ -3,7 +3,8 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -70,6 +71,16 @@ class Registry:
         except Exception as error:
             error.add_note(f"While importing {name} from the plugin {plugin}.")
             raise
+
+    def limited_to(self, names: Mapping[str, Collection[str]]) -> "Registry":
+        """A copy with only these entries, by kind."""
+        limited = copy(self)
+        limited._modules = []
+        limited.entries = {
+            kind: {name: found for name, found in known.items() if name in names.get(kind, ())}
+            for kind, known in self.entries.items()
+        }
+        return limited
 
     def config_dirs(self) -> list[Path]:
         return [Path(e.target) for entries in self.entries["config_dirs"].values() for e in entries]

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.config.schema import CheckpointConfig
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.planning.budget import Progress
 from rlkit.runtime.checkpoint_file import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.runtime.run_dir import RunDir
+
+
+class UndoneUpdateError(TrainingError):
+    """An update failed, and what it had changed has been put back."""
 
 
 def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
@@ -66,7 +70,11 @@ class Checkpoints:
     @contextmanager
     def unsafe(self) -> Iterator[None]:
         self.is_safe = False
-        yield
+        try:
+            yield
+        except UndoneUpdateError:
+            self.is_safe = True
+            raise
         self.is_safe = True
 
     def after_iteration(self, progress: Progress, return_mean: float | None) -> None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -70,6 +70,15 @@ class Episodes:
                     self._agents[lane % len(self._agents)],
                 )
                 self._on_end(Episode(lane, total, length, terminated, info, agent))
+
+    def adopt(self, episodes: list[Episode], first_lane: int) -> None:
+        """Take in episodes that were played elsewhere, on lanes that start here at `first_lane`."""
+        self.finished += len(episodes)
+        for episode in episodes:
+            self._returns.append(episode.total_reward)
+            self._lengths.append(episode.length)
+            if self._on_end is not None:
+                self._on_end(replace(episode, lane=first_lane + episode.lane))
 
     def restart(self, lanes: np.ndarray) -> None:
         self.age[lanes] = 0

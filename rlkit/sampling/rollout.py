@@ -51,7 +51,8 @@ class Rollout:
                     )
                 acted = stage.tick((owing & stage.envs.ready).nonzero()[0])
         kept, env_steps = [track.taken for track in stage.tracks], int((stage.steps - before).sum())
-        surplus = int(taken.sum()) - size if plan.largest_batch == plan.smallest_batch else 0
+        is_exact = plan.mode != "whole_episodes" and plan.largest_batch == plan.batch_size
+        surplus = int(taken.sum()) - size if is_exact else 0
         if surplus:
             self._leave_out(surplus, kept, acted)
         return Filled(kept, env_steps - (0 if plan.counts_agent_steps else surplus), surplus)

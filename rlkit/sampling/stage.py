@@ -26,7 +26,7 @@ class Stage(ABC):
 
     @abstractmethod
     def observe(self) -> None:
-        """Put what the envs show now onto the tapes. A tick ends with this."""
+        """Put what the envs show now onto the tapes. After that, each tick does."""
 
     @abstractmethod
     def tick(self, copies: np.ndarray, explore: bool = True) -> list[np.ndarray]:
@@ -77,8 +77,7 @@ class Solo(Stage):
 
     def tick(self, copies: np.ndarray, explore: bool = True) -> list[np.ndarray]:
         copies, outcome = self._step(copies, self._track.act(copies, explore))
-        self._track.record(copies, outcome)
-        self.observe()
+        self._track.record(copies, outcome, self.envs.obs)
         return [copies]
 
     def _lose(self, copies: np.ndarray) -> None:
@@ -104,7 +103,7 @@ class Team(Stage):
     def observe(self) -> None:
         for track, record, _ in self._parts:
             with _blamed_on_its_agent(track):
-                track.observe(record["obs"].reshape(-1, *record["obs"].shape[2:]))
+                track.observe(_by_lane(record["obs"]))
 
     def trained_agents(self) -> np.ndarray:
         counts = [r["present"].sum(1) for track, r, _ in self._parts if not track.role.frozen]
@@ -129,7 +128,6 @@ class Team(Stage):
                 self._record(track, record, lanes, outcome)
         self.steps[copies] += 1
         self.episodes.record(copies, outcome)
-        self.observe()
         return acted
 
     def _record(self, track: Track, record: np.ndarray, lanes: np.ndarray, whole: Outcome) -> None:
@@ -142,7 +140,7 @@ class Team(Stage):
             outcome.final_info[lane] = infos.get(track.role.agents[seat], {})
             if record["truncated"][copy, seat]:
                 outcome.final_obs[lane] = record["final_obs"][copy, seat].copy()
-        track.record(lanes, outcome, env_step=self.steps[place[0]])
+        track.record(lanes, outcome, _by_lane(record["obs"]), env_step=self.steps[place[0]])
 
     def _lose(self, copies: np.ndarray) -> None:
         if self._whole_episodes:
@@ -158,6 +156,10 @@ class Team(Stage):
                 track.episodes.restart(lane)
             track.break_off(lanes)
         self.episodes.restart(copies)
+
+
+def _by_lane(by_copy: np.ndarray) -> np.ndarray:
+    return by_copy.reshape(-1, *by_copy.shape[2:])
 
 
 @contextmanager

@@ -53,8 +53,7 @@ class Track:
 
     def observe(self, obs: np.ndarray) -> None:
         checks.check_observations(self.lanes, obs, self._codec)
-        slots = self.tape.slots(self.lanes, self.tape.cursor)
-        self.tape.write(slots, {"obs": obs, "age": self.episodes.age})
+        self._wait_at(obs)
 
     def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
         tape, rows = self.tape, self.tape.cursor[lanes]
@@ -65,10 +64,13 @@ class Track:
         tape.write(slots, row)
         return row["action"]
 
-    def record(self, lanes: np.ndarray, outcome: Outcome, **more: np.ndarray) -> None:
-        """Complete the rows that these lanes acted in."""
+    def record(
+        self, lanes: np.ndarray, outcome: Outcome, obs: np.ndarray, **more: np.ndarray
+    ) -> None:
+        """Complete the rows that these lanes acted in. `obs` is what every lane now sees."""
         tape, rows = self.tape, self.tape.cursor[lanes]
         checks.check_rewards(lanes, outcome.reward)
+        checks.check_observations(self.lanes, obs, self._codec)
         for lane, final in outcome.final_obs.items():
             checks.check_observations(np.array([lane]), final[None], self._codec)
             tape.final_obs[lane, tape.cursor[lane]] = final
@@ -78,6 +80,11 @@ class Track:
         tape.write(tape.slots(lanes, rows), more)
         tape.cursor[lanes] = rows + 1
         self.episodes.record(lanes, outcome)
+        self._wait_at(obs)
+
+    def _wait_at(self, obs: np.ndarray) -> None:
+        slots = self.tape.slots(self.lanes, self.tape.cursor)
+        self.tape.write(slots, {"obs": obs, "age": self.episodes.age})
 
     def break_off(self, lanes: np.ndarray) -> None:
         """End the episodes of lost envs unscored. Their steps bootstrap from where they got to."""

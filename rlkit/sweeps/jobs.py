@@ -87,6 +87,8 @@ def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iter
     try:
         yield
     except (Exception, SystemExit) as error:
+        if isinstance(error.__context__, Interrupted):  # the launcher's own way of ending the job
+            raise
         name = f"Job {hydra.job.num} ({member.name})"
         if isinstance(error, RlkitError):
             warn(f"{name} failed: {error}")

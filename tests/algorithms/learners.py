@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rlkit.algorithms.extra_losses import ExtraLosses
+from rlkit.algorithms.group import Group
 from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo import algorithm
@@ -34,7 +35,9 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
     optimizer = FlatOptimizer(FlatParameters(model.to(device)), job.config.optimizer)
     policy = replace(job.plan.first_trained, paths=replace(job.plan.paths, learner=kind))
     plan, losses = replace(job.plan, policies={"default": policy}), ExtraLosses(model, [])
-    learning = Learning(plan, model, optimizer, losses, Progress(), np.random.default_rng(0))
+    learning = Learning(
+        plan, model, optimizer, losses, Progress(), np.random.default_rng(0), Group()
+    )
     run = Run(job.config, job.env.roles[0], learning, None, None)
     learner = algorithm.make_learner(run) if capture is None else GraphLearner(run, capture)
 

@@ -37,7 +37,8 @@ def save_experiment(content, name="mine.yaml"):
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
-    config = compose_config([choice.replace("experiment=", "+experiment="), "strict=true"])
+    env = ["env=pendulum"] if choice == "algorithm=sac" else []
+    config = compose_config([choice.replace("experiment=", "+experiment="), *env, "strict=true"])
     try:
         assert prepare_job(config).plan.notices == ()
     except rlkit.ConfigError as error:
@@ -133,7 +134,7 @@ def test_mistakes_on_the_command_line(argument, message):
 
 @pytest.mark.parametrize("key", [k for k in KEYS if "number" in KEYS[k].metadata["rule"].expects])
 def test_no_numeric_key_takes_nonsense(key):
-    unbounded = key in ("stop.episode_return_mean", "model.log_std_init")
+    unbounded = key in ("stop.episode_return_mean", "model.log_std_init", "algorithm.target_entropy")
     for value in [np.nan, np.inf, 10**400, "many", *([] if unbounded else [-1, 1e16])]:
         with pytest.raises(rlkit.ConfigError, match=re.escape(f"{key}=")):
             parse_config({key: value})

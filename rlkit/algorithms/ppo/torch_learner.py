@@ -14,7 +14,7 @@ class TorchLearner:
     def __init__(self, run: Run) -> None:
         self._run, learning, config = run, learning_of(run), run.config.algorithm
         self._model, self._optimizer, self._config = learning.model, learning.optimizer, config
-        self._extra_losses = learning.extra_losses
+        self._extra_losses, self._group = learning.extra_losses, learning.group
         self._device = learning.model.device
         # On the device, and only ever changed in place, so that a CUDA graph can hold them.
         self._entropy_coeff, self._kl_coeff, self._row_weight = torch.zeros(3, device=self._device)
@@ -29,14 +29,19 @@ class TorchLearner:
         self._totals.zero_()
         self._row_weight.fill_(epoch.row_weight)
         self._run_minibatches(epoch)
+        self._group.sum(self._totals[: Totals._fields.index("updates")])
+        self._group.max(self._totals[-1:])
         return Totals(*self._totals.tolist())
 
     def _store(self, data: TrainingData) -> None:
         self._batch = DeviceBatch(self._model, data)
 
     def _run_minibatches(self, epoch: Epoch) -> None:
-        for minibatch in self._batch.epoch(epoch):
-            self._update(minibatch)
+        share, counting = self._group.share(epoch)
+        for minibatch, counts in zip(self._batch.epoch(share), counting, strict=True):
+            self._update(
+                minibatch, None if counts else minibatch.value.new_zeros(1, dtype=torch.bool)
+            )
 
     def _update(self, minibatch: Minibatch, is_real: Tensor | None = None) -> None:
         """One optimizer step. It reads nothing back from the device."""

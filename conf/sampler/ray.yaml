@@ -1,0 +1,2 @@
+num_workers: 2
+backend: ray

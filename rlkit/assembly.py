@@ -1,0 +1,133 @@
+"""From a job to one policy's parts, in whichever process needs them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from rlkit.algorithms.extra_losses import ExtraLosses
+from rlkit.algorithms.group import Group
+from rlkit.algorithms.learning import Learning
+from rlkit.algorithms.normalizers import RunningMoments
+from rlkit.algorithms.on_policy import OnPolicy
+from rlkit.algorithms.optimizer import FlatOptimizer
+from rlkit.algorithms.postprocess import Postprocessor
+from rlkit.algorithms.replaying import Replaying
+from rlkit.algorithms.run import Run
+from rlkit.data.views import View
+from rlkit.envs.info import Role
+from rlkit.errors import ConfigError
+from rlkit.importing import check_options, import_object
+from rlkit.job import Job
+from rlkit.models.actor import Actor, KernelActor, TorchActor
+from rlkit.models.agent import Agent
+from rlkit.models.compiled import CompiledNetwork
+from rlkit.models.factory import ModelFactory
+from rlkit.models.flat import FlatParameters
+from rlkit.planning.budget import Progress
+from rlkit.planning.model import encoder_name
+from rlkit.plugins.callbacks import Callback
+from rlkit.plugins.metrics import CallbackMetrics
+from rlkit.sampling.episodes import WINDOW
+from rlkit.seeding import Stream, generator
+from rlkit.trainee import Trainee
+
+
+def build_model(job: Job, role: Role, device: str) -> Agent:
+    return _factory(job, role).agent(job.algorithm.policy).to(device)
+
+
+def build_trainee(
+    job: Job,
+    role: Role,
+    model: Agent,
+    flat: FlatParameters,
+    progress: Progress,
+    run_dir: Path,
+    group: Group,
+) -> Trainee:
+    config, spec, name = job.config, job.algorithm, job.config.algorithm.name
+    callbacks = [Callback(found) for found in job.callbacks]
+    learning = Learning(
+        job.plan.for_policy(role.policy),
+        model,
+        FlatOptimizer(flat, config.optimizer, config.fast_path, group.sum),
+        ExtraLosses(model, callbacks),
+        progress,
+        _generator(job, role, Stream.SHUFFLE),
+        group,
+    )
+    run = Run(config, role, learning, _factory(job, role).critic, run_dir)
+    key = "algorithm.advantage_estimator"
+    estimator = job.registry.load("advantage_estimators", config.algorithm.advantage_estimator, key)
+    gae_lambda = config.algorithm.gae_lambda if spec.reads("gae_lambda") else 1.0
+    lanes = job.plan.sampling.env_copies * role.seats
+    postprocessor = Postprocessor(run, callbacks, estimator, gae_lambda, lanes)
+
+    make = spec.make
+    make = import_object(make, f"algorithm.name={name}") if isinstance(make, str) else make
+    check_options(make, config.algorithm.custom_config, "algorithm.custom_config", positional=1)
+    algorithm = make(run, **config.algorithm.custom_config)
+    parts = learning, postprocessor, algorithm, f"Algorithm {name}"
+    views = all_views(model, callbacks)
+    explorations = {"q": config.algorithm.epsilon, "deterministic": config.algorithm.action_noise}
+    return Trainee(
+        run,
+        learning,
+        postprocessor,
+        algorithm,
+        Replaying(*parts, config.algorithm, views) if spec.replay else OnPolicy(*parts),
+        callbacks,
+        CallbackMetrics(callbacks, run, WINDOW),
+        RunningMoments((role.env.observations.features,)) if config.env.normalize_obs else None,
+        explorations.get(spec.policy),
+    )
+
+
+def build_actor(job: Job, role: Role, model: Agent, flat: FlatParameters, *place: int) -> Actor:
+    """`place` tells apart the actors of one policy."""
+    rng = _generator(job, role, Stream.ACTIONS, *place)
+    if job.plan.policies[role.policy].paths.actor == "kernel":
+        return KernelActor(
+            model, rng, CompiledNetwork(model, flat, job.config.model.fcnet_activation)
+        )
+    return TorchActor(model, rng)
+
+
+def _factory(job: Job, role: Role) -> ModelFactory:
+    name = encoder_name(job.config.model, role.env)
+    registered = job.registry.load("models", name, "model.custom_model")
+    return ModelFactory(job.config, role.env, registered)
+
+
+def _generator(job: Job, role: Role, stream: Stream, *place: int) -> np.random.Generator:
+    policy = [job.env.roles.index(role)] if role.agents else []
+    return generator(job.config.seed, stream, *policy, *place)
+
+
+def all_views(model: Agent, callbacks: Sequence[Callback]) -> dict[str, View]:
+    views = dict(model.body.views)
+    for callback in callbacks:
+        model.check_views(callback.views, callback.who)
+        for name, view in callback.views.items():
+            if views.setdefault(name, view) != view:
+                raise ConfigError(f"{callback.who}: '{name}' is already {views[name]}. Rename it.")
+    return views
+
+
+@contextmanager
+def limited_threads(job: Job) -> Iterator[None]:
+    before, count = torch.get_num_threads(), job.config.num_threads
+    if count == "auto":
+        # An MLP's products are too small to share: handing them out costs more than it saves.
+        encoders = {encoder_name(job.config.model, role.env) for role in job.env.roles}
+        count = 1 if encoders == {"mlp"} else max(1, before // job.config.num_learners)
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)

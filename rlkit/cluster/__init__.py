@@ -1,0 +1,1 @@
+"""Training and sampling in more than one process that has a model."""

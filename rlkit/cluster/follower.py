@@ -1,0 +1,59 @@
+"""Every learner but the first: `python -m rlkit.cluster.follower STORE RANK COUNT PARENT`."""
+
+import os
+import pickle
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, Store
+
+from rlkit.algorithms.group import LearnerLostError
+from rlkit.assembly import build_model, build_trainee, limited_threads
+from rlkit.cluster.learners import messages, tensor_group
+from rlkit.envs.worker import die_with_parent
+from rlkit.job import Job
+from rlkit.models.flat import FlatParameters
+from rlkit.planning.budget import Progress
+from rlkit.plugins.callbacks import implementing
+
+
+def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
+    # Schedulers signal every process of a job. The first learner decides when this one stops.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    with messages(store, rank, count), suppress(LearnerLostError):  # the first one reports that
+        dist.broadcast_object_list(box := [b""])
+        job: Job = pickle.loads(box[0])
+        device = job.plan.paths.device
+        if device != "cpu":
+            device = f"cuda:{(torch.device(device).index or 0) + local_rank}"
+        group, trainees = tensor_group(device), {}
+        job = replace(job, callbacks=tuple(found for found in job.callbacks if found.adds_loss))
+        with limited_threads(job):
+            for role in job.env.trained_roles:
+                model = build_model(job, role, device)
+                parts = model, FlatParameters(model), Progress(), Path(), group
+                trainee = trainees[role.policy] = build_trainee(job, role, *parts)
+                for callback in implementing(trainee.callbacks, "on_run_start"):
+                    callback.call("on_run_start", run=trainee.run)
+            while (order := group.broadcast()) is not None:
+                trainees[order.policy].carry_out(order)
+
+
+def main() -> None:
+    rank, count, parent = map(int, sys.argv[2:])
+    die_with_parent(parent)
+    sys.path[:] = pickle.load(sys.stdin.buffer)
+    store = FileStore(sys.argv[1], -1)
+    store.set(f"ready {rank}", "")
+    follow(store, rank, count, local_rank=rank)
+    os._exit(0)  # unloading torch would keep the run waiting
+
+
+if __name__ == "__main__":
+    main()

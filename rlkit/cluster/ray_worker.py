@@ -1,0 +1,62 @@
+"""What runs in a Ray actor: the same rollout as anywhere else, over some of the env copies."""
+
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from rlkit.assembly import build_actor, build_model
+from rlkit.envs.lanes import local_lanes
+from rlkit.job import Job
+from rlkit.models.flat import FlatParameters
+from rlkit.sampling.episodes import Episode
+from rlkit.sampling.pieces import Piece, cut_piece
+from rlkit.sampling.rollout import Filled, Rollout
+from rlkit.sampling.stage import episodes_of, make_stage
+from rlkit.sampling.track import Track
+from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
+
+Weights = list[dict[str, np.ndarray]]
+
+
+class Share(NamedTuple):
+    filled: Filled
+    pieces: list[Piece]
+    team_episodes: list[Episode]
+
+
+class RayWorker:
+    def start(
+        self, pickled_job: bytes, copies: range, first_iteration: int, restarts: int, infos: bool
+    ) -> None:
+        """Not in `__init__`, where Ray would report the user's error as the actor's death."""
+        job: Job = pickle.loads(pickled_job)
+        seed, place = job.config.seed, (copies.start, first_iteration, restarts)
+        seed_globals(global_seed := derive_seed(seed, Stream.GLOBALS, *place))
+        torch.manual_seed(global_seed)
+        torch.set_num_threads(1)
+        threadpool_limits(1)
+        self._ended: list[list[Episode]] = [[] for _ in range(len(job.env.roles) + 1)]
+        self._tracks = []
+        for role, ended in zip(job.env.roles, self._ended, strict=False):
+            model = build_model(job, role, "cpu")
+            actor = build_actor(job, role, model, FlatParameters(model), *place)
+            self._tracks.append(Track(role, len(copies), actor, {}, ended.append))
+        seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
+        envs = local_lanes(job.source, seeds, job.env, infos)
+        stage = make_stage(envs, self._tracks, episodes_of(self._tracks, self._ended[-1].append))
+        self._rollout, self._envs = Rollout(job.plan.sampling, stage), envs
+
+    def sample(self, weights: Weights, size: int) -> Share:
+        for track, own in zip(self._tracks, weights, strict=True):
+            track.actor.model.load_state_dict({name: torch.tensor(x) for name, x in own.items()})
+            track.open_batch()
+        for ended in self._ended:
+            ended.clear()
+        filled = self._rollout.fill(size)
+        return Share(filled, list(map(cut_piece, self._tracks, self._ended)), self._ended[-1])
+
+    def close(self) -> None:
+        self._envs.close()

@@ -17,6 +17,7 @@ from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.postprocess import Postprocessor
 from rlkit.algorithms.replaying import Replaying
 from rlkit.algorithms.run import Run
+from rlkit.algorithms.tensor_postprocess import TensorPostprocessor
 from rlkit.data.views import View
 from rlkit.envs.info import Role
 from rlkit.errors import ConfigError
@@ -65,7 +66,8 @@ def build_trainee(
     estimator = job.registry.load("advantage_estimators", config.algorithm.advantage_estimator, key)
     gae_lambda = config.algorithm.gae_lambda if spec.reads("gae_lambda") else 1.0
     lanes = job.plan.sampling.env_copies * role.seats
-    postprocessor = Postprocessor(run, callbacks, estimator, gae_lambda, lanes)
+    kind = TensorPostprocessor if job.plan.paths.on_device else Postprocessor
+    postprocessor = kind(run, callbacks, estimator, gae_lambda, lanes)
 
     make = spec.make
     make = import_object(make, f"algorithm.name={name}") if isinstance(make, str) else make

@@ -26,6 +26,7 @@ from rlkit.sampling.evaluation import Evaluator
 from rlkit.sampling.rollout import Rollout, Rollouts
 from rlkit.sampling.sampler import Sampler
 from rlkit.sampling.stage import episodes_of, make_stage
+from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.sampling.track import Track
 from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
 from rlkit.trainee import Trainee
@@ -53,11 +54,24 @@ def build_trainer(job: Job, run_dir: Path, first_iteration: int = 0) -> Iterator
             evaluated.append(build_actor(job, role, model, flat))
 
         keep_infos = any(t.callback_metrics.on_episode_end for t in trainees.values())
-        episodes = episodes_of(tracks)
-        with _rollouts(job, tracks, episodes, first_iteration, keep_infos) as rollouts:
-            sampler = Sampler(sampling, tracks, episodes, rollouts)
+        with _sampler(job, tracks, first_iteration, keep_infos) as sampler:
             evaluator = Evaluator(config, job.source, job.env, evaluated)
             yield Trainer(job.plan, progress, sampler, trainees, evaluator)
+
+
+@contextmanager
+def _sampler(
+    job: Job, tracks: list[Track], first_iteration: int, keep_infos: bool
+) -> Iterator[Sampler | TensorSampler]:
+    sampling, paths = job.plan.sampling, job.plan.paths
+    if paths.on_device:
+        seed = env_seed(job.config.seed, first_iteration, 0, 0)
+        with closing(job.source.make_batched(sampling.env_copies)) as envs:
+            yield TensorSampler(sampling, tracks[0], envs, seed, paths.actor == "cuda_graph")
+    else:
+        episodes = episodes_of(tracks)
+        with _rollouts(job, tracks, episodes, first_iteration, keep_infos) as rollouts:
+            yield Sampler(sampling, tracks, episodes, rollouts)
 
 
 @contextmanager

@@ -71,11 +71,16 @@ def prepare_job(
         algorithm=algorithm,
         whole_model=is_whole,
         recurrent_model=is_whole and model.is_recurrent,
+        model_has_loss=is_whole and model._has_loss,
         adds_loss=tuple(callback.label for callback in callbacks if callback.adds_loss),
     )
-    source = find_source(config, registry, state_needed_by(config, algorithm), env_factory)
+    machine, needs_state = (
+        probe_machine(config.device, config.num_learners),
+        state_needed_by(config, algorithm),
+    )
+    source = find_source(config, registry, needs_state, machine.device, env_factory)
     env = source.describe()
-    plan = make_plan(config, env, probe_machine(config.device, config.num_learners), traits)
+    plan = make_plan(config, env, machine, traits)
     return Job(config, registry, algorithm, callbacks, source, env, plan)
 
 
@@ -91,10 +96,14 @@ def _find_algorithm(config: Config, registry: Registry, named: Collection[str]) 
 
 
 def find_source(
-    config: Config, registry: Registry, needs_state: str | None, factory: EnvFactory | None = None
+    config: Config,
+    registry: Registry,
+    needs_state: str | None,
+    device: str,
+    factory: EnvFactory | None = None,
 ) -> EnvSource:
     env_id, registered = config.env.id, registry.entries["envs"]
     if factory is None and env_id in registered and not is_gymnasium_id(env_id):
         factory = registry.load("envs", env_id, "env.id")
     target = factory or find_env(env_id, list(registered), registry.failures())
-    return EnvSource(config.env, target, config.multi_agent, needs_state)
+    return EnvSource(config.env, target, config.multi_agent, needs_state, device)

@@ -13,6 +13,7 @@ from rlkit.runtime.storable import from_storable, to_storable
 from rlkit.sampling.episodes import policy_prefix, under_policy
 from rlkit.sampling.evaluation import Evaluator
 from rlkit.sampling.sampler import Sample, Sampler
+from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.trainee import Trainee
 
 
@@ -20,7 +21,7 @@ from rlkit.trainee import Trainee
 class Trainer:
     plan: Plan
     progress: Progress
-    sampler: Sampler
+    sampler: Sampler | TensorSampler
     trainees: dict[str, Trainee]
     evaluator: Evaluator
     _tally: Counter[str] = field(default_factory=Counter)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlkit.build import build_trainer
 from rlkit.config.keys import DEFAULTS
+from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.errors import did_you_mean, warn
 from rlkit.job import Job
@@ -116,8 +117,9 @@ def _reporting(
 
     def report(sample: Sample, metrics: dict[str, float]) -> None:
         nonlocal warned
-        if metrics["iteration"] == 1 and sample.batches and isinstance(learning, LearningPlan):
-            batch = next(iter(sample.batches.values()))
+        batch = next(iter(sample.batches.values()), None)
+        is_first = metrics["iteration"] == 1
+        if is_first and isinstance(batch, Batch) and isinstance(learning, LearningPlan):
             write_json(files.layout, batch_layout(batch, learning.sequence_length))
         latest.update(metrics)
         files.append_result(metrics)

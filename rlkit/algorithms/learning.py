@@ -1,6 +1,7 @@
 """What every algorithm has in common."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,11 @@ class Learning:
 
     def epochs(self, data: TrainingData) -> Iterator[Epoch]:
         learning = self.epoch_plan
-        return (draw_epoch(data, learning, self.rng) for _ in range(learning.epochs))
+        permutation: Callable[[int], Any] = self.rng.permutation
+        if self.plan.paths.on_device:
+            shuffler = torch.Generator(self.model.device).manual_seed(int(self.rng.integers(2**62)))
+            permutation = partial(torch.randperm, generator=shuffler, device=self.model.device)
+        return (draw_epoch(data, learning, permutation) for _ in range(learning.epochs))
 
     def count(self, batch: Batch, epoch: Epoch, rows: int, updates: int, logp_error: float) -> None:
         """Record an epoch, in which the learner itself counted `rows` and `updates`."""

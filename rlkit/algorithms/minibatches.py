@@ -34,12 +34,27 @@ class DeviceBatch:
         self._state = data.state and self._move_all(data.state)
 
     def epoch(self, epoch: Epoch) -> Iterator[Minibatch]:
-        order = torch.from_numpy(epoch.order).to(self._model.device)
+        order = torch.as_tensor(epoch.order, device=self._model.device)
         for start, end in pairwise(epoch.bounds.tolist()):
             if self._chunks is None:
                 yield self.forward(order[start:end])
             else:
                 yield self._forward_chunks(self._chunks[epoch.order[start:end]], order[start:end])
+
+    def tensors(self) -> list[Tensor]:
+        """All that `forward` reads."""
+        return [*self.columns.values(), *(x for lookup in self._lookups.values() for x in lookup)]
+
+    def make_room(self, factor: float) -> None:
+        """Move those to memory of their own, with this many times the rows."""
+
+        def longer(tensor: Tensor) -> Tensor:
+            spare = tensor.new_zeros(int((factor - 1) * len(tensor)), *tensor.shape[1:])
+            return torch.cat([tensor, spare])
+
+        self.columns = {name: longer(column) for name, column in self.columns.items()}
+        self._lookups = {name: list(map(longer, parts)) for name, parts in self._lookups.items()}
+        self._moved.clear()
 
     def forward(self, index: Tensor) -> Minibatch:
         """For a model without memory. It reads nothing back from the device."""
@@ -70,7 +85,7 @@ class DeviceBatch:
 
     def _move(self, array: np.ndarray) -> Tensor:
         if id(array) not in self._moved:  # several views may read one column of the tape
-            self._moved[id(array)] = torch.from_numpy(array).to(self._model.device)
+            self._moved[id(array)] = torch.as_tensor(array, device=self._model.device)
         return self._moved[id(array)]
 
     def _move_all(self, lookup: Lookup) -> list[Tensor]:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlkit.data.batch import Batch
 from rlkit.kernels.scans import accumulate
 
-_REWARD_LIMIT = 10.0
+REWARD_LIMIT = 10.0
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
 
 
@@ -25,15 +27,24 @@ class RunningMoments:
         return np.sqrt(self.variance + 1e-8)
 
     def update(
-        self, rows: np.ndarray, decode: Callable[[np.ndarray], np.ndarray] = np.asarray
+        self, rows: np.ndarray | Tensor, decode: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> None:
+        """A tensor needs no decoding, and stays on its device."""
+        if isinstance(rows, Tensor):
+            features = rows.view(len(rows), *self.mean.shape).double()
+            variance, mean = torch.stack(torch.var_mean(features, 0, correction=0)).cpu().numpy()
+            self._merge(len(rows), mean, variance)
+            return
         step = max(1, _CHUNK_ELEMENTS // self.mean.size)
         for start in range(0, len(rows), step):
             chunk = decode(rows[start : start + step]).astype(np.float64)
-            self.count += len(chunk)
-            share, gap = len(chunk) / self.count, chunk.mean(0) - self.mean
-            self.mean += share * gap
-            self.variance += share * (chunk.var(0) - self.variance + (1 - share) * gap**2)
+            self._merge(len(chunk), chunk.mean(0), chunk.var(0))
+
+    def _merge(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
+        self.count += count
+        share, gap = count / self.count, mean - self.mean
+        self.mean += share * gap
+        self.variance += share * (variance - self.variance + (1 - share) * gap**2)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -63,5 +74,5 @@ class RewardScaler:
         self.moments.update(returns)
 
     def scale(self, rewards: np.ndarray) -> np.ndarray:
-        scaled = np.clip(rewards / self.moments.std, -_REWARD_LIMIT, _REWARD_LIMIT)
+        scaled = np.clip(rewards / self.moments.std, -REWARD_LIMIT, REWARD_LIMIT)
         return scaled.astype(np.float32)

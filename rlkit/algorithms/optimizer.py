@@ -88,10 +88,6 @@ class FlatOptimizer:
             scratch=np.zeros(1, np.float32),
         )
 
-    def changing_tensors(self) -> list[Tensor]:
-        """Everything that `step` writes to."""
-        return [self.parameters.data, self.first_moment, self.second_moment, self.steps]
-
     def state_dict(self) -> dict[str, Any]:
         # By name, so that a checkpoint does not depend on the flat layout.
         return {

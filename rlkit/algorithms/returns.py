@@ -1,8 +1,10 @@
 """Advantages and returns. Rows come trajectory after trajectory, each in time order."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import torch
 
 from rlkit.kernels.scans import accumulate
 
@@ -32,7 +34,8 @@ def standardize(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std(ddof=1) + 1e-8)
 
 
-def explained_variance(predicted: np.ndarray, target: np.ndarray) -> float | None:
+def explained_variance(predicted: Any, target: Any) -> float | None:
     """1 - Var(target - predicted) / Var(target), or None if the target does not vary."""
-    variance = target.var(dtype=np.float64)
-    return float(1 - (target - predicted).var(dtype=np.float64) / variance) if variance else None
+    predicted, target = (torch.as_tensor(x).double() for x in (predicted, target))
+    variance = float(target.var(correction=0))
+    return 1 - float((target - predicted).var(correction=0)) / variance if variance else None

@@ -28,9 +28,9 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
         camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
         config = replace(config, env=replace(config.env, kwargs=kwargs))
     needs_state = "The checkpoint" if any(saved.env(n).state_size for n in saved.policies) else None
-    source = find_source(config, Registry(config.plugins), needs_state)
-    env, device = source.describe(), probe_machine(config.device).device
-    actors = []
+    device = probe_machine(config.device).device
+    source = find_source(config, Registry(config.plugins), needs_state, device)
+    env, actors = source.describe(), []
     for role in env.roles:
         name = saved.choose(role.policy if role.agents else None)
         _require_same_spaces(saved.env(name), role.env, config.env.id)

@@ -74,9 +74,14 @@ class EnvConfig:
     )
     vectorize: str = key(
         "copies",
-        choice("copies", "native"),
-        "`copies` steps separate envs one by one. `native` uses the env's own batched version.",
+        choice("copies", "native", "tensor"),
+        "`copies` steps separate envs one by one. `native` uses the env's own batched version, and "
+        "`tensor` a batched env that is written in torch.",
     )
+
+    @property
+    def is_batched(self) -> bool:
+        return self.vectorize != "copies"
 
 
 @dataclass(frozen=True)
@@ -469,6 +474,9 @@ class Config:
     )
     fast_path: bool = key(
         True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."
+    )
+    compile: bool = key(
+        False, FLAG, "Use torch.compile on PPO's update, where the CPU kernel cannot run the model."
     )
     count_steps_by: str = key(
         "env_steps",

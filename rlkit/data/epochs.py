@@ -1,8 +1,8 @@
 """What a learner is given: the data, and the order in which an epoch visits it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,11 +56,11 @@ class Epoch(NamedTuple):
         return 1 / int(self.sizes.max())
 
 
-def draw_epoch(data: TrainingData, plan: LearningPlan, rng: np.random.Generator) -> Epoch:
+def draw_epoch(data: TrainingData, plan: LearningPlan, permutation: Callable[[int], Any]) -> Epoch:
     counts, units = zip(*plan.minibatches(data.units), strict=True)
     sizes = np.repeat(units, counts)
     bounds = np.concatenate([[0], np.cumsum(sizes)])
-    order = (rng.permutation(data.units) if plan.shuffle else np.arange(data.units))[: bounds[-1]]
+    order = (permutation(data.units) if plan.shuffle else np.arange(data.units))[: bounds[-1]]
     if data.chunks is not None:
         sizes = np.add.reduceat((data.chunks[order] >= 0).sum(1), bounds[:-1])
     return Epoch(order, bounds, sizes)

@@ -24,6 +24,8 @@ class EnvInfo:
     """Whether the action mask comes from `env.action_masks()`, or an agent's info."""
     state_size: int = 0
     """Of the global state that is stored with each observation."""
+    capturable: bool = False
+    """Whether a tensor env says that its step can be recorded as a CUDA graph."""
     team: tuple["Role", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""
 

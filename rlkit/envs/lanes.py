@@ -7,6 +7,7 @@ from rlkit.envs.copies import Copies
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.native import Native
 from rlkit.envs.source import EnvSource
+from rlkit.envs.tensors import OnHost
 from rlkit.envs.vector import Lanes
 
 
@@ -17,6 +18,8 @@ def local_lanes(
     keep_infos: bool = False,
     wrap: Callable[[Any], Any] = lambda env: env,
 ) -> Lanes:
-    if source.config.vectorize == "native":
-        return Native(wrap(source.make_batched(len(seeds))), seeds, info, keep_infos)
+    if source.config.is_batched:
+        envs = source.make_batched(len(seeds))
+        envs = OnHost(envs) if source.config.vectorize == "tensor" else envs
+        return Native(wrap(envs), seeds, info, keep_infos)
     return Copies(lambda: wrap(source.make_copy()), seeds, info, keep_infos)

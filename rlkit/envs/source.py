@@ -16,6 +16,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.legacy import Modernized, takes_config_dict
 from rlkit.envs.roles import cast_roles
 from rlkit.envs.team import PackedTeam
+from rlkit.envs.tensors import check_tensor_env
 from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import check_options, import_module, import_object
@@ -59,16 +60,25 @@ class EnvSource:
         target: EnvSpec | EnvFactory,
         multi_agent: MultiAgentConfig,
         state_needed_by: str | None,
+        device: str,
     ) -> None:
-        """`state_needed_by` is the setting, if any, that asks for a global state."""
-        self.config = config
+        """`state_needed_by` is the setting, if any, that asks for a global state.
+
+        `device` is where a tensor env is made.
+        """
+        self.config, self._device = config, device
         self._multi_agent, self._state_needed_by = multi_agent, state_needed_by
         self._setting = f"env.id={config.id}"
         self._target = target
 
     def describe(self) -> EnvInfo:
         """Make one env, read it and close it."""
-        batched = self.config.vectorize == "native" and self._batched_creator() is not None
+        if self.config.vectorize == "tensor" and self._batched_creator() is None:
+            raise ConfigError(
+                f"env.vectorize=tensor needs a VectorEnv that takes num_envs and device, and "
+                f"{self.config.id} is not one. Set env.vectorize=copies."
+            )
+        batched = self.config.is_batched and self._batched_creator() is not None
         env: Any
         with closing(self.make_batched(1) if batched else self.make_copy()) as env:
             if isinstance(env, PackedTeam):
@@ -80,7 +90,8 @@ class EnvSource:
             else:
                 spaces = env.observation_space, env.action_space
                 has_masks = env.has_wrapper_attr("action_masks")
-        return EnvInfo(*spaces, horizon, batched, has_masks)
+            capturable = batched and bool(env.metadata.get("cuda_graph"))
+        return EnvInfo(*spaces, horizon, batched, has_masks, capturable=capturable)
 
     def make_copy(self) -> gym.Env[Any, Any]:
         if isinstance(self._target, EnvSpec):
@@ -95,6 +106,13 @@ class EnvSource:
         creator, kwargs = self._batched_creator(), dict(self.config.kwargs)
         if creator is None:
             return SyncVectorEnv([self.make_copy] * copies, autoreset_mode=AutoresetMode.SAME_STEP)
+        if self.config.vectorize == "tensor":
+            if "device" not in inspect.signature(creator).parameters:
+                raise ConfigError(
+                    f"env.vectorize=tensor: {self.config.id} takes no device argument. For an env "
+                    "on NumPy arrays, set env.vectorize=native."
+                )
+            kwargs["device"] = self._device
         if self.config.horizon is not None:
             if "max_episode_steps" not in inspect.signature(creator).parameters:
                 raise ConfigError(
@@ -113,6 +131,8 @@ class EnvSource:
                 f"{self._setting} made a {type(envs).__name__}, not a gymnasium.vector.VectorEnv. "
                 "Set env.vectorize=copies."
             )
+        if self.config.vectorize == "tensor":
+            check_tensor_env(envs, self._setting)
         return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
 
     def _pack(self, env: Any) -> PackedTeam:
@@ -120,7 +140,7 @@ class EnvSource:
             raise ConfigError(
                 f"{self._setting} is an AEC env, whose agents take turns. Name its parallel_env."
             )
-        if self.config.vectorize == "native":
+        if self.config.is_batched:
             raise ConfigError(f"{self._setting} has several agents. Set env.vectorize=copies.")
         if any(":" not in wrapper["id"] for wrapper in self.config.wrappers):
             raise ConfigError(

@@ -58,6 +58,9 @@ class Categorical(Distribution):
         noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
         return (self.params + noise).argmax(-1)
 
+    def sample_on_device(self) -> Tensor:
+        return (self.params - torch.empty_like(self.params).exponential_().log_()).argmax(-1)
+
     def mode(self) -> Tensor:
         return self.params.argmax(-1)
 
@@ -85,6 +88,9 @@ class Gaussian(Distribution):
     def sample(self, rng: np.random.Generator) -> Tensor:
         noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
         return self.mean + self.log_std.exp() * noise
+
+    def sample_on_device(self) -> Tensor:
+        return self.mean.addcmul(self.log_std.exp(), torch.randn_like(self.mean))
 
     def mode(self) -> Tensor:
         return self.mean

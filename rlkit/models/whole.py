@@ -29,10 +29,12 @@ class Model(nn.Module):
     """A `Distribution` subclass, if the action space's standard one will not do."""
     is_whole_model: ClassVar[bool] = True
     is_recurrent: ClassVar[bool] = False
+    _has_loss: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.is_recurrent = cls.initial_state is not Model.initial_state
+        cls._has_loss = cls.loss is not Model.loss
 
     def initial_state(self) -> Tensor | None:
         """An episode's first state, with no rows axis. Overriding it makes a model recurrent."""
@@ -59,7 +61,7 @@ class Unrolled(Body):
         self.distribution = model.distribution or standard_distribution(actions)
         self._width = None if model.distribution else actions.parameters
         self._checked = False
-        self.has_loss = type(model).loss is not Model.loss
+        self.has_loss = model._has_loss
         if (initial := model.initial_state()) is not None:
             if not isinstance(initial, Tensor):
                 raise ConfigError(

@@ -32,6 +32,8 @@ def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_mode
             f"num_learners={config.num_learners} does not work with {who}. Set it to 1, or use "
             "ppo or a2c."
         )
+    if config.env.vectorize == "tensor" and config.sampler.on_ray:
+        raise ConfigError("env.vectorize=tensor stays on the learner's device. Set sampler=local.")
     if not algorithm.replay:
         return
     if model.has_memory:

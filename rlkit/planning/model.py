@@ -13,6 +13,7 @@ class PluginTraits:
     algorithm: AlgorithmSpec = AlgorithmSpec("", keys=EPOCH_KEYS)  # noqa: RUF009
     whole_model: bool = False
     recurrent_model: bool = False
+    model_has_loss: bool = False
     adds_loss: tuple[str, ...] = ()
     """The callbacks that do."""
 

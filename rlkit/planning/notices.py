@@ -83,7 +83,7 @@ def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
             yield key, "the env has one agent"
     if config.batch_mode.name == "truncate_episodes":
         yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
-    has_workers = config.sampler.num_workers and config.env.vectorize != "native"
+    has_workers = config.sampler.num_workers and not config.env.is_batched
     if not (has_workers or config.sampler.on_ray):
         for name in ("timeout_s", "max_restarts"):
             yield f"sampler.{name}", "there are no worker processes"

@@ -1,5 +1,6 @@
 """Which code runs the model, and why."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,61 +18,94 @@ _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
 @dataclass(frozen=True)
 class Paths:
     device: str
-    learner: Literal["kernel", "cuda_graph", "torch"]
-    actor: Literal["kernel", "torch"]
+    learner: Literal["kernel", "cuda_graph", "compiled", "torch"]
+    actor: Literal["kernel", "cuda_graph", "torch"]
     reason: str
     learners: int = 1
+    compiled: bool = False
+    """Whether torch.compile works out the gradient, on its own or inside a CUDA graph."""
+    on_device: bool = False
+    """Whether batches are sampled on the device, and stay there."""
+    why_on_host: str | None = None
+    """For a tensor env whose steps are copied to the host."""
 
 
 def choose_paths(
     config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
 ) -> Paths:
-    paths = _choose(config, env, traits, device, multiply_adds_per_step)
-    if config.num_learners > 1 and paths.learner != "torch":
-        paths = replace(paths, learner="torch", reason="the faster paths are for one learner")
-    return replace(paths, learners=config.num_learners)
-
-
-def _choose(
-    config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
-) -> Paths:
-    if reason := _not_the_mlp(config, env):
-        return Paths(device, "torch", "torch", reason)
-    if traits.algorithm.replay:
-        return Paths(device, "torch", "torch", f"{config.algorithm.name} makes its own updates")
-    no_kernel = _beyond_the_kernel(config, env)
+    no_kernel = _beyond_the_kernel(config, env, traits)
     could_use_gpu = device != "cpu" and not config.sampler.on_ray
     too_large = could_use_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
-    actor: Literal["kernel", "torch"] = "torch" if no_kernel or too_large else "kernel"
-    if config.algorithm.name != "ppo":
-        return Paths(device, "torch", actor, f"{config.algorithm.name} makes its own updates")
-    if traits.adds_loss:
-        return Paths(device, "torch", actor, f"callback {traits.adds_loss[0]} adds a loss")
-    if device != "cpu":
-        return Paths(device, "cuda_graph", actor, "the built-in MLP")
-    if no_kernel:
-        return Paths(device, "torch", actor, f"the kernel has no {no_kernel}")
-    return Paths(device, "kernel", actor, "the built-in MLP")
+    plain = Paths(device, "torch", "torch" if no_kernel or too_large else "kernel", "")
+    if reason := needs_python(config, traits):
+        paths = replace(plain, reason=reason, learners=config.num_learners)
+    elif device == "cpu" and not no_kernel:
+        paths = replace(plain, learner="kernel", reason="the built-in MLP")
+    elif device != "cpu" and (config.compile or config.model.custom_model is None):
+        reason = "compile=true" if config.compile else "a built-in model"
+        paths = replace(plain, learner="cuda_graph", reason=reason, compiled=config.compile)
+    elif config.compile:
+        paths = replace(plain, learner="compiled", reason="compile=true", compiled=True)
+    else:
+        paths = replace(plain, reason=no_kernel or "")
+    if config.env.vectorize != "tensor":
+        return paths
+    if reason := _needs_the_host(config, env, traits):
+        return replace(paths, why_on_host=reason)
+    graphed = env.capturable and paths.learner == "cuda_graph"
+    return replace(paths, actor="cuda_graph" if graphed else "torch", on_device=True)
 
 
-def _not_the_mlp(config: Config, env: EnvInfo) -> str | None:
+def needs_python(config: Config, traits: PluginTraits) -> str | None:
+    """Why the update cannot be recorded or compiled, if it cannot."""
     model = config.model
-    if not config.fast_path:
-        return "fast_path=false"
-    if model.custom_model is not None or encoder_name(model, env) != "mlp":
-        return f"{encoder_name(model, env)} is not the built-in MLP"
-    if config.multi_agent.critic == "central":
-        return "the critic is central"
-    if model.has_memory:
-        return f"the model has {'an LSTM' if model.use_lstm else 'attention'}"
-    return "the model stacks frames" if model.frame_stack > 1 else None
+    reasons = {
+        "fast_path=false": not config.fast_path,
+        f"{config.algorithm.name} makes its own updates": config.algorithm.name != "ppo",
+        f"callback {''.join(traits.adds_loss[:1])} adds a loss": traits.adds_loss,
+        "the model adds a loss": traits.model_has_loss,
+        "the model has an LSTM": model.use_lstm,
+        "the model has attention": model.use_attention,
+        "the model is recurrent": traits.recurrent_model,
+        "the faster paths are for one learner": config.num_learners > 1,
+    }
+    return _first(reasons)
 
 
-def _beyond_the_kernel(config: Config, env: EnvInfo) -> str | None:
-    if config.model.fcnet_activation not in KERNEL_ACTIVATIONS:
-        return config.model.fcnet_activation
-    if env.actions.shape and env.actions.choices:
-        return f"{type(env.action_space).__name__} actions"
-    if env.observations.is_mixed or any(part.is_image for part in env.observations.parts):
-        return "images, or bytes mixed with floats"
-    return None
+def _needs_the_host(config: Config, env: EnvInfo, traits: PluginTraits) -> str | None:
+    model, algorithm = config.model, config.algorithm
+    copies = max(1, config.sampler.num_workers) * config.sampler.num_envs_per_worker
+    reasons = {
+        f"{algorithm.name} is not ppo": algorithm.name != "ppo",
+        "callbacks get NumPy arrays": config.callbacks,
+        "the advantage estimator gets NumPy arrays": algorithm.advantage_estimator != "gae",
+        "the model reads earlier steps": model.has_memory or model.frame_stack > 1,
+        "the model is a whole one": traits.whole_model,
+        "the env has action masks": env.has_mask_method,
+        "there are several learners": config.num_learners > 1,
+        f"{copies} copies do not divide the batch": algorithm.train_batch_size % copies,
+    }
+    return _first(reasons)
+
+
+def _first(reasons: Mapping[str, object]) -> str | None:
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _beyond_the_kernel(config: Config, env: EnvInfo, traits: PluginTraits) -> str | None:
+    model, codec, name = config.model, env.observations, encoder_name(config.model, env)
+    lacks = {
+        model.fcnet_activation: model.fcnet_activation not in KERNEL_ACTIVATIONS,
+        f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
+        "images, or bytes mixed with floats": codec.is_mixed
+        or any(p.is_image for p in codec.parts),
+    }
+    reasons = {
+        "fast_path=false": not config.fast_path,
+        f"{name} is not the built-in MLP": model.custom_model is not None or name != "mlp",
+        "the policy has other heads": traits.algorithm.replay,
+        "the critic is central": config.multi_agent.critic == "central",
+        "the model has a memory": model.has_memory,
+        "the model stacks frames": model.frame_stack > 1,
+    }
+    return _first(reasons | {f"the kernel has no {what}": is_so for what, is_so in lacks.items()})

@@ -148,7 +148,7 @@ def _check_memory(
     by_fix: dict[str, int] = {}
     for role in env.roles:
         policy = policies[role.policy]
-        keeps_graph = policy.paths.learner == "torch"
+        keeps_graph = policy.paths.learner in ("torch", "compiled")
         for fix, size in memory.needs(config, role, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
     needed = sum(by_fix.values())
@@ -176,10 +176,14 @@ def _adjustments(
                 reason = f"it is whole chunks of model.max_seq_len={length}, from one batch"
             yield Notice("algorithm.sgd_minibatch_size", asked, learning.minibatch_size, reason)
     if (workers := config.sampler.num_workers) > sampling.workers:
-        reason = (
-            f"with env.vectorize=native, one batched env holds all {sampling.env_copies} copies"
-        )
+        reason = f"one batched env holds all {sampling.env_copies} copies"
         yield Notice("sampler.num_workers", workers, 0, reason)
+    for paths in (policy.paths for policy in policies.values() if not policy.frozen):
+        if config.compile and not paths.compiled:
+            is_kernel = paths.learner == "kernel"
+            yield Notice(
+                "compile", True, None, "the kernel is faster" if is_kernel else paths.reason
+            )
     if sampling.mode == "lockstep" and not env.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"
         yield Notice("env.vectorize", "native", "Gymnasium's SyncVectorEnv", reason)

@@ -56,7 +56,7 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     share = -(-size // copies)
     fragment = share if asked == "auto" else min(asked, share)
     # Each lane of the tape also holds the observation that follows its last step.
-    if config.env.vectorize == "native":
+    if config.env.is_batched:
         largest = size + copies - 1 if replay else size  # a buffer has room for the surplus
         rows = 2 * share + 1  # at worst every other step is a restart, and others make up for it
         return SamplingPlan("lockstep", 0, copies, size, size, largest, share, fragment, rows)
@@ -73,10 +73,10 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
 def _whole_episodes(
     config: Config, env: EnvInfo, copies: int, size: int, by_agent: bool
 ) -> SamplingPlan:
-    if config.env.vectorize == "native":
+    if config.env.is_batched:
         raise ConfigError(
             "batch_mode=complete_episodes needs copies that can wait for each other, and those "
-            "of env.vectorize=native cannot. Set env.vectorize=copies."
+            f"of env.vectorize={config.env.vectorize} cannot. Set env.vectorize=copies."
         )
     cap, share = config.batch_mode.max_batch_size, -(-size // copies)
     per_step = sum(role.seats for role in env.trained_roles) if by_agent else 1

@@ -9,7 +9,12 @@ from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
-_CODE = {"kernel": "compiled CPU kernel", "cuda_graph": "CUDA graphs", "torch": "plain torch"}
+_CODE = {
+    "kernel": "compiled CPU kernel",
+    "cuda_graph": "CUDA graphs",
+    "compiled": "torch.compile",
+    "torch": "plain torch",
+}
 _MOST_NAMES = 4
 
 
@@ -138,4 +143,8 @@ def _path(paths: Paths) -> str:
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
     if paths.learners > 1:
         where += f", in {paths.learners} learners that share each minibatch"
-    return f"{_CODE[paths.learner]}{where}{acting} ({paths.reason})"
+    tensors = f"; the env's steps go through the host ({paths.why_on_host})" * bool(
+        paths.why_on_host
+    )
+    tensors += "; the env's steps stay on the device" * paths.on_device
+    return f"{_CODE[paths.learner]}{where}{acting} ({paths.reason}){tensors}"

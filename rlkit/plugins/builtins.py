@@ -19,6 +19,7 @@ def register_models(register: Register) -> None:
 @hookimpl
 def register_envs(register: Register) -> None:
     register("envpool", "rlkit.envs.envpool:EnvPool")
+    register("tensor_cartpole", "rlkit.tensor_cartpole:TensorCartPole")
     register("recall", "rlkit.envs.memory_tasks:Recall")
     register("cartpole_no_velocity", "rlkit.envs.memory_tasks:cartpole_no_velocity")
 

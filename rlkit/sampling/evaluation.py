@@ -85,7 +85,7 @@ class Evaluator:
             for role, actor in zip(self._env.roles, self._actors, strict=True)
         ]
         stage = make_stage(envs, tracks, episodes_of(tracks, ended))
-        in_lockstep = self._source.config.vectorize == "native"
+        in_lockstep = self._source.config.is_batched
         while owed.any():
             if camera is not None and owed[0] == first_owed:
                 camera.shoot()

@@ -12,8 +12,8 @@ from rlkit.algorithms.group import Group
 from rlkit.algorithms.learning import Learning
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo import algorithm
-from rlkit.algorithms.ppo.graph_learner import GraphLearner
 from rlkit.algorithms.ppo.learner import Coefficients
+from rlkit.algorithms.ppo.static_learner import StaticLearner
 from rlkit.algorithms.run import Run
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.models.flat import FlatParameters
@@ -39,7 +39,7 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
         plan, model, optimizer, losses, Progress(), np.random.default_rng(0), Group()
     )
     run = Run(job.config, job.env.roles[0], learning, None, None)
-    learner = algorithm.make_learner(run) if capture is None else GraphLearner(run, capture)
+    learner = algorithm.make_learner(run) if capture is None else StaticLearner(run, capture)
 
     def load(columns, lr, entropy=0.0, kl=0.0):
         optimizer.lr.fill_(lr)

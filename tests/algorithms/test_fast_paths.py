@@ -1,5 +1,6 @@
 """The kernel and the graph make the updates that plain autograd makes."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
+from rlkit.models.recording import Compiled
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, model_of, trainer_for, weights
+from tests.helpers import iterate, keys, make_job, model_of, trainer_for, weights
+from tests.toys import Sampled
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
 ACTIONS = [spaces.Discrete(1), spaces.Discrete(5), spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (3,))]
@@ -48,13 +50,9 @@ every_option = given(
 )
 
 
-def trace(step, changing):
+def trace(step):
     """What a CUDA graph does, on the CPU: record the operations once, and replay only those."""
-    before = [tensor.clone() for tensor in changing]
-    recording = make_fx(lambda: step())()  # raises if the step reads a tensor's value
-    for tensor, saved in zip(changing, before, strict=True):
-        tensor.copy_(saved)
-    return torch.no_grad()(recording)
+    return Compiled(step, compile_=lambda recording: recording)
 
 
 def assert_learns_as_autograd_does(fast, plain):
@@ -63,7 +61,7 @@ def assert_learns_as_autograd_does(fast, plain):
     # The batch shrinks, then grows, and every coefficient changes in between.
     for turn, rows in enumerate([197, 160, 301], start=1):
         batch = stale_batch(plain, rows, seed=turn)
-        epoch = draw_epoch(TrainingData(batch), plan, np.random.default_rng(turn))
+        epoch = draw_epoch(TrainingData(batch), plan, np.random.default_rng(turn).permutation)
         for parts in (fast, plain):
             parts.load(batch, 1e-3 / turn, config.entropy_coeff / turn, config.kl_coeff * turn)
         expected = plain.learner.run_epoch(epoch)
@@ -139,8 +137,71 @@ def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
             history = [iterate(trainer) for _ in range(2)]
             assert trainer.plan.paths.actor == ("kernel" if fast_path else "torch")
         for row in history:
-            del row["time/learn_s"]
+            del row["time/learn_s"], row["time/sample_s"]
             assert row.pop("batch/logp_error") < 1e-4
         runs.append((history[-1], weights(model_of(trainer))))
     assert runs[0][0] == pytest.approx(runs[1][0], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(runs[0][1], runs[1][1], rtol=1e-4, atol=1e-5)
+
+
+class Gated(torch.nn.Module):
+    def __init__(self, spec, branches=False):
+        super().__init__()
+        self.layer, self.branches = torch.nn.Linear(spec.observation_shape[0], 16), branches
+        self.unused = torch.nn.Parameter(torch.ones(3))
+
+    def forward(self, obs):
+        if self.branches and obs.sum() > 0:
+            obs = -obs
+        return torch.nn.functional.glu(self.layer(obs))
+
+
+def whole_run(env, options, **sizes):
+    with trainer_for(env, options, epochs=2, **sizes) as trainer:
+        rows = [iterate(trainer) for _ in range(3)]
+    metrics = {name: x for name, x in rows[-1].items() if not name.startswith("time/")}
+    return trainer.plan.paths.learner, metrics, weights(model_of(trainer))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_custom_model_with_torch_compile(device):
+    options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}
+    plain, fast = (whole_run(None, options | {"compile": c}, B=150, M=64) for c in (False, True))
+    assert (plain[0], fast[0]) == ("torch", "compiled" if device == "cpu" else "cuda_graph")
+    assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
+
+
+def test_compile_says_when_it_cannot_help():
+    options = {"compile": True, "model.custom_model": f"{__name__}:Gated"}
+    with pytest.raises(rlkit.ConfigError, match="Set compile=false"):
+        whole_run(None, options | {"model.custom_model_config": {"branches": True}}, B=64)
+    (notice,) = make_job(None, options | {"model.use_attention": True}).plan.notices
+    assert str(notice) == "compile=true has no effect: the model has attention."
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("observed", "options"),
+    [
+        (spaces.Box(0, 255, (8, 8, 2), np.uint8), {"model.frame_stack": 2}),
+        (spaces.Dict(a=spaces.Box(0, 255, (8, 8), np.uint8), b=spaces.Discrete(3)), {}),
+        (None, {"batch_mode.name": "complete_episodes", "model.fcnet_activation": "silu"}),
+    ],
+    ids=["frames", "mixed", "whole episodes"],
+)
+def test_other_built_in_models_as_cuda_graphs(observed, options):
+    env = partial(Sampled, observed, spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (2,))]))
+    options = options | {"device": "cuda", "optimizer.eps": 1e-3}
+    plain, fast = (whole_run(env, options | {"fast_path": f}, B=150, M=64) for f in (False, True))
+    assert (plain[0], fast[0]) == ("torch", "cuda_graph")
+    torch.testing.assert_close(fast[2], plain[2], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("memory", ["use_lstm", "use_attention"])
+def test_memory_on_the_gpu(memory):
+    options = {f"model.{memory}": True, "optimizer.eps": 1e-3}
+    cpu, gpu = (whole_run(None, options | {"device": d}, B=150, M=60) for d in ("cpu", "cuda"))
+    assert gpu[1]["batch/logp_error"] < 1e-4
+    torch.testing.assert_close(gpu[2], cpu[2], rtol=1e-3, atol=1e-4)

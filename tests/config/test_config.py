@@ -134,7 +134,11 @@ def test_mistakes_on_the_command_line(argument, message):
 
 @pytest.mark.parametrize("key", [k for k in KEYS if "number" in KEYS[k].metadata["rule"].expects])
 def test_no_numeric_key_takes_nonsense(key):
-    unbounded = key in ("stop.episode_return_mean", "model.log_std_init", "algorithm.target_entropy")
+    unbounded = key in (
+        "stop.episode_return_mean",
+        "model.log_std_init",
+        "algorithm.target_entropy",
+    )
     for value in [np.nan, np.inf, 10**400, "many", *([] if unbounded else [-1, 1e16])]:
         with pytest.raises(rlkit.ConfigError, match=re.escape(f"{key}=")):
             parse_config({key: value})

@@ -3,14 +3,15 @@
 import math
 from typing import Any
 
-from rlkit.algorithms.ppo.graph_learner import GraphLearner
 from rlkit.algorithms.ppo.kernel_learner import KernelLearner
 from rlkit.algorithms.ppo.learner import COLUMNS, Coefficients, Learner
+from rlkit.algorithms.ppo.static_learner import StaticLearner
 from rlkit.algorithms.ppo.torch_learner import TorchLearner
 from rlkit.algorithms.returns import explained_variance
 from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.batch import Batch
 from rlkit.models.compiled import CompiledNetwork
+from rlkit.models.recording import Compiled
 
 
 def make_learner(run: Run) -> Learner:
@@ -21,7 +22,9 @@ def make_learner(run: Run) -> Learner:
             learning.model, optimizer.parameters, config.model.fcnet_activation
         )
         return KernelLearner(network, optimizer, config.algorithm)
-    return (GraphLearner if kind == "cuda_graph" else TorchLearner)(run)
+    if kind == "torch":
+        return TorchLearner(run)
+    return StaticLearner(run, Compiled if learning.plan.paths.compiled else None)
 
 
 class PPO:

@@ -24,7 +24,7 @@ class KernelLearner:
         self._compiled.refresh()
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
-        batch, rows = data.columns, data.units
+        batch, rows = {name: np.asarray(x) for name, x in data.columns.items()}, data.units
         self._rows = ppo.Rows(
             batch["obs"].reshape(rows, -1),
             batch["action"].astype(np.float32).reshape(rows, -1),
@@ -47,7 +47,7 @@ class KernelLearner:
             self._step,
             objective,
             self._rows,
-            epoch.order,
+            np.asarray(epoch.order),
             epoch.bounds,
             self._deltas,
             self._gradient,

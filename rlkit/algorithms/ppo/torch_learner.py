@@ -17,8 +17,13 @@ class TorchLearner:
         self._extra_losses, self._group = learning.extra_losses, learning.group
         self._device = learning.model.device
         # On the device, and only ever changed in place, so that a CUDA graph can hold them.
-        self._entropy_coeff, self._kl_coeff, self._row_weight = torch.zeros(3, device=self._device)
-        self._totals = torch.zeros(len(Totals._fields), dtype=torch.float64, device=self._device)
+        self._entropy_coeff, self._kl_coeff, self._row_weight = (
+            torch.zeros((), device=self._device) for _ in range(3)
+        )
+        self._sums, self._steps, self._logp_error = self._totals = [
+            torch.zeros(size, dtype=torch.float64, device=self._device) for size in (6, 2, 1)
+        ]
+        """The fields of `Totals`: sums over rows, sums over updates, and the last."""
 
     def load(self, data: TrainingData, coefficients: Coefficients) -> None:
         self._entropy_coeff.fill_(coefficients.entropy)
@@ -26,12 +31,13 @@ class TorchLearner:
         self._store(data)
 
     def run_epoch(self, epoch: Epoch) -> Totals:
-        self._totals.zero_()
+        for totals in self._totals:
+            totals.zero_()
         self._row_weight.fill_(epoch.row_weight)
         self._run_minibatches(epoch)
-        self._group.sum(self._totals[: Totals._fields.index("updates")])
-        self._group.max(self._totals[-1:])
-        return Totals(*self._totals.tolist())
+        self._group.sum(self._sums)
+        self._group.max(self._logp_error)
+        return Totals(*torch.cat(self._totals).tolist())
 
     def _store(self, data: TrainingData) -> None:
         self._batch = DeviceBatch(self._model, data)
@@ -39,12 +45,12 @@ class TorchLearner:
     def _run_minibatches(self, epoch: Epoch) -> None:
         share, counting = self._group.share(epoch)
         for minibatch, counts in zip(self._batch.epoch(share), counting, strict=True):
-            self._update(
-                minibatch, None if counts else minibatch.value.new_zeros(1, dtype=torch.bool)
-            )
+            is_real = None if counts else minibatch.value.new_zeros(1, dtype=torch.bool)
+            self._loss(minibatch, is_real).backward()
+            self._step()
 
-    def _update(self, minibatch: Minibatch, is_real: Tensor | None = None) -> None:
-        """One optimizer step. It reads nothing back from the device."""
+    def _loss(self, minibatch: Minibatch, is_real: Tensor | None) -> Tensor:
+        """It adds to the totals too. Neither this nor `_step` reads anything from the device."""
         per_row, terms, logp_gap = ppo_loss(
             minibatch,
             self._model.body.distribution,
@@ -55,11 +61,11 @@ class TorchLearner:
         per_row = self._extra_losses.add_to(per_row, minibatch, self._run)
         if is_real is not None:
             per_row, terms, logp_gap = (x.where(is_real, 0) for x in (per_row, terms, logp_gap))
-        (per_row.sum() * self._row_weight).backward()
-        grad_norm = self._optimizer.step()
+        first_gap = logp_gap.max().where(self._steps[0] == 0, 0)
+        self._sums.add_(terms.sum(1))
+        self._logp_error.add_(first_gap)
+        return per_row.sum() * self._row_weight
 
-        updates, grad_norms, logp_error = self._totals[len(terms) :]
-        self._totals[: len(terms)].add_(terms.sum(1))
-        logp_error.add_(logp_gap.max().where(updates == 0, 0))
-        grad_norms.add_(grad_norm)
-        updates.add_(1)
+    def _step(self) -> None:
+        self._steps[0].add_(1)
+        self._steps[1].add_(self._optimizer.step())

@@ -1,0 +1,71 @@
+import _thread
+import threading
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import rlkit
+from benchmarks.contestants import warmed_up
+from benchmarks.workloads import EPSILON, GRAD_CLIP, LEARNING_RATE, REPLAY_ITERATION, Workload
+from rlkit.config.keys import spell
+from rlkit.runtime.run_dir import RunDir
+
+
+def arguments(work: Workload) -> list[str]:
+    keys = {
+        "quiet": True,
+        "env.id": work.env,
+        "env.normalize_reward": False,
+        "env.vectorize": work.vectorize,
+        "sampler.num_envs_per_worker": work.copies,
+        "optimizer.lr": LEARNING_RATE,
+        "optimizer.grad_clip": None if work.algorithm == "sac" else GRAD_CLIP,
+        "algorithm.name": work.algorithm,
+        "model.fcnet_hiddens": work.hiddens,
+    }
+    if work.algorithm == "ppo":
+        keys["algorithm.train_batch_size"] = work.batch
+        keys["algorithm.sgd_minibatch_size"] = work.minibatch
+        keys["algorithm.num_sgd_iter"] = work.epochs
+    else:
+        keys["model.fcnet_activation"] = "relu"
+        keys["sampler.rollout_fragment_length"] = work.steps
+        keys["algorithm.train_batch_size"] = work.minibatch
+        keys["algorithm.replay_ratio"] = work.minibatch * work.epochs / work.batch
+        keys["algorithm.num_steps_sampled_before_learning_starts"] = 0
+        keys["algorithm.steps_per_iteration"] = REPLAY_ITERATION
+    if work.algorithm == "dqn":
+        keys |= {
+            "algorithm.double_q": False,
+            "algorithm.dueling": False,
+            "algorithm.epsilon": EPSILON,
+        }
+        keys["algorithm.target_update_interval"] = REPLAY_ITERATION * work.epochs // work.batch
+    if work.lstm:
+        keys |= {"model.use_lstm": True, "model.vf_share_memory": True, "model.fcnet_hiddens": []}
+        keys |= {"model.lstm_cell_size": work.lstm, "model.post_fcnet_hiddens": work.hiddens}
+    return [*(f"{key}={spell(value)}" for key, value in keys.items()), *work.ours]
+
+
+def run(work: Workload, threads: int, seconds: float, device: str) -> float:
+    with TemporaryDirectory() as directory:
+        files = RunDir(directory)
+
+        def interrupt_when_done() -> None:
+            while not (files.results.exists() and files.results.stat().st_size):
+                time.sleep(0.02)
+            warmed_up()
+            time.sleep(seconds)
+            while files.results.read_text().count("\n") < 2:
+                time.sleep(0.02)
+            _thread.interrupt_main()
+
+        threading.Thread(target=interrupt_when_done, daemon=True).start()
+        more = f"num_threads={threads}", f"device={device}", "stop.timesteps_total=null"
+        try:
+            rlkit.train(None, [*arguments(work), *more], run_dir=directory)
+        except KeyboardInterrupt:
+            first, *_, last = files.read_results()
+    assert Path("outputs/mlflow.db").exists() != ("tracking.enabled=false" in work.ours)
+    steps = last["timesteps_total"] - first["timesteps_total"]
+    return steps / (last["time/total_s"] - first["time/total_s"])

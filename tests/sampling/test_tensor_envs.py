@@ -1,0 +1,151 @@
+"""Envs in torch: on the device against the host's way of doing the same, and CartPole's own."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch.profiler import ProfilerActivity, profile
+
+import rlkit
+from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.planning.text import describe_plan
+from rlkit.tensor_cartpole import TensorCartPole
+from tests.helpers import collect, iterate, keys, learn, make_job, model_of, trainer_for, weights
+
+TENSOR = {"env.vectorize": "tensor"}
+on_any_device = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+
+
+class Clocks(VectorEnv):
+    """Copy i lasts i + 3 steps, and odd ones are truncated. Actions change nothing."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "cuda_graph": True}  # noqa: RUF012
+    single_observation_space, single_action_space = (
+        spaces.Box(0, 99, (2,)),
+        spaces.Box(3, 4, (1, 2)),
+    )
+
+    def __init__(self, num_envs, device, poison=0.0):
+        self.num_envs, self.copy = num_envs, torch.arange(num_envs, device=device)
+        self.t, self.poison = torch.zeros(num_envs, device=device), poison
+        self.farthest = torch.zeros((), device=device)
+
+    def observe(self):
+        return torch.stack([self.copy, self.t], 1)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observe(), {}
+
+    def step(self, actions):
+        assert actions.shape == (self.num_envs, 1, 2)
+        self.farthest.copy_(self.farthest.maximum((actions - 3.5).abs().max()))
+        over, odd = self.t.add_(1) == self.copy + 3, self.copy % 2 == 1
+        final, reward = self.observe(), self.t * self.copy + self.poison
+        self.t.masked_fill_(over, 0)
+        return self.observe(), reward, over & ~odd, over & odd, {"final_obs": final}
+
+
+class Nothing:
+    pass
+
+
+@on_any_device
+def test_batches_on_the_device_are_those_of_the_host(device):
+    options = TENSOR | {"env.normalize_reward": True, "env.normalize_obs": True, "device": device}
+    options |= {"optimizer.lr": 1e-30}
+    runs = []
+    for callbacks in ([], [f"{__name__}:Nothing"]):
+        with trainer_for(
+            Clocks, options | {"callbacks": callbacks}, B=44, N=4, F=5, epochs=1
+        ) as trainer:
+            for _ in range(3):
+                row = learn(trainer, batch := collect(trainer))
+            names = "obs", "age", "last", "value", "next_value", "advantage", "value_target"
+            runs.append((trainer, row, {name: batch[name] for name in names}))
+    (fast, row, columns), (plain, expected_row, expected) = runs
+    assert "stay on the device" in describe_plan(fast.plan, "")
+    assert "go through the host (callbacks get NumPy arrays)" in describe_plan(plain.plan, "")
+    assert fast.plan.paths.actor == ("torch" if device == "cpu" else "cuda_graph")
+    for name, column in columns.items():
+        assert column.device.type == device
+        by_copy = column.unflatten(0, (11, 4)).transpose(0, 1).flatten(0, 1).cpu()
+        np.testing.assert_allclose(by_copy, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
+    same = [name for name in expected_row if name.startswith(("batch/", "episode/", "timesteps"))]
+    assert {n: row[n] for n in same} == pytest.approx({n: expected_row[n] for n in same}, abs=1e-5)
+    torch.testing.assert_close(weights(model_of(fast)), weights(model_of(plain)))
+    assert fast.sampler._envs.farthest == 0.5
+
+
+def test_the_physics_are_gymnasiums():
+    torch.manual_seed(0)
+    ours, theirs, ends = (
+        TensorCartPole(1, "cpu", 30),
+        gym.make("CartPole-v1", max_episode_steps=30),
+        [],
+    )
+    obs = ours.reset()[0]
+    theirs.reset()
+    for action in np.random.default_rng(0).integers(2, size=500):
+        theirs.unwrapped.state = obs[0].double().numpy()
+        obs, reward, *flags, info = ours.step(torch.tensor([action]))
+        reached, expected_reward, *expected_flags, _ = theirs.step(action)
+        np.testing.assert_allclose(info["final_obs"][0], reached, atol=1e-5)
+        assert [reward.item(), *map(bool, flags)] == [expected_reward, *expected_flags]
+        if any(expected_flags):
+            assert obs.abs().max() <= 0.05
+            ends.append(tuple(expected_flags))
+            theirs.reset()
+    assert {(True, False), (False, True)} <= set(ends)
+
+
+def test_sampling_on_the_device_follows_the_distribution():
+    torch.manual_seed(0)
+    chances = torch.tensor([0.1, 0.6, 0.3])
+    drawn = Categorical(chances.log().expand(20_000, 3)).sample_on_device()
+    torch.testing.assert_close(drawn.bincount() / 20_000, chances, rtol=0, atol=0.015)
+    drawn = Gaussian(torch.tensor([5, np.log(2)]).float().expand(20_000, 2)).sample_on_device()
+    assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((5, 2), abs=0.05)
+
+
+@on_any_device
+def test_it_learns_evaluates_and_resumes(device):
+    options = keys({"device": device, "stop.iterations": 4, "evaluation.every_iterations": 4})
+    first = rlkit.train(None, options, experiment="cartpole_tensor", run_dir="run")
+    second = rlkit.train(None, {"resume": "run", "stop.iterations": 8})
+    assert second.metrics["evaluation/return_mean"] > 5 * first.history[0]["episode/return_mean"]
+    assert max(row["batch/logp_error"] for row in second.history) < 1e-4
+    assert second.metrics["timesteps_total"] == 8 * 32_768
+
+
+@pytest.mark.gpu
+def test_the_copies_to_the_host_do_not_grow_with_the_steps():
+    def copies(steps):
+        with trainer_for("tensor_cartpole", TENSOR | {"device": "cuda"}, B=64 * steps, N=64) as t:
+            iterate(t)
+            with profile(activities=[ProfilerActivity.CUDA]) as seen:
+                iterate(t)
+        return sum(e.count for e in seen.key_averages() if "HtoD" in e.key or "DtoH" in e.key)
+
+    assert 0 < copies(16) == copies(64)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("CartPole-v1", {}, "takes no device argument"),
+        ("Acrobot-v1", {}, "Acrobot-v1 is not one"),
+        ("tensor_cartpole", {"batch_mode.name": "complete_episodes"}, "tensor cannot"),
+    ],
+)
+def test_refusals(env, options, message):
+    with pytest.raises(rlkit.ConfigError, match=message):
+        make_job(env, TENSOR | options)
+
+
+def test_a_reward_that_is_not_finite_stops_the_run():
+    with pytest.raises(rlkit.TrainingError, match="reward is not finite"):
+        rlkit.train(Clocks, keys(TENSOR | {"env.kwargs": {"poison": np.nan}}, B=16))

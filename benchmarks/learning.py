@@ -24,6 +24,7 @@ SUITES = {
         *(f"+experiment=popgym_repeat_previous model={m}" for m in ("lstm", "attention", "mlp")),
     ],
     "algorithms": [f"+experiment={x}" for x in ("cartpole_a2c", "cartpole_dqn", "pendulum_sac")],
+    "mujoco": [f"+experiment={name}" for name in ("halfcheetah", "hopper", "walker2d")],
     "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
     "curiosity": [
         "+experiment=mountaincar_curiosity",

@@ -1,12 +1,14 @@
-"""rlkit beside Stable-Baselines3: `python -m benchmarks.speed [WORKLOAD ...]`."""
+"""rlkit beside its peers: `python -m benchmarks.speed [WORKLOAD ...] [--peers NAME ...]`."""
 
 import argparse
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -14,8 +16,10 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.commands import ROOT
-from benchmarks.contestants import CONTESTANTS
+from benchmarks.contestants import WARM
+from benchmarks.peers import REQUIREMENTS, python_for
 from benchmarks.workloads import WORKLOADS
+from rlkit.cluster.ray_session import offline_environment
 
 ROUNDS = 3
 
@@ -39,69 +43,89 @@ def peak_megabytes(process: psutil.Popen) -> float:
 
 
 def measure(library: str, workload: str, threads: int, seconds: float, home: str) -> Measurement:
-    arguments = map(str, (library, workload, threads, seconds))
+    command = python_for(library), "-m", "benchmarks.contestants"
     environment = {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": f"{home}/kernels"}
-    started = time.perf_counter()
-    with open(f"{home}/stderr", "w+") as errors, ThreadPoolExecutor(1) as pool:  # noqa: PTH123
+    environment["TORCHINDUCTOR_CACHE_DIR"] = f"{home}/inductor"
+    with (
+        Path(home, "stderr").open("w+") as errors,
+        ThreadPoolExecutor(1) as pool,
+        TemporaryDirectory() as ray_home,
+    ):
+        started = time.perf_counter()
         process = psutil.Popen(
-            [sys.executable, "-m", "benchmarks.contestants", *arguments],
+            [*command, *map(str, (library, workload, threads, seconds))],
             cwd=home,
-            env=os.environ | environment,
+            env=os.environ | environment | offline_environment(Path(ray_home)),
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
         )
-        peak = pool.submit(peak_megabytes, process)
-        process.stdout.readline()
-        first_iteration_s = time.perf_counter() - started
-        output = process.stdout.read()
+        peak, first_iteration_s, rate = pool.submit(peak_megabytes, process), 0.0, 0.0
+        for line in process.stdout:
+            if line.startswith(WARM):
+                first_iteration_s = time.perf_counter() - started
+            elif line.startswith("rate "):
+                rate = float(line.removeprefix("rate "))
         peak_mb = peak.result()
-        if process.returncode:
+        if not rate:
             errors.seek(0)
             sys.exit(f"{library} failed on {workload}:\n{errors.read()}")
-    return Measurement(float(output), first_iteration_s, peak_mb)
+    return Measurement(rate, first_iteration_s, peak_mb)
 
 
-def compare(workload: str, seconds: float) -> str:
-    """One row of the table. The very first run finds no compiled kernels and no MLflow store."""
-    thread_counts = sorted({1, len(os.sched_getaffinity(0))})
+def compare(workload: str, peers: list[str], seconds: float) -> Iterator[str]:
+    """Rows of the table. The very first run finds nothing compiled and no MLflow store."""
+    libraries = ["rlkit", *(peer for peer in WORKLOADS[workload].peers if peer in peers)]
+    counts = sorted({1, len(os.sched_getaffinity(0))})
     with TemporaryDirectory() as home:
+
+        def best_threads(library: str) -> int:
+            if library == "rejax":  # which uses every core
+                return counts[-1]
+            return max(counts, key=lambda n: measure(library, workload, n, seconds, home)[0])
+
         cold = measure("rlkit", workload, 1, 0, home)
-        threads = {
-            library: max(
-                thread_counts,
-                key=lambda count: measure(library, workload, count, seconds, home).steps_per_s,
-            )
-            for library in CONTESTANTS
-        }
+        threads = {library: best_threads(library) for library in libraries}
         rounds = [
-            [measure(library, workload, threads[library], seconds, home) for library in CONTESTANTS]
+            {name: measure(name, workload, threads[name], seconds, home) for name in libraries}
             for _ in range(ROUNDS)
         ]
-    ratios = [ours.steps_per_s / theirs.steps_per_s for ours, theirs in rounds]
-    ours, theirs = (
-        Measurement(*map(median, zip(*side, strict=True))) for side in zip(*rounds, strict=True)
-    )
-    return (
-        f"| `{workload}` | **{median(ratios):.1f}x** ({min(ratios):.1f} to {max(ratios):.1f}) "
-        f"| {ours.steps_per_s:,.0f} / {theirs.steps_per_s:,.0f} "
-        f"| {threads['rlkit']} / {threads['sb3']} "
-        f"| {ours.first_iteration_s:.1f} ({cold.first_iteration_s:.1f} cold) "
-        f"/ {theirs.first_iteration_s:.1f} | {ours.peak_mb:.0f} / {theirs.peak_mb:.0f} |"
-    )
+    for name in libraries:
+        typical = Measurement(*map(median, zip(*(each[name] for each in rounds), strict=True)))
+        ratios = [each["rlkit"].steps_per_s / each[name].steps_per_s for each in rounds]
+        ratio = f"**{median(ratios):.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"  # noqa: RUF001
+        label, start = "", f"{typical.first_iteration_s:.1f}"
+        if name == "rlkit":
+            label, ratio, start = (
+                f"`{workload}`",
+                "",
+                f"{start} ({cold.first_iteration_s:.0f} cold)",
+            )
+        yield (
+            f"| {label} | {name} | {typical.steps_per_s:,.0f} | {ratio} | {threads[name]} "
+            f"| {start} | {typical.peak_mb:.0f} |"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument("--peers", nargs="+", choices=REQUIREMENTS, default=list(REQUIREMENTS))
     parser.add_argument("--seconds", type=float, default=4, help="least time of one measurement")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    print("| workload | ratio (range) | steps/s | threads | s to first iteration | peak MB |")
-    print("|---|---|---|---|---|---|")
-    for workload in options.workloads or WORKLOADS:
-        print(compare(workload, options.seconds), flush=True)
+    workloads = options.workloads or list(WORKLOADS)
+    print("| workload | library | steps/s | rlkit's lead | threads | s to start | peak MB |")
+    print("|---|---|---|---|---|---|---|")
+    for workload in workloads:
+        print(*compare(workload, options.peers, options.seconds), sep="\n", flush=True)
+
+    from benchmarks import floor
+
+    if names := [name for name in workloads if name in floor.ON_THE_KERNEL]:
+        print()
+        floor.print_table(names)
 
 
 if __name__ == "__main__":

@@ -123,7 +123,9 @@ def all_views(model: Agent, callbacks: Sequence[Callback]) -> dict[str, View]:
 @contextmanager
 def limited_threads(job: Job) -> Iterator[None]:
     before, count = torch.get_num_threads(), job.config.num_threads
-    if count == "auto":
+    if job.plan.paths.paired:  # the kernel has the second thread
+        count = 1
+    elif count == "auto":
         # An MLP's products are too small to share: handing them out costs more than it saves.
         encoders = {encoder_name(job.config.model, role.env) for role in job.env.roles}
         count = 1 if encoders == {"mlp"} else max(1, before // job.config.num_learners)

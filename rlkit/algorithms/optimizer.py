@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -85,7 +84,6 @@ class FlatOptimizer:
             first_moment=self.first_moment.numpy(),
             second_moment=self.second_moment.numpy(),
             steps=self.steps.view(1).numpy(),
-            scratch=np.zeros(1, np.float32),
         )
 
     def state_dict(self) -> dict[str, Any]:

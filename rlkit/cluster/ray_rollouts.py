@@ -102,12 +102,19 @@ class RayRollouts:
             ray.kill(self._workers[index])
             self._restarts.use(f"{worker_name(index, self._each)} {loss}.")
             try:
-                # It reserves no CPU: the cluster may just have lost the only ones that were free.
-                self._answer(index, self._launch(index, cpus=0), monotonic(), self._start_timeout)
+                self._replace(index)
                 answer = self._workers[index].sample.remote(weights, size)
                 return self._answer(index, answer, monotonic(), self._config.timeout_s)
             except _LostError as next_loss:
                 loss = next_loss
+
+    def _replace(self, index: int) -> None:
+        """It reserves no CPU: the cluster may just have lost the only ones that were free."""
+        try:
+            self._answer(index, self._launch(index, cpus=0), monotonic(), self._start_timeout)
+        except _LostError:  # Ray goes on choosing a dead node until it has noticed
+            ray.kill(self._workers[index])
+            self._answer(index, self._launch(index, cpus=0), monotonic(), self._start_timeout)
 
     def _answer(self, index: int, answer: Any, began: float, timeout: float | None) -> Any:
         left = timeout and max(0, began + timeout - monotonic())
@@ -120,7 +127,7 @@ class RayRollouts:
             if isinstance(error.cause, RlkitError):
                 kind = ConfigError if isinstance(error.cause, ConfigError) else TrainingError
                 raise kind(f"{name}, which numbers its own from 0: {error.cause}") from None
-            raise WorkerError(f"{name} raised:\n\n{error.traceback_str}") from None
+            raise WorkerError(f"{name} raised:\n\n{error}") from None
         except RayError as error:
             raise _LostError(f"was lost ({type(error).__name__})") from None
 

@@ -469,8 +469,8 @@ class Config:
     num_threads: int | Auto = key(
         "auto",
         integer(1, 1024).or_auto(),
-        "CPU threads for torch and BLAS. `auto` is 1 for the built-in MLP, and torch's own "
-        "choice for other models.",
+        "CPU threads. `auto` is up to 2 for the compiled kernel, 1 for other runs of the built-in "
+        "MLP, and torch's own choice for other models.",
     )
     fast_path: bool = key(
         True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."

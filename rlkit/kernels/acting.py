@@ -49,7 +49,7 @@ def act(
     for start in range(0, len(obs), len(tile_rows)):
         rows = min(len(tile_rows), len(obs) - start)
         load_tile(net, obs[start:], tile_rows[:rows])
-        forward(net, rows)
+        forward(net, net.layers, rows)
         for r in range(rows):
             output = net.activations[head.output + r * width : head.output + (r + 1) * width]
             row = start + r

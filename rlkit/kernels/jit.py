@@ -26,6 +26,17 @@ def clock() -> float:
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. A kernel cannot allocate: callers bring scratch."""
+    return _compiled(
+        function, {"contract"}
+    )  # fused multiply-adds only: NaN must spread and be seen
+
+
+def reordering_kernel(function: Function) -> Function:
+    """The same for a sum, which vectorises only if it may be added up in another order."""
+    return _compiled(function, {"contract", "reassoc"})
+
+
+def _compiled(function: Function, liberties: set[str]) -> Function:
     # Numba watches only the function's own file, so after an upgrade it would go on running old
     # copies of the kernels that this one calls. The name selects the cache file.
     function.__qualname__ += f"_{_DIGEST}"
@@ -33,7 +44,7 @@ def kernel(function: Function) -> Function:
         cache=True,
         nogil=True,
         error_model="numpy",  # a check for division by zero would stop loops from vectorising
-        fastmath={"contract"},  # fused multiply-adds only: NaN must still spread and be seen
+        fastmath=liberties,
         no_cfunc_wrapper=True,
         _nrt=False,  # no reference counting on every slice
     )

@@ -48,8 +48,8 @@ class Network(NamedTuple):
 
 
 @kernel
-def transpose_weights(net: Network) -> None:
-    for layer in net.layers:
+def transpose_weights(net: Network, layers: np.ndarray) -> None:
+    for layer in layers:
         weight, transposed = net.parameters[layer.weight :], net.transposed[layer.weight :]
         # Unsigned, so that no index needs a check for wrapping around.
         fan_in, fan_out = np.uint64(layer.fan_in), np.uint64(layer.fan_out)
@@ -70,8 +70,8 @@ def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
 
 
 @kernel
-def forward(net: Network, rows: int) -> None:
-    for layer in net.layers:
+def forward(net: Network, layers: np.ndarray, rows: int) -> None:
+    for layer in layers:
         x, weight = net.activations[layer.input :], net.transposed[layer.weight :]
         y = net.activations[layer.output : layer.output + rows * layer.fan_out]
         matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, layer.fan_out, False)
@@ -80,13 +80,15 @@ def forward(net: Network, rows: int) -> None:
 
 
 @kernel
-def backward(net: Network, rows: int, deltas: np.ndarray, gradient: np.ndarray) -> None:
+def backward(
+    net: Network, layers: np.ndarray, rows: int, deltas: np.ndarray, gradient: np.ndarray
+) -> None:
     """Add the tile's share to `gradient`.
 
     `deltas` is laid out like the activations, and holds the loss's gradient at the two heads.
     """
-    for index in range(len(net.layers) - 1, -1, -1):
-        layer = net.layers[index]
+    for index in range(len(layers) - 1, -1, -1):
+        layer = layers[index]
         fan_in, fan_out = layer.fan_in, layer.fan_out
         x, dy = net.activations[layer.input :], deltas[layer.output : layer.output + rows * fan_out]
         backpropagate(layer.activation, net.activations[layer.output :], dy)

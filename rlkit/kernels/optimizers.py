@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlkit.kernels.blas import matmul
-from rlkit.kernels.jit import kernel
+from rlkit.kernels.jit import kernel, reordering_kernel
 
 ADAM, ADAMW, SGD, RMSPROP = range(4)
 BY_NAME = {"adam": ADAM, "adamw": ADAMW, "sgd": SGD, "rmsprop": RMSPROP}
@@ -26,23 +25,42 @@ class Optimizer(NamedTuple):
     second_moment: np.ndarray
     steps: np.ndarray
     """One element."""
-    scratch: np.ndarray
-    """One float32."""
+
+
+@reordering_kernel
+def sum_of_squares(values: np.ndarray) -> float:
+    total = np.float32(0)
+    for i in range(len(values)):
+        total += values[i] * values[i]
+    return float(total)
 
 
 @kernel
 def step(optimizer: Optimizer, parameters: np.ndarray, gradient: np.ndarray) -> float:
     """Update `parameters`, zero `gradient`, and return the norm that it had."""
-    f32 = np.float32
-    matmul(optimizer.scratch, 0.0, gradient, gradient, 1, len(gradient), 1, False)
-    norm = math.sqrt(optimizer.scratch[0])
-    scale = f32(min(1.0, optimizer.grad_clip / (norm + CLIP_EPS)))
+    norm = math.sqrt(sum_of_squares(gradient))
     optimizer.steps[0] += 1
+    step_span(optimizer, parameters, gradient, 0, len(gradient), norm, optimizer.steps[0])
+    return norm
 
+
+@kernel
+def step_span(
+    optimizer: Optimizer,
+    all_parameters: np.ndarray,
+    whole_gradient: np.ndarray,
+    start: int,
+    end: int,
+    norm: float,
+    number: float,
+) -> None:
+    """The step with this `number` for some of the parameters, given the whole gradient's norm."""
+    f32, parameters, gradient = np.float32, all_parameters[start:end], whole_gradient[start:end]
+    scale = f32(min(1.0, optimizer.grad_clip / (norm + CLIP_EPS)))
     decoupled = optimizer.kind == ADAMW
     decay = f32(0.0 if decoupled else optimizer.weight_decay)
     shrink = f32(1.0 - optimizer.lr * optimizer.weight_decay if decoupled else 1.0)
-    first, second = optimizer.first_moment, optimizer.second_moment
+    first, second = optimizer.first_moment[start:end], optimizer.second_moment[start:end]
     b1, b2 = optimizer.first_decay, optimizer.second_decay
     keep1, keep2, take2, eps = f32(b1), f32(b2), f32(1 - b2), f32(optimizer.eps)
     lr = f32(optimizer.lr)
@@ -58,8 +76,8 @@ def step(optimizer: Optimizer, parameters: np.ndarray, gradient: np.ndarray) -> 
             parameters[i] -= lr * first[i]
     else:
         take1 = f32(1 - b1)
-        rate = f32(optimizer.lr / (1 - b1 ** optimizer.steps[0]))
-        unbias = f32(1 / math.sqrt(1 - b2 ** optimizer.steps[0]))
+        rate = f32(optimizer.lr / (1 - b1**number))
+        unbias = f32(1 / math.sqrt(1 - b2**number))
         for i in range(len(parameters)):
             g = scale * gradient[i] + decay * parameters[i]
             m, v = keep1 * first[i] + take1 * g, keep2 * second[i] + take2 * g * g
@@ -67,4 +85,3 @@ def step(optimizer: Optimizer, parameters: np.ndarray, gradient: np.ndarray) -> 
             parameters[i] = shrink * parameters[i] - rate * m / (np.sqrt(v) * unbias + eps)
     for i in range(len(gradient)):
         gradient[i] = 0
-    return norm

@@ -3,14 +3,18 @@
 The loss is the one in `algorithms.ppo.loss`, differentiated by hand.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.kernels.acting import HALF_LOG_TWO_PI, log_softmax
 from rlkit.kernels.jit import kernel
+from rlkit.kernels.meeting import LINE, meet
 from rlkit.kernels.mlp import Network, backward, forward, load_tile, transpose_weights
-from rlkit.kernels.optimizers import Optimizer, step
+from rlkit.kernels.optimizers import Optimizer, step_span, sum_of_squares
+
+POLICY, VALUE, BOTH = range(3)
 
 TOTALS = np.dtype(
     [
@@ -43,6 +47,16 @@ class Objective(NamedTuple):
     row_weight: float
 
 
+class Shared(NamedTuple):
+    """What the two sides have in common. All of it starts as zeros."""
+
+    gradient: np.ndarray
+    counts: np.ndarray
+    """For `meet`."""
+    squares: np.ndarray
+    """Of each side's gradient, for even and for odd minibatches, since one side can run ahead."""
+
+
 @kernel
 def run_epoch(
     net: Network,
@@ -52,27 +66,61 @@ def run_epoch(
     order: np.ndarray,
     bounds: np.ndarray,
     deltas: np.ndarray,
-    gradient: np.ndarray,
+    shared: Shared,
+    side: int,
     totals: Any,
 ) -> None:
-    """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. `gradient` is zero before and after."""
-    tile_size = len(net.ones)
+    """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. The caller counts the optimizer's steps.
+
+    Separate towers have only the gradient's norm in common. So one call can train `BOTH`, or a call
+    for the `POLICY` and one for the `VALUE` can run side by side, each with its own activations.
+    """
+    tile_size, gradient, split = len(net.ones), shared.gradient, net.policy_head + 1
+    layers = net.layers[
+        split if side == VALUE else 0 : split if side == POLICY else len(net.layers)
+    ]
+    free = 0 if side == VALUE or net.log_std < 0 else net.layers[net.policy_head].fan_out
+    log_std = max(0, net.log_std)
     for minibatch in range(len(bounds) - 1):
         end = bounds[minibatch + 1]
         for start in range(bounds[minibatch], end, tile_size):
             tile = order[start : min(start + tile_size, end)]
             load_tile(net, data.obs, tile)
-            forward(net, len(tile))
-            if net.log_std < 0:
+            forward(net, layers, len(tile))
+            if side != VALUE and net.log_std < 0:
                 _categorical_loss(net, objective, data, tile, deltas, totals)
-            else:
+            elif side != VALUE:
                 _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
-            _value_loss(net, objective, data, tile, deltas, totals)
-            backward(net, len(tile), deltas, gradient)
+            if side != POLICY:
+                _value_loss(net, objective, data, tile, deltas, totals)
+            backward(net, layers, len(tile), deltas, gradient)
             totals.rows += len(tile)
-        totals.grad_norm += step(optimizer, net.parameters, gradient)
+
+        squares = shared.squares[minibatch % 2 :]
+        if side != VALUE:
+            of_log_std = sum_of_squares(gradient[log_std : log_std + free])
+            squares[POLICY * LINE] = of_log_std + _squares(net.layers[:split], gradient)
+        if side != POLICY:
+            squares[VALUE * LINE] = _squares(net.layers[split:], gradient)
+        if side != BOTH and not meet(shared.counts, side, minibatch + 1):
+            return
+        norm = math.sqrt(squares[POLICY * LINE] + squares[VALUE * LINE])
+        number = optimizer.steps[0] + minibatch + 1
+        step_span(optimizer, net.parameters, gradient, log_std, log_std + free, norm, number)
+        for layer in layers:
+            last = layer.bias + layer.fan_out
+            step_span(optimizer, net.parameters, gradient, layer.weight, last, norm, number)
+        transpose_weights(net, layers)
+        totals.grad_norm += norm
         totals.updates += 1
-        transpose_weights(net)
+
+
+@kernel
+def _squares(layers: np.ndarray, gradient: np.ndarray) -> float:
+    total = 0.0
+    for layer in layers:
+        total += sum_of_squares(gradient[layer.weight : layer.bias + layer.fan_out])
+    return total
 
 
 @kernel

@@ -63,7 +63,7 @@ class CompiledNetwork:
             self.net.parameters[:] = self._flat.data.cpu().numpy()
         self.net.obs_shift[:] = self._model.filter.shift.cpu().numpy()
         self.net.obs_scale[:] = self._model.filter.scale.cpu().numpy()
-        transpose_weights(self.net)
+        transpose_weights(self.net, self.net.layers)
 
     def _add_dense(self, dense: nn.Module | None, source: int) -> int:
         assert isinstance(dense, Dense)

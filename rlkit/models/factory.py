@@ -44,7 +44,8 @@ class ModelFactory:
 
     def agent(self, kind: PolicyKind) -> Agent:
         body = self._body(kind)
-        if self._config.fast_path and kind != "actor_critic":
+        # The compiled LSTM has no second derivative either, so nothing is lost beside it.
+        if self._config.fast_path and (kind != "actor_critic" or self._config.model.use_lstm):
             fuse_dense_layers(body)
         return Agent(self._filter(), body, self._env, self._who)
 

@@ -22,6 +22,8 @@ class Paths:
     actor: Literal["kernel", "cuda_graph", "torch"]
     reason: str
     learners: int = 1
+    paired: bool = False
+    """Whether the kernel may give the policy and the value function a thread each."""
     compiled: bool = False
     """Whether torch.compile works out the gradient, on its own or inside a CUDA graph."""
     on_device: bool = False
@@ -40,7 +42,8 @@ def choose_paths(
     if reason := needs_python(config, traits):
         paths = replace(plain, reason=reason, learners=config.num_learners)
     elif device == "cpu" and not no_kernel:
-        paths = replace(plain, learner="kernel", reason="the built-in MLP")
+        paired = config.num_threads in ("auto", 2) and not config.model.vf_share_layers
+        paths = replace(plain, learner="kernel", reason="the built-in MLP", paired=paired)
     elif device != "cpu" and (config.compile or config.model.custom_model is None):
         reason = "compile=true" if config.compile else "a built-in model"
         paths = replace(plain, learner="cuda_graph", reason=reason, compiled=config.compile)

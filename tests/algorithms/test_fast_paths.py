@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
+from rlkit.algorithms.ppo.kernel_learner import _SecondCore
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.models.recording import Compiled
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
@@ -205,3 +207,34 @@ def test_memory_on_the_gpu(memory):
     cpu, gpu = (whole_run(None, options | {"device": d}, B=150, M=60) for d in ("cpu", "cuda"))
     assert gpu[1]["batch/logp_error"] < 1e-4
     torch.testing.assert_close(gpu[2], cpu[2], rtol=1e-3, atol=1e-4)
+
+
+@settings(max_examples=25)
+@every_option
+def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
+    ends = []
+    for threads in (1, 2):
+        both = options | {"model.vf_share_layers": False, "num_threads": threads}
+        parts = make_learner("kernel", both, env, M=minibatch)
+        assert (parts.learner._second_core is not None) == (threads == 2)
+        if threads == 2:
+            parts.learner._second_core = SimpleNamespace(is_worth_trying=True, note=lambda _: None)
+        parts.load(batch := stale_batch(parts, 700), 1e-3, 0.1, 0.1)
+        epoch = draw_epoch(TrainingData(batch), parts.job.plan.learning, np.arange)
+        totals = [parts.learner.run_epoch(epoch) for _ in range(3)]
+        ends.append((totals, weights(parts.model), parts.optimizer.state_dict()))
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+def test_the_second_core_is_given_up_while_it_slows_things_down():
+    core = _SecondCore()
+
+    def share_of_tries(paired_seconds):
+        tries = []
+        for _ in range(3000):
+            tries.append(core.is_worth_trying)
+            core.note(paired_seconds if tries[-1] else 1.0)
+        return np.mean(tries)
+
+    assert share_of_tries(3.0) < 0.01
+    assert share_of_tries(0.6) > 0.8

@@ -117,7 +117,11 @@ def test_a_local_ray_with_batched_envs_and_replay():
 
 def test_a_sweep_on_hydras_ray_launcher(offline):
     options = "stop.iterations=1", "algorithm.train_batch_size=64", "device=cpu", "seed=0,1"
-    launcher = "hydra/launcher=ray", "+hydra.launcher.ray.init.include_dashboard=false"
+    launcher = (
+        "hydra/launcher=ray",
+        "hydra.launcher.ray.init.address=local",
+        "+hydra.launcher.ray.init.include_dashboard=false",
+    )
     cli(
         "-m",
         *launcher,

@@ -21,7 +21,7 @@ def make_learner(run: Run) -> Learner:
         network = CompiledNetwork(
             learning.model, optimizer.parameters, config.model.fcnet_activation
         )
-        return KernelLearner(network, optimizer, config.algorithm)
+        return KernelLearner(network, optimizer, config.algorithm, learning.plan.paths.paired)
     if kind == "torch":
         return TorchLearner(run)
     return StaticLearner(run, Compiled if learning.plan.paths.compiled else None)

@@ -1,6 +1,9 @@
-"""The CPU path: one call into compiled code per epoch."""
+"""The CPU path: one call into compiled code per epoch, or two side by side."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +12,49 @@ from rlkit.algorithms.ppo.learner import Coefficients, Totals
 from rlkit.config.schema import AlgorithmConfig
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.kernels import ppo
+from rlkit.kernels.jit import clock
+from rlkit.kernels.meeting import GONE, LINE
 from rlkit.models.compiled import CompiledNetwork, scratch
+
+_LONGEST_REST = 512
+
+
+class _SecondCore:
+    """Says whether to use it. Two threads that wait on each other are slow on a busy machine."""
+
+    def __init__(self) -> None:
+        self._alone_s, self._epochs_alone, self._rest = math.inf, 2, 2
+
+    @property
+    def is_worth_trying(self) -> bool:
+        return self._epochs_alone == 0
+
+    def note(self, seconds_per_row: float) -> None:
+        if self._epochs_alone:
+            self._epochs_alone, self._alone_s = self._epochs_alone - 1, seconds_per_row
+        elif seconds_per_row > self._alone_s:
+            self._epochs_alone, self._rest = self._rest, min(2 * self._rest, _LONGEST_REST)
+        else:
+            self._rest = max(1, self._rest // 2)
 
 
 class KernelLearner:
+    """With `paired`, the policy and the value function may take a core each, to the same result."""
+
     def __init__(
-        self, compiled: CompiledNetwork, optimizer: FlatOptimizer, config: AlgorithmConfig
+        self,
+        compiled: CompiledNetwork,
+        optimizer: FlatOptimizer,
+        config: AlgorithmConfig,
+        paired: bool,
     ) -> None:
         self._compiled, self._optimizer, self._config = compiled, optimizer, config
-        self._deltas = scratch(len(compiled.net.activations))
+        size = len(compiled.net.activations)
+        self._nets = compiled.net, compiled.net._replace(activations=scratch(size))
+        self._deltas = scratch(size), scratch(size)
         self._gradient = optimizer.parameters.grad.numpy()
+        self._second_core = _SecondCore() if paired else None
+        self._helper = ThreadPoolExecutor(1)
 
     def load(self, data: TrainingData, coefficients: Coefficients) -> None:
         self._compiled.refresh()
@@ -32,7 +68,7 @@ class KernelLearner:
         )
 
     def run_epoch(self, epoch: Epoch) -> Totals:
-        config = self._config
+        config, core, started = self._config, self._second_core, clock()
         objective = ppo.Objective(
             clip_param=config.clip_param,
             vf_clip_range=config.vf_clip_range or math.inf,
@@ -41,16 +77,34 @@ class KernelLearner:
             kl_coeff=self._coefficients.kl,
             row_weight=epoch.row_weight,
         )
-        totals = np.zeros(1, ppo.TOTALS)[0]
+        shared = ppo.Shared(self._gradient, np.zeros(2 * LINE, np.int64), np.zeros(2 * LINE))
+        run = partial(self._run, objective, np.asarray(epoch.order), epoch.bounds, shared)
+        if core is not None and core.is_worth_trying:
+            try:
+                value_side = self._helper.submit(run, ppo.VALUE)
+                totals = run(ppo.POLICY)
+            except BaseException:
+                shared.counts[ppo.POLICY * LINE] = GONE
+                raise
+            totals["value_loss"] = value_side.result()["value_loss"]
+        else:
+            totals = run(ppo.BOTH)
+        self._step.steps[0] += totals["updates"]
+        if core is not None:
+            core.note((clock() - started) / totals["rows"])
+        return Totals(*totals.item())
+
+    def _run(
+        self,
+        objective: ppo.Objective,
+        order: np.ndarray,
+        bounds: np.ndarray,
+        shared: ppo.Shared,
+        side: int,
+    ) -> Any:
+        totals, own = np.zeros(1, ppo.TOTALS)[0], side == ppo.VALUE
+        net, deltas = self._nets[own], self._deltas[own]
         ppo.run_epoch(
-            self._compiled.net,
-            self._step,
-            objective,
-            self._rows,
-            np.asarray(epoch.order),
-            epoch.bounds,
-            self._deltas,
-            self._gradient,
-            totals,
+            net, self._step, objective, self._rows, order, bounds, deltas, shared, side, totals
         )
-        return Totals(*(float(totals[name]) for name in Totals._fields))
+        return totals

@@ -1,0 +1,79 @@
+"""How long an update's matrix products take alone: `python -m benchmarks.floor`."""
+
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.contestants.rlkit import arguments
+from benchmarks.workloads import WORKLOADS, Workload
+from rlkit.build import build_trainer
+from rlkit.config.compose import compose_config
+from rlkit.job import prepare_job
+from rlkit.kernels.blas import matmul
+from rlkit.models.compiled import scratch
+
+ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
+ROUNDS = 5
+
+
+@numba.njit
+def _multiply(
+    shapes: np.ndarray, rows: int, tiles: int, a: np.ndarray, b: np.ndarray, c: np.ndarray
+) -> None:
+    for _ in range(tiles):
+        for fan_in, fan_out, is_first in shapes:
+            matmul(c, 0.0, a, b, rows, fan_in, fan_out, False)
+            matmul(c, 0.0, a, b, fan_out, rows, fan_in, True)
+            if not is_first:
+                matmul(c, 0.0, a, b, rows, fan_out, fan_in, False)
+
+
+def products_s(work: Workload, features: int, outputs: int) -> float:
+    """Of one iteration's updates on one core, in tiles of whichever size is fastest."""
+    towers = ([features, *work.hiddens, head] for head in (outputs, 1))
+    shapes = np.array([(*pair, i == 0) for t in towers for i, pair in enumerate(pairwise(t))])
+    operands = [scratch(max(512, *work.hiddens) ** 2) for _ in range(3)]
+    for operand in operands:
+        operand[:] = np.random.default_rng(0).standard_normal(len(operand))
+
+    def seconds(rows: int) -> float:
+        _multiply(shapes, rows, 1, *operands)
+        started = time.perf_counter()
+        _multiply(shapes, rows, work.batch * work.epochs // rows, *operands)
+        return time.perf_counter() - started
+
+    with threadpool_limits(1):
+        return min(map(seconds, {min(rows, work.minibatch) for rows in (128, 512)}))
+
+
+def against_the_floor(name: str) -> str:
+    work = WORKLOADS[name]
+    job = prepare_job(compose_config([*arguments(work), "device=cpu", "num_threads=1"]))
+    sizes = job.env.observations.features, sum(job.env.actions.choices) + job.env.actions.continuous
+    rounds = []
+    with build_trainer(job, Path()) as trainer:
+        for _ in range(1 + ROUNDS):
+            trainer.learn(trainer.collect())
+            row = trainer.end_iteration()
+            rounds.append((row["time/sample_s"], row["time/learn_s"], products_s(work, *sizes)))
+    ratios = [learn / floor for _, learn, floor in rounds[1:]]
+    times = " | ".join(f"{1000 * median(column):.0f}" for column in zip(*rounds[1:], strict=True))
+    share = median(floor / (sample + learn) for sample, learn, floor in rounds[1:])
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    return f"| `{name}` | {times} | **{median(ratios):.2f}** ({spread}) | {share:.0%} |"
+
+
+def print_table(names: list[str]) -> None:
+    print("| workload | sampling ms | learning ms | products ms | learning / products | share |")
+    print("|---|---|---|---|---|---|")
+    for name in names:
+        print(against_the_floor(name), flush=True)
+
+
+if __name__ == "__main__":
+    print_table(list(ON_THE_KERNEL))

@@ -1,0 +1,26 @@
+"""Each peer gets a virtual environment of its own, the first time that it is needed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.commands import ROOT
+
+REQUIREMENTS = {
+    "sb3": ("stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "gymnasium[mujoco]"),
+    "rllib": ("ray[rllib]==2.61.0", "torch", "gymnasium[mujoco]", "psutil"),
+    "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),
+}
+
+
+def python_for(library: str) -> Path:
+    if library == "rlkit":
+        return Path(sys.executable)
+    venv = ROOT / ".venv-peers" / library
+    python, done = venv / "bin/python", venv / "installed"
+    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        pip = python, "-m", "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"
+        subprocess.run([*pip, *REQUIREMENTS[library]], check=True, stdout=sys.stderr)
+        done.touch()
+    return python

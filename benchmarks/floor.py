@@ -14,7 +14,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from rlkit.build import build_trainer
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
-from rlkit.kernels.blas import matmul
+from rlkit.kernels.blas import FIRST, NEITHER, matmul
 from rlkit.models.compiled import scratch
 
 ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
@@ -27,10 +27,10 @@ def _multiply(
 ) -> None:
     for _ in range(tiles):
         for fan_in, fan_out, is_first in shapes:
-            matmul(c, 0.0, a, b, rows, fan_in, fan_out, False)
-            matmul(c, 0.0, a, b, fan_out, rows, fan_in, True)
+            matmul(c, 0.0, a, b, rows, fan_in, fan_out, NEITHER)
+            matmul(c, 0.0, a, b, fan_out, rows, fan_in, FIRST)
             if not is_first:
-                matmul(c, 0.0, a, b, rows, fan_out, fan_in, False)
+                matmul(c, 0.0, a, b, rows, fan_out, fan_in, NEITHER)
 
 
 def products_s(work: Workload, features: int, outputs: int) -> float:

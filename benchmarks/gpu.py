@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -49,8 +49,8 @@ def contestants(work: Workload) -> dict[str, Callable[[], float]]:
 
 
 def compare(name: str) -> None:
-    runs = contestants(ON_GPU[name])
-    with TemporaryDirectory() as home, chdir(home), redirect_stdout(io.StringIO()):
+    runs, noise = contestants(ON_GPU[name]), io.StringIO()
+    with TemporaryDirectory() as home, chdir(home), redirect_stdout(noise), redirect_stderr(noise):
         rounds = [{label: run() for label, run in runs.items()} for _ in range(ROUNDS)]
     for label in runs:
         ratios = [rates[label] / rates["eager"] for rates in rounds]

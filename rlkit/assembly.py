@@ -23,9 +23,8 @@ from rlkit.envs.info import Role
 from rlkit.errors import ConfigError
 from rlkit.importing import check_options, import_object
 from rlkit.job import Job
-from rlkit.models.actor import Actor, KernelActor, TorchActor
+from rlkit.models.actor import Actor, KernelActor, ReplayKernelActor, TorchActor
 from rlkit.models.agent import Agent
-from rlkit.models.compiled import CompiledNetwork
 from rlkit.models.factory import ModelFactory
 from rlkit.models.flat import FlatParameters
 from rlkit.planning.budget import Progress
@@ -93,9 +92,7 @@ def build_actor(job: Job, role: Role, model: Agent, flat: FlatParameters, *place
     """`place` tells apart the actors of one policy."""
     rng = _generator(job, role, Stream.ACTIONS, *place)
     if job.plan.policies[role.policy].paths.actor == "kernel":
-        return KernelActor(
-            model, rng, CompiledNetwork(model, flat, job.config.model.fcnet_activation)
-        )
+        return (ReplayKernelActor if job.algorithm.replay else KernelActor)(model, rng, flat)
     return TorchActor(model, rng)
 
 

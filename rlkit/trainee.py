@@ -1,5 +1,6 @@
 """One policy that is being trained, with everything that belongs to it alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ class Trainee:
             self._update(batch, env_steps)
         else:
             self._update_together(batch)
-        learning.require_finite(bool(learning.optimizer.parameters.data.sum().isfinite()))
+        learning.require_finite(math.isfinite(learning.optimizer.parameters.data.sum()))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
             self.obs_moments.update(batch["obs"], self.run.features)
@@ -107,6 +108,8 @@ class Trainee:
             "shuffle": self.learning.rng.bit_generator.state,
             "torch": torch.get_rng_state(),
         }
+        if self.run.device.type == "cuda":
+            state["random"]["cuda"] = torch.cuda.get_rng_state(self.run.device)
         who = f"Algorithm {self.run.config.algorithm.name}"
         state = to_storable(state, who)
         state["callbacks"] = {
@@ -122,6 +125,8 @@ class Trainee:
             part.load_state_dict(state[name])
         self.learning.rng.bit_generator.state = state["random"]["shuffle"]
         torch.set_rng_state(state["random"]["torch"])
+        if self.run.device.type == "cuda" and "cuda" in state["random"]:
+            torch.cuda.set_rng_state(state["random"]["cuda"], self.run.device)
         for callback in implementing(self.callbacks, "load_state_dict"):
             if callback.label in state["callbacks"]:
                 callback.call("load_state_dict", state=state["callbacks"][callback.label])

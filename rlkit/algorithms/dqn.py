@@ -1,11 +1,14 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-values (arXiv:1509.06461)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from rlkit.algorithms.replay_kernels import DqnKernel
 from rlkit.algorithms.replaying import Draw
-from rlkit.algorithms.run import Run
+from rlkit.algorithms.run import Run, learning_of
 
 
 class DQN:
@@ -13,8 +16,17 @@ class DQN:
         self._run, self._config = run, run.config.algorithm
         self._target = run.add_target("target", run.model)
         self._updates = 0
+        on_kernel = learning_of(run).plan.paths.learner == "kernel"
+        self._step = DqnKernel(run, self._target) if on_kernel else self._step_by_autograd
 
-    def update(self, draw: Draw) -> dict[str, Tensor]:
+    def update(self, draw: Draw) -> dict[str, Any]:
+        metrics = self._step(draw)
+        self._updates += 1
+        if self._updates % self._config.target_update_interval == 0:
+            self._target.follow()
+        return metrics
+
+    def _step_by_autograd(self, draw: Draw) -> dict[str, Any]:
         """The Huber loss between Q(s, a) and reward + discount * Q_target(s', best action)."""
         run, config = self._run, self._config
         with torch.no_grad():
@@ -29,9 +41,6 @@ class DQN:
         loss = draw.weight * smooth_l1_loss(value, target, reduction="none")
         run.step(now, loss)
         draw.prioritize(value.detach() - target)
-        self._updates += 1
-        if self._updates % config.target_update_interval == 0:
-            self._target.follow()
         return {"loss/value": loss.detach().mean(), "train/q_mean": value.detach().mean()}
 
     def state_dict(self) -> dict[str, int]:

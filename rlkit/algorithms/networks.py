@@ -48,7 +48,7 @@ class Target:
         # Both must read observations alike, and the statistics are not among the weights.
         shared = {id(m): m for m in module.modules() if isinstance(m, ObservationFilter)}
         self.module = deepcopy(module, shared)
-        self._source, self._weights = source.data, FlatParameters(self.module, gradients=False).data
+        self._source, self._flat = source.data, FlatParameters(self.module, gradients=False)
 
     @torch.no_grad()
     def __call__(self, *arguments: Any) -> Any:
@@ -56,4 +56,4 @@ class Target:
 
     def follow(self, tau: float = 1.0) -> None:
         """Move this share of the way to the network's weights."""
-        self._weights.lerp_(self._source, tau)
+        self._flat.data.lerp_(self._source, tau)

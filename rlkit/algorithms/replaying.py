@@ -107,34 +107,36 @@ class Replaying:
     def _draw(self) -> Draw:
         learning, config, buffer = self._learning, self._config, self.buffer
         windows = buffer.draw(self._plan.draw_size, config.n_step, learning.rng)
-        lanes, rows, rewards = windows.lanes, windows.rows, windows.rewards
+        rewards, goes_on, device = windows.rewards, windows.ends >= 0, learning.model.device
         if (scaler := self._postprocessor.reward_scaler) is not None:
             rewards = scaler.scale(rewards)  # by today's statistics, however old the step
-        beta = level_at(config.prioritized_replay_beta, learning.progress.timesteps)
-        weight = (windows.priorities.min() / windows.priorities) ** (
-            beta * config.prioritized_replay
-        )
-        learning.row_weight = 1 / len(rows)
+        weight = np.ones(len(rewards), np.float32)
+        if config.prioritized_replay:
+            beta = level_at(config.prioritized_replay_beta, learning.progress.timesteps)
+            odds = buffer.priorities(windows)
+            weight[:] = ((odds.min() / odds) ** beta).repeat(self._plan.agents_per_step)
+        learning.row_weight = 1 / len(rewards)
 
         def moved(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
+            return torch.from_numpy(array) if on_cpu else torch.from_numpy(array).to(device)
 
-        # After a termination the next row belongs to another episode, or to none yet.
-        later, device = rows + windows.lengths * ~windows.terminated, learning.model.device
-        now = buffer.read(lanes, rows, self._views, whole=True)
-        then = buffer.read(lanes, later, learning.model.acting_views, whole=False)
+        # After a termination any real row will do, since its value counts for nothing.
+        later, on_cpu = np.where(goes_on, windows.ends, windows.starts), device.type == "cpu"
+        now = buffer.read(windows.starts, self._views, whole=True)
+        then = buffer.read(later, learning.model.acting_views, whole=False)
         return Draw(
             rows={name: moved(column) for name, column in now.items()},
             next_rows={name: moved(column) for name, column in then.items()},
             reward=moved(rewards @ self._gammas[:-1]),
-            discount=moved(self._gammas[windows.lengths] * ~windows.terminated),
-            weight=moved(weight.astype(np.float32).repeat(self._plan.agents_per_step)),
+            discount=moved(self._gammas[windows.lengths] * goes_on),
+            weight=moved(weight),
             prioritize=partial(self._prioritize, windows),
         )
 
     def _prioritize(self, windows: Windows, errors: Tensor) -> None:
         if self._config.prioritized_replay:
-            sizes = errors.detach().abs().view(len(windows.leaves), -1).mean(1).double().cpu()
-            self._learning.require_finite(bool(sizes.isfinite().all()))
-            priorities = (sizes.numpy() + _LEAST_ERROR) ** self._config.prioritized_replay_alpha
-            self.buffer.prioritize(windows.leaves, priorities)
+            sizes = np.abs(errors.detach().cpu().numpy().astype(float))
+            sizes = sizes.reshape(self._plan.draw_size, -1).mean(1)
+            self._learning.require_finite(bool(np.isfinite(sizes).all()))
+            alpha = self._config.prioritized_replay_alpha
+            self.buffer.prioritize(windows, (sizes + _LEAST_ERROR) ** alpha)

@@ -33,7 +33,7 @@ def log_softmax(logits: np.ndarray, mask: np.ndarray, out: np.ndarray) -> None:
 def act(
     net: Network,
     obs: np.ndarray,
-    tile_rows: np.ndarray,
+    state: np.ndarray,
     noise: np.ndarray,
     action: np.ndarray,
     logp: np.ndarray,
@@ -42,17 +42,24 @@ def act(
 ) -> None:
     """Fill the last four arrays, as the classes of `models.distributions` would from `noise`.
 
-    `tile_rows` counts from 0 to the size of a tile. A discrete action is written as a float.
+    `state`, which is zeros where an episode starts, moves on by one step.
+    A discrete action is written as a float.
     """
     head = net.layers[net.policy_head]
     width = head.fan_out
-    for start in range(0, len(obs), len(tile_rows)):
-        rows = min(len(tile_rows), len(obs) - start)
-        load_tile(net, obs[start:], tile_rows[:rows])
-        forward(net, net.layers, rows)
+    for start in range(0, len(obs), len(net.tile)):
+        rows = min(len(net.tile), len(obs) - start)
+        load_tile(net, obs[start:], net.tile[:rows])
+        for r in range(rows):
+            net.keep[r] = 1
+            for j in range(state.shape[1]):
+                net.states[r, j] = state[start + r, j]
+        forward(net, net.layers, rows, 1)
         for r in range(rows):
             output = net.activations[head.output + r * width : head.output + (r + 1) * width]
             row = start + r
+            for j in range(state.shape[1]):
+                state[row, j] = net.states[r, j]
             params = dist_params[row]
             value[row] = net.activations[net.layers[-1].output + r]
             if net.log_std < 0:

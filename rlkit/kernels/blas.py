@@ -11,18 +11,20 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+NEITHER, FIRST, SECOND = range(3)
+
 _SGEMM = "rlkit_sgemm"
 binding.add_symbol(_SGEMM, get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
 
 
 def _matmul(
-    _context: Any, c: Any, beta: Any, a: Any, b: Any, m: Any, k: Any, n: Any, transpose_a: Any
+    _context: Any, c: Any, beta: Any, a: Any, b: Any, m: Any, k: Any, n: Any, transposed: Any
 ) -> Any:
     """`C[m, n] = beta * C + A[m, k] @ B[k, n]`, each row by row at the start of a flat array.
 
-    With `transpose_a`, `a` holds the [k, m] transpose of A.
+    `transposed` says whether `a` or `b` holds the transpose of its matrix.
     """
-    signature = types.void(c, types.float32, a, b, *[types.int32] * 3, types.boolean)
+    signature = types.void(c, types.float32, a, b, *[types.int32] * 4)
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         def data(position: int) -> Any:
@@ -33,14 +35,14 @@ def _matmul(
             return cgutils.alloca_once_value(builder, value)
 
         _, beta, _, _, m, k, n, transposed = values
+        flip_a, flip_b = (builder.icmp_signed("==", transposed, m.type(x)) for x in (FIRST, SECOND))
         as_stored, flipped = ir.IntType(8)(ord("N")), ir.IntType(8)(ord("T"))
         # Fortran reads these buffers as their transposes, so ask it for C' = B' A'.
         arguments = [
-            pointer_to(as_stored),
-            pointer_to(builder.select(transposed, flipped, as_stored)),
+            *(pointer_to(builder.select(flip, flipped, as_stored)) for flip in (flip_b, flip_a)),
             *map(pointer_to, (n, m, k, ir.FloatType()(1))),
-            *(data(3), pointer_to(n)),
-            *(data(2), pointer_to(builder.select(transposed, m, k))),
+            *(data(3), pointer_to(builder.select(flip_b, k, n))),
+            *(data(2), pointer_to(builder.select(flip_a, m, k))),
             *(pointer_to(beta), data(0), pointer_to(n)),
         ]
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])

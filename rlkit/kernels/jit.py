@@ -36,7 +36,12 @@ def reordering_kernel(function: Function) -> Function:
     return _compiled(function, {"contract", "reassoc"})
 
 
-def _compiled(function: Function, liberties: set[str]) -> Function:
+def view_kernel(function: Function) -> Function:
+    """For one that returns a view, which without reference counts it can do only if inlined."""
+    return _compiled(function, {"contract"}, inline="always")
+
+
+def _compiled(function: Function, liberties: set[str], inline: str = "never") -> Function:
     # Numba watches only the function's own file, so after an upgrade it would go on running old
     # copies of the kernels that this one calls. The name selects the cache file.
     function.__qualname__ += f"_{_DIGEST}"
@@ -45,6 +50,7 @@ def _compiled(function: Function, liberties: set[str]) -> Function:
         nogil=True,
         error_model="numpy",  # a check for division by zero would stop loops from vectorising
         fastmath=liberties,
+        inline=inline,
         no_cfunc_wrapper=True,
         _nrt=False,  # no reference counting on every slice
     )

@@ -7,7 +7,7 @@ candidate, output.
 import numpy as np
 
 from rlkit.kernels.activations import ONE, TANH, activate
-from rlkit.kernels.blas import matmul
+from rlkit.kernels.blas import NEITHER, matmul
 from rlkit.kernels.jit import kernel
 
 HALF = np.float32(0.5)
@@ -37,7 +37,7 @@ def forward(
             h, c, old_h, old_c = h_in[t, b], c_in[t, b], previous[b], previous[b, size:]
             for j in range(size):
                 h[j], c[j] = old_h[j] * keep[t, b], old_c[j] * keep[t, b]
-        matmul(gates[t], 1.0, h_in[t], weight, batch, size, 4 * size, False)
+        matmul(gates[t], 1.0, h_in[t], weight, batch, size, 4 * size, NEITHER)
         # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one vectorised tanh serves all four gates.
         for block in range(4 * batch):
             if block % 4 != 2:
@@ -99,7 +99,7 @@ def backward(
                 dg[j] = dc[j] * i[j] * (ONE - g[j] * g[j])
             for j in range(size):
                 dc[j] *= f[j] * keep[t, b]
-        matmul(carried[0], 0.0, d_gates[t], weight, batch, 4 * size, size, False)
+        matmul(carried[0], 0.0, d_gates[t], weight, batch, 4 * size, size, NEITHER)
         for b in range(batch):
             dh = carried[0, b]
             for j in range(size):

@@ -1,15 +1,21 @@
-"""Forward and backward passes through a tree of dense layers, one tile of rows at a time.
+"""Forward and backward passes through a tree of layers, one tile of rows at a time.
 
 A tile is small enough for its activations to stay in cache from the forward pass to the backward.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.kernels import lstm
 from rlkit.kernels.activations import activate, backpropagate, clamp
-from rlkit.kernels.blas import matmul
-from rlkit.kernels.jit import kernel
+from rlkit.kernels.blas import FIRST, NEITHER, SECOND, matmul
+from rlkit.kernels.jit import kernel, view_kernel
+
+RECURRENCE = -1
+"""In place of an activation: the layer is an LSTM's loop, from its gates' inputs to its h."""
+LSTM_SCRATCH = 8
+"""Such a layer's room in the activations, in multiples of its output."""
 
 LAYER = np.dtype(
     [
@@ -19,11 +25,14 @@ LAYER = np.dtype(
         # Offsets into the parameters.
         ("weight", np.int64),
         ("bias", np.int64),
+        ("end", np.int64),
         # Offsets into the tile's activations. The observations are at 0.
         ("input", np.int64),
         ("output", np.int64),
         # 1 if a later layer reads the same input, so that their gradients add up.
         ("shares_input", np.int64),
+        # For an LSTM, the offset into a row of the states.
+        ("state", np.int64),
     ]
 )
 
@@ -36,7 +45,8 @@ class Network(NamedTuple):
     """Offset into the parameters, or -1 for discrete actions."""
     parameters: np.ndarray
     transposed: np.ndarray
-    """Every weight as [in, out], with which a small forward product takes half the time."""
+    """Every weight as [in, out], with which a small forward product takes half the time.
+    It may be empty."""
     mask_size: int
     """Columns at the start of an observation that are the action mask, and not features."""
     obs_shift: np.ndarray
@@ -45,6 +55,12 @@ class Network(NamedTuple):
     activations: np.ndarray
     ones: np.ndarray
     """One per row of a tile. A product with it spreads a bias, or sums a bias's gradient."""
+    tile: np.ndarray
+    """Row numbers, which start out as 0, 1, 2 and so on."""
+    keep: np.ndarray
+    """For an LSTM, 0 in the rows where an episode starts."""
+    states: np.ndarray
+    """For an LSTM, each sequence's state before its first step, and then after its last."""
 
 
 @kernel
@@ -60,40 +76,143 @@ def transpose_weights(net: Network, layers: np.ndarray) -> None:
 
 @kernel
 def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
-    """Gather and normalise these `rows` of `obs` [B, D]."""
+    """Gather and normalise these `rows` of `obs` [B, D]. Padding, which is -1, gets row 0."""
     width = len(net.obs_shift)
     for r in range(len(rows)):
-        source, target = obs[rows[r], net.mask_size :], net.activations[r * width :]
+        source, target = obs[max(0, rows[r]), net.mask_size :], net.activations[r * width :]
         for d in range(width):
             standard = (np.float32(source[d]) - net.obs_shift[d]) * net.obs_scale[d]
             target[d] = clamp(standard, net.obs_limit)
 
 
 @kernel
-def forward(net: Network, layers: np.ndarray, rows: int) -> None:
+def _dense(net: Network, layer: Any, rows: int) -> None:
+    x, fan_in, fan_out = net.activations[layer.input :], layer.fan_in, layer.fan_out
+    y = net.activations[layer.output : layer.output + rows * fan_out]
+    matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, fan_out, NEITHER)
+    if len(net.transposed):
+        matmul(y, 1.0, x, net.transposed[layer.weight :], rows, fan_in, fan_out, NEITHER)
+    else:
+        matmul(y, 1.0, x, net.parameters[layer.weight :], rows, fan_in, fan_out, SECOND)
+    activate(layer.activation, y)
+
+
+@view_kernel
+def predict(net: Network, rows: int) -> np.ndarray:
+    """The output, [rows, width], of a plain stack of dense layers."""
+    for layer in net.layers:
+        _dense(net, layer, rows)
+    head = net.layers[-1]
+    return net.activations[head.output : head.output + rows * head.fan_out].reshape((rows, -1))
+
+
+@kernel
+def forward(net: Network, layers: np.ndarray, rows: int, length: int) -> None:
+    """The rows are `length` steps of some sequences, time-major."""
     for layer in layers:
-        x, weight = net.activations[layer.input :], net.transposed[layer.weight :]
-        y = net.activations[layer.output : layer.output + rows * layer.fan_out]
-        matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, layer.fan_out, False)
-        matmul(y, 1.0, x, weight, rows, layer.fan_in, layer.fan_out, False)
-        activate(layer.activation, y)
+        if layer.activation != RECURRENCE:
+            _dense(net, layer, rows)
+            continue
+        batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
+        start, states = _part(own, 6, batch, rows, size, 2)[0], _part(own, 4, batch, rows, size, 2)
+        for b in range(batch):
+            for j in range(2 * size):
+                start[b, j] = net.states[b, layer.state + j]
+        lstm.forward(
+            net.activations[layer.input : layer.input + 4 * rows * size].reshape((length, -1)),
+            net.transposed[layer.weight :],
+            net.keep[:rows].reshape((length, batch)),
+            start,
+            _part(own, 1, batch, rows, size, 1),
+            _part(own, 2, batch, rows, size, 1),
+            _part(own, 3, batch, rows, size, 1),
+            states,
+        )
+        for r, state in enumerate(states.reshape((rows, -1))):
+            h = own[r * size :]
+            for j in range(size):
+                h[j] = state[j]
+        for b in range(batch):
+            for j in range(2 * size):
+                net.states[b, layer.state + j] = states[-1, b, j]
+
+
+@view_kernel
+def _part(room: np.ndarray, first: int, batch: int, rows: int, size: int, count: int) -> np.ndarray:
+    """[L, B, count * size] of an LSTM's room: its h, h and c before, tanh(c), states and start."""
+    return room[first * rows * size : (first + count) * rows * size].reshape(
+        (-1, batch, count * size)
+    )
 
 
 @kernel
 def backward(
     net: Network, layers: np.ndarray, rows: int, deltas: np.ndarray, gradient: np.ndarray
 ) -> None:
-    """Add the tile's share to `gradient`.
+    """Add the tile's share to the `gradient` of dense `layers`.
 
-    `deltas` is laid out like the activations, and holds the loss's gradient at the two heads.
+    `deltas` is laid out like the activations, and holds the loss's gradient at the heads.
     """
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
         fan_in, fan_out = layer.fan_in, layer.fan_out
         x, dy = net.activations[layer.input :], deltas[layer.output : layer.output + rows * fan_out]
         backpropagate(layer.activation, net.activations[layer.output :], dy)
-        matmul(gradient[layer.weight :], 1.0, dy, x, fan_out, rows, fan_in, True)
-        matmul(gradient[layer.bias :], 1.0, net.ones, dy, 1, rows, fan_out, False)
+        matmul(gradient[layer.weight :], 1.0, dy, x, fan_out, rows, fan_in, FIRST)
+        matmul(gradient[layer.bias :], 1.0, net.ones, dy, 1, rows, fan_out, NEITHER)
         if layer.input > 0:
             dx, weight = deltas[layer.input :], net.parameters[layer.weight :]
-            matmul(dx, np.float32(layer.shares_input), dy, weight, rows, fan_out, fan_in, False)
+            matmul(dx, np.float32(layer.shares_input), dy, weight, rows, fan_out, fan_in, NEITHER)
+
+
+@kernel
+def backward_through_time(
+    net: Network,
+    layers: np.ndarray,
+    rows: int,
+    length: int,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """The same for layers of any kind."""
+    for index in range(len(layers) - 1, -1, -1):
+        layer = layers[index]
+        if layer.activation != RECURRENCE:
+            backward(net, layers[index : index + 1], rows, deltas, gradient)
+            continue
+        batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
+        gates = slice(layer.input, layer.input + 4 * rows * size)
+        carried = deltas[layer.output + rows * size :][: 2 * batch * size]
+        for j in range(len(carried)):
+            carried[j] = 0
+        lstm.backward(
+            _part(deltas[layer.output :], 0, batch, rows, size, 1),
+            net.activations[gates].reshape((length, -1)),
+            net.parameters[layer.weight :],
+            net.keep[:rows].reshape((length, batch)),
+            _part(own, 2, batch, rows, size, 1),
+            _part(own, 3, batch, rows, size, 1),
+            carried.reshape((2, batch, size)),
+            deltas[gates].reshape((length, -1)),
+        )
+        matmul(
+            gradient[layer.weight :],
+            1.0,
+            deltas[gates],
+            own[rows * size :],
+            4 * size,
+            rows,
+            size,
+            FIRST,
+        )
+
+
+@kernel
+def backward_to_input(net: Network, rows: int, deltas: np.ndarray) -> None:
+    """For a plain stack, leave the gradient at its input in `deltas`, and none at its weights."""
+    for index in range(len(net.layers) - 1, -1, -1):
+        layer = net.layers[index]
+        dy = deltas[layer.output : layer.output + rows * layer.fan_out]
+        backpropagate(layer.activation, net.activations[layer.output :], dy)
+        weight = net.parameters[layer.weight :]
+        matmul(deltas[layer.input :], 0.0, dy, weight, rows, layer.fan_out, layer.fan_in, NEITHER)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.kernels.acting import HALF_LOG_TWO_PI, log_softmax
-from rlkit.kernels.jit import kernel
+from rlkit.kernels.jit import kernel, view_kernel
 from rlkit.kernels.meeting import LINE, meet
-from rlkit.kernels.mlp import Network, backward, forward, load_tile, transpose_weights
+from rlkit.kernels.mlp import Network, backward_through_time, forward, load_tile, transpose_weights
 from rlkit.kernels.optimizers import Optimizer, step_span, sum_of_squares
 
 POLICY, VALUE, BOTH = range(3)
@@ -36,6 +36,17 @@ class Rows(NamedTuple):
     value: np.ndarray
     advantage: np.ndarray
     value_target: np.ndarray
+
+
+class Chunks(NamedTuple):
+    """What gets shuffled. Without memory, a chunk is one row."""
+
+    rows: np.ndarray
+    """[chunks, length], with -1 for padding."""
+    state: np.ndarray
+    """[chunks, width]: what each starts from."""
+    age: np.ndarray
+    """Of each row."""
 
 
 class Objective(NamedTuple):
@@ -63,6 +74,7 @@ def run_epoch(
     optimizer: Optimizer,
     objective: Objective,
     data: Rows,
+    chunks: Chunks,
     order: np.ndarray,
     bounds: np.ndarray,
     deltas: np.ndarray,
@@ -75,7 +87,8 @@ def run_epoch(
     Separate towers have only the gradient's norm in common. So one call can train `BOTH`, or a call
     for the `POLICY` and one for the `VALUE` can run side by side, each with its own activations.
     """
-    tile_size, gradient, split = len(net.ones), shared.gradient, net.policy_head + 1
+    length = chunks.rows.shape[1]
+    tile_size, gradient, split = len(net.tile) // length, shared.gradient, net.policy_head + 1
     layers = net.layers[
         split if side == VALUE else 0 : split if side == POLICY else len(net.layers)
     ]
@@ -84,17 +97,18 @@ def run_epoch(
     for minibatch in range(len(bounds) - 1):
         end = bounds[minibatch + 1]
         for start in range(bounds[minibatch], end, tile_size):
-            tile = order[start : min(start + tile_size, end)]
+            tile = _lay_out(net, chunks, order[start : min(start + tile_size, end)])
             load_tile(net, data.obs, tile)
-            forward(net, layers, len(tile))
+            forward(net, layers, len(tile), length)
             if side != VALUE and net.log_std < 0:
                 _categorical_loss(net, objective, data, tile, deltas, totals)
             elif side != VALUE:
                 _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
             if side != POLICY:
                 _value_loss(net, objective, data, tile, deltas, totals)
-            backward(net, layers, len(tile), deltas, gradient)
-            totals.rows += len(tile)
+            backward_through_time(net, layers, len(tile), length, deltas, gradient)
+            for row in tile:
+                totals.rows += row >= 0
 
         squares = shared.squares[minibatch % 2 :]
         if side != VALUE:
@@ -108,18 +122,37 @@ def run_epoch(
         number = optimizer.steps[0] + minibatch + 1
         step_span(optimizer, net.parameters, gradient, log_std, log_std + free, norm, number)
         for layer in layers:
-            last = layer.bias + layer.fan_out
-            step_span(optimizer, net.parameters, gradient, layer.weight, last, norm, number)
+            step_span(optimizer, net.parameters, gradient, layer.weight, layer.end, norm, number)
         transpose_weights(net, layers)
         totals.grad_norm += norm
         totals.updates += 1
+
+
+@view_kernel
+def _lay_out(net: Network, chunks: Chunks, chosen: np.ndarray) -> np.ndarray:
+    """The rows of these chunks, time-major, with the network's memory ready for them."""
+    length, width = chunks.rows.shape[1], chunks.state.shape[1]
+    for b, chunk in enumerate(chosen):
+        for t in range(length):
+            row = net.tile[t * len(chosen) + b] = chunks.rows[chunk, t]
+            net.keep[t * len(chosen) + b] = width and chunks.age[row] > 0
+        for j in range(width):
+            net.states[b, j] = chunks.state[chunk, j]
+    return net.tile[: length * len(chosen)]
+
+
+@kernel
+def _is_padding(row: int, delta: np.ndarray) -> bool:
+    for j in range(len(delta) if row < 0 else 0):
+        delta[j] = 0
+    return row < 0
 
 
 @kernel
 def _squares(layers: np.ndarray, gradient: np.ndarray) -> float:
     total = 0.0
     for layer in layers:
-        total += sum_of_squares(gradient[layer.weight : layer.bias + layer.fan_out])
+        total += sum_of_squares(gradient[layer.weight : layer.end])
     return total
 
 
@@ -150,6 +183,8 @@ def _categorical_loss(
     for r, row in enumerate(tile):
         at = head.output + r * width
         logp, delta = net.activations[at : at + width], deltas[at : at + width]
+        if _is_padding(row, delta):
+            continue
         log_softmax(logp, data.obs[row, : net.mask_size], logp)
         old_logp, action = data.dist_params[row], int(data.action[row, 0])
         slope = _surrogate(
@@ -185,6 +220,8 @@ def _gaussian_loss(
     log_std = net.parameters[net.log_std :]
     for r, row in enumerate(tile):
         mean, delta = net.activations[head.output + r * width :], deltas[head.output + r * width :]
+        if _is_padding(row, delta[:width]):
+            continue
         action, old = data.action[row], data.dist_params[row]
         logp = 0.0
         for j in range(width):
@@ -217,6 +254,8 @@ def _value_loss(
     at = net.layers[-1].output
     weight = 2 * objective.vf_loss_coeff * objective.row_weight
     for r, row in enumerate(tile):
+        if _is_padding(row, deltas[at + r : at + r + 1]):
+            continue
         change = np.float64(net.activations[at + r]) - data.value[row]
         allowed = min(max(change, -objective.vf_clip_range), objective.vf_clip_range)
         error = data.value[row] + allowed - data.value_target[row]

@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 
-from rlkit.kernels import acting
+from rlkit.kernels import acting, dqn, sac
 from rlkit.models.agent import Agent
-from rlkit.models.compiled import CompiledNetwork
+from rlkit.models.compiled import CompiledNetwork, compile_stack
 from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.models.flat import FlatParameters
+from rlkit.models.replay_bodies import QValues
 
 Columns = dict[str, np.ndarray]
 
+_TILE_ROWS = 128
 _OUTPUTS = "action", "logp", "dist_params", "value", "state"
 
 
@@ -51,13 +54,12 @@ class TorchActor(Actor):
 
 
 class KernelActor(Actor):
-    def __init__(self, model: Agent, rng: np.random.Generator, compiled: CompiledNetwork) -> None:
+    def __init__(self, model: Agent, rng: np.random.Generator, flat: FlatParameters) -> None:
         super().__init__(model, rng)
-        self._compiled = compiled
+        compiled = self._compiled = CompiledNetwork(model, flat)
         self._is_discrete = compiled.net.log_std < 0
         self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
         (self._params,) = model.tape_columns["dist_params"].shape
-        self._tile_rows = np.arange(compiled.tile_size)
         self._obs_width = compiled.net.mask_size + len(compiled.net.obs_shift)
 
     def refresh(self) -> None:
@@ -70,7 +72,37 @@ class KernelActor(Actor):
         noise = self._noise(self.rng, rows, self._params) if explore else params.copy()
         action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
         logp, value = np.empty(rows, np.float32), np.empty(rows, np.float32)
-        acting.act(self._compiled.net, obs, self._tile_rows, noise, action, logp, params, value)
+        state = inputs["state"].copy() if "state" in inputs else np.empty((rows, 0), np.float32)
+        acting.act(self._compiled.net, obs, state, noise, action, logp, params, value)
         if self._is_discrete:
             action = action[:, 0].astype(np.int64)
-        return {"action": action, "logp": logp, "dist_params": params, "value": value}
+        row = {"action": action, "logp": logp, "dist_params": params, "value": value}
+        return row | {"state": state} if "state" in inputs else row
+
+
+class ReplayKernelActor(Actor):
+    """For the policies of DQN and SAC, on the CPU."""
+
+    def __init__(self, model: Agent, rng: np.random.Generator, flat: FlatParameters) -> None:
+        super().__init__(model, rng)
+        self._net = compile_stack(model.body, flat, model.filter, _TILE_ROWS)
+        self._outputs = int(self._net.layers[-1]["fan_out"])
+        self._obs_width = self._net.mask_size + len(self._net.obs_shift)
+        self._dueling = model.body.dueling if isinstance(model.body, QValues) else None
+        self._epsilon = model.body.get_buffer("exploration").numpy()
+
+    def refresh(self) -> None:
+        """This actor shares the model's memory."""
+
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        rows = len(inputs["obs"])
+        obs, value = inputs["obs"].reshape(rows, self._obs_width), np.empty(rows, np.float32)
+        if self._dueling is None:
+            action = np.zeros((rows, self._outputs // 2), np.float32)
+            noise = Gaussian.noise(self.rng, rows, self._outputs) if explore else action.copy()
+            sac.sample(self._net, obs, noise, action, value)
+            return {"action": action}
+        shape, choice = (rows, self._outputs - self._dueling + 1), np.empty(rows, np.int64)
+        draws = self.rng.random(shape, np.float32) if explore else np.ones(shape, np.float32)
+        dqn.act(self._net, obs, self._dueling, float(self._epsilon), draws, choice, value)
+        return {"action": choice, "value": value}

@@ -32,27 +32,27 @@ class Dense(nn.Module):
         self.layers = nn.ModuleList(orthogonal(nn.Linear(*pair)) for pair in pairwise(widths))
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
-        self._kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
+        self.kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
         self._compiled: list[Tensor] = []
 
     def with_head(self, outputs: int, gain: float) -> "Dense":
         """Add a last layer that has no activation."""
         self.layers.append(orthogonal(nn.Linear(self.width, outputs), gain))
-        self._kinds.append(activations.NONE)
+        self.kinds.append(activations.NONE)
         self.width = outputs
         return self
 
     def fuse(self) -> None:
         """On a CPU, run all layers as one step of autograd. That has no second derivative."""
-        if None not in self._kinds:
+        if None not in self.kinds:
             self._compiled = list(self.layers.parameters())
 
     def forward(self, features: Tensor) -> Tensor:
         if self._compiled and features.is_cpu:
             if torch.is_grad_enabled():
-                return _Fused.apply(features, self._kinds, *self._compiled)
-            return torch.from_numpy(_outputs(self._kinds, _arrays(features, *self._compiled))[-1])
-        for layer, kind in zip(self.layers, self._kinds, strict=True):
+                return _Fused.apply(features, self.kinds, *self._compiled)
+            return torch.from_numpy(_outputs(self.kinds, _arrays(features, *self._compiled))[-1])
+        for layer, kind in zip(self.layers, self.kinds, strict=True):
             features = layer(features)
             features = features if kind == activations.NONE else self.activation(features)
         return features

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
 from rlkit.envs.actions import ActionCodec
+from rlkit.kernels.sac import LOG_STD_RANGE
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders, frame_views, observation_of
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
-
-_LOG_STD_RANGE = -20, 2
 
 
 class _Headed(Body):
@@ -49,13 +48,13 @@ class QValues(_Headed):
         self, encoders: Encoders, actions: ActionCodec, config: ModelConfig, dueling: bool
     ) -> None:
         super().__init__(encoders, config, actions.choices[0] + dueling, gain=1.0)
-        self._dueling = dueling
+        self.dueling = dueling
 
     def value_from(self, params: Tensor) -> Tensor:
         return params[:, :-1].amax(1)
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
-        if self._dueling:
+        if self.dueling:
             advantages, value = outputs.split([outputs.shape[1] - 1, 1], 1)
             outputs = advantages + (value - advantages.mean(1, keepdim=True))
         return torch.cat([outputs, self.exploration.expand(outputs.shape[0], 1)], 1)
@@ -69,7 +68,7 @@ class SquashedActor(_Headed):
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         mean, log_std = outputs.chunk(2, 1)
-        return torch.cat([mean, log_std.clamp(*_LOG_STD_RANGE)], 1)
+        return torch.cat([mean, log_std.clamp(*LOG_STD_RANGE)], 1)
 
 
 class DeterministicActor(_Headed):

@@ -35,16 +35,23 @@ class Paths:
 def choose_paths(
     config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
 ) -> Paths:
-    no_kernel = _beyond_the_kernel(config, env, traits)
+    model, no_kernel = config.model, _beyond_the_kernel(config, env, traits)
     could_use_gpu = device != "cpu" and not config.sampler.on_ray
     too_large = could_use_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
-    plain = Paths(device, "torch", "torch" if no_kernel or too_large else "kernel", "")
-    if reason := needs_python(config, traits):
-        paths = replace(plain, reason=reason, learners=config.num_learners)
+    by_torch = no_kernel or too_large or (traits.algorithm.replay and device != "cpu")
+    plain = Paths(device, "torch", "torch" if by_torch else "kernel", "", config.num_learners)
+    if reason := _needs_python(config, traits):
+        paths = replace(plain, reason=reason)
     elif device == "cpu" and not no_kernel:
-        paired = config.num_threads in ("auto", 2) and not config.model.vf_share_layers
-        paths = replace(plain, learner="kernel", reason="the built-in MLP", paired=paired)
-    elif device != "cpu" and (config.compile or config.model.custom_model is None):
+        shares = model.shares_trunk or traits.algorithm.replay
+        paired = config.num_threads in ("auto", 2) and not shares
+        reason = f"the built-in {'LSTM' if model.use_lstm else 'MLP'}"
+        paths = replace(plain, learner="kernel", reason=reason, paired=paired)
+    elif reason := _cannot_be_recorded(config, traits):
+        paths = replace(
+            plain, reason=reason if device != "cpu" or config.compile else no_kernel or ""
+        )
+    elif device != "cpu" and (config.compile or model.custom_model is None):
         reason = "compile=true" if config.compile else "a built-in model"
         paths = replace(plain, learner="cuda_graph", reason=reason, compiled=config.compile)
     elif config.compile:
@@ -59,18 +66,24 @@ def choose_paths(
     return replace(paths, actor="cuda_graph" if graphed else "torch", on_device=True)
 
 
-def needs_python(config: Config, traits: PluginTraits) -> str | None:
-    """Why the update cannot be recorded or compiled, if it cannot."""
-    model = config.model
+def _needs_python(config: Config, traits: PluginTraits) -> str | None:
+    name = config.algorithm.name
     reasons = {
         "fast_path=false": not config.fast_path,
-        f"{config.algorithm.name} makes its own updates": config.algorithm.name != "ppo",
+        f"{name} makes its own updates": name not in ("ppo", "dqn", "sac"),
         f"callback {''.join(traits.adds_loss[:1])} adds a loss": traits.adds_loss,
         "the model adds a loss": traits.model_has_loss,
-        "the model has an LSTM": model.use_lstm,
-        "the model has attention": model.use_attention,
-        "the model is recurrent": traits.recurrent_model,
         "the faster paths are for one learner": config.num_learners > 1,
+    }
+    return _first(reasons)
+
+
+def _cannot_be_recorded(config: Config, traits: PluginTraits) -> str | None:
+    reasons = {
+        f"{config.algorithm.name} learns from replay": traits.algorithm.replay,
+        "the model has an LSTM": config.model.use_lstm,
+        "the model has attention": config.model.use_attention,
+        "the model is recurrent": traits.recurrent_model,
     }
     return _first(reasons)
 
@@ -106,9 +119,10 @@ def _beyond_the_kernel(config: Config, env: EnvInfo, traits: PluginTraits) -> st
     reasons = {
         "fast_path=false": not config.fast_path,
         f"{name} is not the built-in MLP": model.custom_model is not None or name != "mlp",
-        "the policy has other heads": traits.algorithm.replay,
+        "the kernel has no deterministic policy": traits.algorithm.policy == "deterministic",
         "the critic is central": config.multi_agent.critic == "central",
-        "the model has a memory": model.has_memory,
+        "the model has attention": model.use_attention,
+        "the LSTM is fed earlier steps": any(model.past_steps),
         "the model stacks frames": model.frame_stack > 1,
     }
     return _first(reasons | {f"the kernel has no {what}": is_so for what, is_so in lacks.items()})

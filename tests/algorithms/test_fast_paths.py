@@ -238,3 +238,28 @@ def test_the_second_core_is_given_up_while_it_slows_things_down():
 
     assert share_of_tries(3.0) < 0.01
     assert share_of_tries(0.6) > 0.8
+
+
+@settings(max_examples=16)
+@given(
+    options=st.fixed_dictionaries(
+        {
+            "model.fcnet_hiddens": st.sampled_from([[], [9]]),
+            "model.post_fcnet_hiddens": st.sampled_from([[], [6, 5]]),
+            "model.vf_share_layers": st.booleans(),
+            "model.vf_share_memory": st.booleans(),
+            "model.lstm_cell_size": st.sampled_from([3, 16]),
+            "model.max_seq_len": st.sampled_from([1, 7, 140]),
+            "model.fcnet_activation": st.sampled_from(["tanh", "relu", "silu"]),
+        }
+    ),
+    actions=st.sampled_from(ACTIONS[1:]),
+)
+def test_a_run_with_an_lstm_is_the_same_on_both_cpu_paths(options, actions):
+    options = options | {"model.use_lstm": True, "optimizer.eps": 1e-3}
+    sizes = {"B": 190, "M": 170, "N": 9 if options["model.max_seq_len"] == 1 else 4}
+    env = partial(Sampled, None, actions)
+    plain, fast = (whole_run(env, options | {"fast_path": f}, **sizes) for f in (False, True))
+    assert fast[0] == ("torch" if options["model.fcnet_activation"] == "silu" else "kernel")
+    assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)

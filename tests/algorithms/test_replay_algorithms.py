@@ -9,6 +9,8 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
@@ -111,7 +113,7 @@ def test_double_and_dueling_by_hand(double, target):
     for model, bias in ((model_of(trainer), [5, 7, 0]), (dqn._target.module, [3, -3, 7])):
         copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
     errors = target - (2 * draw.rows["action"] - 1)
-    assert dqn.update(draw)["loss/value"].item() == pytest.approx((errors - 0.5).mean().item())
+    assert dqn.update(draw)["loss/value"] == pytest.approx((errors - 0.5).mean().item())
 
 
 @pytest.mark.parametrize(("end", "value"), [("truncated", 2), ("terminated", 1), ("both", 1)])
@@ -252,3 +254,54 @@ def test_a2c_makes_the_update_of_stable_baselines():
     )
     peer.train()
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+MASKED = spaces.Dict(action_mask=spaces.MultiBinary(3), a=spaces.Box(-1, 1, (4,)))
+
+
+class Masked(Sampled):
+    def observation(self, observation):
+        return observation | {"action_mask": observation["action_mask"] | np.int8([0, 1, 0])}
+
+    def reset(self, **options):
+        return self.observation(super().reset(**options)[0]), {}
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return self.observation(observation), *rest
+
+
+@settings(max_examples=30)
+@given(
+    name=st.sampled_from(["dqn", "sac"]),
+    options=st.fixed_dictionaries(
+        {
+            "model.fcnet_hiddens": st.sampled_from([[16, 8], [], [5]]),
+            "model.post_fcnet_hiddens": st.sampled_from([[], [7]]),
+            "model.fcnet_activation": st.sampled_from(["tanh", "relu", "elu"]),
+            "env.normalize_obs": st.booleans(),
+            "algorithm.prioritized_replay": st.booleans(),
+            "algorithm.n_step": st.integers(1, 3),
+        }
+    ),
+    dueling=st.booleans(),
+    double=st.booleans(),
+    masked=st.booleans(),
+)
+def test_a_run_on_the_kernel_is_the_run_by_autograd(name, options, dueling, double, masked):
+    env = partial(Sampled, None, ACTIONS[name])
+    options = options | QUICK | {"algorithm.name": name, "optimizer.eps": 1e-3}
+    if name == "dqn":
+        env = partial(Masked, MASKED) if masked else env
+        options |= {"algorithm.dueling": dueling, "algorithm.double_q": double}
+        options |= {"algorithm.epsilon": 0.5, "algorithm.target_update_interval": 3}
+    ends = []
+    for fast_path in (True, False):
+        with trainer_for(env, options | {"fast_path": fast_path}, B=9, N=5) as trainer:
+            row = {n: x for n, x in iterate(trainer).items() if not n.startswith("time/")}
+            paths, kept = trainer.plan.paths, trainee_of(trainer).learning.kept
+        assert paths.learner == paths.actor == ("kernel" if fast_path else "torch")
+        modules = [model_of(trainer), *(m for m in kept.values() if hasattr(m, "forward"))]
+        ends.append((row, [weights(module) for module in modules]))
+    assert ends[0][0] == pytest.approx(ends[1][0], rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(ends[0][1], ends[1][1], rtol=1e-4, atol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import rlkit
+from rlkit.cluster.learners import messages, tensor_group
 from rlkit.planning import machine
 from tests.helpers import (
     ROOT,
@@ -163,3 +164,10 @@ def test_on_every_gpu_or_a_refusal_of_one_more():
         rlkit.train(None, options | {"num_learners": count + 1})
     if count > 1:
         assert_same_run(*(rlkit.train(None, options | {"num_learners": k}) for k in (count, 1)))
+
+
+@pytest.mark.gpu
+def test_nccl_and_gloo_side_by_side_in_a_group_of_one():
+    with messages(torch.distributed.HashStore(), 0, 1):
+        group, ones = tensor_group("cuda"), torch.ones(3, device="cuda")
+        assert group.max(group.sum(ones)).tolist() == group.broadcast([1, 1, 1])

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit.kernels.priorities import find_leaves, set_leaves
+from rlkit.kernels.ring import find_leaf, set_leaves
 from tests.helpers import iterate, make_job, trainee_of, trainer_for
 from tests.toys import Counter, Sampled, batched
 
@@ -123,8 +123,7 @@ def test_the_sum_tree_at_any_size(size):
     values, tree = np.arange(size) % 3 * 2.0 + (size == 1), np.zeros(2 * size)
     set_leaves(tree, np.arange(size), values)
     total = int(values.sum())
-    shares, found = np.r_[(np.arange(total) + 0.5) / total, 0, 1], np.empty(total + 2, np.int64)
-    find_leaves(tree, shares, found)
+    found = [find_leaf(tree, share) for share in [*((np.arange(total) + 0.5) / total), 0.0, 1.0]]
     assert np.bincount(found[:total], minlength=size).tolist() == values.tolist()
     assert values[found].all()
 

@@ -47,7 +47,7 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
         ({"mode": "complete_episodes", "B": 10_000, "N": 4}, "10000 to 200000 steps"),
         ({"settings": LSTM, "B": 1000, "N": 1, "M": 100}, "of 10 x 5 chunks of 20 steps: 100 upd"),
         ({"settings": LSTM, "B": 100, "N": 4}, "1 x 5 + 1 x 3 chunks of 20 steps, 60 rows of pad"),
-        ({"settings": LSTM}, "plain torch on cpu (the model has an LSTM)"),
+        ({"settings": LSTM}, "compiled CPU kernel (the built-in LSTM)"),
         ({"observations": IMAGE}, "plain torch on cpu (cnn is not the built-in MLP)"),
         ({}, "compiled CPU kernel (the built-in MLP)"),
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by compiled CPU kernel"),

@@ -19,7 +19,7 @@ def make_learner(run: Run) -> Learner:
     optimizer, kind = learning.optimizer, learning.plan.paths.learner
     if kind == "kernel":
         network = CompiledNetwork(
-            learning.model, optimizer.parameters, config.model.fcnet_activation
+            learning.model, optimizer.parameters, learning.epoch_plan.sequence_length or 1
         )
         return KernelLearner(network, optimizer, config.algorithm, learning.plan.paths.paired)
     if kind == "torch":

@@ -50,7 +50,8 @@ class KernelLearner:
     ) -> None:
         self._compiled, self._optimizer, self._config = compiled, optimizer, config
         size = len(compiled.net.activations)
-        self._nets = compiled.net, compiled.net._replace(activations=scratch(size))
+        own = {name: getattr(compiled.net, name).copy() for name in ("tile", "keep", "states")}
+        self._nets = compiled.net, compiled.net._replace(activations=scratch(size), **own)
         self._deltas = scratch(size), scratch(size)
         self._gradient = optimizer.parameters.grad.numpy()
         self._second_core = _SecondCore() if paired else None
@@ -60,7 +61,14 @@ class KernelLearner:
         self._compiled.refresh()
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
-        batch, rows = {name: np.asarray(x) for name, x in data.columns.items()}, data.units
+        batch = {name: np.asarray(column) for name, column in data.columns.items()}
+        rows = len(age := batch["age"])
+        if data.chunks is None or data.state is None:
+            self._chunks = ppo.Chunks(
+                np.arange(rows)[:, None].copy(), np.empty((rows, 0), "f"), age
+            )
+        else:
+            self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)
         self._rows = ppo.Rows(
             batch["obs"].reshape(rows, -1),
             batch["action"].astype(np.float32).reshape(rows, -1),
@@ -105,6 +113,16 @@ class KernelLearner:
         totals, own = np.zeros(1, ppo.TOTALS)[0], side == ppo.VALUE
         net, deltas = self._nets[own], self._deltas[own]
         ppo.run_epoch(
-            net, self._step, objective, self._rows, order, bounds, deltas, shared, side, totals
+            net,
+            self._step,
+            objective,
+            self._rows,
+            self._chunks,
+            order,
+            bounds,
+            deltas,
+            shared,
+            side,
+            totals,
         )
         return totals

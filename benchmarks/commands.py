@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
 from rlkit.runtime.run_dir import RunDir
 
@@ -30,3 +32,7 @@ def seconds_for(home: str, *arguments: str, status: int = 0) -> float:
 
 def results(run_dir: Path) -> list[dict[str, float]]:
     return RunDir(run_dir).read_results()
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"

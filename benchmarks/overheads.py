@@ -1,19 +1,15 @@
 """What workers gain, and what tracking and starting cost: `python -m benchmarks.overheads`."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.commands import results, seconds_for
+from benchmarks.commands import results, seconds_for, spread, start
 
 ROUNDS = 3
 UNTRACKED = "tracking.enabled=false"
-
-
-def spread(values: Sequence[float]) -> str:
-    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
 def workers(home: str) -> Iterator[str]:
@@ -36,6 +32,20 @@ def tracking(home: str) -> Iterator[str]:
         yield f"{run}: {spread([plain for _, plain in pairs])} s untracked, {extra}% more tracked"
 
 
+def batches(home: str) -> Iterator[str]:
+    def seconds_and_kilobytes(size: int) -> tuple[float, int]:
+        run_dir = mkdtemp(dir=home)
+        sizes = f"algorithm.train_batch_size={size}", "sampler.num_envs_per_worker=512"
+        short = "stop.iterations=2", "algorithm.num_sgd_iter=1", f"hydra.run.dir={run_dir}"
+        usage = os.wait4(start(home, "env.vectorize=native", *sizes, *short, UNTRACKED).pid, 0)[2]
+        return size / results(Path(run_dir))[-1]["time/steps_per_s"], usage.ru_maxrss
+
+    rounds = [list(map(seconds_and_kilobytes, (512, 200_000, 2_000_000))) for _ in range(ROUNDS)]
+    time = spread([large[0] / small[0] for _, small, large in rounds])
+    memory = spread([(large[1] - tiny[1]) / (small[1] - tiny[1]) for tiny, small, large in rounds])
+    yield f"at 10 times the batch: {time} times the time, and {memory} times the added memory"
+
+
 def answers(home: str) -> Iterator[str]:
     for argument, status in (("command=plan", 0), ("--help", 0), ("algorithm.gama=1", 2)):
         times = [seconds_for(home, argument, status=status) for _ in range(ROUNDS)]
@@ -43,7 +53,7 @@ def answers(home: str) -> Iterator[str]:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (workers, tracking, answers)}
+    measures = {measure.__name__: measure for measure in (workers, tracking, batches, answers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=measures)
     only = parser.parse_args().only

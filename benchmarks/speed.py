@@ -29,17 +29,18 @@ class Measurement(NamedTuple):
     first_iteration_s: float
     """From starting the process to the end of the warm-up iteration."""
     peak_mb: float
+    main_mb: float
 
 
-def peak_megabytes(process: psutil.Popen) -> float:
-    """Resident memory of the process and its children together."""
-    peak = 0
+def peak_megabytes(process: psutil.Popen) -> tuple[float, float]:
+    """Resident memory of the process and its children together, and of the process alone."""
+    together = alone = 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
+            sizes = [p.memory_info().rss for p in (process, *process.children(recursive=True))]
+            together, alone = max(together, sum(sizes)), max(alone, sizes[0])
         time.sleep(0.25)
-    return peak / 1e6
+    return together / 1e6, alone / 1e6
 
 
 def measure(library: str, workload: str, threads: int, seconds: float, home: str) -> Measurement:
@@ -66,11 +67,11 @@ def measure(library: str, workload: str, threads: int, seconds: float, home: str
                 first_iteration_s = time.perf_counter() - started
             elif line.startswith("rate "):
                 rate = float(line.removeprefix("rate "))
-        peak_mb = peak.result()
+        megabytes = peak.result()
         if not rate:
             errors.seek(0)
             sys.exit(f"{library} failed on {workload}:\n{errors.read()}")
-    return Measurement(rate, first_iteration_s, peak_mb)
+    return Measurement(rate, first_iteration_s, *megabytes)
 
 
 def compare(workload: str, peers: list[str], seconds: float) -> Iterator[str]:
@@ -103,7 +104,7 @@ def compare(workload: str, peers: list[str], seconds: float) -> Iterator[str]:
             )
         yield (
             f"| {label} | {name} | {typical.steps_per_s:,.0f} | {ratio} | {threads[name]} "
-            f"| {start} | {typical.peak_mb:.0f} |"
+            f"| {start} | {typical.peak_mb:.0f} ({typical.main_mb:.0f}) |"
         )
 
 
@@ -116,7 +117,7 @@ def main() -> None:
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
     workloads = options.workloads or list(WORKLOADS)
-    print("| workload | library | steps/s | rlkit's lead | threads | s to start | peak MB |")
+    print("| workload | library | steps/s | rlkit's lead | threads | s to start | peak MB (main) |")
     print("|---|---|---|---|---|---|---|")
     for workload in workloads:
         print(*compare(workload, options.peers, options.seconds), sep="\n", flush=True)

@@ -58,7 +58,7 @@ class DeviceBatch:
 
     def forward(self, index: Tensor) -> Minibatch:
         """For a model without memory. It reads nothing back from the device."""
-        rows = self._gather(index)
+        rows = self.gather(index)
         distribution, value, _ = self._model(rows)
         return Minibatch(rows, distribution, value)
 
@@ -66,7 +66,7 @@ class DeviceBatch:
         assert self._state is not None
         # Padding repeats a chunk's last row. It comes after every real row, so it reaches none.
         index = np.maximum.accumulate(table, axis=1).T.ravel()
-        rows = self._gather(torch.from_numpy(index).to(chunks.device))
+        rows = self.gather(torch.from_numpy(index).to(chunks.device))
         state = _gather_view(self._state, chunks)[0]
         distribution, value, _ = self._model(rows | {"state": state}, length=table.shape[1])
         if (table >= 0).all():
@@ -77,7 +77,7 @@ class DeviceBatch:
             rows, self._model.body.distribution(distribution.params[real]), value[real]
         )
 
-    def _gather(self, index: Tensor) -> dict[str, Tensor]:
+    def gather(self, index: Tensor) -> dict[str, Tensor]:
         rows = {name: column.index_select(0, index) for name, column in self.columns.items()}
         for name, lookup in self._lookups.items():
             rows[name], rows[mask_name(name)] = _gather_view(lookup, index)

@@ -11,7 +11,14 @@ import numpy as np
 from rlkit.kernels.acting import HALF_LOG_TWO_PI, log_softmax
 from rlkit.kernels.jit import kernel, view_kernel
 from rlkit.kernels.meeting import LINE, meet
-from rlkit.kernels.mlp import Network, backward_through_time, forward, load_tile, transpose_weights
+from rlkit.kernels.mlp import (
+    Network,
+    backward,
+    backward_through_time,
+    forward,
+    load_tile,
+    transpose_weights,
+)
 from rlkit.kernels.optimizers import Optimizer, step_span, sum_of_squares
 
 POLICY, VALUE, BOTH = range(3)
@@ -100,15 +107,8 @@ def run_epoch(
             tile = _lay_out(net, chunks, order[start : min(start + tile_size, end)])
             load_tile(net, data.obs, tile)
             forward(net, layers, len(tile), length)
-            if side != VALUE and net.log_std < 0:
-                _categorical_loss(net, objective, data, tile, deltas, totals)
-            elif side != VALUE:
-                _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
-            if side != POLICY:
-                _value_loss(net, objective, data, tile, deltas, totals)
+            _losses(net, objective, data, tile, deltas, gradient, side, totals)
             backward_through_time(net, layers, len(tile), length, deltas, gradient)
-            for row in tile:
-                totals.rows += row >= 0
 
         squares = shared.squares[minibatch % 2 :]
         if side != VALUE:
@@ -126,6 +126,43 @@ def run_epoch(
         transpose_weights(net, layers)
         totals.grad_norm += norm
         totals.updates += 1
+
+
+@kernel
+def differentiate_heads(
+    net: Network,
+    objective: Objective,
+    data: Rows,
+    rows: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+    totals: Any,
+) -> None:
+    """For a network of just the two heads, whose inputs are in place. `deltas` gets theirs."""
+    forward(net, net.layers, len(rows), 1)
+    _losses(net, objective, data, rows, deltas, gradient, BOTH, totals)
+    backward(net, net.layers, len(rows), deltas, gradient)
+
+
+@kernel
+def _losses(
+    net: Network,
+    objective: Objective,
+    data: Rows,
+    tile: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+    side: int,
+    totals: Any,
+) -> None:
+    if side != VALUE and net.log_std < 0:
+        _categorical_loss(net, objective, data, tile, deltas, totals)
+    elif side != VALUE:
+        _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
+    if side != POLICY:
+        _value_loss(net, objective, data, tile, deltas, totals)
+    for row in tile:
+        totals.rows += row >= 0
 
 
 @view_kernel

@@ -91,6 +91,16 @@ class ActorCritic(Body):
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
+        features, value_features, states = self.features(inputs, age, state)
+        params = self.policy_head(features)
+        if self.log_std is not None:
+            params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
+        return params, self.value_head(value_features).squeeze(-1), states
+
+    def features(
+        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """What the two heads are given, and the states."""
         obs, extras = observation_of(inputs), self._past_steps(inputs)
         if self.value_trunk is None:
             features, states = self.trunk(obs, extras, age, state)
@@ -103,10 +113,7 @@ class ActorCritic(Body):
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
         value_features = features if self.value_post is None else self.value_post(value_features)
-        params = self.policy_head(features)
-        if self.log_std is not None:
-            params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
-        return params, self.value_head(value_features).squeeze(-1), states
+        return features, value_features, states
 
     def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:
         extras = [inputs["past_rewards"]] if "past_rewards" in self.views else []

@@ -76,6 +76,11 @@ class Agent(nn.Module):
         value = self.body.value_from(params) if value is None else value
         return Output(self.body.distribution(params), value, states)
 
+    def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """What the heads of an actor-critic without memory are given."""
+        body: Any = self.body
+        return body.features(self.inputs(rows, self._input_views), rows["age"][None], None)[:2]
+
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """The observation and these views, as a body gets them."""
         features = self.filter(rows["obs"])

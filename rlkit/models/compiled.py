@@ -32,18 +32,22 @@ class _Table:
         self, layer: Any, source: int, kind: int = activations.NONE, shared: bool = False
     ) -> int:
         fan_out, fan_in = layer.weight.shape
-        weight, output, state = self._flat.offsets[layer.weight], self._used, self._state_width
+        weight, state = self._flat.offsets[layer.weight], self._state_width
         if kind == RECURRENCE:  # which has no bias, and keeps more than its output
             bias, end, width = -1, weight + fan_in * fan_out, LSTM_SCRATCH * fan_in
             self._state_width += 2 * fan_in
         else:
             bias, width = self._flat.offsets[layer.bias], fan_out
             end = bias + fan_out
-        self._used += aligned(self._tile_size * width)
+        output = self.reserve(width)
         self.layers.append(
             (fan_in, fan_out, kind, weight, bias, end, source, output, shared, state)
         )
         return output
+
+    def reserve(self, width: int) -> int:
+        start, self._used = self._used, self._used + aligned(self._tile_size * width)
+        return start
 
     def add_dense(self, dense: Any, source: int, shared: bool = False) -> int:
         for index, (layer, kind) in enumerate(zip(dense.layers, dense.kinds, strict=True)):
@@ -84,6 +88,16 @@ def compile_stack(
     table = _Table(flat, rows, first.in_features)
     table.add_dense(module.head, table.add_dense(module.encoder, 0))
     return table.network(obs_filter, transposed=False)
+
+
+def compile_heads(model: Agent, flat: FlatParameters, rows: int) -> Network:
+    """The last layer of each tower of an actor-critic on the CPU, with room for its input."""
+    body, table = model.body, _Table(flat, rows, features=1)
+    assert isinstance(body, ActorCritic)
+    for head in (body.policy_head, body.value_head):
+        table.add(head, table.reserve(head.in_features))
+    log_std = -1 if body.log_std is None else flat.offsets[body.log_std]
+    return table.network(model.filter, False, policy_head=0, log_std=log_std)
 
 
 class CompiledNetwork:

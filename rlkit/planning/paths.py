@@ -18,7 +18,7 @@ _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
 @dataclass(frozen=True)
 class Paths:
     device: str
-    learner: Literal["kernel", "cuda_graph", "compiled", "torch"]
+    learner: Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
     actor: Literal["kernel", "cuda_graph", "torch"]
     reason: str
     learners: int = 1
@@ -57,7 +57,8 @@ def choose_paths(
     elif config.compile:
         paths = replace(plain, learner="compiled", reason="compile=true", compiled=True)
     else:
-        paths = replace(plain, reason=no_kernel or "")
+        split = device == "cpu" and _heads_fit_the_kernel(config, env, traits)
+        paths = replace(plain, learner="heads" if split else "torch", reason=no_kernel or "")
     if config.env.vectorize != "tensor":
         return paths
     if reason := _needs_the_host(config, env, traits):
@@ -86,6 +87,12 @@ def _cannot_be_recorded(config: Config, traits: PluginTraits) -> str | None:
         "the model is recurrent": traits.recurrent_model,
     }
     return _first(reasons)
+
+
+def _heads_fit_the_kernel(config: Config, env: EnvInfo, traits: PluginTraits) -> bool:
+    is_an_encoder = config.model.custom_model is not None and not traits.whole_model
+    has_plain_actions = not (env.actions.shape and env.actions.choices)
+    return is_an_encoder and has_plain_actions and not env.observations.is_mixed
 
 
 def _needs_the_host(config: Config, env: EnvInfo, traits: PluginTraits) -> str | None:

@@ -148,7 +148,7 @@ def _check_memory(
     by_fix: dict[str, int] = {}
     for role in env.roles:
         policy = policies[role.policy]
-        keeps_graph = policy.paths.learner in ("torch", "compiled")
+        keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
         for fix, size in memory.needs(config, role, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
     needed = sum(by_fix.values())

@@ -12,6 +12,7 @@ from rlkit.planning.sampling import SamplingPlan
 _CODE = {
     "kernel": "compiled CPU kernel",
     "cuda_graph": "CUDA graphs",
+    "heads": "torch with compiled heads",
     "compiled": "torch.compile",
     "torch": "plain torch",
 }

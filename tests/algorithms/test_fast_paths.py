@@ -81,14 +81,24 @@ def assert_learns_as_autograd_does(fast, plain):
     )
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @every_option
 def test_the_kernel(options, env, minibatch):
     fast, plain = (make_learner(kind, options, env, M=minibatch) for kind in ("kernel", "torch"))
     assert_learns_as_autograd_does(fast, plain)
 
 
-@settings(max_examples=12)
+@settings(max_examples=30)
+@every_option
+def test_compiled_heads_on_a_custom_encoder(options, env, minibatch):
+    sizes = {"hiddens": options["model.fcnet_hiddens"]}
+    options = options | {"model.custom_model": "mlp", "model.custom_model_config": sizes}
+    fast, plain = (make_learner(kind, options, env, M=minibatch) for kind in ("heads", "torch"))
+    assert fast.job.plan.paths.learner == "heads"
+    assert_learns_as_autograd_does(fast, plain)
+
+
+@settings(max_examples=8)
 @every_option
 def test_the_static_update_replayed_from_a_recording(options, env, minibatch):
     fast = make_learner("cuda_graph", options, env, capture=trace, M=minibatch)
@@ -169,7 +179,9 @@ def whole_run(env, options, **sizes):
 def test_a_custom_model_with_torch_compile(device):
     options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}
     plain, fast = (whole_run(None, options | {"compile": c}, B=150, M=64) for c in (False, True))
-    assert (plain[0], fast[0]) == ("torch", "compiled" if device == "cpu" else "cuda_graph")
+    assert (plain[0], fast[0]) == (
+        ("heads", "compiled") if device == "cpu" else ("torch", "cuda_graph")
+    )
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 

@@ -53,7 +53,7 @@ def test_a_plugins_model_takes_the_torch_path(install):
     with trainer_for(None, settings, B=32) as trainer:
         assert iterate(trainer)["batch/realized"] == 32
     assert (trainer.plan.paths.learner, model_of(trainer).body.policy_head.in_features) == (
-        "torch",
+        "heads",
         5,
     )
 

@@ -1,1 +1,1 @@
-"""Proximal policy optimisation: one algorithm, with three interchangeable learners."""
+"""Proximal policy optimisation: one algorithm, with interchangeable learners."""

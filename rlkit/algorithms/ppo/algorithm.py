@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rlkit.algorithms.ppo.heads_learner import HeadsLearner
 from rlkit.algorithms.ppo.kernel_learner import KernelLearner
 from rlkit.algorithms.ppo.learner import COLUMNS, Coefficients, Learner
 from rlkit.algorithms.ppo.static_learner import StaticLearner
@@ -22,6 +23,8 @@ def make_learner(run: Run) -> Learner:
             learning.model, optimizer.parameters, learning.epoch_plan.sequence_length or 1
         )
         return KernelLearner(network, optimizer, config.algorithm, learning.plan.paths.paired)
+    if kind == "heads":
+        return HeadsLearner(run)
     if kind == "torch":
         return TorchLearner(run)
     return StaticLearner(run, Compiled if learning.plan.paths.compiled else None)

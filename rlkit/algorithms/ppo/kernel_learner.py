@@ -19,6 +19,28 @@ from rlkit.models.compiled import CompiledNetwork, scratch
 _LONGEST_REST = 512
 
 
+def kernel_rows(data: TrainingData) -> ppo.Rows:
+    obs, action, *rest = (np.asarray(data.columns[name]) for name in ppo.Rows._fields)
+    return ppo.Rows(
+        obs.reshape(len(obs), -1),
+        action.astype(np.float32).reshape(len(obs), -1),
+        *(column.astype(np.float32, copy=False) for column in rest),
+    )
+
+
+def kernel_objective(
+    config: AlgorithmConfig, coefficients: Coefficients, epoch: Epoch
+) -> ppo.Objective:
+    return ppo.Objective(
+        clip_param=config.clip_param,
+        vf_clip_range=config.vf_clip_range or math.inf,
+        vf_loss_coeff=config.vf_loss_coeff,
+        entropy_coeff=coefficients.entropy,
+        kl_coeff=coefficients.kl,
+        row_weight=epoch.row_weight,
+    )
+
+
 class _SecondCore:
     """Says whether to use it. Two threads that wait on each other are slow on a busy machine."""
 
@@ -61,30 +83,17 @@ class KernelLearner:
         self._compiled.refresh()
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
-        batch = {name: np.asarray(column) for name, column in data.columns.items()}
-        rows = len(age := batch["age"])
+        self._rows, rows = kernel_rows(data), len(age := np.asarray(data.columns["age"]))
         if data.chunks is None or data.state is None:
             self._chunks = ppo.Chunks(
                 np.arange(rows)[:, None].copy(), np.empty((rows, 0), "f"), age
             )
         else:
             self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)
-        self._rows = ppo.Rows(
-            batch["obs"].reshape(rows, -1),
-            batch["action"].astype(np.float32).reshape(rows, -1),
-            *(batch[name].astype(np.float32, copy=False) for name in ppo.Rows._fields[2:]),
-        )
 
     def run_epoch(self, epoch: Epoch) -> Totals:
-        config, core, started = self._config, self._second_core, clock()
-        objective = ppo.Objective(
-            clip_param=config.clip_param,
-            vf_clip_range=config.vf_clip_range or math.inf,
-            vf_loss_coeff=config.vf_loss_coeff,
-            entropy_coeff=self._coefficients.entropy,
-            kl_coeff=self._coefficients.kl,
-            row_weight=epoch.row_weight,
-        )
+        core, started = self._second_core, clock()
+        objective = kernel_objective(self._config, self._coefficients, epoch)
         shared = ppo.Shared(self._gradient, np.zeros(2 * LINE, np.int64), np.zeros(2 * LINE))
         run = partial(self._run, objective, np.asarray(epoch.order), epoch.bounds, shared)
         if core is not None and core.is_worth_trying:

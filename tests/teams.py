@@ -1,4 +1,4 @@
-"""PettingZoo envs whose right answers are known."""
+"""PettingZoo envs whose right answers are known. Checkpoint fixtures rely on their spaces."""
 
 import os
 

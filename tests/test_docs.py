@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,12 @@ def test_links_lead_somewhere_and_no_page_installs_the_other_rlkit(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_layers_are_those_of_the_import_contract():
+    linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    table = (ROOT / "docs/architecture.md").read_text().split("## ")[0]
+    listed = [
+        re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    ]
+    assert listed == [layer.split(" | ") for layer in linter["contracts"][0]["layers"]]

@@ -13,7 +13,7 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.runtime.checkpoint_file import read_checkpoint
+from rlkit.runtime.checkpoint_file import policies_of, read_checkpoint
 from tests.helpers import ROOT, cli, keys, read_results, start_cli, wait_until
 from tests.toys import Counter, Sampled
 
@@ -237,3 +237,18 @@ def test_format_1_still_opens(name):
         assert policy.value(observation, reward=1) == pytest.approx(value, abs=1e-5)
         assert policy.act(observation, reward=1).tolist() == pytest.approx(action, abs=1e-5)
     assert [row["iteration"] for row in resume(3).history] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac", "facmac", "team"])
+def test_format_2_still_opens(name):
+    """As above. Each policy has observations, and the actions that it took for them."""
+    shutil.copytree(FIXTURE.with_name("format_2") / name, "run")
+    for policy_name, steps in json.loads(Path("run/expected.json").read_text()).items():
+        policy = rlkit.load_policy("run", policy=policy_name)
+        for observation, action in steps:
+            assert policy.act(observation).tolist() == pytest.approx(action, abs=1e-5)
+    resumed = resume(3)
+    assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
+    if name != "team":
+        buffer = next(iter(policies_of(read_checkpoint(resumed.checkpoint)).values()))["buffer"]
+        assert (buffer["priorities"]["__ndarray__"] > 0).sum() == 3 * 20

@@ -18,7 +18,7 @@ from rlkit.kernels.ring import Ring, claim_rows, draw_windows, set_leaves
 from rlkit.planning.replay import ReplayPlan
 
 _IS_STEP = "is_step"
-_NOT_KEPT = "lane", "last", "value"
+_NOT_KEPT = "lane", "last"
 
 
 class Windows(NamedTuple):
@@ -80,6 +80,11 @@ class ReplayBuffer:
             places, lanes = np.divmod(slots, tape.lanes)
             rows = tape.cursor[lanes] - (tape.cursor[lanes] - places) % tape.capacity
             lookup = look_up(tape, view, lanes, rows, columns["age"])
+            if view.shifts.max() > 0:  # a last observation is past the end of its episode
+                newest = tape.slots(np.arange(tape.lanes), tape.cursor)
+                lookup.mask[...] &= tape.columns[_IS_STEP][lookup.slots] | np.isin(
+                    lookup.slots, newest
+                )
             columns[name], columns[mask_name(name)] = lookup.gather(), lookup.mask
         return columns
 

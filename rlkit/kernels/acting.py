@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from rlkit.kernels.jit import kernel
-from rlkit.kernels.mlp import Network, forward, load_tile
+from rlkit.kernels.mlp import Network, load_tile
+from rlkit.kernels.unroll import forward
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Finite, so that probability times log-probability is 0 for an illegal action, and not NaN.

@@ -1,4 +1,4 @@
-"""Forward and backward passes through a tree of layers, one tile of rows at a time.
+"""Forward and backward passes through a tree of dense layers, one tile of rows at a time.
 
 A tile is small enough for its activations to stay in cache from the forward pass to the backward.
 """
@@ -7,15 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.kernels import lstm
 from rlkit.kernels.activations import activate, backpropagate, clamp
 from rlkit.kernels.blas import FIRST, NEITHER, SECOND, matmul
 from rlkit.kernels.jit import kernel, view_kernel
-
-RECURRENCE = -1
-"""In place of an activation: the layer is an LSTM's loop, from its gates' inputs to its h."""
-LSTM_SCRATCH = 8
-"""Such a layer's room in the activations, in multiples of its output."""
 
 LAYER = np.dtype(
     [
@@ -86,7 +80,7 @@ def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
 
 
 @kernel
-def _dense(net: Network, layer: Any, rows: int) -> None:
+def dense(net: Network, layer: Any, rows: int) -> None:
     x, fan_in, fan_out = net.activations[layer.input :], layer.fan_in, layer.fan_out
     y = net.activations[layer.output : layer.output + rows * fan_out]
     matmul(y, 0.0, net.ones, net.parameters[layer.bias :], rows, 1, fan_out, NEITHER)
@@ -101,48 +95,9 @@ def _dense(net: Network, layer: Any, rows: int) -> None:
 def predict(net: Network, rows: int) -> np.ndarray:
     """The output, [rows, width], of a plain stack of dense layers."""
     for layer in net.layers:
-        _dense(net, layer, rows)
+        dense(net, layer, rows)
     head = net.layers[-1]
     return net.activations[head.output : head.output + rows * head.fan_out].reshape((rows, -1))
-
-
-@kernel
-def forward(net: Network, layers: np.ndarray, rows: int, length: int) -> None:
-    """The rows are `length` steps of some sequences, time-major."""
-    for layer in layers:
-        if layer.activation != RECURRENCE:
-            _dense(net, layer, rows)
-            continue
-        batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
-        start, states = _part(own, 6, batch, rows, size, 2)[0], _part(own, 4, batch, rows, size, 2)
-        for b in range(batch):
-            for j in range(2 * size):
-                start[b, j] = net.states[b, layer.state + j]
-        lstm.forward(
-            net.activations[layer.input : layer.input + 4 * rows * size].reshape((length, -1)),
-            net.transposed[layer.weight :],
-            net.keep[:rows].reshape((length, batch)),
-            start,
-            _part(own, 1, batch, rows, size, 1),
-            _part(own, 2, batch, rows, size, 1),
-            _part(own, 3, batch, rows, size, 1),
-            states,
-        )
-        for r, state in enumerate(states.reshape((rows, -1))):
-            h = own[r * size :]
-            for j in range(size):
-                h[j] = state[j]
-        for b in range(batch):
-            for j in range(2 * size):
-                net.states[b, layer.state + j] = states[-1, b, j]
-
-
-@view_kernel
-def _part(room: np.ndarray, first: int, batch: int, rows: int, size: int, count: int) -> np.ndarray:
-    """[L, B, count * size] of an LSTM's room: its h, h and c before, tanh(c), states and start."""
-    return room[first * rows * size : (first + count) * rows * size].reshape(
-        (-1, batch, count * size)
-    )
 
 
 @kernel
@@ -163,48 +118,6 @@ def backward(
         if layer.input > 0:
             dx, weight = deltas[layer.input :], net.parameters[layer.weight :]
             matmul(dx, np.float32(layer.shares_input), dy, weight, rows, fan_out, fan_in, NEITHER)
-
-
-@kernel
-def backward_through_time(
-    net: Network,
-    layers: np.ndarray,
-    rows: int,
-    length: int,
-    deltas: np.ndarray,
-    gradient: np.ndarray,
-) -> None:
-    """The same for layers of any kind."""
-    for index in range(len(layers) - 1, -1, -1):
-        layer = layers[index]
-        if layer.activation != RECURRENCE:
-            backward(net, layers[index : index + 1], rows, deltas, gradient)
-            continue
-        batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
-        gates = slice(layer.input, layer.input + 4 * rows * size)
-        carried = deltas[layer.output + rows * size :][: 2 * batch * size]
-        for j in range(len(carried)):
-            carried[j] = 0
-        lstm.backward(
-            _part(deltas[layer.output :], 0, batch, rows, size, 1),
-            net.activations[gates].reshape((length, -1)),
-            net.parameters[layer.weight :],
-            net.keep[:rows].reshape((length, batch)),
-            _part(own, 2, batch, rows, size, 1),
-            _part(own, 3, batch, rows, size, 1),
-            carried.reshape((2, batch, size)),
-            deltas[gates].reshape((length, -1)),
-        )
-        matmul(
-            gradient[layer.weight :],
-            1.0,
-            deltas[gates],
-            own[rows * size :],
-            4 * size,
-            rows,
-            size,
-            FIRST,
-        )
 
 
 @kernel

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from rlkit.kernels import activations
-from rlkit.kernels.mlp import LAYER, LSTM_SCRATCH, RECURRENCE, Network, transpose_weights
+from rlkit.kernels.mlp import LAYER, Network, transpose_weights
+from rlkit.kernels.unroll import LSTM_SCRATCH, RECURRENCE
 from rlkit.models.actor_critic import ActorCritic, Trunk
 from rlkit.models.agent import Agent
 from rlkit.models.flat import FlatParameters, aligned

@@ -15,7 +15,7 @@ _FLOAT = 4
 _LOOKUP = 9  # a slot and a mask
 _TAPE_SCALARS = 18  # reward, log-probability, value, age and the two end flags
 _BATCH_SCALARS = 96  # positions on the tape, values, advantages, targets and the epoch's order
-_REPLAY_SCALARS = 27  # reward, age, three flags and a priority with its share of their sums
+_REPLAY_SCALARS = 31  # reward, age, value, three flags, and a priority with its share of their sums
 
 
 def needs(

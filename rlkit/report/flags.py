@@ -12,7 +12,7 @@ _OUTCOMES = {
     "batch/minibatch_size": [_MINIBATCH],
     "batch/fragment_length": ["sampler.rollout_fragment_length"],
     "batch/updates": [_BATCH, _MINIBATCH, "algorithm.num_sgd_iter"],
-    "the learner": ["device", "fast_path"],
+    "the learner": ["device", "fast_path", "algorithm.name"],
 }
 
 

@@ -165,3 +165,13 @@ def test_a_resumed_run_keeps_its_buffer_and_bootstraps_where_its_envs_were_cut_o
         pytest.raises(rlkit.ConfigError, match="shape"),
     ):
         trainer.load_state_dict(state)
+
+
+def test_a_view_that_looks_ahead_stops_at_the_end_of_the_episode():
+    views = {"obs_1": rlkit.View("obs", 1), "reward_1": rlkit.View("reward", 1)}
+    with trainer_for(partial(Counter, 3, "truncated"), NEVER_LEARNS, N=1, F=5) as trainer:
+        trainer.learn(trainer.collect())
+        rows = trainee_of(trainer).regime.buffer.read(np.array([0, 1, 2, 4, 5]), views, whole=True)
+    assert rows["obs"][:, 0].tolist() == [0, 1, 2, 0, 1]
+    assert rows["obs_1"][:, 0].tolist() == [1, 2, 0, 1, 2]
+    assert rows["reward_1"].tolist() == rows["reward_1_mask"].tolist() == [1, 1, 0, 1, 0]

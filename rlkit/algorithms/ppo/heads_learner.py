@@ -10,7 +10,7 @@ from rlkit.algorithms.ppo.kernel_learner import kernel_objective, kernel_rows
 from rlkit.algorithms.ppo.learner import Coefficients, Totals
 from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.epochs import Epoch, TrainingData
-from rlkit.kernels import ppo
+from rlkit.kernels import ppo, ppo_loss
 from rlkit.models.compiled import compile_heads, scratch
 
 
@@ -36,7 +36,7 @@ class HeadsLearner:
 
     def run_epoch(self, epoch: Epoch) -> Totals:
         objective = kernel_objective(self._config, self._coefficients, epoch)
-        order, totals = np.asarray(epoch.order), np.zeros(1, ppo.TOTALS)[0]
+        order, totals = np.asarray(epoch.order), np.zeros(1, ppo_loss.TOTALS)[0]
         for start, end in pairwise(epoch.bounds.tolist()):
             rows = order[start:end]
             both = self._model.features(self._batch.gather(torch.from_numpy(rows)))

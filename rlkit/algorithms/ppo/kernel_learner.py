@@ -11,7 +11,7 @@ from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo.learner import Coefficients, Totals
 from rlkit.config.schema import AlgorithmConfig
 from rlkit.data.epochs import Epoch, TrainingData
-from rlkit.kernels import ppo
+from rlkit.kernels import ppo, ppo_loss
 from rlkit.kernels.jit import clock
 from rlkit.kernels.meeting import GONE, LINE
 from rlkit.models.compiled import CompiledNetwork, scratch
@@ -19,9 +19,9 @@ from rlkit.models.compiled import CompiledNetwork, scratch
 _LONGEST_REST = 512
 
 
-def kernel_rows(data: TrainingData) -> ppo.Rows:
-    obs, action, *rest = (np.asarray(data.columns[name]) for name in ppo.Rows._fields)
-    return ppo.Rows(
+def kernel_rows(data: TrainingData) -> ppo_loss.Rows:
+    obs, action, *rest = (np.asarray(data.columns[name]) for name in ppo_loss.Rows._fields)
+    return ppo_loss.Rows(
         obs.reshape(len(obs), -1),
         action.astype(np.float32).reshape(len(obs), -1),
         *(column.astype(np.float32, copy=False) for column in rest),
@@ -30,8 +30,8 @@ def kernel_rows(data: TrainingData) -> ppo.Rows:
 
 def kernel_objective(
     config: AlgorithmConfig, coefficients: Coefficients, epoch: Epoch
-) -> ppo.Objective:
-    return ppo.Objective(
+) -> ppo_loss.Objective:
+    return ppo_loss.Objective(
         clip_param=config.clip_param,
         vf_clip_range=config.vf_clip_range or math.inf,
         vf_loss_coeff=config.vf_loss_coeff,
@@ -98,14 +98,14 @@ class KernelLearner:
         run = partial(self._run, objective, np.asarray(epoch.order), epoch.bounds, shared)
         if core is not None and core.is_worth_trying:
             try:
-                value_side = self._helper.submit(run, ppo.VALUE)
-                totals = run(ppo.POLICY)
+                value_side = self._helper.submit(run, ppo_loss.VALUE)
+                totals = run(ppo_loss.POLICY)
             except BaseException:
-                shared.counts[ppo.POLICY * LINE] = GONE
+                shared.counts[ppo_loss.POLICY * LINE] = GONE
                 raise
             totals["value_loss"] = value_side.result()["value_loss"]
         else:
-            totals = run(ppo.BOTH)
+            totals = run(ppo_loss.BOTH)
         self._step.steps[0] += totals["updates"]
         if core is not None:
             core.note((clock() - started) / totals["rows"])
@@ -113,13 +113,13 @@ class KernelLearner:
 
     def _run(
         self,
-        objective: ppo.Objective,
+        objective: ppo_loss.Objective,
         order: np.ndarray,
         bounds: np.ndarray,
         shared: ppo.Shared,
         side: int,
     ) -> Any:
-        totals, own = np.zeros(1, ppo.TOTALS)[0], side == ppo.VALUE
+        totals, own = np.zeros(1, ppo_loss.TOTALS)[0], side == ppo_loss.VALUE
         net, deltas = self._nets[own], self._deltas[own]
         ppo.run_epoch(
             net,

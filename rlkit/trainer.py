@@ -1,7 +1,9 @@
 """The parts of a run, and what happens to them in one iteration."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 from typing import Any
 
 from rlkit.kernels.jit import clock
@@ -15,6 +17,12 @@ from rlkit.sampling.evaluation import Evaluator
 from rlkit.sampling.sampler import Sample, Sampler
 from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.trainee import Trainee
+
+_OVER_POLICIES: dict[str, Callable[[list[float]], float]] = {
+    "batch/updates": sum,
+    "batch/logp_error": max,
+    "batch/replay_ratio": fmean,
+}
 
 
 @dataclass
@@ -128,6 +136,9 @@ class Trainer:
             realized = {"batch/realized": tally["batch/env_steps"]}
         metrics = {"agent_steps_total": self.progress.agent_steps, "batch/requested": requested[0]}
         metrics |= realized
+        for name, combine in _OVER_POLICIES.items():
+            if values := [own[name] for own in by_policy.values() if name in own]:
+                metrics[name] = combine(values)
         for track in self.sampler.tracks:
             policy = track.role.policy
             metrics |= under_policy(policy, track.episodes.metrics() | by_policy.get(policy, {}))

@@ -124,8 +124,7 @@ def _reporting(
         latest.update(metrics)
         files.append_result(metrics)
         show(metrics)
-        gaps = (gap for name, gap in metrics.items() if name.endswith("batch/logp_error"))
-        if (gap := max(gaps, default=0)) > _LOGP_TOLERANCE and not warned:
+        if (gap := metrics.get("batch/logp_error", 0)) > _LOGP_TOLERANCE and not warned:
             warned = True
             warn(
                 f"Warning: batch/logp_error is {gap:.2g}, so the policy "

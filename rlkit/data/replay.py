@@ -81,10 +81,8 @@ class ReplayBuffer:
             rows = tape.cursor[lanes] - (tape.cursor[lanes] - places) % tape.capacity
             lookup = look_up(tape, view, lanes, rows, columns["age"])
             if view.shifts.max() > 0:  # a last observation is past the end of its episode
-                newest = tape.slots(np.arange(tape.lanes), tape.cursor)
-                lookup.mask[...] &= tape.columns[_IS_STEP][lookup.slots] | np.isin(
-                    lookup.slots, newest
-                )
+                is_newest = np.isin(lookup.slots, tape.slots(np.arange(tape.lanes), tape.cursor))
+                lookup.mask[...] &= tape.columns[_IS_STEP][lookup.slots] | is_newest
             columns[name], columns[mask_name(name)] = lookup.gather(), lookup.mask
         return columns
 

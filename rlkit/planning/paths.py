@@ -48,9 +48,8 @@ def choose_paths(
         reason = f"the built-in {'LSTM' if model.use_lstm else 'MLP'}"
         paths = replace(plain, learner="kernel", reason=reason, paired=paired)
     elif reason := _cannot_be_recorded(config, traits):
-        paths = replace(
-            plain, reason=reason if device != "cpu" or config.compile else no_kernel or ""
-        )
+        wanted_recording = device != "cpu" or config.compile
+        paths = replace(plain, reason=reason if wanted_recording else no_kernel or "")
     elif device != "cpu" and (config.compile or model.custom_model is None):
         reason = "compile=true" if config.compile else "a built-in model"
         paths = replace(plain, learner="cuda_graph", reason=reason, compiled=config.compile)
@@ -120,8 +119,8 @@ def _beyond_the_kernel(config: Config, env: EnvInfo, traits: PluginTraits) -> st
     lacks = {
         model.fcnet_activation: model.fcnet_activation not in KERNEL_ACTIVATIONS,
         f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
-        "images, or bytes mixed with floats": codec.is_mixed
-        or any(p.is_image for p in codec.parts),
+        "images": any(part.is_image for part in codec.parts),
+        "bytes mixed with floats": codec.is_mixed,
     }
     reasons = {
         "fast_path=false": not config.fast_path,

@@ -136,15 +136,9 @@ class TensorSampler:
         self.episodes.adopt(played, 0)
 
     def _checked(self, obs: Any) -> Tensor:
-        if not torch.is_tensor(obs) or (obs.shape, obs.device) != (
-            self._obs.shape,
-            self._obs.device,
-        ):
-            got = (
-                f"{list(obs.shape)} on {obs.device}" if torch.is_tensor(obs) else type(obs).__name__
-            )
+        got = f"{list(obs.shape)} on {obs.device}" if torch.is_tensor(obs) else type(obs).__name__
+        if got != (wanted := f"{list(self._obs.shape)} on {self._obs.device}"):
             raise TrainingError(
-                f"The tensor env's reset returned {got}, and not a tensor of shape "
-                f"{list(self._obs.shape)} on {self._obs.device}."
+                f"The tensor env's reset returned {got}, and not a tensor {wanted}."
             )
         return obs

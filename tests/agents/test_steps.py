@@ -34,6 +34,7 @@ def test_only_the_truncated_agent_bootstraps():
         "timesteps_total": 10,
         "agent_steps_total": 13,
         "batch/episodes": 1,
+        "batch/updates": 20,
         "policy/a/batch/realized": 3,
         "policy/a/batch/env_steps": 3,
         "policy/b/batch/agent_steps": 10,

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -28,6 +29,7 @@ _CONFIG_DIR_FLAGS = "--config-dir", "-cd"
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
     # `python -m` does this by itself. The console script must too, for env.id=module:Class.
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))

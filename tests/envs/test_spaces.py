@@ -113,4 +113,10 @@ def test_a_bad_part_is_named(given, message):
 def test_blackjack_trains_unwrapped_on_the_kernel():
     result = rlkit.train("Blackjack-v1", keys({"stop.timesteps_total": 120_000}))
     assert result.plan["paths"]["learner"] == "kernel"
-    assert (result.policy.act((21, 5, 0)), result.policy.act((6, 10, 0))) == (0, 1)
+
+    def share_of_hits(sums):
+        return np.mean([result.policy.act((own, card, 0)) for own in sums for card in range(1, 11)])
+
+    # Up to 11 a card cannot hurt. Any one such hand is too rare to be sure of.
+    assert share_of_hits(range(8, 12)) > 0.8
+    assert share_of_hits([20, 21]) == 0

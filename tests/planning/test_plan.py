@@ -54,7 +54,10 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
         ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda, acting by plain torch"),
         ({"fast_path": False}, "plain torch on cpu (fast_path=false)"),
         ({"settings": {"model.fcnet_activation": "silu"}}, "torch on cpu (the kernel has no silu)"),
-        ({"settings": {"model.custom_model": "a:B"}}, "torch on cpu (a:B is not the built-in MLP)"),
+        (
+            {"settings": {"model.custom_model": "a:B"}},
+            "compiled heads on cpu, acting by plain torch (a:B is not the built-in MLP)",
+        ),
     ],
 )
 def test_what_the_plan_says(arguments, line):

@@ -1,5 +1,6 @@
 """From the command to a solved CartPole, imports included: `python -m benchmarks.solve`."""
 
+import os
 import subprocess
 import time
 from tempfile import TemporaryDirectory
@@ -42,13 +43,14 @@ def sb3_seconds(seed: int) -> float:
 
 def main() -> None:
     with TemporaryDirectory() as home:
-        seconds_for(home, "stop.iterations=1")  # fills the kernels' cache and creates the store
+        os.environ["NUMBA_CACHE_DIR"] = f"{home}/kernels"
+        cold = seconds_for(home, "+experiment=cartpole")  # compiles, and creates the store
         pairs = [
             (seconds_for(home, "+experiment=cartpole", f"seed={seed}"), sb3_seconds(seed))
             for seed in SEEDS
         ]
     ours, theirs = zip(*pairs, strict=True)
-    print(f"rlkit {spread(ours)} s, Stable-Baselines3 {spread(theirs)} s")
+    print(f"rlkit {spread(ours)} s ({cold:.3g} cold), Stable-Baselines3 {spread(theirs)} s")
     print(f"ratio {spread([peer / own for own, peer in pairs])}")
 
 

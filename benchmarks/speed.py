@@ -21,8 +21,6 @@ from benchmarks.peers import REQUIREMENTS, python_for
 from benchmarks.workloads import WORKLOADS
 from rlkit.cluster.ray_session import offline_environment
 
-ROUNDS = 3
-
 
 class Measurement(NamedTuple):
     steps_per_s: float
@@ -45,8 +43,7 @@ def peak_megabytes(process: psutil.Popen) -> tuple[float, float]:
 
 def measure(library: str, workload: str, threads: int, seconds: float, home: str) -> Measurement:
     command = python_for(library), "-m", "benchmarks.contestants"
-    environment = {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": f"{home}/kernels"}
-    environment["TORCHINDUCTOR_CACHE_DIR"] = f"{home}/inductor"
+    environment = {"PYTHONPATH": str(ROOT)}
     with (
         Path(home, "stderr").open("w+") as errors,
         ThreadPoolExecutor(1) as pool,
@@ -74,37 +71,29 @@ def measure(library: str, workload: str, threads: int, seconds: float, home: str
     return Measurement(rate, first_iteration_s, *megabytes)
 
 
-def compare(workload: str, peers: list[str], seconds: float) -> Iterator[str]:
-    """Rows of the table. The very first run finds nothing compiled and no MLflow store."""
-    libraries = ["rlkit", *(peer for peer in WORKLOADS[workload].peers if peer in peers)]
+def compare(workload: str, options: argparse.Namespace, home: str) -> Iterator[str]:
+    """Rows of the table."""
+    libraries = ["rlkit", *(peer for peer in WORKLOADS[workload].peers if peer in options.peers)]
     counts = sorted({1, len(os.sched_getaffinity(0))})
-    with TemporaryDirectory() as home:
 
-        def best_threads(library: str) -> int:
-            if library == "rejax":  # which uses every core
-                return counts[-1]
-            return max(counts, key=lambda n: measure(library, workload, n, seconds, home)[0])
+    def run(library: str, threads: int) -> Measurement:
+        return measure(library, workload, threads, options.seconds, home)
 
-        cold = measure("rlkit", workload, 1, 0, home)
-        threads = {library: best_threads(library) for library in libraries}
-        rounds = [
-            {name: measure(name, workload, threads[name], seconds, home) for name in libraries}
-            for _ in range(ROUNDS)
-        ]
+    def best_threads(library: str) -> int:
+        if library == "rejax":  # which uses every core
+            return counts[-1]
+        return options.threads or max(counts, key=lambda count: run(library, count).steps_per_s)
+
+    threads = {library: best_threads(library) for library in libraries}
+    rounds = [{name: run(name, threads[name]) for name in libraries} for _ in range(options.rounds)]
     for name in libraries:
         typical = Measurement(*map(median, zip(*(each[name] for each in rounds), strict=True)))
         ratios = [each["rlkit"].steps_per_s / each[name].steps_per_s for each in rounds]
         ratio = f"**{median(ratios):.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"  # noqa: RUF001
-        label, start = "", f"{typical.first_iteration_s:.1f}"
-        if name == "rlkit":
-            label, ratio, start = (
-                f"`{workload}`",
-                "",
-                f"{start} ({cold.first_iteration_s:.0f} cold)",
-            )
+        label, ratio = (f"`{workload}`", "") if name == "rlkit" else ("", ratio)
         yield (
             f"| {label} | {name} | {typical.steps_per_s:,.0f} | {ratio} | {threads[name]} "
-            f"| {start} | {typical.peak_mb:.0f} ({typical.main_mb:.0f}) |"
+            f"| {typical.first_iteration_s:.1f} | {typical.peak_mb:.0f} ({typical.main_mb:.0f}) |"
         )
 
 
@@ -113,14 +102,17 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--peers", nargs="+", choices=REQUIREMENTS, default=list(REQUIREMENTS))
     parser.add_argument("--seconds", type=float, default=2, help="least time of one measurement")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, help="for every library, in place of a trial")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
     workloads = options.workloads or list(WORKLOADS)
     print("| workload | library | steps/s | rlkit's lead | threads | s to start | peak MB (main) |")
     print("|---|---|---|---|---|---|---|")
-    for workload in workloads:
-        print(*compare(workload, options.peers, options.seconds), sep="\n", flush=True)
+    with TemporaryDirectory() as home:
+        for workload in workloads:
+            print(*compare(workload, options, home), sep="\n", flush=True)
 
     from benchmarks import floor
 

@@ -1,7 +1,7 @@
 import _thread
 import threading
 import time
-from pathlib import Path
+from collections.abc import Callable
 from tempfile import TemporaryDirectory
 
 import rlkit
@@ -49,15 +49,26 @@ def arguments(work: Workload) -> list[str]:
 
 def run(work: Workload, threads: int, seconds: float, device: str) -> float:
     with TemporaryDirectory() as directory:
-        files = RunDir(directory)
+        files, is_tracked, skipped = RunDir(directory), "tracking.enabled=false" not in work.ours, 0
+
+        def rows() -> int:
+            return files.results.read_bytes().count(b"\n") if files.results.exists() else 0
+
+        def wait_until(condition: Callable[[], object]) -> None:
+            while not condition():
+                time.sleep(0.02)
 
         def interrupt_when_done() -> None:
-            while not (files.results.exists() and files.results.stat().st_size):
-                time.sleep(0.02)
+            nonlocal skipped
+            wait_until(rows)
             warmed_up()
+            if is_tracked:  # the helper's imports are start-up, and its logging is not
+                wait_until(
+                    (files.layout_picture if files.layout.exists() else files.mlflow_link).exists
+                )
+            skipped = rows() - 1
             time.sleep(seconds)
-            while files.results.read_text().count("\n") < 2:
-                time.sleep(0.02)
+            wait_until(lambda: rows() > skipped + 1)
             _thread.interrupt_main()
 
         threading.Thread(target=interrupt_when_done, daemon=True).start()
@@ -65,7 +76,6 @@ def run(work: Workload, threads: int, seconds: float, device: str) -> float:
         try:
             rlkit.train(None, [*arguments(work), *more], run_dir=directory)
         except KeyboardInterrupt:
-            first, *_, last = files.read_results()
-    assert Path("outputs/mlflow.db").exists() != ("tracking.enabled=false" in work.ours)
+            first, *_, last = files.read_results()[skipped:]
     steps = last["timesteps_total"] - first["timesteps_total"]
     return steps / (last["time/total_s"] - first["time/total_s"])

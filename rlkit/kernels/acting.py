@@ -35,6 +35,7 @@ def act(
     net: Network,
     obs: np.ndarray,
     state: np.ndarray,
+    length: int | None,
     noise: np.ndarray,
     action: np.ndarray,
     logp: np.ndarray,
@@ -44,7 +45,7 @@ def act(
     """Fill the last four arrays, as the classes of `models.distributions` would from `noise`.
 
     `state`, which is zeros where an episode starts, moves on by one step.
-    A discrete action is written as a float.
+    `length` is 1 with an LSTM, and otherwise None. A discrete action is written as a float.
     """
     head = net.layers[net.policy_head]
     width = head.fan_out
@@ -55,7 +56,7 @@ def act(
             net.keep[r] = 1
             for j in range(state.shape[1]):
                 net.states[r, j] = state[start + r, j]
-        forward(net, net.layers, rows, 1)
+        forward(net, net.layers, rows, length)
         for r in range(rows):
             output = net.activations[head.output + r * width : head.output + (r + 1) * width]
             row = start + r

@@ -41,6 +41,7 @@ def run_epoch(
     objective: Objective,
     data: Rows,
     chunks: Chunks,
+    length: int | None,
     order: np.ndarray,
     bounds: np.ndarray,
     deltas: np.ndarray,
@@ -50,11 +51,16 @@ def run_epoch(
 ) -> None:
     """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. The caller counts the optimizer's steps.
 
+    `length` is that of a chunk, or None without memory.
+
     Separate towers have only the gradient's norm in common. So one call can train `BOTH`, or a call
     for the `POLICY` and one for the `VALUE` can run side by side, each with its own activations.
     """
-    length = chunks.rows.shape[1]
-    tile_size, gradient, split = len(net.tile) // length, shared.gradient, net.policy_head + 1
+    tile_size, gradient, split = (
+        len(net.tile) // chunks.rows.shape[1],
+        shared.gradient,
+        net.policy_head + 1,
+    )
     layers = net.layers[
         split if side == VALUE else 0 : split if side == POLICY else len(net.layers)
     ]
@@ -98,7 +104,7 @@ def differentiate_heads(
     totals: Any,
 ) -> None:
     """For a network of just the two heads, whose inputs are in place. `deltas` gets theirs."""
-    forward(net, net.layers, len(rows), 1)
+    forward(net, net.layers, len(rows), None)
     differentiate(net, objective, data, rows, deltas, gradient, BOTH, totals)
     backward(net, net.layers, len(rows), deltas, gradient)
 

@@ -14,11 +14,16 @@ LSTM_SCRATCH = 8
 
 
 @kernel
-def forward(net: Network, layers: np.ndarray, rows: int, length: int) -> None:
-    """The rows are `length` steps of some sequences, time-major."""
+def forward(net: Network, layers: np.ndarray, rows: int, length: int | None) -> None:
+    """The rows are `length` steps of some sequences, time-major.
+
+    It is None where there is no LSTM, whose code then costs no time to compile.
+    """
     for layer in layers:
         if layer.activation != RECURRENCE:
             dense(net, layer, rows)
+            continue
+        if length is None:
             continue
         batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
         start, states = _part(own, 6, batch, rows, size, 2)[0], _part(own, 4, batch, rows, size, 2)
@@ -57,7 +62,7 @@ def backward_through_time(
     net: Network,
     layers: np.ndarray,
     rows: int,
-    length: int,
+    length: int | None,
     deltas: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
@@ -66,6 +71,8 @@ def backward_through_time(
         layer = layers[index]
         if layer.activation != RECURRENCE:
             backward(net, layers[index : index + 1], rows, deltas, gradient)
+            continue
+        if length is None:
             continue
         batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
         gates = slice(layer.input, layer.input + 4 * rows * size)

@@ -73,7 +73,8 @@ class KernelActor(Actor):
         action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
         logp, value = np.empty(rows, np.float32), np.empty(rows, np.float32)
         state = inputs["state"].copy() if "state" in inputs else np.empty((rows, 0), np.float32)
-        acting.act(self._compiled.net, obs, state, noise, action, logp, params, value)
+        length = 1 if "state" in inputs else None
+        acting.act(self._compiled.net, obs, state, length, noise, action, logp, params, value)
         if self._is_discrete:
             action = action[:, 0].astype(np.int64)
         row = {"action": action, "logp": logp, "dist_params": params, "value": value}

@@ -84,6 +84,7 @@ class KernelLearner:
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
         self._rows, rows = kernel_rows(data), len(age := np.asarray(data.columns["age"]))
+        self._length = None if data.chunks is None else data.chunks.shape[1]
         if data.chunks is None or data.state is None:
             self._chunks = ppo.Chunks(
                 np.arange(rows)[:, None].copy(), np.empty((rows, 0), "f"), age
@@ -127,6 +128,7 @@ class KernelLearner:
             objective,
             self._rows,
             self._chunks,
+            self._length,
             order,
             bounds,
             deltas,

@@ -31,7 +31,6 @@ _SMALL = Workload("CartPole-v1", copies=20, steps=200, minibatch=128, epochs=30)
 _WIDE = Workload("CartPole-v1", copies=512, steps=64, minibatch=8192, epochs=4)
 _MUJOCO = Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=10)
 _CUSTOM = "model.custom_model=benchmarks.custom_model:Tower"
-_DQN = Workload("CartPole-v1", copies=1, steps=4, minibatch=32, epochs=1, algorithm="dqn")
 
 WORKLOADS = {
     "small": replace(_SMALL, peers=_ALL),
@@ -42,9 +41,8 @@ WORKLOADS = {
     "mujoco": replace(_MUJOCO, peers=("sb3", "rllib")),
     "custom": replace(_SMALL, ours=(_CUSTOM,)),
     "custom-compiled": replace(_SMALL, ours=(_CUSTOM, "compile=true")),
-    # Stable-Baselines3's defaults, and the settings that its zoo has for CartPole.
-    "dqn": _DQN,
-    "dqn-zoo": replace(_DQN, steps=256, minibatch=64, epochs=128, hiddens=(256, 256)),
+    # Stable-Baselines3's defaults.
+    "dqn": Workload("CartPole-v1", copies=1, steps=4, minibatch=32, epochs=1, algorithm="dqn"),
     "sac": Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac"),
 }
 

@@ -4,6 +4,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import Any
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -14,11 +16,12 @@ from benchmarks.workloads import WORKLOADS, Workload
 from rlkit.build import build_trainer
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
+from rlkit.kernels import ppo
 from rlkit.kernels.blas import FIRST, NEITHER, matmul
 from rlkit.models.compiled import scratch
 
 ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
-ROUNDS = 5
+ROUNDS = 9
 
 
 @numba.njit
@@ -55,22 +58,30 @@ def against_the_floor(name: str) -> str:
     work = WORKLOADS[name]
     job = prepare_job(compose_config([*arguments(work), "device=cpu", "num_threads=1"]))
     sizes = job.env.observations.features, sum(job.env.actions.choices) + job.env.actions.continuous
-    rounds = []
-    with build_trainer(job, Path()) as trainer:
+    rounds, epochs, run_epoch = [], list[float](), ppo.run_epoch
+
+    def timed_epoch(*arguments: Any) -> None:
+        started = time.perf_counter()
+        run_epoch(*arguments)
+        epochs.append(time.perf_counter() - started)
+
+    with build_trainer(job, Path()) as trainer, patch.object(ppo, "run_epoch", timed_epoch):
         for _ in range(1 + ROUNDS):
+            epochs.clear()
             trainer.learn(trainer.collect())
-            row = trainer.end_iteration()
-            rounds.append((row["time/sample_s"], row["time/learn_s"], products_s(work, *sizes)))
-    ratios = [learn / floor for _, learn, floor in rounds[1:]]
-    times = " | ".join(f"{1000 * median(column):.0f}" for column in zip(*rounds[1:], strict=True))
-    share = median(floor / (sample + learn) for sample, learn, floor in rounds[1:])
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    return f"| `{name}` | {times} | **{median(ratios):.2f}** ({spread}) | {share:.0%} |"
+            row, products = trainer.end_iteration(), products_s(work, *sizes)
+            rounds.append((row["time/sample_s"], row["time/learn_s"], sum(epochs), products))
+    sampling, learning, kernel, floor = columns = np.array(rounds[1:]).T
+    cells = [f"{1000 * median(column):.0f}" for column in columns]
+    ratios, share = kernel / floor, median(floor / (sampling + learning))
+    cells += [f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"]
+    return f"| `{name}` | {' | '.join(cells)} | {median(learning / floor):.2f} | {share:.0%} |"
 
 
 def print_table(names: list[str]) -> None:
-    print("| workload | sampling ms | learning ms | products ms | learning / products | share |")
-    print("|---|---|---|---|---|---|")
+    times = "sampling ms | learning ms | kernel ms | products ms"
+    print(f"| workload | {times} | kernel / products (range) | learning / products | share |")
+    print("|---" * 8 + "|")
     for name in names:
         print(against_the_floor(name), flush=True)
 

@@ -6,11 +6,9 @@ candidate, output.
 
 import numpy as np
 
-from rlkit.kernels.activations import ONE, TANH, activate
+from rlkit.kernels.activations import HALF, ONE, TANH, activate
 from rlkit.kernels.blas import NEITHER, matmul
 from rlkit.kernels.jit import kernel
-
-HALF = np.float32(0.5)
 
 
 @kernel

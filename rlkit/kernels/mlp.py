@@ -10,6 +10,7 @@ import numpy as np
 from rlkit.kernels.activations import activate, backpropagate, clamp
 from rlkit.kernels.blas import FIRST, NEITHER, SECOND, matmul
 from rlkit.kernels.jit import kernel, view_kernel
+from rlkit.kernels.transpose import transpose
 
 LAYER = np.dtype(
     [
@@ -61,11 +62,7 @@ class Network(NamedTuple):
 def transpose_weights(net: Network, layers: np.ndarray) -> None:
     for layer in layers:
         weight, transposed = net.parameters[layer.weight :], net.transposed[layer.weight :]
-        # Unsigned, so that no index needs a check for wrapping around.
-        fan_in, fan_out = np.uint64(layer.fan_in), np.uint64(layer.fan_out)
-        for i in range(fan_in):
-            for o in range(fan_out):
-                transposed[i * fan_out + o] = weight[o * fan_in + i]
+        transpose(weight, layer.fan_out, layer.fan_in, transposed)
 
 
 @kernel

@@ -14,7 +14,7 @@ from rlkit.kernels.unroll import backward_through_time, forward
 
 
 class Chunks(NamedTuple):
-    """What gets shuffled. Without memory, a chunk is one row."""
+    """What gets shuffled in place of rows, for a model with memory."""
 
     rows: np.ndarray
     """[chunks, length], with -1 for padding."""
@@ -40,10 +40,11 @@ def run_epoch(
     optimizer: Optimizer,
     objective: Objective,
     data: Rows,
-    chunks: Chunks,
+    chunks: Chunks | None,
     length: int | None,
     order: np.ndarray,
     bounds: np.ndarray,
+    work: np.ndarray,
     deltas: np.ndarray,
     shared: Shared,
     side: int,
@@ -51,16 +52,13 @@ def run_epoch(
 ) -> None:
     """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. The caller counts the optimizer's steps.
 
-    `length` is that of a chunk, or None without memory.
+    `length` is that of a chunk. Without memory, it and `chunks` are None.
 
     Separate towers have only the gradient's norm in common. So one call can train `BOTH`, or a call
     for the `POLICY` and one for the `VALUE` can run side by side, each with its own activations.
     """
-    tile_size, gradient, split = (
-        len(net.tile) // chunks.rows.shape[1],
-        shared.gradient,
-        net.policy_head + 1,
-    )
+    tile_size = len(net.tile) if length is None else len(net.tile) // length
+    gradient, split = shared.gradient, net.policy_head + 1
     layers = net.layers[
         split if side == VALUE else 0 : split if side == POLICY else len(net.layers)
     ]
@@ -69,10 +67,12 @@ def run_epoch(
     for minibatch in range(len(bounds) - 1):
         end = bounds[minibatch + 1]
         for start in range(bounds[minibatch], end, tile_size):
-            tile = _lay_out(net, chunks, order[start : min(start + tile_size, end)])
+            tile = order[start : min(start + tile_size, end)]
+            if chunks is not None:
+                tile = _lay_out(net, chunks, tile)
             load_tile(net, data.obs, tile)
             forward(net, layers, len(tile), length)
-            differentiate(net, objective, data, tile, deltas, gradient, side, totals)
+            differentiate(net, objective, data, tile, work, deltas, gradient, side, totals)
             backward_through_time(net, layers, len(tile), length, deltas, gradient)
 
         squares = shared.squares[minibatch % 2 :]
@@ -99,13 +99,14 @@ def differentiate_heads(
     objective: Objective,
     data: Rows,
     rows: np.ndarray,
+    work: np.ndarray,
     deltas: np.ndarray,
     gradient: np.ndarray,
     totals: Any,
 ) -> None:
     """For a network of just the two heads, whose inputs are in place. `deltas` gets theirs."""
     forward(net, net.layers, len(rows), None)
-    differentiate(net, objective, data, rows, deltas, gradient, BOTH, totals)
+    differentiate(net, objective, data, rows, work, deltas, gradient, BOTH, totals)
     backward(net, net.layers, len(rows), deltas, gradient)
 
 
@@ -116,7 +117,7 @@ def _lay_out(net: Network, chunks: Chunks, chosen: np.ndarray) -> np.ndarray:
     for b, chunk in enumerate(chosen):
         for t in range(length):
             row = net.tile[t * len(chosen) + b] = chunks.rows[chunk, t]
-            net.keep[t * len(chosen) + b] = width and chunks.age[row] > 0
+            net.keep[t * len(chosen) + b] = chunks.age[row] > 0
         for j in range(width):
             net.states[b, j] = chunks.state[chunk, j]
     return net.tile[: length * len(chosen)]

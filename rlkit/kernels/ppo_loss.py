@@ -1,11 +1,16 @@
-"""The loss of `algorithms.ppo.loss`, differentiated by hand."""
+"""The loss of `algorithms.ppo.loss`, differentiated by hand.
+
+A tile's numbers are first gathered into `work`, one line for each quantity. The arithmetic then
+runs along those lines, which vectorises however few actions there are.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.kernels.acting import HALF_LOG_TWO_PI, log_softmax
-from rlkit.kernels.jit import kernel
+from rlkit.kernels.acting import HALF_LOG_TWO_PI, ILLEGAL_LOGIT
+from rlkit.kernels.activations import HALF, ONE, ZERO, clamp, exp
+from rlkit.kernels.jit import kernel, reordering_kernel
 from rlkit.kernels.mlp import Network
 
 POLICY, VALUE, BOTH = range(3)
@@ -20,6 +25,12 @@ TOTALS = np.dtype(
     ]
 )
 
+_REAL, _ADVANTAGE, _LOG_RATIO, _SLOPE, _SUM, _TERM, _PER_ACTION = range(7)
+
+
+def work_shape(net: Network) -> tuple[int, int]:
+    return _PER_ACTION + 3 * int(net.layers[net.policy_head]["fan_out"]), len(net.tile)
+
 
 class Rows(NamedTuple):
     obs: np.ndarray
@@ -33,12 +44,12 @@ class Rows(NamedTuple):
 
 
 class Objective(NamedTuple):
-    clip_param: float
-    vf_clip_range: float
-    vf_loss_coeff: float
-    entropy_coeff: float
-    kl_coeff: float
-    row_weight: float
+    clip_param: np.float32
+    vf_clip_range: np.float32
+    vf_loss_coeff: np.float32
+    entropy_coeff: np.float32
+    kl_coeff: np.float32
+    row_weight: np.float32
 
 
 @kernel
@@ -47,76 +58,117 @@ def differentiate(
     objective: Objective,
     data: Rows,
     tile: np.ndarray,
+    work: np.ndarray,
     deltas: np.ndarray,
     gradient: np.ndarray,
     side: int,
     totals: Any,
 ) -> None:
-    """From the heads' outputs for a `tile` of rows, fill their `deltas` and add to `totals`."""
-    if side != VALUE and net.log_std < 0:
-        _categorical_loss(net, objective, data, tile, deltas, totals)
-    elif side != VALUE:
-        _gaussian_loss(net, objective, data, tile, deltas, gradient, totals)
+    """From the heads' outputs for a `tile` of rows, fill their `deltas` and add to `totals`.
+
+    Padding, which is -1, stands in as row 0 with a weight of nothing.
+    """
+    for r in range(len(tile)):
+        work[_REAL, r] = tile[r] >= 0
+    totals.rows += _dot(work[_REAL, : len(tile)], work[_REAL])
     if side != POLICY:
-        _value_loss(net, objective, data, tile, deltas, totals)
-    for row in tile:
-        totals.rows += row >= 0
+        _value_loss(net, objective, data, tile, work, deltas, totals)
+    if side == VALUE:
+        return
+    for r in range(len(tile)):
+        row = max(0, tile[r])
+        work[_ADVANTAGE, r], work[_LOG_RATIO, r] = data.advantage[row], -data.logp[row]
+    if net.log_std < 0:
+        _categorical_loss(net, objective, data, tile, work, totals)
+    else:
+        _gaussian_loss(net, objective, data, tile, work, gradient, totals)
+    head = net.layers[net.policy_head]
+    for j in range(head.fan_out):
+        for r in range(len(tile)):
+            slope = work[_PER_ACTION + j, r] * work[_REAL, r] * objective.row_weight
+            deltas[np.uint64(head.output + r * head.fan_out + j)] = slope
 
 
-@kernel
-def _is_padding(row: int, delta: np.ndarray) -> bool:
-    for j in range(len(delta) if row < 0 else 0):
-        delta[j] = 0
-    return row < 0
+@reordering_kernel
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = ZERO
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return float(total)
 
 
-@kernel
-def _surrogate(log_ratio: float, advantage: float, clip_param: float, totals: Any) -> float:
-    """Record one row's clipped objective, and return the loss's slope in its log-probability."""
-    if totals.updates == 0:
-        totals.logp_error = max(totals.logp_error, abs(log_ratio))
-    ratio = np.exp(np.float32(log_ratio))
-    plain = advantage * np.float64(ratio)
-    clipped = advantage * min(max(ratio, 1 - clip_param), 1 + clip_param)
-    totals.policy_loss -= min(plain, clipped)
-    totals.clipped += abs(ratio - 1) > clip_param
-    return 0.0 if clipped < plain else -float(plain)
+@reordering_kernel
+def _surrogate(clip_param: np.float32, work: np.ndarray, rows: int, totals: Any) -> None:
+    """Record the clipped objective, and leave the loss's slope in each row's log-probability."""
+    real, advantage, log_ratio, slope = (
+        work[_REAL],
+        work[_ADVANTAGE],
+        work[_LOG_RATIO],
+        work[_SLOPE],
+    )
+    for r in range(rows if totals.updates == 0 else 0):
+        totals.logp_error = max(totals.logp_error, abs(real[r] * log_ratio[r]))
+    objective, outside = ZERO, ZERO
+    for r in range(rows):
+        ratio = exp(real[r] * log_ratio[r])
+        allowed = ONE + clamp(ratio - ONE, clip_param)
+        is_outside = abs(ratio - ONE) > clip_param
+        plain, clipped = advantage[r] * ratio, advantage[r] * allowed
+        is_clipped = is_outside & (clipped < plain)
+        slope[r] = ZERO if is_clipped else -plain
+        objective += real[r] * (clipped if is_clipped else plain)
+        outside += np.float32(is_outside)
+    totals.policy_loss -= objective
+    totals.clipped += outside
 
 
 @kernel
 def _categorical_loss(
-    net: Network,
-    objective: Objective,
-    data: Rows,
-    tile: np.ndarray,
-    deltas: np.ndarray,
-    totals: Any,
+    net: Network, objective: Objective, data: Rows, tile: np.ndarray, work: np.ndarray, totals: Any
 ) -> None:
-    head = net.layers[net.policy_head]
-    width = head.fan_out
-    for r, row in enumerate(tile):
-        at = head.output + r * width
-        logp, delta = net.activations[at : at + width], deltas[at : at + width]
-        if _is_padding(row, delta):
-            continue
-        log_softmax(logp, data.obs[row, : net.mask_size], logp)
-        old_logp, action = data.dist_params[row], int(data.action[row, 0])
-        slope = _surrogate(
-            logp[action] - data.logp[row], data.advantage[row], objective.clip_param, totals
-        )
-        entropy = 0.0
-        for j in range(width):
-            delta[j] = np.exp(logp[j])
-            entropy -= delta[j] * logp[j]
-        for j in range(width):
-            p, old_p = delta[j], np.exp(old_logp[j])
-            totals.kl += old_p * (old_logp[j] - logp[j])
-            delta[j] = objective.row_weight * (
-                slope * ((j == action) - p)
-                + objective.entropy_coeff * p * (logp[j] + entropy)
-                + objective.kl_coeff * (p - old_p)
-            )
-        totals.entropy += entropy
+    """Leave each logit's slope in the first lines that are per action."""
+    head, rows = net.layers[net.policy_head], len(tile)
+    width, logits = head.fan_out, net.activations[head.output :]
+    real, total, term = work[_REAL, :rows], work[_SUM], work[_TERM]
+    logp, p, old_logp = work[_PER_ACTION:], work[_PER_ACTION + width :], work[-width:]
+    for r in range(rows):
+        term[r], total[r] = -np.inf, 0
+    for j in range(width):
+        for r in range(rows):
+            row = max(0, tile[r])
+            is_illegal = net.mask_size and data.obs[row, j] == 0
+            logit = np.float32(ILLEGAL_LOGIT) if is_illegal else logits[np.uint64(r * width + j)]
+            logp[j, r], old_logp[j, r] = logit, data.dist_params[row, j]
+            term[r] = max(term[r], logit)
+    for j in range(width):
+        for r in range(rows):
+            logp[j, r] -= term[r]
+            p[j, r] = exp(logp[j, r])
+            total[r] += p[j, r]
+    for r in range(rows):
+        term[r] = np.log(total[r])
+        work[_LOG_RATIO, r] += logp[int(data.action[max(0, tile[r]), 0]), r] - term[r]
+    _surrogate(objective.clip_param, work, rows, totals)
+    for j in range(width):
+        for r in range(rows):
+            logp[j, r] -= term[r]
+            p[j, r] /= total[r]
+    entropy, slope = total, work[_SLOPE]
+    for r in range(rows):
+        entropy[r], term[r] = 0, 0
+    for j in range(width):
+        for r in range(rows):
+            entropy[r] -= p[j, r] * logp[j, r]
+    for j in range(width):
+        for r in range(rows):
+            old_p = exp(old_logp[j, r])
+            term[r] += old_p * (old_logp[j, r] - logp[j, r])
+            bonus = objective.entropy_coeff * (logp[j, r] + entropy[r])
+            logp[j, r] = p[j, r] * (bonus - slope[r]) + objective.kl_coeff * (p[j, r] - old_p)
+    for r in range(rows):
+        logp[int(data.action[max(0, tile[r]), 0]), r] += slope[r]
+    totals.entropy += _dot(real, entropy)
+    totals.kl += _dot(real, term)
 
 
 @kernel
@@ -125,35 +177,36 @@ def _gaussian_loss(
     objective: Objective,
     data: Rows,
     tile: np.ndarray,
-    deltas: np.ndarray,
+    work: np.ndarray,
     gradient: np.ndarray,
     totals: Any,
 ) -> None:
-    head = net.layers[net.policy_head]
-    width = head.fan_out
+    """Leave each mean's slope in the first lines that are per action."""
+    head, rows = net.layers[net.policy_head], len(tile)
+    width, means = head.fan_out, net.activations[head.output :]
     log_std = net.parameters[net.log_std :]
-    for r, row in enumerate(tile):
-        mean, delta = net.activations[head.output + r * width :], deltas[head.output + r * width :]
-        if _is_padding(row, delta[:width]):
-            continue
-        action, old = data.action[row], data.dist_params[row]
-        logp = 0.0
-        for j in range(width):
-            delta[j] = np.exp(-log_std[j])
-            z = (action[j] - mean[j]) * delta[j]
-            logp -= 0.5 * z * z + log_std[j] + HALF_LOG_TWO_PI
-        slope = _surrogate(logp - data.logp[row], data.advantage[row], objective.clip_param, totals)
-        for j in range(width):
-            inverse_std = delta[j]
-            z, moved = (action[j] - mean[j]) * inverse_std, (mean[j] - old[j]) * inverse_std
-            log_std_ratio = old[width + j] - log_std[j]
-            spread = np.exp(log_std_ratio + log_std_ratio) + moved * moved
-            totals.kl += 0.5 * (spread - 1) - log_std_ratio
-            totals.entropy += log_std[j] + 0.5 + HALF_LOG_TWO_PI
-            delta[j] = objective.row_weight * (slope * z + objective.kl_coeff * moved) * inverse_std
-            gradient[net.log_std + j] += objective.row_weight * (
-                slope * (z * z - 1) - objective.entropy_coeff + objective.kl_coeff * (1 - spread)
-            )
+    real, slope, kl, term = work[_REAL, :rows], work[_SLOPE], work[_SUM], work[_TERM]
+    z, moved, log_std_ratio = work[_PER_ACTION:], work[_PER_ACTION + width :], work[-width:]
+    for j in range(width):
+        inverse_std, offset = exp(-log_std[j]), log_std[j] + np.float32(HALF_LOG_TWO_PI)
+        totals.entropy += _dot(real, real) * (offset + 0.5)
+        for r in range(rows):
+            row, mean = max(0, tile[r]), means[np.uint64(r * width + j)]
+            z[j, r] = (data.action[row, j] - mean) * inverse_std
+            moved[j, r] = (mean - data.dist_params[row, j]) * inverse_std
+            log_std_ratio[j, r] = data.dist_params[row, np.uint64(width + j)] - log_std[j]
+            work[_LOG_RATIO, r] -= HALF * z[j, r] * z[j, r] + offset
+    _surrogate(objective.clip_param, work, rows, totals)
+    for j in range(width):
+        inverse_std = exp(-log_std[j])
+        for r in range(rows):
+            spread = exp(log_std_ratio[j, r] / HALF) + moved[j, r] * moved[j, r] - ONE
+            kl[r] = HALF * spread - log_std_ratio[j, r]
+            regularizers = objective.entropy_coeff + objective.kl_coeff * spread
+            term[r] = slope[r] * (z[j, r] * z[j, r] - ONE) - regularizers
+            z[j, r] = (slope[r] * z[j, r] + objective.kl_coeff * moved[j, r]) * inverse_std
+        totals.kl += _dot(real, kl)
+        gradient[net.log_std + j] += objective.row_weight * _dot(real, term)
 
 
 @kernel
@@ -162,16 +215,20 @@ def _value_loss(
     objective: Objective,
     data: Rows,
     tile: np.ndarray,
+    work: np.ndarray,
     deltas: np.ndarray,
     totals: Any,
 ) -> None:
-    at = net.layers[-1].output
-    weight = 2 * objective.vf_loss_coeff * objective.row_weight
-    for r, row in enumerate(tile):
-        if _is_padding(row, deltas[at + r : at + r + 1]):
-            continue
-        change = np.float64(net.activations[at + r]) - data.value[row]
-        allowed = min(max(change, -objective.vf_clip_range), objective.vf_clip_range)
-        error = data.value[row] + allowed - data.value_target[row]
-        totals.value_loss += error * error
-        deltas[at + r] = 0.0 if abs(change) > objective.vf_clip_range else weight * error
+    at, rows, reach = net.layers[-1].output, len(tile), objective.vf_clip_range
+    values, slopes = net.activations[at:], deltas[at:]
+    old, error = work[_TERM], work[_SUM, :rows]
+    weight = objective.vf_loss_coeff * objective.row_weight / HALF
+    for r in range(rows):
+        row = max(0, tile[r])
+        old[r], error[r] = data.value[row], -data.value_target[row]
+    for r in range(rows):
+        is_clipped = abs(values[r] - old[r]) > reach
+        value = old[r] + clamp(values[r] - old[r], reach) if is_clipped else values[r]
+        error[r] = work[_REAL, r] * (error[r] + value)
+        slopes[r] = ZERO if is_clipped else weight * error[r]
+    totals.value_loss += _dot(error, error)

@@ -16,9 +16,9 @@ from rlkit.models.lstm import LSTM
 from rlkit.models.obs_filter import ObservationFilter
 
 
-def scratch(size: int) -> np.ndarray:
+def scratch(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, as torch's allocations do and NumPy's may not."""
-    return torch.zeros(size).numpy()
+    return torch.zeros(shape).numpy()
 
 
 class _Table:
@@ -77,7 +77,7 @@ class _Table:
             ones=torch.ones(self._tile_size).numpy(),
             tile=np.arange(self._tile_size),
             keep=scratch(self._tile_size),
-            states=scratch(self._tile_size * self._state_width).reshape(self._tile_size, -1),
+            states=scratch(self._tile_size, self._state_width),
         )
 
 

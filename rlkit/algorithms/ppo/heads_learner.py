@@ -21,6 +21,7 @@ class HeadsLearner:
         flat, size = self._optimizer.parameters, learning.epoch_plan.minibatch_size
         self._net, self._gradient = compile_heads(self._model, flat, size), flat.grad.numpy()
         self._deltas = scratch(len(self._net.activations))
+        self._work = scratch(*ppo_loss.work_shape(self._net))
         self._features, self._slopes = (
             [
                 torch.from_numpy(room[head["input"] :][: size * head["fan_in"]]).view(size, -1)
@@ -43,7 +44,14 @@ class HeadsLearner:
             for features, room in zip(both, self._features, strict=True):
                 room[: len(rows)] = features.detach()
             ppo.differentiate_heads(
-                self._net, objective, self._rows, rows, self._deltas, self._gradient, totals
+                self._net,
+                objective,
+                self._rows,
+                rows,
+                self._work,
+                self._deltas,
+                self._gradient,
+                totals,
             )
             if both[0].requires_grad:  # it does not if the encoder has nothing to train
                 torch.autograd.backward(both, [slopes[: len(rows)] for slopes in self._slopes])

@@ -32,12 +32,12 @@ def kernel_objective(
     config: AlgorithmConfig, coefficients: Coefficients, epoch: Epoch
 ) -> ppo_loss.Objective:
     return ppo_loss.Objective(
-        clip_param=config.clip_param,
-        vf_clip_range=config.vf_clip_range or math.inf,
-        vf_loss_coeff=config.vf_loss_coeff,
-        entropy_coeff=coefficients.entropy,
-        kl_coeff=coefficients.kl,
-        row_weight=epoch.row_weight,
+        clip_param=np.float32(config.clip_param),
+        vf_clip_range=np.float32(config.vf_clip_range or math.inf),
+        vf_loss_coeff=np.float32(config.vf_loss_coeff),
+        entropy_coeff=np.float32(coefficients.entropy),
+        kl_coeff=np.float32(coefficients.kl),
+        row_weight=np.float32(epoch.row_weight),
     )
 
 
@@ -75,6 +75,7 @@ class KernelLearner:
         own = {name: getattr(compiled.net, name).copy() for name in ("tile", "keep", "states")}
         self._nets = compiled.net, compiled.net._replace(activations=scratch(size), **own)
         self._deltas = scratch(size), scratch(size)
+        self._work = [scratch(*ppo_loss.work_shape(net)) for net in self._nets]
         self._gradient = optimizer.parameters.grad.numpy()
         self._second_core = _SecondCore() if paired else None
         self._helper = ThreadPoolExecutor(1)
@@ -83,14 +84,11 @@ class KernelLearner:
         self._compiled.refresh()
         self._step = self._optimizer.for_kernel()
         self._coefficients = coefficients
-        self._rows, rows = kernel_rows(data), len(age := np.asarray(data.columns["age"]))
-        self._length = None if data.chunks is None else data.chunks.shape[1]
-        if data.chunks is None or data.state is None:
-            self._chunks = ppo.Chunks(
-                np.arange(rows)[:, None].copy(), np.empty((rows, 0), "f"), age
-            )
-        else:
+        self._rows, self._chunks, self._length = kernel_rows(data), None, None
+        if data.chunks is not None and data.state is not None:
+            age = np.asarray(data.columns["age"])
             self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)
+            self._length = data.chunks.shape[1]
 
     def run_epoch(self, epoch: Epoch) -> Totals:
         core, started = self._second_core, clock()
@@ -121,9 +119,8 @@ class KernelLearner:
         side: int,
     ) -> Any:
         totals, own = np.zeros(1, ppo_loss.TOTALS)[0], side == ppo_loss.VALUE
-        net, deltas = self._nets[own], self._deltas[own]
         ppo.run_epoch(
-            net,
+            self._nets[own],
             self._step,
             objective,
             self._rows,
@@ -131,7 +128,8 @@ class KernelLearner:
             self._length,
             order,
             bounds,
-            deltas,
+            self._work[own],
+            self._deltas[own],
             shared,
             side,
             totals,

@@ -73,7 +73,7 @@ def build_trainee(
     check_options(make, config.algorithm.custom_config, "algorithm.custom_config", positional=1)
     algorithm = make(run, **config.algorithm.custom_config)
     parts = learning, postprocessor, algorithm, f"Algorithm {name}"
-    views = all_views(model, callbacks)
+    views = _all_views(model, callbacks)
     explorations = {"q": config.algorithm.epsilon, "deterministic": config.algorithm.action_noise}
     return Trainee(
         run,
@@ -82,6 +82,7 @@ def build_trainee(
         algorithm,
         Replaying(*parts, config.algorithm, views) if spec.replay else OnPolicy(*parts),
         callbacks,
+        views,
         CallbackMetrics(callbacks, run, WINDOW),
         RunningMoments((role.env.observations.features,)) if config.env.normalize_obs else None,
         explorations.get(spec.policy),
@@ -107,7 +108,7 @@ def _generator(job: Job, role: Role, stream: Stream, *place: int) -> np.random.G
     return generator(job.config.seed, stream, *policy, *place)
 
 
-def all_views(model: Agent, callbacks: Sequence[Callback]) -> dict[str, View]:
+def _all_views(model: Agent, callbacks: Sequence[Callback]) -> dict[str, View]:
     views = dict(model.body.views)
     for callback in callbacks:
         model.check_views(callback.views, callback.who)

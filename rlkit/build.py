@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from rlkit.assembly import all_views, build_actor, build_model, build_trainee, limited_threads
+from rlkit.assembly import build_actor, build_model, build_trainee, limited_threads
 from rlkit.cluster.learners import leading
 from rlkit.cluster.ray_session import ray_session
 from rlkit.envs.info import Role
@@ -42,10 +42,10 @@ def build_trainer(job: Job, run_dir: Path, first_iteration: int = 0) -> Iterator
     with limited_threads(job), leading(job) as group:
         for role in job.env.roles:
             model = build_model(job, role, job.plan.paths.device)
-            flat, views, on_end = FlatParameters(model), dict(model.body.views), None
+            flat, views, on_end = FlatParameters(model), model.body.views, None
             if not role.frozen:
                 trainee = build_trainee(job, role, model, flat, progress, run_dir, group)
-                trainees[role.policy], views = trainee, all_views(model, trainee.callbacks)
+                trainees[role.policy], views = trainee, trainee.views
                 on_end = trainee.callback_metrics.on_episode_end
             if role.checkpoint and not first_iteration:
                 _start_from_checkpoint(role, model, trainees.get(role.policy))

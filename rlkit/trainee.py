@@ -1,7 +1,7 @@
 """One policy that is being trained, with everything that belongs to it alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from rlkit.algorithms.replaying import Replaying
 from rlkit.algorithms.run import Run
 from rlkit.config.schema import Level
 from rlkit.data.batch import Batch
-from rlkit.errors import ConfigError
+from rlkit.data.views import View
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics
@@ -41,6 +41,8 @@ class Trainee:
     algorithm: Any
     regime: OnPolicy | Replaying
     callbacks: Sequence[Callback]
+    views: Mapping[str, View]
+    """The model's and the callbacks'."""
     callback_metrics: CallbackMetrics
     obs_moments: RunningMoments | None
     exploration: Level | None
@@ -116,9 +118,7 @@ class Trainee:
             callback.label: to_storable(callback.call("state_dict"), callback.who)
             for callback in implementing(self.callbacks, "state_dict")
         }
-        if with_buffer and isinstance(self.regime, Replaying):
-            state["buffer"] = to_storable(self.regime.buffer.state_dict(), who, copy=False)
-        return state
+        return state | to_storable(self.regime.state_dict(with_buffer), who, copy=False)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
@@ -130,13 +130,7 @@ class Trainee:
         for callback in implementing(self.callbacks, "load_state_dict"):
             if callback.label in state["callbacks"]:
                 callback.call("load_state_dict", state=state["callbacks"][callback.label])
-        if "buffer" in state and isinstance(self.regime, Replaying):
-            if not self.regime.buffer.fits(state["buffer"]):
-                raise ConfigError(
-                    "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
-                    "count_steps_by and the number of env copies as they were, or start a new run."
-                )
-            self.regime.buffer.load_state_dict(state["buffer"])
+        self.regime.load_state_dict(state)
 
     def _stateful_parts(self) -> dict[str, Any]:
         scaler = self.postprocessor.reward_scaler
@@ -145,7 +139,6 @@ class Trainee:
             "algorithm": self.algorithm,
             "obs_moments": self.obs_moments,
             "return_moments": scaler and scaler.moments,
-            "cadence": self.regime.cadence if isinstance(self.regime, Replaying) else None,
             **{f"networks/{name}": part for name, part in self.learning.kept.items()},
         }
         return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}

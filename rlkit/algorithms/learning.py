@@ -19,6 +19,7 @@ from rlkit.models.agent import Agent
 from rlkit.planning.budget import Progress
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.plan import Plan
+from rlkit.planning.replay import ReplayPlan
 
 
 class Learning:
@@ -47,6 +48,11 @@ class Learning:
     @property
     def epoch_plan(self) -> LearningPlan:
         assert isinstance(self.plan.learning, LearningPlan), "replay has draws, and no epochs"
+        return self.plan.learning
+
+    @property
+    def replay_plan(self) -> ReplayPlan:
+        assert isinstance(self.plan.learning, ReplayPlan), "this algorithm has no buffer"
         return self.plan.learning
 
     def keep(self, name: str, part: Any) -> None:

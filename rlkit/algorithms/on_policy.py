@@ -22,11 +22,16 @@ class OnPolicy:
         self._postprocessor.show(batch)
 
     def learn(self, batch: Batch, env_steps: int) -> None:
-        self._learning.counts["batch/realized"] = (
-            batch.size
-        )  # until the algorithm counts for itself
+        # Until the algorithm counts for itself.
+        self._learning.counts["batch/realized"] = batch.size
         self._metrics = checked_metrics(self._algorithm.update(batch), self._who)
 
     def take_metrics(self) -> dict[str, float]:
         metrics, self._metrics = self._metrics, {}
         return metrics
+
+    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Nothing is kept from one batch to the next."""

@@ -15,9 +15,7 @@ from rlkit.models.compiled import compile_stack, scratch
 class _OnTheKernel:
     def __init__(self, run: Run) -> None:
         self._config, self._learning = run.config.algorithm, learning_of(run)
-        self._rows = self._config.train_batch_size
-        if run.config.count_steps_by == "env_steps":
-            self._rows *= max(1, len(run.agents))
+        self._rows = self._learning.replay_plan.draw_rows
         self._optimizer = self._learning.optimizer
         self._policy = self._stack(self._learning.model.body, self._optimizer.parameters)
         self._gradient = self._optimizer.parameters.grad.numpy()

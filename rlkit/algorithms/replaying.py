@@ -17,7 +17,7 @@ from rlkit.data.batch import Batch
 from rlkit.data.replay import ReplayBuffer, Windows
 from rlkit.data.views import View, longest_history
 from rlkit.planning.budget import level_at
-from rlkit.planning.replay import Cadence, ReplayPlan
+from rlkit.planning.replay import Cadence
 from rlkit.plugins.metrics import checked_metrics
 
 _LEAST_ERROR = 1e-6  # so that a step with no error can still be drawn
@@ -53,15 +53,12 @@ class Replaying:
         config: AlgorithmConfig,
         views: Mapping[str, View],
     ) -> None:
-        plan, model = learning.plan.learning, learning.model
-        assert isinstance(plan, ReplayPlan)
+        plan, model = learning.replay_plan, learning.model
         self._learning, self._postprocessor, self._plan = learning, postprocessor, plan
         self._algorithm, self._who, self._config = algorithm, who, config
         self._views = views if learning.extra_losses.exist else model.acting_views
-        lanes = learning.plan.sampling.env_copies * max(1, len(learning.plan.first_trained.agents))
-        history = longest_history(self._views.values())
-        self.buffer = ReplayBuffer(plan, model.tape_columns, lanes, history)
-        self.cadence = Cadence(plan)
+        self.buffer = ReplayBuffer(plan, model.tape_columns, longest_history(self._views.values()))
+        self._cadence = Cadence(plan)
         self._gammas = (config.gamma ** np.arange(config.n_step + 1)).astype(np.float32)
         self._sums: dict[str, Any] = {}
         self._terms: Counter[str] = Counter()
@@ -79,7 +76,7 @@ class Replaying:
         before = self._learning.progress.timesteps
         steps = batch.size // self._plan.agents_per_step
         self._sampled += steps
-        for _ in range(self.cadence.updates(steps, before, before + env_steps)):
+        for _ in range(self._cadence.updates(steps, before, before + env_steps)):
             metrics = self._algorithm.update(self._draw())
             if not isinstance(metrics, Mapping):
                 metrics = checked_metrics(metrics, self._who)
@@ -103,6 +100,15 @@ class Replaying:
         self._sums, self._terms, self._sampled = {}, Counter(), 0
         learning.rows_stepped = learning.steps = 0
         return metrics
+
+    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
+        buffer = {"buffer": self.buffer.state_dict()} if with_buffer else {}
+        return {"cadence": self._cadence.state_dict(), **buffer}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._cadence.load_state_dict(state["cadence"])
+        if "buffer" in state:
+            self.buffer.load_state_dict(state["buffer"])
 
     def _draw(self) -> Draw:
         learning, config, buffer = self._learning, self._config, self.buffer

@@ -13,7 +13,7 @@ import numpy as np
 from rlkit.data.batch import Batch
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, look_up, mask_name
-from rlkit.errors import TrainingError
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.kernels.ring import Ring, claim_rows, draw_windows, set_leaves
 from rlkit.planning.replay import ReplayPlan
 
@@ -33,11 +33,9 @@ class Windows(NamedTuple):
 
 
 class ReplayBuffer:
-    def __init__(
-        self, plan: ReplayPlan, columns: Mapping[str, Column], lanes: int, history: int
-    ) -> None:
+    def __init__(self, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> None:
         """`history` is how far back views look."""
-        self._together = plan.agents_per_step
+        self._together, lanes = plan.agents_per_step, plan.lanes
         kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
         self.tape = Tape(kept | {_IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
         self._tree = np.zeros(2 * self.tape.capacity * lanes)
@@ -106,10 +104,12 @@ class ReplayBuffer:
             "top_priority": self._top_priority,
         }
 
-    def fits(self, state: dict[str, Any]) -> bool:
-        return bool(state["shape"] == (self.tape.capacity, self.tape.lanes, self._together))
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["shape"] != (self.tape.capacity, self.tape.lanes, self._together):
+            raise ConfigError(
+                "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
+                "count_steps_by and the number of env copies as they were, or start a new run."
+            )
         self.tape.cursor[:] = state["cursor"]
         for name, column in state["columns"].items():
             self._column(name, column)[: len(column)] = column

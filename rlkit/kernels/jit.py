@@ -26,9 +26,8 @@ def clock() -> float:
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. A kernel cannot allocate: callers bring scratch."""
-    return _compiled(
-        function, {"contract"}
-    )  # fused multiply-adds only: NaN must spread and be seen
+    # Fused multiply-adds only: NaN must spread and be seen.
+    return _compiled(function, {"contract"})
 
 
 def reordering_kernel(function: Function) -> Function:
@@ -52,6 +51,7 @@ def _compiled(function: Function, liberties: set[str], inline: str = "never") ->
         fastmath=liberties,
         inline=inline,
         no_cfunc_wrapper=True,
+        no_cpython_wrapper=function.__name__.startswith("_"),  # Python never calls those
         _nrt=False,  # no reference counting on every slice
     )
     return cast(Function, compile_(function))

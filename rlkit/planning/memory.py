@@ -42,7 +42,7 @@ def needs(
         row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS
         held = 2 * row * lanes * (learning.lane_rows + history)  # saving it makes a copy
         yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held
-        rows = size * learning.agents_per_step
+        rows = learning.draw_rows
         yield f"algorithm.train_batch_size={size}", 2 * autograd_bytes(model, env, rows)
     elif keeps_graph:
         rows = learning.minibatch_size

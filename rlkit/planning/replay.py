@@ -19,9 +19,14 @@ class ReplayPlan:
     learning_starts: int
     ratio: float | None
     """None for one update after each round."""
+    lanes: int
     lane_rows: int
     """What the buffer holds of each lane."""
     steps_per_iteration: int
+
+    @property
+    def draw_rows(self) -> int:
+        return self.draw_size * self.agents_per_step
 
 
 def plan_replay(config: Config, copies: int, seats: int) -> ReplayPlan:
@@ -40,6 +45,7 @@ def plan_replay(config: Config, copies: int, seats: int) -> ReplayPlan:
         agents_per_step=together,
         learning_starts=algorithm.num_steps_sampled_before_learning_starts,
         ratio=None if algorithm.replay_ratio == "auto" else algorithm.replay_ratio,
+        lanes=copies * seats,
         lane_rows=-(-algorithm.buffer_size // lanes),
         steps_per_iteration=algorithm.steps_per_iteration,
     )

@@ -26,7 +26,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         lines = [
             ("cadence", _cadence(sampling, learning)),
             ("sampling", _sampling(sampling, step, fragments=False)),
-            ("buffer", _buffer(plan, learning)),
+            ("buffer", _buffer(learning)),
         ]
     else:
         lines = [
@@ -91,13 +91,10 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     return f"{steps}, then {count} of {size}: ratio {replay.ratio:g}"
 
 
-def _buffer(plan: Plan, replay: ReplayPlan) -> str:
-    lanes = plan.sampling.env_copies * max(1, len(plan.first_trained.agents))
+def _buffer(replay: ReplayPlan) -> str:
+    size = replay.lane_rows * replay.lanes // replay.agents_per_step
     unit = "steps" if replay.counts_env_steps else "agent steps"
-    return (
-        f"{replay.lane_rows * lanes // replay.agents_per_step} {unit}; the first update comes once "
-        f"{replay.learning_starts} steps are in"
-    )
+    return f"{size} {unit}; the first update comes once {replay.learning_starts} steps are in"
 
 
 def _policy(name: str, policy: PolicyPlan) -> str:
@@ -144,8 +141,7 @@ def _path(paths: Paths) -> str:
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
     if paths.learners > 1:
         where += f", in {paths.learners} learners that share each minibatch"
-    tensors = f"; the env's steps go through the host ({paths.why_on_host})" * bool(
-        paths.why_on_host
-    )
-    tensors += "; the env's steps stay on the device" * paths.on_device
-    return f"{_CODE[paths.learner]}{where}{acting} ({paths.reason}){tensors}"
+    text = f"{_CODE[paths.learner]}{where}{acting} ({paths.reason})"
+    if paths.why_on_host:
+        return f"{text}; the env's steps go through the host ({paths.why_on_host})"
+    return f"{text}; the env's steps stay on the device" if paths.on_device else text

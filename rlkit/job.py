@@ -22,7 +22,8 @@ from rlkit.planning.algorithm import (
 )
 from rlkit.planning.machine import probe_machine
 from rlkit.planning.model import PluginTraits, encoder_name
-from rlkit.planning.plan import Plan, make_plan
+from rlkit.planning.plan import Plan
+from rlkit.planning.planner import make_plan
 from rlkit.plugins.callbacks import CallbackClass, find_callbacks
 from rlkit.plugins.registry import Registry
 

@@ -18,8 +18,9 @@ from rlkit.models.factory import ModelFactory
 from rlkit.models.policy import Policy
 from rlkit.planning.model import encoder_name
 from rlkit.plugins.registry import Registry
-from rlkit.runtime.checkpoint_file import choose_policy, env_of, policies_of
+from rlkit.runtime.checkpoint_file import choose_policy, policies_of
 from rlkit.runtime.checkpoints import open_checkpoint
+from rlkit.runtime.saved_env import rebuild_env
 
 # What a saved run says about these has no bearing on using its policy.
 _FROM_THE_CALLER = "command", "device", "quiet", "strict", "callbacks", "callback_config"
@@ -40,7 +41,7 @@ class Saved:
         return choose_policy(self.content, wanted, "policy")
 
     def env(self, policy: str) -> EnvInfo:
-        return env_of(self.policies[policy])
+        return rebuild_env(self.policies[policy]["env"])
 
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
         """The config with the caller's changes. `needs` has the keys that will import code."""

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from rlkit.cluster.ray_worker import RayWorker, Share
-from rlkit.envs.workers import LEAST_START_TIMEOUT_S, Restarts, WorkerError, worker_name
+from rlkit.envs.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.job import Job
 from rlkit.sampling.episodes import Episodes
@@ -20,10 +20,6 @@ from rlkit.sampling.rollout import Filled
 from rlkit.sampling.track import Track
 
 _CLOSE_TIMEOUT_S = 2
-
-
-class _LostError(Exception):
-    """A worker died or stopped answering."""
 
 
 class RayRollouts:
@@ -41,15 +37,13 @@ class RayRollouts:
         self._first_iteration, self._keep_infos = first_iteration, keep_infos
         self._each = self._plan.env_copies // self._plan.workers
         self._shares, self._restarts = Shares(self._plan.env_copies), Restarts(self._config)
-        timeout = self._config.timeout_s
-        self._start_timeout = timeout and max(timeout, LEAST_START_TIMEOUT_S)
         self._workers: dict[int, Any] = {}
         starts = [self._launch(index, cpus=1) for index in range(self._plan.workers)]
         try:
             began = monotonic()
             for index, start in enumerate(starts):
-                self._answer(index, start, began, self._start_timeout)
-        except _LostError as loss:
+                self._answer(index, start, began, self._restarts.start_timeout)
+        except WorkerLostError as loss:
             self.close()
             raise ConfigError(
                 f"sampler.num_workers={self._plan.workers}: a Ray worker {loss} while starting. "
@@ -66,7 +60,7 @@ class RayRollouts:
         for index, answer in enumerate(asked):  # in order, so that timing changes no result
             try:
                 share = self._answer(index, answer, began, self._config.timeout_s)
-            except _LostError as loss:
+            except WorkerLostError as loss:
                 share = self._make_up_for(index, loss, weights, sizes[index])
             for piece, track in zip(share.pieces, self._tracks, strict=True):
                 paste_piece(piece, track, index * len(piece.taken))
@@ -105,21 +99,25 @@ class RayRollouts:
                 self._replace(index)
                 answer = self._workers[index].sample.remote(weights, size)
                 return self._answer(index, answer, monotonic(), self._config.timeout_s)
-            except _LostError as next_loss:
+            except WorkerLostError as next_loss:
                 loss = next_loss
 
     def _replace(self, index: int) -> None:
         """It reserves no CPU: the cluster may just have lost the only ones that were free."""
         try:
-            self._answer(index, self._launch(index, cpus=0), monotonic(), self._start_timeout)
-        except _LostError:  # Ray goes on choosing a dead node until it has noticed
+            self._answer(
+                index, self._launch(index, cpus=0), monotonic(), self._restarts.start_timeout
+            )
+        except WorkerLostError:  # Ray goes on choosing a dead node until it has noticed
             ray.kill(self._workers[index])
-            self._answer(index, self._launch(index, cpus=0), monotonic(), self._start_timeout)
+            self._answer(
+                index, self._launch(index, cpus=0), monotonic(), self._restarts.start_timeout
+            )
 
     def _answer(self, index: int, answer: Any, began: float, timeout: float | None) -> Any:
         left = timeout and max(0, began + timeout - monotonic())
         if not ray.wait([answer], timeout=left, fetch_local=False)[0]:
-            raise _LostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
+            raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
         try:
             return ray.get(answer)
         except RayTaskError as error:
@@ -129,7 +127,7 @@ class RayRollouts:
                 raise kind(f"{name}, which numbers its own from 0: {error.cause}") from None
             raise WorkerError(f"{name} raised:\n\n{error}") from None
         except RayError as error:
-            raise _LostError(f"was lost ({type(error).__name__})") from None
+            raise WorkerLostError(f"was lost ({type(error).__name__})") from None
 
     def _check_limit(self, filled: Filled) -> None:
         """Each worker knows the limit, but not what the others have sampled."""

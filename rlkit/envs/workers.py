@@ -21,38 +21,13 @@ from rlkit.envs.shared import create_shared_file, map_shared_file
 from rlkit.envs.source import EnvSource
 from rlkit.envs.vector import BadStepError, Outcome
 from rlkit.envs.worker import Assignment
-from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
+from rlkit.envs.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
+from rlkit.errors import ConfigError, RlkitError
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
-LEAST_START_TIMEOUT_S = 120
 _EXIT_GRACE_S = 2
-
-
-class WorkerError(RuntimeError):
-    """An env raised in a worker. The message is its traceback."""
-
-
-class _LostError(Exception):
-    """A worker died or stopped answering."""
-
-
-def worker_name(index: int, copies: int) -> str:
-    return f"Worker {index} (env copies {index * copies} to {(index + 1) * copies - 1})"
-
-
-class Restarts:
-    def __init__(self, config: SamplerConfig) -> None:
-        self.count, self._limit = 0, config.max_restarts
-
-    def use(self, what_happened: str) -> None:
-        if self.count == self._limit:
-            raise TrainingError(
-                f"{what_happened} The run has used its sampler.max_restarts={self._limit}."
-            )
-        self.count += 1
-        warn(f"Warning: {what_happened} Replacing it: restart {self.count} of {self._limit}.")
 
 
 class _Worker:
@@ -88,12 +63,12 @@ class _Worker:
     def receive(self, timeout: float | None) -> Any:
         try:
             if not self._incoming.poll(timeout and 1000 * timeout):
-                raise _LostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
+                raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
             answer = self.connection.recv_bytes()
         except (EOFError, ConnectionError):
             code = self.stop(_EXIT_GRACE_S)
             ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else None
-            raise _LostError(ending or f"exited with code {code}") from None
+            raise WorkerLostError(ending or f"exited with code {code}") from None
         return pickle.loads(answer) if answer else {}
 
     def stop(self, grace: float) -> int:
@@ -101,9 +76,8 @@ class _Worker:
         if self.process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(grace)
-            with suppress(
-                ProcessLookupError, PermissionError
-            ):  # with any simulator that it started
+            # With any simulator that it started.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         return self.process.wait()
 
@@ -127,13 +101,12 @@ class Workers:
         self.obs = self._shared["obs"]
         self.ready = np.ones(lanes, bool)
         self._restarts = Restarts(config)
-        self._start_timeout = config.timeout_s and max(config.timeout_s, LEAST_START_TIMEOUT_S)
         self._workers: list[_Worker] = []
         try:
             for index in range(config.num_workers):
                 self._workers.append(self._launch(index))
             for index in range(config.num_workers):
-                self._answer(index, self._start_timeout)
+                self._answer(index, self._restarts.start_timeout)
         except BaseException:
             self.close()
             raise
@@ -184,7 +157,7 @@ class Workers:
         first, name = index * self._each, worker_name(index, self._each)
         try:
             answer = self._workers[index].receive(timeout)
-        except _LostError as loss:
+        except WorkerLostError as loss:
             self._replace(index, f"{name} {loss}.")
             return None
         if isinstance(answer, BadStepError):
@@ -199,4 +172,4 @@ class Workers:
         self._workers[index].stop(grace=0)
         self._restarts.use(what_happened)
         self._workers[index] = self._launch(index)
-        self._answer(index, self._start_timeout)
+        self._answer(index, self._restarts.start_timeout)

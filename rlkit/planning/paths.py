@@ -8,6 +8,8 @@ from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.model import PluginTraits, encoder_name
 
+LearnerKind = Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
+
 KERNEL_ACTIVATIONS = ("tanh", "relu", "elu")
 
 # A core does this much work in about 0.1 ms, which is what a trip to a GPU and back is
@@ -18,7 +20,7 @@ _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
 @dataclass(frozen=True)
 class Paths:
     device: str
-    learner: Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
+    learner: LearnerKind
     actor: Literal["kernel", "cuda_graph", "torch"]
     reason: str
     learners: int = 1
@@ -35,35 +37,44 @@ class Paths:
 def choose_paths(
     config: Config, env: EnvInfo, traits: PluginTraits, device: str, multiply_adds_per_step: int
 ) -> Paths:
-    model, no_kernel = config.model, _beyond_the_kernel(config, env, traits)
-    could_use_gpu = device != "cpu" and not config.sampler.on_ray
-    too_large = could_use_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
-    by_torch = no_kernel or too_large or (traits.algorithm.replay and device != "cpu")
-    plain = Paths(device, "torch", "torch" if by_torch else "kernel", "", config.num_learners)
-    if reason := _needs_python(config, traits):
-        paths = replace(plain, reason=reason)
-    elif device == "cpu" and not no_kernel:
-        shares = model.shares_trunk or traits.algorithm.replay
-        paired = config.num_threads in ("auto", 2) and not shares
-        reason = f"the built-in {'LSTM' if model.use_lstm else 'MLP'}"
-        paths = replace(plain, learner="kernel", reason=reason, paired=paired)
-    elif reason := _cannot_be_recorded(config, traits):
-        wanted_recording = device != "cpu" or config.compile
-        paths = replace(plain, reason=reason if wanted_recording else no_kernel or "")
-    elif device != "cpu" and (config.compile or model.custom_model is None):
-        reason = "compile=true" if config.compile else "a built-in model"
-        paths = replace(plain, learner="cuda_graph", reason=reason, compiled=config.compile)
-    elif config.compile:
-        paths = replace(plain, learner="compiled", reason="compile=true", compiled=True)
-    else:
-        split = device == "cpu" and _heads_fit_the_kernel(config, env, traits)
-        paths = replace(plain, learner="heads" if split else "torch", reason=no_kernel or "")
+    no_kernel, replay = _beyond_the_kernel(config, env, traits), traits.algorithm.replay
+    learner, reason = _choose_learner(config, env, traits, device != "cpu", no_kernel)
+    could_act_on_gpu = device != "cpu" and not config.sampler.on_ray
+    too_large = could_act_on_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
+    has_two_towers = not (config.model.shares_trunk or replay)
+    paths = Paths(
+        device,
+        learner,
+        "torch" if no_kernel or too_large or (replay and device != "cpu") else "kernel",
+        reason,
+        config.num_learners,
+        paired=learner == "kernel" and has_two_towers and config.num_threads in ("auto", 2),
+        compiled=config.compile and learner in ("cuda_graph", "compiled"),
+    )
     if config.env.vectorize != "tensor":
         return paths
-    if reason := _needs_the_host(config, env, traits):
-        return replace(paths, why_on_host=reason)
+    if why := _needs_the_host(config, env, traits):
+        return replace(paths, why_on_host=why)
     graphed = env.capturable and paths.learner == "cuda_graph"
     return replace(paths, actor="cuda_graph" if graphed else "torch", on_device=True)
+
+
+def _choose_learner(
+    config: Config, env: EnvInfo, traits: PluginTraits, on_gpu: bool, no_kernel: str | None
+) -> tuple[LearnerKind, str]:
+    """The fastest that can do the job, and why it is that one."""
+    if reason := _needs_python(config, traits):
+        return "torch", reason
+    if not (on_gpu or no_kernel):
+        return "kernel", f"the built-in {'LSTM' if config.model.use_lstm else 'MLP'}"
+    if reason := _cannot_be_recorded(config, traits):
+        return "torch", reason if on_gpu or config.compile else no_kernel or ""
+    if config.compile:
+        return "cuda_graph" if on_gpu else "compiled", "compile=true"
+    if on_gpu and config.model.custom_model is None:
+        return "cuda_graph", "a built-in model"
+    split = not on_gpu and _heads_fit_the_kernel(config, env, traits)
+    return "heads" if split else "torch", no_kernel or ""
 
 
 def _needs_python(config: Config, traits: PluginTraits) -> str | None:

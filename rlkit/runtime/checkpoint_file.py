@@ -10,24 +10,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import Space, spaces
 
 from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.runtime.atomic import write_atomically
+from rlkit.runtime.saved_env import describe_env
 from rlkit.version import __version__
 
 FORMAT = 2
-
-_SPACE_ARGUMENTS = {
-    spaces.Box: ("low", "high"),
-    spaces.Discrete: ("n", "start"),
-    spaces.MultiDiscrete: ("nvec", "start"),
-    spaces.MultiBinary: ("n",),
-}
 
 
 class DamagedCheckpointError(ConfigError):
@@ -41,12 +33,7 @@ def with_header(
     policies = policies_of(state)
     for role in env.roles:
         policies[role.policy] |= {"agents": list(map(str, role.agents)), "frozen": role.frozen}
-        policies[role.policy]["env"] = {
-            "observation_space": _describe(role.env.observation_space),
-            "action_space": _describe(role.env.action_space),
-            "has_mask_method": role.env.has_mask_method,
-            "state_size": role.env.state_size,
-        }
+        policies[role.policy]["env"] = describe_env(role.env)
     about = {"format": FORMAT, "rlkit_version": __version__, "config": config, "policy_kind": kind}
     return about | state
 
@@ -108,35 +95,3 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             "Upgrade rlkit."
         )
     return content
-
-
-def _describe(space: Space[Any]) -> dict[str, Any]:
-    """The space's class, and the arguments that would make it again."""
-    if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
-    if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "spaces": [_describe(part) for part in space]}
-    kind, names = next(entry for entry in _SPACE_ARGUMENTS.items() if isinstance(space, entry[0]))
-    arguments = {name: torch.from_numpy(np.array(getattr(space, name))) for name in names}
-    return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
-
-
-def env_of(policy: dict[str, Any]) -> EnvInfo:
-    env = policy["env"]
-    both = map(_rebuild, (env["observation_space"], env["action_space"]))
-    more = {"has_mask_method": env["has_mask_method"], "state_size": env.get("state_size", 0)}
-    return EnvInfo(next(both), next(both), **more)
-
-
-def _rebuild(described: dict[str, Any]) -> Space[Any]:
-    if described["type"] == "Dict":
-        return spaces.Dict([(key, _rebuild(part)) for key, part in described["spaces"].items()])
-    if described["type"] == "Tuple":
-        return spaces.Tuple(map(_rebuild, described["spaces"]))
-    if described["type"] == "MultiBinary":
-        return spaces.MultiBinary(described["n"].tolist())
-    kind, names = next(e for e in _SPACE_ARGUMENTS.items() if e[0].__name__ == described["type"])
-    arguments = {name: described[name].numpy() for name in names}
-    if kind is spaces.Discrete:
-        return spaces.Discrete(int(arguments["n"]), start=int(arguments["start"]))
-    return kind(**arguments, dtype=np.dtype(described["dtype"]))

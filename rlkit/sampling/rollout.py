@@ -32,7 +32,6 @@ class Rollout:
         self._quota = QUOTAS[plan.mode](plan, stage)
         self._trained = [index for index, t in enumerate(stage.tracks) if not t.role.frozen]
         self._left_out = 0
-        self._room = 0
         self._reserve(plan.share)
 
     def fill(self, size: int) -> Filled:

@@ -11,7 +11,7 @@ import pytest
 import rlkit
 from rlkit.cluster.environment import environment
 from rlkit.cluster.ray_session import offline_environment
-from rlkit.envs.workers import WorkerError
+from rlkit.envs.worker_failures import WorkerError
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, read_results, trainer_for
 
 TROUBLED = "tests.troubled:Troubled"

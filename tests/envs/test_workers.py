@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.envs.workers import WorkerError
+from rlkit.envs.worker_failures import WorkerError
 from tests.helpers import (
     cli,
     collect,

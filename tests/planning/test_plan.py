@@ -9,7 +9,7 @@ from rlkit.config.parse import parse_config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PluginTraits
-from rlkit.planning.plan import make_plan
+from rlkit.planning.planner import make_plan
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, keys, learn, trainer_for
 from tests.toys import Sampled

@@ -1,0 +1,59 @@
+"""An env's spaces as tensors and plain data, so that a saved policy needs no env."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+
+from rlkit.envs.info import EnvInfo
+
+_SPACE_ARGUMENTS = {
+    spaces.Box: ("low", "high"),
+    spaces.Discrete: ("n", "start"),
+    spaces.MultiDiscrete: ("nvec", "start"),
+    spaces.MultiBinary: ("n",),
+}
+
+
+def describe_env(env: EnvInfo) -> dict[str, Any]:
+    return {
+        "observation_space": _describe(env.observation_space),
+        "action_space": _describe(env.action_space),
+        "has_mask_method": env.has_mask_method,
+        "state_size": env.state_size,
+    }
+
+
+def rebuild_env(described: dict[str, Any]) -> EnvInfo:
+    return EnvInfo(
+        _rebuild(described["observation_space"]),
+        _rebuild(described["action_space"]),
+        has_mask_method=described["has_mask_method"],
+        state_size=described.get("state_size", 0),
+    )
+
+
+def _describe(space: Space[Any]) -> dict[str, Any]:
+    """The space's class, and the arguments that would make it again."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [_describe(part) for part in space]}
+    kind, names = next(entry for entry in _SPACE_ARGUMENTS.items() if isinstance(space, entry[0]))
+    arguments = {name: torch.from_numpy(np.array(getattr(space, name))) for name in names}
+    return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
+
+
+def _rebuild(described: dict[str, Any]) -> Space[Any]:
+    if described["type"] == "Dict":
+        return spaces.Dict([(key, _rebuild(part)) for key, part in described["spaces"].items()])
+    if described["type"] == "Tuple":
+        return spaces.Tuple(map(_rebuild, described["spaces"]))
+    if described["type"] == "MultiBinary":
+        return spaces.MultiBinary(described["n"].tolist())
+    kind, names = next(e for e in _SPACE_ARGUMENTS.items() if e[0].__name__ == described["type"])
+    arguments = {name: described[name].numpy() for name in names}
+    if kind is spaces.Discrete:
+        return spaces.Discrete(int(arguments["n"]), start=int(arguments["start"]))
+    return kind(**arguments, dtype=np.dtype(described["dtype"]))

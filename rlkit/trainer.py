@@ -20,6 +20,7 @@ from rlkit.trainee import Trainee
 
 _OVER_POLICIES: dict[str, Callable[[list[float]], float]] = {
     "batch/updates": sum,
+    "batch/dropped": sum,
     "batch/logp_error": max,
     "batch/replay_ratio": fmean,
 }
@@ -62,6 +63,8 @@ class Trainer:
         self.progress.timesteps += sample.env_steps
         self.progress.agent_steps += sample.agent_steps
         steps = {"batch/env_steps": sample.env_steps, "batch/agent_steps": sample.agent_steps}
+        if self.is_team and not (self.plan.replays or self.plan.sampling.counts_agent_steps):
+            steps["batch/realized"] = sample.env_steps - self._env_steps_dropped(sample)
         self._tally.update({**steps, "time/learn_s": clock() - started})
 
     def iteration_is_over(self) -> bool:
@@ -122,6 +125,16 @@ class Trainer:
         for policy, trainee in self.trainees.items():
             trainee.load_state_dict(policies[policy])
 
+    def _env_steps_dropped(self, sample: Sample) -> int:
+        """Those with rows in the batches, of which none reached a loss."""
+        sampled, trained = set[int](), set[int]()
+        for policy, batch in sample.batches.items():
+            learning, ids = self.trainees[policy].learning, batch.env_step_ids
+            if learning.epoch_plan.last_minibatch == "drop":
+                sampled.update(ids.tolist())
+                trained.update(ids[learning.rows_trained(batch)].tolist())
+        return len(sampled - trained)
+
     def _team_metrics(
         self, by_policy: dict[str, dict[str, float]], tally: Counter[str]
     ) -> dict[str, float]:
@@ -133,7 +146,7 @@ class Trainer:
         elif self.plan.sampling.counts_agent_steps:
             realized = {"batch/realized": sum(sizes)}
         else:
-            realized = {"batch/realized": tally["batch/env_steps"]}
+            realized = {"batch/realized": tally["batch/realized"]}
         metrics = {"agent_steps_total": self.progress.agent_steps, "batch/requested": requested[0]}
         metrics |= realized
         for name, combine in _OVER_POLICIES.items():

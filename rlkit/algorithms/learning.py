@@ -44,6 +44,7 @@ class Learning:
         """The networks and optimizers that the algorithm added, for checkpoints."""
         self.row_weight, self.rows_stepped, self.steps = 1.0, 0, 0
         """What `Run.step` weighs each row by, and what it has counted."""
+        self._latest_order: Any = slice(None)
 
     @property
     def epoch_plan(self) -> LearningPlan:
@@ -84,8 +85,13 @@ class Learning:
             permutation = partial(torch.randperm, generator=shuffler, device=self.model.device)
         return (draw_epoch(data, learning, permutation) for _ in range(learning.epochs))
 
+    def count_whole(self, batch: Batch) -> None:
+        """What stands for an algorithm that goes through no epoch."""
+        self.counts["batch/realized"], self._latest_order = batch.size, slice(None)
+
     def count(self, batch: Batch, epoch: Epoch, rows: int, updates: int, logp_error: float) -> None:
         """Record an epoch, in which the learner itself counted `rows` and `updates`."""
+        self._latest_order = epoch.order
         self.counts.setdefault("batch/logp_error", logp_error)
         self.counts |= {
             "batch/realized": rows,
@@ -94,6 +100,11 @@ class Learning:
             "batch/last_minibatch_size": int(epoch.sizes[-1]),
             "batch/updates": self.counts.get("batch/updates", 0) + updates,
         }
+
+    def rows_trained(self, batch: Batch) -> np.ndarray:
+        """The numbers of those in the latest epoch."""
+        chunks = batch.chunks(self.epoch_plan.sequence_length or 1)[self._latest_order]
+        return chunks[chunks >= 0]
 
     def means(self, *per_row: Tensor) -> Tensor:
         """Over every learner's rows of the latest minibatch."""

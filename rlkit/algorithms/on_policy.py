@@ -22,8 +22,7 @@ class OnPolicy:
         self._postprocessor.show(batch)
 
     def learn(self, batch: Batch, env_steps: int) -> None:
-        # Until the algorithm counts for itself.
-        self._learning.counts["batch/realized"] = batch.size
+        self._learning.count_whole(batch)
         self._metrics = checked_metrics(self._algorithm.update(batch), self._who)
 
     def take_metrics(self) -> dict[str, float]:

@@ -96,11 +96,15 @@ class Batch(Mapping[str, np.ndarray]):
         return dict.fromkeys([*self.tape.columns, *self.views, *masks, *self._columns])
 
     @property
+    def env_step_ids(self) -> np.ndarray:
+        """With several agents, a number for each row that is the same for one step of one copy."""
+        seats = len(self.agents)
+        return self["env_step"] * (self.tape.lanes // seats) + self.lanes // seats
+
+    @property
     def env_steps(self) -> int:
         """How many steps of an env its rows come from."""
-        if not self.agents:
-            return self.size
-        return len(np.unique(self["env_step"] * self.tape.lanes + self.lanes // len(self.agents)))
+        return len(np.unique(self.env_step_ids)) if self.agents else self.size
 
     def numeric_columns(self) -> dict[str, np.ndarray]:
         """Those that could go into a tensor, apart from views and a model's state."""

@@ -16,6 +16,20 @@ SEPARATE = {"multi_agent.sharing": "separate"}
 COMES_BACK = {"a": [(0, 3, "terminated"), (5, 8, "left")], "b": [(0, 10, "truncated")]}
 
 
+@pytest.mark.parametrize(
+    ("memory", "size", "realized", "dropped"),
+    [(False, 4, 8, 2), (False, 2, 10, 1), (True, 9, 9, 1)],
+)
+def test_env_steps_count_only_if_one_of_their_rows_is_trained(memory, size, realized, dropped):
+    """a has steps 0 to 2 and b steps 0 to 9. Unshuffled, it is their last ones that are dropped."""
+    options = {"algorithm.last_minibatch": "drop", "algorithm.shuffle_sequences": False}
+    options |= {"model.use_lstm": True, "model.max_seq_len": 3} if memory else {}
+    with trainer_for(Scripted, SEPARATE | options, B=10, N=1, M=size) as trainer:
+        row = iterate(trainer)
+    assert (row["batch/realized"], row["batch/dropped"]) == (realized, dropped)
+    assert row["batch/env_steps"] == 10
+
+
 def test_only_the_truncated_agent_bootstraps():
     with trainer_for(Scripted, SEPARATE, B=10, N=1) as trainer:
         for model in trainer.models.values():

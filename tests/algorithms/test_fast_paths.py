@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit.algorithms.ppo.kernel_learner import _SecondCore
+from rlkit.algorithms.ppo.second_core import SecondCore
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.models.recording import Compiled
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
@@ -230,7 +230,7 @@ def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
         parts = make_learner("kernel", both, env, M=minibatch)
         assert (parts.learner._second_core is not None) == (threads == 2)
         if threads == 2:
-            parts.learner._second_core = SimpleNamespace(is_worth_trying=True, note=lambda _: None)
+            parts.learner._second_core = SimpleNamespace(is_worth_trying=True, note=lambda *_: None)
         parts.load(batch := stale_batch(parts, 700), 1e-3, 0.1, 0.1)
         epoch = draw_epoch(TrainingData(batch), parts.job.plan.learning, np.arange)
         totals = [parts.learner.run_epoch(epoch) for _ in range(3)]
@@ -238,18 +238,20 @@ def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
     torch.testing.assert_close(*ends, rtol=0, atol=0)
 
 
-def test_the_second_core_is_given_up_while_it_slows_things_down():
-    core = _SecondCore()
+def test_the_second_core_is_given_up_only_while_it_slows_things_down():
+    core = SecondCore()
 
-    def share_of_tries(paired_seconds):
-        tries = []
-        for _ in range(3000):
-            tries.append(core.is_worth_trying)
-            core.note(paired_seconds if tries[-1] else 1.0)
-        return np.mean(tries)
+    def mean_epoch_s(epochs, paired_s):
+        times = []
+        for _ in range(epochs):
+            times.append(paired_s if core.is_worth_trying else 0.01)
+            core.note(times[-1], rows=100)
+        return np.mean(times)
 
-    assert share_of_tries(3.0) < 0.01
-    assert share_of_tries(0.6) > 0.8
+    assert mean_epoch_s(3000, paired_s=0.03) < 1.06 * 0.01
+    assert mean_epoch_s(400, paired_s=0.006) < 0.0065
+    mean_epoch_s(1, paired_s=0.05)  # one hiccup is no reason to stop
+    assert mean_epoch_s(10, paired_s=0.006) == pytest.approx(0.006)
 
 
 @settings(max_examples=16)

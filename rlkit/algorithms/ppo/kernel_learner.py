@@ -9,14 +9,13 @@ import numpy as np
 
 from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.algorithms.ppo.learner import Coefficients, Totals
+from rlkit.algorithms.ppo.second_core import SecondCore
 from rlkit.config.schema import AlgorithmConfig
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.kernels import ppo, ppo_loss
 from rlkit.kernels.jit import clock
 from rlkit.kernels.meeting import GONE, LINE
 from rlkit.models.compiled import CompiledNetwork, scratch
-
-_LONGEST_REST = 512
 
 
 def kernel_rows(data: TrainingData) -> ppo_loss.Rows:
@@ -41,25 +40,6 @@ def kernel_objective(
     )
 
 
-class _SecondCore:
-    """Says whether to use it. Two threads that wait on each other are slow on a busy machine."""
-
-    def __init__(self) -> None:
-        self._alone_s, self._epochs_alone, self._rest = math.inf, 2, 2
-
-    @property
-    def is_worth_trying(self) -> bool:
-        return self._epochs_alone == 0
-
-    def note(self, seconds_per_row: float) -> None:
-        if self._epochs_alone:
-            self._epochs_alone, self._alone_s = self._epochs_alone - 1, seconds_per_row
-        elif seconds_per_row > self._alone_s:
-            self._epochs_alone, self._rest = self._rest, min(2 * self._rest, _LONGEST_REST)
-        else:
-            self._rest = max(1, self._rest // 2)
-
-
 class KernelLearner:
     """With `paired`, the policy and the value function may take a core each, to the same result."""
 
@@ -77,7 +57,7 @@ class KernelLearner:
         self._deltas = scratch(size), scratch(size)
         self._work = [scratch(*ppo_loss.work_shape(net)) for net in self._nets]
         self._gradient = optimizer.parameters.grad.numpy()
-        self._second_core = _SecondCore() if paired else None
+        self._second_core = SecondCore() if paired else None
         self._helper = ThreadPoolExecutor(1)
 
     def load(self, data: TrainingData, coefficients: Coefficients) -> None:
@@ -107,7 +87,7 @@ class KernelLearner:
             totals = run(ppo_loss.BOTH)
         self._step.steps[0] += totals["updates"]
         if core is not None:
-            core.note((clock() - started) / totals["rows"])
+            core.note(clock() - started, totals["rows"])
         return Totals(*totals.item())
 
     def _run(

@@ -127,7 +127,9 @@ def limited_threads(job: Job) -> Iterator[None]:
         # An MLP's products are too small to share: handing them out costs more than it saves.
         encoders = {encoder_name(job.config.model, role.env) for role in job.env.roles}
         count = 1 if encoders == {"mlp"} else max(1, before // job.config.num_learners)
-    torch.set_num_threads(1 if job.plan.paths.learner == "kernel" else count)
+    # Idle threads spin, so torch's would slow down the kernel's BLAS.
+    torch_is_idle = job.plan.paths.learner == "kernel" and not job.callbacks
+    torch.set_num_threads(1 if torch_is_idle else count)
     try:
         with threadpool_limits(count, "blas"):
             yield

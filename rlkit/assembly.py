@@ -1,12 +1,9 @@
 """From a job to one policy's parts, in whichever process needs them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from rlkit.algorithms.extra_losses import ExtraLosses
 from rlkit.algorithms.group import Group
@@ -33,11 +30,13 @@ from rlkit.plugins.callbacks import Callback
 from rlkit.plugins.metrics import CallbackMetrics
 from rlkit.sampling.episodes import WINDOW
 from rlkit.seeding import Stream, generator
+from rlkit.threads import torch_threads
 from rlkit.trainee import Trainee
 
 
 def build_model(job: Job, role: Role, device: str) -> Agent:
-    return _factory(job, role).agent(job.algorithm.policy).to(device)
+    with torch_threads(1):  # the initial weights would otherwise depend on how many there are
+        return _factory(job, role).agent(job.algorithm.policy).to(device)
 
 
 def build_trainee(
@@ -116,22 +115,3 @@ def _all_views(model: Agent, callbacks: Sequence[Callback]) -> dict[str, View]:
             if views.setdefault(name, view) != view:
                 raise ConfigError(f"{callback.who}: '{name}' is already {views[name]}. Rename it.")
     return views
-
-
-@contextmanager
-def limited_threads(job: Job) -> Iterator[None]:
-    before, count = torch.get_num_threads(), job.config.num_threads
-    if job.plan.paths.paired:  # the kernel has the second thread
-        count = 1
-    elif count == "auto":
-        # An MLP's products are too small to share: handing them out costs more than it saves.
-        encoders = {encoder_name(job.config.model, role.env) for role in job.env.roles}
-        count = 1 if encoders == {"mlp"} else max(1, before // job.config.num_learners)
-    # Idle threads spin, so torch's would slow down the kernel's BLAS.
-    torch_is_idle = job.plan.paths.learner == "kernel" and not job.callbacks
-    torch.set_num_threads(1 if torch_is_idle else count)
-    try:
-        with threadpool_limits(count, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)

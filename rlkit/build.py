@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from rlkit.assembly import build_actor, build_model, build_trainee, limited_threads
+from rlkit.assembly import build_actor, build_model, build_trainee
 from rlkit.cluster.learners import leading
 from rlkit.cluster.ray_session import ray_session
 from rlkit.envs.info import Role
@@ -29,6 +29,7 @@ from rlkit.sampling.stage import episodes_of, make_stage
 from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.sampling.track import Track
 from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
+from rlkit.threads import limited_threads
 from rlkit.trainee import Trainee
 from rlkit.trainer import Trainer
 
@@ -39,9 +40,10 @@ def build_trainer(job: Job, run_dir: Path, first_iteration: int = 0) -> Iterator
     seed_globals(derive_seed(config.seed, Stream.GLOBALS, first_iteration))
     torch.manual_seed(config.seed)
     progress, trainees, tracks, evaluated = Progress(), {}, [], []
-    with limited_threads(job), leading(job) as group:
+    models = {r.policy: build_model(job, r, job.plan.paths.device) for r in job.env.roles}
+    with limited_threads(job, models), leading(job) as group:
         for role in job.env.roles:
-            model = build_model(job, role, job.plan.paths.device)
+            model = models[role.policy]
             flat, views, on_end = FlatParameters(model), model.body.views, None
             if not role.frozen:
                 trainee = build_trainee(job, role, model, flat, progress, run_dir, group)

@@ -9,6 +9,20 @@ from typing import Any
 
 from rlkit.errors import ConfigError, did_you_mean
 
+_EXTRAS = {
+    "ale_py": "atari",
+    "envpool": "envpool",
+    "imageio": "video",
+    "minatar": "minatar",
+    "mpe2": "pettingzoo",
+    "onnxruntime": "onnx",
+    "onnxscript": "onnx",
+    "optuna": "sweeps",
+    "pettingzoo": "pettingzoo",
+    "popgym": "popgym",
+    "ray": "ray",
+}
+
 
 def import_module(name: str, setting: str) -> ModuleType:
     """Import a module for `setting`. Errors inside the module keep their traceback."""
@@ -17,6 +31,7 @@ def import_module(name: str, setting: str) -> ModuleType:
             f"{setting}: '{name}' is not a module name. For the file envs/maze.py, "
             "write envs.maze before the colon."
         )
+    require_extra(name, setting)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -63,15 +78,11 @@ def check_options(
         raise ConfigError(f"{key}: {name}{signature} cannot be called: {error}.") from None
 
 
-def import_extra(name: str, extra: str, setting: str) -> Any:
-    """A module that only some users install."""
-    require_extra(name, extra, setting)
-    return importlib.import_module(name)
-
-
-def require_extra(name: str, extra: str, setting: str) -> None:
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
+def require_extra(module: str, setting: str) -> None:
+    """Say how to get a module, if it is missing and comes with one of rlkit's extras."""
+    package = module.partition(".")[0]
+    if package in _EXTRAS and importlib.util.find_spec(package) is None:
         raise ConfigError(
-            f"{setting} needs {name}, which is not installed. In rlkit's checkout, run: "
-            f'pip install ".[{extra}]"'
+            f"{setting} needs {package}, which is not installed. In rlkit's checkout, run: "
+            f'pip install ".[{_EXTRAS[package]}]"'
         )

@@ -60,7 +60,7 @@ def prepare_job(
     """`named` has the keys that the user gave. This imports torch only if a plugin does."""
     registry = Registry(config.plugins)
     if config.sampler.on_ray:
-        require_extra("ray", "ray", "sampler=ray")
+        require_extra("ray", "sampler=ray")
     algorithm = _find_algorithm(config, registry, named)
     estimator = config.algorithm.advantage_estimator
     registry.find("advantage_estimators", estimator, "algorithm.advantage_estimator")

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import rlkit
-from tests.helpers import cli, keys, read_results
+from rlkit.threads import torch_threads
+from tests.helpers import cli, keys, read_results, trainer_for
 from tests.toys import Counter
 
 
@@ -77,3 +78,12 @@ def test_kernels_compile_off_the_clock_and_are_reused_by_the_next_process(tmp_pa
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     hits = [int(subprocess.check_output([sys.executable, "-c", program], env=env)) for _ in "12"]
     assert hits == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("env", "hiddens", "threads"),
+    [(None, [64, 64], 1), (None, [1024, 512], 3), ("tests.toys:tiny_images", [8], 3)],
+)
+def test_by_default_only_large_updates_are_shared_among_threads(env, hiddens, threads):
+    with torch_threads(3), trainer_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
+        assert torch.get_num_threads() == threads

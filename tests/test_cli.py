@@ -117,3 +117,20 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(ours)
     assert process.returncode == 0
     assert all(part in shown.decode() for part in ("━", "return ", "steps/s", " left"))
+
+
+@pytest.mark.parametrize(
+    ("hidden", "arguments", "fix"),
+    [
+        ("mpe2", "+experiment=spread_mappo", 'pip install ".[pettingzoo]"'),
+        (
+            "hydra_plugins",
+            "-m hydra/launcher=submitit_slurm",
+            "pip install hydra-submitit-launcher",
+        ),
+    ],
+)
+def test_a_missing_package_is_named_with_the_way_to_install_it(hidden, arguments, fix):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(f"import sys; sys.modules['{hidden}'] = None")
+    assert fix in cli(*arguments.split(), env={"PYTHONPATH": "site"}, expect=2).stderr

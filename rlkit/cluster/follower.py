@@ -13,13 +13,14 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store
 
 from rlkit.algorithms.group import LearnerLostError
-from rlkit.assembly import build_model, build_trainee, limited_threads
+from rlkit.assembly import build_model, build_trainee
 from rlkit.cluster.learners import messages, tensor_group
 from rlkit.envs.worker import die_with_parent
 from rlkit.job import Job
 from rlkit.models.flat import FlatParameters
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
+from rlkit.threads import limited_threads
 
 
 def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
@@ -34,9 +35,10 @@ def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
             device = f"cuda:{(torch.device(device).index or 0) + local_rank}"
         group, trainees = tensor_group(device), {}
         job = replace(job, callbacks=tuple(found for found in job.callbacks if found.adds_loss))
-        with limited_threads(job):
+        models = {role.policy: build_model(job, role, device) for role in job.env.roles}
+        with limited_threads(job, models):
             for role in job.env.trained_roles:
-                model = build_model(job, role, device)
+                model = models[role.policy]
                 parts = model, FlatParameters(model), Progress(), Path(), group
                 trainee = trainees[role.policy] = build_trainee(job, role, *parts)
                 for callback in implementing(trainee.callbacks, "on_run_start"):

@@ -14,7 +14,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.nested import at
 from rlkit.envs.observations import MASK_KEY
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.importing import import_extra
+from rlkit.importing import import_module
 from rlkit.loading import open_saved
 from rlkit.models.policy import Policy
 from rlkit.models.portable import PortableStep
@@ -27,8 +27,8 @@ _CHECKED_STEPS, _TOLERANCE = 64, 1e-3
 def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     if asked.checkpoint is None:
         raise ConfigError("command=export needs checkpoint=RUN_DIR, or a checkpoint file.")
-    import_extra("onnxscript", "onnx", "command=export")
-    runtime = import_extra("onnxruntime", "onnx", "command=export")
+    import_module("onnxscript", "command=export")
+    runtime = import_module("onnxruntime", "command=export")
     path = unused_path(asked.out or files.path / "policy.onnx")
     saved = open_saved(asked.checkpoint)
     config = saved.config_with(asked, named, ["model.custom_model"])
@@ -55,7 +55,8 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
 def _to_onnx(step: PortableStep) -> bytes:
     example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
     rows = torch.export.Dim("rows")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's notes on torch's own internals
         program = torch.onnx.export(
             step,

@@ -12,6 +12,8 @@ from rlkit.errors import ConfigError, did_you_mean
 
 HYDRA_ERRORS = CompactHydraException, OmegaConfBaseException
 
+_LAUNCHERS = "joblib", "ray", "submitit_local", "submitit_slurm"
+
 
 @contextmanager
 def explained_hydra_errors() -> Iterator[None]:
@@ -25,6 +27,9 @@ def explain(error: Exception) -> str:
     message = str(error)
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
+        if group == "hydra/launcher" and option in _LAUNCHERS:
+            package = f"hydra-{option.partition('_')[0]}-launcher"
+            return f"{group}={option} is not installed. Run: pip install {package}"
         return (
             f"There is no {group} called {option}.{did_you_mean(option, error.options)}\n"
             f"Choose from: {', '.join(error.options)}. "

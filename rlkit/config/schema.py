@@ -469,8 +469,8 @@ class Config:
     num_threads: int | Auto = key(
         "auto",
         integer(1, 1024).or_auto(),
-        "CPU threads. `auto` is up to 2 for the compiled kernel, 1 for other runs of the built-in "
-        "MLP, and torch's own choice for other models.",
+        "CPU threads. `auto` is up to 2 for PPO's kernel with separate towers. Otherwise it is 1, "
+        "or torch's own choice with images or when weights times minibatch rows reach 1e8.",
     )
     fast_path: bool = key(
         True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."

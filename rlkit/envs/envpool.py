@@ -6,7 +6,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rlkit.errors import ConfigError, did_you_mean
-from rlkit.importing import import_extra
+from rlkit.importing import import_module
 
 
 class EnvPool(VectorEnv[Any, Any, Any]):
@@ -15,7 +15,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
     def __init__(
         self, num_envs: int, task: str, max_episode_steps: int | None = None, **options: Any
     ) -> None:
-        envpool = import_extra("envpool", "envpool", "env.id=envpool")
+        envpool = import_module("envpool", "env.id=envpool")
         if task not in (known := envpool.list_all_envs()):
             raise ConfigError(f"env.kwargs.task={task}: not in EnvPool.{did_you_mean(task, known)}")
         if max_episode_steps is not None:

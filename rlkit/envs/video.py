@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlkit.errors import ConfigError
-from rlkit.importing import import_extra
+from rlkit.importing import import_module
 
 _FORMATS = ".mp4", ".gif"
 
@@ -20,7 +20,7 @@ class Camera:
             raise ConfigError(f"evaluation.video={path}: the name must end in .mp4 or .gif.")
         if self._path.exists():
             raise ConfigError(f"evaluation.video={path} exists. Remove it, or choose another name.")
-        self._imageio = import_extra("imageio.v2", "video", "evaluation.video")
+        self._imageio = import_module("imageio.v2", "evaluation.video")
         self._env: Any = None
         self._writer: Any = None
 

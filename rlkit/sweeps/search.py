@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 
 from rlkit.config.rules import RejectedError, choice, integer
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.importing import import_extra
+from rlkit.importing import import_module
 from rlkit.runtime.run_dir import RunDir
 
 _RULES = {
@@ -51,7 +51,7 @@ class OptunaSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> None:
         assert self.launcher is not None
-        optuna = import_extra("optuna", "sweeps", "hydra/sweeper=optuna")
+        optuna = import_module("optuna", "hydra/sweeper=optuna")
         trial_count, at_once, seed, direction = map(self._setting, _RULES)
         space, fixed = self._search_space(optuna, arguments)
         optuna.logging.set_verbosity(optuna.logging.WARNING)

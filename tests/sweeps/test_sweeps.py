@@ -53,7 +53,8 @@ def swept(tmp_path_factory):
         patch.chdir(directory)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
-        watched = "model.custom_model=mlp", "callbacks=[tests.sweeps.test_sweeps:Threads]"
+        large = "model.fcnet_hiddens=[1024,512]", "fast_path=false", "algorithm.num_sgd_iter=1"
+        watched = *large, "callbacks=[tests.sweeps.test_sweeps:Threads]"
         done = cli(
             "-m", *launcher, *SHORT, *watched, "algorithm.train_batch_size=301,500", "seed=0,1"
         )

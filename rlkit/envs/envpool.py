@@ -15,6 +15,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
     def __init__(
         self, num_envs: int, task: str, max_episode_steps: int | None = None, **options: Any
     ) -> None:
+        self.closed = True  # until there is a pool, since Gymnasium may close a half-made env
         envpool = import_module("envpool", "env.id=envpool")
         if task not in (known := envpool.list_all_envs()):
             raise ConfigError(f"env.kwargs.task={task}: not in EnvPool.{did_you_mean(task, known)}")
@@ -23,7 +24,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         self._make = lambda seed: envpool.make_gymnasium(
             task, num_envs=num_envs, seed=seed, **options
         )
-        self._pool = self._make(0)
+        self._pool, self.closed = self._make(0), False
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.num_envs = num_envs
         self.single_observation_space = self._pool.observation_space

@@ -1,5 +1,6 @@
 """Filming one episode."""
 
+import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ class Camera:
         if self._path.exists():
             raise ConfigError(f"evaluation.video={path} exists. Remove it, or choose another name.")
         self._imageio = import_module("imageio.v2", "evaluation.video")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen
         self._env: Any = None
         self._writer: Any = None
 

@@ -74,7 +74,9 @@ def test_the_command_and_the_mlflow_model():
     expected = [result.policy.act(row) for row in obs]
     assert len(set(expected)) > 1
 
-    path = cli("command=export", "checkpoint=run").stdout.splitlines()[-1].removeprefix("ONNX: ")
+    printed = cli("command=export", "checkpoint=run").stdout.splitlines()
+    assert [line.split()[0] for line in printed] == ["input", "outputs", "Over", "ONNX:"]
+    path = printed[-1].removeprefix("ONNX: ")
     assert onnxruntime.InferenceSession(path).run(["action"], {"obs": obs})[0].tolist() == expected
     mlflow.set_tracking_uri(f"sqlite:///{Path('outputs/mlflow.db').resolve()}")
     try:

@@ -14,7 +14,7 @@ SUITES = {
     "defaults": [
         "env=cartpole stop.timesteps_total=100_000",
         "env=acrobot stop.timesteps_total=500_000",
-        "env=lunar_lander",
+        "+experiment=lunar_lander",
         "+experiment=pendulum",
     ],
     "memory": [

@@ -129,8 +129,9 @@ class Trainer:
         """Those with rows in the batches, of which none reached a loss."""
         sampled, trained = set[int](), set[int]()
         for policy, batch in sample.batches.items():
-            learning, ids = self.trainees[policy].learning, batch.env_step_ids
+            learning = self.trainees[policy].learning
             if learning.epoch_plan.last_minibatch == "drop":
+                ids = batch.env_step_ids
                 sampled.update(ids.tolist())
                 trained.update(ids[learning.rows_trained(batch)].tolist())
         return len(sampled - trained)

@@ -104,15 +104,12 @@ class RayRollouts:
 
     def _replace(self, index: int) -> None:
         """It reserves no CPU: the cluster may just have lost the only ones that were free."""
+        timeout = self._restarts.start_timeout
         try:
-            self._answer(
-                index, self._launch(index, cpus=0), monotonic(), self._restarts.start_timeout
-            )
+            self._answer(index, self._launch(index, cpus=0), monotonic(), timeout)
         except WorkerLostError:  # Ray goes on choosing a dead node until it has noticed
             ray.kill(self._workers[index])
-            self._answer(
-                index, self._launch(index, cpus=0), monotonic(), self._restarts.start_timeout
-            )
+            self._answer(index, self._launch(index, cpus=0), monotonic(), timeout)
 
     def _answer(self, index: int, answer: Any, began: float, timeout: float | None) -> Any:
         left = timeout and max(0, began + timeout - monotonic())

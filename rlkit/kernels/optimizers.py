@@ -28,11 +28,17 @@ class Optimizer(NamedTuple):
 
 
 @reordering_kernel
-def sum_of_squares(values: np.ndarray) -> float:
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Over the length of `a`."""
     total = np.float32(0)
-    for i in range(len(values)):
-        total += values[i] * values[i]
+    for i in range(len(a)):
+        total += a[i] * b[i]
     return float(total)
+
+
+@kernel
+def sum_of_squares(values: np.ndarray) -> float:
+    return dot(values, values)
 
 
 @kernel

@@ -12,6 +12,7 @@ from rlkit.kernels.acting import HALF_LOG_TWO_PI, ILLEGAL_LOGIT
 from rlkit.kernels.activations import HALF, ONE, ZERO, clamp, exp
 from rlkit.kernels.jit import kernel, reordering_kernel
 from rlkit.kernels.mlp import Network
+from rlkit.kernels.optimizers import dot
 
 POLICY, VALUE, BOTH = range(3)
 
@@ -70,7 +71,7 @@ def differentiate(
     """
     for r in range(len(tile)):
         work[_REAL, r] = tile[r] >= 0
-    totals.rows += _dot(work[_REAL, : len(tile)], work[_REAL])
+    totals.rows += dot(work[_REAL, : len(tile)], work[_REAL])
     if side != POLICY:
         _value_loss(net, objective, data, tile, work, deltas, totals)
     if side == VALUE:
@@ -87,14 +88,6 @@ def differentiate(
         for r in range(len(tile)):
             slope = work[_PER_ACTION + j, r] * work[_REAL, r] * objective.row_weight
             deltas[np.uint64(head.output + r * head.fan_out + j)] = slope
-
-
-@reordering_kernel
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = ZERO
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return float(total)
 
 
 @reordering_kernel
@@ -167,8 +160,8 @@ def _categorical_loss(
             logp[j, r] = p[j, r] * (bonus - slope[r]) + objective.kl_coeff * (p[j, r] - old_p)
     for r in range(rows):
         logp[int(data.action[max(0, tile[r]), 0]), r] += slope[r]
-    totals.entropy += _dot(real, entropy)
-    totals.kl += _dot(real, term)
+    totals.entropy += dot(real, entropy)
+    totals.kl += dot(real, term)
 
 
 @kernel
@@ -189,7 +182,7 @@ def _gaussian_loss(
     z, moved, log_std_ratio = work[_PER_ACTION:], work[_PER_ACTION + width :], work[-width:]
     for j in range(width):
         inverse_std, offset = exp(-log_std[j]), log_std[j] + np.float32(HALF_LOG_TWO_PI)
-        totals.entropy += _dot(real, real) * (offset + 0.5)
+        totals.entropy += dot(real, real) * (offset + 0.5)
         for r in range(rows):
             row, mean = max(0, tile[r]), means[np.uint64(r * width + j)]
             z[j, r] = (data.action[row, j] - mean) * inverse_std
@@ -205,8 +198,8 @@ def _gaussian_loss(
             regularizers = objective.entropy_coeff + objective.kl_coeff * spread
             term[r] = slope[r] * (z[j, r] * z[j, r] - ONE) - regularizers
             z[j, r] = (slope[r] * z[j, r] + objective.kl_coeff * moved[j, r]) * inverse_std
-        totals.kl += _dot(real, kl)
-        gradient[net.log_std + j] += objective.row_weight * _dot(real, term)
+        totals.kl += dot(real, kl)
+        gradient[net.log_std + j] += objective.row_weight * dot(real, term)
 
 
 @kernel
@@ -231,4 +224,4 @@ def _value_loss(
         value = old[r] + clamp(values[r] - old[r], reach) if is_clipped else values[r]
         error[r] = work[_REAL, r] * (error[r] + value)
         slopes[r] = ZERO if is_clipped else weight * error[r]
-    totals.value_loss += _dot(error, error)
+    totals.value_loss += dot(error, error)

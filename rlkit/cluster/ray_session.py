@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -9,9 +10,9 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -46,8 +47,7 @@ def offline_environment(home: Path) -> dict[str, str]:
     unless its home has a cluster config, and may report that the statistics are off.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (tokens := Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)
-    (home / ".ray").symlink_to(tokens)
+    (home / ".ray").symlink_to(_token_directory())
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -55,6 +55,25 @@ def offline_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "nowhere",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on the loopback address
     }
+
+
+def _token_directory() -> Path:
+    """The user's `~/.ray`, with a token in it: Ray will not write its first one through a link."""
+    token = Path.home() / ".ray" / "auth_token"
+    try:
+        token.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not token.exists():
+            # Private, and whole from the start, since a sweep's jobs may all get here at once.
+            with NamedTemporaryFile("w", dir=token.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_hex(32))
+                draft.flush()
+                token.hardlink_to(draft.name)
+    except OSError as error:
+        raise ConfigError(
+            f"sampler=ray: Ray keeps its token in {token}, which cannot be written "
+            f"({error.strerror}). Point HOME at a directory that can."
+        ) from None
+    return token.parent
 
 
 def _start_here(workers: int, home: Path) -> None:

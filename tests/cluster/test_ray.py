@@ -112,10 +112,14 @@ def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
     assert "was lost" in capsys.readouterr().err
 
 
-def test_a_local_ray_with_batched_envs_and_replay():
+def test_a_local_ray_where_it_has_never_run_with_batched_envs_and_replay(tmp_path):
     arguments = "sampler=ray algorithm=dqn env.vectorize=native sampler.rollout_fragment_length=25"
     more = "stop.iterations=2", "tracking.enabled=false", "device=cpu", "hydra.run.dir=run"
-    cli(*arguments.split(), *more, "strict=true", env={"RAY_ADDRESS": os.devnull})
+    (home := tmp_path / "home").mkdir()
+    cli(
+        *arguments.split(), *more, "strict=true", env={"RAY_ADDRESS": os.devnull, "HOME": str(home)}
+    )
+    assert (home / ".ray/auth_token").stat().st_mode & 0o777 == 0o600
     first, second = read_results("run")
     assert second["batch/replay_ratio"] == pytest.approx(16, abs=64 / second["batch/new_steps"])
     assert second["timesteps_total"] == first["batch/new_steps"] + second["batch/new_steps"]

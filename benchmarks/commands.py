@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from rlkit.runtime.run_dir import RunDir
+from rlkit.tracking.run_dir import RunDir
 
 ROOT = Path(__file__).parents[1]
 

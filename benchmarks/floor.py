@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.contestants.rlkit import arguments
 from benchmarks.workloads import WORKLOADS, Workload
-from rlkit.build import build_trainer
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
 from rlkit.kernels import ppo
 from rlkit.kernels.blas import FIRST, NEITHER, matmul
-from rlkit.models.compiled import scratch
+from rlkit.models.kernel_network import scratch
+from rlkit.training.building import build_trainer
 
 ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
 ROUNDS = 9

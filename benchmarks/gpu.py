@@ -22,7 +22,7 @@ from benchmarks.contestants import rlkit, sb3
 from benchmarks.workloads import WORKLOADS, Workload
 
 ROUNDS, SECONDS = 3, 1.0
-_TESTS = "algorithms", "cluster/test_learners.py", "runtime/test_checkpoints.py", "sampling"
+_TESTS = "algorithms", "distributed/test_learners.py", "checkpoints", "sampling"
 _TENSOR = replace(WORKLOADS["wide"], env="tensor_cartpole", vectorize="tensor")
 ON_GPU = {
     "small": WORKLOADS["small"],

@@ -8,12 +8,12 @@ from statistics import median
 from typing import Any
 
 from benchmarks.commands import spread
-from rlkit.build import build_trainer
-from rlkit.cluster.ray_session import ray_session
 from rlkit.config.compose import compose_config
+from rlkit.distributed.ray_session import ray_session
 from rlkit.job import prepare_job
-from rlkit.sampling.pieces import cut_piece
-from rlkit.trainer import Trainer
+from rlkit.sampling.shards import cut_shard
+from rlkit.training.building import build_trainer
+from rlkit.training.trainer import Trainer
 
 ROUNDS = 3
 SETUPS = {
@@ -58,10 +58,10 @@ def size(value: Any) -> int:
 
 def bytes_moved(name: str) -> str:
     with trainer_for(f"{SETUPS[name]} algorithm.train_batch_size=1024") as trainer:
-        (batch,), (track,) = trainer.collect().batches.values(), trainer.sampler.tracks
-        (trainee,), model = trainer.trainees.values(), track.actor.model
-        trainee.regime.prepare(batch)
-        steps = size(cut_piece(track, [])), size(batch.portable(model.body.state_view))
+        (batch,), (track,) = trainer.collect().batches.values(), trainer.sampler.collectors
+        (learner,), model = trainer.learners.values(), track.actor.model
+        learner.regime.prepare(batch)
+        steps = size(cut_shard(track, [])), size(batch.portable(model.body.state_view))
         weights = size({key: x.numpy() for key, x in model.state_dict().items()})
     return f"| {name} | {steps[0] / 1024:,.0f} | {steps[1] / 1024:,.0f} | {weights / 1000:,.0f} |"
 

@@ -19,7 +19,7 @@ from benchmarks.commands import ROOT
 from benchmarks.contestants import WARM
 from benchmarks.peers import REQUIREMENTS, python_for
 from benchmarks.workloads import WORKLOADS
-from rlkit.cluster.ray_session import offline_environment
+from rlkit.distributed.ray_session import offline_environment
 
 
 class Measurement(NamedTuple):

@@ -10,22 +10,22 @@ from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.version import __version__
 
 if TYPE_CHECKING:
-    from rlkit.algorithms.minibatches import Minibatch
-    from rlkit.algorithms.networks import Network, Target
-    from rlkit.algorithms.replaying import Draw
-    from rlkit.algorithms.run import Run
-    from rlkit.api import Result, train
     from rlkit.data.batch import Batch
     from rlkit.data.trajectories import Trajectory
     from rlkit.data.views import View
-    from rlkit.loading import load_policy
+    from rlkit.inference.loading import load_policy
+    from rlkit.inference.policy import Policy
+    from rlkit.learning.minibatches import Minibatch
+    from rlkit.learning.networks import Network, Target
+    from rlkit.learning.off_policy import Draw
+    from rlkit.learning.run import Run
     from rlkit.models.distributions import Distribution
-    from rlkit.models.policy import Policy
     from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
     from rlkit.planning.algorithm import AlgorithmSpec
     from rlkit.plugins.hookspecs import hookimpl
     from rlkit.sampling.episodes import Episode
+    from rlkit.training.api import Result, train
 
 __all__ = [
     "AlgorithmSpec",
@@ -57,21 +57,21 @@ _HOMES = {
     "AlgorithmSpec": "rlkit.planning.algorithm",
     "Batch": "rlkit.data.batch",
     "Distribution": "rlkit.models.distributions",
-    "Draw": "rlkit.algorithms.replaying",
+    "Draw": "rlkit.learning.off_policy",
     "Episode": "rlkit.sampling.episodes",
-    "Minibatch": "rlkit.algorithms.minibatches",
+    "Minibatch": "rlkit.learning.minibatches",
     "Model": "rlkit.models.whole",
     "ModelSpec": "rlkit.models.spec",
-    "Network": "rlkit.algorithms.networks",
-    "Policy": "rlkit.models.policy",
-    "Result": "rlkit.api",
-    "Run": "rlkit.algorithms.run",
-    "Target": "rlkit.algorithms.networks",
+    "Network": "rlkit.learning.networks",
+    "Policy": "rlkit.inference.policy",
+    "Result": "rlkit.training.api",
+    "Run": "rlkit.learning.run",
+    "Target": "rlkit.learning.networks",
     "Trajectory": "rlkit.data.trajectories",
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",
-    "load_policy": "rlkit.loading",
-    "train": "rlkit.api",
+    "load_policy": "rlkit.inference.loading",
+    "train": "rlkit.training.api",
 }
 
 

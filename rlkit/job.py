@@ -1,4 +1,4 @@
-"""A config that has passed every check that can be made before anything is built."""
+"""The job: a checked config, with its env, its plugins and its plan."""
 
 import pickle
 from collections.abc import Collection
@@ -40,7 +40,7 @@ class Job:
 
     def pickled(self, setting: str) -> bytes:
         """For another process, with only what it uses of the plugins."""
-        models = {encoder_name(self.config.model, role.env) for role in self.env.roles}
+        models = {encoder_name(self.config.model, spec.env) for spec in self.env.policies}
         used = {
             "models": models,
             "advantage_estimators": {self.config.algorithm.advantage_estimator},

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.loading import load_policy
+from rlkit.inference.loading import load_policy
 
 
 class ServedPolicy:

@@ -7,12 +7,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlkit.assembly import build_model
-from rlkit.build import build_trainer
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
+from rlkit.learning.building import build_model
 from rlkit.sampling.sampler import Sample
+from rlkit.training.building import build_trainer
 
 ROOT = Path(__file__).parents[1]
 SHORT_NAMES = {
@@ -50,17 +50,17 @@ def trainer_for(env=None, settings=None, **short):
         yield trainer
 
 
-def trainee_of(trainer):
-    (trainee,) = trainer.trainees.values()
-    return trainee
+def learner_of(trainer):
+    (learner,) = trainer.learners.values()
+    return learner
 
 
 def model_of(trainer):
-    return trainee_of(trainer).learning.model
+    return learner_of(trainer).learning.model
 
 
 def fresh_model(job):
-    return build_model(job, job.env.roles[0], "cpu")
+    return build_model(job, job.env.policies[0], "cpu")
 
 
 def collect(trainer):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.threads import torch_threads
+from rlkit.models.threads import torch_threads
 from tests.helpers import cli, keys, read_results, trainer_for
 from tests.toys import Counter
 

@@ -20,7 +20,7 @@ def test_the_cartpole_experiment_solves_it_and_stops():
     assert before[-1]["episode/return_mean"] < 475 <= last["episode/return_mean"]
     assert [row["iteration"] for row in before] == list(range(1, len(before) + 1))
     assert {row["batch/realized"] for row in before} == {last["batch/requested"]}
-    assert "compiled CPU kernel" in done.stdout
+    assert "CPU kernel" in done.stdout
     assert "\x1b" not in done.stdout
     assert done.stdout.splitlines()[-1] == f"Results: {run_dir.resolve()}"
 

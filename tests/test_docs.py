@@ -116,4 +116,4 @@ def test_the_layers_are_those_of_the_import_contract():
     listed = [
         re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     ]
-    assert listed == [layer.split(" | ") for layer in linter["contracts"][0]["layers"]]
+    assert listed == [re.findall(r"\w+", layer) for layer in linter["contracts"][0]["layers"]]

@@ -8,7 +8,7 @@ import rlkit
 from benchmarks.contestants import warmed_up
 from benchmarks.workloads import EPSILON, GRAD_CLIP, LEARNING_RATE, REPLAY_ITERATION, Workload
 from rlkit.config.keys import spell
-from rlkit.runtime.run_dir import RunDir
+from rlkit.tracking.run_dir import RunDir
 
 
 def arguments(work: Workload) -> list[str]:

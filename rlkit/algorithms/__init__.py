@@ -1,1 +1,1 @@
-"""Turning batches into weight updates."""
+"""The built-in algorithms, each one file on the public API."""

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from rlkit.algorithms.returns import explained_variance
-from rlkit.algorithms.run import Run, learning_of
 from rlkit.data.batch import Batch
+from rlkit.learning.returns import explained_variance
+from rlkit.learning.run import Run, learning_of
 
 
 class A2C:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from rlkit.algorithms.replay_kernels import DqnKernel
-from rlkit.algorithms.replaying import Draw
-from rlkit.algorithms.run import Run, learning_of
+from rlkit.learning.backends.numba.replay import DqnKernel
+from rlkit.learning.off_policy import Draw
+from rlkit.learning.run import Run, learning_of
 
 
 class DQN:

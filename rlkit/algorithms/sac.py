@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlkit.algorithms.replay_kernels import SacKernel
-from rlkit.algorithms.replaying import Draw
-from rlkit.algorithms.run import Run, learning_of
+from rlkit.learning.backends.numba.replay import SacKernel
+from rlkit.learning.off_policy import Draw
+from rlkit.learning.run import Run, learning_of
 from rlkit.models.exploration import Squashed
 
 

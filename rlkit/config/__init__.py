@@ -1,1 +1,1 @@
-"""From YAML files and overrides to a checked, frozen `Config`."""
+"""The config: its schema, and how YAML files and overrides become one."""

@@ -1,4 +1,4 @@
-"""From Hydra's composed tree to a `Config`, for the command line and for Python callers."""
+"""Composes a `Config` with Hydra, for the command line and for Python callers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

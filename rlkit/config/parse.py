@@ -1,4 +1,4 @@
-"""From plain values to a checked `Config`."""
+"""Checks plain values, and makes a `Config` of them."""
 
 from collections.abc import Mapping
 from dataclasses import replace

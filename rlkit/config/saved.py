@@ -1,4 +1,4 @@
-"""Going on from the config that a run saved."""
+"""The config that a run saved, and the changes that may be laid over it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

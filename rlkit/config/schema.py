@@ -473,7 +473,7 @@ class Config:
         "or torch's own choice with images or when weights times minibatch rows reach 1e8.",
     )
     fast_path: bool = key(
-        True, FLAG, "Use the compiled kernel or CUDA graphs where the model allows it."
+        True, FLAG, "Use the CPU kernel or CUDA graphs where the model allows it."
     )
     compile: bool = key(
         False, FLAG, "Use torch.compile on PPO's update, where the CPU kernel cannot run the model."

@@ -1,1 +1,1 @@
-"""Where steps are stored, and the batches cut from them."""
+"""The tape that stores steps, and the batches, views and replay buffer made from it."""

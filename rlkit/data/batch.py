@@ -1,4 +1,4 @@
-"""A window on the tape."""
+"""The batch: a window on the tape."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy

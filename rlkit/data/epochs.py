@@ -1,4 +1,4 @@
-"""What a learner is given: the data, and the order in which an epoch visits it."""
+"""Training data, and the order in which an epoch visits it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The one store of steps."""
+"""The tape: the one store of steps."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

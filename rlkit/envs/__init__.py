@@ -1,1 +1,1 @@
-"""Environments behind one vector protocol. Nothing here imports torch."""
+"""Environments, from a config's keys to a vector env."""

@@ -1,4 +1,4 @@
-"""What the plan and the model need to know about an env."""
+"""Descriptions of an env and its policies, for the plan and the models."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from rlkit.envs.actions import ActionCodec
-from rlkit.envs.observations import MASK_KEY, ObservationCodec
+from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.observations import MASK_KEY, ObservationCodec
 from rlkit.errors import ConfigError
 
 SOLE_POLICY = "default"
@@ -26,16 +26,16 @@ class EnvInfo:
     """Of the global state that is stored with each observation."""
     capturable: bool = False
     """Whether a tensor env says that its step can be recorded as a CUDA graph."""
-    team: tuple["Role", ...] = ()
+    team: tuple["PolicySpec", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""
 
     @cached_property
-    def roles(self) -> tuple["Role", ...]:
-        return self.team or (Role(SOLE_POLICY, (), self),)
+    def policies(self) -> tuple["PolicySpec", ...]:
+        return self.team or (PolicySpec(SOLE_POLICY, (), self),)
 
     @property
-    def trained_roles(self) -> list["Role"]:
-        return [role for role in self.roles if not role.frozen]
+    def trained_policies(self) -> list["PolicySpec"]:
+        return [spec for spec in self.policies if not spec.frozen]
 
     @cached_property
     def actions(self) -> ActionCodec:
@@ -55,10 +55,10 @@ class EnvInfo:
 
 
 @dataclass(frozen=True)
-class Role:
+class PolicySpec:
     """A policy's place in an env. Its lanes are these agents in each env copy, copy by copy."""
 
-    policy: str
+    name: str
     agents: tuple[Any, ...]
     env: EnvInfo
     """The env as one of those agents meets it."""

@@ -1,4 +1,4 @@
-"""From `env.id`, or a class or factory, to something that makes envs."""
+"""The env source, which makes envs from `env.id`, a class or a function."""
 
 import inspect
 import sys
@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.config.schema import EnvConfig, MultiAgentConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.legacy import Modernized, takes_config_dict
-from rlkit.envs.roles import cast_roles
-from rlkit.envs.team import PackedTeam
-from rlkit.envs.tensors import check_tensor_env
+from rlkit.envs.multi_agent.packing import PackedTeam
+from rlkit.envs.multi_agent.policies import assign_policies
 from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import check_options, import_module, import_object
@@ -85,13 +85,13 @@ class EnvSource:
                 return env.describe()
             horizon = self.config.horizon or (env.spec and env.spec.max_episode_steps)
             if batched:
-                spaces = env.single_observation_space, env.single_action_space
+                both = env.single_observation_space, env.single_action_space
                 has_masks = hasattr(env.unwrapped, "action_masks")
             else:
-                spaces = env.observation_space, env.action_space
+                both = env.observation_space, env.action_space
                 has_masks = env.has_wrapper_attr("action_masks")
             capturable = batched and bool(env.metadata.get("cuda_graph"))
-        return EnvInfo(*spaces, horizon, batched, has_masks, capturable=capturable)
+        return EnvInfo(*both, horizon, batched, has_masks, capturable=capturable)
 
     def make_copy(self) -> gym.Env[Any, Any]:
         if isinstance(self._target, EnvSpec):
@@ -132,7 +132,7 @@ class EnvSource:
                 "Set env.vectorize=copies."
             )
         if self.config.vectorize == "tensor":
-            check_tensor_env(envs, self._setting)
+            _check_tensor_env(envs, self._setting)
         return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
 
     def _pack(self, env: Any) -> PackedTeam:
@@ -148,8 +148,8 @@ class EnvSource:
                 "as module:Class."
             )
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
-        roles = cast_roles(env, self._multi_agent, self._state_needed_by)
-        return PackedTeam(env, roles, self.config.horizon)
+        policies = assign_policies(env, self._multi_agent, self._state_needed_by)
+        return PackedTeam(env, policies, self.config.horizon)
 
     def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
         options = {"max_episode_steps": self.config.horizon, **self.config.kwargs}
@@ -194,6 +194,23 @@ class EnvSource:
         if inspect.isclass(target):
             return target if issubclass(target, VectorEnv) else None
         return target if "num_envs" in inspect.signature(target).parameters else None
+
+
+def _check_tensor_env(envs: VectorEnv[Any, Any, Any], setting: str) -> None:
+    if (
+        AutoresetMode(envs.metadata.get("autoreset_mode", "NextStep"))
+        is not AutoresetMode.SAME_STEP
+    ):
+        raise ConfigError(
+            f"{setting}: with env.vectorize=tensor the env must restart its copies within the "
+            "step, and have metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
+        )
+    observed, actions = envs.single_observation_space, envs.single_action_space
+    if not (isinstance(observed, spaces.Box) and isinstance(actions, spaces.Box | spaces.Discrete)):
+        raise ConfigError(
+            f"{setting}: env.vectorize=tensor takes Box observations, and Box or Discrete "
+            f"actions. The env has {observed} and {actions}."
+        )
 
 
 def _make_from_pettingzoo(module: str, env_id: str, /, **kwargs: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Compiled CPU code. It works on NumPy arrays and knows nothing of torch."""
+"""CPU kernels, written with numba on NumPy arrays."""

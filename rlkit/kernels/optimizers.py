@@ -1,4 +1,4 @@
-"""Gradient clipping and one optimizer step, equal to `algorithms.optimizer.FlatOptimizer`."""
+"""Gradient clipping and one optimizer step, equal to `learning.optimizer.FlatOptimizer`."""
 
 import math
 from typing import NamedTuple

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.kernels.barrier import LINE, wait_at_barrier
 from rlkit.kernels.jit import kernel, view_kernel
-from rlkit.kernels.meeting import LINE, meet
 from rlkit.kernels.mlp import Network, backward, load_tile, transpose_weights
 from rlkit.kernels.optimizers import Optimizer, step_span, sum_of_squares
 from rlkit.kernels.ppo_loss import BOTH, POLICY, VALUE, Objective, Rows, differentiate
@@ -29,7 +29,7 @@ class Shared(NamedTuple):
 
     gradient: np.ndarray
     counts: np.ndarray
-    """For `meet`."""
+    """For `wait_at_barrier`."""
     squares: np.ndarray
     """Of each side's gradient, for even and for odd minibatches, since one side can run ahead."""
 
@@ -81,7 +81,7 @@ def run_epoch(
             squares[POLICY * LINE] = of_log_std + _squares(net.layers[:split], gradient)
         if side != POLICY:
             squares[VALUE * LINE] = _squares(net.layers[split:], gradient)
-        if side != BOTH and not meet(shared.counts, side, minibatch + 1):
+        if side != BOTH and not wait_at_barrier(shared.counts, side, minibatch + 1):
             return
         norm = math.sqrt(squares[POLICY * LINE] + squares[VALUE * LINE])
         number = optimizer.steps[0] + minibatch + 1

@@ -1,4 +1,4 @@
-"""The loss of `algorithms.ppo.loss`, differentiated by hand.
+"""The loss of `algorithms.ppo`, differentiated by hand.
 
 A tile's numbers are first gathered into `work`, one line for each quantity. The arithmetic then
 runs along those lines, which vectorises however few actions there are.

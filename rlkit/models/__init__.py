@@ -1,1 +1,1 @@
-"""Networks, action distributions and the ways to run them."""
+"""Policy networks, their parts and action distributions."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View, mask_name
-from rlkit.envs.actions import ActionCodec
+from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.attention import Attention
 from rlkit.models.body import Body
 from rlkit.models.distributions import standard_distribution
@@ -21,13 +21,13 @@ class Trunk(nn.Module):
     """An encoder, and the memory that reads it together with `extra` more features."""
 
     def __init__(
-        self, encoder: nn.Module, width: int, extra: int, config: ModelConfig, compiled: bool
+        self, encoder: nn.Module, width: int, extra: int, config: ModelConfig, use_kernel: bool
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.memory: LSTM | Attention | None = None
         if config.use_lstm:
-            self.memory = LSTM(width + extra, config.lstm_cell_size, compiled)
+            self.memory = LSTM(width + extra, config.lstm_cell_size, use_kernel)
         elif config.use_attention:
             self.memory = Attention(width + extra, config)
         self.width: int = self.memory.width if self.memory else width
@@ -51,7 +51,7 @@ class ActorCritic(Body):
         actions: ActionCodec,
         config: ModelConfig,
         global_state_size: int,
-        compiled: bool,
+        use_kernel: bool,
     ) -> None:
         """With a global state, the value function sees it besides the observation."""
         super().__init__()
@@ -69,7 +69,7 @@ class ActorCritic(Body):
 
         def trunk(joined: int = 0) -> Trunk:
             extra = past_actions * outputs + past_rewards
-            return Trunk(*encoders.make(joined), extra, config, compiled)
+            return Trunk(*encoders.make(joined), extra, config, use_kernel)
 
         def dense(trunk: Trunk) -> Dense:
             return Dense(trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)

@@ -1,4 +1,4 @@
-"""The part of an agent that has weights."""
+"""The body: the part of a policy network that has weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

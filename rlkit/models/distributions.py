@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.envs.actions import ActionCodec
+from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.kernels.acting import HALF_LOG_TWO_PI
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
-from rlkit.envs.nested import leaves, map_leaves
+from rlkit.envs.spaces.nested import leaves, map_leaves
 from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
 from rlkit.models.layers import Dense, orthogonal

@@ -1,4 +1,4 @@
-"""From a model's config to an agent, or to a critic."""
+"""Builds policy networks and critics from the `model` keys."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,13 +8,13 @@ import torch
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.nested import map_leaves
+from rlkit.envs.spaces.nested import map_leaves
 from rlkit.importing import check_options
 from rlkit.models.actor_critic import ActorCritic
-from rlkit.models.agent import Agent
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders
 from rlkit.models.layers import fuse_dense_layers
+from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
 from rlkit.models.spec import ModelSpec
@@ -42,12 +42,12 @@ class ModelFactory:
         self._make_whole = partial(registered, spec, **options)
         self._encoders = Encoders(partial(registered, **options), spec, model, self._who)
 
-    def agent(self, kind: PolicyKind) -> Agent:
+    def network(self, kind: PolicyKind) -> PolicyNetwork:
         body = self._body(kind)
-        # The compiled LSTM has no second derivative either, so nothing is lost beside it.
+        # The LSTM's kernel has no second derivative either, so nothing is lost beside it.
         if self._config.fast_path and (kind != "actor_critic" or self._config.model.use_lstm):
             fuse_dense_layers(body)
-        return Agent(self._filter(), body, self._env, self._who)
+        return PolicyNetwork(self._filter(), body, self._env, self._who)
 
     def critic(self) -> Critic:
         critic = Critic(self._encoders, self._env.actions, self._config.model).eval()

@@ -33,7 +33,7 @@ class Dense(nn.Module):
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
         self.kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
-        self._compiled: list[Tensor] = []
+        self._fused: list[Tensor] = []
 
     def with_head(self, outputs: int, gain: float) -> "Dense":
         """Add a last layer that has no activation."""
@@ -45,13 +45,13 @@ class Dense(nn.Module):
     def fuse(self) -> None:
         """On a CPU, run all layers as one step of autograd. That has no second derivative."""
         if None not in self.kinds:
-            self._compiled = list(self.layers.parameters())
+            self._fused = list(self.layers.parameters())
 
     def forward(self, features: Tensor) -> Tensor:
-        if self._compiled and features.is_cpu:
+        if self._fused and features.is_cpu:
             if torch.is_grad_enabled():
-                return _Fused.apply(features, self.kinds, *self._compiled)
-            return torch.from_numpy(_outputs(self.kinds, _arrays(features, *self._compiled))[-1])
+                return _Fused.apply(features, self.kinds, *self._fused)
+            return torch.from_numpy(_outputs(self.kinds, _arrays(features, *self._fused))[-1])
         for layer, kind in zip(self.layers, self.kinds, strict=True):
             features = layer(features)
             features = features if kind == activations.NONE else self.activation(features)

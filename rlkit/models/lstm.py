@@ -18,10 +18,10 @@ class LSTM(nn.Module):
 
     state_shift = -1
 
-    def __init__(self, fan_in: int, size: int, compiled: bool) -> None:
+    def __init__(self, fan_in: int, size: int, use_kernel: bool) -> None:
         super().__init__()
         self.width, self.state_width = size, 2 * size
-        self._compiled = compiled
+        self._kernel = use_kernel
         self.input = nn.Linear(fan_in, 4 * size)
         self.recurrent = nn.Linear(size, 4 * size, bias=False)
         nn.init.orthogonal_(self.input.weight)
@@ -30,8 +30,8 @@ class LSTM(nn.Module):
 
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         drive, keep = self.input(features), (age > 0).to(features.dtype)
-        if self._compiled and not features.is_cuda:
-            return _CompiledRecurrence.apply(drive, self.recurrent.weight, keep, state)
+        if self._kernel and not features.is_cuda:
+            return _KernelRecurrence.apply(drive, self.recurrent.weight, keep, state)
         states = []
         for gates, kept in zip(drive, keep, strict=True):
             h, c = (state * kept[:, None]).chunk(2, -1)
@@ -43,7 +43,7 @@ class LSTM(nn.Module):
         return stacked[..., : self.width], stacked.detach()
 
 
-class _CompiledRecurrence(torch.autograd.Function):
+class _KernelRecurrence(torch.autograd.Function):
     """The loop above in one call each way, since torch spends more on a step than its maths."""
 
     @staticmethod

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlkit.envs.nested import map_leaves
-from rlkit.envs.observations import ObservationCodec, Part
+from rlkit.envs.spaces.nested import map_leaves
+from rlkit.envs.spaces.observations import ObservationCodec, Part
 
 _NORMALIZED_LIMIT = 10.0
 

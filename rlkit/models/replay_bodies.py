@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
-from rlkit.envs.actions import ActionCodec
+from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.kernels.sac import LOG_STD_RANGE
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders, frame_views, observation_of

@@ -1,4 +1,4 @@
-"""What a model is told about its task."""
+"""The description of a task that registered models are given."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.data.views import View
-from rlkit.envs.actions import ActionCodec
-from rlkit.envs.nested import map_leaves
+from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.nested import map_leaves
 from rlkit.errors import ConfigError
 from rlkit.models.body import Body, check_shape
 from rlkit.models.distributions import Distribution, standard_distribution

@@ -1,8 +1,8 @@
 """The combinations of algorithm, model and env that are refused."""
 
 from rlkit.config.schema import Config
-from rlkit.envs.actions import Continuous
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError
 from rlkit.planning.algorithm import AlgorithmSpec, state_needed_by
 
@@ -22,7 +22,7 @@ def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_mode
             "multi_agent.critic=central sees what the policy may not, so they cannot share "
             "layers. Set model.vf_share_layers=false and model.vf_share_memory=false."
         )
-    if config.tracking.log_model and len(env.trained_roles) > 1:
+    if config.tracking.log_model and len(env.trained_policies) > 1:
         raise ConfigError(
             "tracking.log_model=true logs one policy, and this run trains several. Turn it off, "
             "and load them with rlkit.load_policy."
@@ -46,8 +46,8 @@ def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_mode
             f"model.custom_model={model.custom_model} is a whole model, and {who} brings its own "
             "heads. Register only the encoder, or use ppo or a2c."
         )
-    for role in env.roles:
-        actions = role.env.actions
+    for spec in env.policies:
+        actions = spec.env.actions
         if algorithm.policy == "q":
             needs, fits = "Discrete actions", not actions.shape
         else:
@@ -55,6 +55,6 @@ def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_mode
             fits = all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves)
         if not fits:
             raise ConfigError(
-                f"{who} needs {needs}, and {config.env.id} has {role.env.action_space}. "
+                f"{who} needs {needs}, and {config.env.id} has {spec.env.action_space}. "
                 "ppo and a2c take any."
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from rlkit.config.schema import Config, ModelConfig
-from rlkit.envs.info import EnvInfo, Role
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import encoder_name
 from rlkit.planning.replay import ReplayPlan
@@ -20,23 +20,23 @@ _REPLAY_SCALARS = 31  # reward, age, value, three flags, and a priority with its
 
 def needs(
     config: Config,
-    role: Role,
+    spec: PolicySpec,
     sampling: SamplingPlan,
     learning: LearningPlan | ReplayPlan,
     keeps_graph: bool,
 ) -> Iterator[tuple[str, int]]:
     """One policy's bytes, each under the keys that would lower them."""
-    model, env, size = config.model, role.env, config.algorithm.train_batch_size
-    lanes, history = sampling.env_copies * role.seats, history_rows(model)
+    model, env, size = config.model, spec.env, config.algorithm.train_batch_size
+    lanes, history = sampling.env_copies * spec.seats, history_rows(model)
     fix = f"algorithm.train_batch_size={size}"
     if isinstance(learning, ReplayPlan):
         fix = "sampler.rollout_fragment_length"
     if sampling.mode == "whole_episodes":
         fix = f"{fix.partition('=')[0]}, batch_mode.max_batch_size or env.horizon"
-    rows = sampling.largest_batch * (1 if sampling.counts_agent_steps else role.seats)
+    rows = sampling.largest_batch * (1 if sampling.counts_agent_steps else spec.seats)
     yield fix, batch_bytes(model, env, lanes * (sampling.tape_rows + history), rows)
     yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
-    if role.frozen:
+    if spec.frozen:
         return
     if isinstance(learning, ReplayPlan):
         row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS

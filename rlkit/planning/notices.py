@@ -27,8 +27,8 @@ class Notice:
 def idle_keys(config: Config, env: EnvInfo, traits: PluginTraits) -> Iterator[Notice]:
     """A notice for each key that was changed from its default and will not be read."""
     # Of two reasons for one key, the later is the more basic.
-    by_role = [dict(_unread_by_model(config.model, role.env, traits)) for role in env.roles]
-    by_all = {key: why for key, why in by_role[0].items() if all(key in r for r in by_role)}
+    by_policy = [dict(_unread_by_model(config.model, spec.env, traits)) for spec in env.policies]
+    by_all = {key: why for key, why in by_policy[0].items() if all(key in r for r in by_policy)}
     unread = (
         dict(_unread(config, env)) | by_all | dict(_unread_by_algorithm(config, traits.algorithm))
     )

@@ -1,4 +1,4 @@
-"""Every number that the sampler and the learner use."""
+"""The plan: every number that the sampler and the learners use."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any

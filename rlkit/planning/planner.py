@@ -1,10 +1,10 @@
-"""One pure function from a config to its plan."""
+"""The planner: one pure function that makes a config's plan."""
 
 from collections.abc import Iterator
 
 from rlkit.config.keys import value_of
 from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo, Role
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
@@ -22,7 +22,7 @@ from rlkit.planning.sampling import SamplingPlan, plan_sampling
 def make_plan(config: Config, env: EnvInfo, machine: Machine, traits: PluginTraits) -> Plan:
     check_fit(config, traits.algorithm, env, traits.whole_model)
     sampling = plan_sampling(config, env, traits.algorithm.replay)
-    policies = {r.policy: _plan_policy(config, r, sampling, machine, traits) for r in env.roles}
+    policies = {r.name: _plan_policy(config, r, sampling, machine, traits) for r in env.policies}
     budget = Budget.of(config.stop)
     _check_schedules(config, budget)
     needed = _check_memory(config, env, machine, sampling, policies)
@@ -35,18 +35,18 @@ def make_plan(config: Config, env: EnvInfo, machine: Machine, traits: PluginTrai
 
 
 def _plan_policy(
-    config: Config, role: Role, sampling: SamplingPlan, machine: Machine, traits: PluginTraits
+    config: Config, spec: PolicySpec, sampling: SamplingPlan, machine: Machine, traits: PluginTraits
 ) -> PolicyPlan:
     length = sequence_length(config.model, traits)
     learning: LearningPlan | ReplayPlan
     if traits.algorithm.replay:
-        learning = plan_replay(config, sampling.env_copies, role.seats)
+        learning = plan_replay(config, sampling.env_copies, spec.seats)
     else:
-        agents = len(role.agents)
+        agents = len(spec.agents)
         learning = plan_learning(config.algorithm, traits.algorithm, sampling, length, agents)
-    acting_work = sampling.env_copies * role.seats * memory.tower_weights(config.model, role.env)
-    paths = choose_paths(config, role.env, traits, machine.device, acting_work)
-    return PolicyPlan(tuple(map(str, role.agents)), role.frozen, learning, paths)
+    acting_work = sampling.env_copies * spec.seats * memory.tower_weights(config.model, spec.env)
+    paths = choose_paths(config, spec.env, traits, machine.device, acting_work)
+    return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
 
 
 def _check_schedules(config: Config, budget: Budget) -> None:
@@ -67,10 +67,10 @@ def _check_memory(
     policies: dict[str, PolicyPlan],
 ) -> int:
     by_fix: dict[str, int] = {}
-    for role in env.roles:
-        policy = policies[role.policy]
+    for spec in env.policies:
+        policy = policies[spec.name]
         keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
-        for fix, size in memory.needs(config, role, sampling, policy.learning, keeps_graph):
+        for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
     needed = sum(by_fix.values())
     if needed > machine.memory_bytes:

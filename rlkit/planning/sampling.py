@@ -61,7 +61,7 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
         rows = 2 * share + 1  # at worst every other step is a restart, and others make up for it
         return SamplingPlan("lockstep", 0, copies, size, size, largest, share, fragment, rows)
     if by_agent:
-        rows = size + 1 if any(role.frozen for role in env.roles) else share + 1
+        rows = size + 1 if any(spec.frozen for spec in env.policies) else share + 1
         return SamplingPlan(
             "exact_agent_steps", workers, copies, size, size, size, share, fragment, rows, True
         )
@@ -79,7 +79,7 @@ def _whole_episodes(
             f"of env.vectorize={config.env.vectorize} cannot. Set env.vectorize=copies."
         )
     cap, share = config.batch_mode.max_batch_size, -(-size // copies)
-    per_step = sum(role.seats for role in env.trained_roles) if by_agent else 1
+    per_step = sum(spec.seats for spec in env.trained_policies) if by_agent else 1
     if cap == "auto":
         cap = size + copies * env.horizon * per_step if env.horizon else max(20 * size, 100_000)
     smallest = copies * share

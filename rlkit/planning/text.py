@@ -10,11 +10,11 @@ from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
 _CODE = {
-    "kernel": "compiled CPU kernel",
+    "kernel": "CPU kernel",
     "cuda_graph": "CUDA graphs",
-    "heads": "torch with compiled heads",
+    "heads": "torch with kernel heads",
     "compiled": "torch.compile",
-    "torch": "plain torch",
+    "torch": "eager torch",
 }
 _MOST_NAMES = 4
 
@@ -40,7 +40,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         ("stop", _stop(plan)),
         ("memory", f"at most {format_bytes(plan.memory_bytes)} for {held} and the model"),
-        *(("path", _path(each)) for each in paths),
+        *(("backend", _path(each)) for each in paths),
     ]
     return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
 

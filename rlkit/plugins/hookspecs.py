@@ -8,9 +8,9 @@ import pluggy
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from rlkit.algorithms.run import Run
     from rlkit.data.batch import Batch
     from rlkit.data.trajectories import Trajectory
+    from rlkit.learning.run import Run
     from rlkit.models.distributions import Distribution
     from rlkit.sampling.episodes import Episode
 

@@ -1,1 +1,1 @@
-"""From a set of runs to one page and one table."""
+"""The report: one page and one table about a set of runs."""

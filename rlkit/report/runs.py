@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit.config.keys import as_plain_data, flatten, spell
 from rlkit.config.saved import saved_config
-from rlkit.runtime.run_dir import RunDir, find_runs, read_json
+from rlkit.tracking.run_dir import RunDir, find_runs, read_json
 
 # Runs that differ only in these are repeats of one setting.
 _INCIDENTAL = "seed", "quiet", "strict", "objective", "tracking.", "checkpoints."

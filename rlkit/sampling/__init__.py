@@ -1,1 +1,1 @@
-"""Stepping environments until a batch is complete."""
+"""Samplers, which step envs until a batch is complete."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlkit.envs.observations import ObservationCodec
-from rlkit.envs.vector import BadStepError
+from rlkit.envs.spaces.observations import ObservationCodec
+from rlkit.envs.vector.base import BadStepError
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rlkit.envs.vector import Outcome
+from rlkit.envs.vector.base import StepResult
 
 WINDOW = 100
 
@@ -50,10 +50,10 @@ class Episodes:
         self._lengths: deque[int] = deque(maxlen=WINDOW)
         self._on_end = on_end
 
-    def record(self, lanes: np.ndarray, outcome: Outcome) -> None:
+    def record(self, lanes: np.ndarray, result: StepResult) -> None:
         self.age[lanes] += 1
-        self._return[lanes] += outcome.reward
-        ended = outcome.terminated | outcome.truncated
+        self._return[lanes] += result.reward
+        ended = result.terminated | result.truncated
         finished = lanes[ended]
         if not len(finished):
             return
@@ -63,10 +63,10 @@ class Episodes:
         self.finished += len(finished)
         self.restart(finished)
         if self._on_end is not None:
-            ends = finished.tolist(), returns, lengths, outcome.terminated[ended].tolist()
+            ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
             for lane, total, length, terminated in zip(*ends, strict=True):
                 info, agent = (
-                    outcome.final_info.get(lane, {}),
+                    result.final_info.get(lane, {}),
                     self._agents[lane % len(self._agents)],
                 )
                 self._on_end(Episode(lane, total, length, terminated, info, agent))

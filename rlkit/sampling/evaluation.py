@@ -10,15 +10,15 @@ import torch
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.lanes import local_lanes
 from rlkit.envs.source import EnvSource
-from rlkit.envs.vector import Lanes
+from rlkit.envs.vector.base import VecEnv
+from rlkit.envs.vector.local import local_vec_env
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
-from rlkit.models.actor import Actor
+from rlkit.sampling.actors import Actor
+from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode, under_policy
-from rlkit.sampling.stage import episodes_of, make_stage
-from rlkit.sampling.track import Track
+from rlkit.sampling.stepper import episodes_of, make_stepper
 from rlkit.seeding import Stream, derive_seed, generator, seed_globals
 
 
@@ -41,7 +41,7 @@ class Evaluator:
     def __init__(
         self, config: Config, source: EnvSource, env: EnvInfo, actors: Sequence[Actor]
     ) -> None:
-        """`actors` are its own, one for each role, on the models that are being trained."""
+        """`actors` are its own, one for each policy, on the models that are being trained."""
         self._config, self._seed = config.evaluation, config.seed
         self._source, self._env, self._actors = source, env, actors
 
@@ -59,43 +59,43 @@ class Evaluator:
         wrap = camera.point_at if camera else lambda env: env
         with (
             _own_global_generators(seeds[0]),
-            closing(local_lanes(self._source, seeds, self._env, True, wrap)) as envs,
+            closing(local_vec_env(self._source, seeds, self._env, True, wrap)) as envs,
         ):
             return self._play(envs, camera)
 
-    def _play(self, envs: Lanes, camera: Camera | None) -> Played:
+    def _play(self, envs: VecEnv, camera: Camera | None) -> Played:
         config, count = self._config, len(envs.obs)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
         owed = np.bincount(np.arange(config.episodes) % count)
-        first_owed, played = owed[0], Played([], {role.policy: [] for role in self._env.team})
+        first_owed, played = owed[0], Played([], {spec.name: [] for spec in self._env.team})
 
         def ended(episode: Episode) -> None:
             if owed[episode.lane]:
                 owed[episode.lane] -= 1
                 played.episodes.append(episode)
 
-        tracks = [
-            Track(
-                role,
+        collectors = [
+            Collector(
+                spec,
                 count,
                 actor,
                 {},
-                played.by_policy[role.policy].append if role.agents else ended,
+                played.by_policy[spec.name].append if spec.agents else ended,
             )
-            for role, actor in zip(self._env.roles, self._actors, strict=True)
+            for spec, actor in zip(self._env.policies, self._actors, strict=True)
         ]
-        stage = make_stage(envs, tracks, episodes_of(tracks, ended))
+        stepper = make_stepper(envs, collectors, episodes_of(collectors, ended))
         in_lockstep = self._source.config.is_batched
         while owed.any():
             if camera is not None and owed[0] == first_owed:
                 camera.shoot()
-            if (age := stage.episodes.age[owed > 0].max()) >= config.max_steps:
+            if (age := stepper.episodes.age[owed > 0].max()) >= config.max_steps:
                 raise TrainingError(
                     f"An evaluation episode has not ended in evaluation.max_steps={age}. "
                     "End episodes with env.horizon, or raise the limit."
                 )
             copies = np.flatnonzero(envs.ready & ((owed > 0) | in_lockstep))
-            stage.tick(copies, explore=not config.deterministic)
+            stepper.tick(copies, explore=not config.deterministic)
         return played
 
 

@@ -1,4 +1,4 @@
-"""The plan's next batch, for each policy that is trained."""
+"""The sampler, which collects the plan's batches from a vector env."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rlkit.data.batch import Batch
 from rlkit.data.team import Seats
 from rlkit.planning.sampling import SamplingPlan
+from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.rollout import Rollouts
-from rlkit.sampling.track import Track
 
 
 class Sample(NamedTuple):
@@ -24,27 +24,33 @@ class Sample(NamedTuple):
 
 class Sampler:
     def __init__(
-        self, plan: SamplingPlan, tracks: Sequence[Track], episodes: Episodes, rollouts: Rollouts
+        self,
+        plan: SamplingPlan,
+        collectors: Sequence[Collector],
+        episodes: Episodes,
+        rollouts: Rollouts,
     ) -> None:
         self._plan, self._rollouts = plan, rollouts
-        self.tracks, self.episodes = tracks, episodes
+        self.collectors, self.episodes = collectors, episodes
         self._counts: Counter[str] = Counter()
 
     def collect(self) -> Sample:
         plan, counts, ended_before = self._plan, self._counts, self.episodes.finished
-        for track in self.tracks:
-            track.open_batch()
+        for collector in self.collectors:
+            collector.open_batch()
         filled = self._rollouts.fill(plan.batch_size)
-        team = [Seats(t.role.agents, t.tape, t.start) for t in self.tracks if t.role.agents]
+        team = [Seats(t.spec.agents, t.tape, t.start) for t in self.collectors if t.spec.agents]
         sample = Sample({}, filled.env_steps)
-        for track, kept in zip(self.tracks, filled.kept, strict=True):
-            if kept.any() and not track.role.frozen:
-                batch = sample.batches[track.role.policy] = track.batch(kept, plan.fragment_length)
-                batch.agents, batch.team = track.role.agents, team
+        for collector, kept in zip(self.collectors, filled.kept, strict=True):
+            if kept.any() and not collector.spec.frozen:
+                batch = sample.batches[collector.spec.name] = collector.batch(
+                    kept, plan.fragment_length
+                )
+                batch.agents, batch.team = collector.spec.agents, team
                 longest = max(counts["batch/fragment_length"], batch.longest_fragment)
                 counts["batch/fragment_length"] = longest
                 if not team:  # an end among the surplus is not in the batch
-                    counts["batch/episodes"] += int(batch.episode_ends.sum()) - track.broken_off
+                    counts["batch/episodes"] += int(batch.episode_ends.sum()) - collector.broken_off
         if team:
             counts["batch/episodes"] += self.episodes.finished - ended_before
         counts["batch/surplus"] += filled.surplus

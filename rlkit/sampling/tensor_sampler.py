@@ -8,32 +8,32 @@ from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from rlkit.data.batch import Batch
-from rlkit.envs.actions import Choices
+from rlkit.envs.spaces.actions import Choices
 from rlkit.errors import TrainingError
 from rlkit.models.distributions import Categorical, Gaussian
-from rlkit.models.recording import Graphed
+from rlkit.models.graphs import CudaGraph
 from rlkit.models.tensor_batch import TensorBatch
 from rlkit.planning.sampling import SamplingPlan
+from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import WINDOW, Episode
 from rlkit.sampling.sampler import Sample
-from rlkit.sampling.track import Track
 
 
 class TensorSampler:
-    """The track lends its model and its episode statistics. Its tape stays empty."""
+    """The collector lends its model and its episode statistics. Its tape stays empty."""
 
     def __init__(
         self,
         plan: SamplingPlan,
-        track: Track,
+        collector: Collector,
         envs: VectorEnv[Any, Any, Any],
         seed: int,
         graphed: bool,
     ) -> None:
-        self.tracks, self.episodes = [track], track.episodes
-        self._plan, self._envs, self._model = plan, envs, track.actor.model
-        self._policy, device, copies = track.role.policy, self._model.device, plan.env_copies
-        ((_, self._actions),) = track.role.env.actions.leaves
+        self.collectors, self.episodes = [collector], collector.episodes
+        self._plan, self._envs, self._model = plan, envs, collector.actor.model
+        self._policy, device, copies = collector.spec.name, self._model.device, plan.env_copies
+        ((_, self._actions),) = collector.spec.env.actions.leaves
         if not isinstance(self._actions, Choices):
             bounds = (getattr(self._actions, name) for name in ("centre", "radius", "low", "high"))
             self._bounds = [
@@ -59,7 +59,7 @@ class TensorSampler:
         self._cuts = (steps % (plan.fragment_length or plan.share) == 0) | (steps == plan.share)
         torch.manual_seed(seed)
         self._obs.copy_(self._checked(envs.reset(seed=seed)[0]))
-        self._run_tick = Graphed(self._tick, device) if graphed else self._tick
+        self._run_tick = CudaGraph(self._tick, device) if graphed else self._tick
         self._ended = 0
 
     @torch.no_grad()

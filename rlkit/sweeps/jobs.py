@@ -15,10 +15,10 @@ from omegaconf import DictConfig
 
 from rlkit.config.parse import parse_config
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
-from rlkit.runtime.interrupts import Interrupted
-from rlkit.runtime.run_dir import RunDir, read_json, write_json
-from rlkit.runtime.sweep import SweepMember, end_sweep, wait_for_jobs
-from rlkit.runtime.tracking_store import without_password
+from rlkit.interrupts import Interrupted
+from rlkit.tracking.run_dir import RunDir, read_json, write_json
+from rlkit.tracking.store import without_password
+from rlkit.tracking.sweep import SweepMember, end_sweep, wait_for_jobs
 
 _SAVING_S = 20
 

@@ -20,7 +20,7 @@ from omegaconf import DictConfig
 from rlkit.config.rules import RejectedError, choice, integer
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
-from rlkit.runtime.run_dir import RunDir
+from rlkit.tracking.run_dir import RunDir
 
 _RULES = {
     "n_trials": integer(1, 10**6),

@@ -70,7 +70,7 @@ def test_an_agent_that_comes_back_starts_afresh(critic, memory):
         assert a["obs"][:, 1].tolist() == [0, 1, 2, 5, 6, 7] * 2
         assert a["age"].tolist() == [0, 1, 2] * 4
         assert a["truncated"].tolist() == [0, 0, 0, 0, 0, 1] * 2  # it left without a word
-        env = trainer.sampler.tracks[0].role.env
+        env = trainer.sampler.collectors[0].spec.env
         newcomer = rlkit.Policy(trainer.models["a"], env)
         expected = newcomer._actor.act(newcomer._inputs(np.array([0, 5.0]), None, None))
         np.testing.assert_allclose(a["dist_params"][3], expected["dist_params"][0], atol=1e-6)

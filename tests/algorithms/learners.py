@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from rlkit.algorithms.extra_losses import ExtraLosses
-from rlkit.algorithms.group import Group
-from rlkit.algorithms.learning import Learning
-from rlkit.algorithms.optimizer import FlatOptimizer
-from rlkit.algorithms.ppo import algorithm
-from rlkit.algorithms.ppo.learner import Coefficients
-from rlkit.algorithms.ppo.static_learner import StaticLearner
-from rlkit.algorithms.run import Run
+from rlkit.algorithms import ppo as algorithm
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.learning.backends.base import Coefficients
+from rlkit.learning.backends.graphed import GraphedBackend
+from rlkit.learning.extra_losses import ExtraLosses
+from rlkit.learning.group import LearnerGroup
+from rlkit.learning.optimizer import FlatOptimizer
+from rlkit.learning.run import Run
+from rlkit.learning.state import LearnerState
 from rlkit.models.flat import FlatParameters
 from rlkit.planning.budget import Progress
 from tests.helpers import fresh_model, make_job
@@ -35,11 +35,11 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
     optimizer = FlatOptimizer(FlatParameters(model.to(device)), job.config.optimizer)
     policy = replace(job.plan.first_trained, paths=replace(job.plan.paths, learner=kind))
     plan, losses = replace(job.plan, policies={"default": policy}), ExtraLosses(model, [])
-    learning = Learning(
-        plan, model, optimizer, losses, Progress(), np.random.default_rng(0), Group()
+    learning = LearnerState(
+        plan, model, optimizer, losses, Progress(), np.random.default_rng(0), LearnerGroup()
     )
-    run = Run(job.config, job.env.roles[0], learning, None, None)
-    learner = algorithm.make_learner(run) if capture is None else StaticLearner(run, capture)
+    run = Run(job.config, job.env.policies[0], learning, None, None)
+    learner = algorithm.make_backend(run) if capture is None else GraphedBackend(run, capture)
 
     def load(columns, lr, entropy=0.0, kl=0.0):
         optimizer.lr.fill_(lr)

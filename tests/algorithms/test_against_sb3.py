@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
-from rlkit.algorithms.returns import gae, standardize
+from rlkit.learning.returns import gae, standardize
 from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.toys import Sampled
 

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit.algorithms.ppo.second_core import SecondCore
 from rlkit.data.epochs import TrainingData, draw_epoch
-from rlkit.models.recording import Compiled
+from rlkit.learning.backends.numba.second_core import SecondCore
+from rlkit.models.graphs import CompiledGraph
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.helpers import iterate, keys, make_job, model_of, trainer_for, weights
@@ -54,7 +54,7 @@ every_option = given(
 
 def trace(step):
     """What a CUDA graph does, on the CPU: record the operations once, and replay only those."""
-    return Compiled(step, compile_=lambda recording: recording)
+    return CompiledGraph(step, compile_=lambda recording: recording)
 
 
 def assert_learns_as_autograd_does(fast, plain):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rlkit.algorithms.normalizers import RunningMoments
+from rlkit.learning.normalizers import RunningMoments
 from tests.helpers import collect, iterate, learn, model_of, trainer_for
 from tests.toys import Counter, Ledger, Sampled
 

@@ -3,8 +3,8 @@ import copy
 import pytest
 import torch
 
-from rlkit.algorithms.optimizer import FlatOptimizer
 from rlkit.config.schema import OptimizerConfig
+from rlkit.learning.optimizer import FlatOptimizer
 from rlkit.models.flat import FlatParameters
 
 

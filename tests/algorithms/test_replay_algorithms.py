@@ -15,11 +15,11 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 import rlkit
-from rlkit.commands.export import export
+from rlkit.cli.export import export
 from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
-from rlkit.runtime.run_dir import RunDir
-from tests.helpers import collect, iterate, keys, model_of, trainee_of, trainer_for, weights
+from rlkit.tracking.run_dir import RunDir
+from tests.helpers import collect, iterate, keys, learner_of, model_of, trainer_for, weights
 from tests.toys import Counter, Sampled
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -43,11 +43,11 @@ def copy_weights(ours, theirs):
 
 def update_both(trainer, peer):
     """Five updates each, on the same draws and the same random numbers."""
-    trainee = trainee_of(trainer)
+    learner = learner_of(trainer)
     peer.set_logger(configure(None, []))
     iterate(trainer)
     for seed in range(5):
-        draw = trainee.regime._draw()
+        draw = learner.regime._draw()
         action = draw.rows["action"].view(len(draw.reward), -1)
         done, reward = (draw.discount == 0).float()[:, None], draw.reward[:, None]
         samples = ReplayBufferSamples(draw.rows["obs"], action, draw.next_rows["obs"], done, reward)
@@ -55,7 +55,7 @@ def update_both(trainer, peer):
         torch.manual_seed(seed)
         peer.train(gradient_steps=1, batch_size=len(reward))
         torch.manual_seed(seed)
-        trainee.algorithm.update(draw)
+        learner.algorithm.update(draw)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
@@ -90,7 +90,7 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
         "MlpPolicy", env(), 1e-2, tau=0.3, policy_kwargs={"net_arch": [16, 16]}, device="cpu"
     )
     with trainer_for(env, options | {"algorithm.tau": 0.3}, B=64) as trainer:
-        sac, (*hidden, weight, bias) = trainee_of(trainer).algorithm, model_of(trainer).parameters()
+        sac, (*hidden, weight, bias) = learner_of(trainer).algorithm, model_of(trainer).parameters()
         actor = [*hidden, weight[:2], bias[:2], weight[2:], bias[2:]]
         critics = list(sac._critics.module.parameters())
         copy_weights(actor, peer.actor.parameters())
@@ -108,7 +108,7 @@ def test_double_and_dueling_by_hand(double, target):
     options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "algorithm.double_q": double}
     with trainer_for(Counter, options, B=8) as trainer:
         trainer.learn(trainer.collect())
-        dqn, draw = trainee_of(trainer).algorithm, trainee_of(trainer).regime._draw()
+        dqn, draw = learner_of(trainer).algorithm, learner_of(trainer).regime._draw()
     # Advantages, then V. The online Q-values are (-1, 1), and the target's are (10, 4).
     for model, bias in ((model_of(trainer), [5, 7, 0]), (dqn._target.module, [3, -3, 7])):
         copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
@@ -128,7 +128,9 @@ def test_q_converges_to_the_true_value(end, value):
 def test_epsilon_follows_its_schedule_and_picks_only_legal_actions():
     options = {"algorithm.name": "dqn", "algorithm.epsilon": [[0, 1], [4000, 0.2]], STARTS: 10**6}
     with trainer_for(partial(Counter, constant=True), options, N=100, F=20) as trainer:
-        greedy = rlkit.Policy(model_of(trainer), trainer.sampler.tracks[0].role.env).act(np.ones(1))
+        greedy = rlkit.Policy(model_of(trainer), trainer.sampler.collectors[0].spec.env).act(
+            np.ones(1)
+        )
         for epsilon in (1, 0.6, 0.2, 0.2):
             trainer.learn(sample := trainer.collect())
             assert trainer.end_iteration()["train/exploration"] == pytest.approx(epsilon)
@@ -210,9 +212,9 @@ def test_a_checkpoint_has_all_that_the_next_update_depends_on(name, device):
                     torch.Tensor, torch.clone, state["buffer"]
                 )
             trainer.load_state_dict(state)
-            trainee = trainee_of(trainer)
+            learner = learner_of(trainer)
             for _ in range(3):
-                trainee.algorithm.update(trainee.regime._draw())
+                learner.algorithm.update(learner.regime._draw())
             ends.append(weights(model_of(trainer)))
     torch.testing.assert_close(*ends, rtol=0, atol=0 if device == "cpu" else 1e-5)
 
@@ -224,7 +226,7 @@ def test_a2c_returns_run_to_the_end_of_each_fragment_and_it_makes_one_update():
         head = model_of(trainer).body.value_head
         copy_weights([torch.tensor(0), torch.tensor(8)], head.parameters())
         batch = collect(trainer)
-        trainee_of(trainer).learn(batch, 7)
+        learner_of(trainer).learn(batch, 7)
         row = trainer.end_iteration()
     targets = [1 + 0.5 + 0.25 + 1, 1 + 0.5 + 2, 1 + 4] * 2 + [1 + 4]
     assert batch["value_target"].tolist() == targets
@@ -244,7 +246,7 @@ def test_a2c_makes_the_update_of_stable_baselines():
     with trainer_for("CartPole-v1", options, B=40, N=1) as trainer:
         ours = list(model_of(trainer).parameters())
         copy_weights(ours, theirs)
-        trainee_of(trainer).learn(batch := collect(trainer), 40)
+        learner_of(trainer).learn(batch := collect(trainer), 40)
     names = {"observations": "obs", "advantages": "advantage", "returns": "value_target"}
     data = {name: torch.from_numpy(batch[n]) for name, n in (names | {"actions": "action"}).items()}
     peer.rollout_buffer = SimpleNamespace(
@@ -299,7 +301,7 @@ def test_a_run_on_the_kernel_is_the_run_by_autograd(name, options, dueling, doub
     for fast_path in (True, False):
         with trainer_for(env, options | {"fast_path": fast_path}, B=9, N=5) as trainer:
             row = {n: x for n, x in iterate(trainer).items() if not n.startswith("time/")}
-            paths, kept = trainer.plan.paths, trainee_of(trainer).learning.kept
+            paths, kept = trainer.plan.paths, learner_of(trainer).learning.kept
         assert paths.learner == paths.actor == ("kernel" if fast_path else "torch")
         modules = [model_of(trainer), *(m for m in kept.values() if hasattr(m, "forward"))]
         ends.append((row, [weights(module) for module in modules]))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlkit.algorithms.returns import explained_variance, gae, standardize
+from rlkit.learning.returns import explained_variance, gae, standardize
 
 
 def columns(reward, value, next_value, last):

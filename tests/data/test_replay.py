@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit.kernels.ring import find_leaf, set_leaves
-from tests.helpers import iterate, make_job, trainee_of, trainer_for
+from tests.helpers import iterate, learner_of, make_job, trainer_for
 from tests.toys import Counter, Sampled, batched
 
 GAMMA = 0.5
@@ -72,7 +72,7 @@ def test_every_draw_is_what_happened(copies, fragment, n_step, lane_rows, frames
     with trainer_for(env, options, N=copies, F=fragment, B=40, mode=mode) as trainer:
         for _ in range(12):
             trainer.learn(trainer.collect())
-            draw = trainee_of(trainer).regime._draw()
+            draw = learner_of(trainer).regime._draw()
             for row, start in enumerate(draw.rows["obs"][:, 0].int().tolist()):
                 assert draw.rows["action"][row] == steps[start][0]
                 total, discount, now = 0, 1, start
@@ -97,7 +97,7 @@ def test_it_holds_the_newest_steps_and_draws_them_evenly(frames):
     with trainer_for(Counter, options, N=2, F=7, B=40_000) as trainer:
         for _ in range(5):
             trainer.learn(trainer.collect())
-        drawn = trainee_of(trainer).regime._draw().rows["obs"][:, 0]
+        drawn = learner_of(trainer).regime._draw().rows["obs"][:, 0]
     values, counts = drawn.unique(return_counts=True)
     assert values.tolist() == list(range(25, 35))
     assert counts.tolist() == pytest.approx([4000] * 10, rel=0.07)
@@ -108,7 +108,7 @@ def test_priorities_set_the_odds_and_the_weights():
     options |= {"algorithm.prioritized_replay_alpha": 0.5, "algorithm.prioritized_replay_beta": 1}
     with trainer_for(Counter, options, N=1, F=3, B=60_000) as trainer:
         trainer.learn(trainer.collect())
-        regime = trainee_of(trainer).regime
+        regime = learner_of(trainer).regime
         draw = regime._draw()
         draw.prioritize(-((draw.rows["obs"][:, 0] + 1) ** 2))  # priorities 1, 2 and 3
         trainer.learn(trainer.collect())  # three new steps, which start at the highest
@@ -132,7 +132,7 @@ def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     env = partial(Sampled, spaces.Box(0, 255, (36, 36), np.uint8))
     options = NEVER_LEARNS | {"algorithm.buffer_size": 4000, "model.frame_stack": 4}
     with trainer_for(env, options | {"algorithm.steps_per_iteration": 80}, B=4) as trainer:
-        columns = trainee_of(trainer).regime.buffer.tape.columns
+        columns = learner_of(trainer).regime.buffer.tape.columns
         address = columns["obs"].ctypes.data
         iterate(trainer)
     held = sum(column.nbytes for column in columns.values())
@@ -151,7 +151,7 @@ def test_a_resumed_run_keeps_its_buffer_and_bootstraps_where_its_envs_were_cut_o
     with trainer_for(Counter, options, N=1, F=2, B=500) as trainer:
         trainer.load_state_dict(state)
         trainer.learn(trainer.collect())
-        draw = trainee_of(trainer).regime._draw()
+        draw = learner_of(trainer).regime._draw()
     seen = torch.column_stack([draw.rows["obs"], draw.next_rows["obs"], draw.discount]).unique(
         dim=0
     )
@@ -171,7 +171,7 @@ def test_a_view_that_looks_ahead_stops_at_the_end_of_the_episode():
     views = {"obs_1": rlkit.View("obs", 1), "reward_1": rlkit.View("reward", 1)}
     with trainer_for(partial(Counter, 3, "truncated"), NEVER_LEARNS, N=1, F=5) as trainer:
         trainer.learn(trainer.collect())
-        rows = trainee_of(trainer).regime.buffer.read(np.array([0, 1, 2, 4, 5]), views, whole=True)
+        rows = learner_of(trainer).regime.buffer.read(np.array([0, 1, 2, 4, 5]), views, whole=True)
     assert rows["obs"][:, 0].tolist() == [0, 1, 2, 0, 1]
     assert rows["obs_1"][:, 0].tolist() == [1, 2, 0, 1, 2]
     assert rows["reward_1"].tolist() == rows["reward_1_mask"].tolist() == [1, 1, 0, 1, 0]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit import View
-from tests.helpers import collect, iterate, learn, trainee_of, trainer_for
+from tests.helpers import collect, iterate, learn, learner_of, trainer_for
 from tests.toys import Counter, Ledger, Sampled, batched
 
 SHIFTS = [-1, 1, -7, 2, range(-3, 1), range(-2, 3)]
@@ -89,7 +89,7 @@ def test_stacked_images_are_stored_once_and_are_zero_before_the_episode():
         iterate(trainer)
         batch = collect(trainer)
         learn(trainer, batch)
-        data = trainee_of(trainer).learning.data(batch, [])
+        data = learner_of(trainer).learning.data(batch, [])
     assert data.lookups["frames"].source is batch.tape.columns["obs"]
     assert batch.tape.columns["obs"].nbytes == (99 + 4) * 9 * 8 * 3
     frames = seen[-1][1]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rlkit
-from tests.helpers import collect, iterate, keys, make_job, trainee_of, trainer_for
+from tests.helpers import collect, iterate, keys, learner_of, make_job, trainer_for
 from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
@@ -129,7 +129,7 @@ def test_bad_values_stop_the_run_before_they_reach_the_statistics(faults, messag
     with trainer_for(partial(Faulty, **faults), settings, N=2, workers=workers) as trainer:
         with pytest.raises(rlkit.TrainingError, match=message):
             iterate(trainer)
-        assert trainee_of(trainer).obs_moments.count == 0
+        assert learner_of(trainer).obs_moments.count == 0
 
 
 def test_an_env_may_reuse_its_observation_array():

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from tests.helpers import iterate, keys, trainee_of, trainer_for
+from tests.helpers import iterate, keys, learner_of, trainer_for
 
 ACTIONS = 1400
 
@@ -74,7 +74,7 @@ def test_the_mask_is_not_a_feature():
     with trainer_for(TwoLegal, {"env.normalize_obs": True}, B=16) as trainer:
         iterate(trainer)
     assert trainer.plan.paths.learner == "kernel"
-    assert trainee_of(trainer).obs_moments.mean.shape == (1,)
+    assert learner_of(trainer).obs_moments.mean.shape == (1,)
 
 
 def test_a_mask_with_no_legal_action_is_an_error():

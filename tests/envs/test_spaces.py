@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.envs.actions import ActionCodec
+from rlkit.envs.spaces.actions import ActionCodec
 from tests.helpers import collect, fresh_model, iterate, keys, make_job, model_of, trainer_for
 from tests.toys import Sampled
 

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.envs.worker_failures import WorkerError
+from rlkit.envs.vector.worker_failures import WorkerError
 from tests.helpers import (
     cli,
     collect,
@@ -32,7 +32,7 @@ from tests.troubled import Troubled
 
 def workers_of(process=None):
     children = psutil.Process(process and process.pid).children(recursive=True)
-    return [child for child in children if "rlkit.envs.worker" in child.cmdline()]
+    return [child for child in children if "rlkit.envs.vector.worker" in child.cmdline()]
 
 
 def gone(process):

@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit.commands.export import export
+from rlkit.cli.export import export
 from rlkit.config.parse import parse_config
-from rlkit.runtime.run_dir import RunDir
+from rlkit.tracking.run_dir import RunDir
 from tests.helpers import cli, keys
 from tests.models.test_memory import MODELS, with_model
 from tests.toys import Sampled

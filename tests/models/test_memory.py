@@ -11,20 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit.algorithms.minibatches import DeviceBatch
 from rlkit.config.schema import ModelConfig
 from rlkit.data.epochs import Epoch
+from rlkit.inference.policy import Policy
+from rlkit.learning.minibatches import DeviceBatch
 from rlkit.models.attention import Attention
 from rlkit.models.lstm import LSTM
-from rlkit.models.policy import Policy
 from tests.helpers import (
     collect,
     iterate,
     keys,
     learn,
+    learner_of,
     make_job,
     model_of,
-    trainee_of,
     trainer_for,
     weights,
 )
@@ -75,7 +75,7 @@ def test_recomputed_log_probabilities_equal_the_sampled_ones(model, mode):
         sharpen(trainer)
         for _ in range(3):
             batch = collect(trainer)
-            data = trainee_of(trainer).learning.data(batch)
+            data = learner_of(trainer).learning.data(batch)
             everything = Epoch(np.arange(data.units), np.array([0, data.units]), None)
             (seen,) = DeviceBatch(model_of(trainer), data).epoch(everything)
             assert len(seen.value) == batch.size

@@ -5,7 +5,7 @@ import torch
 
 import rlkit
 from rlkit.planning.text import describe_plan
-from tests.helpers import iterate, keys, make_job, trainee_of, trainer_for
+from tests.helpers import iterate, keys, learner_of, make_job, trainer_for
 from tests.toys import Counter
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -34,7 +34,7 @@ def test_the_contracts_example(name, env, ratio):
         rows = [iterate(trainer) for _ in range(6)]
     assert "20 new steps, then 1 update of 50: ratio 2.5" in describe_plan(trainer.plan, "")
     assert [row["batch/updates"] for row in rows] == [0, 0, 1, 1, 1, 1]
-    assert trainee_of(trainer).learning.optimizer.steps == 4
+    assert learner_of(trainer).learning.optimizer.steps == 4
     expected = {"new_steps": 20, "realized": 50, "requested": 50, "replay_ratio": 2.5}
     assert {name: rows[-1][f"batch/{name}"] for name in expected} == expected
 
@@ -44,7 +44,7 @@ def updates_after(steps, options, env=Counter, **sizes):
     with trainer_for(env, options, **sizes) as trainer:
         while not trainer.stop_reason():
             iterate(trainer)
-    return trainee_of(trainer).algorithm.calls, trainer.progress.timesteps
+    return learner_of(trainer).algorithm.calls, trainer.progress.timesteps
 
 
 @pytest.mark.parametrize("copies", [1, 3, 8])

@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import bootstrap, trim_mean
 
 import rlkit
-from rlkit.commands.report import write_report
+from rlkit.cli.report import write_report
 from rlkit.config.parse import parse_config
 from rlkit.report.statistics import interquartile_mean
-from rlkit.runtime.run_dir import read_json
+from rlkit.tracking.run_dir import read_json
 from tests.helpers import keys
 from tests.toys import Counter, Exploding
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.runtime.checkpoint_file import read_checkpoint
+from rlkit.checkpoints.format import read_checkpoint
 from rlkit.seeding import Stream, derive_seed
 from tests.helpers import cli, keys, trainer_for
 from tests.toys import Counter, batched

@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch.profiler import ProfilerActivity, profile
 
 import rlkit
+from rlkit.envs.builtin.tensor_cartpole import TensorCartPole
 from rlkit.models.distributions import Categorical, Gaussian
 from rlkit.planning.text import describe_plan
-from rlkit.tensor_cartpole import TensorCartPole
 from tests.helpers import collect, iterate, keys, learn, make_job, model_of, trainer_for, weights
 
 TENSOR = {"env.vectorize": "tensor"}

@@ -1,1 +1,0 @@
-"""Proximal policy optimisation: one algorithm, with interchangeable learners."""

@@ -1,0 +1,1 @@
+"""The checkpoint format, and when checkpoints are written and read."""

@@ -1,0 +1,109 @@
+"""The checkpoint manager, which decides what is written, kept and resumed from."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from rlkit.config.schema import CheckpointConfig
+from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.planning.budget import Progress
+from rlkit.tracking.run_dir import RunDir
+
+
+class UndoneUpdateError(TrainingError):
+    """An update failed, and what it had changed has been put back."""
+
+
+def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
+    """The newest one that is whole, or None if the run never wrote any."""
+    damaged: dict[Path, DamagedCheckpointError] = {}
+    for path in reversed(files.numbered_checkpoints()):
+        try:
+            content = read_checkpoint(path)
+        except DamagedCheckpointError as error:
+            damaged[path] = error
+            continue
+        for bad, why in damaged.items():
+            warn(f"Notice: {why} Going on from {path.name}.")
+            if set_aside:
+                bad.replace(bad.with_suffix(".damaged"))
+        return content
+    if damaged:
+        reasons = "\n".join(map(str, damaged.values()))
+        raise DamagedCheckpointError(f"{reasons}\nThere is no other. Restore one from a backup.")
+    return None
+
+
+def open_checkpoint(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
+    """A file, or a run directory's newest. Also the run directory, if it lies in one."""
+    path = path.resolve()
+    if path.is_file():
+        files = RunDir(path.parent.parent)
+        is_in_a_run = path.parent == files.checkpoints and files.config.is_file()
+        return read_checkpoint(path), files.path if is_in_a_run else None
+    newest = newest_checkpoint(RunDir(path), set_aside=False)
+    if newest is None:
+        raise ConfigError(f"{key}={path}: it is not a checkpoint, or a run that has one.")
+    return newest, path
+
+
+class CheckpointManager:
+    def __init__(
+        self,
+        files: RunDir,
+        config: CheckpointConfig,
+        content: Callable[[bool], dict[str, Any]],
+        resumed: dict[str, Any] | None,
+    ) -> None:
+        """`content` is told whether to include replay buffers, which the best one does without."""
+        self._files, self._config, self._content = files, config, content
+        self._last = Progress(**resumed["progress"]) if resumed else Progress()
+        self._best_return: float = resumed["best_return"] if resumed else -math.inf
+        self._unsaved_best: dict[str, Any] | None = None
+        self.is_safe = True
+        """False from the start of an update to its end, and for good if it fails."""
+
+    @contextmanager
+    def unsafe(self) -> Iterator[None]:
+        self.is_safe = False
+        try:
+            yield
+        except UndoneUpdateError:
+            self.is_safe = True
+            raise
+        self.is_safe = True
+
+    def after_iteration(self, progress: Progress, return_mean: float | None) -> None:
+        if return_mean is not None and return_mean > self._best_return:
+            # Held in memory until the next checkpoint: early on, most iterations are the best yet.
+            self._best_return = return_mean
+            self._unsaved_best = self._snapshot(with_buffers=False)
+        config, last = self._config, self._last
+        if progress.seconds - last.seconds >= (config.every_seconds or math.inf) or (
+            progress.iterations - last.iterations >= (config.every_iterations or math.inf)
+        ):
+            self.save()
+            self._last = replace(progress)
+
+    def save(self) -> Path:
+        content = self._snapshot(with_buffers=True)
+        self._files.sync_results()  # a checkpoint must never be ahead of the results
+        self.save_best()
+        path = self._files.checkpoints / f"iteration_{content['progress']['iterations']:06d}.pt"
+        write_checkpoint(path, content)
+        for old in self._files.numbered_checkpoints()[: -self._config.keep]:
+            old.unlink()
+        return path
+
+    def save_best(self) -> None:
+        self._files.checkpoints.mkdir(exist_ok=True)
+        if self._unsaved_best is not None:
+            write_checkpoint(self._files.checkpoints / "best.pt", self._unsaved_best)
+            self._unsaved_best = None
+
+    def _snapshot(self, with_buffers: bool) -> dict[str, Any]:
+        return self._content(with_buffers) | {"best_return": self._best_return}

@@ -1,0 +1,62 @@
+"""Runs the module that `command=` names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlkit.config.saved import resumed_if_asked
+from rlkit.config.schema import Config
+from rlkit.tracking.run_dir import RunDir, remove_if_unused
+from rlkit.tracking.sweep import SweepMember
+
+
+def run_command(
+    config: Config, named: Sequence[str], directory: Path, member: SweepMember | None
+) -> float | None:
+    """Return what a search optimises, if the command has such a thing.
+
+    `named` has the keys that the user gave. Each command imports only what it needs, since torch
+    and the plotting library take seconds to load.
+    """
+    match config.command:
+        case "train":
+            from rlkit.job import prepare_job
+            from rlkit.training.recording import run_training
+
+            config = resumed_if_asked(config, directory)
+            files = RunDir(config.resume or directory)
+            return run_training(prepare_job(config, named=named), files, member).objective
+        case "plan":
+            from rlkit.cli.plan import show_plan
+            from rlkit.job import prepare_job
+
+            show_plan(prepare_job(config, named=named), RunDir(directory))
+        case "evaluate":
+            from rlkit.cli.evaluate import evaluate
+
+            return evaluate(config, named, RunDir(directory))
+        case "export":
+            from rlkit.cli.export import export
+
+            export(config, named, RunDir(directory))
+        case "report":
+            from rlkit.cli.report import write_report
+
+            write_report(config)
+        case "ui":
+            from rlkit.cli.ui import open_ui
+
+            remove_if_unused(directory)  # now, since the server takes over this process
+            open_ui(config)
+        case "sync":
+            from rlkit.cli.sync import sync_runs
+
+            sync_runs(config)
+        case "plugins":
+            from rlkit.cli.plugins import list_plugins
+
+            list_plugins(config)
+        case "import_rllib":
+            from rlkit.cli.import_rllib import import_rllib
+
+            import_rllib(config)
+    return None

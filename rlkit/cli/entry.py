@@ -1,0 +1,96 @@
+"""The command line."""
+
+import argparse
+import gc
+import os
+import signal
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from traceback import walk_tb
+from typing import NoReturn
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from rlkit.cli.dispatch import run_command
+from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
+from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
+from rlkit.config.sources import rlkit_sources
+from rlkit.errors import ConfigError, RlkitError
+from rlkit.plugins.registry import Registry
+from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
+from rlkit.sweeps.search import register_sweeper
+from rlkit.tracking.run_dir import remove_if_unused
+
+_CONFIG_DIR_FLAGS = "--config-dir", "-cd"
+
+
+def main() -> None:
+    gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
+    # `python -m` does this by itself. The console script must too, for env.id=module:Class.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        with sweep_ending():
+            _run_hydra()
+    except RlkitError as error:
+        _exit_with(error)
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + getattr(interruption, "signal_number", signal.SIGINT))
+
+
+def _exit_with(error: RlkitError) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _overrides_first(arguments: list[str]) -> list[str]:
+    """Hydra refuses a flag that stands between two overrides."""
+    paths = {index + 1 for index, flag in enumerate(arguments) if flag in _CONFIG_DIR_FLAGS}
+
+    def is_for_hydra(index: int) -> bool:
+        return index in paths or arguments[index].startswith("-") or "=" not in arguments[index]
+
+    return [arguments[index] for index in sorted(range(len(arguments)), key=is_for_hydra)]
+
+
+def _run_hydra() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
+    register_sweeper()
+    sys.argv[1:] = _overrides_first(sys.argv[1:])
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument(*_CONFIG_DIR_FLAGS)
+    try:
+        with rlkit_sources(flags.parse_known_args()[0].config_dir, Registry().config_dirs()):
+            hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
+    except (*HYDRA_ERRORS, OSError) as error:
+        if any(frame.f_code is _run_job.__code__ for frame, _ in walk_tb(error.__traceback__)):
+            raise  # not Hydra's own: a user's env may use files or OmegaConf too
+        if not isinstance(error, HYDRA_ERRORS):
+            raise ConfigError(
+                f"Cannot make the run directory: {error}. Set hydra.run.dir."
+            ) from None
+        raise ConfigError(explain(error)) from None
+
+
+def _run_job(tree: DictConfig) -> float | None:
+    hydra_config = HydraConfig.get()
+    directory = Path(hydra_config.runtime.output_dir)
+    member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
+    overrides = hydra_config.overrides.task
+    try:
+        with own_failure(member, hydra_config, tree) if member else nullcontext():
+            with explained_hydra_errors():
+                config = finish_config(tree, overrides, {})
+                named = named_keys(overrides) if config.checkpoint else given_keys(overrides)
+            return run_command(config, named, directory, member)
+    except RlkitError as error:
+        if member:
+            raise
+        _exit_with(error)  # here, or Hydra would first repeat the arguments, passwords and all
+    finally:
+        remove_if_unused(directory)

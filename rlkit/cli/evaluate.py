@@ -1,0 +1,58 @@
+"""`command=evaluate`: play episodes with a saved policy."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from rlkit.config.schema import Config
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.video import Camera
+from rlkit.errors import ConfigError
+from rlkit.inference.loading import open_saved
+from rlkit.job import find_source
+from rlkit.planning.machine import probe_machine
+from rlkit.plugins.registry import Registry
+from rlkit.sampling.actors import TorchActor
+from rlkit.sampling.evaluation import Evaluator
+from rlkit.seeding import Stream, generator
+from rlkit.tracking.run_dir import RunDir, write_json
+
+
+def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
+    if asked.checkpoint is None:
+        raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
+    saved = open_saved(asked.checkpoint)
+    config = saved.config_with(asked, named, ["env.id", "env.wrappers", "model.custom_model"])
+    camera = None
+    if video := asked.evaluation.video:
+        camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
+        config = replace(config, env=replace(config.env, kwargs=kwargs))
+    needs_state = "The checkpoint" if any(saved.env(n).state_size for n in saved.policies) else None
+    device = probe_machine(config.device).device
+    source = find_source(config, Registry(config.plugins), needs_state, device)
+    env, actors = source.describe(), []
+    for spec in env.policies:
+        name = saved.choose(spec.name if spec.agents else None)
+        _require_same_spaces(saved.env(name), spec.env, config.env.id)
+        rng = generator(config.seed, Stream.EVALUATION)
+        actors.append(TorchActor(saved.network(name, config).to(device), rng))
+    with camera or nullcontext():
+        played = Evaluator(config, source, env, actors).play(camera)
+
+    summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"
+    each = {"returns": [e.total_reward for e in episodes], "lengths": [e.length for e in episodes]}
+    write_json(path, summary | each)
+    count, mean, deviation, length, *_ = summary.values()
+    how = "deterministic" if config.evaluation.deterministic else "sampled"
+    print(f"{count} {how} episodes of {length:.5g} steps: return {mean:.5g} +/- {deviation:.3g}")
+    print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
+    return mean
+
+
+def _require_same_spaces(then: EnvInfo, now: EnvInfo, env_id: str) -> None:
+    shapes = {(e.observations.shape, e.actions.choices, e.actions.width) for e in (then, now)}
+    if len(shapes) > 1:
+        raise ConfigError(
+            f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, but "
+            f"the policy was trained for {then.observation_space} and {then.action_space}."
+        )

@@ -1,0 +1,46 @@
+"""`command=export`: a saved policy as an ONNX file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rlkit.atomic import unused_path, write_atomically
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, TrainingError
+from rlkit.importing import import_module
+from rlkit.inference.loading import open_saved
+from rlkit.inference.onnx import CHECKED_STEPS, largest_gap, to_onnx
+from rlkit.inference.policy import Policy
+from rlkit.inference.portable import PortableStep
+from rlkit.tracking.run_dir import RunDir
+
+_TOLERANCE = 1e-3
+
+
+def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
+    if asked.checkpoint is None:
+        raise ConfigError("command=export needs checkpoint=RUN_DIR, or a checkpoint file.")
+    import_module("onnxscript", "command=export")
+    runtime = import_module("onnxruntime", "command=export")
+    path = unused_path(asked.out or files.path / "policy.onnx")
+    saved = open_saved(asked.checkpoint)
+    config = saved.config_with(asked, named, ["model.custom_model"])
+    name = saved.choose(asked.policy)
+    network, env = saved.network(name, replace(config, fast_path=False)), saved.env(name)
+    step = PortableStep(network, env)
+
+    model = to_onnx(step)
+    gap = largest_gap(runtime.InferenceSession(model), step, Policy(network, env), env)
+    if not gap <= _TOLERANCE:
+        raise TrainingError(
+            f"onnxruntime differs from the policy by {gap:.2g}, so nothing was written. Does the "
+            "model branch on its inputs in Python, or draw random numbers?"
+        )
+    write_atomically(path, model)
+    for name, (shape, dtype) in step.inputs.items():
+        print(f"input   {name}: {np.dtype(dtype)} [{', '.join(['rows', *map(str, shape)])}]")
+    print(f"outputs {', '.join(step.outputs)}")
+    print(
+        f"Over {CHECKED_STEPS} steps, onnxruntime is within {gap:.1g} of the policy.\nONNX: {path}"
+    )

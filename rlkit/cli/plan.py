@@ -1,0 +1,11 @@
+"""`command=plan`: say what a run would do. Training starts with the same step."""
+
+from rlkit.job import Job
+from rlkit.tracking.run_dir import RunDir
+from rlkit.training.recording import announce_plan, shareable_config
+
+
+def show_plan(job: Job, files: RunDir) -> None:
+    files.require_unused()
+    files.describe(shareable_config(job), job.plan.as_plain_data())
+    announce_plan(job, quiet=False)

@@ -1,1 +1,0 @@
-"""Training and sampling in more than one process that has a model."""

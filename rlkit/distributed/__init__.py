@@ -1,0 +1,1 @@
+"""Sampling on Ray, and training with several learners."""

@@ -1,0 +1,61 @@
+"""Every learner but the first: `python -m rlkit.distributed.follower STORE RANK COUNT PARENT`."""
+
+import os
+import pickle
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, Store
+
+from rlkit.distributed.learners import messages, tensor_group
+from rlkit.envs.vector.worker import die_with_parent
+from rlkit.job import Job
+from rlkit.learning.building import build_learner, build_model
+from rlkit.learning.group import LearnerLostError
+from rlkit.models.flat import FlatParameters
+from rlkit.models.threads import limited_threads
+from rlkit.planning.budget import Progress
+from rlkit.plugins.callbacks import implementing
+
+
+def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
+    # Schedulers signal every process of a job. The first learner decides when this one stops.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    with messages(store, rank, count), suppress(LearnerLostError):  # the first one reports that
+        dist.broadcast_object_list(box := [b""])
+        job: Job = pickle.loads(box[0])
+        device = job.plan.paths.device
+        if device != "cpu":
+            device = f"cuda:{(torch.device(device).index or 0) + local_rank}"
+        group, learners = tensor_group(device), {}
+        job = replace(job, callbacks=tuple(found for found in job.callbacks if found.adds_loss))
+        models = {spec.name: build_model(job, spec, device) for spec in job.env.policies}
+        with limited_threads(job, models):
+            for spec in job.env.trained_policies:
+                model = models[spec.name]
+                parts = model, FlatParameters(model), Progress(), Path(), group
+                learner = learners[spec.name] = build_learner(job, spec, *parts)
+                for callback in implementing(learner.callbacks, "on_run_start"):
+                    callback.call("on_run_start", run=learner.run)
+            while (order := group.broadcast()) is not None:
+                learners[order.policy].carry_out(order)
+
+
+def main() -> None:
+    rank, count, parent = map(int, sys.argv[2:])
+    die_with_parent(parent)
+    sys.path[:] = pickle.load(sys.stdin.buffer)
+    store = FileStore(sys.argv[1], -1)
+    store.set(f"ready {rank}", "")
+    follow(store, rank, count, local_rank=rank)
+    os._exit(0)  # unloading torch would keep the run waiting
+
+
+if __name__ == "__main__":
+    main()

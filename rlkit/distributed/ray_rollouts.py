@@ -1,0 +1,136 @@
+"""`sampler=ray`: each worker is sent the weights, and sends back its share of the batch."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from rlkit.distributed.ray_worker import RayWorker, Share
+from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
+from rlkit.errors import ConfigError, RlkitError, TrainingError
+from rlkit.job import Job
+from rlkit.sampling.batch_modes import BatchLimitError, Shares
+from rlkit.sampling.collector import Collector
+from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.rollout import Filled
+from rlkit.sampling.shards import paste_shard
+
+_CLOSE_TIMEOUT_S = 2
+
+
+class RayRollouts:
+    def __init__(
+        self,
+        job: Job,
+        collectors: Sequence[Collector],
+        episodes: Episodes,
+        first_iteration: int,
+        keep_infos: bool,
+    ) -> None:
+        self._plan, self._config = job.plan.sampling, job.config.sampler
+        self._collectors, self._episodes = collectors, episodes
+        self._job = ray.put(job.pickled("sampler=ray"))
+        self._first_iteration, self._keep_infos = first_iteration, keep_infos
+        self._each = self._plan.env_copies // self._plan.workers
+        self._shares, self._restarts = Shares(self._plan.env_copies), Restarts(self._config)
+        self._workers: dict[int, Any] = {}
+        starts = [self._launch(index, cpus=1) for index in range(self._plan.workers)]
+        try:
+            began = monotonic()
+            for index, start in enumerate(starts):
+                self._answer(index, start, began, self._restarts.start_timeout)
+        except WorkerLostError as loss:
+            self.close()
+            raise ConfigError(
+                f"sampler.num_workers={self._plan.workers}: a Ray worker {loss} while starting. "
+                f"Each needs a free CPU and rlkit, and the cluster has "
+                f"{ray.cluster_resources().get('CPU', 0):g} CPUs."
+            ) from None
+
+    def fill(self, size: int) -> Filled:
+        states = (collector.actor.model.state_dict() for collector in self._collectors)
+        weights = ray.put([{name: x.cpu().numpy() for name, x in s.items()} for s in states])
+        sizes = self._shares.split(size).reshape(-1, self._each).sum(1).tolist()
+        asked = [self._workers[i].sample.remote(weights, share) for i, share in enumerate(sizes)]
+        began, parts = monotonic(), []
+        for index, answer in enumerate(asked):  # in order, so that timing changes no result
+            try:
+                share = self._answer(index, answer, began, self._config.timeout_s)
+            except WorkerLostError as loss:
+                share = self._make_up_for(index, loss, weights, sizes[index])
+            for shard, collector in zip(share.shards, self._collectors, strict=True):
+                paste_shard(shard, collector, index * len(shard.taken))
+            self._episodes.adopt(share.team_episodes, index * self._each)
+            parts.append(share.filled)
+        kept, env_steps, surplus = zip(*parts, strict=True)
+        filled = Filled(
+            list(map(np.concatenate, zip(*kept, strict=True))), sum(env_steps), sum(surplus)
+        )
+        self._check_limit(filled)
+        return filled
+
+    def metrics(self) -> dict[str, float]:
+        return {"sampler/restarts": self._restarts.count}
+
+    def close(self) -> None:
+        with suppress(RayError):
+            closing = [worker.close.remote() for worker in self._workers.values()]
+            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
+        for worker in self._workers.values():
+            ray.kill(worker)
+
+    def _launch(self, index: int, cpus: int) -> Any:
+        actor_class: Any = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(RayWorker)
+        worker = self._workers[index] = actor_class.remote()
+        copies = range(index * self._each, (index + 1) * self._each)
+        place = self._first_iteration, self._restarts.count
+        return worker.start.remote(self._job, copies, *place, self._keep_infos)
+
+    def _make_up_for(self, index: int, loss: Exception, weights: Any, size: int) -> Share:
+        """Nothing of a lost worker's share has arrived, so its replacement samples all of it."""
+        while True:
+            ray.kill(self._workers[index])
+            self._restarts.use(f"{worker_name(index, self._each)} {loss}.")
+            try:
+                self._replace(index)
+                answer = self._workers[index].sample.remote(weights, size)
+                return self._answer(index, answer, monotonic(), self._config.timeout_s)
+            except WorkerLostError as next_loss:
+                loss = next_loss
+
+    def _replace(self, index: int) -> None:
+        """It reserves no CPU: the cluster may just have lost the only ones that were free."""
+        timeout = self._restarts.start_timeout
+        try:
+            self._answer(index, self._launch(index, cpus=0), monotonic(), timeout)
+        except WorkerLostError:  # Ray goes on choosing a dead node until it has noticed
+            ray.kill(self._workers[index])
+            self._answer(index, self._launch(index, cpus=0), monotonic(), timeout)
+
+    def _answer(self, index: int, answer: Any, began: float, timeout: float | None) -> Any:
+        left = timeout and max(0, began + timeout - monotonic())
+        if not ray.wait([answer], timeout=left, fetch_local=False)[0]:
+            raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
+        try:
+            return ray.get(answer)
+        except RayTaskError as error:
+            name = worker_name(index, self._each)
+            if isinstance(error.cause, RlkitError):
+                kind = ConfigError if isinstance(error.cause, ConfigError) else TrainingError
+                raise kind(f"{name}, which numbers its own from 0: {error.cause}") from None
+            raise WorkerError(f"{name} raised:\n\n{error}") from None
+        except RayError as error:
+            raise WorkerLostError(f"was lost ({type(error).__name__})") from None
+
+    def _check_limit(self, filled: Filled) -> None:
+        """Each worker knows the limit, but not what the others have sampled."""
+        trained = (
+            k.sum() for k, t in zip(filled.kept, self._collectors, strict=True) if not t.spec.frozen
+        )
+        size = sum(trained) if self._plan.counts_agent_steps else filled.env_steps
+        if size > self._plan.largest_batch:
+            raise BatchLimitError.at(self._plan.largest_batch, f"with {size} steps in all")

@@ -1,0 +1,121 @@
+"""Starting or joining Ray, with the user's modules."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
+from urllib.parse import urlsplit
+
+from rlkit.distributed.environment import environment
+from rlkit.errors import ConfigError
+
+_CONNECT_TIMEOUT_S = 5
+
+
+@contextmanager
+def ray_session(address: str | None, workers: int) -> Iterator[None]:
+    """A connection that the caller has already made is used as it is, and left open."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with ExitStack() as stack:
+        if address is None:
+            _start_here(workers, Path(stack.enter_context(TemporaryDirectory())))
+        else:
+            _join(address)
+        stack.callback(sys.modules["ray"].shutdown)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's exits in the middle of an update
+        yield
+
+
+def offline_environment(home: Path) -> dict[str, str]:
+    """Variables for a Ray that keeps to this machine. `home` is an empty directory to work with.
+
+    Even with usage statistics off, a head node asks the clouds' metadata services where it is,
+    unless its home has a cluster config, and may report that the statistics are off.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / ".ray").symlink_to(_token_directory())
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on the loopback address
+    }
+
+
+def _token_directory() -> Path:
+    """The user's `~/.ray`, with a token in it: Ray will not write its first one through a link."""
+    token = Path.home() / ".ray" / "auth_token"
+    try:
+        token.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not token.exists():
+            # Private, and whole from the start, since a sweep's jobs may all get here at once.
+            with NamedTemporaryFile("w", dir=token.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_hex(32))
+                draft.flush()
+                token.hardlink_to(draft.name)
+    except OSError as error:
+        raise ConfigError(
+            f"sampler=ray: Ray keeps its token in {token}, which cannot be written "
+            f"({error.strerror}). Point HOME at a directory that can."
+        ) from None
+    return token.parent
+
+
+def _start_here(workers: int, home: Path) -> None:
+    # Actors on this machine can import what this process can.
+    path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+    for_actors = {"env_vars": {"PYTHONPATH": path, "HOME": str(Path.home())}}
+    with environment(offline_environment(home)):
+        _init("local", num_cpus=workers, include_dashboard=False, runtime_env=for_actors)
+
+
+def _join(address: str) -> None:
+    try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if place.port:  # Ray itself would go on trying for minutes
+            socket.create_connection((place.hostname, place.port), _CONNECT_TIMEOUT_S).close()
+        _init(address, runtime_env={"py_modules": _users_modules()})
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"sampler.address={address}: Ray cannot be reached ({error}). Give the address that "
+            "`ray start --head` printed, or null for a local Ray."
+        ) from None
+
+
+def _init(address: str, **options: Any) -> None:
+    import ray  # only now, since it reads its variables when it is imported
+
+    ray.init(address, logging_level=logging.ERROR, **options)
+
+
+def _users_modules() -> list[str]:
+    """The files and packages that have been imported from outside the Python installation."""
+    installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
+    found = set()
+    for name, module in list(sys.modules.items()):
+        root, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if not file or root in ("rlkit", "__main__", "__mp_main__"):
+            continue
+        path = Path(file).resolve()
+        if "site-packages" in path.parts or any(map(path.is_relative_to, installed)):
+            continue
+        levels = name.count(".") + (path.stem == "__init__")
+        top = path.parents[levels - 1] if 0 < levels <= len(path.parents) else path
+        if top.stem == root and top.exists():  # else it is a plugin's file, which travels by value
+            found.add(str(top))
+    return sorted(found)

@@ -1,0 +1,66 @@
+"""What runs in a Ray actor: the same rollout as anywhere else, over some of the env copies."""
+
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from rlkit.envs.vector.local import local_vec_env
+from rlkit.job import Job
+from rlkit.learning.building import build_actor, build_model
+from rlkit.models.flat import FlatParameters
+from rlkit.sampling.collector import Collector
+from rlkit.sampling.episodes import Episode
+from rlkit.sampling.rollout import Filled, Rollout
+from rlkit.sampling.shards import Shard, cut_shard
+from rlkit.sampling.stepper import episodes_of, make_stepper
+from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
+
+Weights = list[dict[str, np.ndarray]]
+
+
+class Share(NamedTuple):
+    filled: Filled
+    shards: list[Shard]
+    team_episodes: list[Episode]
+
+
+class RayWorker:
+    def start(
+        self, pickled_job: bytes, copies: range, first_iteration: int, restarts: int, infos: bool
+    ) -> None:
+        """Not in `__init__`, where Ray would report the user's error as the actor's death."""
+        job: Job = pickle.loads(pickled_job)
+        seed, place = job.config.seed, (copies.start, first_iteration, restarts)
+        seed_globals(global_seed := derive_seed(seed, Stream.GLOBALS, *place))
+        torch.manual_seed(global_seed)
+        torch.set_num_threads(1)
+        threadpool_limits(1)
+        self._ended: list[list[Episode]] = [[] for _ in range(len(job.env.policies) + 1)]
+        self._collectors = []
+        for spec, ended in zip(job.env.policies, self._ended, strict=False):
+            model = build_model(job, spec, "cpu")
+            actor = build_actor(job, spec, model, FlatParameters(model), *place)
+            self._collectors.append(Collector(spec, len(copies), actor, {}, ended.append))
+        seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
+        envs = local_vec_env(job.source, seeds, job.env, infos)
+        stepper = make_stepper(
+            envs, self._collectors, episodes_of(self._collectors, self._ended[-1].append)
+        )
+        self._rollout, self._envs = Rollout(job.plan.sampling, stepper), envs
+
+    def sample(self, weights: Weights, size: int) -> Share:
+        for collector, own in zip(self._collectors, weights, strict=True):
+            collector.actor.model.load_state_dict(
+                {name: torch.tensor(x) for name, x in own.items()}
+            )
+            collector.open_batch()
+        for ended in self._ended:
+            ended.clear()
+        filled = self._rollout.fill(size)
+        return Share(filled, list(map(cut_shard, self._collectors, self._ended)), self._ended[-1])
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,1 @@
+"""Codecs between Gymnasium spaces and flat arrays."""

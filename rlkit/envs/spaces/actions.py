@@ -1,0 +1,114 @@
+"""The action codec, which turns a model's samples into an env's actions.
+
+A sample for a lone Discrete space is one integer. Any other is a flat float row: the index of each
+discrete choice, then the continuous values.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves
+from rlkit.errors import ConfigError
+
+
+class Choices:
+    """Discrete, MultiDiscrete or MultiBinary."""
+
+    def __init__(self, space: Any, counts: Any, start: Any) -> None:
+        self.space = space
+        self.counts = np.broadcast_to(counts, space.shape).ravel().tolist()
+        self.start = np.broadcast_to(start, space.shape).ravel()
+
+    def convert(self, samples: np.ndarray) -> np.ndarray:
+        return samples.astype(np.int64) + self.start
+
+
+class Continuous:
+    """Maps [-1, 1] onto each dimension that has two bounds, and clips to whichever it has."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.low, self.high = space.low.ravel(), space.high.ravel()
+        self.is_integer = not np.issubdtype(space.dtype, np.floating)
+        # Envs often write the largest float where they mean no bound.
+        largest = np.finfo(np.float32).max
+        bounded = (self.low > -largest) & (self.high < largest)
+        bounded &= (space.bounded_below & space.bounded_above).ravel()
+        self.is_bounded = bool(bounded.all())
+        low = np.where(bounded, self.low.astype(np.float64), -1)
+        high = np.where(bounded, self.high.astype(np.float64), 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+
+    def convert(self, samples: np.ndarray) -> np.ndarray:
+        scaled = self.centre + self.radius * samples
+        if self.is_integer:
+            scaled = scaled.round()
+        return np.minimum(np.maximum(scaled, self.low), self.high)
+
+
+def _part(space: Space[Any]) -> Choices | Continuous:
+    if isinstance(space, spaces.Discrete):
+        return Choices(space, space.n, space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        return Choices(space, space.nvec, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return Choices(space, 2, 0)
+    if isinstance(space, spaces.Box):
+        return Continuous(space)
+    raise ConfigError(
+        f"env.id: {type(space).__name__} actions are not supported ({space}). Use Gymnasium's "
+        "Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
+    )
+
+
+class ActionCodec:
+    def __init__(self, space: Space[Any]) -> None:
+        self._tree = map_leaves(_part, as_tree(space))
+        self.leaves = list(leaves(self._tree))
+        parts = [part for _, part in self.leaves]
+        self.spans: dict[object, slice] = {}
+        width = 0
+        for part in sorted(parts, key=lambda part: isinstance(part, Continuous)):
+            self.spans[part] = slice(width, width := width + math.prod(part.space.shape))
+        if not width:
+            raise ConfigError(f"env.id: the action space {space} holds nothing to choose.")
+        self.choices = tuple(n for part in parts if isinstance(part, Choices) for n in part.counts)
+        """How many options each discrete choice has."""
+        self.continuous = width - len(self.choices)
+        self.width = width
+        self.parameters = sum(self.choices) + 2 * self.continuous
+        """How many numbers describe a distribution: logits, means, log standard deviations."""
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        self.shape = (width,) if self._start is None else ()
+        self.dtype = np.dtype(np.float32 if self._start is None else np.int64)
+
+    def decode(self, samples: np.ndarray) -> Any:
+        """The rows as one batched action, for a vector env."""
+        if self._start is not None:
+            return samples + self._start
+
+        def convert(part: Choices | Continuous) -> np.ndarray:
+            values = part.convert(samples[:, self.spans[part]]).astype(part.space.dtype)
+            return values.reshape(len(samples), *part.space.shape)
+
+        return map_leaves(convert, self._tree, tuple)
+
+    def decode_each(self, samples: np.ndarray) -> Sequence[Any]:
+        """One action for each row."""
+        batched = self.decode(samples)
+        if self._start is not None or (isinstance(batched, np.ndarray) and batched.ndim > 1):
+            return list(batched)
+        arrays = {part: at(batched, path) for path, part in self.leaves}
+
+        def pick(row: int) -> Any:
+            return map_leaves(
+                lambda part: arrays[part][row if isinstance(part, Choices) else (row, ...)],
+                self._tree,
+                tuple,
+            )
+
+        return [pick(row) for row in range(len(samples))]

@@ -1,0 +1,158 @@
+"""Observations of any space, stored as one array.
+
+A lone Box keeps its shape. Anything else is packed into a flat row: the action mask, the float
+parts with categories one-hot, any global state, then the byte parts. One array per observation
+keeps the tape, shared memory and the learners ignorant of structure.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
+from rlkit.errors import ConfigError
+
+MASK_KEY = "action_mask"
+_SMALLEST_GREY_IMAGE = 8
+
+
+@dataclass
+class Part:
+    """One leaf of the space."""
+
+    space: Any
+    shape: tuple[int, ...]
+    is_bytes: bool
+    start: int = 0
+    """Among the features, which are the parts' values end to end."""
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+    @property
+    def is_image(self) -> bool:
+        if len(self.shape) == 2:
+            return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
+        return len(self.shape) == 3
+
+    def values(self, given: Any, rows: int) -> np.ndarray:
+        """[rows, size], from `rows` observations of this leaf."""
+        space, array = self.space, np.asarray(given)
+        if array.shape != (rows, *space.shape):
+            raise ValueError(f"has shape {array.shape[1:]}, but the space has {space.shape}")
+        array = array.reshape(rows, -1)
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            return array
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        index = array - np.ravel(space.start)
+        if not ((index >= 0) & (index < counts) & (index % 1 == 0)).all():
+            raise ValueError(f"is {array.squeeze()}, which is not in {space}")
+        one_hot = np.zeros((rows, *self.shape), np.float32)
+        one_hot[np.arange(rows)[:, None], index.astype(int) + counts.cumsum() - counts] = 1
+        return one_hot
+
+
+def _part(space: Space[Any]) -> Part:
+    if isinstance(space, spaces.Box):
+        return Part(space, space.shape, space.dtype in (np.uint8, np.bool_))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Part(space, (spaces.flatdim(space),), is_bytes=False)
+    raise ConfigError(
+        f"env.id: {type(space).__name__} observations are not supported ({space}). Use "
+        "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
+    )
+
+
+class ObservationCodec:
+    def __init__(
+        self, space: Space[Any], mask_groups: tuple[int, ...] = (), state_size: int = 0
+    ) -> None:
+        """`mask_groups` has the size of each choice that the action mask covers, if any.
+
+        A global state is among the features but not in the tree, and is encoded as zeros.
+        """
+        tree = as_tree(space)
+        self.has_mask_key = isinstance(tree, dict) and tree.pop(MASK_KEY, None) is not None
+        self.mask_size = sum(mask_groups)
+        self._group_starts = np.cumsum([0, *mask_groups[:-1]])
+        self.tree = map_leaves(_part, tree)
+        self.leaves = sorted(leaves(self.tree), key=lambda leaf: leaf[1].is_bytes)
+        self.state = _part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
+        parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])
+        self.parts = sorted(parts, key=lambda part: part.is_bytes)
+        self.features = 0
+        for part in self.parts:
+            part.start = self.features
+            self.features = part.span.stop
+        if self.features == state_size:
+            raise ConfigError(f"env.id: the observation space {space} holds nothing to observe.")
+
+        self.bytes = sum(math.prod(part.shape) for part in self.parts if part.is_bytes)
+        self.floats = self.mask_size + self.features - self.bytes
+        self.dtype = np.dtype(np.uint8 if self.bytes else np.float32)
+        self.is_mixed = bool(self.floats and self.bytes)
+        self._is_lone_box = isinstance(space, spaces.Box) and not (mask_groups or state_size)
+        self.shape: tuple[int, ...] = (self.floats + self.bytes,)
+        if self._is_lone_box:
+            self.shape = self.parts[0].shape
+        elif self.is_mixed:  # padded, so that the floats of every row are aligned
+            self.shape = (4 * self.floats + -(-self.bytes // 4) * 4,)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """One observation in the stored shape. A ValueError says what is wrong with it."""
+        if self._is_lone_box and getattr(observation, "shape", None) == self.shape:
+            return observation
+        return self._encode(observation, mask, 1, lambda value: np.asarray(value)[None])[0]
+
+    def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
+        """The same for a vector env's observations."""
+        if self._is_lone_box and getattr(observations, "shape", None) == (rows, *self.shape):
+            return observations
+        return self._encode(observations, mask, rows, np.asarray)
+
+    def float_region(self, stored: np.ndarray) -> np.ndarray:
+        """A view, [rows, floats], of the mask and the float parts."""
+        flat = stored.reshape(len(stored), math.prod(self.shape))
+        return flat.view(np.float32)[:, : self.floats] if self.is_mixed else flat[:, : self.floats]
+
+    def flatten(self, stored: np.ndarray) -> np.ndarray:
+        """The features, [rows, features], as float32."""
+        floats = self.float_region(stored)[:, self.mask_size :]
+        byte_parts = stored.reshape(len(stored), -1)[:, 4 * self.floats :][:, : self.bytes]
+        return np.concatenate([floats, byte_parts], axis=1, dtype=np.float32)
+
+    def first_dead_end(self, stored: np.ndarray) -> int | None:
+        """The first row whose mask leaves some choice without a legal action."""
+        masks = self.float_region(stored)[:, : self.mask_size]
+        stuck = np.flatnonzero(~np.logical_or.reduceat(masks != 0, self._group_starts, 1).all(1))
+        return int(stuck[0]) if len(stuck) else None
+
+    def _encode(self, given: Any, mask: Any, rows: int, batched: Any) -> np.ndarray:
+        stored = np.zeros((rows, *self.shape), self.dtype)
+        floats, flat = self.float_region(stored), stored.reshape(rows, -1)
+        path: tuple[Any, ...] = (MASK_KEY,)
+        try:
+            if self.mask_size:
+                mask = np.reshape(given[MASK_KEY] if self.has_mask_key else mask, (rows, -1))
+                if mask.shape[1] != self.mask_size:
+                    raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
+                floats[:, : self.mask_size] = mask != 0
+            for path, part in self.leaves:
+                values = part.values(batched(at(given, path)), rows)
+                if part.is_bytes:
+                    start = 3 * self.floats + self.mask_size + part.start
+                    flat[:, start : start + values.shape[1]] = values
+                else:
+                    floats[:, self.mask_size :][:, part.span] = values
+        except (LookupError, TypeError) as error:
+            raise ValueError(
+                f"the observation{spell_path(path)} cannot be read: {error!r}"
+            ) from None
+        except ValueError as error:
+            raise ValueError(f"the observation{spell_path(path)} {error}") from None
+        return stored

@@ -1,0 +1,1 @@
+"""Vector envs: one protocol over copies, batched envs and worker processes."""

@@ -1,0 +1,54 @@
+"""The one protocol through which the sampler steps envs.
+
+Episodes restart by themselves, and a restart is never a step.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from rlkit.errors import TrainingError
+
+
+class StepResult(NamedTuple):
+    """What one step did. The arrays have one entry for each copy that was told to act."""
+
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    final_obs: dict[int, np.ndarray]
+    """By copy, the last observation of each episode that was truncated."""
+    final_info: dict[int, dict[str, Any]]
+    """By copy, the last info of each episode that ended, if infos were asked for."""
+    lost: Sequence[int] = ()
+    """Copies whose envs were replaced. They took no step, and now start new episodes."""
+
+
+class VecEnv(Protocol):
+    obs: np.ndarray
+    """[copies, ...]: the stored observation that each ready copy acts on next."""
+    ready: np.ndarray
+    """[copies]: false for a copy that will spend the next step restarting."""
+
+    @property
+    def restarts(self) -> int | None:
+        """How many workers have been replaced, or None where there are none."""
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
+        """Step these ready `copies`, in ascending order, with actions as the model sampled them."""
+
+    def close(self) -> None: ...
+
+
+class BadStepError(TrainingError):
+    """An env returned something unusable. The sampler adds when."""
+
+    def __init__(self, copy: int | None, problem: str) -> None:
+        """A collector gives its lane for `copy`, which the stepper of several agents converts."""
+        super().__init__(copy, problem)
+        self.copy, self.problem = copy, problem
+
+    def __str__(self) -> str:
+        where = "the vector env" if self.copy is None else f"env copy {self.copy}"
+        return f"In {where}, {self.problem}."

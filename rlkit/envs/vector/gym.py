@@ -1,0 +1,76 @@
+"""A Gymnasium vector env, whose copies only step all together."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.vector.base import BadStepError, StepResult
+
+
+class GymVecEnv:
+    """Hides all three autoreset modes. Every ready copy must be given to every step."""
+
+    restarts: int | None = None
+
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], seeds: list[int], info: EnvInfo, keep_infos: bool
+    ) -> None:
+        self._envs, self._info, self._keep_infos = envs, info, keep_infos
+        self._codec = info.observations
+        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.obs = np.zeros((len(seeds), *self._codec.shape), self._codec.dtype)
+        self.ready = np.ones(len(seeds), bool)
+        # A restarting copy is sent its previous action, which it ignores.
+        self._actions = np.zeros((len(seeds), *info.actions.shape), info.actions.dtype)
+        seed: Any = seeds if isinstance(envs.unwrapped, SyncVectorEnv) else seeds[0]
+        self._store(envs.reset(seed=seed)[0])
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
+        self._actions[copies] = actions
+        observations, reward, terminated, truncated, info = self._envs.step(
+            self._info.actions.decode(self._actions)
+        )
+        self._store(observations)
+        terminated = np.asarray(terminated, bool) & self.ready
+        truncated = np.asarray(truncated, bool) & self.ready
+        ended, already_reset = terminated | truncated, self._mode is AutoresetMode.SAME_STEP
+        result = StepResult(
+            np.asarray(reward)[copies], terminated[copies], truncated[copies], {}, {}
+        )
+        for copy in np.flatnonzero(truncated & ~terminated).tolist():
+            final = self.obs[copy]
+            if already_reset:  # its mask is gone, and only its value is needed
+                final = self._codec.encode(info["final_obs"][copy], np.ones(self._codec.mask_size))
+            result.final_obs[copy] = final.astype(self._codec.dtype)
+        for copy in np.flatnonzero(ended).tolist() if self._keep_infos else ():
+            result.final_info[copy] = _of_copy(info["final_info"] if already_reset else info, copy)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self.ready = ~ended
+        elif self._mode is AutoresetMode.DISABLED and ended.any():
+            self._store(self._envs.reset(options={"reset_mask": ended})[0])
+        return result
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _store(self, observations: Any) -> None:
+        masks = None
+        if self._info.has_mask_method and not self._codec.has_mask_key:
+            inner: Any = self._envs.unwrapped
+            is_sync = isinstance(inner, SyncVectorEnv)
+            masks = inner.call("action_masks") if is_sync else inner.action_masks()
+        try:
+            self.obs[:] = self._codec.encode_many(observations, len(self.obs), masks)
+        except ValueError as error:
+            raise BadStepError(None, str(error)) from None
+
+
+def _of_copy(info: dict[str, Any], copy: int) -> dict[str, Any]:
+    """Vector infos hold an array for each key, and under `_key` which copies have it."""
+    return {
+        key: _of_copy(values, copy) if isinstance(values, dict) else values[copy]
+        for key, values in info.items()
+        if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][copy])
+    }

@@ -1,0 +1,25 @@
+"""Makes the vector env that the config asks for, in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.source import EnvSource
+from rlkit.envs.vector.base import VecEnv
+from rlkit.envs.vector.gym import GymVecEnv
+from rlkit.envs.vector.sync import SyncVecEnv
+from rlkit.envs.vector.tensors import OnHost
+
+
+def local_vec_env(
+    source: EnvSource,
+    seeds: list[int],
+    info: EnvInfo,
+    keep_infos: bool = False,
+    wrap: Callable[[Any], Any] = lambda env: env,
+) -> VecEnv:
+    if source.config.is_batched:
+        envs = source.make_batched(len(seeds))
+        envs = OnHost(envs) if source.config.vectorize == "tensor" else envs
+        return GymVecEnv(wrap(envs), seeds, info, keep_infos)
+    return SyncVecEnv(lambda: wrap(source.make_copy()), seeds, info, keep_infos)

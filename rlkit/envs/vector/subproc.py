@@ -1,0 +1,177 @@
+"""Env copies in worker processes. The model stays here, so the split changes no result."""
+
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from time import monotonic
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rlkit.config.schema import SamplerConfig
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.source import EnvSource
+from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
+from rlkit.envs.vector.worker import Assignment
+from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
+from rlkit.errors import ConfigError, RlkitError
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+)
+_EXIT_GRACE_S = 2
+
+
+class _Worker:
+    def __init__(self, assignment: Assignment, shared_file: int) -> None:
+        try:
+            pickled = cloudpickle.dumps(assignment)
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"sampler.num_workers: the env cannot be sent to a worker ({error}). Put it in a "
+                "module, with plain env.kwargs, or set sampler.num_workers=0."
+            ) from None
+        self.connection, theirs = Pipe()
+        self._incoming = select.poll()  # `connection.poll` would build a selector for every step
+        self._incoming.register(self.connection, select.POLLIN)
+        with theirs:
+            numbers = theirs.fileno(), shared_file, os.getpid()
+            # A fresh interpreter: a fork would copy CUDA's state, and multiprocessing's spawn
+            # would run the user's script again.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rlkit.envs.vector.worker", *map(str, numbers)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=numbers[:2],
+                env=_ONE_THREAD | dict(os.environ),
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        self.send(pickle.dumps(sys.path))
+        self.send(pickled)
+
+    def send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # `receive` finds out
+            self.connection.send_bytes(message)
+
+    def receive(self, timeout: float | None) -> Any:
+        try:
+            if not self._incoming.poll(timeout and 1000 * timeout):
+                raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)")
+            answer = self.connection.recv_bytes()
+        except (EOFError, ConnectionError):
+            code = self.stop(_EXIT_GRACE_S)
+            ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else None
+            raise WorkerLostError(ending or f"exited with code {code}") from None
+        return pickle.loads(answer) if answer else {}
+
+    def stop(self, grace: float) -> int:
+        self.connection.close()
+        if self.process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace)
+            # With any simulator that it started.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        return self.process.wait()
+
+
+class SubprocVecEnv:
+    def __init__(
+        self,
+        source: EnvSource,
+        seed_of: Callable[[int, int], int],
+        info: EnvInfo,
+        keep_infos: bool,
+        config: SamplerConfig,
+    ) -> None:
+        """`seed_of(copy, restarts)` seeds an env copy."""
+        self._source, self._seed_of, self._info = source, seed_of, info
+        self._keep_infos, self._config = keep_infos, config
+        self._each = config.num_envs_per_worker
+        copies = config.num_workers * self._each
+        self._file = create_shared_file(info, copies)
+        self._shared = map_shared_file(self._file.fileno(), info, copies)
+        self.obs = self._shared["obs"]
+        self.ready = np.ones(copies, bool)
+        self._restarts = Restarts(config)
+        self._workers: list[_Worker] = []
+        try:
+            for index in range(config.num_workers):
+                self._workers.append(self._launch(index))
+            for index in range(config.num_workers):
+                self._answer(index, self._restarts.start_timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def restarts(self) -> int | None:
+        return self._restarts.count
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
+        shared = self._shared
+        shared["acting"][:] = False
+        shared["acting"][copies] = True
+        shared["action"][copies] = actions
+        busy = dict.fromkeys((copies // self._each).tolist())
+        for index in busy:
+            self._workers[index].send(b"")
+        final_info: dict[int, Any] = {}
+        lost: list[int] = []
+        for index in busy:
+            first, infos = index * self._each, self._answer(index, self._config.timeout_s)
+            if infos is None:
+                lost += range(first, first + self._each)
+                shared["truncated"][first : first + self._each] = False
+            else:
+                final_info |= {first + copy: info for copy, info in infos.items()}
+        terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
+        cut_short = copies[truncated & ~terminated].tolist()
+        final_obs = {copy: shared["final_obs"][copy].copy() for copy in cut_short}
+        return StepResult(
+            shared["reward"][copies], terminated, truncated, final_obs, final_info, lost
+        )
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.connection.close()
+        deadline = monotonic() + _EXIT_GRACE_S
+        for worker in self._workers:
+            worker.stop(max(0, deadline - monotonic()))
+        self._file.close()
+
+    def _launch(self, index: int) -> _Worker:
+        first = index * self._each
+        copies = range(first, first + self._each)
+        seeds = [self._seed_of(copy, self._restarts.count) for copy in copies]
+        job = Assignment(self._source, self._info, len(self.obs), first, seeds, self._keep_infos)
+        return _Worker(job, self._file.fileno())
+
+    def _answer(self, index: int, timeout: float | None) -> dict[int, Any] | None:
+        """The worker's final infos, or None if it had to be replaced."""
+        first, name = index * self._each, worker_name(index, self._each)
+        try:
+            answer = self._workers[index].receive(timeout)
+        except WorkerLostError as loss:
+            self._replace(index, f"{name} {loss}.")
+            return None
+        if isinstance(answer, BadStepError):
+            raise BadStepError(first + (answer.copy or 0), answer.problem)
+        if isinstance(answer, RlkitError):
+            raise answer
+        if isinstance(answer, str):
+            raise WorkerError(f"{name} raised:\n\n{answer}")
+        return answer
+
+    def _replace(self, index: int, what_happened: str) -> None:
+        self._workers[index].stop(grace=0)
+        self._restarts.use(what_happened)
+        self._workers[index] = self._launch(index)
+        self._answer(index, self._restarts.start_timeout)

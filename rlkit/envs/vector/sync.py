@@ -1,0 +1,71 @@
+"""A vector env of separate copies, stepped in turn. Any of them can wait for the others."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.vector.base import BadStepError, StepResult
+
+
+class SyncVecEnv:
+    restarts: int | None = None
+
+    def __init__(
+        self,
+        make: Callable[[], gym.Env[Any, Any]],
+        seeds: Sequence[int],
+        info: EnvInfo,
+        keep_infos: bool = False,
+    ) -> None:
+        codec = info.observations
+        self._encode, self._decode = codec.encode, info.actions.decode_each
+        self._asks_for_mask = info.has_mask_method and not codec.has_mask_key
+        self._keep_infos = keep_infos
+        self.obs = np.zeros((len(seeds), *codec.shape), codec.dtype)
+        self.ready = np.ones(len(seeds), bool)
+        with ExitStack() as opened:
+            self._envs = [opened.enter_context(make()) for _ in seeds]
+            for copy, seed in enumerate(seeds):
+                self._store(copy, self._envs[copy].reset(seed=seed)[0])
+            self._opened = opened.pop_all()
+
+    def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
+        count = len(copies)
+        result = StepResult(np.empty(count), np.zeros(count, bool), np.zeros(count, bool), {}, {})
+        rewards, each_action = result.reward, self._decode(actions)
+        for index, copy in enumerate(copies.tolist()):
+            env = self._envs[copy]
+            observation, reward, terminated, truncated, info = env.step(each_action[index])
+            try:
+                rewards[index] = reward
+            except (TypeError, ValueError):
+                if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "fiub":
+                    raise BadStepError(copy, f"the reward {reward!r} is not a number") from None
+                rewards[index] = np.asarray(reward).item()
+            if terminated or truncated:
+                result.terminated[index], result.truncated[index] = (
+                    bool(terminated),
+                    bool(truncated),
+                )
+                if self._keep_infos:
+                    result.final_info[copy] = dict(info)
+                if not terminated:
+                    self._store(copy, observation)
+                    result.final_obs[copy] = self.obs[copy].copy()
+                observation = env.reset()[0]
+            self._store(copy, observation)
+        return result
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _store(self, copy: int, observation: Any) -> None:
+        mask = self._envs[copy].get_wrapper_attr("action_masks")() if self._asks_for_mask else None
+        try:
+            self.obs[copy] = self._encode(observation, mask)
+        except ValueError as error:
+            raise BadStepError(copy, str(error)) from None

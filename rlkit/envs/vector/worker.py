@@ -1,0 +1,102 @@
+"""An env worker: `python -m rlkit.envs.vector.worker CONNECTION SHARED_FILE PARENT`.
+
+It is sent its assignment, and then an empty message for each step. It answers with an empty
+message, unless it has an error or final infos to report. Everything else is in shared memory.
+"""
+
+import ctypes
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+import traceback
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from rlkit.envs.info import EnvInfo
+    from rlkit.envs.source import EnvSource
+
+_PR_SET_PDEATHSIG = 1
+_LINGER_S = 0.002
+
+
+class Assignment(NamedTuple):
+    source: "EnvSource"
+    info: "EnvInfo"
+    all_copies: int
+    first_copy: int
+    seeds: list[int]
+    keep_infos: bool
+
+
+def _linger(incoming: "select.poll") -> None:
+    """Stay awake for the next step, giving way to other work: an idle core is slow to wake."""
+    until = time.monotonic() + _LINGER_S
+    while not incoming.poll(0) and time.monotonic() < until:
+        os.sched_yield()
+
+
+def _serve(connection: Connection, shared_file: int) -> None:
+    sys.path[:] = connection.recv()  # before anything of the user's is unpickled
+    import cloudpickle
+
+    from rlkit.envs.vector.shared_memory import map_shared_file
+    from rlkit.envs.vector.sync import SyncVecEnv
+    from rlkit.seeding import seed_globals
+
+    job: Assignment = connection.recv()
+    own = slice(job.first_copy, job.first_copy + len(job.seeds))
+    arrays = map_shared_file(shared_file, job.info, job.all_copies)
+    shared = {name: array[own] for name, array in arrays.items()}
+    seed_globals(job.seeds[0])
+    with closing(SyncVecEnv(job.source.make_copy, job.seeds, job.info, job.keep_infos)) as envs:
+        shared["obs"][:] = envs.obs
+        envs.obs = shared["obs"]
+        answer, incoming = b"", select.poll()
+        incoming.register(connection, select.POLLIN)
+        while True:
+            try:
+                connection.send_bytes(answer)
+                _linger(incoming)
+                connection.recv_bytes()
+            except (EOFError, ConnectionError):
+                return
+            copies = shared["acting"].nonzero()[0]
+            result = envs.step(copies, shared["action"][copies])
+            for name in ("reward", "terminated", "truncated"):
+                shared[name][copies] = getattr(result, name)
+            for copy, final in result.final_obs.items():
+                shared["final_obs"][copy] = final
+            answer = cloudpickle.dumps(result.final_info) if result.final_info else b""
+
+
+def die_with_parent(parent: int) -> None:
+    """Even from inside an env that hangs."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        sys.exit()
+
+
+def main() -> None:
+    descriptor, shared_file, parent = map(int, sys.argv[1:])
+    die_with_parent(parent)
+    # Schedulers signal every process of a job. The parent decides when its workers stop.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    connection = Connection(descriptor)
+    try:
+        _serve(connection, shared_file)
+    except Exception as error:
+        from rlkit.errors import RlkitError
+
+        report: Any = error if isinstance(error, RlkitError) else traceback.format_exc()
+        with suppress(ConnectionError):
+            connection.send_bytes(pickle.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Translates RLlib configs into rlkit experiments."""

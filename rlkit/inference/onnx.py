@@ -1,0 +1,78 @@
+"""Exports a policy as ONNX, and checks the result against the policy."""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.inference.policy import Policy
+from rlkit.inference.portable import PortableStep
+
+CHECKED_STEPS = 64
+
+
+def to_onnx(step: PortableStep) -> bytes:
+    example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
+    rows = torch.export.Dim("rows")
+    for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # the exporter's notes on torch's own internals
+        program = torch.onnx.export(
+            step,
+            example,
+            input_names=list(step.inputs),
+            output_names=step.outputs,
+            dynamic_shapes=(tuple({0: rows} for _ in example),),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto.SerializeToString()
+
+
+def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) -> float:
+    """Play one made-up episode through both, and compare values and continuous actions.
+
+    Discrete actions must agree outright, but for a rare tie.
+    """
+    rng, codec, gaps, disagreements = np.random.default_rng(0), env.observations, [], 0
+    env.observation_space.seed(0)
+    state = np.zeros((1, *step.inputs.get("state", [()])[0]), np.float32)
+    for _ in range(CHECKED_STEPS):
+        observation, reward, mask = (
+            env.observation_space.sample(),
+            rng.normal(),
+            np.ones(codec.mask_size),
+        )
+        if codec.has_mask_key:
+            observation[MASK_KEY] = mask
+        values = [at(observation, path) for path, _ in codec.leaves]
+        given = dict(zip(step.inputs, values, strict=False))
+        given |= {MASK_KEY: mask, "previous_reward": reward, "state": state[0]}
+        feed = {
+            name: np.asarray(given[name], dtype)[None] for name, (_, dtype) in step.inputs.items()
+        }
+        outputs = dict(zip(step.outputs, session.run(None, feed), strict=True))
+        state = outputs.get("next_state", state)
+
+        pairs = []
+        if "value" in outputs:
+            pairs.append(
+                (outputs["value"][0], np.asarray(policy.value(observation, reward=reward)))
+            )
+        action = policy.act(observation, reward=reward, action_mask=mask)
+        pairs += [
+            (outputs[name][0], np.asarray(at(action, path)))
+            for name, (path, _) in zip(step.outputs, env.actions.leaves, strict=False)
+        ]
+        for theirs, ours in pairs:
+            if ours.dtype.kind == "f":
+                gaps.append(np.max(np.abs(theirs - ours) / (1 + np.abs(ours))))
+            else:
+                disagreements += not np.array_equal(theirs, ours)
+    return float(np.max([*gaps, disagreements > 1]))

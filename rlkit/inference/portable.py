@@ -1,0 +1,149 @@
+"""A policy network as one self-contained function of tensors, for export."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlkit.data.views import mask_name
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.actions import Choices, Continuous
+from rlkit.envs.spaces.nested import Path
+from rlkit.envs.spaces.observations import MASK_KEY, Part
+from rlkit.models.network import PolicyNetwork
+
+
+def _name(root: str, path: Path) -> str:
+    return ".".join([root, *map(str, path)])
+
+
+def _torch_dtype(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, dtype)).dtype
+
+
+class PortableStep(nn.Module):
+    """Raw observations in, the env's likeliest actions out, with a rows axis on everything.
+
+    All that the policy remembers is one flat `state`, which is zeros at the start of an episode:
+    the step's number, then the latest rows of each column that the model looks back on.
+    """
+
+    def __init__(self, network: PolicyNetwork, env: EnvInfo) -> None:
+        super().__init__()
+        self.network, self._env = network, env
+        self._history: dict[str, int] = {}
+        for view in network.acting_views.values():
+            self._history[view.column] = max(view.history, self._history.get(view.column, 0))
+        codec = env.observations
+        self._shapes = {name: network.tape_columns[name].shape for name in self._history}
+        self._shapes["obs"] = (codec.mask_size + codec.features,)
+        self._widths = [
+            rows * math.prod(self._shapes[name]) for name, rows in self._history.items()
+        ]
+
+        self.inputs: dict[str, tuple[tuple[int, ...], Any]] = {
+            _name("obs", path): (part.space.shape, _input_dtype(part))
+            for path, part in codec.leaves
+        }
+        """The shape of one row, and the dtype."""
+        if codec.mask_size:
+            self.inputs[MASK_KEY] = (codec.mask_size,), np.float32
+        if "reward" in self._history:
+            self.inputs["previous_reward"] = (), np.float32
+        self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
+        self.outputs += ["value"] * network.can_value_alone
+        if self._history:
+            self.inputs["state"] = (1 + sum(self._widths),), np.float32
+            self.outputs.append("next_state")
+        self.eval()
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = dict(zip(self.inputs, tensors, strict=True))
+        codec = self._env.observations
+        parts = [_features(part, given[_name("obs", path)]) for path, part in codec.leaves]
+        if codec.state is not None:  # which only a critic reads
+            blank = parts[0].new_zeros(parts[0].shape[0], *codec.state.shape)
+            parts.insert([part is codec.state for part in codec.parts].index(True), blank)
+        obs = torch.cat([given[MASK_KEY], *parts] if MASK_KEY in given else parts, 1)
+        age, past = self._unpack(given, obs)
+        now = {"obs": obs, "age": age}
+        distribution, value, states = self.network(now | self._views(now, past))
+        action = distribution.mode()
+
+        samples = action.unsqueeze(1) if action.ndim == 1 else action
+        actions = self._env.actions
+        outputs = [
+            *(_decode(part, samples[:, actions.spans[part]]) for _, part in actions.leaves),
+            *[value] * self.network.can_value_alone,
+        ]
+        if self._history:
+            now |= {"action": action, "value": value, "state": states}
+            now |= {"logp": distribution.log_prob(action)} if "logp" in past else {}
+            # The reward's place is filled in on the next step, and the episode has not ended.
+            kept = [
+                torch.cat([rows, now.get(name, age * 0).float().unsqueeze(1)], 1)[:, 1:].flatten(1)
+                for name, rows in past.items()
+            ]
+            outputs.append(torch.cat([age[:, None] + 1.0, *kept], 1))
+        return tuple(outputs)
+
+    def _unpack(self, given: dict[str, Tensor], obs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        if not self._history:
+            return torch.zeros_like(obs[:, 0], dtype=torch.int32), {}
+        age, *pieces = given["state"].split([1, *self._widths], 1)
+        past = {
+            name: piece.unflatten(1, (rows, *self._shapes[name]))
+            for (name, rows), piece in zip(self._history.items(), pieces, strict=True)
+        }
+        if "reward" in past:
+            latest = given["previous_reward"][:, None] * (age > 0)
+            past["reward"] = torch.cat([past["reward"][:, :-1], latest], 1)
+        return age[:, 0].int(), past
+
+    def _views(self, now: dict[str, Tensor], past: dict[str, Tensor]) -> dict[str, Tensor]:
+        views = {}
+        for name, view in self.network.acting_views.items():
+            rows, shifts = past[view.column], torch.from_numpy(view.shifts.reshape(-1))
+            index = rows.shape[1] + shifts
+            if view.column in now:
+                rows = torch.cat([rows, now[view.column].float().unsqueeze(1)], 1)
+            values, mask = rows.index_select(1, index), now["age"][:, None] + shifts >= 0
+            if view.column != "obs":
+                values = values.to(_torch_dtype(self.network.tape_columns[view.column].dtype))
+            if not view.shifts.ndim:
+                values, mask = values[:, 0], mask[:, 0]
+            views[name], views[mask_name(name)] = values, mask
+        return views
+
+
+def _input_dtype(part: Part) -> Any:
+    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+        return np.int64
+    return part.space.dtype if part.is_bytes else np.float32
+
+
+def _features(part: Part, given: Tensor) -> Tensor:
+    space, flat = part.space, given.unsqueeze(-1).flatten(1)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return flat.float()
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    meaning = np.concatenate([np.arange(count) for count in counts]) + np.ravel(space.start)[owner]
+    return (flat.index_select(1, torch.from_numpy(owner)) == torch.from_numpy(meaning)).float()
+
+
+def _decode(part: Choices | Continuous, samples: Tensor) -> Tensor:
+    if isinstance(part, Choices):
+        values = samples.long() + torch.tensor(part.start.tolist())
+    else:
+        centre, radius, low, high = (
+            torch.from_numpy(bound.astype(np.float32))
+            for bound in (part.centre, part.radius, part.low, part.high)
+        )
+        values = centre + radius * samples
+        values = (values.round() if part.is_integer else values).maximum(low).minimum(high)
+    values = values.unflatten(1, part.space.shape) if part.space.shape else values[:, 0]
+    return values.to(_torch_dtype(part.space.dtype))

@@ -1,0 +1,1 @@
+"""Learners, which turn a policy's batches into weight updates."""

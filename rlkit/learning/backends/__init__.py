@@ -1,0 +1,1 @@
+"""Backends, which run an algorithm's step over minibatches or draws."""

@@ -1,0 +1,60 @@
+"""For a custom encoder on the CPU: autograd up to its features, and the kernel from there on."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.kernels import ppo, ppo_loss
+from rlkit.learning.backends.base import Coefficients, Totals
+from rlkit.learning.backends.numba.ppo import kernel_objective, kernel_rows
+from rlkit.learning.minibatches import DeviceBatch
+from rlkit.learning.run import Run, learning_of
+from rlkit.models.kernel_network import kernel_heads, scratch
+
+
+class PpoHeadsKernel:
+    def __init__(self, run: Run) -> None:
+        learning, self._config = learning_of(run), run.config.algorithm
+        self._model, self._optimizer = learning.model, learning.optimizer
+        flat, size = self._optimizer.parameters, learning.epoch_plan.minibatch_size
+        self._net, self._gradient = kernel_heads(self._model, flat, size), flat.grad.numpy()
+        self._deltas = scratch(len(self._net.activations))
+        self._work = scratch(*ppo_loss.work_shape(self._net))
+        self._features, self._slopes = (
+            [
+                torch.from_numpy(room[head["input"] :][: size * head["fan_in"]]).view(size, -1)
+                for head in self._net.layers
+            ]
+            for room in (self._net.activations, self._deltas)
+        )
+
+    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
+        self._coefficients, self._rows = coefficients, kernel_rows(data)
+        inputs = {name: data.columns[name] for name in ("obs", "age")}
+        self._batch = DeviceBatch(self._model, TrainingData(inputs, data.lookups))
+
+    def run_epoch(self, epoch: Epoch) -> Totals:
+        objective = kernel_objective(self._config, self._coefficients, epoch)
+        order, totals = np.asarray(epoch.order), np.zeros(1, ppo_loss.TOTALS)[0]
+        for start, end in pairwise(epoch.bounds.tolist()):
+            rows = order[start:end]
+            both = self._model.features(self._batch.gather(torch.from_numpy(rows)))
+            for features, room in zip(both, self._features, strict=True):
+                room[: len(rows)] = features.detach()
+            ppo.differentiate_heads(
+                self._net,
+                objective,
+                self._rows,
+                rows,
+                self._work,
+                self._deltas,
+                self._gradient,
+                totals,
+            )
+            if both[0].requires_grad:  # it does not if the encoder has nothing to train
+                torch.autograd.backward(both, [slopes[: len(rows)] for slopes in self._slopes])
+            totals["grad_norm"] += self._optimizer.step().item()
+            totals["updates"] += 1
+        return Totals(*totals.item())

@@ -1,0 +1,51 @@
+"""Loss terms from callbacks and from whole models."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rlkit.errors import TrainingError
+from rlkit.learning.minibatches import Minibatch
+from rlkit.models.network import PolicyNetwork
+from rlkit.plugins.callbacks import Callback, implementing
+
+
+class ExtraLosses:
+    def __init__(self, model: PolicyNetwork, callbacks: Sequence[Callback]) -> None:
+        self._model = model
+        self._callbacks = implementing(callbacks, "loss")
+        self.exist = bool(self._callbacks) or model.body.has_loss
+        self._sums: dict[str, Tensor | float] = defaultdict(float)
+        self._rows = 0
+
+    def add_to(self, per_row: Tensor, minibatch: Minibatch, run: object) -> Tensor:
+        if not self.exist:
+            return per_row
+        body, value, terms = self._model.body, minibatch.value, []
+        if body.has_loss:
+            inputs = self._model.inputs(minibatch.rows, body.views)
+            terms.append(("model", "The model", body.loss(inputs, minibatch.distribution, value)))
+        for callback in self._callbacks:
+            term = callback.call("loss", **vars(minibatch), run=run)
+            terms.append((callback.label, callback.who, term))
+        self._rows += len(value)
+        for label, who, term in terms:
+            if term is None:
+                continue
+            if not torch.is_tensor(term) or term.shape not in ((), value.shape):
+                raise TrainingError(
+                    f"{who} returned a loss of shape {tuple(getattr(term, 'shape', ['?']))}. It "
+                    f"should be a tensor with one value for each of the {len(value)} rows."
+                )
+            per_row = per_row + term
+            self._sums[f"loss/{label}"] += term.detach().expand_as(value).sum()
+        return per_row
+
+    def take_metrics(self) -> dict[str, float]:
+        """Each term's mean since the last call."""
+        means = {name: float(total) / self._rows for name, total in self._sums.items()}
+        self._sums.clear()
+        self._rows = 0
+        return means

@@ -1,0 +1,101 @@
+"""Adam, AdamW, SGD and RMSprop on one flat vector.
+
+They follow `torch.optim`, which is not used because the kernel has to share the state, and
+because a CUDA graph needs the rate and the step count on the device for all four.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlkit.config.schema import OptimizerConfig
+from rlkit.kernels import optimizers
+from rlkit.models.flat import FlatParameters
+
+
+class FlatOptimizer:
+    def __init__(
+        self,
+        parameters: FlatParameters,
+        config: OptimizerConfig,
+        use_kernel: bool = False,
+        combine: Callable[[Tensor], object] = lambda gradient: None,
+    ) -> None:
+        """`combine` adds the other learners' gradients, in place."""
+        self._combine = combine
+        self._kernel = use_kernel and parameters.data.is_cpu
+        self.parameters = parameters
+        self._config = config
+        is_adam = config.name in ("adam", "adamw")
+        self._first_decay = config.beta1 if is_adam else config.momentum
+        self._second_decay = config.beta2 if is_adam else config.alpha
+        self.first_moment = torch.zeros_like(parameters.data)
+        self.second_moment = torch.zeros_like(parameters.data)
+        self.steps = torch.zeros((), dtype=torch.float64, device=parameters.data.device)
+        self.lr = torch.full_like(self.steps, config.lr)
+
+    @torch.no_grad()
+    def step(self) -> Tensor:
+        """Update the parameters, zero their gradient, and return the norm that it had."""
+        config, data, grad = self._config, self.parameters.data, self.parameters.grad
+        self._combine(grad)
+        if self._kernel:
+            return torch.scalar_tensor(
+                optimizers.step(self.for_kernel(), data.numpy(), grad.numpy())
+            )
+        first, second = self.first_moment, self.second_moment
+        b1, b2 = self._first_decay, self._second_decay
+        norm = torch.linalg.vector_norm(grad)
+        if config.grad_clip is not None:
+            grad.mul_((config.grad_clip / (norm + optimizers.CLIP_EPS)).clamp_(max=1))
+        self.steps += 1
+        if config.name == "adamw":
+            data.mul_(1 - self.lr * config.weight_decay)
+        elif config.weight_decay:
+            grad.add_(data, alpha=config.weight_decay)
+
+        if config.name != "sgd":
+            second.mul_(b2).addcmul_(grad, grad, value=1 - b2)
+        if config.name == "sgd":
+            direction = first.mul_(b1).add_(grad)
+        elif config.name == "rmsprop":
+            direction = first.mul_(b1).addcdiv_(grad, second.sqrt().add_(config.eps))
+        else:
+            deviation = (second / (1 - b2**self.steps)).sqrt_().add_(config.eps)
+            direction = first.lerp_(grad, 1 - b1) / deviation.mul_(1 - b1**self.steps)
+        data.addcmul_(direction, self.lr, value=-1)
+        grad.zero_()
+        return norm
+
+    def for_kernel(self) -> optimizers.Optimizer:
+        """This optimizer at its present rate, on the same memory."""
+        config = self._config
+        return optimizers.Optimizer(
+            kind=optimizers.BY_NAME[config.name],
+            lr=self.lr.item(),
+            grad_clip=config.grad_clip or math.inf,
+            weight_decay=config.weight_decay,
+            eps=config.eps,
+            first_decay=self._first_decay,
+            second_decay=self._second_decay,
+            first_moment=self.first_moment.numpy(),
+            second_moment=self.second_moment.numpy(),
+            steps=self.steps.view(1).numpy(),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        # By name, so that a checkpoint does not depend on the flat layout.
+        return {
+            "steps": int(self.steps),
+            "first_moment": self.parameters.by_name(self.first_moment),
+            "second_moment": self.parameters.by_name(self.second_moment),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps.fill_(state["steps"])
+        for moment in ("first_moment", "second_moment"):
+            for name, view in self.parameters.by_name(getattr(self, moment)).items():
+                view.copy_(state[moment].get(name, torch.zeros(())))  # absent if it was frozen

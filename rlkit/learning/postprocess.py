@@ -1,0 +1,78 @@
+"""The postprocessor, which runs callbacks over a batch and adds its advantages."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.data.batch import Batch
+from rlkit.data.trajectories import Trajectory, trajectories
+from rlkit.errors import TrainingError
+from rlkit.learning.normalizers import RewardScaler
+from rlkit.learning.returns import standardize
+from rlkit.learning.run import Run
+from rlkit.plugins.callbacks import Callback, implementing
+
+Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray, np.ndarray]]
+
+
+class Postprocessor:
+    def __init__(
+        self,
+        run: Run,
+        callbacks: Sequence[Callback],
+        estimator: Estimator,
+        gae_lambda: float,
+        lanes: int,
+    ) -> None:
+        self._run, self._callbacks, self._estimator = run, callbacks, estimator
+        self._config, self._gae_lambda = run.config.algorithm, gae_lambda
+        self.reward_scaler = None
+        if run.config.env.normalize_reward:
+            self.reward_scaler = RewardScaler(lanes, self._config.gamma)
+
+    def edit(self, batch: Batch) -> None:
+        """Let the callbacks change it."""
+        for callback in self._callbacks:
+            if "postprocess_trajectory" in callback.hooks:
+                for trajectory in trajectories(batch):
+                    self._call(callback, "postprocess_trajectory", trajectory=trajectory)
+            if "postprocess_batch" in callback.hooks:
+                self._call(callback, "postprocess_batch", batch=batch)
+            if not np.isfinite(batch["reward"]).all():
+                raise TrainingError(f"{callback.who} left rewards that are not finite.")
+
+    def add_advantages(self, batch: Batch) -> None:
+        if "advantage" not in batch:
+            if self.reward_scaler is not None:
+                self.reward_scaler.update(batch)
+                batch["reward"] = self.reward_scaler.scale(batch["reward"])
+            self._estimate(batch)
+        elif "value_target" not in batch:
+            batch["value_target"] = batch["advantage"] + batch["value"]
+        if self._config.normalize_advantages:
+            batch["advantage"] = standardize(batch["advantage"].astype(np.float64))
+
+    def show(self, batch: Batch) -> None:
+        """Give the callbacks a last look."""
+        for callback in implementing(self._callbacks, "on_train_batch"):
+            self._call(callback, "on_train_batch", batch=batch)
+
+    def _call(self, callback: Callback, hook: str, **argument: Any) -> None:
+        rows: Batch | Trajectory = next(iter(argument.values()))
+        returned = callback.call(hook, **argument, run=self._run)
+        # Other libraries have postprocessors return their result. Ignoring it would be silent.
+        if isinstance(returned, Mapping) and returned is not rows:
+            with callback.blamed(hook):
+                for name, column in returned.items():
+                    rows[name] = column
+
+    def _estimate(self, batch: Batch) -> None:
+        config = self._config
+        estimates = self._estimator(batch, config.gamma, self._gae_lambda)
+        if not isinstance(estimates, tuple) or [*map(np.shape, estimates)] != [(batch.size,)] * 2:
+            raise TrainingError(
+                f"algorithm.advantage_estimator={config.advantage_estimator} should return "
+                f"(advantages, value_targets), each of shape ({batch.size},)."
+            )
+        batch["advantage"], batch["value_target"] = estimates

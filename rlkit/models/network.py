@@ -1,0 +1,138 @@
+"""The policy network: an observation filter and a body."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.data.tape import Column, Tape
+from rlkit.data.views import View, acting_inputs, mask_name
+from rlkit.envs.info import EnvInfo
+from rlkit.errors import ConfigError, did_you_mean
+from rlkit.kernels.acting import ILLEGAL_LOGIT
+from rlkit.models.body import PROBE_ROWS, Body, check_shape
+from rlkit.models.distributions import Distribution
+from rlkit.models.obs_filter import ObservationFilter
+
+_VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
+
+
+class Output(NamedTuple):
+    distribution: Distribution
+    value: Tensor
+    states: Tensor | None
+
+
+class PolicyNetwork(nn.Module):
+    """Maps rows as they are stored to an action distribution and a value for each."""
+
+    def __init__(self, obs_filter: ObservationFilter, body: Body, env: EnvInfo, who: str) -> None:
+        super().__init__()
+        self.filter, self.body = obs_filter, body
+        self.check_views(body.views, who)
+        self._input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
+        self.acting_views = self._input_views | (
+            {"state": body.state_view} if body.state_view else {}
+        )
+        self.tape_columns = {
+            "obs": Column(env.observations.shape, env.observations.dtype),
+            "age": Column((), np.int32),
+            "action": Column(env.actions.shape, env.actions.dtype),
+            **dict.fromkeys(("reward", *body.columns), Column((), np.float32)),
+            **dict.fromkeys(("terminated", "truncated"), Column((), bool)),
+        }
+        if body.state_view:
+            self.tape_columns["state"] = Column(body.state_shape, np.float32)
+        # For good: with dropout or batch statistics, the policy trained is not the one that acted.
+        self.eval()
+        width = self._try_out(env, who)
+        if "dist_params" in body.columns:
+            self.tape_columns["dist_params"] = Column((width,), np.float32)
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.body.state_view is not None
+
+    @property
+    def can_value_alone(self) -> bool:
+        """Whether it has a value function that needs no more than its own observations."""
+        return "value" in self.body.columns and not self.body.has_central_critic
+
+    @property
+    def device(self) -> torch.device:
+        return self.filter.shift.device
+
+    def forward(self, rows: Mapping[str, Tensor], length: int = 1) -> Output:
+        """`rows` holds `length` steps of some sequences, time-major, and their first `state`."""
+        age = rows["age"].view(length, -1)
+        params, value, states = self.body(
+            self.inputs(rows, self._input_views), age, rows.get("state")
+        )
+        if masked := self.filter.codec.mask_size:
+            logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
+            params = torch.cat([logits, params[:, masked:]], 1)
+        value = self.body.value_from(params) if value is None else value
+        return Output(self.body.distribution(params), value, states)
+
+    def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """What the heads of an actor-critic without memory are given."""
+        body: Any = self.body
+        return body.features(self.inputs(rows, self._input_views), rows["age"][None], None)[:2]
+
+    def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
+        """The observation and these views, as a body gets them."""
+        features = self.filter(rows["obs"])
+        inputs = {"obs": self.filter.unpack(features)}
+        if (state := self.filter.codec.state) is not None:
+            inputs["global_state"] = features[:, state.span]
+        for name, view in views.items():
+            values, mask = rows[name], rows[mask_name(name)]
+            if view.column == "obs":  # zero after normalising, not before
+                features = self.filter(values.flatten(0, mask.ndim - 1)).unflatten(0, mask.shape)
+                values = self.filter.unpack(features * mask[..., None])
+            inputs[name], inputs[mask_name(name)] = values, mask
+        return inputs
+
+    def check_views(self, views: Mapping[str, View], who: str) -> None:
+        viewable = [*_VIEWABLE, *(name for name in self.body.columns if name != "dist_params")]
+        for name, view in views.items():
+            if name in (*viewable, "state", "dist_params"):
+                raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
+            if view.column not in viewable:
+                raise ConfigError(
+                    f"{who}: the view '{name}' is of '{view.column}', which is not a column."
+                    f"{did_you_mean(view.column, viewable)} Choose from {', '.join(viewable)}."
+                )
+
+    def load_weights(self, saved: dict[str, Tensor]) -> None:
+        then, now = (
+            {name: list(tensor.shape) for name, tensor in weights.items()}
+            for weights in (saved, self.state_dict())
+        )
+        changes = [
+            f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        if changes:
+            raise ConfigError(
+                "The checkpoint does not fit the model, so its code or the env's spaces "
+                f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
+            )
+        self.load_state_dict(saved)
+
+    @torch.no_grad()
+    def _try_out(self, env: EnvInfo, who: str) -> int:
+        """Take a step on blank inputs, check the shapes, and return the parameters' width."""
+        tape, lanes = Tape(self.tape_columns, PROBE_ROWS, 1), np.arange(PROBE_ROWS)
+        blank = tape.cursor, tape.columns["obs"], tape.columns["age"]
+        inputs = acting_inputs(tape, self.acting_views, lanes, *blank)
+        distribution = self({name: torch.from_numpy(x) for name, x in inputs.items()}).distribution
+        action = distribution.sample(np.random.default_rng(0))
+        check_shape(who, "sampled action", action.float(), (PROBE_ROWS, *env.actions.shape))
+        check_shape(who, "log-probability", distribution.log_prob(action), (PROBE_ROWS,))
+        check_shape(who, "entropy", distribution.entropy(), (PROBE_ROWS,))
+        check_shape(who, "KL divergence", distribution.kl(distribution), (PROBE_ROWS,))
+        return distribution.params.shape[1]

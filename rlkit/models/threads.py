@@ -1,0 +1,47 @@
+"""How many CPU threads torch and BLAS get."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from rlkit.job import Job
+from rlkit.models.network import PolicyNetwork
+from rlkit.planning.replay import ReplayPlan
+
+# An update of this size takes a core about 10 ms. Threads spin while they wait for each other, so
+# sharing out a smaller one gains little on an idle machine, and loses tenfold on a busy one.
+_MULTIPLY_ADDS_WORTH_SHARING = 100_000_000
+
+
+@contextmanager
+def limited_threads(job: Job, models: Mapping[str, PolicyNetwork]) -> Iterator[None]:
+    count = job.config.num_threads
+    if job.plan.paths.paired:  # the kernel has the second thread
+        count = 1
+    elif count == "auto":
+        is_large = any(_is_worth_sharing(job, *policy) for policy in models.items())
+        count = max(1, torch.get_num_threads() // job.config.num_learners) if is_large else 1
+    # Idle threads of torch's would slow down the kernel's BLAS.
+    torch_is_idle = job.plan.paths.learner == "kernel" and not job.callbacks
+    with torch_threads(1 if torch_is_idle else count), threadpool_limits(count, "blas"):
+        yield
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _is_worth_sharing(job: Job, policy: str, model: PolicyNetwork) -> bool:
+    if any(part.is_image for part in model.filter.codec.parts):  # convolutions reuse each weight
+        return True
+    learning = job.plan.policies[policy].learning
+    rows = learning.draw_rows if isinstance(learning, ReplayPlan) else learning.minibatch_size
+    return rows * sum(x.numel() for x in model.parameters()) >= _MULTIPLY_ADDS_WORTH_SHARING

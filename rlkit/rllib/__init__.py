@@ -1,1 +1,0 @@
-"""Turning RLlib configs into rlkit experiments."""

@@ -1,1 +1,0 @@
-"""What surrounds training: files, tracking, the terminal and signals."""

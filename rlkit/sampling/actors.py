@@ -1,0 +1,113 @@
+"""Actors, which run a policy network without gradients on NumPy arrays."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+
+from rlkit.kernels import acting, dqn, sac
+from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.models.flat import FlatParameters
+from rlkit.models.kernel_network import KernelNetwork, kernel_stack
+from rlkit.models.network import PolicyNetwork
+from rlkit.models.replay_bodies import QValues
+
+Columns = dict[str, np.ndarray]
+
+_TILE_ROWS = 128
+_OUTPUTS = "action", "logp", "dist_params", "value", "state"
+
+
+class Actor(ABC):
+    def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
+        self.model = model
+        self.rng = rng
+        self.views = model.acting_views
+        self.tape_columns = model.tape_columns
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Called before each batch, since the model may have changed."""
+
+    @abstractmethod
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        """The model's columns of the tape. Without `explore`, the likeliest action, and no draw."""
+
+
+class TorchActor(Actor):
+    def refresh(self) -> None:
+        """This actor runs the model itself."""
+
+    @torch.inference_mode()
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        if len(inputs["obs"]) == 0:
+            outputs = ((n, c) for n, c in self.tape_columns.items() if n in _OUTPUTS)
+            return {name: np.empty((0, *column.shape), column.dtype) for name, column in outputs}
+        device = self.model.device
+        rows = {name: torch.from_numpy(column).to(device) for name, column in inputs.items()}
+        distribution, value, states = self.model(rows)
+        action = distribution.sample(self.rng) if explore else distribution.mode()
+        tensors = {"action": action, "dist_params": distribution.params, "value": value}
+        tensors |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
+        tensors |= {} if states is None else {"state": states}
+        return {name: x.cpu().numpy() for name, x in tensors.items() if name in self.tape_columns}
+
+
+class KernelActor(Actor):
+    def __init__(
+        self, model: PolicyNetwork, rng: np.random.Generator, flat: FlatParameters
+    ) -> None:
+        super().__init__(model, rng)
+        kernel = self._kernel = KernelNetwork(model, flat)
+        self._is_discrete = kernel.net.log_std < 0
+        self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
+        (self._params,) = model.tape_columns["dist_params"].shape
+        self._obs_width = kernel.net.mask_size + len(kernel.net.obs_shift)
+
+    def refresh(self) -> None:
+        self._kernel.refresh()
+
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        rows = len(inputs["obs"])
+        obs = inputs["obs"].reshape(rows, self._obs_width)
+        params = np.zeros((rows, self._params), np.float32)
+        noise = self._noise(self.rng, rows, self._params) if explore else params.copy()
+        action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
+        logp, value = np.empty(rows, np.float32), np.empty(rows, np.float32)
+        state = inputs["state"].copy() if "state" in inputs else np.empty((rows, 0), np.float32)
+        length = 1 if "state" in inputs else None
+        acting.act(self._kernel.net, obs, state, length, noise, action, logp, params, value)
+        if self._is_discrete:
+            action = action[:, 0].astype(np.int64)
+        row = {"action": action, "logp": logp, "dist_params": params, "value": value}
+        return row | {"state": state} if "state" in inputs else row
+
+
+class ReplayKernelActor(Actor):
+    """For the policies of DQN and SAC, on the CPU."""
+
+    def __init__(
+        self, model: PolicyNetwork, rng: np.random.Generator, flat: FlatParameters
+    ) -> None:
+        super().__init__(model, rng)
+        self._net = kernel_stack(model.body, flat, model.filter, _TILE_ROWS)
+        self._outputs = int(self._net.layers[-1]["fan_out"])
+        self._obs_width = self._net.mask_size + len(self._net.obs_shift)
+        self._dueling = model.body.dueling if isinstance(model.body, QValues) else None
+        self._epsilon = model.body.get_buffer("exploration").numpy()
+
+    def refresh(self) -> None:
+        """This actor shares the model's memory."""
+
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        rows = len(inputs["obs"])
+        obs, value = inputs["obs"].reshape(rows, self._obs_width), np.empty(rows, np.float32)
+        if self._dueling is None:
+            action = np.zeros((rows, self._outputs // 2), np.float32)
+            noise = Gaussian.noise(self.rng, rows, self._outputs) if explore else action.copy()
+            sac.sample(self._net, obs, noise, action, value)
+            return {"action": action}
+        shape, choice = (rows, self._outputs - self._dueling + 1), np.empty(rows, np.int64)
+        draws = self.rng.random(shape, np.float32) if explore else np.ones(shape, np.float32)
+        dqn.act(self._net, obs, self._dueling, float(self._epsilon), draws, choice, value)
+        return {"action": choice, "value": value}

@@ -1,0 +1,87 @@
+"""Progress displays: a bar in a terminal, and plain lines anywhere else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
+from multiprocessing import parent_process
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from rlkit.planning.plan import Plan
+
+Show = Callable[[dict[str, float]], None]
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+def _status_line(metrics: dict[str, float]) -> str:
+    mean = metrics.get("episode/return_mean")
+    shown = "-" if mean is None else f"{mean:.5g}"
+    return (
+        f"iteration {metrics['iteration']}  steps {metrics['timesteps_total']:,}  "
+        f"batch {metrics['batch/realized']}  return {shown}  "
+        f"{metrics['time/steps_per_s']:,.0f} steps/s"
+    )
+
+
+def progress_display(plan: Plan, quiet: bool) -> AbstractContextManager[Show]:
+    if quiet:
+        return nullcontext(lambda metrics: None)
+    console = Console()  # parallel jobs share a terminal, where their bars would fight
+    return (
+        _bar(plan, console)
+        if console.is_terminal and parent_process() is None
+        else _plain_lines(plan)
+    )
+
+
+@contextmanager
+def _bar(plan: Plan, console: Console) -> Iterator[Show]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(bar_width=None)
+    with Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(metrics: dict[str, float]) -> None:
+            done = _share_done(plan, metrics)
+            text = _status_line(metrics) + _time_left(done, metrics)
+            bar.update(task, description=text, completed=done or 0, total=done and 1)
+
+        yield show
+
+
+@contextmanager
+def _plain_lines(plan: Plan) -> Iterator[Show]:
+    due = 0.0
+    unprinted: dict[str, float] | None = None
+
+    def show(metrics: dict[str, float]) -> None:
+        nonlocal due, unprinted
+        unprinted = metrics
+        if metrics["time/total_s"] >= due:
+            print(
+                _status_line(metrics) + _time_left(_share_done(plan, metrics), metrics), flush=True
+            )
+            due, unprinted = metrics["time/total_s"] + _SECONDS_BETWEEN_LINES, None
+
+    yield show
+    if unprinted is not None:
+        print(_status_line(unprinted))
+
+
+def _share_done(plan: Plan, metrics: dict[str, float]) -> float | None:
+    budget = plan.budget
+    limits = {
+        "timesteps_total": budget.timesteps,
+        "iteration": budget.iterations,
+        "time/total_s": budget.seconds,
+    }
+    shares = (min(1.0, metrics[name] / limit) for name, limit in limits.items() if limit)
+    return max(shares, default=None)
+
+
+def _time_left(done: float | None, metrics: dict[str, float]) -> str:
+    if not done or metrics["iteration"] == 1:  # too early to tell
+        return ""
+    seconds = min(metrics["time/total_s"] * (1 - done) / done, 1e9)
+    return f"  {timedelta(seconds=round(seconds))} left"

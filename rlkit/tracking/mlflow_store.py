@@ -1,0 +1,66 @@
+"""Opening an MLflow store safely, and putting a model in it. For the helper process only."""
+
+import shutil
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.store import Store
+from rlkit.version import __version__
+
+_SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def log_policy(store: Store, run_id: str, config: Path, checkpoint: Path) -> str:
+    mlflow.set_tracking_uri(store.uri)
+    with TemporaryDirectory() as directory, mlflow.start_run(run_id):
+        copy = RunDir(Path(directory, "run"))
+        copy.checkpoints.mkdir(parents=True)
+        shutil.copy(config, copy.config)
+        shutil.copy(checkpoint, copy.checkpoints)
+        logged = mlflow.pyfunc.log_model(
+            name="policy",
+            loader_module="rlkit.serving",
+            data_path=str(copy.path),
+            pip_requirements=[f"hydra-rlkit>={__version__}"],
+        )
+    return str(logged.model_uri)
+
+
+def open_experiment(store: Store, experiment: str) -> tuple[MlflowClient, str]:
+    """A client and the experiment's id, making the database and the experiment if need be."""
+    path = store.sqlite_file
+    if path is None:
+        client = MlflowClient(store.uri)
+        return client, _experiment_id(client, experiment, None)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            _create_database(path)
+        client = MlflowClient(store.uri)
+        return client, _experiment_id(client, experiment, (path.parent / "mlartifacts").as_uri())
+
+
+def _create_database(path: Path) -> None:
+    """Creation takes seconds, and a file left half made would never open again."""
+    with TemporaryDirectory(dir=path.parent, prefix=".new-mlflow-") as directory:
+        fresh = Path(directory, path.name)
+        MlflowClient(Store.at(fresh).uri).search_experiments()
+        fresh.replace(path)
+
+
+def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:
+    # A deleted experiment keeps its name and takes no runs.
+    for candidate in (name if number == 1 else f"{name}-{number}" for number in count(1)):
+        found = client.get_experiment_by_name(candidate)
+        if found is None:
+            return client.create_experiment(candidate, artifacts, _SHOW_AS_TRAINING)
+        if found.lifecycle_stage == "active":
+            break
+    assert found is not None
+    return str(found.experiment_id)

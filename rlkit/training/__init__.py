@@ -1,0 +1,1 @@
+"""The `Trainer`, which owns a run from its plan to its last checkpoint."""

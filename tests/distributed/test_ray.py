@@ -1,0 +1,157 @@
+"""Sampling on a real Ray cluster of two nodes on this machine."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit.distributed.environment import environment
+from rlkit.distributed.ray_session import offline_environment
+from rlkit.envs.vector.worker_failures import WorkerError
+from tests.helpers import cli, collect, free_port, iterate, keys, learn, read_results, trainer_for
+
+TROUBLED = "tests.troubled:Troubled"
+
+
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory):
+    assert "ray" not in sys.modules, "it reads its variables when it is imported"
+    with environment(offline_environment(tmp_path_factory.mktemp("home"))):
+        yield
+
+
+@pytest.fixture(scope="module")
+def cluster(offline):
+    """Its nodes cannot import the tests: whatever they need of them must be sent."""
+    from ray.cluster_utils import Cluster
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)
+        patch.chdir("/")
+        local = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "object_store_memory": 10**8}
+        nodes = Cluster(initialize_head=True, head_node_args=local | {"include_dashboard": False})
+        nodes.second = nodes.add_node(**local)
+        yield nodes
+        nodes.shutdown()
+
+
+def on(cluster, **more):
+    return {"sampler.address": cluster.address, "sampler.num_workers": 2, **more}
+
+
+def test_a_users_module_and_plugin_reach_the_workers(cluster):
+    Path("rules.py").write_text("LENGTH = 7")
+    Path("maze.py").write_text(
+        "import gymnasium as gym, rules\n"
+        "gym.register('Maze-v0', 'maze:make', max_episode_steps=rules.LENGTH)\n"
+        "def make(): return gym.make('Pendulum-v1').unwrapped\n"
+    )
+    Path("mine.py").write_text(
+        "import rlkit, torch\n"
+        "class Thin(torch.nn.Linear):\n"
+        "    def __init__(self, spec): super().__init__(spec.observation_shape[0], 3)\n"
+        "@rlkit.hookimpl\n"
+        "def register_models(register): register('thin', Thin)\n"
+    )
+    arguments = "env.id=maze:Maze-v0 plugins=[mine.py] model.custom_model=thin sampler=ray "
+    arguments += "batch_mode=complete_episodes algorithm.train_batch_size=100 stop.iterations=2 "
+    arguments += "sampler.num_envs_per_worker=2 model=attention tracking.enabled=false device=cpu"
+    done = cli(*arguments.split(), f"sampler.address={cluster.address}", "hydra.run.dir=run")
+    assert "4 env copies on 2 Ray workers" in done.stdout
+    for row in read_results("run"):
+        assert (row["batch/realized"], row["batch/episodes"]) == (4 * 28, 16)
+        assert row["batch/logp_error"] < 1e-4
+
+
+def test_a_team_with_exact_agent_steps(cluster):
+    options = on(cluster, count_steps_by="agent_steps")
+    with trainer_for("tests.teams:Scripted", options, B=51, N=1) as trainer:
+        rows = [iterate(trainer) for _ in range(3)]
+    assert [row["batch/realized"] for row in rows] == [51] * 3
+    assert (rows[-1]["episode/return_mean"], rows[-1]["batch/episodes"]) == (23, 4)
+
+
+def test_an_envs_error_keeps_its_traceback(cluster):
+    options = on(cluster) | {"env.kwargs": {"trouble": "raise"}, "sampler.num_workers": 1}
+    with pytest.raises(WorkerError, match=r"(?s)Worker 0 .*troubled.py.*ArithmeticError: at step"):
+        rlkit.train(TROUBLED, keys(options, N=1, B=200))
+    assert not sys.modules["ray"].is_initialized()
+
+
+def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
+    options = on(cluster) | {"model.use_lstm": True, "env.horizon": 25}
+    with trainer_for(TROUBLED, options, B=101, N=3, L=7, epochs=1) as trainer:
+        next_age, counts, restarts, deadline = np.zeros(6), 0, [0], time.monotonic() + 120
+        # A worker can outlive its node for a moment, so the loss may come some batches later.
+        while restarts.count(1) < 3:
+            assert time.monotonic() < deadline
+            iteration = len(restarts) - 1
+            if iteration == 3:
+                cluster.remove_node(cluster.second, allow_graceful=False)
+            batch = collect(trainer)
+            counts += batch.counts
+            # The env observes its step, so rows are whole and in order exactly if these agree.
+            assert (batch["obs"][:, 0] == batch["age"]).all()
+            assert (batch["truncated"] == (batch["age"] == 24)).all()
+            assert (batch.loose_ends()[1][:, 0] == batch["age"][batch.loose_ends()[0]] + 1).all()
+            lasts = np.cumsum(batch.counts) - 1
+            went_on = batch["age"][lasts - batch.counts + 1] == next_age
+            next_age = (batch["age"][lasts] + 1) % 25
+            row = learn(trainer, batch)
+            assert row["batch/realized"] == 101
+            assert went_on.sum() == 6 or row["sampler/restarts"] > restarts[-1]
+            restarts.append(row["sampler/restarts"])
+            assert row["batch/logp_error"] < 1e-4
+    assert np.ptp(counts) <= 1
+    assert (restarts[3], restarts[-1]) == (0, 1)
+    assert row["episode/return_mean"] == 25
+    assert "was lost" in capsys.readouterr().err
+
+
+def test_a_local_ray_where_it_has_never_run_with_batched_envs_and_replay(tmp_path):
+    arguments = "sampler=ray algorithm=dqn env.vectorize=native sampler.rollout_fragment_length=25"
+    more = "stop.iterations=2", "tracking.enabled=false", "device=cpu", "hydra.run.dir=run"
+    (home := tmp_path / "home").mkdir()
+    cli(
+        *arguments.split(), *more, "strict=true", env={"RAY_ADDRESS": os.devnull, "HOME": str(home)}
+    )
+    assert (home / ".ray/auth_token").stat().st_mode & 0o777 == 0o600
+    first, second = read_results("run")
+    assert second["batch/replay_ratio"] == pytest.approx(16, abs=64 / second["batch/new_steps"])
+    assert second["timesteps_total"] == first["batch/new_steps"] + second["batch/new_steps"]
+
+
+def test_a_sweep_on_hydras_ray_launcher(offline):
+    options = "stop.iterations=1", "algorithm.train_batch_size=64", "device=cpu", "seed=0,1"
+    launcher = (
+        "hydra/launcher=ray",
+        "hydra.launcher.ray.init.address=local",
+        "+hydra.launcher.ray.init.include_dashboard=false",
+    )
+    cli(
+        "-m",
+        *launcher,
+        *options,
+        "hydra.sweep.dir=sweep",
+        "tracking.enabled=false",
+    )
+    first, second = (read_results(f"sweep/{job}")[0] for job in range(2))
+    assert first["batch/realized"] == second["batch/realized"] == 64
+    assert first["loss/value"] != second["loss/value"]
+
+
+def test_an_address_with_no_cluster_is_refused():
+    with pytest.raises(rlkit.ConfigError, match=r"sampler.address=.*cannot be reached"):
+        rlkit.train(None, keys({"sampler.address": f"127.0.0.1:{free_port()}"}))
+
+
+def test_rays_head_has_no_reason_to_look_for_a_cloud(offline, monkeypatch):
+    from ray._common.usage import usage_lib
+
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: "it looked")
+    config = usage_lib.get_cluster_config_to_report(Path.home() / "ray_bootstrap_config.yaml")
+    assert config.cloud_provider is None

@@ -1,0 +1,160 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import rlkit
+from rlkit.cli.import_rllib import import_rllib
+from rlkit.config.compose import compose_config
+from rlkit.config.keys import value_of
+from rlkit.config.parse import parse_config
+from rlkit.config.rllib_names import RLLIB_NAMES
+from rlkit.importers.rllib.values import env_id
+from rlkit.job import prepare_job
+from tests.helpers import ROOT, cli
+
+SAMPLES = Path(__file__).with_name("samples")
+OUT = "conf/experiment/imported.yaml"
+
+
+def imported(path, **settings):
+    import_rllib(parse_config({"file": path, "out": OUT, **settings}))
+    return compose_config(["+experiment=imported"], config_dir="conf")
+
+
+def written(name, text):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+def assert_holds(config, expected):
+    assert {key: value_of(config, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_tuned_example(encoding):
+    text = (SAMPLES / "tuned.yaml").read_text().replace("\n", "\r\n")
+    config = imported(written("x.yml", text.encode(encoding)))
+    expected = {
+        "env.id": "Pendulum-v1",
+        "env.normalize_obs": True,
+        "env.normalize_reward": False,
+        "sampler.num_workers": 0,
+        "sampler.num_envs_per_worker": 20,
+        "algorithm.gae_lambda": 0.1,
+        "algorithm.num_sgd_iter": 6,
+        "algorithm.clip_param": 0.3,
+        "algorithm.kl_coeff": 0.2,
+        "algorithm.vf_clip_range": None,
+        "optimizer.grad_clip": None,
+        "stop.episode_return_mean": -400,
+        "stop.timesteps_total": 400_000,
+    }
+    assert_holds(config, expected)
+    assert prepare_job(config).plan.notices == ()
+    comments = [line for line in Path(OUT).read_text().splitlines() if "Not carried" in line]
+    assert {line.split()[-1] for line in comments} == {"framework", "vf_clip_param", "num_workers"}
+
+
+def test_a_grid_search_becomes_a_sweep():
+    Path("conf/experiment").mkdir(parents=True)
+    Path(OUT).write_text(cli("command=import_rllib", f"file={SAMPLES / 'tuned.yaml'}").stdout)
+    done = cli("--config-dir", "conf", "+experiment=imported", "command=plan")
+    assert done.stdout.count("exactly 512 steps") == 4
+    assert "optimizer.lr=0.001" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("encoding", "two"), [("utf-8", "2"), ("utf-8-sig", "2.0"), ("utf-16", '"2"')]
+)
+def test_a_params_json(encoding, two):
+    text = (SAMPLES / "params.json").read_text().replace("  ", "\t").replace(": 2,", f": {two},")
+    config = imported(written("params.json", text.encode(encoding)))
+    expected = {
+        "env.id": "cartpole_no_velocity",
+        "sampler.num_workers": 1,
+        "batch_mode.name": "complete_episodes",
+        "algorithm.train_batch_size": 1000,
+        "algorithm.sgd_minibatch_size": 200,
+        "optimizer.schedule": ((0, 1e-3), (10_000, 1e-4)),
+        "model.fcnet_hiddens": (256, 256),
+        "model.lstm_cell_size": 256,
+        "model.post_fcnet_hiddens": (8,),
+    }
+    assert_holds(config, expected)
+    assert prepare_job(config).plan.notices == ()
+    assert "compress_observations" in Path(OUT).read_text()
+
+
+def test_text_stays_text():
+    kwargs = {"name": "${oc.env:HOME}", "odd": "a\\${b}", "size": "1e5"}
+    content = {"env": "CartPole-v1", "env_config": kwargs, "x\nseed: 9": 1}
+    config = imported(written("p.json", json.dumps(content)))
+    assert (config.env.kwargs, config.seed) == (kwargs, 0)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("CartPole-v0", "CartPole-v0"),
+        ("LunarLander-v2", "LunarLander-v3"),
+        ("Hopper-v2", "Hopper-v5"),
+        ("PongNoFrameskip-v4", "ale_py:ALE/Pong-v5"),
+        ("my_package.envs.Maze", "my_package.envs:Maze"),
+    ],
+)
+def test_env_ids(theirs, ours):
+    assert env_id(theirs)[0] == ours
+
+
+TWO = "a: {run: PPO, env: CartPole-v1}\nb: {run: PPO, env: Acrobot-v1}"
+
+
+def test_one_of_several_experiments_is_chosen():
+    assert imported(written("x.yaml", TWO), entry="b").env.id == "Acrobot-v1"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("x.yaml", TWO, "holds the experiments a, b. Choose one with entry="),
+        ("x.yaml", "x: {run: IMPALA, env: CartPole-v1}", "run: IMPALA"),
+        ("x.yaml", "lr: 0.1", "names no env"),
+        ("x.yaml", "env: CartPole-v1\nlambda: 7", "lambda: 7 cannot become algorithm.gae_lambda"),
+        ("x.yaml", "", "does not hold an RLlib config"),
+        ("x.json", '{"env": ', "not valid JSON"),
+    ],
+)
+def test_mistakes(name, text, message):
+    with pytest.raises(rlkit.ConfigError, match=message):
+        imported(written(name, text))
+
+
+def test_an_existing_file_is_not_overwritten():
+    with pytest.raises(rlkit.ConfigError, match="exists already"):
+        imported(SAMPLES / "tuned.yaml", out=written("mine.yaml", "precious"))
+    assert Path("mine.yaml").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("argument", "hint"),
+    [
+        ("num_env_runners=2", "RLlib's name for sampler.num_workers"),
+        ("algorithm.lambda=0.9", "RLlib's name for algorithm.gae_lambda"),
+        ("+algorithm.num_epochs=3", "RLlib's name for algorithm.num_sgd_iter"),
+        ("stop.training_iteration=3", "RLlib's name for stop.iterations"),
+        ("algorithm.vf_clip_param=10", "caps the squared error"),
+        ("env_config.size=3", "env.kwargs"),
+    ],
+)
+def test_an_rllib_spelling_on_the_command_line_gets_ours(argument, hint):
+    with pytest.raises(rlkit.ConfigError, match=re.escape(hint)):
+        compose_config([argument])
+
+
+def test_the_manual_maps_every_renamed_key():
+    manual = (ROOT / "docs/from-rllib.md").read_text()
+    for ours, theirs in RLLIB_NAMES.items():
+        for name in (spelling.rpartition(".")[2] for spelling in theirs):
+            assert name == ours.rpartition(".")[2] or name[0] == "_" or f"`{name}`" in manual

@@ -2,7 +2,6 @@
 
 import time
 from itertools import pairwise
-from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -12,13 +11,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contestants.rlkit import arguments
+from benchmarks.loops import loop_of
 from benchmarks.workloads import WORKLOADS, Workload
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
 from rlkit.kernels import ppo
 from rlkit.kernels.blas import FIRST, NEITHER, matmul
 from rlkit.models.kernel_network import scratch
-from rlkit.training.building import build_trainer
 
 ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
 ROUNDS = 9
@@ -65,11 +64,11 @@ def against_the_floor(name: str) -> str:
         run_epoch(*arguments)
         epochs.append(time.perf_counter() - started)
 
-    with build_trainer(job, Path()) as trainer, patch.object(ppo, "run_epoch", timed_epoch):
+    with loop_of(job) as loop, patch.object(ppo, "run_epoch", timed_epoch):
         for _ in range(1 + ROUNDS):
             epochs.clear()
-            trainer.learn(trainer.collect())
-            row, products = trainer.end_iteration(), products_s(work, *sizes)
+            loop.learn(loop.collect())
+            row, products = loop.end_iteration(), products_s(work, *sizes)
             rounds.append((row["time/sample_s"], row["time/learn_s"], sum(epochs), products))
     sampling, learning, kernel, floor = columns = np.array(rounds[1:]).T
     cells = [f"{1000 * median(column):.0f}" for column in columns]

@@ -3,17 +3,16 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.commands import spread
+from benchmarks.loops import loop_of
 from rlkit.config.compose import compose_config
 from rlkit.distributed.ray_session import ray_session
 from rlkit.job import prepare_job
 from rlkit.sampling.shards import cut_shard
-from rlkit.training.building import build_trainer
-from rlkit.training.trainer import Trainer
+from rlkit.training.loop import TrainingLoop
 
 ROUNDS = 3
 SETUPS = {
@@ -25,16 +24,16 @@ SETUPS = {
 
 
 @contextmanager
-def trainer_for(arguments: str) -> Iterator[Trainer]:
+def loop_for(arguments: str) -> Iterator[TrainingLoop]:
     config = compose_config([*arguments.split(), "device=cpu", "num_threads=1"])
-    with build_trainer(prepare_job(config), Path()) as trainer:
-        yield trainer
+    with loop_of(prepare_job(config)) as loop:
+        yield loop
 
 
-def milliseconds(trainer: Trainer, name: str, iterations: int) -> float:
+def milliseconds(loop: TrainingLoop, name: str, iterations: int) -> float:
     def iterate() -> float:
-        trainer.learn(trainer.collect())
-        return 1000 * trainer.end_iteration()[name]
+        loop.learn(loop.collect())
+        return 1000 * loop.end_iteration()[name]
 
     iterate()
     return median(iterate() for _ in range(iterations))
@@ -43,8 +42,8 @@ def milliseconds(trainer: Trainer, name: str, iterations: int) -> float:
 def extra_ms(arguments: str, plain: str, other: str, name: str, iterations: int) -> str:
     """The two take turns."""
     with (
-        trainer_for(f"{arguments} {plain}") as first,
-        trainer_for(f"{arguments} {other}") as second,
+        loop_for(f"{arguments} {plain}") as first,
+        loop_for(f"{arguments} {other}") as second,
     ):
         pairs = [
             [milliseconds(t, name, iterations) for t in (first, second)] for _ in range(ROUNDS)
@@ -57,11 +56,11 @@ def size(value: Any) -> int:
 
 
 def bytes_moved(name: str) -> str:
-    with trainer_for(f"{SETUPS[name]} algorithm.train_batch_size=1024") as trainer:
-        (batch,), (track,) = trainer.collect().batches.values(), trainer.sampler.collectors
-        (learner,), model = trainer.learners.values(), track.actor.model
-        learner.regime.prepare(batch)
-        steps = size(cut_shard(track, [])), size(batch.portable(model.body.state_view))
+    with loop_for(f"{SETUPS[name]} algorithm.train_batch_size=1024") as loop:
+        (batch,), (collector,) = loop.collect().batches.values(), loop.sampler.collectors
+        (learner,), model = loop.learners.values(), collector.actor.model
+        learner._postprocess(batch)
+        steps = size(cut_shard(collector, [])), size(batch.portable(model.body.state_view))
         weights = size({key: x.numpy() for key, x in model.state_dict().items()})
     return f"| {name} | {steps[0] / 1024:,.0f} | {steps[1] / 1024:,.0f} | {weights / 1000:,.0f} |"
 

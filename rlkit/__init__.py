@@ -15,17 +15,17 @@ if TYPE_CHECKING:
     from rlkit.data.views import View
     from rlkit.inference.loading import load_policy
     from rlkit.inference.policy import Policy
-    from rlkit.learning.minibatches import Minibatch
+    from rlkit.learning.minibatches import Draw, Minibatch
     from rlkit.learning.networks import Network, Target
-    from rlkit.learning.off_policy import Draw
     from rlkit.learning.run import Run
     from rlkit.models.distributions import Distribution
     from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
-    from rlkit.planning.algorithm import AlgorithmSpec
+    from rlkit.planning.algorithm import AlgorithmSpec, Key
     from rlkit.plugins.hookspecs import hookimpl
     from rlkit.sampling.episodes import Episode
-    from rlkit.training.api import Result, train
+    from rlkit.training.result import Result
+    from rlkit.training.trainer import Trainer, train
 
 __all__ = [
     "AlgorithmSpec",
@@ -34,6 +34,7 @@ __all__ = [
     "Distribution",
     "Draw",
     "Episode",
+    "Key",
     "Minibatch",
     "Model",
     "ModelSpec",
@@ -43,6 +44,7 @@ __all__ = [
     "RlkitError",
     "Run",
     "Target",
+    "Trainer",
     "TrainingError",
     "Trajectory",
     "View",
@@ -57,21 +59,23 @@ _HOMES = {
     "AlgorithmSpec": "rlkit.planning.algorithm",
     "Batch": "rlkit.data.batch",
     "Distribution": "rlkit.models.distributions",
-    "Draw": "rlkit.learning.off_policy",
+    "Draw": "rlkit.learning.minibatches",
     "Episode": "rlkit.sampling.episodes",
+    "Key": "rlkit.planning.algorithm",
     "Minibatch": "rlkit.learning.minibatches",
     "Model": "rlkit.models.whole",
     "ModelSpec": "rlkit.models.spec",
     "Network": "rlkit.learning.networks",
     "Policy": "rlkit.inference.policy",
-    "Result": "rlkit.training.api",
+    "Result": "rlkit.training.result",
     "Run": "rlkit.learning.run",
     "Target": "rlkit.learning.networks",
+    "Trainer": "rlkit.training.trainer",
     "Trajectory": "rlkit.data.trajectories",
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",
     "load_policy": "rlkit.inference.loading",
-    "train": "rlkit.training.api",
+    "train": "rlkit.training.trainer",
 }
 
 

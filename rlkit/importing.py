@@ -4,10 +4,12 @@ import importlib
 import importlib.util
 import inspect
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 from rlkit.errors import ConfigError, did_you_mean
+from rlkit.references import LostObjectError, Reference, cannot_be_imported, refuse_placeholders
 
 _EXTRAS = {
     "ale_py": "atari",
@@ -44,14 +46,21 @@ def import_module(name: str, setting: str) -> ModuleType:
 
 
 def import_object(path: str, setting: str) -> Any:
-    """The object at `module:name`."""
+    """The object at `module:name`, or the one that was given in its place."""
+    if isinstance(path, Reference):
+        return path.target
+    if cannot_be_imported(path):
+        raise LostObjectError(setting)
     module_name, _, name = path.partition(":")
     module = import_module(module_name, setting)
-    if not hasattr(module, name):
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        if module_name == "__main__":  # another script, or a notebook
+            raise LostObjectError(setting) from None
         raise ConfigError(
             f"{setting}: module '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}"
-        )
-    return getattr(module, name)
+        ) from None
 
 
 def check_options(
@@ -61,6 +70,7 @@ def check_options(
 
     Checking first tells a mistake in the config from a TypeError inside the user's code.
     """
+    refuse_placeholders(options, key)
     signature = inspect.signature(function)
     name = getattr(function, "__name__", repr(function))
     parameters = list(signature.parameters.values())[positional:]

@@ -1,52 +1,81 @@
 """The job: a checked config, with its env, its plugins and its plan."""
 
 import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo
-from rlkit.envs.source import EnvFactory, EnvSource, find_env, is_gymnasium_id
+from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.source import EnvSource, find_env, is_gymnasium_id
 from rlkit.errors import ConfigError
 from rlkit.importing import require_extra
-from rlkit.planning.algorithm import (
-    CLIPPING_KEYS,
-    EPOCH_KEYS,
-    WEIGHT_KEYS,
-    AlgorithmSpec,
-    refuse_unread_keys,
-    state_needed_by,
-)
-from rlkit.planning.machine import probe_machine
-from rlkit.planning.model import PluginTraits, encoder_name
-from rlkit.planning.plan import Plan
+from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
+from rlkit.planning.machine import Machine, probe_machine
+from rlkit.planning.model import PolicySetup, encoder_name
+from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.planner import make_plan
-from rlkit.plugins.callbacks import CallbackClass, find_callbacks
-from rlkit.plugins.registry import Registry
+from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
+from rlkit.plugins.registry import Entry, Registry
+from rlkit.seeding import Stream, generator
+
+
+@dataclass(frozen=True)
+class PolicyJob:
+    """One policy's part of a job. Its model, actor and learner are built from this alone."""
+
+    spec: PolicySpec
+    config: Config
+    algorithm: AlgorithmSpec
+    plan: PolicyPlan
+    encoder: Entry
+    """Or the whole model."""
+    estimator: Entry
+    place: tuple[int, ...]
+    """What tells its random streams from the other policies'."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def generator(self, stream: Stream, *place: int) -> np.random.Generator:
+        return generator(self.config.seed, stream, *self.place, *place)
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
-    registry: Registry
-    algorithm: AlgorithmSpec
-    callbacks: tuple[CallbackClass, ...]
+    policies: dict[str, PolicyJob]
+    callbacks: tuple[CallbackFactory, ...]
     source: EnvSource
     env: EnvInfo
     plan: Plan
+    warnings: tuple[str, ...]
+    """About the installed plugins."""
 
-    def pickled(self, setting: str) -> bytes:
-        """For another process, with only what it uses of the plugins."""
-        models = {encoder_name(self.config.model, spec.env) for spec in self.env.policies}
-        used = {
-            "models": models,
-            "advantage_estimators": {self.config.algorithm.advantage_estimator},
-        }
+    @property
+    def trained_policies(self) -> list[PolicyJob]:
+        return [policy for policy in self.policies.values() if not policy.spec.frozen]
+
+    def pickled(self, setting: str, with_losses: bool) -> bytes:
+        """For another process, which gets no callbacks but for those that add a loss."""
+
+        def plain(config: Config) -> Config:
+            names = {key: tuple(map(str, getattr(config, key))) for key in ("callbacks", "plugins")}
+            return replace(config, **names, callback_config={})  # type: ignore[arg-type]
+
+        lean = replace(
+            self,
+            config=plain(self.config),
+            policies={n: replace(p, config=plain(p.config)) for n, p in self.policies.items()},
+            callbacks=tuple(c for c in self.callbacks if with_losses and c.adds_loss),
+        )
         try:
-            return cloudpickle.dumps(replace(self, registry=self.registry.limited_to(used)))
+            return cloudpickle.dumps(lean)
         except (TypeError, pickle.PicklingError) as error:
             raise ConfigError(
                 f"{setting}: the run cannot be sent to another process ({error}). Put the env, "
@@ -55,56 +84,82 @@ class Job:
 
 
 def prepare_job(
-    config: Config, env_factory: EnvFactory | None = None, named: Collection[str] = ()
+    config: Config,
+    named: Collection[str] = (),
+    *,
+    policy_configs: Mapping[str, Config] = MappingProxyType({}),
+    evaluates_on_request: bool = False,
+    machine: Machine | None = None,
 ) -> Job:
-    """`named` has the keys that the user gave. This imports torch only if a plugin does."""
+    """Make every check that needs nothing built. This imports torch only if a plugin does.
+
+    `named` has the keys that the user gave, and `policy_configs` the config of each policy whose
+    `model`, `optimizer` or `algorithm` keys are not the run's.
+    """
     registry = Registry(config.plugins)
     if config.sampler.on_ray:
         require_extra("ray", "sampler=ray")
-    algorithm = _find_algorithm(config, registry, named)
-    estimator = config.algorithm.advantage_estimator
-    registry.find("advantage_estimators", estimator, "algorithm.advantage_estimator")
     callbacks = find_callbacks(config, registry)
-    custom = config.model.custom_model
-    model: Any = custom and registry.load("models", custom, "model.custom_model")
-    is_whole = getattr(model, "is_whole_model", False)
-    traits = PluginTraits(
-        algorithm=algorithm,
-        whole_model=is_whole,
-        recurrent_model=is_whole and model.is_recurrent,
-        model_has_loss=is_whole and model._has_loss,
-        adds_loss=tuple(callback.label for callback in callbacks if callback.adds_loss),
-    )
-    machine, needs_state = (
-        probe_machine(config.device, config.num_learners),
-        state_needed_by(config, algorithm),
-    )
-    source = find_source(config, registry, needs_state, machine.device, env_factory)
+    shared = _set_up(config, named, registry, callbacks)
+    own = {name: _set_up(each, (), registry, callbacks) for name, each in policy_configs.items()}
+    machine = machine or probe_machine(config.device, config.num_learners)
+    needs = (state_needed_by(setup.config, setup.algorithm) for setup in (shared, *own.values()))
+    source = find_source(config, registry, next(filter(None, needs), None), machine.device)
     env = source.describe()
-    plan = make_plan(config, env, machine, traits)
-    return Job(config, registry, algorithm, callbacks, source, env, plan)
-
-
-def _find_algorithm(config: Config, registry: Registry, named: Collection[str]) -> AlgorithmSpec:
-    found: Any = registry.load("algorithms", config.algorithm.name, "algorithm.name")
-    if isinstance(found, AlgorithmSpec):
-        refuse_unread_keys(config, found, named, tolerated=())
-        return found
-    # A bare class does not say which keys it reads, so PPO's earn it only a notice.
-    spec = AlgorithmSpec(found, keys=EPOCH_KEYS)
-    refuse_unread_keys(config, spec, named, tolerated=(*CLIPPING_KEYS, *WEIGHT_KEYS))
-    return spec
+    setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
+    plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
+    policies = {}
+    for index, spec in enumerate(env.policies):
+        setup = setups[spec.name]
+        encoder = encoder_name(setup.config.model, spec.env)
+        policies[spec.name] = PolicyJob(
+            spec,
+            setup.config,
+            setup.algorithm,
+            plan.policies[spec.name],
+            registry.find("models", encoder, "model.custom_model"),
+            _estimator(setup.config, registry),
+            place=(index,) if spec.agents else (),
+        )
+    return Job(shared.config, policies, callbacks, source, env, plan, tuple(registry.warnings()))
 
 
 def find_source(
-    config: Config,
-    registry: Registry,
-    needs_state: str | None,
-    device: str,
-    factory: EnvFactory | None = None,
+    config: Config, registry: Registry, needs_state: str | None, device: str
 ) -> EnvSource:
     env_id, registered = config.env.id, registry.entries["envs"]
-    if factory is None and env_id in registered and not is_gymnasium_id(env_id):
-        factory = registry.load("envs", env_id, "env.id")
-    target = factory or find_env(env_id, list(registered), registry.failures())
+    if env_id in registered and not is_gymnasium_id(env_id):
+        target = registry.load("envs", env_id, "env.id")
+    else:
+        target = find_env(env_id, list(registered), registry.failures())
     return EnvSource(config.env, target, config.multi_agent, needs_state, device)
+
+
+def _set_up(
+    config: Config,
+    named: Collection[str],
+    registry: Registry,
+    callbacks: Collection[CallbackFactory],
+) -> PolicySetup:
+    found = registry.load("algorithms", config.algorithm.name, "algorithm.name")
+    config, algorithm = check_algorithm(config, found, named)
+    _estimator(config, registry)
+    custom = config.model.custom_model
+    model: Any = custom and registry.load("models", custom, "model.custom_model")
+    model = getattr(model, "func", model)  # functools.partial
+    is_whole = getattr(model, "is_whole_model", False)
+    losses = [callback for callback in callbacks if callback.adds_loss]
+    return PolicySetup(
+        config,
+        algorithm,
+        whole_model=is_whole,
+        recurrent_model=is_whole and model.is_recurrent,
+        model_has_loss=is_whole and model._has_loss,
+        capturable_model=custom is None or getattr(model, "capturable", False),
+        losses={callback.label: callback.capturable for callback in losses},
+    )
+
+
+def _estimator(config: Config, registry: Registry) -> Entry:
+    name = config.algorithm.advantage_estimator
+    return registry.find("advantage_estimators", name, "algorithm.advantage_estimator")

@@ -4,15 +4,18 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
-from rlkit.learning.building import build_model
+from rlkit.learning.run import NoControls
+from rlkit.models.factory import build_network
+from rlkit.planning.budget import Progress
 from rlkit.sampling.sampler import Sample
-from rlkit.training.building import build_trainer
+from rlkit.training.loop import TrainingLoop
 
 ROOT = Path(__file__).parents[1]
 SHORT_NAMES = {
@@ -40,43 +43,56 @@ def keys(settings=None, **short):
 
 
 def make_job(env=None, settings=None, **short):
-    values = keys(settings, **short) | ({"env.id": env} if isinstance(env, str) else {})
-    return prepare_job(parse_config(values), env if callable(env) else None)
+    return prepare_job(parse_config(keys(settings, **short) | ({"env.id": env} if env else {})))
 
 
 @contextmanager
-def trainer_for(env=None, settings=None, **short):
-    with build_trainer(make_job(env, settings, **short), Path()) as trainer:
-        yield trainer
+def loop_of(job):
+    with closing(TrainingLoop(job, NoControls(), Progress())) as loop, loop.threads.applied():
+        yield loop
 
 
-def learner_of(trainer):
-    (learner,) = trainer.learners.values()
+def loop_for(env=None, settings=None, **short):
+    return loop_of(make_job(env, settings, **short))
+
+
+def on_backend(job, **changes):
+    """The job, with other paths than the plan chose."""
+    plans = {
+        name: replace(plan, paths=replace(plan.paths, **changes))
+        for name, plan in job.plan.policies.items()
+    }
+    policies = {name: replace(each, plan=plans[name]) for name, each in job.policies.items()}
+    return replace(job, policies=policies, plan=replace(job.plan, policies=plans))
+
+
+def learner_of(loop):
+    (learner,) = loop.learners.values()
     return learner
 
 
-def model_of(trainer):
-    return learner_of(trainer).learning.model
+def model_of(loop):
+    return learner_of(loop).model
 
 
 def fresh_model(job):
-    return build_model(job, job.env.policies[0], "cpu")
+    return build_network(job.trained_policies[0], "cpu")
 
 
-def collect(trainer):
-    (batch,) = trainer.collect().batches.values()
+def collect(loop):
+    (batch,) = loop.collect().batches.values()
     return batch
 
 
-def learn(trainer, batch):
-    trainer.learn(Sample({SOLE_POLICY: batch}, batch.size))
-    return trainer.end_iteration()
+def learn(loop, batch):
+    loop.learn(Sample({SOLE_POLICY: batch}, batch.size))
+    return loop.end_iteration()
 
 
-def iterate(trainer):
-    while not trainer.iteration_is_over():
-        trainer.learn(trainer.collect())
-    return trainer.end_iteration()
+def iterate(loop):
+    while not loop.iteration_is_over():
+        loop.learn(loop.collect())
+    return loop.end_iteration()
 
 
 def weights(model):
@@ -105,6 +121,10 @@ def cli(*arguments, env=None, expect=0):
 def read_results(run_dir):
     *lines, _ = Path(run_dir, "result.jsonl").read_text().split("\n")
     return list(map(json.loads, lines))
+
+
+def untimed(rows):
+    return [{name: x for name, x in row.items() if not name.startswith("time/")} for row in rows]
 
 
 def wait_until(condition, seconds=120):

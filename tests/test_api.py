@@ -10,7 +10,7 @@ import torch
 
 import rlkit
 from rlkit.models.threads import torch_threads
-from tests.helpers import cli, keys, read_results, trainer_for
+from tests.helpers import cli, keys, loop_for, read_results, untimed
 from tests.toys import Counter
 
 
@@ -29,9 +29,6 @@ def test_python_and_the_command_line_give_the_same_run():
     arguments = ["stop.iterations=2", "seed=7", "tracking.enabled=false", "device=cpu"]
     result = rlkit.train("Acrobot-v1", arguments)
     cli("env.id=Acrobot-v1", *arguments, "hydra.run.dir=cli")
-
-    def untimed(rows):
-        return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows]
 
     assert untimed(result.history) == untimed(read_results("cli"))
     assert result.plan == json.loads(Path("cli/plan.json").read_text())
@@ -59,11 +56,6 @@ def test_training_leaves_the_process_as_it_was(capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_an_env_instance_is_refused():
-    with pytest.raises(rlkit.ConfigError, match="an instance of Counter"):
-        rlkit.train(Counter())
-
-
 def test_every_public_name_exists():
     assert all(getattr(rlkit, name) for name in rlkit.__all__)
 
@@ -85,5 +77,5 @@ def test_kernels_compile_off_the_clock_and_are_reused_by_the_next_process(tmp_pa
     [(None, [64, 64], 1), (None, [1024, 512], 3), ("tests.toys:tiny_images", [8], 3)],
 )
 def test_by_default_only_large_updates_are_shared_among_threads(env, hiddens, threads):
-    with torch_threads(3), trainer_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
+    with torch_threads(3), loop_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
         assert torch.get_num_threads() == threads

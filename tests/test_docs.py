@@ -62,6 +62,11 @@ def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
     assert metrics.get("batch/logp_error", 0) < 1e-4
 
 
+def test_stepping_a_trainer(capsys):
+    exec(blocks("docs/python.md", "python")[0], {})
+    assert capsys.readouterr().out.splitlines()[-1] == "2048 3 5"
+
+
 def test_training_from_python(capsys):
     exec(blocks("docs/getting-started.md", "python")[0], {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")
@@ -112,7 +117,7 @@ def test_links_lead_somewhere_and_no_page_installs_the_other_rlkit(page):
 
 def test_the_layers_are_those_of_the_import_contract():
     linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    table = (ROOT / "docs/architecture.md").read_text().split("## ")[0]
+    table = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("## ")[0]
     listed = [
         re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     ]

@@ -32,6 +32,23 @@ class Counter(gym.Env):
         return self.observe(), 1.0, terminated, over and self.end in ("truncated", "both"), {}
 
 
+class Levelled(Counter):
+    """Pays its level for each of two steps."""
+
+    def __init__(self):
+        super().__init__(2)
+        self.level = 1
+
+    def set_level(self, level, times=1):
+        """Returns the level before."""
+        before, self.level = self.level, level * times
+        return before
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.level, *rest
+
+
 class Ledger:
     """Makes envs that observe (copy, the copy's step number), and notes every step they take."""
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import rlkit
 from benchmarks.contestants import warmed_up
 from benchmarks.workloads import EPSILON, GRAD_CLIP, LEARNING_RATE, REPLAY_ITERATION, Workload
-from rlkit.config.keys import spell
+from rlkit.config.rules import spell
 from rlkit.tracking.run_dir import RunDir
 
 

@@ -1,31 +1,43 @@
-"""Synchronous advantage actor-critic (arXiv:1602.01783): one step on each whole batch."""
+"""Synchronous advantage actor-critic (arXiv:1602.01783)."""
 
-from torch import Tensor
+from __future__ import annotations
 
-from rlkit.data.batch import Batch
-from rlkit.learning.returns import explained_variance
-from rlkit.learning.run import Run, learning_of
+from typing import TYPE_CHECKING
+
+import rlkit
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class A2C:
-    """It reads no `gae_lambda`, so its returns run to the end of each fragment."""
+    """It reads no minibatch keys, so it takes one step on each whole batch.
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._config, self._learning = run, run.config.algorithm, learning_of(run)
+    Nor does it read `gae_lambda`, so its returns run to the end of each fragment.
+    """
 
-    def update(self, batch: Batch) -> dict[str, Tensor | float | None]:
-        run, config, learning = self._run, self._config, self._learning
-        entropy_coeff = learning.scheduled(config.entropy_coeff, config.entropy_schedule)
-        for minibatch in run.minibatches(batch):
-            rows, distribution = minibatch.rows, minibatch.distribution
-            policy_loss = -distribution.log_prob(rows["action"]) * rows["advantage"]
-            value_loss = (minibatch.value - rows["value_target"]).square()
-            entropy = distribution.entropy()
-            loss = policy_loss + config.vf_loss_coeff * value_loss - entropy_coeff * entropy
-            run.step(minibatch, loss)
-        means = learning.means(policy_loss, value_loss, entropy)
+    spec = rlkit.AlgorithmSpec(
+        keys=("vf_loss_coeff", "entropy_coeff", "entropy_schedule"),
+        capturable=True,
+        data_parallel=True,
+    )
+
+    def __init__(self, run: rlkit.Run) -> None:
+        config = run.config.algorithm
+        self.run, self.config = run, config
+        self.entropy_coeff = run.scalar(config.entropy_coeff, config.entropy_schedule)
+
+    def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
+        """A row's loss is -A log pi(a) + c_v (V - target)^2 - c_h H."""
+        rows, distribution = minibatch.rows, minibatch.distribution
+        policy_loss = -distribution.log_prob(rows["action"]) * rows["advantage"]
+        value_loss = (minibatch.value - rows["value_target"]).square()
+        entropy = distribution.entropy()
+        loss = policy_loss + self.config.vf_loss_coeff * value_loss - self.entropy_coeff * entropy
+        self.run.step(minibatch, loss)
         return {
-            **dict(zip(("loss/policy", "loss/value", "train/entropy"), means, strict=True)),
-            "train/entropy_coeff": entropy_coeff,
-            "train/explained_variance": explained_variance(batch["value"], batch["value_target"]),
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "train/entropy": entropy,
+            "train/entropy_coeff": self.entropy_coeff,
         }

@@ -1,53 +1,53 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-values (arXiv:1509.06461)."""
 
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor
-from torch.nn.functional import smooth_l1_loss
+from typing import TYPE_CHECKING
 
-from rlkit.learning.backends.numba.replay import DqnKernel
-from rlkit.learning.off_policy import Draw
-from rlkit.learning.run import Run, learning_of
+import rlkit
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class DQN:
-    def __init__(self, run: Run) -> None:
-        self._run, self._config = run, run.config.algorithm
-        self._target = run.add_target("target", run.model)
-        self._updates = 0
-        on_kernel = learning_of(run).plan.paths.learner == "kernel"
-        self._step = DqnKernel(run, self._target) if on_kernel else self._step_by_autograd
+    spec = rlkit.AlgorithmSpec(
+        policy="q",
+        replay=True,
+        keys=(
+            *("double_q", "target_update_interval"),
+            *("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"),
+        ),
+        capturable=True,
+    )
 
-    def update(self, draw: Draw) -> dict[str, Any]:
-        metrics = self._step(draw)
-        self._updates += 1
-        if self._updates % self._config.target_update_interval == 0:
-            self._target.follow()
-        return metrics
+    def __init__(self, run: rlkit.Run) -> None:
+        self.run, self.config = run, run.config.algorithm
+        self.target = run.add_target("target", run.model)
 
-    def _step_by_autograd(self, draw: Draw) -> dict[str, Any]:
+    def phase(self, update: int) -> bool:
+        """Whether this update ends with a copy to the target network."""
+        return update % self.config.target_update_interval == 0
+
+    def step(self, draw: rlkit.Draw, copies_to_target: bool) -> dict[str, Tensor]:
         """The Huber loss between Q(s, a) and reward + discount * Q_target(s', best action)."""
-        run, config = self._run, self._config
-        with torch.no_grad():
-            later = self._target(draw.next_rows)
-            next_value = later.value
-            if config.double_q:
-                best = run.model(draw.next_rows).distribution.mode()
-                next_value = _chosen(later.distribution.params, best)
-            target = draw.reward.addcmul(draw.discount, next_value)
+        run, later = self.run, self.target(draw.next_rows)
+        next_value = later.value
+        if self.config.double_q:
+            best = run.minibatch(draw.next_rows, gradients=False).distribution.mode()
+            next_value = _chosen(later.distribution.params, best)
+
         now = run.minibatch(draw.rows)
         value = _chosen(now.distribution.params, draw.rows["action"])
-        loss = draw.weight * smooth_l1_loss(value, target, reduction="none")
+        error = value - draw.reward.addcmul(draw.discount, next_value)
+        size = error.abs()
+        loss = draw.weight * (0.5 * error.square()).where(size < 1, size - 0.5)
         run.step(now, loss)
-        draw.prioritize(value.detach() - target)
-        return {"loss/value": loss.detach().mean(), "train/q_mean": value.detach().mean()}
 
-    def state_dict(self) -> dict[str, int]:
-        return {"updates": self._updates}
-
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        self._updates = state["updates"]
+        draw.prioritize(error)
+        if copies_to_target:
+            self.target.follow()
+        return {"loss/value": loss, "train/q_mean": value}
 
 
 def _chosen(q: Tensor, action: Tensor) -> Tensor:

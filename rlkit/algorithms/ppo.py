@@ -1,79 +1,89 @@
-"""One PPO iteration: its epochs, and the KL controls around them."""
+"""Proximal policy optimisation (arXiv:1707.06347).
 
-import math
-from typing import Any
+To start an algorithm of your own, copy this file and run `algorithm.name=my_file:PPO`. A copy is
+free to import torch. This one does not, so that a plan need not wait for it.
+"""
 
-from rlkit.data.batch import Batch
-from rlkit.learning.backends.base import COLUMNS, Backend, Coefficients
-from rlkit.learning.backends.eager import EagerBackend
-from rlkit.learning.backends.graphed import GraphedBackend
-from rlkit.learning.backends.numba.ppo import PpoKernel
-from rlkit.learning.backends.numba.ppo_heads import PpoHeadsKernel
-from rlkit.learning.returns import explained_variance
-from rlkit.learning.run import Run, learning_of
-from rlkit.models.graphs import CompiledGraph
-from rlkit.models.kernel_network import KernelNetwork
+from __future__ import annotations
 
+from typing import TYPE_CHECKING
 
-def make_backend(run: Run) -> Backend:
-    learning, config = learning_of(run), run.config
-    optimizer, kind = learning.optimizer, learning.plan.paths.learner
-    if kind == "kernel":
-        network = KernelNetwork(
-            learning.model, optimizer.parameters, learning.epoch_plan.sequence_length or 1
-        )
-        return PpoKernel(network, optimizer, config.algorithm, learning.plan.paths.paired)
-    if kind == "heads":
-        return PpoHeadsKernel(run)
-    if kind == "torch":
-        return EagerBackend(run)
-    return GraphedBackend(run, CompiledGraph if learning.plan.paths.compiled else None)
+import rlkit
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class PPO:
-    def __init__(self, run: Run, /, **custom_config: Any) -> None:
-        """The plan has said that `custom_config` has no effect."""
-        self._config, self._learning = run.config.algorithm, learning_of(run)
-        self._backend = make_backend(run)
-        self._kl_coeff = self._config.kl_coeff
+    spec = rlkit.AlgorithmSpec(
+        keys=(
+            *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),
+            *("gae_lambda", "clip_param", "vf_clip_range", "vf_loss_coeff"),
+            *("entropy_coeff", "entropy_schedule", "kl_coeff", "kl_target", "target_kl"),
+        ),
+        capturable=True,
+        data_parallel=True,
+    )
 
-    def update(self, batch: Batch) -> dict[str, float | None]:
-        config, learning = self._config, self._learning
-        entropy_coeff = learning.scheduled(config.entropy_coeff, config.entropy_schedule)
-        data, coefficients = (
-            learning.data(batch, COLUMNS),
-            Coefficients(entropy_coeff, self._kl_coeff),
-        )
-        self._backend.load(data, coefficients)
-        for epoch in learning.epochs(data):
-            totals = self._backend.run_epoch(epoch)
-            learning.require_finite(all(map(math.isfinite, totals)))
-            if (totals.rows, totals.updates) != (epoch.sizes.sum(), len(epoch.sizes)):
-                raise RuntimeError(f"An epoch of minibatches {epoch.sizes} ran as {totals}.")
-            learning.count(batch, epoch, int(totals.rows), int(totals.updates), totals.logp_error)
-            kl = totals.kl / totals.rows
-            # Only between epochs: every row is then used equally often, and a GPU never waits.
-            if kl > (config.target_kl or math.inf):
-                break
-        if kl > 2 * config.kl_target:
-            self._kl_coeff *= 1.5
-        elif kl < config.kl_target / 2:
-            self._kl_coeff *= 0.5
+    def __init__(self, run: rlkit.Run) -> None:
+        config = run.config.algorithm
+        self.run, self.config = run, config
+        self.entropy_coeff = run.scalar(config.entropy_coeff, config.entropy_schedule)
+        self.kl_coeff = run.scalar(config.kl_coeff)
+
+    def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
+        """With r the ratio of an action's probability now to when it was sampled, a row's loss is
+
+        -min(r A, clip(r, 1 - e, 1 + e) A) + c_v (V - target)^2 - c_h H + c_kl KL(old || new)
+        """
+        config, limit = self.config, self.config.clip_param
+        rows, distribution, value = minibatch.rows, minibatch.distribution, minibatch.value
+
+        ratio = (distribution.log_prob(rows["action"]) - rows["logp"]).exp()
+        gain = ratio * rows["advantage"]
+        policy_loss = -gain.minimum(ratio.clamp(1 - limit, 1 + limit) * rows["advantage"])
+
+        if (reach := config.vf_clip_range) is not None:
+            value = rows["value"] + (value - rows["value"]).clamp(-reach, reach)
+        value_loss = (value - rows["value_target"]).square()
+        loss = policy_loss + config.vf_loss_coeff * value_loss
+
+        # A term that is only logged stays out of the backward pass.
+        entropy = distribution.entropy()
+        if config.entropy_coeff > 0 or not isinstance(config.entropy_schedule, str):
+            loss = loss - self.entropy_coeff * entropy
+        kl = self.run.distribution(rows["dist_params"]).kl(distribution)
+        if config.kl_coeff > 0:
+            loss = loss + self.kl_coeff * kl
+
+        grad_norm = self.run.step(minibatch, loss)
         return {
-            "loss/policy": totals.policy_loss / totals.rows,
-            "loss/value": totals.value_loss / totals.rows,
-            "train/entropy": totals.entropy / totals.rows,
+            "loss/policy": policy_loss,
+            "loss/value": value_loss,
+            "train/entropy": entropy,
             "train/kl": kl,
-            "train/clip_fraction": totals.clipped / totals.rows,
-            "train/explained_variance": explained_variance(batch["value"], batch["value_target"]),
-            "train/grad_norm": totals.grad_norm / totals.updates,
-            "train/entropy_coeff": coefficients.entropy,
-            "train/kl_coeff": coefficients.kl,
+            "train/clip_fraction": (ratio.detach() - 1).abs() > limit,
+            "train/grad_norm": grad_norm,
         }
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"kl_coeff": self._kl_coeff, "initial_kl_coeff": self._config.kl_coeff}
+    def end_epoch(self, metrics: dict[str, float]) -> bool:
+        """Whether to skip the remaining epochs."""
+        return self.config.target_kl is not None and metrics["train/kl"] > self.config.target_kl
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["initial_kl_coeff"] == self._config.kl_coeff:  # or the user has asked for another
-            self._kl_coeff = state["kl_coeff"]
+    def end_iteration(self, metrics: dict[str, float]) -> dict[str, float]:
+        used = {
+            "train/entropy_coeff": float(self.entropy_coeff),
+            "train/kl_coeff": float(self.kl_coeff),
+        }
+        if metrics["train/kl"] > 2 * self.config.kl_target:
+            self.kl_coeff.mul_(1.5)
+        elif metrics["train/kl"] < self.config.kl_target / 2:
+            self.kl_coeff.mul_(0.5)
+        return used
+
+    def state_dict(self) -> dict[str, float]:
+        return {"kl_coeff": float(self.kl_coeff), "initial_kl_coeff": self.config.kl_coeff}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        if state["initial_kl_coeff"] == self.config.kl_coeff:  # or the user has asked for another
+            self.kl_coeff.fill_(state["kl_coeff"])

@@ -1,7 +1,7 @@
 """The checkpoint format: a dict of tensors and plain data, saved by torch.
 
-A run with several agents keeps each policy's entries under `policies`, and any other run has its
-one policy's at the top. Format 1 is the same, less `policy_kind` and `state_size`.
+Each policy's entries are under `policies`, however many there are. In a file, a lone agent's
+are at the top as well, at no cost in size, for programs that read `content["model"]`.
 """
 
 import io
@@ -14,55 +14,47 @@ import torch
 
 from rlkit.atomic import write_atomically
 from rlkit.checkpoints.spaces import describe_env
-from rlkit.envs.info import SOLE_POLICY, EnvInfo
+from rlkit.envs.info import SOLE_POLICY, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 
 
 class DamagedCheckpointError(ConfigError):
     pass
 
 
-def with_header(
-    state: dict[str, Any], config: dict[str, Any], env: EnvInfo, kind: PolicyKind
-) -> dict[str, Any]:
-    """A trainer's state, and what makes it stand on its own."""
-    policies = policies_of(state)
-    for spec in env.policies:
-        policies[spec.name] |= {"agents": list(map(str, spec.agents)), "frozen": spec.frozen}
-        policies[spec.name]["env"] = describe_env(spec.env)
-    about = {"format": FORMAT, "rlkit_version": __version__, "config": config, "policy_kind": kind}
-    return about | state
+def with_header(state: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """A training loop's state, and what makes it stand on its own."""
+    sole = state["policies"].get(SOLE_POLICY, {})
+    shortcuts = {} if sole.get("agents") else sole
+    return {"format": FORMAT, "rlkit_version": __version__, "config": config} | shortcuts | state
 
 
-def join_policies(policies: dict[str, dict[str, Any]], is_team: bool) -> dict[str, Any]:
-    return {"policies": policies} if is_team else policies[SOLE_POLICY]
+def describe_policy(spec: PolicySpec, kind: PolicyKind) -> dict[str, Any]:
+    agents, env = list(map(str, spec.agents)), describe_env(spec.env)
+    return {"agents": agents, "frozen": spec.frozen, "env": env, "policy_kind": kind}
 
 
-def policies_of(
-    content: dict[str, Any], expected: Collection[str] | None = None
-) -> dict[str, dict[str, Any]]:
-    policies = content.get("policies", {SOLE_POLICY: content})
-    if expected is not None and set(expected) != set(policies):
+def require_policies(content: dict[str, Any], expected: Collection[str]) -> None:
+    if set(expected) != set(content["policies"]):
         raise ConfigError(
-            f"The checkpoint has the policies {', '.join(policies)}, and this run has "
+            f"The checkpoint has the policies {', '.join(content['policies'])}, and this run has "
             f"{', '.join(expected)}. Undo the change to the env's agents, or start a new run."
         )
-    return policies
 
 
 def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
     """The policy with this name or this agent. With no name, the only one that was trained."""
-    policies = policies_of(content)
-    if wanted in policies:
+    policies = content["policies"]
+    if wanted is not None and wanted in policies:
         return wanted
     matching = [
         name
         for name, policy in policies.items()
-        if (not policy.get("frozen") if wanted is None else wanted in policy.get("agents", ()))
+        if (not policy["frozen"] if wanted is None else wanted in policy["agents"])
     ]
     if len(matching) != 1:
         problem = "several policies" if wanted is None else f"no policy or agent called {wanted}"
@@ -94,4 +86,18 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} has format {written_as}, and rlkit {__version__} reads up to {FORMAT}. "
             "Upgrade rlkit."
         )
-    return content
+    return content if written_as == FORMAT else _from_format_2(content)
+
+
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """It had a lone agent's entries at the top. Format 1 was that, less what has a default here."""
+    of_the_run = "format", "rlkit_version", "config", "progress", "episodes", "best_return"
+    sole = {name: old[name] for name in old if name == "episodes" or name not in of_the_run}
+    kind = old.get("policy_kind", "actor_critic")
+    policies = {}
+    for name, policy in old.get("policies", {SOLE_POLICY: sole}).items():
+        policies[name] = {"agents": [], "frozen": False, "policy_kind": kind} | policy
+        if "optimizer" in policy:
+            policies[name]["updates"] = policy["optimizer"]["steps"]
+    content = {name: old[name] for name in of_the_run if name in old}
+    return content | {"policies": policies, "kept": {}, "last_row": None}

@@ -1,21 +1,16 @@
 """The checkpoint manager, which decides what is written, kept and resumed from."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
-from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.errors import ConfigError, warn
 from rlkit.planning.budget import Progress
 from rlkit.tracking.run_dir import RunDir
-
-
-class UndoneUpdateError(TrainingError):
-    """An update failed, and what it had changed has been put back."""
 
 
 def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
@@ -56,47 +51,49 @@ class CheckpointManager:
         self,
         files: RunDir,
         config: CheckpointConfig,
+        progress: Progress,
         content: Callable[[bool], dict[str, Any]],
         resumed: dict[str, Any] | None,
     ) -> None:
         """`content` is told whether to include replay buffers, which the best one does without."""
-        self._files, self._config, self._content = files, config, content
-        self._last = Progress(**resumed["progress"]) if resumed else Progress()
+        self._files, self._config, self._progress, self._content = files, config, progress, content
+        self._last = replace(progress)
+        """At the last save that was due."""
         self._best_return: float = resumed["best_return"] if resumed else -math.inf
+        self._kept: dict[str, int] = dict(resumed["kept"]) if resumed else {}
+        """The files that were asked for, and the step that each is from."""
         self._unsaved_best: dict[str, Any] | None = None
-        self.is_safe = True
-        """False from the start of an update to its end, and for good if it fails."""
 
-    @contextmanager
-    def unsafe(self) -> Iterator[None]:
-        self.is_safe = False
-        try:
-            yield
-        except UndoneUpdateError:
-            self.is_safe = True
-            raise
-        self.is_safe = True
+    @property
+    def is_due(self) -> bool:
+        config, now, last = self._config, self._progress, self._last
+        return now.seconds - last.seconds >= (config.every_seconds or math.inf) or (
+            now.iterations - last.iterations >= (config.every_iterations or math.inf)
+        )
 
-    def after_iteration(self, progress: Progress, return_mean: float | None) -> None:
+    def path_for(self, iteration: int) -> Path:
+        return self._files.checkpoints / f"iteration_{iteration:06d}.pt"
+
+    def note_return(self, return_mean: float | None) -> None:
         if return_mean is not None and return_mean > self._best_return:
             # Held in memory until the next checkpoint: early on, most iterations are the best yet.
             self._best_return = return_mean
             self._unsaved_best = self._snapshot(with_buffers=False)
-        config, last = self._config, self._last
-        if progress.seconds - last.seconds >= (config.every_seconds or math.inf) or (
-            progress.iterations - last.iterations >= (config.every_iterations or math.inf)
-        ):
-            self.save()
-            self._last = replace(progress)
 
-    def save(self) -> Path:
-        content = self._snapshot(with_buffers=True)
+    def save(self, keep: bool = False) -> Path:
+        """With `keep`, the file stays, and does not count among the newest."""
+        path, steps = self.path_for(self._progress.iterations), self._progress.timesteps
+        if keep:
+            self._kept[path.name] = steps
         self._files.sync_results()  # a checkpoint must never be ahead of the results
         self.save_best()
-        path = self._files.checkpoints / f"iteration_{content['progress']['iterations']:06d}.pt"
-        write_checkpoint(path, content)
-        for old in self._files.numbered_checkpoints()[: -self._config.keep]:
+        # With replay, weights from halfway through the next iteration have this name too.
+        if self._kept.get(path.name, steps) == steps:
+            write_checkpoint(path, self._snapshot(with_buffers=True))
+        rotating = [p for p in self._files.numbered_checkpoints() if p.name not in self._kept]
+        for old in rotating[: -self._config.keep]:
             old.unlink()
+        self._last = replace(self._progress) if self.is_due else self._last
         return path
 
     def save_best(self) -> None:
@@ -106,4 +103,5 @@ class CheckpointManager:
             self._unsaved_best = None
 
     def _snapshot(self, with_buffers: bool) -> dict[str, Any]:
-        return self._content(with_buffers) | {"best_return": self._best_return}
+        own = {"best_return": self._best_return, "kept": dict(self._kept)}
+        return self._content(with_buffers) | own

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlkit.config.saved import resumed_if_asked
 from rlkit.config.schema import Config
 from rlkit.tracking.run_dir import RunDir, remove_if_unused
 from rlkit.tracking.sweep import SweepMember
@@ -19,12 +18,10 @@ def run_command(
     """
     match config.command:
         case "train":
+            from rlkit.cli.train import train
             from rlkit.job import prepare_job
-            from rlkit.training.recording import run_training
 
-            config = resumed_if_asked(config, directory)
-            files = RunDir(config.resume or directory)
-            return run_training(prepare_job(config, named=named), files, member).objective
+            return train(config, named, directory, member)
         case "plan":
             from rlkit.cli.plan import show_plan
             from rlkit.job import prepare_job

@@ -2,7 +2,7 @@
 
 from rlkit.job import Job
 from rlkit.tracking.run_dir import RunDir
-from rlkit.training.recording import announce_plan, shareable_config
+from rlkit.training.recorder import announce_plan, shareable_config
 
 
 def show_plan(job: Job, files: RunDir) -> None:

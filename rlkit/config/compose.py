@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobRuntime
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 
 from rlkit.config.explain import explained_hydra_errors
@@ -89,9 +92,14 @@ def _plain(tree: DictConfig, resolve: bool) -> dict[str, Any]:
 def _own_hydra() -> Iterator[None]:
     """Start Hydra on rlkit's configs, and leave a calling Hydra application as it was."""
     outer = GlobalHydra.instance().hydra
+    # Starting Hydra also sets these for the whole process.
+    settings = {kind: copy(vars(kind())) for kind in (VersionBase, JobRuntime)}
+    settings[JobRuntime]["conf"] = copy(settings[JobRuntime]["conf"])
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
             yield
     finally:
         GlobalHydra.instance().hydra = outer
+        for kind, before in settings.items():
+            vars(kind()).update(before)

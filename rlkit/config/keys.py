@@ -1,14 +1,17 @@
 """The schema seen as dotted keys, and configs seen as plain data."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import Field, fields, is_dataclass
 from functools import reduce
+from numbers import Integral, Real
+from pathlib import PurePath
 from typing import Any
 
 from rlkit.config.rllib_names import rllib_hint
 from rlkit.config.schema import Config
 from rlkit.errors import did_you_mean
+from rlkit.references import placeholder
 
 DEFAULTS = Config()
 
@@ -17,7 +20,7 @@ def _walk(section: Any, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
     for entry in fields(section):
         if is_dataclass(entry.type):
             yield from _walk(entry.type, f"{entry.name}.")
-        else:
+        elif entry.metadata:
             yield prefix + entry.name, entry
 
 
@@ -58,31 +61,36 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def as_plain_data(config: Config) -> dict[str, Any]:
-    """Nested dicts, lists and scalars. A Python object among the options becomes its repr."""
-    return json.loads(json.dumps(config, default=_sections_or_repr, skipkeys=True))
+    """Nested dicts, lists and scalars. A Python object among the options becomes a placeholder."""
+    plain = json.loads(json.dumps(config, default=_plain, skipkeys=True))
+    plain["algorithm"] |= plain["algorithm"].pop("declared")
+    return plain
 
 
-def _sections_or_repr(value: Any) -> Any:
-    return vars(value) if type(value).__module__ == Config.__module__ else repr(value)
+def _plain(value: Any) -> Any:
+    if type(value).__module__ == Config.__module__:
+        return vars(value)
+    if isinstance(value, Real):  # NumPy's scalars
+        return int(value) if isinstance(value, Integral) else float(value)
+    return str(value) if isinstance(value, PurePath) else placeholder(value)
 
 
-def spell(value: Any) -> str:
-    """A value as one would type it on the command line."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, default=repr, separators=(",", ":"), skipkeys=True)
+def declared_values(config: Config) -> dict[str, Any]:
+    """The algorithm's own keys."""
+    return {f"algorithm.{name}": value for name, value in config.algorithm.declared.items()}
 
 
-def unknown_key(key: str) -> str:
-    """The message for a key that is not in the schema."""
+def unknown_key(key: str, declared: Sequence[str] = ()) -> str:
+    """The message for a key that is neither in the schema nor `declared` by the algorithm."""
     section, _, name = key.rpartition(".")
-    siblings = [known for known in KEYS if known.rpartition(".")[0] == section]
+    keys = [*KEYS, *declared]
+    siblings = [known for known in keys if known.rpartition(".")[0] == section]
     # The right name in the wrong section is as common a slip as a typo.
-    elsewhere = [known for known in KEYS if known.rpartition(".")[2] == name]
+    elsewhere = [known for known in keys if known.rpartition(".")[2] == name]
     if elsewhere:
         hint = f" Did you mean {' or '.join(elsewhere)}?"
     else:
-        hint = rllib_hint(key) or did_you_mean(key, [*KEYS, *SECTIONS, "+experiment"])
+        hint = rllib_hint(key) or did_you_mean(key, [*keys, *SECTIONS, "+experiment"])
     if section in SECTIONS:
         hint += f"\n{section} has: {', '.join(known.split('.')[1] for known in siblings)}."
     return f"There is no key {key}.{hint or ' --help lists them all.'}"

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, flatten, spell, unknown_key
-from rlkit.config.rules import RejectedError
+from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, flatten, unknown_key, value_of
+from rlkit.config.rules import spell
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
 
@@ -13,11 +13,16 @@ from rlkit.errors import ConfigError
 def parse_config(values: Mapping[str, Any]) -> Config:
     """Check `values`, nested or with dotted keys, and lay them over the defaults.
 
-    All mistakes are reported together.
+    All mistakes are reported together. Unless the algorithm is the default one, an unknown
+    `algorithm.` key may be its own, and is kept for `check_algorithm` to judge.
     """
     changes: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
-    mistakes = []
-    for key, value in flatten(values).items():
+    mistakes, declared = [], {}
+    flat = flatten(values)
+    choosing = "algorithm.name", "resume", "checkpoint"
+    is_chosen = any(flat.get(key) not in (None, value_of(DEFAULTS, key)) for key in choosing)
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
         if (key in SECTIONS or key not in KEYS) and "\xa0" in f"{key}{value}":
             mistakes.append(
                 f"{key}: a no-break space stands where YAML needs a plain one. Retype it."
@@ -27,16 +32,17 @@ def parse_config(values: Mapping[str, Any]) -> Config:
                 f"{key}={spell(value)}: {key} is a section, so it holds keys. To choose a preset "
                 f"in a YAML file, add `- override /{key}: NAME` to its defaults list."
             )
+        elif key not in KEYS and section == "algorithm" and is_chosen:
+            declared[name] = value
         elif key not in KEYS:
             mistakes.append(unknown_key(key))
         else:
-            section, _, name = key.rpartition(".")
-            rule = KEYS[key].metadata["rule"]
             try:
-                changes[section][name] = rule.convert(value)
-            except RejectedError as hint:
-                mistakes.append(f"{key}={spell(value)}: expected {rule.expects}.{hint}")
+                changes[section][name] = KEYS[key].metadata["rule"].check(key, value)
+            except ConfigError as mistake:
+                mistakes.append(str(mistake))
     if mistakes:
         raise ConfigError("\n".join(mistakes))
+    changes["algorithm"]["declared"] = declared
     sections = {name: replace(getattr(DEFAULTS, name), **changes[name]) for name in SECTIONS}
     return Config(**changes[""], **sections)

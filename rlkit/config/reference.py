@@ -2,7 +2,8 @@
 
 from itertools import groupby
 
-from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
+from rlkit.config.keys import DEFAULTS, KEYS, value_of
+from rlkit.config.rules import spell
 
 
 def reference() -> str:

@@ -1,5 +1,6 @@
 """Rules that check one config value and convert it to the type that its key declares."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -9,17 +10,32 @@ from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
-from rlkit.errors import did_you_mean
+from rlkit.errors import ConfigError, did_you_mean
+from rlkit.references import Reference
 
 
 class RejectedError(Exception):
     """A value broke its rule. The message, if any, is a hint at the fix."""
 
 
+def spell(value: Any) -> str:
+    """A value as one would type it on the command line."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=repr, separators=(",", ":"), skipkeys=True)
+
+
 @dataclass(frozen=True)
 class Rule:
     expects: str
     convert: Callable[[Any], Any]
+
+    def check(self, key: str, value: Any) -> Any:
+        """The converted value, or an error that names the key."""
+        try:
+            return self.convert(value)
+        except RejectedError as hint:
+            raise ConfigError(f"{key}={spell(value)}: expected {self.expects}.{hint}") from None
 
     def or_auto(self) -> "Rule":
         return self._or("auto", "auto")
@@ -136,6 +152,14 @@ def _text(value: Any) -> str:
     return str(value)
 
 
+def _code(value: Any) -> str:
+    """A name, or from Python the object that it would stand for."""
+    if isinstance(value, Reference):
+        return value
+    is_data = isinstance(value, str | Real | PurePath | Mapping | list | tuple | None)
+    return _text(value) if is_data else Reference.to(value)
+
+
 def _options(value: Any) -> dict[str, Any]:
     if value is None:  # `kwargs:` with nothing under it
         return {}
@@ -144,8 +168,8 @@ def _options(value: Any) -> dict[str, Any]:
 
 
 def _wrapper(value: Any) -> dict[str, Any]:
-    options = _options({"id": value} if isinstance(value, str) else value)
-    return options | {"id": _text(options.get("id"))}
+    options = _options(value if isinstance(value, Mapping) else {"id": value})
+    return options | {"id": _code(options.get("id"))}
 
 
 def _policy(name: str, value: Any) -> dict[str, Any]:
@@ -169,4 +193,5 @@ POLICIES = Rule(
 WRAPPER = Rule("a name, or a mapping of id and options", _wrapper)
 FLAG = Rule("true or false", _flag)
 TEXT = Rule("text", _text)
+CODE = Rule("text", _code)
 OPTIONS = Rule("a mapping of names to values", _options)

@@ -7,10 +7,20 @@ from typing import Any
 
 import yaml
 
-from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, flatten, set_value, spell, value_of
+from rlkit.config.keys import (
+    DEFAULTS,
+    KEYS,
+    as_plain_data,
+    declared_values,
+    flatten,
+    set_value,
+    value_of,
+)
 from rlkit.config.parse import parse_config
+from rlkit.config.rules import spell
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
+from rlkit.references import holds_placeholder, is_tied_to_its_process
 
 CONFIG_FILE = "config.yaml"
 
@@ -52,11 +62,14 @@ def overlaid(
     for key in KEYS:
         if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
             set_value(values, key, value_of(asked, key))
-    config = parse_config(values)
+    config = parse_config(values | declared_values(saved) | declared_values(asked))
+    before, after = (flatten(as_plain_data(each)) for each in (saved, config))
     refused = {
         key: change
         for key, change in differences(saved, config).items()
-        if key.startswith(_FIXED) and key not in (_FREE, *free)
+        if key.startswith(_FIXED)
+        and key not in (_FREE, *free)
+        and not _is_given_again(before[key], after[key])
     }
     if refused:
         listed = "; ".join(f"{key}: {change}" for key, change in refused.items())
@@ -67,10 +80,18 @@ def overlaid(
     return config
 
 
+def _is_given_again(old: Any, new: Any) -> bool:
+    """Whether the two differ only in Python objects, of which no more than a name was saved."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_is_given_again(old[n], new[n]) for n in old)
+    is_lost = isinstance(old, str) and is_tied_to_its_process(old)
+    return old == new or is_lost or holds_placeholder(old) or holds_placeholder(new)
+
+
 def differences(old: Config, new: Config) -> dict[str, str]:
     before: dict[str, Any] = flatten(as_plain_data(old))
     return {
-        key: f"{spell(before[key])} -> {spell(value)}"
+        key: f"{spell(before.get(key))} -> {spell(value)}"
         for key, value in flatten(as_plain_data(new)).items()
-        if value != before[key] and key not in ("resume", "command")
+        if value != before.get(key) and key not in ("resume", "command")
     }

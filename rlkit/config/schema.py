@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rlkit.config.rules import (
+    CODE,
     FLAG,
     OPTIONS,
     POLICIES,
@@ -33,7 +34,7 @@ ROWS = integer(1, 10**9)
 WIDTH = integer(1, 16_384)
 LAYERS = list_of(WIDTH, longest=64)
 STEPS = integer(1, 10_000)
-NAMES = list_of(TEXT, longest=64)
+NAMES = list_of(CODE, longest=64)
 DECAY = number(0, 0.999999)
 
 
@@ -45,7 +46,7 @@ def key(default: Any, rule: Rule, doc: str) -> Any:
 class EnvConfig:
     id: str = key(
         "CartPole-v1",
-        TEXT,
+        CODE,
         "A Gymnasium id, an env that a plugin registered, `module:Class`, `module:factory`, or "
         "`module:Id-v0` to import a module that registers the id. A class or factory may make a "
         "PettingZoo parallel env.",
@@ -180,7 +181,7 @@ class ModelConfig:
     )
     custom_model: str | None = key(
         None,
-        TEXT.or_null(),
+        CODE.or_null(),
         "An encoder or a whole model that a plugin registered, or `module:Class`.",
     )
     custom_model_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that model.")
@@ -251,7 +252,7 @@ class OptimizerConfig:
 @dataclass(frozen=True)
 class AlgorithmConfig:
     name: str = key(
-        "ppo", TEXT, "`ppo`, `a2c`, `dqn`, `sac`, one that a plugin registered, or `module:name`."
+        "ppo", CODE, "`ppo`, `a2c`, `dqn`, `sac`, one that a plugin registered, or `module:name`."
     )
     custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for a plugin's algorithm.")
     train_batch_size: int = key(
@@ -275,7 +276,7 @@ class AlgorithmConfig:
         0.95, number(0, 1), "From one-step advantages at 0 to Monte Carlo ones at 1."
     )
     advantage_estimator: str = key(
-        "gae", TEXT, "`gae`, an estimator that a plugin registered, or `module:function`."
+        "gae", CODE, "`gae`, an estimator that a plugin registered, or `module:function`."
     )
     normalize_advantages: bool = key(True, FLAG, "Standardise advantages over the whole batch.")
     clip_param: float = key(0.2, positive(1e9), "The probability ratio is clipped to 1 +/- this.")
@@ -342,6 +343,14 @@ class AlgorithmConfig:
     action_noise: Level = key(
         0.1, level(100), "Deviation of the noise on a deterministic policy's actions in [-1, 1]."
     )
+    declared: dict[str, Any] = field(default_factory=dict)
+    """The values of the keys that the algorithm declares itself, which are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["declared"][name]
+        except KeyError:
+            raise AttributeError(f"There is no key algorithm.{name}.") from None
 
 
 @dataclass(frozen=True)
@@ -476,7 +485,9 @@ class Config:
         True, FLAG, "Use the CPU kernel or CUDA graphs where the model allows it."
     )
     compile: bool = key(
-        False, FLAG, "Use torch.compile on PPO's update, where the CPU kernel cannot run the model."
+        False,
+        FLAG,
+        "Use torch.compile on the algorithm's step, where the CPU kernel cannot run the model.",
     )
     count_steps_by: str = key(
         "env_steps",

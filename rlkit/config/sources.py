@@ -102,4 +102,5 @@ def _defaults() -> DictConfig:
     for key in KEYS:
         if isinstance(value_of(DEFAULTS, key), dict):  # so that env.kwargs.x=1 needs no leading +
             OmegaConf.set_struct(OmegaConf.select(defaults, key), False)
+    OmegaConf.set_struct(defaults.algorithm, False)  # an algorithm can declare keys of its own
     return defaults

@@ -5,8 +5,6 @@ import pickle
 import signal
 import sys
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -15,10 +13,11 @@ from torch._C._distributed_c10d import FileStore, Store
 from rlkit.distributed.learners import messages, tensor_group
 from rlkit.envs.vector.worker import die_with_parent
 from rlkit.job import Job
-from rlkit.learning.building import build_learner, build_model
+from rlkit.learning.choice import make_learner
 from rlkit.learning.group import LearnerLostError
-from rlkit.models.flat import FlatParameters
-from rlkit.models.threads import limited_threads
+from rlkit.learning.run import NoControls
+from rlkit.models.factory import build_network
+from rlkit.models.threads import ThreadLimits
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
 
@@ -34,13 +33,11 @@ def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
         if device != "cpu":
             device = f"cuda:{(torch.device(device).index or 0) + local_rank}"
         group, learners = tensor_group(device), {}
-        job = replace(job, callbacks=tuple(found for found in job.callbacks if found.adds_loss))
-        models = {spec.name: build_model(job, spec, device) for spec in job.env.policies}
-        with limited_threads(job, models):
-            for spec in job.env.trained_policies:
-                model = models[spec.name]
-                parts = model, FlatParameters(model), Progress(), Path(), group
-                learner = learners[spec.name] = build_learner(job, spec, *parts)
+        models = {name: build_network(policy, device) for name, policy in job.policies.items()}
+        with ThreadLimits(job, models).applied():
+            for policy in job.trained_policies:
+                parts = models[policy.name], Progress(), group, NoControls()
+                learner = learners[policy.name] = make_learner(job, policy, *parts)
                 for callback in implementing(learner.callbacks, "on_run_start"):
                     callback.call("on_run_start", run=learner.run)
             while (order := group.broadcast()) is not None:

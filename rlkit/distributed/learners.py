@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store
 
 from rlkit.distributed.environment import environment
+from rlkit.errors import ConfigError
 from rlkit.job import Job
 from rlkit.learning.group import DistributedLearnerGroup, LearnerGroup, LearnerLostError
 from rlkit.planning.machine import torchrun
@@ -34,7 +35,12 @@ def leading(job: Job) -> Iterator[LearnerGroup]:
     if count == 1:
         yield LearnerGroup()
         return
-    packed = job.pickled("num_learners")
+    if dist.is_initialized():
+        raise ConfigError(
+            f"num_learners={count}: torch.distributed is already in use in this process, which "
+            "can have one group of learners at a time. Close the other Trainer first."
+        )
+    packed = job.pickled("num_learners", with_losses=True)
     with ExitStack() as stack:
         store = None if torchrun() else stack.enter_context(_started_followers(count))
         stack.enter_context(messages(store, 0, count))

@@ -1,7 +1,7 @@
 """`sampler=ray`: each worker is sent the weights, and sends back its share of the batch."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -10,13 +10,14 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from rlkit.distributed.ray_worker import RayWorker, Share
+from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.job import Job
 from rlkit.sampling.batch_modes import BatchLimitError, Shares
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
-from rlkit.sampling.rollout import Filled
+from rlkit.sampling.rollout import Filled, Poll
 from rlkit.sampling.shards import paste_shard
 
 _CLOSE_TIMEOUT_S = 2
@@ -29,16 +30,21 @@ class RayRollouts:
         collectors: Sequence[Collector],
         episodes: Episodes,
         first_iteration: int,
-        keep_infos: bool,
+        cpus: int,
     ) -> None:
+        self.session = ExitStack()
+        """What to close after the workers."""
         self._plan, self._config = job.plan.sampling, job.config.sampler
         self._collectors, self._episodes = collectors, episodes
-        self._job = ray.put(job.pickled("sampler=ray"))
-        self._first_iteration, self._keep_infos = first_iteration, keep_infos
+        self._job = ray.put(job.pickled("sampler=ray", with_losses=False))
+        self._first_iteration, self._keep_infos = (
+            first_iteration,
+            any(collector.episodes.has_listener for collector in collectors),
+        )
         self._each = self._plan.env_copies // self._plan.workers
         self._shares, self._restarts = Shares(self._plan.env_copies), Restarts(self._config)
         self._workers: dict[int, Any] = {}
-        starts = [self._launch(index, cpus=1) for index in range(self._plan.workers)]
+        starts = [self._launch(index, cpus) for index in range(self._plan.workers)]
         try:
             began = monotonic()
             for index, start in enumerate(starts):
@@ -51,7 +57,7 @@ class RayRollouts:
                 f"{ray.cluster_resources().get('CPU', 0):g} CPUs."
             ) from None
 
-    def fill(self, size: int) -> Filled:
+    def fill(self, size: int, poll: Poll) -> Filled:
         states = (collector.actor.model.state_dict() for collector in self._collectors)
         weights = ray.put([{name: x.cpu().numpy() for name, x in s.items()} for s in states])
         sizes = self._shares.split(size).reshape(-1, self._each).sum(1).tolist()
@@ -76,12 +82,21 @@ class RayRollouts:
     def metrics(self) -> dict[str, float]:
         return {"sampler/restarts": self._restarts.count}
 
+    def call(self, call: Call) -> list[Any]:
+        message, began, timeout = call.pickled(), monotonic(), self._config.timeout_s
+        asked = {index: worker.call.remote(message) for index, worker in self._workers.items()}
+        return [x for index in asked for x in self._answer(index, asked[index], began, timeout)]
+
     def close(self) -> None:
-        with suppress(RayError):
-            closing = [worker.close.remote() for worker in self._workers.values()]
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
-        for worker in self._workers.values():
-            ray.kill(worker)
+        workers, self._workers = list(self._workers.values()), {}
+        with self.session:
+            if not (workers and ray.is_initialized()):  # or Ray would start itself again
+                return
+            with suppress(RayError):
+                closing = [worker.close.remote() for worker in workers]
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
+            for worker in workers:
+                ray.kill(worker)
 
     def _launch(self, index: int, cpus: int) -> Any:
         actor_class: Any = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(RayWorker)

@@ -22,12 +22,32 @@ from rlkit.errors import ConfigError
 _CONNECT_TIMEOUT_S = 5
 
 
+class _Connection:
+    """The process's one connection to Ray, while it is rlkit's, shared by all who use it."""
+
+    users, is_local, resources = 0, False, ExitStack()
+
+
 @contextmanager
-def ray_session(address: str | None, workers: int) -> Iterator[None]:
-    """A connection that the caller has already made is used as it is, and left open."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
+def ray_session(address: str | None, workers: int) -> Iterator[int]:
+    """Gives the CPUs for a worker to reserve. The caller's own connection is left open."""
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if is_connected and not _Connection.users:
+        yield 1
         return
+    if not is_connected:
+        _connect(address, workers)
+    _Connection.users += 1
+    try:
+        # A local Ray has only the CPUs that its first user asked for.
+        yield 0 if is_connected and _Connection.is_local else 1
+    finally:
+        _Connection.users -= 1
+        if not _Connection.users:
+            _Connection.resources.close()
+
+
+def _connect(address: str | None, workers: int) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address is None:
@@ -37,7 +57,7 @@ def ray_session(address: str | None, workers: int) -> Iterator[None]:
         stack.callback(sys.modules["ray"].shutdown)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's exits in the middle of an update
-        yield
+        _Connection.is_local, _Connection.resources = address is None, stack.pop_all()
 
 
 def offline_environment(home: Path) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What runs in a Ray actor: the same rollout as anywhere else, over some of the env copies."""
 
 import pickle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from rlkit.envs.vector.local import local_vec_env
 from rlkit.job import Job
-from rlkit.learning.building import build_actor, build_model
-from rlkit.models.flat import FlatParameters
+from rlkit.models.factory import build_network
+from rlkit.sampling.actors import make_actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode
 from rlkit.sampling.rollout import Filled, Rollout
@@ -34,16 +34,14 @@ class RayWorker:
         """Not in `__init__`, where Ray would report the user's error as the actor's death."""
         job: Job = pickle.loads(pickled_job)
         seed, place = job.config.seed, (copies.start, first_iteration, restarts)
-        seed_globals(global_seed := derive_seed(seed, Stream.GLOBALS, *place))
-        torch.manual_seed(global_seed)
+        seed_globals(derive_seed(seed, Stream.GLOBALS, *place), "cpu")
         torch.set_num_threads(1)
         threadpool_limits(1)
         self._ended: list[list[Episode]] = [[] for _ in range(len(job.env.policies) + 1)]
         self._collectors = []
-        for spec, ended in zip(job.env.policies, self._ended, strict=False):
-            model = build_model(job, spec, "cpu")
-            actor = build_actor(job, spec, model, FlatParameters(model), *place)
-            self._collectors.append(Collector(spec, len(copies), actor, {}, ended.append))
+        for policy, ended in zip(job.policies.values(), self._ended, strict=False):
+            actor = make_actor(policy, build_network(policy, "cpu"), *place)
+            self._collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
         envs = local_vec_env(job.source, seeds, job.env, infos)
         stepper = make_stepper(
@@ -61,6 +59,9 @@ class RayWorker:
             ended.clear()
         filled = self._rollout.fill(size)
         return Share(filled, list(map(cut_shard, self._collectors, self._ended)), self._ended[-1])
+
+    def call(self, pickled_call: bytes) -> list[Any]:
+        return self._envs.call(pickle.loads(pickled_call))
 
     def close(self) -> None:
         self._envs.close()

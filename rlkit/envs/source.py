@@ -1,15 +1,18 @@
 """The env source, which makes envs from `env.id`, a class or a function."""
 
 import inspect
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.config.schema import EnvConfig, MultiAgentConfig
@@ -18,8 +21,9 @@ from rlkit.envs.legacy import Modernized, takes_config_dict
 from rlkit.envs.multi_agent.packing import PackedTeam
 from rlkit.envs.multi_agent.policies import assign_policies
 from rlkit.envs.wrappers import apply_wrappers
-from rlkit.errors import ConfigError, did_you_mean
+from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.importing import check_options, import_module, import_object
+from rlkit.references import Reference, cannot_be_imported, refuse_placeholders
 
 EnvFactory = Callable[..., Any]
 
@@ -33,6 +37,8 @@ def is_gymnasium_id(env_id: str) -> bool:
 def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | EnvFactory:
     """A Gymnasium id or `module:name`. The other two arguments only improve the error."""
     setting = f"env.id={env_id}"
+    if isinstance(env_id, Reference) or cannot_be_imported(env_id):
+        return _as_factory(import_object(env_id, setting), setting)
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module, setting)
@@ -40,15 +46,38 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
         return gym.registry[name]
     if module and name in getattr(sys.modules.get("pettingzoo"), "parallel_registry", ()):
         return partial(_make_from_pettingzoo, module, name)
-    if module and name.isidentifier():
-        factory = import_object(env_id, setting)
-        if not callable(factory):
-            raise ConfigError(f"{setting}: {name} is not a class or a function.")
-        return factory
+    if module and all(part.isidentifier() for part in name.split(".")):
+        return _as_factory(import_object(env_id, setting), setting)
     raise ConfigError(
         f"{setting}: no such env is registered.{did_you_mean(name, [*gym.registry, *registered])} "
         f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
     )
+
+
+def _as_factory(found: Any, setting: str) -> EnvFactory:
+    """An env that has already been made is copied, and is never stepped itself."""
+    if callable(found):
+        return found
+    if isinstance(found, VectorEnv) or not all(hasattr(found, name) for name in ("reset", "step")):
+        raise ConfigError(
+            f"{setting} is a {type(found).__name__}, and not a class or a function, or an env for "
+            "rlkit to copy. Give a vector env as a function of num_envs."
+        )
+    if isinstance(getattr(found, "unwrapped", found), EzPickle):
+        warn(
+            f"Notice: {setting} is copied by calling its constructor again, so the copies lack any "
+            "change that you made to it since. To keep those, give a function that makes the env."
+        )
+
+    def copy_of_the_env() -> Any:
+        try:
+            return deepcopy(found)
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"{setting} cannot be copied ({error}). Give a function that returns a new env."
+            ) from None
+
+    return copy_of_the_env
 
 
 class EnvSource:
@@ -66,6 +95,7 @@ class EnvSource:
 
         `device` is where a tensor env is made.
         """
+        refuse_placeholders(config.kwargs, "env.kwargs")
         self.config, self._device = config, device
         self._multi_agent, self._state_needed_by = multi_agent, state_needed_by
         self._setting = f"env.id={config.id}"

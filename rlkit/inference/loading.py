@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from rlkit.checkpoints.format import choose_policy, policies_of
+from rlkit.checkpoints.format import choose_policy
 from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.spaces import rebuild_env
-from rlkit.config.keys import DEFAULTS, value_of
+from rlkit.config.keys import DEFAULTS, unknown_key, value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.saved import overlaid, saved_config
 from rlkit.config.schema import Config
@@ -21,6 +21,7 @@ from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.model import encoder_name
 from rlkit.plugins.registry import Registry
+from rlkit.references import holds_placeholder, is_tied_to_its_process
 
 # What a saved run says about these has no bearing on using its policy.
 _FROM_THE_CALLER = "command", "device", "quiet", "strict", "callbacks", "callback_config"
@@ -35,7 +36,7 @@ class Saved:
 
     @property
     def policies(self) -> dict[str, dict[str, Any]]:
-        return policies_of(self.content)
+        return self.content["policies"]
 
     def choose(self, wanted: str | None) -> str:
         return choose_policy(self.content, wanted, "policy")
@@ -45,6 +46,8 @@ class Saved:
 
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
         """The config with the caller's changes. `needs` has the keys that will import code."""
+        for name in asked.algorithm.declared.keys() - self.config.algorithm.declared.keys():
+            raise ConfigError(unknown_key(f"algorithm.{name}"))
         base = replace(self.config, **{key: getattr(DEFAULTS, key) for key in _FROM_THE_CALLER})
         if not self.is_trusted:
             base = replace(base, plugins=())
@@ -59,11 +62,17 @@ class Saved:
     def network(
         self, policy: str, config: Config, model: Callable[..., Any] | None = None
     ) -> PolicyNetwork:
-        env, kind = self.env(policy), self.content.get("policy_kind", "actor_critic")
+        env, kind = self.env(policy), self.policies[policy]["policy_kind"]
         name = encoder_name(config.model, env)
-        model = model or Registry(config.plugins).load("models", name, "model.custom_model")
+        if model is None:
+            plugins = [each for each in config.plugins if not is_tied_to_its_process(each)]
+            model = Registry(plugins).load("models", name, "model.custom_model")
+        else:  # it can bring the options that were Python objects
+            options = config.model.custom_model_config.items()
+            plain = {option: value for option, value in options if not holds_placeholder(value)}
+            config = replace(config, model=replace(config.model, custom_model_config=plain))
         with torch.random.fork_rng([]):  # initial weights would use up the caller's random numbers
-            network = ModelFactory(config, env, model).network(kind)
+            network = ModelFactory(config, env, model, config.fast_path).network(kind)
         network.load_weights(self.policies[policy]["model"])
         return network
 
@@ -88,6 +97,8 @@ def load_policy(
     policies were trained, `policy` is the name of one, or of one of its agents.
     """
     saved = open_saved(path)
-    config = saved.config_with(DEFAULTS, (), needs=() if model else ["model.custom_model"])
+    config = saved.config_with(
+        DEFAULTS, (), needs=[] if model is not None else ["model.custom_model"]
+    )
     name = saved.choose(policy)
     return Policy(saved.network(name, config, model), saved.env(name))

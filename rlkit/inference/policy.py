@@ -3,35 +3,39 @@
 from typing import Any
 
 import numpy as np
+import torch
 
-from rlkit.data.tape import Tape
-from rlkit.data.views import acting_inputs, longest_history
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.nested import at
+from rlkit.envs.vector.base import BadStepError
+from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
-from rlkit.sampling.actors import Columns, TorchActor
-
-_LANE = np.zeros(1, np.int64)
+from rlkit.sampling.acting import ActingLanes
+from rlkit.sampling.actors import TorchActor
+from rlkit.seeding import OwnGenerators, seed_globals
 
 
 class Policy:
-    """Takes one observation as the env gives it, and returns an action as the env takes it.
+    """Takes observations as the env gives them, and returns actions as the env takes them.
 
-    It remembers the episode so far if its model does, so call `reset` when a new one starts.
+    It remembers each row's episode so far if its model does, so call `reset` when one starts.
     """
 
     def __init__(self, model: PolicyNetwork, env: EnvInfo) -> None:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
-        self._env = env
+        self._model, self._observations, self._actions = model, env.observations, env.actions
         self._actor = TorchActor(model, np.random.default_rng())
-        views = model.acting_views.values()
-        self._needs_reward = any(view.column == "reward" for view in views)
-        self._tape = Tape(model.tape_columns, 1, 1 + longest_history(views))
+        self._needs_reward = any(view.column == "reward" for view in model.acting_views.values())
+        self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
 
-    def reset(self) -> None:
-        """Forget the episode."""
-        self._tape.cursor[:] = 0
+    def reset(self, rows: Any = None) -> None:
+        """Forget every episode, or those of some rows: indices, or a bool for each row."""
+        if rows is None:
+            self._age[:] = 0
+        elif np.size(rows) and self._age.any():
+            self._age[np.asarray(rows)] = 0
 
     def act(
         self,
@@ -46,30 +50,101 @@ class Policy:
         `reward` is what the previous action earned, for a model that takes it as an input.
         `action_mask` is `env.action_masks()`, for an env that has that method.
         """
-        codec, tape = self._env.observations, self._tape
-        if action_mask is None and codec.mask_size and not codec.has_mask_key:
-            raise ValueError("This policy was trained with masks: pass action_mask.")
-        inputs = self._inputs(observation, reward, action_mask)
-        if codec.mask_size and codec.first_dead_end(inputs["obs"]) is not None:
-            raise ValueError("The action mask leaves no legal action.")
-        row = self._actor.act(inputs, explore=not deterministic)
-        tape.write(tape.slots(_LANE, tape.cursor), row | {n: inputs[n] for n in ("obs", "age")})
-        tape.cursor += 1
-        return self._env.actions.decode_each(row["action"])[0]
+        self._show(self._encode_one(observation, action_mask), reward)
+        return self._actions.decode_each(self._step(deterministic))[0]
 
-    def value(self, observation: Any, *, reward: float | None = None) -> float:
+    def act_batch(
+        self,
+        observations: Any,
+        *,
+        deterministic: bool = True,
+        reward: Any = None,
+        action_mask: Any = None,
+        seed: int | None = None,
+    ) -> Any:
+        """`act` for a vector env's observations, or a list of single ones, with a row for each.
+
+        The actions are batched as a vector env takes them. `seed` makes this call's samples, and
+        those of the calls that follow, repeatable.
+        """
+        self._show(self._encode(observations, action_mask), reward)
+        if seed is None:
+            return self._actions.decode(self._step(deterministic))
+        self._actor.rng = np.random.default_rng(seed)
+        with OwnGenerators(device := str(self._model.device)).active():
+            seed_globals(seed, device)  # a custom distribution may draw from these
+            return self._actions.decode(self._step(deterministic))
+
+    def distribution(
+        self, observations: Any, *, reward: Any = None, action_mask: Any = None
+    ) -> Distribution:
+        """What the next actions would be drawn from, for one observation or a batch of them.
+
+        It has a row for each, on the model's own scale of actions. Nothing is remembered.
+        """
+        path, part = self._observations.leaves[0]
+        try:
+            is_single = np.shape(at(observations, path)) == part.space.shape
+        except (LookupError, TypeError, ValueError):
+            is_single = False
+        encode = self._encode_one if is_single else self._encode
+        self._show(encode(observations, action_mask), reward)
+        return self._forward()[0]
+
+    def value(
+        self, observation: Any, *, reward: float | None = None, action_mask: Any = None
+    ) -> float:
         """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
-        if not self._actor.model.can_value_alone:
+        if not self._model.can_value_alone:
             raise ValueError("This policy's critic needs an action or the global state.")
-        inputs = self._inputs(observation, reward, np.ones(self._env.observations.mask_size))
-        return float(self._actor.act(inputs, explore=False)["value"][0])
+        mask = np.ones(self._observations.mask_size) if action_mask is None else action_mask
+        self._show(self._encode_one(observation, mask), reward)
+        return float(self._forward()[1][0])
 
-    def _inputs(self, observation: Any, reward: float | None, mask: Any) -> Columns:
-        codec, tape = self._env.observations, self._tape
-        if self._needs_reward and tape.cursor[0] > 0:
+    def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:
+        self._require_mask(mask)
+        return np.asarray(self._observations.encode(observation, mask))[None]
+
+    def _encode(self, observations: Any, masks: Any) -> np.ndarray:
+        self._require_mask(masks)
+        if isinstance(observations, list):
+            masks = [None] * len(observations) if masks is None else masks
+            pairs = zip(observations, masks, strict=True)
+            return np.concatenate([self._encode_one(*pair) for pair in pairs])
+        path, part = self._observations.leaves[0]
+        if (shape := np.shape(at(observations, path))) == part.space.shape:
+            raise ValueError("That is one observation. Add an axis of rows, or call act.")
+        return np.asarray(self._observations.encode_many(observations, shape[0], masks))
+
+    def _require_mask(self, mask: Any) -> None:
+        if mask is None and self._observations.mask_size and not self._observations.has_mask_key:
+            raise ValueError("This policy was trained with masks: pass action_mask.")
+
+    def _show(self, obs: np.ndarray, reward: Any) -> None:
+        if len(obs) != len(self._age):
+            if self._lanes.history and self._age.any():
+                raise ValueError(
+                    f"This policy remembers {len(self._age)} episodes, and was given {len(obs)} "
+                    "observations. Call reset() before changing their number."
+                )
+            self._lanes, self._age = ActingLanes(self._actor, len(obs)), np.zeros(len(obs), "i4")
+        if self._needs_reward and self._age.any():
             if reward is None:
                 raise ValueError("This policy takes the previous reward as an input: pass reward.")
-            tape.write(tape.slots(_LANE, tape.cursor - 1), {"reward": np.asarray(reward)})
-        obs = codec.encode(observation, mask).astype(codec.dtype)[None]
-        age = tape.cursor.astype(np.int32)
-        return acting_inputs(tape, self._actor.views, _LANE, tape.cursor, obs, age)
+            tape = self._lanes.tape
+            tape.write(tape.slots(self._lanes.lanes, tape.cursor - 1), {"reward": reward})
+        self._lanes.show(obs, self._age)
+
+    def _step(self, deterministic: bool) -> np.ndarray:
+        try:
+            actions = self._lanes.act(self._lanes.lanes, explore=not deterministic)
+        except BadStepError as error:
+            row = f" in row {error.copy}" * (len(self._age) > 1)
+            raise ValueError(f"The action mask leaves no legal action{row}.") from None
+        self._lanes.tape.cursor += 1
+        self._age += 1
+        return actions
+
+    @torch.no_grad()
+    def _forward(self) -> Any:
+        return self._actor.forward(self._lanes.inputs(self._lanes.lanes)[1])

@@ -1,12 +1,13 @@
 """Loss terms from callbacks and from whole models."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from rlkit.errors import TrainingError
+from rlkit.learning.group import LearnerGroup
+from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.callbacks import Callback, implementing
@@ -17,8 +18,7 @@ class ExtraLosses:
         self._model = model
         self._callbacks = implementing(callbacks, "loss")
         self.exist = bool(self._callbacks) or model.body.has_loss
-        self._sums: dict[str, Tensor | float] = defaultdict(float)
-        self._rows = 0
+        self._sums = MetricSums("A loss")
 
     def add_to(self, per_row: Tensor, minibatch: Minibatch, run: object) -> Tensor:
         if not self.exist:
@@ -28,9 +28,11 @@ class ExtraLosses:
             inputs = self._model.inputs(minibatch.rows, body.views)
             terms.append(("model", "The model", body.loss(inputs, minibatch.distribution, value)))
         for callback in self._callbacks:
-            term = callback.call("loss", **vars(minibatch), run=run)
-            terms.append((callback.label, callback.who, term))
-        self._rows += len(value)
+            arguments = vars(minibatch) | {"rows": dict(minibatch.rows)}
+            terms.append(
+                (callback.label, callback.who, callback.call("loss", **arguments, run=run))
+            )
+        logged = {}
         for label, who, term in terms:
             if term is None:
                 continue
@@ -40,12 +42,10 @@ class ExtraLosses:
                     f"should be a tensor with one value for each of the {len(value)} rows."
                 )
             per_row = per_row + term
-            self._sums[f"loss/{label}"] += term.detach().expand_as(value).sum()
+            logged[f"loss/{label}"] = term.expand_as(value)
+        self._sums.add(logged, minibatch.mask)
         return per_row
 
     def take_metrics(self) -> dict[str, float]:
-        """Each term's mean since the last call."""
-        means = {name: float(total) / self._rows for name, total in self._sums.items()}
-        self._sums.clear()
-        self._rows = 0
-        return means
+        """Each term's mean over this learner's rows since the last call."""
+        return self._sums.take(LearnerGroup()).means

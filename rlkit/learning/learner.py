@@ -1,27 +1,40 @@
-"""One policy that is being trained, with everything that belongs to it alone."""
+"""The learner, which trains one policy and holds all the state that belongs to it alone."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from rlkit.checkpoints.manager import UndoneUpdateError
 from rlkit.checkpoints.storable import from_storable, to_storable
-from rlkit.config.schema import Level
+from rlkit.config import rules
+from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.views import View
-from rlkit.learning.group import LearnerLostError
+from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.importing import check_options, import_object
+from rlkit.job import Job, PolicyJob
+from rlkit.learning.backends.base import Backend
+from rlkit.learning.extra_losses import ExtraLosses
+from rlkit.learning.group import LearnerGroup, LearnerLostError
+from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import RunningMoments
-from rlkit.learning.off_policy import OffPolicyLearner
-from rlkit.learning.on_policy import OnPolicyLearner
 from rlkit.learning.postprocess import Postprocessor
-from rlkit.learning.run import Run
-from rlkit.learning.state import LearnerState
+from rlkit.learning.run import Run, RunControls
+from rlkit.learning.tensor_postprocess import TensorPostprocessor
+from rlkit.models.factory import ModelFactory
+from rlkit.models.network import PolicyNetwork
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
-from rlkit.plugins.metrics import CallbackMetrics
+from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
+from rlkit.seeding import Stream
+
+
+class UndoneUpdateError(TrainingError):
+    """An update failed, and what it had changed has been put back."""
 
 
 class Order(NamedTuple):
@@ -33,112 +46,226 @@ class Order(NamedTuple):
     state: dict[str, Any]
 
 
-@dataclass
-class Learner:
-    run: Run
-    learning: LearnerState
-    postprocessor: Postprocessor
-    algorithm: Any
-    regime: OnPolicyLearner | OffPolicyLearner
-    callbacks: Sequence[Callback]
-    views: Mapping[str, View]
-    """The model's and the callbacks'."""
-    callback_metrics: CallbackMetrics
-    obs_moments: RunningMoments | None
-    exploration: Level | None
-    """Epsilon, or the action noise, for a policy that has either."""
+class Learner(ABC):
+    """Postprocesses a policy's batches, and has a backend run the algorithm's step on them."""
 
-    def prepare(self) -> None:
+    backend: Backend
+
+    def __init__(
+        self,
+        job: Job,
+        policy: PolicyJob,
+        model: PolicyNetwork,
+        progress: Progress,
+        group: LearnerGroup,
+        controls: RunControls,
+    ) -> None:
+        config, paths = policy.config, policy.plan.paths
+        self.policy, self.model, self.progress, self.group = policy, model, progress, group
+        self.who = f"Algorithm {config.algorithm.name}"
+        self.factory = ModelFactory.for_policy(policy)
+        self.rng = policy.generator(Stream.SHUFFLE)
+        self.counts: dict[str, float] = {}
+        """This iteration's metrics that are not the algorithm's own."""
+        self._budget = job.plan.budget
+        self._scheduled: list[tuple[Tensor, float, Schedule]] = []
+        self._is_in_an_iteration = self._has_checked_for_steps = False
+
+        self.callbacks = [Callback(factory) for factory in job.callbacks]
+        self.views = self._all_views()
+        self.networks = Networks(model, config, group, paths.is_graphed)
+        self.extra_losses = ExtraLosses(model, self.callbacks)
+        self.run = Run(self, controls)
+        self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
+        lanes = job.plan.sampling.env_copies * policy.spec.seats
+        kind = TensorPostprocessor if paths.on_device else Postprocessor
+        self.postprocessor = kind(self.run, policy, self.callbacks, lanes)
+        self.obs_moments = None
+        if config.env.normalize_obs:
+            self.obs_moments = RunningMoments((policy.spec.env.observations.features,))
+        self.algorithm = self._make_algorithm()
+
+    @property
+    def runs_its_own_loop(self) -> bool:
+        """Whether the algorithm has an `update`. Its `step`, if any, is then its own business."""
+        return hasattr(self.algorithm, "update")
+
+    def start_batch(self) -> None:
         """Called before each batch is sampled."""
-        if self.exploration is not None:
-            level = level_at(self.exploration, self.learning.progress.timesteps)
-            self.learning.model.body.get_buffer("exploration").fill_(level)
-            self.learning.counts["train/exploration"] = level
+        config = self.policy.config.algorithm
+        levels = {"q": config.epsilon, "deterministic": config.action_noise}
+        if (exploration := levels.get(self.policy.algorithm.policy)) is not None:
+            level = level_at(exploration, self.progress.timesteps)
+            self.model.body.get_buffer("exploration").fill_(level)
+            self.counts["train/exploration"] = level
 
     def learn(self, batch: Batch, env_steps: int) -> None:
-        learning = self.learning
-        self.regime.prepare(batch)
-        if learning.group.size == 1:
+        self._postprocess(batch)
+        if self.group.size == 1:
             self._update(batch, env_steps)
         else:
             self._update_together(batch)
-        learning.require_finite(math.isfinite(learning.optimizer.parameters.data.sum()))
+        self.require_finite(math.isfinite(self.model.flat.data.sum()))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
             self.obs_moments.update(batch["obs"], self.run.features)
-            learning.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
+            self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
 
     def carry_out(self, order: Order) -> None:
-        vars(self.learning.progress).update(vars(order.progress))
+        """Take part in the first learner's update."""
+        vars(self.progress).update(vars(order.progress))
         self._restore(order.state)
+        self._is_in_an_iteration = False
         self._update(order.batch, order.batch.size)
 
+    def end_iteration(self) -> dict[str, float]:
+        """The iteration's metrics."""
+        learned = self._take_means()
+        if self._is_in_an_iteration:
+            learned |= self._hook("end_iteration", dict(learned)) or {}
+        counts, self.counts, self._is_in_an_iteration = self.counts, {}, False
+        if self.backend.updates and not self._has_checked_for_steps:
+            self._check_for_steps()
+        requested = self.policy.config.algorithm.train_batch_size
+        learned = checked_metrics(learned | self.extra_losses.take_metrics(), self.who)
+        return {"batch/requested": requested, "batch/realized": 0, **counts, **learned}
+
+    def step_policy(self, per_row_loss: Tensor) -> Tensor:
+        optimizer = self.networks.optimizer
+        optimizer.backward(per_row_loss, self.networks.weights.like(per_row_loss))
+        return optimizer.step()
+
+    def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
+        raise TrainingError(f"{self.who} learns from replay, which has draws and no minibatches.")
+
+    def add_scalar(self, value: float, schedule: Schedule) -> Tensor:
+        schedule = rules.schedule(math.inf).check("A schedule", schedule)
+        self._budget.check_schedule("A schedule", schedule)
+        scalar = torch.tensor(float(value), dtype=torch.float64, device=self.model.device)
+        if schedule != "constant":
+            self._scheduled.append((scalar, value, schedule))
+        return scalar
+
+    def require_finite(self, is_finite: bool) -> None:
+        if not is_finite:
+            raise TrainingError(
+                f"The loss or its gradient is not finite in iteration "
+                f"{self.progress.iterations + 1}. Earlier checkpoints are intact. Try a lower "
+                "optimizer.lr, or env.normalize_obs."
+            )
+
+    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
+        """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        state["updates"] = self.backend.updates
+        state["random"] = {"shuffle": self.rng.bit_generator.state, "torch": torch.get_rng_state()}
+        if self.model.device.type == "cuda":
+            state["random"]["cuda"] = torch.cuda.get_rng_state(self.model.device)
+        state = to_storable(state, self.who)
+        state["callbacks"] = {
+            callback.label: to_storable(callback.call("state_dict"), callback.who)
+            for callback in implementing(self.callbacks, "state_dict")
+        }
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+        self.backend.updates = state["updates"]
+        self.rng.bit_generator.state = state["random"]["shuffle"]
+        torch.set_rng_state(state["random"]["torch"])
+        if self.model.device.type == "cuda" and "cuda" in state["random"]:
+            torch.cuda.set_rng_state(state["random"]["cuda"], self.model.device)
+        for callback in implementing(self.callbacks, "load_state_dict"):
+            if callback.label in state["callbacks"]:
+                callback.call("load_state_dict", state=state["callbacks"][callback.label])
+
+    @abstractmethod
+    def _postprocess(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def _train(self, batch: Batch, env_steps: int) -> None:
+        """Make the updates that this batch is owed."""
+
+    @abstractmethod
+    def _take_means(self) -> dict[str, float]:
+        """What the algorithm's steps reported in this iteration."""
+
+    def _hook(self, name: str, *arguments: Any) -> Any:
+        """Call one of the optional methods of an algorithm that has a `step`."""
+        method = None if self.runs_its_own_loop else getattr(self.algorithm, name, None)
+        return method and method(*arguments)
+
     def _update(self, batch: Batch, env_steps: int) -> None:
-        learning, config = self.learning, self.run.config.optimizer
-        rate = learning.counts["train/lr"] = learning.scheduled(config.lr, config.schedule)
-        learning.optimizer.lr.fill_(rate)
-        self.regime.learn(batch, env_steps)
+        config, progress = self.policy.config.optimizer, self.progress
+        rate = self.counts["train/lr"] = self._budget.scheduled(
+            config.lr, config.schedule, progress
+        )
+        self.networks.optimizer.lr.fill_(rate)
+        for scalar, start, schedule in self._scheduled:
+            scalar.fill_(self._budget.scheduled(start, schedule, progress))
+        if not self._is_in_an_iteration:
+            self._is_in_an_iteration = True
+            self._hook("start_iteration")
+        self._train(batch, env_steps)
 
     def _update_together(self, batch: Batch) -> None:
-        learning, model = self.learning, self.learning.model
-        state = self.state_dict(False) | {"model": to_storable(model.state_dict(), "The model")}
-        portable = batch.portable(model.body.state_view)
+        weights = to_storable(self.model.state_dict(), "The model")
+        state = self.state_dict(with_buffer=False) | {"model": weights}
+        portable = batch.portable(self.model.body.state_view)
         try:
-            learning.group.broadcast(
-                Order(self.run.policy_name, portable, learning.progress, state)
-            )
+            self.group.broadcast(Order(self.policy.name, portable, self.progress, state))
             self._update(batch, batch.size)
         except LearnerLostError as error:
             self._restore(state)
             raise UndoneUpdateError(str(error)) from None
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.learning.model.load_state_dict(state["model"])
+        self.model.load_state_dict(state["model"])
         self.load_state_dict(from_storable(state))
 
-    def take_metrics(self) -> dict[str, float]:
-        learning = self.learning
-        counts, learning.counts = learning.counts, {}
-        requested = {"batch/requested": self.run.config.algorithm.train_batch_size}
-        learned = self.regime.take_metrics() | learning.extra_losses.take_metrics()
-        return {**requested, "batch/realized": 0, **counts, **learned}
+    def _check_for_steps(self) -> None:
+        self._has_checked_for_steps = True
+        if not (self.runs_its_own_loop or self.networks.have_stepped):
+            warn(
+                f"Warning: {self.who} has trained no network. What its step returns is only "
+                "logged: give the loss to run.step(minibatch, loss)."
+            )
 
-    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
-        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-        state["random"] = {
-            "shuffle": self.learning.rng.bit_generator.state,
-            "torch": torch.get_rng_state(),
-        }
-        if self.run.device.type == "cuda":
-            state["random"]["cuda"] = torch.cuda.get_rng_state(self.run.device)
-        who = f"Algorithm {self.run.config.algorithm.name}"
-        state = to_storable(state, who)
-        state["callbacks"] = {
-            callback.label: to_storable(callback.call("state_dict"), callback.who)
-            for callback in implementing(self.callbacks, "state_dict")
-        }
-        return state | to_storable(self.regime.state_dict(with_buffer), who, copy=False)
+    def _make_algorithm(self) -> Any:
+        spec, config = self.policy.algorithm, self.policy.config.algorithm
+        setting, options = f"algorithm.name={config.name}", config.custom_config
+        make = import_object(spec.make, setting) if isinstance(spec.make, str) else spec.make
+        options = options if spec.takes_options else {}  # the plan has given notice
+        check_options(make, options, "algorithm.custom_config", positional=1)
+        algorithm = make(self.run, **options)
+        if not hasattr(algorithm, "update") and not hasattr(algorithm, "step"):
+            raise ConfigError(f"{setting} has no step method. Add one, which makes one update.")
+        if spec.capturable and hasattr(algorithm, "update"):
+            raise ConfigError(
+                f"{setting} is declared capturable, and only a step can be recorded. Turn its "
+                "update method into one, or remove capturable=True."
+            )
+        return algorithm
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._stateful_parts().items():
-            part.load_state_dict(state[name])
-        self.learning.rng.bit_generator.state = state["random"]["shuffle"]
-        torch.set_rng_state(state["random"]["torch"])
-        if self.run.device.type == "cuda" and "cuda" in state["random"]:
-            torch.cuda.set_rng_state(state["random"]["cuda"], self.run.device)
-        for callback in implementing(self.callbacks, "load_state_dict"):
-            if callback.label in state["callbacks"]:
-                callback.call("load_state_dict", state=state["callbacks"][callback.label])
-        self.regime.load_state_dict(state)
+    def _all_views(self) -> Mapping[str, View]:
+        views = dict(self.model.body.views)
+        for callback in self.callbacks:
+            self.model.check_views(callback.views, callback.who)
+            for name, view in callback.views.items():
+                if views.setdefault(name, view) != view:
+                    raise ConfigError(
+                        f"{callback.who}: '{name}' is already {views[name]}. Rename it."
+                    )
+        return views
 
     def _stateful_parts(self) -> dict[str, Any]:
         scaler = self.postprocessor.reward_scaler
         parts = {
-            "optimizer": self.learning.optimizer,
+            "optimizer": self.networks.optimizer,
             "algorithm": self.algorithm,
             "obs_moments": self.obs_moments,
             "return_moments": scaler and scaler.moments,
-            **{f"networks/{name}": part for name, part in self.learning.kept.items()},
+            **{f"networks/{name}": part for name, part in self.networks.added.items()},
         }
         return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}

@@ -1,98 +1,90 @@
-"""Running the model over minibatches, with gradients."""
+"""Minibatches and draws, which are what an algorithm's step is given."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+from collections import UserDict
+from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.data.epochs import Epoch, TrainingData
-from rlkit.data.views import Lookup, mask_name
 from rlkit.models.distributions import Distribution
-from rlkit.models.network import PolicyNetwork
 
 
 @dataclass(frozen=True)
 class Minibatch:
-    """Some rows of the batch, with no padding, and what the model now makes of them."""
+    """Some rows of the batch, and what the model now makes of them."""
 
-    rows: dict[str, Tensor]
+    rows: MutableMapping[str, Tensor]
     distribution: Distribution
     value: Tensor
+    mask: Tensor = None  # type: ignore[assignment]
+    """False for padding, which repeats real rows. Only capturable code ever meets any."""
+
+    def __post_init__(self) -> None:
+        if self.mask is None:
+            object.__setattr__(self, "mask", torch.ones_like(self.value, dtype=torch.bool))
+
+    @torch.no_grad()
+    def logp_error(self) -> Tensor:
+        """The largest gap between the sampled log-probabilities and the model's."""
+        logp = self.distribution.log_prob(self.rows["action"])
+        return (logp - self.rows["logp"]).abs().where(self.mask, 0).max()
 
 
-class DeviceBatch:
-    """A batch that has been moved to the model's device, once."""
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """Steps from the buffer. The target for a row's value is `reward + discount * next value`.
 
-    def __init__(self, model: PolicyNetwork, data: TrainingData) -> None:
-        self._model, self._chunks = model, data.chunks
-        self._moved: dict[int, Tensor] = {}
-        self.columns = {name: self._move(column) for name, column in data.columns.items()}
-        self._lookups = {name: self._move_all(lookup) for name, lookup in data.lookups.items()}
-        self._state = data.state and self._move_all(data.state)
+    Where agents are drawn together, a step's rows are adjacent, in the order of `run.agents`.
+    """
 
-    def epoch(self, epoch: Epoch) -> Iterator[Minibatch]:
-        order = torch.as_tensor(epoch.order, device=self._model.device)
-        for start, end in pairwise(epoch.bounds.tolist()):
-            if self._chunks is None:
-                yield self.forward(order[start:end])
-            else:
-                yield self._forward_chunks(self._chunks[epoch.order[start:end]], order[start:end])
+    rows: dict[str, Tensor]
+    next_rows: dict[str, Tensor]
+    """The model's inputs up to `algorithm.n_step` steps later, in the same episode."""
+    reward: Tensor
+    """The discounted sum of the rewards on the way there."""
+    discount: Tensor
+    """gamma to the power of those steps, or 0 if the last one terminated."""
+    weight: Tensor
+    """Importance weights, which are 1 without prioritised replay."""
+    prioritize: Callable[[Tensor], None] = field(repr=False)
+    """Takes each row's TD error, for prioritised replay."""
 
-    def tensors(self) -> list[Tensor]:
-        """All that `forward` reads."""
-        return [*self.columns.values(), *(x for lookup in self._lookups.values() for x in lookup)]
+    def _tensors(self) -> list[Tensor]:
+        columns = (rows[name] for rows in (self.rows, self.next_rows) for name in sorted(rows))
+        return [*columns, self.reward, self.discount, self.weight]
 
-    def make_room(self, factor: float) -> None:
-        """Move those to memory of their own, with this many times the rows."""
+    def _to(self, device: torch.device, copy: bool = False) -> "Draw":
+        def moved(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {name: moved(column) for name, column in part.items()}
+            return part.to(device, copy=copy)
 
-        def longer(tensor: Tensor) -> Tensor:
-            spare = tensor.new_zeros(int((factor - 1) * len(tensor)), *tensor.shape[1:])
-            return torch.cat([tensor, spare])
-
-        self.columns = {name: longer(column) for name, column in self.columns.items()}
-        self._lookups = {name: list(map(longer, parts)) for name, parts in self._lookups.items()}
-        self._moved.clear()
-
-    def forward(self, index: Tensor) -> Minibatch:
-        """For a model without memory. It reads nothing back from the device."""
-        rows = self.gather(index)
-        distribution, value, _ = self._model(rows)
-        return Minibatch(rows, distribution, value)
-
-    def _forward_chunks(self, table: np.ndarray, chunks: Tensor) -> Minibatch:
-        assert self._state is not None
-        # Padding repeats a chunk's last row. It comes after every real row, so it reaches none.
-        index = np.maximum.accumulate(table, axis=1).T.ravel()
-        rows = self.gather(torch.from_numpy(index).to(chunks.device))
-        state = _gather_view(self._state, chunks)[0]
-        distribution, value, _ = self._model(rows | {"state": state}, length=table.shape[1])
-        if (table >= 0).all():
-            return Minibatch(rows, distribution, value)
-        real = torch.from_numpy(np.flatnonzero(table.T >= 0)).to(chunks.device)
-        rows = {name: column.index_select(0, real) for name, column in rows.items()}
-        return Minibatch(
-            rows, self._model.body.distribution(distribution.params[real]), value[real]
-        )
-
-    def gather(self, index: Tensor) -> dict[str, Tensor]:
-        rows = {name: column.index_select(0, index) for name, column in self.columns.items()}
-        for name, lookup in self._lookups.items():
-            rows[name], rows[mask_name(name)] = _gather_view(lookup, index)
-        return rows
-
-    def _move(self, array: np.ndarray) -> Tensor:
-        if id(array) not in self._moved:  # several views may read one column of the tape
-            self._moved[id(array)] = torch.as_tensor(array, device=self._model.device)
-        return self._moved[id(array)]
-
-    def _move_all(self, lookup: Lookup) -> list[Tensor]:
-        return [self._move(array) for array in lookup]
+        if not copy and self.reward.device == device:
+            return self
+        return replace(self, **{n: moved(x) for n, x in vars(self).items() if n != "prioritize"})
 
 
-def _gather_view(lookup: list[Tensor], index: Tensor) -> tuple[Tensor, Tensor]:
-    source, slots, mask = lookup[0], lookup[1][index], lookup[2][index]
-    outside = ~mask.view(*mask.shape, *[1] * (source.ndim - 1))
-    return source[slots].masked_fill_(outside, 0), mask
+class LazyRows(UserDict[str, Tensor]):
+    """Columns that are gathered when they are first read, since a step reads only some."""
+
+    def __init__(self, names: Mapping[str, object], gather: Callable[[str], Tensor]) -> None:
+        super().__init__()
+        self.data, self._gather = dict.fromkeys(names), gather  # type: ignore[assignment]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.data:
+            raise KeyError(f"There is no column '{name}'. There are: {', '.join(self)}.")
+        if self.data[name] is None:
+            self.data[name] = self._gather(name)
+        return self.data[name]
+
+    def __or__(self, other: Any) -> Any:
+        return dict(self) | dict(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return dict(other) | dict(self)
+
+    def copy(self) -> Any:
+        return dict(self)

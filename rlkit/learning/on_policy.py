@@ -1,36 +1,132 @@
-"""Gives an algorithm each batch once."""
+"""The on-policy learner, which trains on each batch for the plan's epochs."""
 
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from rlkit.data.batch import Batch
-from rlkit.learning.postprocess import Postprocessor
-from rlkit.learning.state import LearnerState
+from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
+from rlkit.learning.backends.base import EpochBackend
+from rlkit.learning.backends.choice import epoch_backend
+from rlkit.learning.device_batch import DeviceBatch
+from rlkit.learning.learner import Learner
+from rlkit.learning.metric_sums import Totals
+from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.returns import explained_variance
+from rlkit.planning.learning import LearningPlan
 from rlkit.plugins.metrics import checked_metrics
 
 
-class OnPolicyLearner:
-    def __init__(
-        self, learning: LearnerState, postprocessor: Postprocessor, algorithm: Any, who: str
-    ) -> None:
-        self._learning, self._postprocessor = learning, postprocessor
-        self._algorithm, self._who = algorithm, who
-        self._metrics: dict[str, float] = {}
+class OnPolicyLearner(Learner):
+    backend: EpochBackend
 
-    def prepare(self, batch: Batch) -> None:
-        self._postprocessor.edit(batch)
-        self._postprocessor.add_advantages(batch)
-        self._postprocessor.show(batch)
+    def __init__(self, *arguments: Any) -> None:
+        self._rows_stepped = self._steps = 0
+        """What `Run.step` has been given, for the counts of an algorithm's own loop."""
+        super().__init__(*arguments)
+        assert isinstance(self.policy.plan.learning, LearningPlan)
+        self.plan = self.policy.plan.learning
+        self.backend = epoch_backend(self)
+        self._means: dict[str, Any] = {}
+        self._latest_order: Any = slice(None)
 
-    def learn(self, batch: Batch, env_steps: int) -> None:
-        self._learning.count_whole(batch)
-        self._metrics = checked_metrics(self._algorithm.update(batch), self._who)
+    def rows_trained(self, batch: Batch) -> np.ndarray:
+        """The numbers of those in the latest epoch."""
+        chunks = batch.chunks(self.plan.sequence_length or 1)[self._latest_order]
+        return chunks[chunks >= 0]
 
-    def take_metrics(self) -> dict[str, float]:
-        metrics, self._metrics = self._metrics, {}
-        return metrics
+    def step_policy(self, per_row_loss: Tensor) -> Tensor:
+        weight = self.networks.weights.value
+        if isinstance(weight, float):
+            self._rows_stepped += len(per_row_loss) * (weight > 0)
+            self._steps += 1
+        return super().step_policy(per_row_loss)
 
-    def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        return {}
+    def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
+        data, group, weights = self._data(batch, None), self.group, self.networks.weights
+        on_device = DeviceBatch(self.model, data)
+        for epoch in self._epochs(data):
+            share, counting = group.share(epoch)
+            self._rows_stepped, self._steps, gap = 0, 0, None
+            try:
+                for minibatch, counts in zip(on_device.epoch(share), counting, strict=True):
+                    weights.value, weights.rows = epoch.row_weight * counts, None
+                    if gap is None and "logp" in data.columns:
+                        gap = group.max(minibatch.logp_error()).item()
+                    yield replace(minibatch, rows=dict(minibatch.rows))
+            except GeneratorExit:  # the algorithm may stop early
+                self._count(batch, epoch, Totals(self._rows_stepped, self._steps, {}, gap))
+                raise
+            rows = group.sum(torch.tensor(self._rows_stepped, device=self.model.device))
+            self._count(batch, epoch, Totals(int(rows), self._steps, {}, gap))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Nothing is kept from one batch to the next."""
+    def _postprocess(self, batch: Batch) -> None:
+        self.postprocessor.edit(batch)
+        self.postprocessor.add_advantages(batch)
+        self.postprocessor.show(batch)
+
+    def _train(self, batch: Batch, env_steps: int) -> None:
+        if self.runs_its_own_loop:
+            # Unless it goes through `minibatches`, all that is known is what it was given.
+            self.counts["batch/realized"], self._latest_order = batch.size, slice(None)
+            self._means = checked_metrics(self.algorithm.update(batch), self.who)
+            return
+        data = self._data(batch, self.backend.columns)
+        self.backend.load(data)
+        for epoch in self._epochs(data):
+            totals = self.backend.run_epoch(epoch)
+            losses = (x for n, x in totals.means.items() if n.startswith(("loss/", "train/grad_")))
+            self.require_finite(all(map(math.isfinite, losses)))
+            if (totals.rows, totals.updates) != (epoch.sizes.sum(), len(epoch.sizes)):
+                raise RuntimeError(f"An epoch of minibatches {epoch.sizes} ran as {totals}.")
+            self._count(batch, epoch, totals)
+            self._means = totals.means
+            # Only between epochs: every row is then used equally often, and a GPU never waits.
+            if self._hook("end_epoch", dict(totals.means)):
+                break
+        if "value" in batch and "value_target" in batch:
+            explained = explained_variance(batch["value"], batch["value_target"])
+            self._means["train/explained_variance"] = explained
+
+    def _take_means(self) -> dict[str, float]:
+        means, self._means = self._means, {}
+        return means
+
+    def _data(self, batch: Batch, columns: Collection[str] | None) -> TrainingData:
+        """These columns and the model's, or else all of them."""
+        body, plan = self.model.body, self.plan
+        columns = [*batch.numeric_columns(), *batch.views] if columns is None else columns
+        names = [*columns, "obs", "age", *body.views]
+        data = TrainingData.of(batch, names, body.state_view, plan.sequence_length)
+        if not plan.fewest_units <= data.units <= plan.most_units:
+            raise RuntimeError(f"A batch of {data.units} rows or chunks breaks {plan}.")
+        if data.chunks is not None:
+            self.counts["batch/sequences"] = len(data.chunks)
+            self.counts["batch/padding"] = int((data.chunks < 0).sum())
+        return data
+
+    def _epochs(self, data: TrainingData) -> Iterator[Epoch]:
+        permutation: Callable[[int], Any] = self.rng.permutation
+        if self.policy.plan.paths.on_device:
+            device = self.model.device
+            shuffler = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
+            permutation = partial(torch.randperm, generator=shuffler, device=device)
+        return (draw_epoch(data, self.plan, permutation) for _ in range(self.plan.epochs))
+
+    def _count(self, batch: Batch, epoch: Epoch, totals: Totals) -> None:
+        self._latest_order = epoch.order
+        if totals.logp_error is not None:
+            self.counts.setdefault("batch/logp_error", totals.logp_error)
+        self.counts |= {
+            "batch/realized": totals.rows,
+            "batch/dropped": batch.size - totals.rows,
+            "batch/minibatch_size": int(epoch.sizes[0]),
+            "batch/last_minibatch_size": int(epoch.sizes[-1]),
+            "batch/updates": self.counts.get("batch/updates", 0) + totals.updates,
+        }

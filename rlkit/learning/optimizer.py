@@ -22,11 +22,13 @@ class FlatOptimizer:
         parameters: FlatParameters,
         config: OptimizerConfig,
         use_kernel: bool = False,
+        is_graphed: bool = False,
         combine: Callable[[Tensor], object] = lambda gradient: None,
     ) -> None:
         """`combine` adds the other learners' gradients, in place."""
         self._combine = combine
-        self._kernel = use_kernel and parameters.data.is_cpu
+        self._kernel = use_kernel and parameters.data.is_cpu and not is_graphed
+        self._is_graphed = is_graphed
         self.parameters = parameters
         self._config = config
         is_adam = config.name in ("adam", "adamw")
@@ -36,6 +38,18 @@ class FlatOptimizer:
         self.second_moment = torch.zeros_like(parameters.data)
         self.steps = torch.zeros((), dtype=torch.float64, device=parameters.data.device)
         self.lr = torch.full_like(self.steps, config.lr)
+
+    def backward(self, loss: Tensor, slope: Tensor | None = None, own_only: bool = False) -> None:
+        """Add the gradient of `(slope * loss).sum()` to the parameters'.
+
+        Outside a graph, other tensors that the loss depends on get theirs too, unless `own_only`.
+        """
+        own = list(self.parameters.offsets)
+        if self._is_graphed:  # one operation on the buffer, in place of one on each view of it
+            parts = torch.autograd.grad(loss, own, slope, materialize_grads=True)
+            self.parameters.grad.add_(self.parameters.joined(parts))
+        else:
+            loss.backward(slope, inputs=own if own_only else None)
 
     @torch.no_grad()
     def step(self) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from rlkit.data.batch import Batch
 from rlkit.data.trajectories import Trajectory, trajectories
 from rlkit.errors import TrainingError
+from rlkit.job import PolicyJob
 from rlkit.learning.normalizers import RewardScaler
 from rlkit.learning.returns import standardize
 from rlkit.learning.run import Run
@@ -18,15 +19,11 @@ Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray,
 
 class Postprocessor:
     def __init__(
-        self,
-        run: Run,
-        callbacks: Sequence[Callback],
-        estimator: Estimator,
-        gae_lambda: float,
-        lanes: int,
+        self, run: Run, policy: PolicyJob, callbacks: Sequence[Callback], lanes: int
     ) -> None:
-        self._run, self._callbacks, self._estimator = run, callbacks, estimator
-        self._config, self._gae_lambda = run.config.algorithm, gae_lambda
+        self._run, self._callbacks, self._config = run, callbacks, run.config.algorithm
+        self._estimator: Estimator = policy.estimator.load("algorithm.advantage_estimator")
+        self._gae_lambda = self._config.gae_lambda if policy.algorithm.reads("gae_lambda") else 1.0
         self.reward_scaler = None
         if run.config.env.normalize_reward:
             self.reward_scaler = RewardScaler(lanes, self._config.gamma)
@@ -47,8 +44,10 @@ class Postprocessor:
             if self.reward_scaler is not None:
                 self.reward_scaler.update(batch)
                 batch["reward"] = self.reward_scaler.scale(batch["reward"])
+            if "value" not in batch:  # these heads have no critic to estimate them by
+                return
             self._estimate(batch)
-        elif "value_target" not in batch:
+        elif "value_target" not in batch and "value" in batch:
             batch["value_target"] = batch["advantage"] + batch["value"]
         if self._config.normalize_advantages:
             batch["advantage"] = standardize(batch["advantage"].astype(np.float64))

@@ -1,127 +1,149 @@
-"""What callbacks and algorithms are given to work with."""
+"""The `Run`: what algorithms and callbacks are given to work with."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlkit.config.schema import Config
+from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
-from rlkit.envs.info import PolicySpec
 from rlkit.errors import TrainingError
-from rlkit.learning.minibatches import DeviceBatch, Minibatch
-from rlkit.learning.networks import Network, Target
-from rlkit.learning.optimizer import FlatOptimizer
-from rlkit.learning.state import LearnerState
-from rlkit.models.flat import FlatParameters
+from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.networks import LearnedScalar, Network, Target
+from rlkit.models.distributions import Distribution
+from rlkit.models.replay_bodies import Ensemble
+
+if TYPE_CHECKING:
+    from rlkit.learning.learner import Learner
+
+
+class RunControls(Protocol):
+    """What a learner can ask of the whole run."""
+
+    @property
+    def run_dir(self) -> Path: ...
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]: ...
+
+    def save(self) -> Path: ...
+
+    def stop(self, reason: str) -> None: ...
+
+
+class NoControls:
+    """For a learner with no envs or files. The first learner's callbacks make the same calls."""
+
+    run_dir = Path()
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return []
+
+    def save(self) -> Path:
+        return self.run_dir
+
+    def stop(self, reason: str) -> None:
+        pass
 
 
 class Run:
     """One policy's part in a run. Its `config` has an attribute for each section and key."""
 
-    def __init__(
-        self,
-        config: Config,
-        spec: PolicySpec,
-        learning: LearnerState,
-        make_critic: Callable[[], nn.Module],
-        run_dir: Path,
-    ) -> None:
-        env = spec.env
-        self.config = config
+    def __init__(self, learner: "Learner", controls: RunControls) -> None:
+        spec, env = learner.policy.spec, learner.policy.spec.env
+        self.config = learner.policy.config
         self.policy_name, self.agents = spec.name, spec.agents
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.feature_count, self.global_state_size = env.observations.features, env.state_size
-        self.model: nn.Module = learning.model
-        self.device = learning.model.device
-        self.run_dir = run_dir
-        self._codec, self._learning, self._make_critic = env.observations, learning, make_critic
-        self._weights: dict[nn.Module, FlatParameters] = {self.model: learning.optimizer.parameters}
+        self.model: nn.Module = learner.model
+        self.device = learner.model.device
+        self.run_dir = controls.run_dir
+        self._learner, self._controls = learner, controls
 
     @property
     def iteration(self) -> int:
         """Iterations finished."""
-        return self._learning.progress.iterations
+        return self._learner.progress.iterations
 
     @property
     def timesteps_total(self) -> int:
-        return self._learning.progress.timesteps
+        return self._learner.progress.timesteps
 
     def features(self, obs: np.ndarray) -> np.ndarray:
         """A batch's `obs` as float32 [rows, feature_count]: unscaled, with categories one-hot."""
-        return self._codec.flatten(obs)
+        return self._learner.policy.spec.env.observations.flatten(obs)
 
-    def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
-        """For an algorithm: every minibatch of every epoch that the plan has for this batch."""
-        learning = self._learning
-        data = learning.data(batch)
-        on_device = DeviceBatch(learning.model, data)
-        for epoch in learning.epochs(data):
-            share, counting = learning.group.share(epoch)
-            learning.rows_stepped, learning.steps, gap = 0, 0, None
-            try:
-                for minibatch, counts in zip(on_device.epoch(share), counting, strict=True):
-                    learning.row_weight = epoch.row_weight * counts
-                    if gap is None:
-                        logp = minibatch.distribution.log_prob(minibatch.rows["action"]).detach()
-                        gap = learning.group.max((logp - minibatch.rows["logp"]).abs().max()).item()
-                    yield minibatch
-            except GeneratorExit:  # the algorithm may stop early
-                learning.count(batch, epoch, learning.rows_stepped, learning.steps, gap or 0.0)
-                raise
-            rows = learning.group.sum(torch.tensor(learning.rows_stepped, device=self.device))
-            learning.count(batch, epoch, int(rows), learning.steps, gap or 0.0)
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
+        return self._controls.call(name, *args, **kwargs)
 
-    def minibatch(self, rows: dict[str, Tensor]) -> Minibatch:
-        """For an algorithm: what the policy now makes of a draw's rows."""
-        return Minibatch(rows, *self.model(rows)[:2])
+    def save(self) -> Path:
+        """Write a checkpoint that is never rotated out.
 
-    def step(self, minibatch: Minibatch, loss: Tensor) -> None:
-        """For an algorithm: one optimizer step on `loss`, which has a value for each row."""
-        learning = self._learning
+        In `on_run_start` and during an update the state is not whole, so the file then appears at
+        the end of the iteration.
+        """
+        return self._controls.save()
+
+    def stop(self, reason: str = "run.stop") -> None:
+        """End the run after this iteration, with this as its `stop_reason`."""
+        self._controls.stop(reason)
+
+    def step(self, minibatch: Minibatch, loss: Tensor) -> Tensor:
+        """One optimizer step of the policy on `loss`, which has a value for each row.
+
+        Returns the norm that the gradient had.
+        """
         if loss.shape != minibatch.value.shape:
             raise TrainingError(
                 f"algorithm.name={self.config.algorithm.name} gave a loss of shape "
                 f"{tuple(loss.shape)}. It should have one value for each row, and not their mean."
             )
-        per_row = learning.extra_losses.add_to(loss, minibatch, self)
-        per_row.backward(torch.full_like(per_row, learning.row_weight))
-        learning.optimizer.step()
-        learning.rows_stepped += len(loss) if learning.row_weight else 0
-        learning.steps += 1
+        return self._learner.step_policy(self._learner.extra_losses.add_to(loss, minibatch, self))
+
+    def minibatch(self, rows: MutableMapping[str, Tensor], gradients: bool = True) -> Minibatch:
+        """What the policy now makes of a draw's rows."""
+        with torch.set_grad_enabled(gradients and torch.is_grad_enabled()):
+            return Minibatch(rows, *self.model(rows)[:2])
+
+    def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
+        """For an `update(batch)`: every minibatch of every epoch that the plan has for it."""
+        return self._learner.minibatches(batch)
+
+    def distribution(self, params: Tensor) -> Distribution:
+        """The policy's kind of distribution, with parameters such as a row's `dist_params`."""
+        return self._learner.model.body.distribution(params)
 
     def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
-        """For an algorithm: `obs` as models get it, and `global_state` if there is one."""
-        return self._learning.model.inputs(rows, self._learning.model.acting_views)
+        """What a critic takes: `obs` as models get it, and `global_state` if there is one."""
+        return self._learner.model.inputs(rows, self._learner.model.acting_views)
 
-    def make_critic(self) -> nn.Module:
-        """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys."""
-        return self._make_critic().to(self.device)
+    def scalar(self, value: float, schedule: Schedule = "constant") -> Tensor:
+        """A number that a graphed step reads afresh each time, where it would freeze a float.
+
+        It follows a schedule as `optimizer.schedule` takes them. Or change it yourself, in place.
+        """
+        return self._learner.add_scalar(value, schedule)
+
+    def make_critic(self, count: int | None = None) -> nn.Module:
+        """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys.
+
+        With `count`, that many of them in one module, whose value is [count, rows].
+        """
+        make = self._learner.factory.critic
+        critic = make() if count is None else Ensemble(make() for _ in range(count))
+        return critic.to(self.device)
 
     def add_network(self, name: str, module: nn.Module, lr: float | None = None) -> Network:
         """Train `module` by the `optimizer` keys, or at a constant `lr`, and checkpoint it."""
-        learning = self._learning
-        weights = self._weights[module] = FlatParameters(module.to(self.device))
-        optimizer = FlatOptimizer(weights, self.config.optimizer, self.config.fast_path)
-        if lr is None:
-            optimizer.lr = learning.optimizer.lr
-        else:
-            optimizer.lr.fill_(lr)
-        learning.keep(name, module)
-        learning.keep(f"{name}/optimizer", optimizer)
-        return Network(module, optimizer)
+        return self._learner.networks.add(name, module, lr)
+
+    def add_parameter(self, name: str, value: float, lr: float | None = None) -> Network:
+        """The same for one learned number, which calling the result gives."""
+        return self.add_network(name, LearnedScalar(value), lr)
 
     def add_target(self, name: str, of: Network | nn.Module) -> Target:
         """A copy of `run.model` or of an added network, which is checkpointed too."""
-        module = of.module if isinstance(of, Network) else of
-        target = Target(module, self._weights[module])
-        self._learning.keep(name, target.module)
-        return target
-
-
-def learning_of(run: Run) -> LearnerState:
-    """The inside of a run, for rlkit's own algorithms. Not public."""
-    return run._learning
+        return self._learner.networks.add_target(name, of.module if isinstance(of, Network) else of)

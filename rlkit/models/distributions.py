@@ -43,6 +43,10 @@ class Distribution(ABC):
     def kl(self, other: Self) -> Tensor:
         """KL(self || other), one value per row."""
 
+    def rsample(self) -> tuple[Tensor, Tensor]:
+        """An action and its log-probability, both differentiable in the parameters."""
+        raise NotImplementedError(f"{type(self).__name__} has no rsample. Use policy='squashed'.")
+
 
 class Categorical(Distribution):
     """Takes logits, and keeps log-probabilities as its parameters."""

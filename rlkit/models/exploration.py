@@ -59,7 +59,6 @@ class Squashed(Gaussian):
         return super().log_prob(before) - _log_slope(before).sum(-1)
 
     def rsample(self) -> tuple[Tensor, Tensor]:
-        """An action and its log-probability, both differentiable in the parameters."""
         noise = torch.randn(self.mean.shape, device=self.mean.device)
         before = self.mean.addcmul(self.log_std.exp(), noise)
         fixed = -0.5 * noise.square() - HALF_LOG_TWO_PI

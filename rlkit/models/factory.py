@@ -1,15 +1,18 @@
 """Builds policy networks and critics from the `model` keys."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
+from torch import nn
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.importing import check_options
+from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders
@@ -18,40 +21,54 @@ from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
 from rlkit.models.spec import ModelSpec
+from rlkit.models.threads import torch_threads
 from rlkit.models.whole import Unrolled
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.planning.model import encoder_name
 
 
 class ModelFactory:
-    def __init__(self, config: Config, env: EnvInfo, registered: Callable[..., Any]) -> None:
-        """`registered` is the encoder or whole model that `encoder_name` names."""
-        self._config, self._env = config, env
+    def __init__(
+        self, config: Config, env: EnvInfo, registered: Callable[..., Any], use_kernels: bool
+    ) -> None:
+        """`registered` is the encoder or whole model that `encoder_name` names.
+
+        With `use_kernels`, dense layers and the LSTM may call NumPy code, which no graph can hold.
+        """
+        self._config, self._env, self._use_kernels = config, env, use_kernels
+        self._is_whole = getattr(getattr(registered, "func", registered), "is_whole_model", False)
+        if isinstance(registered, nn.Module):
+            registered = _copier(registered)
         model, name = config.model, encoder_name(config.model, env)
         options, self._who = model.custom_model_config, f"model.custom_model={name}"
         if model.custom_model is None:
             options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
             options |= {"filters": model.conv_filters} if name == "cnn" else {}
         check_options(registered, options, "model.custom_model_config", positional=1)
-        self._is_whole = getattr(registered, "is_whole_model", False)
 
         frames = 1 if self._is_whole else model.frame_stack
         sample = self._filter().unpack(torch.zeros(env.observations.features))
         shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
         spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
-        self._make_whole = partial(registered, spec, **options)
+        self._make_whole: Callable[[], Any] = partial(registered, spec, **options)
         self._encoders = Encoders(partial(registered, **options), spec, model, self._who)
+
+    @classmethod
+    def for_policy(cls, policy: PolicyJob) -> Self:
+        use_kernels = policy.config.fast_path and not policy.plan.paths.is_graphed
+        registered = policy.encoder.load("model.custom_model")
+        return cls(policy.config, policy.spec.env, registered, use_kernels)
 
     def network(self, kind: PolicyKind) -> PolicyNetwork:
         body = self._body(kind)
         # The LSTM's kernel has no second derivative either, so nothing is lost beside it.
-        if self._config.fast_path and (kind != "actor_critic" or self._config.model.use_lstm):
+        if self._use_kernels and (kind != "actor_critic" or self._config.model.use_lstm):
             fuse_dense_layers(body)
         return PolicyNetwork(self._filter(), body, self._env, self._who)
 
     def critic(self) -> Critic:
         critic = Critic(self._encoders, self._env.actions, self._config.model).eval()
-        if self._config.fast_path:
+        if self._use_kernels:
             fuse_dense_layers(critic)
         return critic
 
@@ -67,8 +84,22 @@ class ModelFactory:
                 return SquashedActor(*parts)
             case "deterministic":
                 return DeterministicActor(*parts)
-        return ActorCritic(*parts, self._env.state_size, config.fast_path)
+        return ActorCritic(*parts, self._env.state_size, self._use_kernels)
 
     def _filter(self) -> ObservationFilter:
         normalize, channels = self._config.env.normalize_obs, self._config.model.image_channels
         return ObservationFilter(self._env.observations, normalize, channels)
+
+
+def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
+    with torch_threads(1):  # the initial weights would otherwise depend on how many there are
+        return ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
+
+
+def _copier(module: nn.Module) -> Callable[[ModelSpec], nn.Module]:
+    """Each tower starts as a copy of a module that was given ready made."""
+
+    def copy_of_the_model(spec: ModelSpec) -> nn.Module:
+        return deepcopy(module)
+
+    return copy_of_the_model

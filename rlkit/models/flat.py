@@ -1,5 +1,7 @@
 """All of a module's trainable parameters in one buffer."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -26,11 +28,17 @@ class FlatParameters:
             self.offsets[parameter] = size
             size += aligned(parameter.numel())
         self.data = torch.zeros(size, device=next(module.parameters()).device)
-        self.grad = torch.zeros_like(self.data)
+        self.grad, self._zeros = torch.zeros_like(self.data), self.data.new_zeros(ALIGNMENT)
         data, grad = self.by_name(self.data), self.by_name(self.grad)
         for name, parameter in self._named.items():
             parameter.data = data[name].copy_(parameter.data)
             parameter.grad = grad[name] if gradients else None
+
+    def joined(self, parts: Sequence[Tensor]) -> Tensor:
+        """A vector that is laid out like `data`, from a tensor for each parameter."""
+        gaps = (self._zeros[: aligned(x.numel()) - x.numel()] for x in parts)
+        pairs = zip(parts, gaps, strict=True)
+        return torch.cat([x.flatten() for pair in pairs for x in pair if x.numel()])
 
     def by_name(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector that is laid out like `data`, one for each parameter."""

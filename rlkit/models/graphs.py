@@ -1,23 +1,91 @@
-"""CUDA graphs and torch.compile, which repeat a recorded step without Python."""
+"""Graphs: ways to record a step once, and then repeat it without running its Python.
 
+A step takes no arguments. It changes tensors only in place, and reads none of them in Python. Its
+first call is never the recorded one, so it may allocate there what it keeps.
+"""
+
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 import torch
+from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rlkit.errors import ConfigError
+from rlkit.errors import ConfigError, warn
+from rlkit.models.host_reads import blamed_line, first_obstacle
 
 Step = Callable[[], None]
 
+# Enough for a compiled step inside to be traced, compiled and tuned.
 _WARM_UP_STEPS = 3
 
 
-class CudaGraph:
-    """Does what `step` does, which must change tensors only in place and read none on the host.
+class CaptureError(ConfigError):
+    """A step cannot be recorded. The attempt has changed no tensor."""
 
-    Libraries set themselves up on their first calls, which cannot be captured, so the first few
-    calls run `step` itself.
-    """
+
+@dataclass
+class Recorder:
+    """Makes graphs of steps, and says so once if it has to leave them eager."""
+
+    what: str
+    device: torch.device
+    compiled: bool
+    as_cuda_graph: bool
+    """On a CPU, that is a `ReplayedGraph`."""
+    strict: bool = False
+    has_fallen_back: bool = False
+
+    def __call__(self, step: Step) -> Step:
+        graph = CompiledGraph(step) if self.compiled else step
+        if self.as_cuda_graph:
+            is_real = self.device.type == "cuda"
+            graph = CudaGraph(graph, self.device) if is_real else ReplayedGraph(graph)
+        return _Guarded(step, graph, self)
+
+    def fall_back(self, reason: str) -> None:
+        problem = f"{self.what} cannot be run as a graph: {reason}"
+        if self.strict:
+            raise CaptureError(f"{problem}\nWith strict=true that is an error.")
+        if not self.has_fallen_back:
+            warn(f"Notice: {problem}\nIt runs eagerly, to the same result but more slowly.")
+        self.has_fallen_back = True
+
+
+class _Guarded:
+    """Watches a step's second call, since a recording that failed halfway could not be undone."""
+
+    def __init__(self, step: Step, graph: Step, recorder: Recorder) -> None:
+        self._step, self._graph, self._recorder, self._calls = step, graph, recorder, 0
+
+    def __call__(self) -> None:
+        self._calls += 1
+        if self._calls == 1:
+            self._step()
+        elif self._calls == 2:
+            # torch.compile turns tensors from the host into constants on the device.
+            for_cuda = self._recorder.as_cuda_graph and not self._recorder.compiled
+            if obstacle := first_obstacle(self._step, for_cuda):
+                self._give_up(obstacle)
+        else:
+            try:
+                self._graph()
+            except CaptureError as error:
+                self._give_up(str(error))
+                self._step()
+
+    def _give_up(self, reason: str) -> None:
+        self._graph = self._step
+        self._recorder.fall_back(reason)
+
+
+class CudaGraph:
+    """Libraries set themselves up on a stream's first calls, so those are not captured."""
 
     def __init__(self, step: Step, device: torch.device) -> None:
         self._step, self._device, self._calls = step, device, 0
@@ -34,30 +102,112 @@ class CudaGraph:
             current.wait_stream(self._stream)
             return
         if self._calls == _WARM_UP_STEPS + 1:
+            self._capture()
+        self._graph.replay()
+
+    def _capture(self) -> None:
+        try:
             with (
                 torch.cuda.device(self._device),
+                torch.cuda.stream(self._stream),  # which a failed capture would leave current
                 torch.cuda.graph(self._graph, stream=self._stream),
             ):
                 self._step()
-        self._graph.replay()
+        except RuntimeError as error:
+            cause = error.__context__ or error  # ending a spoilt capture raises too
+            if isinstance(cause, torch.OutOfMemoryError):
+                raise cause from None
+            where = blamed_line(traceback.extract_tb(cause.__traceback__))
+            raise CaptureError(f"CUDA says '{_gist(cause)}', at {where}") from None
 
 
 class CompiledGraph:
-    """The same for torch.compile. The first call notes the operations, backward ones included."""
+    """Its first call notes the step's operations, backward ones included, for torch.compile."""
 
-    def __init__(self, step: Step, compile_: Callable[[Step], Step] = torch.compile) -> None:
-        self._step, self._compile = step, compile_
-        self._compiled: Step | None = None
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._compiled: Callable[..., None] | None = None
 
     def __call__(self) -> None:
+        if self._compiled is None:
+            graph = make_fx(lambda: self._step())()
+            self._storages = _make_storages_the_inputs(graph)
+            # With torch's own random numbers, the result is the eager one.
+            options: Any = {"fallback_random": True}
+            self._compiled = torch.compile(graph.forward, dynamic=False, options=options)
+            return
         try:
-            if self._compiled is None:
-                self._compiled = self._compile(make_fx(lambda: self._step())())
-            else:
-                with torch.no_grad():
-                    self._compiled()
-        except RuntimeError as error:
-            raise ConfigError(
-                "compile=true needs a C++ compiler, and a model that never reads a tensor's value "
-                f"in Python. Set compile=false. torch says: {str(error).strip()[:500]}"
+            with torch.no_grad():
+                self._compiled(*self._storages)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            raise CaptureError(
+                f"torch.compile, which needs a C++ compiler, says '{_gist(error)}'"
             ) from None
+
+
+def _make_storages_the_inputs(module: fx.GraphModule) -> list[Tensor]:
+    """Turn the tensors that a graph holds into views of its arguments, and return those.
+
+    Parameters are views of a flat buffer, which the optimizer writes. A compiler that did not know
+    this would be free to read them before that write.
+    """
+    graph, first = module.graph, next(iter(module.graph.nodes))
+    inputs: dict[tuple[int, torch.dtype], tuple[fx.Node, Tensor]] = {}
+    for node in graph.find_nodes(op="get_attr"):
+        held = attrgetter(node.target)(module)
+        if not isinstance(held, Tensor) or not held.numel():
+            continue
+        storage = held.untyped_storage()
+        if (key := (storage.data_ptr(), held.dtype)) not in inputs:
+            with graph.inserting_before(first):
+                whole = held.detach().new_empty(0).set_(storage)
+                inputs[key] = graph.placeholder(f"storage_{len(inputs)}"), whole
+        source, start, shape = inputs[key][0], held.storage_offset(), list(held.shape)
+        with graph.inserting_after(node):
+            view = graph.call_function(_view, (source, start, shape, held.stride()))
+        node.replace_all_uses_with(view)
+    graph.eliminate_dead_code(lambda node: node.op != "get_attr")
+    module.recompile()
+    return [whole for _, whole in inputs.values()]
+
+
+def _view(whole: Tensor, start: int, shape: list[int], strides: tuple[int, ...]) -> Tensor:
+    view = whole.as_strided(shape, strides, start)
+    # Writes through a slice compile to far better code.
+    return whole[start : start + view.numel()].view(shape) if view.is_contiguous() else view
+
+
+class ReplayedGraph(TorchDispatchMode):
+    """What a CUDA graph does, on any device: the same operations again, at the same addresses."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self._step = step
+        self.operations: list[tuple[Any, Any, Any, list[Any]]] | None = None
+
+    def __call__(self) -> None:
+        if self.operations is None:
+            self.operations = []
+            with self:
+                self._step()
+            return
+        with torch.no_grad():
+            for operation, args, kwargs, outputs in self.operations:
+                results = tree_leaves(operation(*args, **kwargs))
+                for output, result in zip(outputs, results, strict=True):
+                    if isinstance(output, Tensor) and output.data_ptr() != result.data_ptr():
+                        output.copy_(result)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        assert self.operations is not None
+        # Aliases keep the shape that a tensor has now, whatever is done to it later.
+        own_args, own_kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
+        result = func(*args, **kwargs or {})
+        if not (func.is_view or torch.Tag.inplace_view in func.tags):
+            outputs = tree_leaves(tree_map_only(Tensor, Tensor.detach, result))
+            self.operations.append((func, own_args, own_kwargs, outputs))
+        return result
+
+
+def _gist(error: BaseException) -> str:
+    return " ".join(str(error).split())[:300]

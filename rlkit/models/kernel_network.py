@@ -91,9 +91,9 @@ def kernel_stack(
     return table.network(obs_filter, transposed=False)
 
 
-def kernel_heads(model: PolicyNetwork, flat: FlatParameters, rows: int) -> Network:
+def kernel_heads(model: PolicyNetwork, rows: int) -> Network:
     """The last layer of each tower of an actor-critic on the CPU, with room for its input."""
-    body, table = model.body, _Table(flat, rows, features=1)
+    body, flat, table = model.body, model.flat, _Table(model.flat, rows, features=1)
     assert isinstance(body, ActorCritic)
     for head in (body.policy_head, body.value_head):
         table.add(head, table.reserve(head.in_features))
@@ -104,8 +104,8 @@ def kernel_heads(model: PolicyNetwork, flat: FlatParameters, rows: int) -> Netwo
 class KernelNetwork:
     """An actor-critic, with tiles of whole chunks of `length` steps."""
 
-    def __init__(self, model: PolicyNetwork, flat: FlatParameters, length: int = 1) -> None:
-        body = model.body
+    def __init__(self, model: PolicyNetwork, length: int = 1) -> None:
+        body, flat = model.body, model.flat
         assert isinstance(body, ActorCritic)
         self._model, self._flat = model, flat
         widest = max(m.out_features for m in model.modules() if isinstance(m, nn.Linear))

@@ -14,6 +14,7 @@ from rlkit.errors import ConfigError, did_you_mean
 from rlkit.kernels.acting import ILLEGAL_LOGIT
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.distributions import Distribution
+from rlkit.models.flat import FlatParameters
 from rlkit.models.obs_filter import ObservationFilter
 
 _VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
@@ -31,6 +32,7 @@ class PolicyNetwork(nn.Module):
     def __init__(self, obs_filter: ObservationFilter, body: Body, env: EnvInfo, who: str) -> None:
         super().__init__()
         self.filter, self.body = obs_filter, body
+        self._flat: FlatParameters | None = None
         self.check_views(body.views, who)
         self._input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
         self.acting_views = self._input_views | (
@@ -59,6 +61,13 @@ class PolicyNetwork(nn.Module):
     def can_value_alone(self) -> bool:
         """Whether it has a value function that needs no more than its own observations."""
         return "value" in self.body.columns and not self.body.has_central_critic
+
+    @property
+    def flat(self) -> FlatParameters:
+        """Its trainable parameters in one buffer. After the first use it cannot change device."""
+        if self._flat is None:
+            self._flat = FlatParameters(self)
+        return self._flat
 
     @property
     def device(self) -> torch.device:

@@ -93,3 +93,10 @@ class Critic(nn.Module):
     def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
         action = action.float().view(len(action), -1)
         return self.head(self.encoder([observation_of(inputs), action])).squeeze(1)
+
+
+class Ensemble(nn.ModuleList):
+    """Critics side by side: `(inputs, action) -> value [critics, rows]`."""
+
+    def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
+        return torch.stack([critic(inputs, action) for critic in self])

@@ -17,6 +17,9 @@ class TensorBatch(dict[str, Tensor]):
         self.steps, self.copies = by_step["reward"].shape
         self.size = self.steps * self.copies
 
+    def numeric_columns(self) -> dict[str, Tensor]:
+        return dict(self)
+
     def by_step(self, name: str) -> Tensor:
         """[steps, copies], in float64."""
         return self[name].view(self.steps, self.copies).double()

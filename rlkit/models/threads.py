@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from rlkit.job import Job
+from rlkit.job import Job, PolicyJob
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.replay import ReplayPlan
 
@@ -15,18 +15,23 @@ from rlkit.planning.replay import ReplayPlan
 _MULTIPLY_ADDS_WORTH_SHARING = 100_000_000
 
 
-@contextmanager
-def limited_threads(job: Job, models: Mapping[str, PolicyNetwork]) -> Iterator[None]:
-    count = job.config.num_threads
-    if job.plan.paths.paired:  # the kernel has the second thread
-        count = 1
-    elif count == "auto":
-        is_large = any(_is_worth_sharing(job, *policy) for policy in models.items())
-        count = max(1, torch.get_num_threads() // job.config.num_learners) if is_large else 1
-    # Idle threads of torch's would slow down the kernel's BLAS.
-    torch_is_idle = job.plan.paths.learner == "kernel" and not job.callbacks
-    with torch_threads(1 if torch_is_idle else count), threadpool_limits(count, "blas"):
-        yield
+class ThreadLimits:
+    def __init__(self, job: Job, models: Mapping[str, PolicyNetwork]) -> None:
+        count, paths = job.config.num_threads, [p.plan.paths for p in job.trained_policies]
+        if all(each.paired for each in paths):  # the kernel has the second thread
+            count = 1
+        elif count == "auto":
+            is_large = any(_is_worth_sharing(p, models[p.name]) for p in job.policies.values())
+            count = max(1, torch.get_num_threads() // job.config.num_learners) if is_large else 1
+        # Idle threads of torch's would slow down the kernel's BLAS.
+        torch_is_idle = all(each.learner == "kernel" for each in paths) and not job.callbacks
+        self._torch, self._blas = 1 if torch_is_idle else count, count
+        self._pools = ThreadpoolController()  # finding the libraries takes milliseconds
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with torch_threads(self._torch), self._pools.limit(limits=self._blas, user_api="blas"):
+            yield
 
 
 @contextmanager
@@ -39,9 +44,9 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _is_worth_sharing(job: Job, policy: str, model: PolicyNetwork) -> bool:
+def _is_worth_sharing(policy: PolicyJob, model: PolicyNetwork) -> bool:
     if any(part.is_image for part in model.filter.codec.parts):  # convolutions reuse each weight
         return True
-    learning = job.plan.policies[policy].learning
+    learning = policy.plan.learning
     rows = learning.draw_rows if isinstance(learning, ReplayPlan) else learning.minibatch_size
     return rows * sum(x.numel() for x in model.parameters()) >= _MULTIPLY_ADDS_WORTH_SHARING

@@ -1,17 +1,21 @@
-"""What an algorithm declares about itself."""
+"""What an algorithm declares about itself, and the check of a config against that."""
 
+import inspect
+import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal
 
-from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
-from rlkit.config.schema import Config
+from rlkit.config import rules
+from rlkit.config.keys import DEFAULTS, KEYS, unknown_key, value_of
+from rlkit.config.rules import spell
+from rlkit.config.schema import AlgorithmConfig, Config
 from rlkit.errors import ConfigError
 
 PolicyKind = Literal["actor_critic", "q", "squashed", "deterministic"]
 
 _ALWAYS = "name", "custom_config", "train_batch_size", "gamma"
-_ON_POLICY = "advantage_estimator", "normalize_advantages"
+_ADVANTAGES = "advantage_estimator", "normalize_advantages"
 _REPLAY = (
     *("num_steps_sampled_before_learning_starts", "replay_ratio"),
     *("buffer_size", "steps_per_iteration", "n_step"),
@@ -26,43 +30,117 @@ EPOCH_KEYS = (
     *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),
     "gae_lambda",
 )
-CLIPPING_KEYS = "clip_param", "vf_clip_range", "kl_coeff", "kl_target", "target_kl"
-WEIGHT_KEYS = "vf_loss_coeff", "entropy_coeff", "entropy_schedule"
-PRIORITY_KEYS = "prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"
+LOSS_KEYS = (
+    *("clip_param", "vf_clip_range", "kl_coeff", "kl_target", "target_kl"),
+    *("vf_loss_coeff", "entropy_coeff", "entropy_schedule"),
+)
+_LARGEST_INTEGER = 10**15
+
+
+@dataclass(frozen=True)
+class Key:
+    """A config key of an algorithm's own: `algorithm.NAME`, with the type of its default."""
+
+    name: str
+    default: bool | int | float | str
+    _: KW_ONLY
+    low: float = -math.inf
+    high: float = math.inf
+    choices: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.name in {entry.name for entry in fields(AlgorithmConfig)}:
+            raise ValueError(f"algorithm.{self.name} exists already. List its name in keys.")
+        if not self.name.isidentifier() or type(self.default) not in (bool, int, float, str):
+            raise ValueError(f"{self} needs an identifier, and a bool, int, float or str default.")
+
+    def convert(self, value: Any) -> Any:
+        low, high = self.low, self.high
+        match self.default:
+            case bool():
+                rule = rules.FLAG
+            case int():
+                rule = rules.integer(
+                    int(max(low, -_LARGEST_INTEGER)), int(min(high, _LARGEST_INTEGER))
+                )
+            case float():
+                rule = rules.number(low, high)
+            case _:
+                rule = rules.choice(*self.choices) if self.choices else rules.TEXT
+        return rule.check(f"algorithm.{self.name}", value)
 
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    """All that a plan needs to know about an algorithm, without importing it."""
+    """All that a plan needs to know about an algorithm.
 
-    make: str | Callable[..., Any]
+    A class gives it as its attribute `spec`. To keep a class from being imported until it is used,
+    register a spec whose `make` names it.
+    """
+
+    make: str | Callable[..., Any] = ""
     """The class, or `module:Class`. It is called with the run and `algorithm.custom_config`."""
     _: KW_ONLY
     policy: PolicyKind = "actor_critic"
-    """The model's heads. An `actor_critic` learns from each batch, and the others from replay."""
-    keys: Sequence[str] = ()
-    """The `algorithm.` keys that it reads, besides those that come with its kind of policy."""
+    """The model's heads."""
+    replay: bool | None = None
+    """Whether it learns from draws of a buffer. By default, all but an `actor_critic` do."""
+    keys: Sequence[str | Key] = ()
+    """The `algorithm.` keys that it reads, besides those that come with its heads and replay."""
     centralized: bool = False
     """Whether it needs the global state, and the steps of a policy's agents side by side."""
     data_parallel: bool = False
     """Whether it can have several learners: it trains only by `run.step`, on every minibatch."""
+    capturable: bool = False
+    """Whether its `step` can be recorded once, and then repeated without running any Python."""
 
     def __post_init__(self) -> None:
         if self.policy not in _BY_POLICY:
             raise ValueError(f"An algorithm's policy is one of {', '.join(_BY_POLICY)}.")
+        if self.replay is None:
+            object.__setattr__(self, "replay", self.policy != "actor_critic")
         for name in self.keys:
-            if f"algorithm.{name}" not in KEYS:
-                raise ValueError(f"There is no key algorithm.{name}. Use algorithm.custom_config.")
+            if isinstance(name, str) and f"algorithm.{name}" not in KEYS:
+                raise ValueError(f"There is no key algorithm.{name}. Declare it with rlkit.Key.")
         if self.centralized and not self.replay:
-            raise ValueError("A centralized algorithm learns from replay: choose another policy.")
+            raise ValueError("A centralized algorithm learns from replay: set replay=True.")
 
     @property
-    def replay(self) -> bool:
-        return self.policy != "actor_critic"
+    def estimates_advantages(self) -> bool:
+        return not self.replay and self.policy in ("actor_critic", "q")
+
+    @property
+    def takes_options(self) -> bool:
+        return isinstance(self.make, str) or len(inspect.signature(self.make).parameters) > 1
 
     def reads(self, name: str) -> bool:
-        family = _REPLAY if self.replay else _ON_POLICY
+        family = _REPLAY if self.replay else _ADVANTAGES * self.estimates_advantages
         return name in (*_ALWAYS, *family, *_BY_POLICY[self.policy], *self.keys)
+
+
+def check_algorithm(
+    config: Config, found: Any, named: Collection[str]
+) -> tuple[Config, AlgorithmSpec]:
+    """The spec of what `algorithm.name` stands for, and the config with that spec's own keys.
+
+    `named` has the keys that the user gave.
+    """
+    declared = getattr(getattr(found, "func", found), "spec", None)
+    tolerated: Collection[str] = ()
+    if isinstance(found, AlgorithmSpec):
+        spec = found
+    elif isinstance(declared, AlgorithmSpec):
+        spec = replace(declared, make=found)
+    else:  # it does not say which keys it reads, so those of the usual losses earn only a notice
+        spec, tolerated = AlgorithmSpec(found, keys=EPOCH_KEYS), LOSS_KEYS
+    if not (callable(spec.make) or (isinstance(spec.make, str) and spec.make)):
+        raise ConfigError(
+            f"algorithm.name={config.algorithm.name} cannot be called with the run. Give the "
+            "algorithm's class, or an rlkit.AlgorithmSpec whose first argument is that class."
+        )
+    config = _with_own_keys(config, spec)
+    _refuse_unread_keys(config, spec, named, tolerated)
+    return config, spec
 
 
 def state_needed_by(config: Config, algorithm: AlgorithmSpec) -> str | None:
@@ -71,7 +149,16 @@ def state_needed_by(config: Config, algorithm: AlgorithmSpec) -> str | None:
     return "multi_agent.critic=central" if config.multi_agent.critic == "central" else None
 
 
-def refuse_unread_keys(
+def _with_own_keys(config: Config, spec: AlgorithmSpec) -> Config:
+    own, given = {k.name: k for k in spec.keys if isinstance(k, Key)}, config.algorithm.declared
+    known = [f"algorithm.{name}" for name in own]
+    if unknown := [unknown_key(f"algorithm.{name}", known) for name in given if name not in own]:
+        raise ConfigError("\n".join(unknown))
+    values = {name: key.convert(given.get(name, key.default)) for name, key in own.items()}
+    return replace(config, algorithm=replace(config.algorithm, declared=values))
+
+
+def _refuse_unread_keys(
     config: Config, algorithm: AlgorithmSpec, named: Collection[str], tolerated: Collection[str]
 ) -> None:
     """A key counts as set if the user `named` it, or if it is not at its default."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlkit.config.schema import Level, Schedule, StopConfig
+from rlkit.errors import ConfigError
 
 _DEFAULT_TIMESTEPS = 1_000_000
 
@@ -59,6 +60,16 @@ class Budget:
                 return key
         return None
 
+    def check_schedule(self, key: str, schedule: Schedule) -> None:
+        if schedule in ("linear", "cosine") and not (self.timesteps or self.iterations):
+            raise ConfigError(
+                f"{key}={schedule} decays over the run, whose length is unknown. Set "
+                "stop.timesteps_total or stop.iterations, or give [[step, value], ...]."
+            )
+
+    def has_decayed(self, schedule: Schedule, progress: Progress) -> bool:
+        return isinstance(schedule, str) and self.scheduled(1, schedule, progress) == 0
+
     def scheduled(self, start: float, schedule: Schedule, progress: Progress) -> float:
         """The value for the batch that follows `progress`."""
         if not isinstance(schedule, str):
@@ -71,4 +82,5 @@ class Budget:
         else:
             assert self.iterations is not None, "the plan refuses a decay without an end"
             done = progress.iterations / self.iterations
+        done = min(done, 1)  # a Trainer can be stepped past its budget
         return start * (1 - done if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2)

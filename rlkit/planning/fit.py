@@ -1,20 +1,39 @@
 """The combinations of algorithm, model and env that are refused."""
 
-from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo
+from collections.abc import Sequence
+
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError
-from rlkit.planning.algorithm import AlgorithmSpec, state_needed_by
+from rlkit.planning.algorithm import state_needed_by
+from rlkit.planning.model import PolicySetup
 
 
-def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_model: bool) -> None:
+def check_same_cadence(trained: Sequence[PolicySetup]) -> None:
+    """The policies share one sampler, and so one size of batch or of round."""
+    cadences = {
+        ("replay", s.config.algorithm.steps_per_iteration)
+        if s.algorithm.replay
+        else ("batches", s.config.algorithm.train_batch_size)
+        for s in trained
+    }
+    if len(cadences) > 1:
+        raise ConfigError(
+            "The policies are sampled together, so either all learn from replay, with one "
+            "algorithm.steps_per_iteration, or none does, with one algorithm.train_batch_size."
+        )
+
+
+def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
+    config, algorithm, whole_model = setup.config, setup.algorithm, setup.whole_model
+    has_own_heads = algorithm.policy != "actor_critic"
     who, model = f"algorithm.name={config.algorithm.name}", config.model
     central = config.multi_agent.critic == "central"
     if not env.team and (setting := state_needed_by(config, algorithm)):
         raise ConfigError(f"{setting} is for several agents, and {config.env.id} has one.")
     if algorithm.centralized and config.count_steps_by != "env_steps":
         raise ConfigError(f"{who} trains on whole env steps. Set count_steps_by=env_steps.")
-    if central and (algorithm.replay or whole_model):
+    if central and (algorithm.replay or has_own_heads or whole_model):
         culprit = f"model.custom_model={model.custom_model}" if whole_model else who
         raise ConfigError(f"multi_agent.critic=central does not work with {culprit}. Remove it.")
     if central and (model.vf_share_layers or model.vf_share_memory):
@@ -34,27 +53,28 @@ def check_fit(config: Config, algorithm: AlgorithmSpec, env: EnvInfo, whole_mode
         )
     if config.env.vectorize == "tensor" and config.sampler.on_ray:
         raise ConfigError("env.vectorize=tensor stays on the learner's device. Set sampler=local.")
-    if not algorithm.replay:
-        return
-    if model.has_memory:
+    if (model.has_memory or setup.recurrent_model) and (algorithm.replay or has_own_heads):
+        memory = f"model.use_{'lstm' if model.use_lstm else 'attention'}=true"
+        memory = memory if model.has_memory else f"model.custom_model={model.custom_model}"
+        why = "replays single steps" if algorithm.replay else "brings its own heads"
         raise ConfigError(
-            f"model.use_{'lstm' if model.use_lstm else 'attention'}=true does not work with "
-            f"{who}, which replays single steps. Use model.frame_stack, or ppo or a2c."
+            f"{memory} does not work with {who}, which {why}. Use model.frame_stack, or ppo or a2c."
         )
+    if not has_own_heads:
+        return
     if whole_model:
         raise ConfigError(
             f"model.custom_model={model.custom_model} is a whole model, and {who} brings its own "
             "heads. Register only the encoder, or use ppo or a2c."
         )
-    for spec in env.policies:
-        actions = spec.env.actions
-        if algorithm.policy == "q":
-            needs, fits = "Discrete actions", not actions.shape
-        else:
-            needs = "Box actions with finite bounds"
-            fits = all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves)
-        if not fits:
-            raise ConfigError(
-                f"{who} needs {needs}, and {config.env.id} has {spec.env.action_space}. "
-                "ppo and a2c take any."
-            )
+    actions = policy.env.actions
+    if algorithm.policy == "q":
+        needs, fits = "Discrete actions", not actions.shape
+    else:
+        needs = "Box actions with finite bounds"
+        fits = all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves)
+    if not fits:
+        raise ConfigError(
+            f"{who} needs {needs}, and {config.env.id} has {policy.env.action_space}. "
+            "ppo and a2c take any."
+        )

@@ -1,26 +1,40 @@
 """What the plan needs to know about the model and the plugins, without building them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from rlkit.config.schema import ModelConfig
+from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
-from rlkit.planning.algorithm import EPOCH_KEYS, AlgorithmSpec
+from rlkit.planning.algorithm import AlgorithmSpec
+from rlkit.references import cannot_be_imported, short_name
 
 
 @dataclass(frozen=True)
-class PluginTraits:
-    algorithm: AlgorithmSpec = AlgorithmSpec("", keys=EPOCH_KEYS)  # noqa: RUF009
+class PolicySetup:
+    """One policy's config, and what its algorithm, model and callbacks declare."""
+
+    config: Config
+    algorithm: AlgorithmSpec
     whole_model: bool = False
     recurrent_model: bool = False
     model_has_loss: bool = False
-    adds_loss: tuple[str, ...] = ()
-    """The callbacks that do."""
+    capturable_model: bool = True
+    losses: Mapping[str, bool] = field(default_factory=dict)
+    """For each callback that adds a loss, whether it is capturable."""
 
 
-def callback_label(name: str) -> str:
-    """What a callback's settings, state and metrics go by: for `module:Class`, the class."""
-    return name.rpartition(":")[2]
+def callback_labels(names: Sequence[str]) -> list[str]:
+    """What callbacks' settings, state and metrics go by: for `module:Class`, the class."""
+    labels: list[str] = []
+    for index, name in enumerate(names):
+        label = short_name(name)
+        if earlier := sum(short_name(other) == label for other in names[:index]):
+            if not cannot_be_imported(name):  # two instances of one class can differ
+                raise ConfigError(f"callbacks: {label} is listed twice. Remove one.")
+            label = f"{label}_{earlier + 1}"
+        labels.append(label)
+    return labels
 
 
 def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
@@ -32,11 +46,12 @@ def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
     return "cnn" if any(part.is_image for part in env.observations.parts) else "mlp"
 
 
-def sequence_length(model: ModelConfig, traits: PluginTraits) -> int | None:
+def sequence_length(setup: PolicySetup) -> int | None:
     """The length of a chunk, or None for a model with no memory."""
+    model = setup.config.model
     if model.use_lstm and model.use_attention:
         raise ConfigError("model.use_lstm and model.use_attention are both true. Choose one.")
-    if model.has_memory and traits.whole_model:
+    if model.has_memory and setup.whole_model:
         raise ConfigError(
             f"model.use_{'lstm' if model.use_lstm else 'attention'}=true wraps an encoder, and "
             f"{model.custom_model} is a whole model. Turn it off, or register only the encoder."
@@ -48,4 +63,4 @@ def sequence_length(model: ModelConfig, traits: PluginTraits) -> int | None:
             f"model.attention_memory_training={training}, so the policy trained would not be the "
             "one that acted. Set only attention_memory_training."
         )
-    return model.max_seq_len if model.has_memory or traits.recurrent_model else None
+    return model.max_seq_len if model.has_memory or setup.recurrent_model else None

@@ -1,14 +1,16 @@
 """Where a run will differ from what its config says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
-from rlkit.config.schema import Config, ModelConfig
+from rlkit.config.keys import DEFAULTS, KEYS, value_of
+from rlkit.config.rules import spell
+from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
-from rlkit.planning.algorithm import CLIPPING_KEYS, WEIGHT_KEYS, AlgorithmSpec
-from rlkit.planning.model import PluginTraits, callback_label, encoder_name
+from rlkit.planning.algorithm import LOSS_KEYS
+from rlkit.planning.model import PolicySetup, callback_labels, encoder_name
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,22 @@ class Notice:
         return f"{self.key}={spell(self.requested)} {change}: {self.reason}."
 
 
-def idle_keys(config: Config, env: EnvInfo, traits: PluginTraits) -> Iterator[Notice]:
+def idle_keys(
+    config: Config, env: EnvInfo, setups: Mapping[str, PolicySetup], evaluates_on_request: bool
+) -> Iterator[Notice]:
     """A notice for each key that was changed from its default and will not be read."""
     # Of two reasons for one key, the later is the more basic.
-    by_policy = [dict(_unread_by_model(config.model, spec.env, traits)) for spec in env.policies]
-    by_all = {key: why for key, why in by_policy[0].items() if all(key in r for r in by_policy)}
-    unread = (
-        dict(_unread(config, env)) | by_all | dict(_unread_by_algorithm(config, traits.algorithm))
-    )
-    for key, reason in unread.items():
+    by_policy = [
+        dict(chain(_unread_by_model(setup, spec.env), _unread_by_algorithm(setup)))
+        for spec, setup in zip(env.policies, setups.values(), strict=True)
+    ]
+    by_all = {key: why for key, why in by_policy[0].items() if all(key in p for p in by_policy)}
+    for key, reason in (dict(_unread(config, env, evaluates_on_request)) | by_all).items():
         if (value := value_of(config, key)) != value_of(DEFAULTS, key):
             yield Notice(key, value, None, reason)
-    named = {callback_label(name) for name in config.callbacks}
+    labels = callback_labels(config.callbacks)
     for name, settings in config.callback_config.items():
-        if name not in named:
+        if name not in labels:
             yield Notice(f"callback_config.{name}", settings, None, "it is not in callbacks")
 
 
@@ -45,14 +49,13 @@ def _starting(*prefixes: str) -> list[str]:
     return [key for key in KEYS if key.startswith(prefixes)]
 
 
-def _unread_by_model(
-    model: ModelConfig, env: EnvInfo, traits: PluginTraits
-) -> Iterator[tuple[str, str]]:
+def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, str]]:
+    model = setup.config.model
     if not model.use_lstm:
         yield from ((key, "model.use_lstm is false") for key in _starting("model.lstm_"))
     if not model.use_attention:
         yield from ((key, "model.use_attention is false") for key in _starting("model.attention_"))
-    if not (model.has_memory or traits.recurrent_model):
+    if not (model.has_memory or setup.recurrent_model):
         yield "model.max_seq_len", "the model has no memory"
     if not model.has_memory or model.vf_share_layers:
         yield "model.vf_share_memory", "it needs a memory, and vf_share_layers=false"
@@ -66,17 +69,17 @@ def _unread_by_model(
         yield "model.custom_model_config", "model.custom_model is not set"
         return
     unread = ["encoder", "fcnet_hiddens", "conv_filters"]
-    if traits.algorithm.policy in ("squashed", "deterministic"):  # critics have layers after it
+    if setup.algorithm.policy in ("squashed", "deterministic"):  # critics have layers after it
         unread.remove("fcnet_hiddens")
-    elif traits.whole_model or not model.post_fcnet_hiddens:
+    elif setup.whole_model or not model.post_fcnet_hiddens:
         unread.append("fcnet_activation")
-    if traits.whole_model:
+    if setup.whole_model:
         unread += ["frame_stack", "post_fcnet_hiddens", "vf_share_layers", "log_std_init"]
     for name in unread:
         yield f"model.{name}", "a custom model takes its settings from custom_model_config"
 
 
-def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
+def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[tuple[str, str]]:
     optimizer = config.optimizer
     if not env.team:
         for key in ("count_steps_by", *_starting("multi_agent.")):
@@ -89,7 +92,7 @@ def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
             yield f"sampler.{name}", "there are no worker processes"
     for key in ("checkpoint", "policy", "runs", "file", "entry", "out", "port", "evaluation.video"):
         yield key, "it belongs to another command (to go on training, use resume=)"
-    if config.evaluation.every_iterations is None:
+    if config.evaluation.every_iterations is None and not evaluates_on_request:
         for name in ("episodes", "deterministic", "num_envs", "max_steps"):
             yield f"evaluation.{name}", "evaluation.every_iterations is not set"
     for name in {
@@ -104,8 +107,8 @@ def _unread(config: Config, env: EnvInfo) -> Iterator[tuple[str, str]]:
             yield f"tracking.{name}", "tracking.enabled is false"
 
 
-def _unread_by_algorithm(config: Config, spec: AlgorithmSpec) -> Iterator[tuple[str, str]]:
-    algorithm = config.algorithm
+def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
+    algorithm, spec = setup.config.algorithm, setup.algorithm
     if not isinstance(algorithm.entropy_schedule, str):
         yield "algorithm.entropy_coeff", "algorithm.entropy_schedule lists the weights"
     elif algorithm.entropy_coeff == 0:
@@ -117,11 +120,11 @@ def _unread_by_algorithm(config: Config, spec: AlgorithmSpec) -> Iterator[tuple[
     if not algorithm.prioritized_replay:
         for key in _starting("algorithm.prioritized_replay_"):
             yield key, "algorithm.prioritized_replay is false"
-    if algorithm.name == "ppo":
-        yield "algorithm.custom_config", "it is for algorithms from plugins"
-    for name in (*CLIPPING_KEYS, *WEIGHT_KEYS):
+    if not spec.takes_options:
+        yield "algorithm.custom_config", f"{algorithm.name} takes no options"
+    for name in LOSS_KEYS:
         if not spec.reads(name):
             yield f"algorithm.{name}", f"{algorithm.name} does not read it"
-    if spec.replay:
+    if spec.policy != "actor_critic":
         for name in ("vf_share_layers", "log_std_init"):
             yield f"model.{name}", f"{algorithm.name} brings its own heads"

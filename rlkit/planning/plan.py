@@ -1,6 +1,6 @@
 """The plan: every number that the sampler and the learners use."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlkit.planning.budget import Budget
@@ -54,9 +54,6 @@ class Plan:
     @property
     def replays(self) -> bool:
         return isinstance(self.learning, ReplayPlan)
-
-    def for_policy(self, name: str) -> "Plan":
-        return replace(self, policies={name: self.policies[name]})
 
     @property
     def steps_per_iteration(self) -> int:

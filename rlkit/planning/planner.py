@@ -1,6 +1,6 @@
 """The planner: one pure function that makes a config's plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rlkit.config.keys import value_of
 from rlkit.config.schema import Config
@@ -8,10 +8,10 @@ from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
-from rlkit.planning.fit import check_fit
+from rlkit.planning.fit import check_fit, check_same_cadence
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
-from rlkit.planning.model import PluginTraits, sequence_length
+from rlkit.planning.model import PolicySetup, sequence_length
 from rlkit.planning.notices import Notice, idle_keys
 from rlkit.planning.paths import choose_paths
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -19,15 +19,26 @@ from rlkit.planning.replay import ReplayPlan, plan_replay
 from rlkit.planning.sampling import SamplingPlan, plan_sampling
 
 
-def make_plan(config: Config, env: EnvInfo, machine: Machine, traits: PluginTraits) -> Plan:
-    check_fit(config, traits.algorithm, env, traits.whole_model)
-    sampling = plan_sampling(config, env, traits.algorithm.replay)
-    policies = {r.name: _plan_policy(config, r, sampling, machine, traits) for r in env.policies}
+def make_plan(
+    config: Config,
+    env: EnvInfo,
+    machine: Machine,
+    setups: Mapping[str, PolicySetup],
+    evaluates_on_request: bool = False,
+) -> Plan:
+    """`setups` has an entry for each of the env's policies, in their order."""
+    for spec in env.policies:
+        check_fit(setups[spec.name], env, spec)
+    trained = [setups[spec.name] for spec in env.trained_policies]
+    check_same_cadence(trained)
+    sampling = plan_sampling(trained[0].config, env, bool(trained[0].algorithm.replay))
+    policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
     budget = Budget.of(config.stop)
-    _check_schedules(config, budget)
-    needed = _check_memory(config, env, machine, sampling, policies)
-    adjustments = dict.fromkeys(_adjustments(config, env, sampling, policies))
-    notices = (*adjustments, *idle_keys(config, env, traits))
+    for setup in trained:
+        _check_schedules(setup.config, budget)
+    needed = _check_memory(setups, env, machine, sampling, policies)
+    adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
+    notices = (*adjustments, *idle_keys(config, env, setups, evaluates_on_request))
     if config.strict and notices:
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
@@ -35,32 +46,27 @@ def make_plan(config: Config, env: EnvInfo, machine: Machine, traits: PluginTrai
 
 
 def _plan_policy(
-    config: Config, spec: PolicySpec, sampling: SamplingPlan, machine: Machine, traits: PluginTraits
+    setup: PolicySetup, spec: PolicySpec, sampling: SamplingPlan, machine: Machine
 ) -> PolicyPlan:
-    length = sequence_length(config.model, traits)
+    config, length = setup.config, sequence_length(setup)
     learning: LearningPlan | ReplayPlan
-    if traits.algorithm.replay:
+    if setup.algorithm.replay:
         learning = plan_replay(config, sampling.env_copies, spec.seats)
     else:
         agents = len(spec.agents)
-        learning = plan_learning(config.algorithm, traits.algorithm, sampling, length, agents)
+        learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
     acting_work = sampling.env_copies * spec.seats * memory.tower_weights(config.model, spec.env)
-    paths = choose_paths(config, spec.env, traits, machine.device, acting_work)
+    paths = choose_paths(setup, spec.env, machine.device, acting_work)
     return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
 
 
 def _check_schedules(config: Config, budget: Budget) -> None:
     for key in ("optimizer.schedule", "algorithm.entropy_schedule"):
-        shape = value_of(config, key)
-        if shape in ("linear", "cosine") and not (budget.timesteps or budget.iterations):
-            raise ConfigError(
-                f"{key}={shape} decays over the run, whose length is unknown. Set "
-                "stop.timesteps_total or stop.iterations, or give [[step, value], ...]."
-            )
+        budget.check_schedule(key, value_of(config, key))
 
 
 def _check_memory(
-    config: Config,
+    setups: Mapping[str, PolicySetup],
     env: EnvInfo,
     machine: Machine,
     sampling: SamplingPlan,
@@ -68,7 +74,7 @@ def _check_memory(
 ) -> int:
     by_fix: dict[str, int] = {}
     for spec in env.policies:
-        policy = policies[spec.name]
+        config, policy = setups[spec.name].config, policies[spec.name]
         keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
         for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
@@ -83,14 +89,18 @@ def _check_memory(
 
 
 def _adjustments(
-    config: Config, env: EnvInfo, sampling: SamplingPlan, policies: dict[str, PolicyPlan]
+    config: Config,
+    env: EnvInfo,
+    sampling: SamplingPlan,
+    setups: Mapping[str, PolicySetup],
+    policies: dict[str, PolicyPlan],
 ) -> Iterator[Notice]:
     asked = config.sampler.rollout_fragment_length
     if (used := sampling.fragment_length) is not None and asked not in ("auto", used):
         reason = f"that is one copy's share of a batch of {sampling.batch_size}"
         yield Notice("sampler.rollout_fragment_length", asked, used, reason)
-    asked = config.algorithm.sgd_minibatch_size
-    for learning in (policy.learning for policy in policies.values() if not policy.frozen):
+    for name in (spec.name for spec in env.trained_policies):
+        asked, learning = setups[name].config.algorithm.sgd_minibatch_size, policies[name].learning
         if isinstance(learning, LearningPlan) and asked not in ("auto", learning.minibatch_size):
             reason = "that is the whole batch"
             if length := learning.sequence_length:

@@ -1,7 +1,9 @@
 """Checking one plugin or callback against its hooks."""
 
+from collections.abc import Callable
 from difflib import get_close_matches
-from typing import Any
+from inspect import signature
+from typing import Any, NamedTuple
 
 import pluggy
 
@@ -9,6 +11,19 @@ from rlkit.errors import ConfigError, did_you_mean
 from rlkit.plugins.hookspecs import PROJECT
 
 _NEARLY_A_HOOK = 0.9
+
+
+class LoneHook(NamedTuple):
+    """A function that is named after a hook, and so needs no class and no mark."""
+
+    name: str
+    function: Callable[..., Any]
+
+
+def implements(implementation: object, hook: str) -> bool:
+    if isinstance(implementation, LoneHook):
+        return implementation.name == hook
+    return hasattr(getattr(implementation, hook, None), f"{PROJECT}_impl")
 
 
 def hook_names(specs: type) -> list[str]:
@@ -20,6 +35,8 @@ def bind(implementation: object, specs: type, who: str) -> dict[str, Any]:
 
     Each gets a manager of its own, so that callers decide the order, and can say who failed.
     """
+    if isinstance(implementation, LoneHook):
+        return {implementation.name: _bind_function(*implementation, specs, who)}
     manager = pluggy.PluginManager(PROJECT)
     manager.add_hookspecs(specs)
     try:
@@ -43,3 +60,13 @@ def bind(implementation: object, specs: type, who: str) -> dict[str, Any]:
                 "mark it with @rlkit.hookimpl."
             )
     return hooks
+
+
+def _bind_function(hook: str, function: Callable[..., Any], specs: type, who: str) -> Any:
+    _, *offered = signature(getattr(specs, hook)).parameters
+    wanted = [name for name in signature(function).parameters if name in offered]
+    try:
+        signature(function).bind(**dict.fromkeys(wanted))
+    except TypeError as error:
+        raise ConfigError(f"{who}: {error}. It can take: {', '.join(offered)}.") from None
+    return lambda **arguments: [function(**{name: arguments[name] for name in wanted})]

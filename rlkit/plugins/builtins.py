@@ -1,12 +1,5 @@
 """rlkit's own parts, registered as any plugin's are."""
 
-from rlkit.planning.algorithm import (
-    CLIPPING_KEYS,
-    EPOCH_KEYS,
-    PRIORITY_KEYS,
-    WEIGHT_KEYS,
-    AlgorithmSpec,
-)
 from rlkit.plugins.hookspecs import Register, hookimpl
 
 
@@ -31,10 +24,7 @@ def register_advantage_estimators(register: Register) -> None:
 
 @hookimpl
 def register_algorithms(register: Register) -> None:
-    keys: tuple[str, ...] = *EPOCH_KEYS, *CLIPPING_KEYS, *WEIGHT_KEYS
-    register("ppo", AlgorithmSpec("rlkit.algorithms.ppo:PPO", keys=keys, data_parallel=True))
-    register("a2c", AlgorithmSpec("rlkit.algorithms.a2c:A2C", keys=WEIGHT_KEYS, data_parallel=True))
-    keys = *PRIORITY_KEYS, "double_q", "target_update_interval"
-    register("dqn", AlgorithmSpec("rlkit.algorithms.dqn:DQN", policy="q", keys=keys))
-    keys = *PRIORITY_KEYS, "tau", "initial_alpha", "target_entropy"
-    register("sac", AlgorithmSpec("rlkit.algorithms.sac:SAC", policy="squashed", keys=keys))
+    register("ppo", "rlkit.algorithms.ppo:PPO")
+    register("a2c", "rlkit.algorithms.a2c:A2C")
+    register("dqn", "rlkit.algorithms.dqn:DQN")
+    register("sac", "rlkit.algorithms.sac:SAC")

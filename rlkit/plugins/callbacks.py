@@ -1,55 +1,67 @@
 """The callbacks that a run names, called in that order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from inspect import isroutine
 from typing import Any, NamedTuple
 
 from rlkit.config.schema import Config
 from rlkit.data.batch import RowCountError
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import check_options
-from rlkit.planning.model import callback_label
-from rlkit.plugins.binding import bind
-from rlkit.plugins.hookspecs import PROJECT, CallbackHooks
+from rlkit.planning.model import callback_labels
+from rlkit.plugins.binding import LoneHook, bind, hook_names, implements
+from rlkit.plugins.hookspecs import CallbackHooks
 from rlkit.plugins.registry import Registry
 
 
-class CallbackClass(NamedTuple):
+class CallbackFactory(NamedTuple):
+    """A callback that has been found, and what the plan needs to know of it."""
+
     label: str
     who: str
-    make: Any
-    settings: Mapping[str, Any]
-
-    @property
-    def adds_loss(self) -> bool:
-        return hasattr(getattr(self.make, "loss", None), f"{PROJECT}_impl")
+    make: Callable[[], Any]
+    adds_loss: bool
+    capturable: bool
 
 
-def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackClass, ...]:
-    found: dict[str, CallbackClass] = {}
-    for name in config.callbacks:
-        label, plugin = callback_label(name), registry.find("callbacks", name, "callbacks").plugin
-        who = f"Callback {label} (from {plugin})"
-        make = registry.load("callbacks", name, "callbacks")
+def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory, ...]:
+    found = []
+    for name, label in zip(config.callbacks, callback_labels(config.callbacks), strict=True):
+        entry = registry.find("callbacks", name, "callbacks")
         settings = config.callback_config.get(label) or {}
-        if label in found:
-            raise ConfigError(f"callbacks: {label} is listed twice. Remove one.")
-        if not isinstance(make, type):
-            raise ConfigError(f"{who} is a {type(make).__name__}. Register its class.")
         if not isinstance(settings, Mapping):
             raise ConfigError(f"callback_config.{label}={settings}: expected keyword arguments.")
-        check_options(make, settings, f"callback_config.{label}")
-        found[label] = CallbackClass(label, who, make, settings)
-    return tuple(found.values())
+        make, sample = _maker(entry.load("callbacks"), settings, f"callback_config.{label}")
+        adds_loss = implements(sample, "loss")
+        who = f"Callback {label} (from {entry.plugin})"
+        capturable = getattr(sample, "capturable", False)
+        found.append(CallbackFactory(label, who, make, adds_loss, capturable))
+    return tuple(found)
+
+
+def _maker(given: Any, settings: Mapping[str, Any], key: str) -> tuple[Callable[[], Any], Any]:
+    """What makes the callback, and a class or an instance on which its hooks can be seen."""
+    inner = given.func if isinstance(given, partial) else given
+    if isroutine(inner) and inner.__name__ in hook_names(CallbackHooks):
+        given = inner = LoneHook(inner.__name__, given)
+    if isinstance(inner, type) or isroutine(inner):
+        check_options(given, settings, key)
+        make = partial(given, **settings)
+        return make, inner if isinstance(inner, type) else make()
+    if settings:
+        raise ConfigError(f"{key}: that callback has already been made. Remove the settings.")
+    return lambda: given, given
 
 
 class Callback:
-    def __init__(self, found: CallbackClass) -> None:
-        self.label, self.who = found.label, found.who
+    def __init__(self, factory: CallbackFactory) -> None:
+        self.label, self.who = factory.label, factory.who
         with self.blamed("__init__"):
-            instance = found.make(**found.settings)
+            instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
-        self.hooks = bind(instance, CallbackHooks, found.who)
+        self.hooks = bind(instance, CallbackHooks, factory.who)
 
     def call(self, hook: str, **arguments: Any) -> Any:
         with self.blamed(hook):

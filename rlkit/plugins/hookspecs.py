@@ -47,7 +47,7 @@ class PluginHooks:
 
     @hookspec
     def register_algorithms(self, register: Register) -> None:
-        """An `AlgorithmSpec`, or for an on-policy algorithm just its class."""
+        """An algorithm's class, or an `AlgorithmSpec` that names it."""
 
     @hookspec
     def register_config_dirs(self, register: Register) -> None:
@@ -79,6 +79,7 @@ class CallbackHooks:
         rows: Mapping[str, "Tensor"],
         distribution: "Distribution",
         value: "Tensor",
+        mask: "Tensor",
         run: "Run",
     ) -> "Tensor | None":
         """A term to add to each minibatch's loss: one value for each row, or their mean."""

@@ -14,6 +14,9 @@ from rlkit.plugins.callbacks import Callback, implementing
 _NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")
 _LONGEST_NAME = 250
 
+EPISODE_WINDOW = 100
+"""How many of the latest episodes a metric is averaged over."""
+
 
 def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float]:
     """Plain numbers under legal names. None, NaN and infinity are left out."""
@@ -40,11 +43,11 @@ def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float
 
 
 class CallbackMetrics:
-    def __init__(self, callbacks: Sequence[Callback], run: object, window: int) -> None:
+    def __init__(self, callbacks: Sequence[Callback], run: object) -> None:
         self._run = run
         self._episode_listeners = implementing(callbacks, "on_episode_end")
         self._iteration_listeners = implementing(callbacks, "on_iteration_end")
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=EPISODE_WINDOW))
         self.on_episode_end = self._episode_ended if self._episode_listeners else None
 
     def _episode_ended(self, episode: object) -> None:

@@ -3,11 +3,9 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Collection, Mapping, Sequence
-from copy import copy
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -17,6 +15,7 @@ from rlkit.importing import import_module, import_object
 from rlkit.plugins import builtins
 from rlkit.plugins.binding import bind, hook_names
 from rlkit.plugins.hookspecs import PROJECT, PluginHooks
+from rlkit.references import Reference
 
 KINDS = tuple(name.removeprefix("register_") for name in hook_names(PluginHooks))
 BUILT_IN = "rlkit"
@@ -24,7 +23,18 @@ BUILT_IN = "rlkit"
 
 class Entry(NamedTuple):
     plugin: str
+    name: str
     target: Any
+
+    def load(self, key: str) -> Any:
+        """The registered thing, imported if need be for the config `key` that names it."""
+        if not isinstance(self.target, str):
+            return self.target
+        try:
+            return import_object(self.target, f"{key}={self.name}")
+        except Exception as error:
+            error.add_note(f"While importing {self.name} from the plugin {self.plugin}.")
+            raise
 
 
 class Registry:
@@ -49,7 +59,7 @@ class Registry:
     def find(self, kind: str, name: str, key: str) -> Entry:
         """The entry that config `key` names, without importing it."""
         if ":" in name:
-            return Entry(name.partition(":")[0], name)
+            return Entry(name.partition(":")[0], name, name)
         known = self.entries[kind]
         if name not in known:
             listed = f"Choose from {', '.join(known)}, or write" if known else "Write"
@@ -65,22 +75,7 @@ class Registry:
         return first
 
     def load(self, kind: str, name: str, key: str) -> Any:
-        plugin, target = self.find(kind, name, key)
-        try:
-            return import_object(target, f"{key}={name}") if isinstance(target, str) else target
-        except Exception as error:
-            error.add_note(f"While importing {name} from the plugin {plugin}.")
-            raise
-
-    def limited_to(self, names: Mapping[str, Collection[str]]) -> "Registry":
-        """A copy with only these entries, by kind."""
-        limited = copy(self)
-        limited._modules = []
-        limited.entries = {
-            kind: {name: found for name, found in known.items() if name in names.get(kind, ())}
-            for kind, known in self.entries.items()
-        }
-        return limited
+        return self.find(kind, name, key).load(key)
 
     def config_dirs(self) -> list[Path]:
         return [Path(e.target) for entries in self.entries["config_dirs"].values() for e in entries]
@@ -111,10 +106,13 @@ class Registry:
             hook(register=lambda name, target, kind=kind: found.append((kind, name, target)))
         self._modules.append(module)
         for kind, name, target in found:  # only now, so that a failure leaves nothing half added
-            self.entries[kind].setdefault(name, []).append(Entry(plugin, target))
+            self.entries[kind].setdefault(name, []).append(Entry(plugin, name, target))
 
 
-def _import_local(name: str) -> ModuleType:
+def _import_local(name: str) -> object:
+    if isinstance(name, Reference) or (":" in name and not name.endswith(".py")):
+        plugin = import_object(name, f"plugins=[{name}]")
+        return plugin() if isinstance(plugin, type) else plugin
     if not name.endswith(".py"):
         return import_module(name, f"plugins=[{name}]")
     path = Path(name).resolve()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rlkit.config.keys import spell
+from rlkit.config.rules import spell
 from rlkit.report.runs import RunData
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"

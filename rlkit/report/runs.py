@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.config.keys import as_plain_data, flatten, spell
+from rlkit.config.keys import as_plain_data, flatten
+from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
 from rlkit.tracking.run_dir import RunDir, find_runs, read_json
 
@@ -59,15 +60,17 @@ def group_runs(runs: list[RunData]) -> dict[str, list[RunData]]:
     """By their values of the keys that vary, in the order of those values."""
     varying = [
         key
-        for key in runs[0].config
-        if not key.startswith(_INCIDENTAL) and len({spell(run.config[key]) for run in runs}) > 1
+        for key in dict.fromkeys(key for run in runs for key in run.config)
+        if not key.startswith(_INCIDENTAL) and len({spell(run.config.get(key)) for run in runs}) > 1
     ]
 
     def order(run: RunData) -> list[tuple[float, str]]:
-        values = [run.config[key] for key in (*varying, "seed")]
+        values = [run.config.get(key) for key in (*varying, "seed")]
         return [(v, "") if isinstance(v, int | float) else (np.inf, spell(v)) for v in values]
 
     groups = defaultdict(list)
     for run in sorted(runs, key=order):
-        groups[" ".join(f"{k}={spell(run.config[k])}" for k in varying) or "all runs"].append(run)
+        groups[" ".join(f"{k}={spell(run.config.get(k))}" for k in varying) or "all runs"].append(
+            run
+        )
     return dict(groups)

@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 
+from rlkit.job import PolicyJob
 from rlkit.kernels import acting, dqn, sac
 from rlkit.models.distributions import Categorical, Gaussian
-from rlkit.models.flat import FlatParameters
 from rlkit.models.kernel_network import KernelNetwork, kernel_stack
-from rlkit.models.network import PolicyNetwork
+from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.replay_bodies import QValues
+from rlkit.seeding import Stream
 
 Columns = dict[str, np.ndarray]
 
@@ -43,22 +44,22 @@ class TorchActor(Actor):
         if len(inputs["obs"]) == 0:
             outputs = ((n, c) for n, c in self.tape_columns.items() if n in _OUTPUTS)
             return {name: np.empty((0, *column.shape), column.dtype) for name, column in outputs}
-        device = self.model.device
-        rows = {name: torch.from_numpy(column).to(device) for name, column in inputs.items()}
-        distribution, value, states = self.model(rows)
+        distribution, value, states = self.forward(inputs)
         action = distribution.sample(self.rng) if explore else distribution.mode()
         tensors = {"action": action, "dist_params": distribution.params, "value": value}
         tensors |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
         tensors |= {} if states is None else {"state": states}
         return {name: x.cpu().numpy() for name, x in tensors.items() if name in self.tape_columns}
 
+    def forward(self, inputs: Columns) -> Output:
+        device = self.model.device
+        return self.model({name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
+
 
 class KernelActor(Actor):
-    def __init__(
-        self, model: PolicyNetwork, rng: np.random.Generator, flat: FlatParameters
-    ) -> None:
+    def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
         super().__init__(model, rng)
-        kernel = self._kernel = KernelNetwork(model, flat)
+        kernel = self._kernel = KernelNetwork(model)
         self._is_discrete = kernel.net.log_std < 0
         self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
         (self._params,) = model.tape_columns["dist_params"].shape
@@ -83,14 +84,12 @@ class KernelActor(Actor):
         return row | {"state": state} if "state" in inputs else row
 
 
-class ReplayKernelActor(Actor):
-    """For the policies of DQN and SAC, on the CPU."""
+class HeadKernelActor(Actor):
+    """For Q-values and squashed Gaussians, on the CPU."""
 
-    def __init__(
-        self, model: PolicyNetwork, rng: np.random.Generator, flat: FlatParameters
-    ) -> None:
+    def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
         super().__init__(model, rng)
-        self._net = kernel_stack(model.body, flat, model.filter, _TILE_ROWS)
+        self._net = kernel_stack(model.body, model.flat, model.filter, _TILE_ROWS)
         self._outputs = int(self._net.layers[-1]["fan_out"])
         self._obs_width = self._net.mask_size + len(self._net.obs_shift)
         self._dueling = model.body.dueling if isinstance(model.body, QValues) else None
@@ -111,3 +110,13 @@ class ReplayKernelActor(Actor):
         draws = self.rng.random(shape, np.float32) if explore else np.ones(shape, np.float32)
         dqn.act(self._net, obs, self._dueling, float(self._epsilon), draws, choice, value)
         return {"action": choice, "value": value}
+
+
+def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:
+    """`place` tells apart the actors of one policy."""
+    rng = policy.generator(Stream.ACTIONS, *place)
+    if policy.plan.paths.actor != "kernel":
+        return TorchActor(model, rng)
+    return (KernelActor if policy.algorithm.policy == "actor_critic" else HeadKernelActor)(
+        model, rng
+    )

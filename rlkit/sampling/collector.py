@@ -1,38 +1,38 @@
 """The collector, which writes one policy's steps to its tape."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 
 import numpy as np
 
 from rlkit.data.batch import Batch
-from rlkit.data.tape import Column, Tape
-from rlkit.data.views import View, acting_inputs, longest_history
+from rlkit.data.tape import Column
+from rlkit.data.views import View, acting_inputs
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.vector.base import StepResult
 from rlkit.sampling import checks
+from rlkit.sampling.acting import ActingLanes
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.episodes import Episode, Episodes
 
 
-class Collector:
-    """The row at each lane's cursor holds the observation that the lane acts on next."""
+class Collector(ActingLanes):
+    """One policy's lanes, with their episodes and the batch that they are adding to."""
 
     def __init__(
         self,
         spec: PolicySpec,
         copies: int,
         actor: Actor,
-        views: Mapping[str, View],
         on_episode_end: Callable[[Episode], None] | None,
+        views: Mapping[str, View] = MappingProxyType({}),
+        bootstraps: bool = False,
     ) -> None:
-        """`views` are the ones that batches offer. The actor's own are served as well."""
-        self.spec, self.actor, self.views = spec, actor, views
-        self.lanes = np.arange(copies * spec.seats)
+        """Its batches offer these `views`, and with `bootstraps` the critic's `next_value`."""
+        columns = {"env_step": Column((), np.int64)} if spec.agents else {}
+        super().__init__(actor, copies * spec.seats, views.values(), columns)
+        self.spec, self.views, self._bootstraps = spec, views, bootstraps
         self.episodes = Episodes(len(self.lanes), on_episode_end, spec.agents)
-        self._codec = spec.env.observations
-        self._history = longest_history([*views.values(), *actor.views.values()])
-        columns = actor.tape_columns | ({"env_step": Column((), np.int64)} if spec.agents else {})
-        self.tape = Tape(columns, len(self.lanes), self._history + 1)
         self.start = self.tape.cursor.copy()
         self.broken_off = 0
 
@@ -48,21 +48,12 @@ class Collector:
 
     def reserve(self, steps: int) -> None:
         """Make room for each lane to take this many steps in the batch."""
-        if self.tape.capacity <= self._history + steps:
-            self.tape.grow(self._history + steps + 1)
+        if self.tape.capacity <= self.history + steps:
+            self.tape.grow(self.history + steps + 1)
 
     def observe(self, obs: np.ndarray) -> None:
         checks.check_observations(self.lanes, obs, self._codec)
-        self._wait_at(obs)
-
-    def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
-        tape, rows = self.tape, self.tape.cursor[lanes]
-        slots = tape.slots(lanes, rows)
-        obs, age = tape.columns["obs"].take(slots, axis=0), self.episodes.age[lanes]
-        checks.check_masks(lanes, obs, self._codec)
-        row = self.actor.act(acting_inputs(tape, self.actor.views, lanes, rows, obs, age), explore)
-        tape.write(slots, row)
-        return row["action"]
+        self.show(obs, self.episodes.age)
 
     def record(
         self, lanes: np.ndarray, result: StepResult, obs: np.ndarray, **more: np.ndarray
@@ -78,11 +69,7 @@ class Collector:
         tape.write(tape.slots(lanes, rows), more)
         tape.cursor[lanes] = rows + 1
         self.episodes.record(lanes, result)
-        self._wait_at(obs)
-
-    def _wait_at(self, obs: np.ndarray) -> None:
-        slots = self.tape.slots(self.lanes, self.tape.cursor)
-        self.tape.write(slots, {"obs": obs, "age": self.episodes.age})
+        self.show(obs, self.episodes.age)
 
     def break_off(self, lanes: np.ndarray) -> None:
         """End the episodes of lost envs unscored. Their steps bootstrap from where they got to."""
@@ -96,9 +83,8 @@ class Collector:
         self.episodes.restart(lanes)
 
     def batch(self, counts: np.ndarray, fragment_length: int | None) -> Batch:
-        """With the critic's `next_value` for every row, if the policy is an actor-critic."""
         batch = Batch(self.tape, self.start, counts, fragment_length, self.views)
-        if "logp" in self.tape.columns:
+        if self._bootstraps:
             next_value = np.roll(batch["value"], -1)
             ends, next_obs = batch.loose_ends()
             after = batch.lanes[ends], batch.rows[ends] + 1, next_obs, batch["age"][ends] + 1

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlkit.envs.vector.base import StepResult
-
-WINDOW = 100
+from rlkit.plugins.metrics import EPISODE_WINDOW
 
 Value = TypeVar("Value")
 
@@ -46,8 +45,8 @@ class Episodes:
         self.age = np.zeros(lanes, np.int32)
         """Steps that each lane has taken in its current episode."""
         self._return = np.zeros(lanes)
-        self._returns: deque[float] = deque(maxlen=WINDOW)
-        self._lengths: deque[int] = deque(maxlen=WINDOW)
+        self._returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
+        self._lengths: deque[int] = deque(maxlen=EPISODE_WINDOW)
         self._on_end = on_end
 
     def record(self, lanes: np.ndarray, result: StepResult) -> None:
@@ -80,9 +79,13 @@ class Episodes:
             if self._on_end is not None:
                 self._on_end(replace(episode, lane=first_lane + episode.lane))
 
-    def restart(self, lanes: np.ndarray) -> None:
+    def restart(self, lanes: np.ndarray | slice) -> None:
         self.age[lanes] = 0
         self._return[lanes] = 0
+
+    @property
+    def has_listener(self) -> bool:
+        return self._on_end is not None
 
     @property
     def return_mean(self) -> float | None:
@@ -100,5 +103,5 @@ class Episodes:
         return {"returns": list(self._returns), "lengths": list(self._lengths)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns = deque(state["returns"], WINDOW)
-        self._lengths = deque(state["lengths"], WINDOW)
+        self._returns = deque(state["returns"], EPISODE_WINDOW)
+        self._lengths = deque(state["lengths"], EPISODE_WINDOW)

@@ -1,12 +1,10 @@
 """Playing a fixed number of episodes, apart from training."""
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
@@ -18,8 +16,9 @@ from rlkit.errors import TrainingError
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode, under_policy
+from rlkit.sampling.rollout import Poll
 from rlkit.sampling.stepper import episodes_of, make_stepper
-from rlkit.seeding import Stream, derive_seed, generator, seed_globals
+from rlkit.seeding import OwnGenerators, Stream, derive_seed, generator, seed_globals
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Evaluator:
         every = self._config.every_iterations
         return every is not None and (is_last or iteration % every == 0)
 
-    def play(self, camera: Camera | None = None) -> Played:
+    def play(self, camera: Camera | None = None, poll: Poll = lambda: None) -> Played:
         count = min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]
         rng = generator(self._seed, Stream.EVALUATION)
@@ -57,13 +56,13 @@ class Evaluator:
             actor.rng = rng
             actor.refresh()
         wrap = camera.point_at if camera else lambda env: env
-        with (
-            _own_global_generators(seeds[0]),
-            closing(local_vec_env(self._source, seeds, self._env, True, wrap)) as envs,
-        ):
-            return self._play(envs, camera)
+        device = str(self._actors[0].model.device)
+        with OwnGenerators(device).active():  # envs and custom distributions may draw from them
+            seed_globals(seeds[0], device)
+            with closing(local_vec_env(self._source, seeds, self._env, True, wrap)) as envs:
+                return self._play(envs, camera, poll)
 
-    def _play(self, envs: VecEnv, camera: Camera | None) -> Played:
+    def _play(self, envs: VecEnv, camera: Camera | None, poll: Poll) -> Played:
         config, count = self._config, len(envs.obs)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
         owed = np.bincount(np.arange(config.episodes) % count)
@@ -79,7 +78,6 @@ class Evaluator:
                 spec,
                 count,
                 actor,
-                {},
                 played.by_policy[spec.name].append if spec.agents else ended,
             )
             for spec, actor in zip(self._env.policies, self._actors, strict=True)
@@ -87,6 +85,7 @@ class Evaluator:
         stepper = make_stepper(envs, collectors, episodes_of(collectors, ended))
         in_lockstep = self._source.config.is_batched
         while owed.any():
+            poll()
             if camera is not None and owed[0] == first_owed:
                 camera.shoot()
             if (age := stepper.episodes.age[owed > 0].max()) >= config.max_steps:
@@ -107,17 +106,3 @@ def _summarize(episodes: list[Episode]) -> dict[str, float]:
         "evaluation/return_std": float(returns.std()),
         "evaluation/length_mean": float(np.mean([episode.length for episode in episodes])),
     }
-
-
-@contextmanager
-def _own_global_generators(seed: int) -> Iterator[None]:
-    """Envs and custom distributions may draw from these."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-        seed_globals(seed)
-        torch.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

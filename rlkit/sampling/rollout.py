@@ -1,13 +1,26 @@
-"""Steps the envs onto the tapes until the batch mode is satisfied."""
+"""Rollouts, which step the envs onto the tapes until the batch mode is satisfied."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rlkit.envs.vector.base import VecEnv
+from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.local import local_vec_env
+from rlkit.envs.vector.subproc import SubprocVecEnv
 from rlkit.errors import TrainingError
+from rlkit.job import Job
 from rlkit.planning.sampling import SamplingPlan
 from rlkit.sampling.batch_modes import BATCH_MODES
-from rlkit.sampling.stepper import EnvStepper
+from rlkit.sampling.collector import Collector
+from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.stepper import EnvStepper, make_stepper
+from rlkit.seeding import env_seed
+
+Poll = Callable[[], None]
 
 _MOST_IDLE_STEPS = 100_000
 
@@ -20,27 +33,40 @@ class Filled(NamedTuple):
 
 
 class Rollouts(Protocol):
-    def fill(self, size: int) -> Filled:
-        """Add `size` steps to the collectors, or with whole episodes at least that many."""
+    def fill(self, size: int, poll: Poll) -> Filled:
+        """Add `size` steps to the collectors, or with whole episodes at least that many.
+
+        If `poll` raises, the next call goes on where this one stopped.
+        """
+
+    def call(self, call: Call) -> list[Any]: ...
 
     def metrics(self) -> dict[str, float]: ...
+
+    def close(self) -> None: ...
 
 
 class Rollout:
     def __init__(self, plan: SamplingPlan, stepper: EnvStepper) -> None:
         self._plan, self._stepper = plan, stepper
         self._mode = BATCH_MODES[plan.mode](plan, stepper)
-        self._trained = [index for index, t in enumerate(stepper.collectors) if not t.spec.frozen]
-        self._left_out = 0
+        self._trained = [index for index, c in enumerate(stepper.collectors) if not c.spec.frozen]
+        self._left_out = self._ticks = 0
+        self._before: np.ndarray | None = None
+        """Each copy's steps when the unfinished batch, if any, was opened."""
         self._reserve(plan.share)
 
-    def fill(self, size: int) -> Filled:
-        plan, stepper = self._plan, self._stepper
-        before, ticks, acted = stepper.steps.copy(), 0, []
-        self._mode.open_batch(size)
+    def fill(self, size: int, poll: Poll = lambda: None) -> Filled:
+        plan, stepper, acted = self._plan, self._stepper, []
+        if self._before is None:
+            self._before, self._ticks = stepper.steps.copy(), 0
+            self._mode.open_batch(size)
+        before = self._before
         with stepper.bad_steps_explained():
             while (owing := self._mode.owing(taken := self._taken(before))).any():
-                if (ticks := ticks + 1) > self._room:
+                poll()
+                ticks = self._ticks = self._ticks + 1
+                if ticks > self._room:
                     planned = plan.tape_rows - 1
                     self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
                 if plan.counts_agent_steps and ticks > plan.largest_batch + _MOST_IDLE_STEPS:
@@ -49,6 +75,7 @@ class Rollout:
                         "env's, so the batch may never fill. Set count_steps_by=env_steps."
                     )
                 acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0])
+        self._before = None
         kept, env_steps = (
             [collector.taken for collector in stepper.collectors],
             int((stepper.steps - before).sum()),
@@ -58,6 +85,12 @@ class Rollout:
         if surplus:
             self._leave_out(surplus, kept, acted)
         return Filled(kept, env_steps - (0 if plan.counts_agent_steps else surplus), surplus)
+
+    def call(self, call: Call) -> list[Any]:
+        return self._stepper.envs.call(call)
+
+    def close(self) -> None:
+        self._stepper.envs.close()
 
     def metrics(self) -> dict[str, float]:
         restarts = self._stepper.envs.restarts
@@ -85,3 +118,21 @@ class Rollout:
         for index in self._trained:
             kept[index][lanes[dropped[collectors[dropped] == index]]] -= 1
         self._left_out += surplus
+
+
+def open_local_rollout(
+    job: Job, collectors: Sequence[Collector], episodes: Episodes, first_iteration: int
+) -> Rollout:
+    """With the policies in this process, and the envs here or in workers."""
+    plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
+    keep_infos = any(collector.episodes.has_listener for collector in collectors)
+    if plan.workers:
+        envs: VecEnv = SubprocVecEnv(job.source, seed_of, job.env, keep_infos, job.config.sampler)
+    else:
+        seeds = [seed_of(copy, 0) for copy in range(plan.env_copies)]
+        envs = local_vec_env(job.source, seeds, job.env, keep_infos)
+    with ExitStack() as on_failure:
+        on_failure.callback(envs.close)
+        stepper = make_stepper(envs, collectors, episodes, plan.mode == "whole_episodes")
+        on_failure.pop_all()
+    return Rollout(plan, stepper)

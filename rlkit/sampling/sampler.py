@@ -1,15 +1,24 @@
 """The sampler, which collects the plan's batches from a vector env."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from rlkit.data.batch import Batch
 from rlkit.data.team import Seats
-from rlkit.planning.sampling import SamplingPlan
+from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.worker_failures import WorkerLostError
+from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.interrupts import Interrupted
+from rlkit.job import Job
+from rlkit.planning.budget import Progress
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
-from rlkit.sampling.rollout import Rollouts
+from rlkit.sampling.rollout import Poll, Rollouts
+from rlkit.sampling.stepper import episodes_of
+
+OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int], Rollouts]
 
 
 class Sample(NamedTuple):
@@ -22,44 +31,119 @@ class Sample(NamedTuple):
         return sum(batch.size for batch in self.batches.values())
 
 
-class Sampler:
+class Sampler(ABC):
+    """If a failure leaves its envs in the middle of a step, it starts them again when next used."""
+
+    def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
+        self._job, self._plan, self._progress = job, job.plan.sampling, progress
+        self.collectors, self.episodes = collectors, episodes_of(collectors)
+        self._is_broken = False
+
+    def collect(self, poll: Poll = lambda: None) -> Sample:
+        """`poll` may pause it between steps. The next call then goes on with that batch."""
+        self._mend()
+        try:
+            return self._collect(poll)
+        except BaseException as error:
+            self._is_broken = not (isinstance(error, Interrupted) and error.is_a_pause)
+            raise
+
+    def call(self, call: Call) -> list[Any]:
+        """Each env copy's answer."""
+        if call.name in ("step", "reset", "close"):
+            raise ConfigError(f"call('{call.name}'): only the sampler may do that to its envs.")
+        self._mend()
+        try:
+            return self._call(call)
+        except KeyboardInterrupt:
+            self._is_broken = True
+            raise
+        except WorkerLostError as loss:
+            self._is_broken = True
+            raise TrainingError(f"In call('{call.name}'), a worker {loss}.") from None
+
+    @abstractmethod
+    def take_metrics(self) -> dict[str, float]:
+        """About the batches since the last call."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _collect(self, poll: Poll) -> Sample: ...
+
+    @abstractmethod
+    def _call(self, call: Call) -> list[Any]: ...
+
+    @abstractmethod
+    def _restart(self) -> None: ...
+
+    def _mend(self) -> None:
+        if self._is_broken:
+            warn(
+                "Notice: the envs were left in the middle of a step, so they are started again. "
+                "The episodes in flight are not scored, and what `call` had set is gone."
+            )
+            self._restart()
+            self._is_broken = False
+
+
+class HostSampler(Sampler):
+    """Fills the collectors' tapes, by rollouts here, in worker processes or on Ray."""
+
     def __init__(
         self,
-        plan: SamplingPlan,
+        job: Job,
         collectors: Sequence[Collector],
-        episodes: Episodes,
-        rollouts: Rollouts,
+        progress: Progress,
+        open_rollouts: OpenRollouts,
     ) -> None:
-        self._plan, self._rollouts = plan, rollouts
-        self.collectors, self.episodes = collectors, episodes
+        super().__init__(job, collectors, progress)
+        self._open_rollouts = open_rollouts
+        self._rollouts = open_rollouts(job, collectors, self.episodes, progress.iterations)
         self._counts: Counter[str] = Counter()
+        self._ended_before: int | None = None
+        """How many episodes had ended when the unfinished batch, if any, was opened."""
 
-    def collect(self) -> Sample:
-        plan, counts, ended_before = self._plan, self._counts, self.episodes.finished
-        for collector in self.collectors:
-            collector.open_batch()
-        filled = self._rollouts.fill(plan.batch_size)
-        team = [Seats(t.spec.agents, t.tape, t.start) for t in self.collectors if t.spec.agents]
+    def take_metrics(self) -> dict[str, float]:
+        counts, self._counts = self._counts, Counter()
+        return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}
+
+    def close(self) -> None:
+        self._rollouts.close()
+
+    def _call(self, call: Call) -> list[Any]:
+        return self._rollouts.call(call)
+
+    def _restart(self) -> None:
+        self._rollouts.close()
+        for episodes in (self.episodes, *(each.episodes for each in self.collectors)):
+            episodes.restart(slice(None))
+        parts = self._job, self.collectors, self.episodes, self._progress.iterations
+        self._rollouts, self._ended_before = self._open_rollouts(*parts), None
+
+    def _collect(self, poll: Poll) -> Sample:
+        plan, counts = self._plan, self._counts
+        if self._ended_before is None:
+            self._ended_before = self.episodes.finished
+            for collector in self.collectors:
+                collector.open_batch()
+        filled = self._rollouts.fill(plan.batch_size, poll)
+        ended, self._ended_before = self.episodes.finished - self._ended_before, None
+        team = [Seats(c.spec.agents, c.tape, c.start) for c in self.collectors if c.spec.agents]
         sample = Sample({}, filled.env_steps)
         for collector, kept in zip(self.collectors, filled.kept, strict=True):
             if kept.any() and not collector.spec.frozen:
-                batch = sample.batches[collector.spec.name] = collector.batch(
-                    kept, plan.fragment_length
-                )
+                batch = collector.batch(kept, plan.fragment_length)
                 batch.agents, batch.team = collector.spec.agents, team
+                sample.batches[collector.spec.name] = batch
                 longest = max(counts["batch/fragment_length"], batch.longest_fragment)
                 counts["batch/fragment_length"] = longest
                 if not team:  # an end among the surplus is not in the batch
-                    counts["batch/episodes"] += int(batch.episode_ends.sum()) - collector.broken_off
-        if team:
-            counts["batch/episodes"] += self.episodes.finished - ended_before
+                    ended = int(batch.episode_ends.sum()) - collector.broken_off
+        counts["batch/episodes"] += ended
         counts["batch/surplus"] += filled.surplus
         size = sample.agent_steps if plan.counts_agent_steps else sample.env_steps
         if not plan.smallest_batch <= size <= plan.largest_batch:
             raise RuntimeError(f"A batch of {size} steps breaks the plan: {plan}.")
         return sample
-
-    def take_metrics(self) -> dict[str, float]:
-        """About the batches since the last call."""
-        counts, self._counts = self._counts, Counter()
-        return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}

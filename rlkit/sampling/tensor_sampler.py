@@ -1,37 +1,38 @@
 """Sampling from an env on the model's device. Only a few statistics ever reach the host."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, cast
 
 import numpy as np
 import torch
-from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from rlkit.data.batch import Batch
 from rlkit.envs.spaces.actions import Choices
+from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.gym import call_batched
 from rlkit.errors import TrainingError
+from rlkit.job import Job
 from rlkit.models.distributions import Categorical, Gaussian
-from rlkit.models.graphs import CudaGraph
+from rlkit.models.graphs import Recorder, Step
 from rlkit.models.tensor_batch import TensorBatch
-from rlkit.planning.sampling import SamplingPlan
+from rlkit.planning.budget import Progress
+from rlkit.plugins.metrics import EPISODE_WINDOW
 from rlkit.sampling.collector import Collector
-from rlkit.sampling.episodes import WINDOW, Episode
-from rlkit.sampling.sampler import Sample
+from rlkit.sampling.episodes import Episode
+from rlkit.sampling.rollout import Poll
+from rlkit.sampling.sampler import Sample, Sampler
+from rlkit.seeding import env_seed, seed_torch
 
 
-class TensorSampler:
+class TensorSampler(Sampler):
     """The collector lends its model and its episode statistics. Its tape stays empty."""
 
-    def __init__(
-        self,
-        plan: SamplingPlan,
-        collector: Collector,
-        envs: VectorEnv[Any, Any, Any],
-        seed: int,
-        graphed: bool,
-    ) -> None:
-        self.collectors, self.episodes = [collector], collector.episodes
-        self._plan, self._envs, self._model = plan, envs, collector.actor.model
+    def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
+        super().__init__(job, collectors, progress)
+        (collector,), plan = collectors, self._plan
+        self._model = collector.actor.model
         self._policy, device, copies = collector.spec.name, self._model.device, plan.env_copies
         ((_, self._actions),) = collector.spec.env.actions.leaves
         if not isinstance(self._actions, Choices):
@@ -57,13 +58,32 @@ class TensorSampler:
         self._step = torch.zeros(1, dtype=torch.int64, device=device)
         steps = torch.arange(1, plan.share + 1, device=device)[:, None]
         self._cuts = (steps % (plan.fragment_length or plan.share) == 0) | (steps == plan.share)
-        torch.manual_seed(seed)
-        self._obs.copy_(self._checked(envs.reset(seed=seed)[0]))
-        self._run_tick = CudaGraph(self._tick, device) if graphed else self._tick
+        self._run_tick: Step = self._tick
+        if job.plan.paths.actor == "cuda_graph":
+            record = Recorder("The env's step", device, False, True, job.config.strict)
+            self._run_tick = record(self._tick)
         self._ended = 0
+        self._envs = job.source.make_batched(copies)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._restart()
+            on_failure.pop_all()
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _call(self, call: Call) -> list[Any]:
+        return call_batched(self._envs, call)
+
+    def _restart(self) -> None:
+        seed = env_seed(self._job.config.seed, self._progress.iterations, 0, 0)
+        seed_torch(seed, str(self._model.device))
+        self._obs.copy_(self._checked(self._envs.reset(seed=seed)[0]))
+        self._age.zero_()
+        self._return.zero_()
 
     @torch.no_grad()
-    def collect(self) -> Sample:
+    def _collect(self, poll: Poll) -> Sample:
         tape = self._tape
         self._step.zero_()
         for _ in range(self._plan.share):
@@ -80,7 +100,7 @@ class TensorSampler:
         if len(cut_short[0]):
             next_value[cut_short] = self._value(tape["final_obs"][cut_short])
         more = {"next_value": next_value * ~tape["terminated"], "last": ended | self._cuts}
-        batch = TensorBatch(tape | more)
+        batch = TensorBatch({name: tape[name] for name in self._model.tape_columns} | more)
         return Sample({self._policy: cast(Batch, batch)}, batch.size)
 
     def take_metrics(self) -> dict[str, float]:
@@ -130,7 +150,8 @@ class TensorSampler:
         where = ended.flatten().nonzero()[:, 0]
         self._ended = len(where)
         latest = (
-            self._tape[name].flatten()[where[-WINDOW:]].tolist() for name in ("return", "age")
+            self._tape[name].flatten()[where[-EPISODE_WINDOW:]].tolist()
+            for name in ("return", "age")
         )
         played = [Episode(0, total, age + 1, False, {}) for total, age in zip(*latest, strict=True)]
         self.episodes.adopt(played, 0)

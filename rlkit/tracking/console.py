@@ -1,9 +1,11 @@
-"""Progress displays: a bar in a terminal, and plain lines anywhere else."""
+"""Progress displays: a bar in a terminal or a notebook, and plain lines anywhere else."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from html import escape
 from multiprocessing import parent_process
+from time import monotonic
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -12,7 +14,7 @@ from rlkit.planning.plan import Plan
 
 Show = Callable[[dict[str, float]], None]
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
 
 
 def _status_line(metrics: dict[str, float]) -> str:
@@ -28,18 +30,50 @@ def _status_line(metrics: dict[str, float]) -> str:
 def progress_display(plan: Plan, quiet: bool) -> AbstractContextManager[Show]:
     if quiet:
         return nullcontext(lambda metrics: None)
-    console = Console()  # parallel jobs share a terminal, where their bars would fight
-    return (
-        _bar(plan, console)
-        if console.is_terminal and parent_process() is None
-        else _plain_lines(plan)
-    )
+    console = Console()
+    if console.is_jupyter:
+        return _notebook_bar(plan)
+    if console.is_terminal and parent_process() is None:  # parallel jobs' bars would fight
+        return _bar(plan, console)
+    return _plain_lines(plan)
+
+
+@contextmanager
+def _notebook_bar(plan: Plan) -> Iterator[Show]:
+    """Plain HTML, since rich's own live display needs ipywidgets."""
+    from IPython.display import DisplayHandle
+
+    handle, due, latest = DisplayHandle(), 0.0, None
+
+    def content(text: str, done: float | None) -> dict[str, str]:
+        value = "" if done is None else f' value="{done:.4f}"'
+        return {"text/plain": text, "text/html": f"<progress{value}></progress> {escape(text)}"}
+
+    def draw(metrics: dict[str, float]) -> None:
+        done = _share_done(plan, metrics)
+        handle.update(content(_status_line(metrics) + _time_left(done, metrics), done), raw=True)
+
+    def show(metrics: dict[str, float]) -> None:
+        nonlocal due, latest
+        latest = metrics
+        if monotonic() >= due:
+            due = monotonic() + _SECONDS_BETWEEN_DRAWINGS
+            draw(metrics)
+
+    handle.display(content("starting", 0), raw=True)
+    try:
+        yield show
+    finally:
+        if latest is not None:
+            draw(latest)
 
 
 @contextmanager
 def _bar(plan: Plan, console: Console) -> Iterator[Show]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(bar_width=None)
-    with Progress(*columns, console=console, refresh_per_second=4) as bar:
+    with Progress(
+        *columns, console=console, refresh_per_second=1 / _SECONDS_BETWEEN_DRAWINGS
+    ) as bar:
         task = bar.add_task("starting", total=None)
 
         def show(metrics: dict[str, float]) -> None:

@@ -22,13 +22,15 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
-from rlkit.config.keys import as_plain_data, flatten, spell
+from rlkit.config.keys import as_plain_data, flatten
+from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
 from rlkit.tracking.layout_picture import draw_layout
 from rlkit.tracking.mlflow_store import log_policy, open_experiment
 from rlkit.tracking.record import final_status
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.tracker import RETRYING
 
 _POLL_S = 0.5
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
@@ -170,7 +172,8 @@ def main() -> None:
                 writer.sync()
                 pause = _POLL_S
             except Exception:
-                print(time.ctime(), traceback.format_exc(limit=0), file=sys.stderr, flush=True)
+                why = traceback.format_exc(limit=0)
+                print(f"{time.ctime()}, {RETRYING}: {why}", file=sys.stderr, flush=True)
                 pause = min(2 * pause + _POLL_S, 30)
         status = ending.result().strip()
         # Without a status, this helper may have outlived a resumed run that has since ended.

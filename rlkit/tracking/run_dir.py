@@ -86,16 +86,17 @@ class RunDir:
         with self.results.open("ab") as file:
             os.fsync(file.fileno())
 
-    def keep_results(self, iterations: int) -> None:
-        """Cut off the rows after a checkpoint, which the resumed run will write again."""
+    def keep_results(self, iterations: int) -> int:
+        """Cut off the rows after a checkpoint, and return the last iteration that is left."""
         with self.results.open("a+b") as file:
             file.seek(0)
-            end = 0
+            end = last = 0
             for line in file:
                 if not line.endswith(b"\n") or json.loads(line)["iteration"] > iterations:
                     break
-                end += len(line)
+                end, last = end + len(line), json.loads(line)["iteration"]
             file.truncate(end)
+        return last
 
     def read_results(self) -> list[dict[str, float]]:
         """The whole rows: the last line may be torn, or still being written."""

@@ -8,13 +8,17 @@ process is killed outright the helper is still there to say so.
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store, without_password
 
-_CLOSE_TIMEOUT_S = 120
+RETRYING = "will try again"
+"""What the helper writes to its log after a failure."""
+
+_CLOSE_TIMEOUT_S, _START_TIMEOUT_S = 120, 60
 # A short run waits for the helper, which would spend a second collecting garbage while it imports.
 _HELPER = "import gc; gc.set_threshold(200_000); import rlkit.tracking.mlflow_writer as w; w.main()"
 _HELPER_DEFAULTS = {
@@ -27,9 +31,10 @@ _HELPER_DEFAULTS = {
 
 class Tracker:
     def __init__(self, store: Store, files: RunDir) -> None:
-        self._store, self._log = store, files.tracking_log
+        self._store, self._log, self._link = store, files.tracking_log, files.mlflow_link
         uri, login = store.credentials_apart()
         with self._log.open("ab") as log:
+            self._log_start = log.tell()
             self._helper = subprocess.Popen(
                 # -P: a user's own random.py or yaml.py must not be imported in MLflow's place.
                 [sys.executable, "-P", "-c", _HELPER, files.path],
@@ -42,6 +47,15 @@ class Tracker:
             )
         with suppress(BrokenPipeError):  # `close` reports a helper that died
             print(uri, file=self._helper.stdin, flush=True)
+
+    def wait_for_run(self) -> None:
+        """Until the store has made the run, or has failed to."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not self._link.exists() and self._helper.poll() is None:
+            has_failed = RETRYING.encode() in self._log.read_bytes()[self._log_start :]
+            if has_failed or time.monotonic() > deadline:
+                return
+            time.sleep(0.02)
 
     def close(self, status: Status, timeout: float | None = _CLOSE_TIMEOUT_S) -> str | None:
         """Wait until everything is recorded. If it cannot be, say why."""

@@ -1,41 +1,207 @@
-"""The one run loop."""
+"""The training loop: a sampler and one learner for each policy, and what passes between them."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
-from rlkit.checkpoints.manager import CheckpointManager
-from rlkit.interrupts import Interrupts
+from rlkit.checkpoints.format import choose_policy, describe_policy, require_policies
+from rlkit.checkpoints.manager import open_checkpoint
+from rlkit.checkpoints.storable import from_storable, to_storable
+from rlkit.distributed.learners import leading
+from rlkit.distributed.ray_session import ray_session
+from rlkit.job import Job, PolicyJob
 from rlkit.kernels.jit import clock
-from rlkit.sampling.sampler import Sample
-from rlkit.training.trainer import Trainer
+from rlkit.learning.choice import make_learner
+from rlkit.learning.run import RunControls
+from rlkit.models.factory import build_network
+from rlkit.models.threads import ThreadLimits
+from rlkit.planning.budget import Progress
+from rlkit.plugins.callbacks import implementing
+from rlkit.sampling.actors import make_actor
+from rlkit.sampling.collector import Collector
+from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
+from rlkit.sampling.evaluation import Evaluator
+from rlkit.sampling.rollout import Poll, Rollouts, open_local_rollout
+from rlkit.sampling.sampler import HostSampler, Sample, Sampler
+from rlkit.sampling.tensor_sampler import TensorSampler
+from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
+from rlkit.training.team_metrics import env_steps_dropped, team_metrics
 
 
-def run_loop(
-    trainer: Trainer,
-    report: Callable[[Sample, dict[str, float]], None],
-    checkpoints: CheckpointManager,
-    interrupts: Interrupts,
-) -> str:
-    """Train until the budget is spent, and return the stop key that ended the run."""
-    progress, reason = trainer.progress, trainer.stop_reason()
-    previous_end, previous_steps = clock(), progress.timesteps
-    while not reason:
-        sample = trainer.collect()
-        with interrupts.deferred(), checkpoints.unsafe():
-            trainer.learn(sample)
-            if not trainer.iteration_is_over():
-                continue
-            metrics = trainer.end_iteration()
-            progress.seconds += (learned := clock()) - previous_end
-            metrics |= trainer.evaluate_if_due()
-            # From one end to the next, so that reporting and checkpoints are paid for too.
-            progress.seconds += (end := clock()) - learned
-            metrics["time/steps_per_s"] = (progress.timesteps - previous_steps) / (
-                end - previous_end
+class TrainingLoop:
+    """It touches no file and no signal. Its caller applies `threads`, and calls `close`."""
+
+    def __init__(self, job: Job, controls: RunControls, progress: Progress) -> None:
+        """`progress` is that of the state, if any, which is about to be loaded."""
+        config, device = job.config, job.plan.paths.device
+        self.plan, self._job, self.progress = job.plan, job, progress
+        self._tally: Counter[str] = Counter()
+        """This iteration's steps and seconds so far."""
+        seed_globals(derive_seed(config.seed, Stream.GLOBALS, progress.iterations))
+        seed_torch(config.seed, device)
+        self.models = {name: build_network(each, device) for name, each in job.policies.items()}
+        self.threads = ThreadLimits(job, self.models)
+        with ExitStack() as opened, self.threads.applied():
+            shared = self.progress, opened.enter_context(leading(job)), controls
+            self.learners = {
+                policy.name: make_learner(job, policy, self.models[policy.name], *shared)
+                for policy in job.trained_policies
+            }
+            for policy in job.policies.values():
+                if policy.spec.checkpoint and not progress.iterations:
+                    self._start_from_checkpoint(policy)
+            self.sampler = opened.enter_context(closing(self._make_sampler()))
+            actors = [
+                make_actor(policy, self.models[name]) for name, policy in job.policies.items()
+            ]
+            self.evaluator = Evaluator(config, job.source, job.env, actors)
+            self._opened = opened.pop_all()
+
+    @property
+    def is_team(self) -> bool:
+        return bool(self._job.env.team)
+
+    def collect(self, poll: Poll = lambda: None) -> Sample:
+        started = clock()
+        try:
+            for learner in self.learners.values():
+                learner.start_batch()
+            return self.sampler.collect(poll)
+        finally:
+            self._tally.update({"time/sample_s": clock() - started})
+
+    def learn(self, sample: Sample) -> None:
+        started = clock()
+        for policy, batch in sample.batches.items():
+            self.learners[policy].learn(batch, sample.env_steps)
+            if self.is_team:
+                steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}
+                self._tally.update(under_policy(policy, steps))
+        self.progress.timesteps += sample.env_steps
+        self.progress.agent_steps += sample.agent_steps
+        steps = {"batch/env_steps": sample.env_steps, "batch/agent_steps": sample.agent_steps}
+        if self.is_team and not (self.plan.replays or self.plan.sampling.counts_agent_steps):
+            steps["batch/realized"] = sample.env_steps - env_steps_dropped(sample, self.learners)
+        self._tally.update({**steps, "time/learn_s": clock() - started})
+
+    @property
+    def steps_in_iteration(self) -> int:
+        return self._tally["batch/env_steps"]
+
+    def iteration_is_over(self) -> bool:
+        steps, limit = self.steps_in_iteration, self.plan.budget.timesteps
+        spends_the_budget = limit is not None and 0 <= self.progress.timesteps - limit < steps
+        return spends_the_budget or steps >= self.plan.steps_per_iteration
+
+    def end_iteration(self) -> dict[str, float]:
+        """Count it, and return its metrics."""
+        by_policy = {policy: learner.end_iteration() for policy, learner in self.learners.items()}
+        progress, tally, self._tally = self.progress, self._tally, Counter()
+        progress.iterations += 1
+        metrics = {
+            "iteration": progress.iterations,
+            "timesteps_total": progress.timesteps,
+            **self.sampler.take_metrics(),
+        }
+        if not self.is_team:
+            del tally["batch/env_steps"], tally["batch/agent_steps"]
+            return metrics | next(iter(by_policy.values())) | tally
+        metrics["agent_steps_total"] = progress.agent_steps
+        metrics |= team_metrics(self.plan, by_policy, tally)
+        for collector in self.sampler.collectors:
+            name = collector.spec.name
+            metrics |= under_policy(name, collector.episodes.metrics() | by_policy.get(name, {}))
+        return metrics | tally
+
+    def evaluate(self, poll: Poll = lambda: None) -> dict[str, float]:
+        started = clock()
+        return self.evaluator.play(poll=poll).summary() | {"time/evaluate_s": clock() - started}
+
+    def add_callback_metrics(self, metrics: dict[str, float]) -> None:
+        for policy, learner in self.learners.items():
+            learner.callback_metrics.add_to(metrics, policy_prefix(policy) * self.is_team)
+
+    def tell_callbacks(self, hook: str, **arguments: Any) -> None:
+        for learner in self.learners.values():
+            for callback in implementing(learner.callbacks, hook):
+                callback.call(hook, **arguments, run=learner.run)
+
+    def stop_reason(self) -> str | None:
+        return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
+
+    def state_dict(self, with_buffers: bool = True) -> dict[str, Any]:
+        """On the CPU, and nothing but tensors and plain data."""
+        policies = {}
+        for collector in self.sampler.collectors:
+            name = collector.spec.name
+            own = {
+                "model": self.models[name].state_dict(),
+                "episodes": collector.episodes.state_dict(),
+            }
+            learner = self.learners.get(name)
+            state = learner.state_dict(with_buffers) if learner else {"random": {}}
+            state["random"]["actions"] = collector.actor.rng.bit_generator.state
+            about = describe_policy(collector.spec, self._job.policies[name].algorithm.policy)
+            policies[name] = about | to_storable(own, "The model") | state
+        episodes = self.sampler.episodes.state_dict()
+        return {"policies": policies, "progress": asdict(self.progress), "episodes": episodes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        require_policies(state, self.models)
+        policies = from_storable(state["policies"])
+        for collector in self.sampler.collectors:
+            own = policies[collector.spec.name]
+            collector.actor.model.load_weights(own["model"])
+            collector.actor.rng.bit_generator.state = own["random"]["actions"]
+            collector.episodes.load_state_dict(own["episodes"])
+        vars(self.progress).update(state["progress"])
+        self.sampler.episodes.load_state_dict(state["episodes"])
+        for name, learner in self.learners.items():
+            learner.load_state_dict(policies[name])
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _make_sampler(self) -> Sampler:
+        job, collectors = self._job, []
+        for name, policy in job.policies.items():
+            model, learner = self.models[name], self.learners.get(name)
+            collector = Collector(
+                policy.spec,
+                job.plan.sampling.env_copies,
+                make_actor(policy, model),
+                views=learner.views if learner else model.body.views,
+                on_episode_end=learner.callback_metrics.on_episode_end if learner else None,
+                bootstraps=policy.algorithm.estimates_advantages,
             )
-            metrics["time/total_s"] = progress.seconds
-            previous_end, previous_steps = end, progress.timesteps
-            trainer.add_callback_metrics(metrics)
-            report(sample, metrics)
-            checkpoints.after_iteration(progress, trainer.sampler.episodes.return_mean)
-        reason = trainer.stop_reason()
-    return reason
+            collectors.append(collector)
+        if job.plan.paths.on_device:
+            return TensorSampler(job, collectors, self.progress)
+        open_rollouts = _open_ray_rollouts if job.plan.sampling.on_ray else open_local_rollout
+        return HostSampler(job, collectors, self.progress, open_rollouts)
+
+    def _start_from_checkpoint(self, policy: PolicyJob) -> None:
+        spec, key = policy.spec, f"multi_agent.policies.{policy.name}.checkpoint"
+        content = open_checkpoint(Path(spec.checkpoint or ""), key)[0]
+        has_name = spec.name in content["policies"]
+        name = spec.name if has_name else choose_policy(content, str(spec.agents[0]), key)
+        saved, learner = content["policies"][name], self.learners.get(spec.name)
+        self.models[spec.name].load_weights(saved["model"])
+        if learner and learner.obs_moments and "obs_moments" in saved:
+            learner.obs_moments.load_state_dict(from_storable(saved["obs_moments"]))
+
+
+def _open_ray_rollouts(
+    job: Job, collectors: Sequence[Collector], episodes: Episodes, first_iteration: int
+) -> Rollouts:
+    with ExitStack() as session:
+        address, workers = job.config.sampler.address, job.plan.sampling.workers
+        cpus = session.enter_context(ray_session(address, workers))
+        from rlkit.distributed.ray_rollouts import RayRollouts  # Ray's variables are set by now
+
+        rollouts = RayRollouts(job, collectors, episodes, first_iteration, cpus)
+        rollouts.session = session.pop_all()
+    return rollouts

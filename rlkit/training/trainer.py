@@ -1,164 +1,281 @@
-"""The parts of a run, and what happens to them in one iteration."""
+"""The `Trainer`, which owns a run, and `train`, which takes one from its start to its end."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from statistics import fmean
-from typing import Any
+import atexit
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakValueDictionary, proxy
 
-from rlkit.checkpoints.format import join_policies, policies_of
-from rlkit.checkpoints.storable import from_storable, to_storable
-from rlkit.kernels.jit import clock
-from rlkit.learning.learner import Learner
-from rlkit.models.network import PolicyNetwork
-from rlkit.planning.budget import Progress
-from rlkit.planning.plan import Plan
-from rlkit.sampling.episodes import policy_prefix, under_policy
-from rlkit.sampling.evaluation import Evaluator
-from rlkit.sampling.sampler import Sample, Sampler
-from rlkit.sampling.tensor_sampler import TensorSampler
+from rlkit.distributed.launch import take_place_under_torchrun
+from rlkit.envs.vector.calls import Call
+from rlkit.errors import TrainingError, warn
+from rlkit.interrupts import Interrupts, requeue_if_asked
+from rlkit.job import Job
+from rlkit.seeding import OwnGenerators
+from rlkit.tracking.console import progress_display
+from rlkit.tracking.record import Status, status_after
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.sweep import SweepMember
+from rlkit.training.arguments import Overrides, job_from_arguments
+from rlkit.training.recorder import Recorder
+from rlkit.training.result import Result
 
-_OVER_POLICIES: dict[str, Callable[[list[float]], float]] = {
-    "batch/updates": sum,
-    "batch/dropped": sum,
-    "batch/logp_error": max,
-    "batch/replay_ratio": fmean,
-}
+if TYPE_CHECKING:
+    from rlkit.inference.policy import Policy
+    from rlkit.training.runner import Runner
+
+_OPEN: WeakValueDictionary[Path, "Trainer"] = WeakValueDictionary()
 
 
-@dataclass
 class Trainer:
-    plan: Plan
-    progress: Progress
-    sampler: Sampler | TensorSampler
-    learners: dict[str, Learner]
-    evaluator: Evaluator
-    _tally: Counter[str] = field(default_factory=Counter)
-    """This iteration's steps and seconds so far."""
+    """A run that can be stepped, inspected and steered. Use it in a `with` block, or close it.
+
+    Args:
+        env: A Gymnasium id, `module:Class`, an env class, a function that returns a new env, or
+            an env to copy. By default, the one that the experiment names.
+        overrides: Config keys, dotted or nested, as in `{"stop.iterations": 3}`, in a dict or an
+            OmegaConf config. A string for a whole section chooses a preset: `{"optimizer": "sgd"}`.
+            Or a list of arguments as on the command line, or the path of a `config.yaml`.
+        experiment: The name that `+experiment=` takes.
+        config_dir: The directory that `--config-dir` takes.
+        run_dir: Where the results go. By default, a new directory under `outputs/`. A run that
+            is resumed, by `{"resume": run_dir}`, stays where it is.
+
+    Raises:
+        ConfigError: The run cannot work as it was asked for.
+        TrainingError: The run had started and cannot go on.
+    """
+
+    _runner: "Runner | None" = None
+    _status: Status = "FINISHED"
+    """What closing now would record: how the latest call to train ended."""
+    _depth = 0
+    """Calls under way. Those that hooks make are inside another."""
+    _process: int | None = None
+    """The id of the process in which it is open."""
+    _is_training = _has_obeyed_stop = False
+
+    def __init__(
+        self,
+        env: Any = None,
+        overrides: Overrides = (),
+        *,
+        experiment: str | None = None,
+        config_dir: str | Path | None = None,
+        run_dir: str | Path | None = None,
+    ) -> None:
+        arguments = env, overrides, experiment, config_dir, run_dir
+        self._open(*job_from_arguments(*arguments, evaluates_on_request=True))
+
+    @classmethod
+    def _for_job(cls, job: Job, files: RunDir, member: SweepMember | None = None) -> Self:
+        trainer = cls.__new__(cls)
+        trainer._open(job, files, member)
+        return trainer
 
     @property
-    def models(self) -> dict[str, PolicyNetwork]:
-        """Of every policy, frozen or not."""
-        return {collector.spec.name: collector.actor.model for collector in self.sampler.collectors}
+    def run_dir(self) -> Path:
+        return self._files.path
 
     @property
-    def is_team(self) -> bool:
-        return bool(self.plan.first_trained.agents)
+    def plan(self) -> dict[str, Any]:
+        """The content of plan.json."""
+        return json.loads(json.dumps(self._job.plan.as_plain_data(), default=repr))
 
-    def collect(self) -> Sample:
-        started = clock()
-        for learner in self.learners.values():
-            learner.prepare()
-        sample = self.sampler.collect()
-        self._tally.update({"time/sample_s": clock() - started})
-        return sample
+    @property
+    def policy(self) -> "Policy":
+        """It acts with the latest weights. With several policies, the first that is trained."""
+        return self.policies[self._job.trained_policies[0].name]
 
-    def learn(self, sample: Sample) -> None:
-        started = clock()
-        for policy, batch in sample.batches.items():
-            self.learners[policy].learn(batch, sample.env_steps)
-            if self.is_team:
-                steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}
-                self._tally.update(under_policy(policy, steps))
-        self.progress.timesteps += sample.env_steps
-        self.progress.agent_steps += sample.agent_steps
-        steps = {"batch/env_steps": sample.env_steps, "batch/agent_steps": sample.agent_steps}
-        if self.is_team and not (self.plan.replays or self.plan.sampling.counts_agent_steps):
-            steps["batch/realized"] = sample.env_steps - self._env_steps_dropped(sample)
-        self._tally.update({**steps, "time/learn_s": clock() - started})
+    @cached_property
+    def policies(self) -> dict[str, "Policy"]:
+        """All of them, by name."""
+        from rlkit.inference.policy import Policy
 
-    def iteration_is_over(self) -> bool:
-        limit = self.plan.budget.timesteps
-        is_spent = limit is not None and self.progress.timesteps >= limit
-        return is_spent or self._tally["batch/env_steps"] >= self.plan.steps_per_iteration
+        models = self._built.loop.models
+        return {name: Policy(models[name], p.spec.env) for name, p in self._job.policies.items()}
 
-    def end_iteration(self) -> dict[str, float]:
-        """Count it, and return its metrics."""
-        progress, tally, self._tally = self.progress, self._tally, Counter()
-        progress.iterations += 1
-        metrics = {
-            "iteration": progress.iterations,
-            "timesteps_total": progress.timesteps,
-            **self.sampler.take_metrics(),
-        }
-        by_policy = {policy: learner.take_metrics() for policy, learner in self.learners.items()}
-        if self.is_team:
-            return metrics | self._team_metrics(by_policy, tally) | tally
-        del tally["batch/env_steps"], tally["batch/agent_steps"]
-        return metrics | next(iter(by_policy.values())) | tally
-
-    def add_callback_metrics(self, metrics: dict[str, float]) -> None:
-        for policy, learner in self.learners.items():
-            learner.callback_metrics.add_to(metrics, policy_prefix(policy) * self.is_team)
-
+    @property
     def stop_reason(self) -> str | None:
-        return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
+        """The stop key that has been reached, or the reason given to `stop`, if there is one."""
+        return self._built.stop_reason
 
-    def evaluate_if_due(self) -> dict[str, float]:
-        if not self.evaluator.is_due(self.progress.iterations, self.stop_reason() is not None):
-            return {}
-        started = clock()
-        return self.evaluator.play().summary() | {"time/evaluate_s": clock() - started}
+    def step(self) -> dict[str, float]:
+        """Train for one iteration, whatever the budget, and return its metrics."""
+        with self._training() as runner:
+            return dict(runner.iterate())
 
-    def state_dict(self, with_buffers: bool = True) -> dict[str, Any]:
-        """On the CPU, and nothing but tensors and plain data."""
-        policies = {}
-        for collector in self.sampler.collectors:
-            own = {
-                "model": collector.actor.model.state_dict(),
-                "episodes": collector.episodes.state_dict(),
-            }
-            learner = self.learners.get(collector.spec.name)
-            state = learner.state_dict(with_buffers) if learner else {"random": {}}
-            state["random"]["actions"] = collector.actor.rng.bit_generator.state
-            policies[collector.spec.name] = to_storable(own, "The model") | state
-        whole = {"progress": asdict(self.progress), "episodes": self.sampler.episodes.state_dict()}
-        return join_policies(policies, self.is_team) | whole
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = from_storable(state)
-        policies = policies_of(state, expected=self.models)
-        for collector in self.sampler.collectors:
-            own = policies[collector.spec.name]
-            collector.actor.model.load_weights(own["model"])
-            collector.actor.rng.bit_generator.state = own["random"]["actions"]
-            collector.episodes.load_state_dict(own["episodes"])
-        vars(self.progress).update(state["progress"])
-        self.sampler.episodes.load_state_dict(state["episodes"])
-        for policy, learner in self.learners.items():
-            learner.load_state_dict(policies[policy])
-
-    def _env_steps_dropped(self, sample: Sample) -> int:
-        """Those with rows in the batches, of which none reached a loss."""
-        sampled, trained = set[int](), set[int]()
-        for policy, batch in sample.batches.items():
-            learning = self.learners[policy].learning
-            if learning.epoch_plan.last_minibatch == "drop":
-                ids = batch.env_step_ids
-                sampled.update(ids.tolist())
-                trained.update(ids[learning.rows_trained(batch)].tolist())
-        return len(sampled - trained)
-
-    def _team_metrics(
-        self, by_policy: dict[str, dict[str, float]], tally: Counter[str]
-    ) -> dict[str, float]:
-        """The `batch/` figures of the whole team count as `count_steps_by` says."""
-        requested = [own.pop("batch/requested") for own in by_policy.values()]
-        sizes = [own["batch/realized"] for own in by_policy.values()]
-        if self.plan.replays:
-            realized = {"batch/realized": max(sizes), "batch/new_steps": tally["batch/env_steps"]}
-        elif self.plan.sampling.counts_agent_steps:
-            realized = {"batch/realized": sum(sizes)}
-        else:
-            realized = {"batch/realized": tally["batch/realized"]}
-        metrics = {"agent_steps_total": self.progress.agent_steps, "batch/requested": requested[0]}
-        metrics |= realized
-        for name, combine in _OVER_POLICIES.items():
-            if values := [own[name] for own in by_policy.values() if name in own]:
-                metrics[name] = combine(values)
-        for collector in self.sampler.collectors:
-            policy = collector.spec.name
-            metrics |= under_policy(
-                policy, collector.episodes.metrics() | by_policy.get(policy, {})
+    def fit(self) -> Result:
+        """Train until a stop key is reached or `stop` is called, and write a checkpoint."""
+        with self._entered() as runner:
+            runner.requested_stop = None if self._has_obeyed_stop else runner.requested_stop
+            with self._training(), progress_display(self._job.plan, self._job.config.quiet) as show:
+                while not (reason := runner.stop_reason):
+                    show(runner.iterate())
+            self._has_obeyed_stop = True
+            checkpoint = runner.save()
+            self._recorder.reached(reason, runner.loop.progress)
+            return Result(
+                policy=self.policy,
+                policies=self.policies,
+                history=self._files.read_results(),
+                plan=self.plan,
+                stop_reason=reason,
+                run_dir=self.run_dir,
+                checkpoint=checkpoint,
+                mlflow_run_id=self._recorder.mlflow_run_id(),
             )
-        return metrics
+
+    def evaluate(self) -> dict[str, float]:
+        """Play episodes as the `evaluation` keys say. That changes nothing about training."""
+        with self._entered() as runner:
+            return runner.loop.evaluator.play().summary()
+
+    def save(self) -> Path:
+        """Write a checkpoint that `checkpoints.keep` never removes, and return its path."""
+        is_from_a_hook = self._depth > 0
+        with self._entered() as runner:
+            if not is_from_a_hook:
+                runner.require_whole()
+            return runner.save(keep=True)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every env copy, or read an attribute, and return each copy's answer."""
+        with self._entered() as runner:
+            return runner.loop.sampler.call(Call(name, args, kwargs))
+
+    def stop(self, reason: str = "run.stop") -> None:
+        """Have `fit` return after the iteration that is under way."""
+        self._built.requested_stop, self._has_obeyed_stop = str(reason) or "run.stop", False
+
+    def close(self) -> None:
+        """Save what has not been, stop the workers and end the MLflow run. `policy` still acts."""
+        if self._process != os.getpid():
+            return
+        if self._depth:
+            raise TrainingError("A Trainer cannot be closed from one of its hooks. Call stop().")
+        try:
+            if self._runner is not None:
+                with self._entered() as runner, ExitStack() as closing:
+                    closing.callback(runner.loop.close)
+                    runner.finish(self._status)
+        except BaseException as error:
+            self._status = status_after(error)
+            raise
+        finally:
+            self._process = None
+            if _OPEN.get(self.run_dir) is self:
+                del _OPEN[self.run_dir]
+            self._recorder.end(self._status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._status = self._status if error is None else status_after(error)
+        self.close()
+        requeue_if_asked(error)
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        done = self._runner.loop.progress.iterations if self._runner else 0
+        state = "" if self._process else "closed "
+        return f"<{state}Trainer of {self._job.config.env.id}: {done} iterations, {self.run_dir}>"
+
+    def _open(self, job: Job, files: RunDir, member: SweepMember | None = None) -> None:
+        take_place_under_torchrun(job, in_a_sweep=member is not None)
+        _take_over(files, is_resumed=job.config.resume is not None)
+        self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
+        self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)
+        self._process = os.getpid()
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            with self._interrupts:
+                self._recorder.begin()
+                # Imported only now, so that torch and MLflow load side by side.
+                from rlkit.training.runner import Runner
+
+                with self._generators.active():
+                    # Through a proxy, so that a Trainer which is dropped closes at once.
+                    self._runner = Runner(job, files, self._recorder, self._interrupts, proxy(self))
+            with self._entered() as runner:
+                runner.start()
+            on_failure.pop_all()
+        _OPEN[files.path] = self
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)  # last, so that it runs before Ray's own
+
+    @property
+    def _built(self) -> "Runner":
+        if self._runner is None:
+            raise TrainingError("The run is still being built. Wait for on_run_start.")
+        return self._runner
+
+    @contextmanager
+    def _entered(self) -> Iterator["Runner"]:
+        """The process's signals, threads and generators are the run's, and then the caller's."""
+        if self._process is None:
+            raise TrainingError(
+                f'This Trainer is closed. To go on, make one with {{"resume": "{self.run_dir}"}}.'
+            )
+        runner = self._built
+        with ExitStack() as stack:
+            if not self._depth:
+                stack.enter_context(self._generators.active())
+                stack.enter_context(runner.loop.threads.applied())
+                stack.enter_context(self._interrupts)
+            self._depth += 1
+            try:
+                yield runner
+            finally:
+                self._depth -= 1
+
+    @contextmanager
+    def _training(self) -> Iterator["Runner"]:
+        if self._is_training:
+            raise TrainingError("A Trainer cannot be stepped from one of its own hooks.")
+        with self._entered() as runner:
+            self._is_training = True
+            try:
+                with runner.training():
+                    yield runner
+                self._status = "FINISHED"
+            except BaseException as error:
+                self._status = status_after(error)
+                raise
+            finally:
+                self._is_training = False
+
+
+def train(
+    env: Any = None,
+    overrides: Overrides = (),
+    *,
+    experiment: str | None = None,
+    config_dir: str | Path | None = None,
+    run_dir: str | Path | None = None,
+) -> Result:
+    """Train as `python -m rlkit` does. The arguments and errors are those of `Trainer`."""
+    job, files = job_from_arguments(env, overrides, experiment, config_dir, run_dir)
+    with Trainer._for_job(job, files) as trainer:
+        return trainer.fit()
+
+
+def _take_over(files: RunDir, is_resumed: bool) -> None:
+    """A notebook's cell that is run again makes its new Trainer while the old one is alive."""
+    if (earlier := _OPEN.get(files.path)) is not None and not earlier._depth:
+        if not is_resumed:
+            files.require_unused()
+        warn(f"Notice: closing the earlier Trainer in {files.path}, which this one replaces.")
+        earlier.close()
+
+
+def _close_all() -> None:
+    for trainer in list(_OPEN.values()):
+        trainer.close()

@@ -10,7 +10,7 @@ import torch
 
 import rlkit
 from rlkit.planning.text import describe_plan
-from tests.helpers import cli, iterate, keys, make_job, trainer_for, weights
+from tests.helpers import cli, iterate, keys, loop_for, make_job, weights
 from tests.teams import Scripted, Unlike
 
 UNLIKE = "tests.teams:Unlike"
@@ -99,7 +99,7 @@ def test_a_frozen_policy_keeps_the_weights_of_its_checkpoint_through_a_resume():
     assert third.metrics["agent_steps_total"] == 2 * 2 * 40
 
     def of(result, policy):
-        return weights(result.policies[policy]._actor.model)
+        return weights(result.policies[policy]._model)
 
     torch.testing.assert_close(of(third, "old"), of(first, "picker"), rtol=0, atol=0)
     head = "body.policy_head.weight"
@@ -108,9 +108,9 @@ def test_a_frozen_policy_keeps_the_weights_of_its_checkpoint_through_a_resume():
 
 def test_workers_change_no_weight():
     def trained(**split):
-        with trainer_for("mpe2:mpe/simple_adversary-v3", B=101, epochs=1, **split) as trainer:
-            iterate(trainer)
-            return {name: weights(model) for name, model in trainer.models.items()}
+        with loop_for("mpe2:mpe/simple_adversary-v3", B=101, epochs=1, **split) as loop:
+            iterate(loop)
+            return {name: weights(model) for name, model in loop.models.items()}
 
     torch.testing.assert_close(trained(N=2, workers=2), trained(N=4), rtol=0, atol=0)
 
@@ -122,9 +122,9 @@ def test_a_bad_step_names_its_agent():
             return observations, rewards | {"picker_1": np.nan}, *rest
 
     with (
-        trainer_for(Poisoned) as trainer,
+        loop_for(Poisoned) as loop,
         pytest.raises(
             rlkit.TrainingError, match="copy 0, for the agent picker_1, the reward is nan"
         ),
     ):
-        iterate(trainer)
+        iterate(loop)

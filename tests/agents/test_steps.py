@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from tests.helpers import iterate, trainer_for
+from tests.helpers import iterate, loop_for
 from tests.teams import Scripted
 
 SEPARATE = {"multi_agent.sharing": "separate"}
@@ -24,23 +24,23 @@ def test_env_steps_count_only_if_one_of_their_rows_is_trained(memory, size, real
     """a has steps 0 to 2 and b steps 0 to 9. Unshuffled, it is their last ones that are dropped."""
     options = {"algorithm.last_minibatch": "drop", "algorithm.shuffle_sequences": False}
     options |= {"model.use_lstm": True, "model.max_seq_len": 3} if memory else {}
-    with trainer_for(Scripted, SEPARATE | options, B=10, N=1, M=size) as trainer:
-        row = iterate(trainer)
+    with loop_for(Scripted, SEPARATE | options, B=10, N=1, M=size) as loop:
+        row = iterate(loop)
     assert (row["batch/realized"], row["batch/dropped"]) == (realized, dropped)
     assert row["batch/env_steps"] == 10
 
 
 def test_only_the_truncated_agent_bootstraps():
-    with trainer_for(Scripted, SEPARATE, B=10, N=1) as trainer:
-        for model in trainer.models.values():
+    with loop_for(Scripted, SEPARATE, B=10, N=1) as loop:
+        for model in loop.models.values():
             torch.nn.init.zeros_(model.body.value_head.weight)
             torch.nn.init.constant_(model.body.value_head.bias, 7)
-        sample = trainer.collect()
+        sample = loop.collect()
         assert sample.batches["a"]["next_value"].tolist() == [7, 7, 0]
         assert sample.batches["b"]["next_value"].tolist() == [7] * 10
         assert sample.batches["b"].loose_ends()[1].tolist() == [[1, 10]]
-        trainer.learn(sample)
-        metrics = trainer.end_iteration()
+        loop.learn(sample)
+        metrics = loop.end_iteration()
     expected = {
         "batch/realized": 10,
         "batch/env_steps": 10,
@@ -63,25 +63,25 @@ def test_only_the_truncated_agent_bootstraps():
 @pytest.mark.parametrize("memory", ["use_lstm", "use_attention"])
 def test_an_agent_that_comes_back_starts_afresh(critic, memory):
     options = SEPARATE | {f"model.{memory}": True, "multi_agent.critic": critic}
-    with trainer_for(partial(Scripted, COMES_BACK), options, B=20, N=1, L=4) as trainer:
-        iterate(trainer)
-        sample = trainer.collect()
+    with loop_for(partial(Scripted, COMES_BACK), options, B=20, N=1, L=4) as loop:
+        iterate(loop)
+        sample = loop.collect()
         a = sample.batches["a"]
         assert a["obs"][:, 1].tolist() == [0, 1, 2, 5, 6, 7] * 2
         assert a["age"].tolist() == [0, 1, 2] * 4
         assert a["truncated"].tolist() == [0, 0, 0, 0, 0, 1] * 2  # it left without a word
-        env = trainer.sampler.collectors[0].spec.env
-        newcomer = rlkit.Policy(trainer.models["a"], env)
-        expected = newcomer._actor.act(newcomer._inputs(np.array([0, 5.0]), None, None))
-        np.testing.assert_allclose(a["dist_params"][3], expected["dist_params"][0], atol=1e-6)
-        trainer.learn(sample)
-        assert trainer.end_iteration()["policy/a/batch/logp_error"] < 1e-4
+        env = loop.sampler.collectors[0].spec.env
+        newcomer = rlkit.Policy(loop.models["a"], env)
+        expected = newcomer.distribution(np.array([0, 5.0])).params
+        np.testing.assert_allclose(a["dist_params"][3], expected[0], atol=1e-6)
+        loop.learn(sample)
+        assert loop.end_iteration()["policy/a/batch/logp_error"] < 1e-4
 
 
 def test_only_a_central_critic_sees_the_state():
     options = {"multi_agent.critic": "central"}
-    with trainer_for(Scripted, options, B=10, N=1) as trainer:
-        batch, model = trainer.collect().batches["shared"], trainer.models["shared"]
+    with loop_for(Scripted, options, B=10, N=1) as loop:
+        batch, model = loop.collect().batches["shared"], loop.models["shared"]
     assert batch["obs"][:3].tolist() == [[0, 0, 100], [0, 1, 101], [0, 2, 102]]
     assert batch.loose_ends()[1].tolist() == [[1, 10, 110]]
     obs = torch.tensor([[0, 1, 0.0], [0, 1, 1.0]])
@@ -105,8 +105,8 @@ def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing):
         return envs[-1]
 
     options = {"count_steps_by": unit, "multi_agent.sharing": sharing}
-    with trainer_for(make, options, B=size, N=copies, epochs=1) as trainer:
-        rows = [iterate(trainer) for _ in range(4)]
+    with loop_for(make, options, B=size, N=copies, epochs=1) as loop:
+        rows = [iterate(loop) for _ in range(4)]
     present = [2, 2, 3, 2, 2, 3, 3, 2, 1, 1]
     taken = sum(present[step % 10] for env in envs for step in range(env.steps))
     assert rows[-1]["timesteps_total"] == sum(env.steps for env in envs)
@@ -121,19 +121,19 @@ def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing):
 @pytest.mark.parametrize(("unit", "env_steps"), [("env_steps", 60), ("agent_steps", 40)])
 def test_whole_episodes(unit, env_steps):
     options = {"count_steps_by": unit}
-    with trainer_for(Scripted, options, B=50, N=2, mode="complete_episodes") as trainer:
-        row = iterate(trainer)
+    with loop_for(Scripted, options, B=50, N=2, mode="complete_episodes") as loop:
+        row = iterate(loop)
     assert (row["batch/env_steps"], row["batch/agent_steps"]) == (env_steps, 1.3 * env_steps)
 
 
 @pytest.mark.parametrize(("mode", "size"), [("truncate_episodes", 25), ("complete_episodes", 30)])
 def test_a_lost_worker_costs_no_step_and_scores_no_episode(mode, size):
     options = {"env.kwargs": {"dies_at": 22}}
-    with trainer_for("tests.teams:Scripted", options, B=25, N=1, workers=1, mode=mode) as trainer:
-        sample = trainer.collect()
+    with loop_for("tests.teams:Scripted", options, B=25, N=1, workers=1, mode=mode) as loop:
+        sample = loop.collect()
         batch = sample.batches["shared"]
-        trainer.learn(sample)
-        row = trainer.end_iteration()
+        loop.learn(sample)
+        row = loop.end_iteration()
     assert (row["batch/realized"], row["sampler/restarts"]) == (size, 1)
     assert row["episode/return_mean"] == 23
     starts = np.flatnonzero(batch["age"] == 0)
@@ -163,11 +163,11 @@ def test_a_callback_sees_the_other_agents_frozen_or_not():
         "callbacks": [f"{__name__}:Onlooker"],
         "callback_config": {"Onlooker": {"seen": seen}},
     }
-    with trainer_for(partial(Scripted, COMES_BACK), options, B=20, N=2, F=6) as trainer:
-        iterate(trainer)
+    with loop_for(partial(Scripted, COMES_BACK), options, B=20, N=2, F=6) as loop:
+        iterate(loop)
         seen.clear()
-        trainer.learn(sample := trainer.collect())
-        trainer.add_callback_metrics(metrics := trainer.end_iteration())
+        loop.learn(sample := loop.collect())
+        loop.add_callback_metrics(metrics := loop.end_iteration())
     assert [(policy, agent, list(others)) for policy, agent, others in seen] == [
         ("b", "b", ["a"])
     ] * 4
@@ -186,11 +186,11 @@ def test_replay_counts_agent_steps_or_says_why_it_cannot_count_env_steps():
         "algorithm.replay_ratio": 4,
     }
     by_agent = options | {"count_steps_by": "agent_steps"}
-    with trainer_for(Scripted, by_agent, B=8, N=1) as trainer:
-        row = iterate(trainer)
+    with loop_for(Scripted, by_agent, B=8, N=1) as loop:
+        row = iterate(loop)
     assert [row[f"policy/shared/batch/{n}"] for n in ("new_steps", "updates")] == [26, 13]
     with (
-        trainer_for(Scripted, options, B=8, N=1) as trainer,
+        loop_for(Scripted, options, B=8, N=1) as loop,
         pytest.raises(rlkit.TrainingError, match="Set count_steps_by=agent_steps"),
     ):
-        iterate(trainer)
+        iterate(loop)

@@ -1,28 +1,21 @@
 """Learners of every kind, started from the same weights on the same made-up batch."""
 
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-from rlkit.algorithms import ppo as algorithm
 from rlkit.data.epochs import Epoch, TrainingData
-from rlkit.learning.backends.base import Coefficients
-from rlkit.learning.backends.graphed import GraphedBackend
-from rlkit.learning.extra_losses import ExtraLosses
+from rlkit.learning.choice import make_learner as build_learner
 from rlkit.learning.group import LearnerGroup
-from rlkit.learning.optimizer import FlatOptimizer
-from rlkit.learning.run import Run
-from rlkit.learning.state import LearnerState
-from rlkit.models.flat import FlatParameters
+from rlkit.learning.run import NoControls
 from rlkit.planning.budget import Progress
-from tests.helpers import fresh_model, make_job
+from tests.helpers import fresh_model, make_job, on_backend
 from tests.toys import Sampled
 
 
-def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **sizes):
+def make_learner(kind, settings=None, spaces=(), device="cpu", **sizes):
     job = make_job(partial(Sampled, *spaces), settings, **sizes)
     torch.manual_seed(0)
     model = fresh_model(job)
@@ -32,20 +25,17 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", capture=None, **s
     if job.config.env.normalize_obs:
         features = job.env.observations.features
         model.filter.standardize(np.full(features, 0.2), np.full(features, 0.08))
-    optimizer = FlatOptimizer(FlatParameters(model.to(device)), job.config.optimizer)
-    policy = replace(job.plan.first_trained, paths=replace(job.plan.paths, learner=kind))
-    plan, losses = replace(job.plan, policies={"default": policy}), ExtraLosses(model, [])
-    learning = LearnerState(
-        plan, model, optimizer, losses, Progress(), np.random.default_rng(0), LearnerGroup()
-    )
-    run = Run(job.config, job.env.policies[0], learning, None, None)
-    learner = algorithm.make_backend(run) if capture is None else GraphedBackend(run, capture)
+    (policy,) = on_backend(job, learner=kind).policies.values()
+    learner = build_learner(job, policy, model.to(device), Progress(), LearnerGroup(), NoControls())
+    optimizer, backend = learner.networks.optimizer, learner.backend
 
     def load(columns, lr, entropy=0.0, kl=0.0):
         optimizer.lr.fill_(lr)
-        learner.load(TrainingData(columns), Coefficients(entropy, kl))
+        learner.algorithm.entropy_coeff.fill_(entropy)
+        learner.algorithm.kl_coeff.fill_(kl)
+        backend.load(TrainingData(columns))
 
-    return SimpleNamespace(job=job, model=model, optimizer=optimizer, learner=learner, load=load)
+    return SimpleNamespace(job=job, model=model, optimizer=optimizer, backend=backend, load=load)
 
 
 def in_order(*sizes):

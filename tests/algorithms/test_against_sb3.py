@@ -67,17 +67,17 @@ def test_one_update(kind, vf_clip_range, actions):
     peer.train()
 
     ours.load(batch | {"advantage": standardize(batch["advantage"])}, 1e-3, entropy=0.01)
-    totals = ours.learner.run_epoch(in_order(ROWS))
+    totals = ours.backend.run_epoch(in_order(ROWS))
 
     logged = peer.logger.name_to_value
     assert 0.05 < logged["train/clip_fraction"] < 0.95
-    assert totals.grad_norm > 0.1
-    assert totals.clipped / ROWS == pytest.approx(logged["train/clip_fraction"])
-    assert totals.policy_loss / ROWS == pytest.approx(
+    assert totals.means["train/grad_norm"] > 0.1
+    assert totals.means["train/clip_fraction"] == pytest.approx(logged["train/clip_fraction"])
+    assert totals.means["loss/policy"] == pytest.approx(
         logged["train/policy_gradient_loss"], abs=1e-6
     )
-    assert totals.value_loss / ROWS == pytest.approx(logged["train/value_loss"], rel=1e-5)
-    assert totals.entropy / ROWS == pytest.approx(-logged["train/entropy_loss"], rel=1e-5)
+    assert totals.means["loss/value"] == pytest.approx(logged["train/value_loss"], rel=1e-5)
+    assert totals.means["train/entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-5)
     first_moment = ours.optimizer.state_dict()["first_moment"]
     for name, parameter in ours.model.named_parameters():
         gradient = first_moment[name] / (1 - 0.9)

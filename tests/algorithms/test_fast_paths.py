@@ -1,5 +1,6 @@
 """The kernel and the graph make the updates that plain autograd makes."""
 
+import re
 from functools import partial
 from itertools import product
 from types import SimpleNamespace
@@ -14,10 +15,9 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.learning.backends.numba.second_core import SecondCore
-from rlkit.models.graphs import CompiledGraph
 from rlkit.planning.paths import KERNEL_ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, make_job, model_of, trainer_for, weights
+from tests.helpers import iterate, keys, loop_for, model_of, weights
 from tests.toys import Sampled
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
@@ -52,11 +52,6 @@ every_option = given(
 )
 
 
-def trace(step):
-    """What a CUDA graph does, on the CPU: record the operations once, and replay only those."""
-    return CompiledGraph(step, compile_=lambda recording: recording)
-
-
 def assert_learns_as_autograd_does(fast, plain):
     config, plan = plain.job.config.algorithm, plain.job.plan.learning
     start = weights(plain.model)
@@ -66,8 +61,10 @@ def assert_learns_as_autograd_does(fast, plain):
         epoch = draw_epoch(TrainingData(batch), plan, np.random.default_rng(turn).permutation)
         for parts in (fast, plain):
             parts.load(batch, 1e-3 / turn, config.entropy_coeff / turn, config.kl_coeff * turn)
-        expected = plain.learner.run_epoch(epoch)
-        assert fast.learner.run_epoch(epoch) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+        got, expected = (parts.backend.run_epoch(epoch) for parts in (fast, plain))
+        assert (got.rows, got.updates) == (expected.rows, expected.updates)
+        assert got.means == pytest.approx(expected.means, rel=1e-3, abs=1e-3 / got.rows)
+        assert got.logp_error == pytest.approx(expected.logp_error, rel=1e-3, abs=1e-3)
     got, expected = weights(fast.model), weights(plain.model)
     moved = max((expected[name] - start[name]).abs().max() for name in start)
     assert moved > 0
@@ -101,8 +98,9 @@ def test_compiled_heads_on_a_custom_encoder(options, env, minibatch):
 @settings(max_examples=8)
 @every_option
 def test_the_static_update_replayed_from_a_recording(options, env, minibatch):
-    fast = make_learner("cuda_graph", options, env, capture=trace, M=minibatch)
+    fast = make_learner("cuda_graph", options, env, M=minibatch)
     assert_learns_as_autograd_does(fast, make_learner("torch", options, env, M=minibatch))
+    assert not fast.backend._record.has_fallen_back
 
 
 @pytest.mark.gpu
@@ -118,14 +116,15 @@ def test_the_gpu(kind, options, env, minibatch):
 def test_a_replay_never_waits_for_the_gpu():
     parts = make_learner("cuda_graph", device="cuda", M=64)
     parts.load(stale_batch(make_learner("torch"), 200), 1e-3)
-    parts.learner.run_epoch(in_order(64, 64, 64, 8))
+    for _ in range(2):
+        parts.backend.run_epoch(in_order(64, 64, 64, 8))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        parts.learner._replay()
-        parts.learner._static_update()
+        parts.backend._graphs[()]()
+        parts.backend._step_on_minibatch(())
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert parts.optimizer.steps == 4 + 2
+    assert parts.optimizer.steps == 8 + 2
 
 
 @pytest.mark.gpu
@@ -145,13 +144,13 @@ def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
     for fast_path in (True, False):
         settings = {"env.normalize_obs": True, "env.normalize_reward": True, "env.horizon": 20}
         settings |= {"model.vf_share_layers": shared, "fast_path": fast_path}
-        with trainer_for(env, settings, N=150, B=3100, M=1000, epochs=2) as trainer:
-            history = [iterate(trainer) for _ in range(2)]
-            assert trainer.plan.paths.actor == ("kernel" if fast_path else "torch")
+        with loop_for(env, settings, N=150, B=3100, M=1000, epochs=2) as loop:
+            history = [iterate(loop) for _ in range(2)]
+            assert loop.plan.paths.actor == ("kernel" if fast_path else "torch")
         for row in history:
             del row["time/learn_s"], row["time/sample_s"]
             assert row.pop("batch/logp_error") < 1e-4
-        runs.append((history[-1], weights(model_of(trainer))))
+        runs.append((history[-1], weights(model_of(loop))))
     assert runs[0][0] == pytest.approx(runs[1][0], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(runs[0][1], runs[1][1], rtol=1e-4, atol=1e-5)
 
@@ -169,10 +168,10 @@ class Gated(torch.nn.Module):
 
 
 def whole_run(env, options, **sizes):
-    with trainer_for(env, options, epochs=2, **sizes) as trainer:
-        rows = [iterate(trainer) for _ in range(3)]
+    with loop_for(env, options, epochs=2, **sizes) as loop:
+        rows = [iterate(loop) for _ in range(3)]
     metrics = {name: x for name, x in rows[-1].items() if not name.startswith("time/")}
-    return trainer.plan.paths.learner, metrics, weights(model_of(trainer))
+    return loop.plan.paths.learner, metrics, weights(model_of(loop))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -186,12 +185,19 @@ def test_a_custom_model_with_torch_compile(device):
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 
 
-def test_compile_says_when_it_cannot_help():
-    options = {"compile": True, "model.custom_model": f"{__name__}:Gated"}
-    with pytest.raises(rlkit.ConfigError, match="Set compile=false"):
-        whole_run(None, options | {"model.custom_model_config": {"branches": True}}, B=64)
-    (notice,) = make_job(None, options | {"model.use_attention": True}).plan.notices
-    assert str(notice) == "compile=true has no effect: the model has attention."
+def test_a_step_that_cannot_be_compiled_names_its_line_and_runs_eagerly(capsys):
+    options = {
+        "model.custom_model": f"{__name__}:Gated",
+        "model.custom_model_config": {"branches": True},
+    }
+    fell_back = whole_run(None, options | {"compile": True}, B=64)
+    notice = capsys.readouterr().err
+    assert notice.count("Notice") == 1
+    assert re.search(r"test_fast_paths.py, line \d+: if self.branches and obs.sum\(\) > 0", notice)
+    plain = whole_run(None, options | {"fast_path": False}, B=64)
+    torch.testing.assert_close(fell_back[2], plain[2], rtol=1e-4, atol=1e-5)
+    with pytest.raises(rlkit.ConfigError, match="strict=true"):
+        whole_run(None, options | {"compile": True, "strict": True}, B=64)
 
 
 @pytest.mark.gpu
@@ -228,12 +234,12 @@ def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
     for threads in (1, 2):
         both = options | {"model.vf_share_layers": False, "num_threads": threads}
         parts = make_learner("kernel", both, env, M=minibatch)
-        assert (parts.learner._second_core is not None) == (threads == 2)
+        assert (parts.backend._second_core is not None) == (threads == 2)
         if threads == 2:
-            parts.learner._second_core = SimpleNamespace(is_worth_trying=True, note=lambda *_: None)
+            parts.backend._second_core = SimpleNamespace(is_worth_trying=True, note=lambda *_: None)
         parts.load(batch := stale_batch(parts, 700), 1e-3, 0.1, 0.1)
         epoch = draw_epoch(TrainingData(batch), parts.job.plan.learning, np.arange)
-        totals = [parts.learner.run_epoch(epoch) for _ in range(3)]
+        totals = [parts.backend.run_epoch(epoch) for _ in range(3)]
         ends.append((totals, weights(parts.model), parts.optimizer.state_dict()))
     torch.testing.assert_close(*ends, rtol=0, atol=0)
 

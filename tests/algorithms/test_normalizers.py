@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from rlkit.learning.normalizers import RunningMoments
-from tests.helpers import collect, iterate, learn, model_of, trainer_for
+from tests.helpers import collect, iterate, learn, loop_for, model_of
 from tests.toys import Counter, Ledger, Sampled
 
 
@@ -21,33 +21,33 @@ def test_running_moments_equal_those_of_all_rows():
 
 def test_observations_are_standardised_and_statistics_wait_for_the_update():
     env = partial(Sampled, spaces.Box(999, 1001, (2,)))
-    with trainer_for(env, {"env.normalize_obs": True}, B=500) as trainer:
-        assert iterate(trainer)["batch/logp_error"] < 1e-4
-        batch = collect(trainer)
-        inputs = model_of(trainer).filter(torch.from_numpy(batch["obs"]))
-        assert learn(trainer, batch)["batch/logp_error"] < 1e-4
+    with loop_for(env, {"env.normalize_obs": True}, B=500) as loop:
+        assert iterate(loop)["batch/logp_error"] < 1e-4
+        batch = collect(loop)
+        inputs = model_of(loop).filter(torch.from_numpy(batch["obs"]))
+        assert learn(loop, batch)["batch/logp_error"] < 1e-4
     assert abs(inputs.mean()) < 0.2
     assert inputs.std() == pytest.approx(1, abs=0.1)
 
 
 def test_a_constant_feature_normalises_to_zero():
-    with trainer_for(partial(Counter, constant=True), {"env.normalize_obs": True}, B=64) as trainer:
-        iterate(trainer)
-    assert model_of(trainer).filter(torch.ones(1, 1)).item() == 0
+    with loop_for(partial(Counter, constant=True), {"env.normalize_obs": True}, B=64) as loop:
+        iterate(loop)
+    assert model_of(loop).filter(torch.ones(1, 1)).item() == 0
 
 
 @pytest.mark.parametrize("size", [2, 50])
 def test_rewards_are_scaled_by_the_deviation_of_the_discounted_return(size):
     ledger, running, returns = Ledger([3, 40, 7]), {}, []
     settings = {"env.normalize_reward": True, "algorithm.gamma": 0.9}
-    with trainer_for(ledger.make, settings, N=3, B=size, epochs=1) as trainer:
+    with loop_for(ledger.make, settings, N=3, B=size, epochs=1) as loop:
         for _ in range(6):
             ledger.steps.clear()
-            batch = collect(trainer)
-            learn(trainer, batch)
+            batch = collect(loop)
+            learn(loop, batch)
             for step in ledger.steps:
                 returns.append(0.9 * running.get(step[0], 0) + Ledger.reward(*step))
                 running[step[0]] = 0 if step in ledger.ends else returns[-1]
             raw = np.array([Ledger.reward(*step) for step in sorted(ledger.steps)])
             np.testing.assert_allclose(batch["reward"], np.minimum(raw / np.std(returns), 10), 1e-5)
-    assert trainer.sampler.episodes.state_dict()["returns"][0] == 0 + 11 + 22
+    assert loop.sampler.episodes.state_dict()["returns"][0] == 0 + 11 + 22

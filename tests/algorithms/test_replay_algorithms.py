@@ -19,7 +19,7 @@ from rlkit.cli.export import export
 from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
 from rlkit.tracking.run_dir import RunDir
-from tests.helpers import collect, iterate, keys, learner_of, model_of, trainer_for, weights
+from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of, weights
 from tests.toys import Counter, Sampled
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -41,13 +41,13 @@ def copy_weights(ours, theirs):
             target.copy_(source)
 
 
-def update_both(trainer, peer):
+def update_both(loop, peer):
     """Five updates each, on the same draws and the same random numbers."""
-    learner = learner_of(trainer)
+    learner = learner_of(loop)
     peer.set_logger(configure(None, []))
-    iterate(trainer)
+    iterate(loop)
     for seed in range(5):
-        draw = learner.regime._draw()
+        draw = learner.draw()
         action = draw.rows["action"].view(len(draw.reward), -1)
         done, reward = (draw.discount == 0).float()[:, None], draw.reward[:, None]
         samples = ReplayBufferSamples(draw.rows["obs"], action, draw.next_rows["obs"], done, reward)
@@ -55,7 +55,7 @@ def update_both(trainer, peer):
         torch.manual_seed(seed)
         peer.train(gradient_steps=1, batch_size=len(reward))
         torch.manual_seed(seed)
-        learner.algorithm.update(draw)
+        learner.backend.run_draw(draw)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
@@ -70,11 +70,11 @@ def test_dqn_makes_the_updates_of_stable_baselines(fast_path):
         policy_kwargs={"net_arch": [16, 16]},
         device="cpu",
     )
-    with trainer_for("CartPole-v1", options, B=64) as trainer:
-        ours = list(model_of(trainer).parameters())
+    with loop_for("CartPole-v1", options, B=64) as loop:
+        ours = list(model_of(loop).parameters())
         for network in (peer.q_net, peer.q_net_target):
             copy_weights(ours, network.parameters())
-        update_both(trainer, peer)
+        update_both(loop, peer)
     torch.testing.assert_close(ours, list(peer.q_net.parameters()), rtol=1e-4, atol=1e-5)
 
 
@@ -89,15 +89,15 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
     peer = sb3.SAC(
         "MlpPolicy", env(), 1e-2, tau=0.3, policy_kwargs={"net_arch": [16, 16]}, device="cpu"
     )
-    with trainer_for(env, options | {"algorithm.tau": 0.3}, B=64) as trainer:
-        sac, (*hidden, weight, bias) = learner_of(trainer).algorithm, model_of(trainer).parameters()
+    with loop_for(env, options | {"algorithm.tau": 0.3}, B=64) as loop:
+        sac, (*hidden, weight, bias) = learner_of(loop).algorithm, model_of(loop).parameters()
         actor = [*hidden, weight[:2], bias[:2], weight[2:], bias[2:]]
-        critics = list(sac._critics.module.parameters())
+        critics = list(sac.critics.module.parameters())
         copy_weights(actor, peer.actor.parameters())
         for network in (peer.critic, peer.critic_target):
             copy_weights(critics, network.parameters())
-        update_both(trainer, peer)
-    ours = [*actor, *critics, *sac._targets.module.parameters(), sac._log_alpha[None]]
+        update_both(loop, peer)
+    ours = [*actor, *critics, *sac.targets.module.parameters(), sac.log_alpha()[None]]
     networks = peer.actor, peer.critic, peer.critic_target
     theirs = [*(p for network in networks for p in network.parameters()), peer.log_ent_coef]
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
@@ -106,14 +106,17 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
 @pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.5 * 4), (False, 1 + 0.5 * 10)])
 def test_double_and_dueling_by_hand(double, target):
     options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "algorithm.double_q": double}
-    with trainer_for(Counter, options, B=8) as trainer:
-        trainer.learn(trainer.collect())
-        dqn, draw = learner_of(trainer).algorithm, learner_of(trainer).regime._draw()
+    with loop_for(Counter, options, B=8) as loop:
+        loop.learn(loop.collect())
+        dqn, draw = learner_of(loop).algorithm, learner_of(loop).draw()
     # Advantages, then V. The online Q-values are (-1, 1), and the target's are (10, 4).
-    for model, bias in ((model_of(trainer), [5, 7, 0]), (dqn._target.module, [3, -3, 7])):
+    for model, bias in ((model_of(loop), [5, 7, 0]), (dqn.target.module, [3, -3, 7])):
         copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
     errors = target - (2 * draw.rows["action"] - 1)
-    assert dqn.update(draw)["loss/value"] == pytest.approx((errors - 0.5).mean().item())
+    learner_of(loop).backend.run_draw(draw)
+    assert learner_of(loop).backend.take_totals().means["loss/value"] == pytest.approx(
+        (errors - 0.5).mean().item()
+    )
 
 
 @pytest.mark.parametrize(("end", "value"), [("truncated", 2), ("terminated", 1), ("both", 1)])
@@ -127,13 +130,11 @@ def test_q_converges_to_the_true_value(end, value):
 
 def test_epsilon_follows_its_schedule_and_picks_only_legal_actions():
     options = {"algorithm.name": "dqn", "algorithm.epsilon": [[0, 1], [4000, 0.2]], STARTS: 10**6}
-    with trainer_for(partial(Counter, constant=True), options, N=100, F=20) as trainer:
-        greedy = rlkit.Policy(model_of(trainer), trainer.sampler.collectors[0].spec.env).act(
-            np.ones(1)
-        )
+    with loop_for(partial(Counter, constant=True), options, N=100, F=20) as loop:
+        greedy = rlkit.Policy(model_of(loop), loop.sampler.collectors[0].spec.env).act(np.ones(1))
         for epsilon in (1, 0.6, 0.2, 0.2):
-            trainer.learn(sample := trainer.collect())
-            assert trainer.end_iteration()["train/exploration"] == pytest.approx(epsilon)
+            loop.learn(sample := loop.collect())
+            assert loop.end_iteration()["train/exploration"] == pytest.approx(epsilon)
             others = (sample.batches["default"]["action"] != greedy).mean()
             assert others == pytest.approx(epsilon / 2, abs=0.03)
     masked = EpsilonGreedy(torch.tensor([[0, -1e9, 1, 0.5]]).expand(4000, 4))
@@ -187,7 +188,7 @@ def test_encoders_callbacks_workers_evaluation_and_export_work(name):
     split = rlkit.train(env, keys(evaluated, B=32, N=2, workers=2), run_dir="run")
     assert 5 < split.metrics["loss/Bonus"] < 6.1
     assert split.metrics["evaluation/episodes"] == 10
-    models = (result.policy._actor.model for result in (alone, split))
+    models = (result.policy._model for result in (alone, split))
     torch.testing.assert_close(*map(weights, models), rtol=0, atol=0)
     observation = env().observation_space.sample()
     assert np.all(rlkit.load_policy("run").act(observation) == split.policy.act(observation))
@@ -204,30 +205,28 @@ def test_a_checkpoint_has_all_that_the_next_update_depends_on(name, device):
     options |= {"env.normalize_reward": True, "env.normalize_obs": True, "device": device}
     ends, state = [], None
     for seed in (0, 1):
-        with trainer_for(env, options | {"seed": seed}, B=16) as trainer:
+        with loop_for(env, options | {"seed": seed}, B=16) as loop:
             if state is None:
-                iterate(trainer)
-                state = trainer.state_dict()
-                state["buffer"] = torch.utils._pytree.tree_map_only(
-                    torch.Tensor, torch.clone, state["buffer"]
-                )
-            trainer.load_state_dict(state)
-            learner = learner_of(trainer)
+                iterate(loop)
+                state = loop.state_dict()
+                state = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, state)
+            loop.load_state_dict(state)
+            learner = learner_of(loop)
             for _ in range(3):
-                learner.algorithm.update(learner.regime._draw())
-            ends.append(weights(model_of(trainer)))
+                learner.backend.run_draw(learner.draw())
+            ends.append(weights(model_of(loop)))
     torch.testing.assert_close(*ends, rtol=0, atol=0 if device == "cpu" else 1e-5)
 
 
 def test_a2c_returns_run_to_the_end_of_each_fragment_and_it_makes_one_update():
     options = {"algorithm.name": "a2c", "algorithm.gamma": 0.5, "optimizer.name": "sgd"}
     options |= {"optimizer.lr": 0.1, "optimizer.grad_clip": None}
-    with trainer_for(Counter, options, B=7, N=1, F=3) as trainer:
-        head = model_of(trainer).body.value_head
+    with loop_for(Counter, options, B=7, N=1, F=3) as loop:
+        head = model_of(loop).body.value_head
         copy_weights([torch.tensor(0), torch.tensor(8)], head.parameters())
-        batch = collect(trainer)
-        learner_of(trainer).learn(batch, 7)
-        row = trainer.end_iteration()
+        batch = collect(loop)
+        learner_of(loop).learn(batch, 7)
+        row = loop.end_iteration()
     targets = [1 + 0.5 + 0.25 + 1, 1 + 0.5 + 2, 1 + 4] * 2 + [1 + 4]
     assert batch["value_target"].tolist() == targets
     assert (row["batch/updates"], row["batch/minibatch_size"]) == (1, 7)
@@ -243,10 +242,10 @@ def test_a2c_makes_the_update_of_stable_baselines():
     towers, policy = peer.policy.mlp_extractor, peer.policy
     parts = towers.policy_net, towers.value_net, policy.action_net, policy.value_net
     theirs = [parameter for part in parts for parameter in part.parameters()]
-    with trainer_for("CartPole-v1", options, B=40, N=1) as trainer:
-        ours = list(model_of(trainer).parameters())
+    with loop_for("CartPole-v1", options, B=40, N=1) as loop:
+        ours = list(model_of(loop).parameters())
         copy_weights(ours, theirs)
-        learner_of(trainer).learn(batch := collect(trainer), 40)
+        learner_of(loop).learn(batch := collect(loop), 40)
     names = {"observations": "obs", "advantages": "advantage", "returns": "value_target"}
     data = {name: torch.from_numpy(batch[n]) for name, n in (names | {"actions": "action"}).items()}
     peer.rollout_buffer = SimpleNamespace(
@@ -299,11 +298,11 @@ def test_a_run_on_the_kernel_is_the_run_by_autograd(name, options, dueling, doub
         options |= {"algorithm.epsilon": 0.5, "algorithm.target_update_interval": 3}
     ends = []
     for fast_path in (True, False):
-        with trainer_for(env, options | {"fast_path": fast_path}, B=9, N=5) as trainer:
-            row = {n: x for n, x in iterate(trainer).items() if not n.startswith("time/")}
-            paths, kept = trainer.plan.paths, learner_of(trainer).learning.kept
+        with loop_for(env, options | {"fast_path": fast_path}, B=9, N=5) as loop:
+            row = {n: x for n, x in iterate(loop).items() if not n.startswith("time/")}
+            paths, kept = loop.plan.paths, learner_of(loop).networks.added
         assert paths.learner == paths.actor == ("kernel" if fast_path else "torch")
-        modules = [model_of(trainer), *(m for m in kept.values() if hasattr(m, "forward"))]
+        modules = [model_of(loop), *(m for m in kept.values() if hasattr(m, "forward"))]
         ends.append((row, [weights(module) for module in modules]))
     assert ends[0][0] == pytest.approx(ends[1][0], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(ends[0][1], ends[1][1], rtol=1e-4, atol=1e-5)

@@ -7,13 +7,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 import rlkit
-from rlkit.checkpoints.format import policies_of, read_checkpoint
+from rlkit.checkpoints.format import read_checkpoint
 from tests.helpers import ROOT, cli, keys, read_results, start_cli, wait_until
 from tests.toys import Counter, Sampled
 
@@ -29,6 +30,10 @@ def train(iterations, env="CartPole-v1", run_dir="run", extra=None, **short):
 def resume(iterations=None, env=None, **changes):
     budget = {"stop.iterations": iterations} if iterations else {}
     return rlkit.train(env, {"resume": "run", **budget, **changes})
+
+
+def policy_in(path):
+    return read_checkpoint(path)["policies"]["default"]
 
 
 def saved():
@@ -63,10 +68,8 @@ def test_two_and_two_iterations_count_as_four_and_play_new_episodes():
     parts = resume(4)
     for name in ("iteration", "timesteps_total", "train/lr", "train/kl_coeff"):
         assert [row[name] for row in parts.history] == [row[name] for row in whole.history]
-    state = read_checkpoint(parts.checkpoint)
-    assert (
-        state["optimizer"]["steps"] == read_checkpoint(whole.checkpoint)["optimizer"]["steps"] == 40
-    )
+    state = policy_in(parts.checkpoint)
+    assert state["optimizer"]["steps"] == policy_in(whole.checkpoint)["optimizer"]["steps"] == 40
     assert state["obs_moments"]["count"] == 512
     assert len(state["callbacks"]["Memo"]["firsts"]["__ndarray__"].unique(dim=0)) == 4
 
@@ -77,9 +80,9 @@ def test_where_no_episode_is_in_flight_resuming_changes_nothing_at_all(model):
         partial(Counter, 8),
         model | {"env.normalize_obs": True, "env.normalize_reward": True},
     )
-    whole = read_checkpoint(train(4, env, "whole", extra).checkpoint)
+    whole = policy_in(train(4, env, "whole", extra).checkpoint)
     train(2, env, extra=extra)
-    parts = read_checkpoint(resume(4, env).checkpoint)
+    parts = policy_in(resume(4, env).checkpoint)
     for name in ("model", "optimizer", "obs_moments", "return_moments", "episodes"):
         torch.testing.assert_close(parts[name], whole[name], rtol=0, atol=0)
 
@@ -239,7 +242,7 @@ def test_format_1_still_opens(name):
     assert [row["iteration"] for row in resume(3).history] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac", "facmac", "team"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "facmac", "team"])
 def test_format_2_still_opens(name):
     """As above. Each policy has observations, and the actions that it took for them."""
     shutil.copytree(FIXTURE.with_name("format_2") / name, "run")
@@ -249,6 +252,26 @@ def test_format_2_still_opens(name):
             assert policy.act(observation).tolist() == pytest.approx(action, abs=1e-5)
     resumed = resume(3)
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
-    if name != "team":
-        buffer = next(iter(policies_of(read_checkpoint(resumed.checkpoint)).values()))["buffer"]
+    policies = read_checkpoint(resumed.checkpoint)["policies"].values()
+    policy = next(each for each in policies if not each["frozen"])
+    assert policy["updates"] == policy["optimizer"]["steps"]
+    if name == "ppo":
+        assert [row["train/kl_coeff"] for row in resumed.history] == [0.2, 0.1, 0.05]
+        assert policy["obs_moments"]["count"] == 3 * 64
+    elif name != "team":
+        buffer = policy["buffer"]
         assert (buffer["priorities"]["__ndarray__"] > 0).sum() == 3 * 20
+
+
+def test_an_mlflow_model_of_format_2_still_opens():
+    fixtures = FIXTURE.with_name("format_2")
+    steps = json.loads((fixtures / "ppo/expected.json").read_text())["default"]
+    observations, actions = zip(*steps, strict=True)
+    model = mlflow.pyfunc.load_model(str(fixtures / "mlflow_model"))
+    assert model.predict(np.array(observations)).tolist() == list(actions)
+
+
+def test_a_lone_agents_entries_are_at_the_top_of_the_file_too():
+    content = torch.load(train(1).checkpoint, weights_only=True)
+    for name in ("model", "env", "optimizer"):
+        assert content[name] is content["policies"]["default"][name]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit.kernels.ring import find_leaf, set_leaves
-from tests.helpers import iterate, learner_of, make_job, trainer_for
+from tests.helpers import iterate, learner_of, loop_for, make_job
 from tests.toys import Counter, Sampled, batched
 
 GAMMA = 0.5
@@ -69,10 +69,10 @@ def test_every_draw_is_what_happened(copies, fragment, n_step, lane_rows, frames
             stack.insert(0, before.get(stack[0], 0))
         return stack
 
-    with trainer_for(env, options, N=copies, F=fragment, B=40, mode=mode) as trainer:
+    with loop_for(env, options, N=copies, F=fragment, B=40, mode=mode) as loop:
         for _ in range(12):
-            trainer.learn(trainer.collect())
-            draw = learner_of(trainer).regime._draw()
+            loop.learn(loop.collect())
+            draw = learner_of(loop).draw()
             for row, start in enumerate(draw.rows["obs"][:, 0].int().tolist()):
                 assert draw.rows["action"][row] == steps[start][0]
                 total, discount, now = 0, 1, start
@@ -94,10 +94,10 @@ def test_every_draw_is_what_happened(copies, fragment, n_step, lane_rows, frames
 @pytest.mark.parametrize("frames", [1, 4])
 def test_it_holds_the_newest_steps_and_draws_them_evenly(frames):
     options = NEVER_LEARNS | {"algorithm.buffer_size": 20, "model.frame_stack": frames}
-    with trainer_for(Counter, options, N=2, F=7, B=40_000) as trainer:
+    with loop_for(Counter, options, N=2, F=7, B=40_000) as loop:
         for _ in range(5):
-            trainer.learn(trainer.collect())
-        drawn = learner_of(trainer).regime._draw().rows["obs"][:, 0]
+            loop.learn(loop.collect())
+        drawn = learner_of(loop).draw().rows["obs"][:, 0]
     values, counts = drawn.unique(return_counts=True)
     assert values.tolist() == list(range(25, 35))
     assert counts.tolist() == pytest.approx([4000] * 10, rel=0.07)
@@ -106,13 +106,13 @@ def test_it_holds_the_newest_steps_and_draws_them_evenly(frames):
 def test_priorities_set_the_odds_and_the_weights():
     options = NEVER_LEARNS | {"algorithm.prioritized_replay": True}
     options |= {"algorithm.prioritized_replay_alpha": 0.5, "algorithm.prioritized_replay_beta": 1}
-    with trainer_for(Counter, options, N=1, F=3, B=60_000) as trainer:
-        trainer.learn(trainer.collect())
-        regime = learner_of(trainer).regime
-        draw = regime._draw()
+    with loop_for(Counter, options, N=1, F=3, B=60_000) as loop:
+        loop.learn(loop.collect())
+        learner = learner_of(loop)
+        draw = learner.draw()
         draw.prioritize(-((draw.rows["obs"][:, 0] + 1) ** 2))  # priorities 1, 2 and 3
-        trainer.learn(trainer.collect())  # three new steps, which start at the highest
-        draw = regime._draw()
+        loop.learn(loop.collect())  # three new steps, which start at the highest
+        draw = learner.draw()
     steps, priorities = draw.rows["obs"][:, 0].long(), torch.tensor([1, 2, 3, 3, 3, 3.0])
     torch.testing.assert_close(steps.bincount() / 60_000, priorities / 15, rtol=0.05, atol=0)
     torch.testing.assert_close(draw.weight, 1 / priorities[steps])
@@ -131,27 +131,27 @@ def test_the_sum_tree_at_any_size(size):
 def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     env = partial(Sampled, spaces.Box(0, 255, (36, 36), np.uint8))
     options = NEVER_LEARNS | {"algorithm.buffer_size": 4000, "model.frame_stack": 4}
-    with trainer_for(env, options | {"algorithm.steps_per_iteration": 80}, B=4) as trainer:
-        columns = learner_of(trainer).regime.buffer.tape.columns
+    with loop_for(env, options | {"algorithm.steps_per_iteration": 80}, B=4) as loop:
+        columns = learner_of(loop).buffer.tape.columns
         address = columns["obs"].ctypes.data
-        iterate(trainer)
+        iterate(loop)
     held = sum(column.nbytes for column in columns.values())
     assert held == pytest.approx(4000 * 36 * 36, rel=0.03)
     assert columns["obs"].ctypes.data == address
-    assert 2 * held < trainer.plan.memory_bytes < 3 * held
+    assert 2 * held < loop.plan.memory_bytes < 3 * held
     with pytest.raises(rlkit.ConfigError, match=r"2\.\d TB .* Lower algorithm.buffer_size"):
         make_job(env, options | {"algorithm.buffer_size": 10**9})
 
 
 def test_a_resumed_run_keeps_its_buffer_and_bootstraps_where_its_envs_were_cut_off():
     options = NEVER_LEARNS | {"algorithm.n_step": 3, "algorithm.gamma": GAMMA}
-    with trainer_for(Counter, options, N=1, F=4, B=500) as trainer:
-        trainer.learn(trainer.collect())
-        state = trainer.state_dict()
-    with trainer_for(Counter, options, N=1, F=2, B=500) as trainer:
-        trainer.load_state_dict(state)
-        trainer.learn(trainer.collect())
-        draw = learner_of(trainer).regime._draw()
+    with loop_for(Counter, options, N=1, F=4, B=500) as loop:
+        loop.learn(loop.collect())
+        state = loop.state_dict()
+    with loop_for(Counter, options, N=1, F=2, B=500) as loop:
+        loop.load_state_dict(state)
+        loop.learn(loop.collect())
+        draw = learner_of(loop).draw()
     seen = torch.column_stack([draw.rows["obs"], draw.next_rows["obs"], draw.discount]).unique(
         dim=0
     )
@@ -161,17 +161,17 @@ def test_a_resumed_run_keeps_its_buffer_and_bootstraps_where_its_envs_were_cut_o
     )
     assert seen.tolist() == sorted(first + second)
     with (
-        trainer_for(Counter, options, N=2) as trainer,
+        loop_for(Counter, options, N=2) as loop,
         pytest.raises(rlkit.ConfigError, match="shape"),
     ):
-        trainer.load_state_dict(state)
+        loop.load_state_dict(state)
 
 
 def test_a_view_that_looks_ahead_stops_at_the_end_of_the_episode():
     views = {"obs_1": rlkit.View("obs", 1), "reward_1": rlkit.View("reward", 1)}
-    with trainer_for(partial(Counter, 3, "truncated"), NEVER_LEARNS, N=1, F=5) as trainer:
-        trainer.learn(trainer.collect())
-        rows = learner_of(trainer).regime.buffer.read(np.array([0, 1, 2, 4, 5]), views, whole=True)
+    with loop_for(partial(Counter, 3, "truncated"), NEVER_LEARNS, N=1, F=5) as loop:
+        loop.learn(loop.collect())
+        rows = learner_of(loop).buffer.read(np.array([0, 1, 2, 4, 5]), views, whole=True)
     assert rows["obs"][:, 0].tolist() == [0, 1, 2, 0, 1]
     assert rows["obs_1"][:, 0].tolist() == [1, 2, 0, 1, 2]
     assert rows["reward_1"].tolist() == rows["reward_1_mask"].tolist() == [1, 1, 0, 1, 0]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit import View
-from tests.helpers import collect, iterate, learn, learner_of, trainer_for
+from tests.helpers import collect, iterate, learn, learner_of, loop_for
 from tests.toys import Counter, Ledger, Sampled, batched
 
 SHIFTS = [-1, 1, -7, 2, range(-3, 1), range(-2, 3)]
@@ -44,9 +44,9 @@ def test_a_view_is_true_inside_the_episode_and_zero_outside(mode, size, copies, 
             return [0, 0] if column == "obs" else 0, False
         return [copy, other] if column == "obs" else Ledger.reward(copy, other), True
 
-    with trainer_for(env, extra, B=size, N=copies, F=fragment) as trainer:
+    with loop_for(env, extra, B=size, N=copies, F=fragment) as loop:
         for _ in range(4):
-            batch = collect(trainer)
+            batch = collect(loop)
             for name, view in Viewer().views.items():
                 for row, (copy, step) in enumerate(batch["obs"].astype(int).tolist()):
                     expected = [truth(view.column, copy, step, s) for s in np.ravel(view.shift)]
@@ -73,7 +73,7 @@ def stacking(seen, frames):
 
 def test_frames_are_stacked_alike_for_acting_bootstrapping_and_training():
     seen = []
-    with trainer_for(partial(Counter, 5, "truncated"), stacking(seen, 3), N=1, B=4, epochs=1) as t:
+    with loop_for(partial(Counter, 5, "truncated"), stacking(seen, 3), N=1, B=4, epochs=1) as t:
         iterate(t)
         seen.clear()
         iterate(t)
@@ -85,11 +85,11 @@ def test_frames_are_stacked_alike_for_acting_bootstrapping_and_training():
 
 def test_stacked_images_are_stored_once_and_are_zero_before_the_episode():
     seen, env = [], partial(Sampled, spaces.Box(0, 255, (9, 8, 3), np.uint8))
-    with trainer_for(env, stacking(seen, 4) | {"env.normalize_obs": True}, N=1, B=99) as trainer:
-        iterate(trainer)
-        batch = collect(trainer)
-        learn(trainer, batch)
-        data = learner_of(trainer).learning.data(batch, [])
+    with loop_for(env, stacking(seen, 4) | {"env.normalize_obs": True}, N=1, B=99) as loop:
+        iterate(loop)
+        batch = collect(loop)
+        learn(loop, batch)
+        data = learner_of(loop)._data(batch, [])
     assert data.lookups["frames"].source is batch.tape.columns["obs"]
     assert batch.tape.columns["obs"].nbytes == (99 + 4) * 9 * 8 * 3
     frames = seen[-1][1]
@@ -116,6 +116,6 @@ def test_a_view_of_no_column_is_named(monkeypatch):
     monkeypatch.setattr(Viewer, "__init__", lambda self: setattr(self, "views", {"r": View("rew")}))
     with (
         pytest.raises(rlkit.ConfigError, match=r"Viewer.*'r' is of 'rew'.*Did you mean reward"),
-        trainer_for(None, {"callbacks": [f"{__name__}:Viewer"]}),
+        loop_for(None, {"callbacks": [f"{__name__}:Viewer"]}),
     ):
         pass

@@ -56,7 +56,7 @@ class Penalty:
 
 def assert_same_run(ours, alone):
     for policy in alone.policies:
-        got, expected = (weights(r.policies[policy]._actor.model) for r in (ours, alone))
+        got, expected = (weights(r.policies[policy]._model) for r in (ours, alone))
         torch.testing.assert_close(got, expected, rtol=1e-4, atol=2e-5)
     compared = [n for n in alone.metrics if not n.startswith("time/") and "Penalty" not in n]
     for row, expected in zip(ours.history, alone.history, strict=True):
@@ -106,7 +106,9 @@ def test_a_death_ends_the_run_at_once_and_it_resumes_with_another_count():
     resumed = rlkit.train(None, {"resume": "run", "num_learners": 1, "stop.iterations": done + 1})
     assert [row["iteration"] for row in resumed.history] == list(range(1, done + 2))
     # The update that was under way has been taken back.
-    assert torch.load(resumed.checkpoint)["optimizer"]["steps"] == 160 * (done + 1)
+    assert torch.load(resumed.checkpoint)["policies"]["default"]["optimizer"]["steps"] == 160 * (
+        done + 1
+    )
 
 
 def test_under_torchrun_on_two_nodes_and_a_signal_to_all():

@@ -12,7 +12,8 @@ import rlkit
 from rlkit.distributed.environment import environment
 from rlkit.distributed.ray_session import offline_environment
 from rlkit.envs.vector.worker_failures import WorkerError
-from tests.helpers import cli, collect, free_port, iterate, keys, learn, read_results, trainer_for
+from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results
+from tests.toys import Levelled
 
 TROUBLED = "tests.troubled:Troubled"
 
@@ -69,10 +70,23 @@ def test_a_users_module_and_plugin_reach_the_workers(cluster):
 
 def test_a_team_with_exact_agent_steps(cluster):
     options = on(cluster, count_steps_by="agent_steps")
-    with trainer_for("tests.teams:Scripted", options, B=51, N=1) as trainer:
-        rows = [iterate(trainer) for _ in range(3)]
+    with loop_for("tests.teams:Scripted", options, B=51, N=1) as loop:
+        rows = [iterate(loop) for _ in range(3)]
     assert [row["batch/realized"] for row in rows] == [51] * 3
     assert (rows[-1]["episode/return_mean"], rows[-1]["batch/episodes"]) == (23, 4)
+
+
+def test_two_trainers_share_ray_and_call_reaches_their_copies(cluster):
+    options = on(cluster, **{"sampler.num_workers": 1, "env.wrappers": ["FlattenObservation"]})
+    first = rlkit.Trainer(Levelled, keys(options, N=2, B=8))
+    with rlkit.Trainer(Levelled, keys(options, N=3, B=6)) as second:
+        with first:
+            assert first.call("set_level", 3) == [1, 1]
+            assert first.step()["episode/return_mean"] == 2 * 3
+        with pytest.raises(rlkit.ConfigError, match=r"Did you mean level\?"):
+            second.call("levle")
+        assert second.call("level") == [1, 1, 1]
+        assert second.step()["episode/return_mean"] == 2
 
 
 def test_an_envs_error_keeps_its_traceback(cluster):
@@ -84,7 +98,7 @@ def test_an_envs_error_keeps_its_traceback(cluster):
 
 def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
     options = on(cluster) | {"model.use_lstm": True, "env.horizon": 25}
-    with trainer_for(TROUBLED, options, B=101, N=3, L=7, epochs=1) as trainer:
+    with loop_for(TROUBLED, options, B=101, N=3, L=7, epochs=1) as loop:
         next_age, counts, restarts, deadline = np.zeros(6), 0, [0], time.monotonic() + 120
         # A worker can outlive its node for a moment, so the loss may come some batches later.
         while restarts.count(1) < 3:
@@ -92,7 +106,7 @@ def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
             iteration = len(restarts) - 1
             if iteration == 3:
                 cluster.remove_node(cluster.second, allow_graceful=False)
-            batch = collect(trainer)
+            batch = collect(loop)
             counts += batch.counts
             # The env observes its step, so rows are whole and in order exactly if these agree.
             assert (batch["obs"][:, 0] == batch["age"]).all()
@@ -101,7 +115,7 @@ def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
             lasts = np.cumsum(batch.counts) - 1
             went_on = batch["age"][lasts - batch.counts + 1] == next_age
             next_age = (batch["age"][lasts] + 1) % 25
-            row = learn(trainer, batch)
+            row = learn(loop, batch)
             assert row["batch/realized"] == 101
             assert went_on.sum() == 6 or row["sampler/restarts"] > restarts[-1]
             restarts.append(row["sampler/restarts"])

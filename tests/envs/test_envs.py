@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rlkit
-from tests.helpers import collect, iterate, keys, learner_of, make_job, trainer_for
+from tests.helpers import collect, iterate, keys, learner_of, loop_for, make_job
 from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
@@ -80,8 +80,8 @@ class Reusing(Counter):
     ],
 )
 def test_ways_to_name_an_env(env, settings, length):
-    with trainer_for(env, settings, N=1, B=24) as trainer:
-        assert iterate(trainer)["episode/length_mean"] == length
+    with loop_for(env, settings, N=1, B=24) as loop:
+        assert iterate(loop)["episode/length_mean"] == length
 
 
 @pytest.mark.parametrize(
@@ -126,15 +126,15 @@ def test_an_import_error_inside_the_users_module_is_not_hidden(tmp_path, monkeyp
 @pytest.mark.parametrize("workers", [0, 1])
 def test_bad_values_stop_the_run_before_they_reach_the_statistics(faults, message, workers):
     settings = {"env.normalize_obs": True}
-    with trainer_for(partial(Faulty, **faults), settings, N=2, workers=workers) as trainer:
+    with loop_for(partial(Faulty, **faults), settings, N=2, workers=workers) as loop:
         with pytest.raises(rlkit.TrainingError, match=message):
-            iterate(trainer)
-        assert learner_of(trainer).obs_moments.count == 0
+            iterate(loop)
+        assert learner_of(loop).obs_moments.count == 0
 
 
 def test_an_env_may_reuse_its_observation_array():
-    with trainer_for(partial(Reusing, 3, "truncated"), N=1, B=6) as trainer:
-        batch = collect(trainer)
+    with loop_for(partial(Reusing, 3, "truncated"), N=1, B=6) as loop:
+        batch = collect(loop)
     assert batch["obs"][:, 0].tolist() == [0, 1, 2, 0, 1, 2]
     assert batch.loose_ends()[1][:, 0].tolist() == [3, 3]
 
@@ -144,15 +144,15 @@ def test_an_env_may_reuse_its_observation_array():
 def test_copies_and_seeds_all_get_different_streams(env, vectorize):
     starts = set()
     for seed in (0, 1):
-        with trainer_for(env, {"env.vectorize": vectorize}, seed=seed, N=4, B=4) as trainer:
-            starts |= set(map(bytes, collect(trainer)["obs"]))
+        with loop_for(env, {"env.vectorize": vectorize}, seed=seed, N=4, B=4) as loop:
+            starts |= set(map(bytes, collect(loop)["obs"]))
     assert len(starts) == 8
 
 
 @pytest.mark.parametrize("time_limit", [False, True])
 def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
-    with trainer_for(partial(OldStyle, time_limit), N=2, B=6) as trainer:
-        batch = collect(trainer)
+    with loop_for(partial(OldStyle, time_limit), N=2, B=6) as loop:
+        batch = collect(loop)
     assert batch["truncated"].tolist() == [False, False, time_limit] * 2
     assert batch["terminated"].tolist() == [False, False, not time_limit] * 2
     assert batch["obs"][0] != batch["obs"][3]
@@ -160,7 +160,7 @@ def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
 
 def test_vector_wrappers_apply_to_a_batched_env():
     wrappers = [{"id": "ClipReward", "max_reward": 0.25}]
-    with trainer_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
+    with loop_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
         assert set(collect(t)["reward"]) == {0.25}
 
 

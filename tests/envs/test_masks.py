@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from tests.helpers import iterate, keys, learner_of, trainer_for
+from tests.helpers import iterate, keys, learner_of, loop_for
 
 ACTIONS = 1400
 
@@ -71,10 +71,10 @@ def test_masks_hold_in_sampling_and_in_the_loss(route, extra, choices):
 
 
 def test_the_mask_is_not_a_feature():
-    with trainer_for(TwoLegal, {"env.normalize_obs": True}, B=16) as trainer:
-        iterate(trainer)
-    assert trainer.plan.paths.learner == "kernel"
-    assert learner_of(trainer).obs_moments.mean.shape == (1,)
+    with loop_for(TwoLegal, {"env.normalize_obs": True}, B=16) as loop:
+        iterate(loop)
+    assert loop.plan.paths.learner == "kernel"
+    assert learner_of(loop).obs_moments.mean.shape == (1,)
 
 
 def test_a_mask_with_no_legal_action_is_an_error():

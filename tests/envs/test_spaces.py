@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.envs.spaces.actions import ActionCodec
-from tests.helpers import collect, fresh_model, iterate, keys, make_job, model_of, trainer_for
+from tests.helpers import collect, fresh_model, iterate, keys, loop_for, make_job, model_of
 from tests.toys import Sampled
 
 LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, -5, 500])
@@ -49,15 +49,15 @@ def test_box_actions_are_scaled_where_bounded_and_clipped_per_dimension():
 
 
 def test_the_learner_keeps_the_unclipped_sample():
-    with trainer_for(partial(Sampled, None, spaces.Box(-1, 1, (1,))), B=200) as trainer:
-        assert np.abs(collect(trainer)["action"]).max() > 1.5
+    with loop_for(partial(Sampled, None, spaces.Box(-1, 1, (1,))), B=200) as loop:
+        assert np.abs(collect(loop)["action"]).max() > 1.5
 
 
 def test_bytes_stay_bytes_until_the_model_scales_them():
-    with trainer_for(partial(Sampled, spaces.Box(0, 255, (2, 2), np.uint8)), B=16) as trainer:
-        assert collect(trainer)["obs"].dtype == np.uint8
-        iterate(trainer)
-    assert model_of(trainer).filter(torch.full((1, 2, 2), 255, dtype=torch.uint8)).eq(1).all()
+    with loop_for(partial(Sampled, spaces.Box(0, 255, (2, 2), np.uint8)), B=16) as loop:
+        assert collect(loop)["obs"].dtype == np.uint8
+        iterate(loop)
+    assert model_of(loop).filter(torch.full((1, 2, 2), 255, dtype=torch.uint8)).eq(1).all()
 
 
 @pytest.mark.parametrize(

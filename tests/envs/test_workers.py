@@ -21,9 +21,9 @@ from tests.helpers import (
     iterate,
     keys,
     learn,
+    loop_for,
     model_of,
     start_cli,
-    trainer_for,
     wait_until,
     weights,
 )
@@ -45,10 +45,10 @@ def gone(process):
 @pytest.mark.parametrize(("workers", "each", "size"), [(3, 7, 1009), (2, 5, 4)])
 def test_the_batch_is_exact_by_the_envs_own_count(workers, each, size):
     env = partial(Troubled, tally="steps")
-    with trainer_for(env, workers=workers, N=each, B=size, epochs=1) as trainer:
+    with loop_for(env, workers=workers, N=each, B=size, epochs=1) as loop:
         assert len(workers_of()) == workers
         for iteration in (1, 2, 3):
-            assert iterate(trainer)["batch/realized"] == size
+            assert iterate(loop)["batch/realized"] == size
             assert Path("steps").stat().st_size == iteration * size
     assert not workers_of()
 
@@ -61,9 +61,9 @@ def test_neither_the_split_nor_random_sleeps_change_a_weight(mode):
         return gym.wrappers.TransformReward(env, lambda reward: time.sleep(nap() / 2000) or reward)
 
     def run(workers, each):
-        with trainer_for(dawdling, workers=workers, N=each, B=101, mode=mode) as trainer:
-            returns = [iterate(trainer)["episode/return_mean"] for _ in "1" if iterate(trainer)]
-        return returns, weights(model_of(trainer))
+        with loop_for(dawdling, workers=workers, N=each, B=101, mode=mode) as loop:
+            returns = [iterate(loop)["episode/return_mean"] for _ in "1" if iterate(loop)]
+        return returns, weights(model_of(loop))
 
     in_process = run(0, 6)
     for split in [(2, 3), (3, 2)]:
@@ -73,13 +73,13 @@ def test_neither_the_split_nor_random_sleeps_change_a_weight(mode):
 def test_two_workers_and_two_seeds_give_eight_streams():
     starts = set()
     for seed in (0, 1):
-        with trainer_for("CartPole-v1", seed=seed, workers=2, N=2, B=4) as trainer:
-            starts |= set(map(bytes, collect(trainer)["obs"]))
+        with loop_for("CartPole-v1", seed=seed, workers=2, N=2, B=4) as loop:
+            starts |= set(map(bytes, collect(loop)["obs"]))
     assert len(starts) == 8
 
 
 def test_a_worker_has_one_thread_and_no_torch():
-    with trainer_for("CartPole-v1", workers=1):
+    with loop_for("CartPole-v1", workers=1):
         (worker,) = workers_of()
         assert worker.num_threads() == 1
         assert not any("torch" in region.path for region in worker.memory_maps())
@@ -99,11 +99,11 @@ def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
 def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report, mode, capsys):
     env, extra = partial(Troubled, trouble, once="happened"), {"sampler.timeout_s": 3}
-    with trainer_for(env, extra, workers=2, N=2, B=240, mode=mode) as trainer:
+    with loop_for(env, extra, workers=2, N=2, B=240, mode=mode) as loop:
         cut_off = 0
         for _ in range(3):
-            batch = collect(trainer)
-            metrics = learn(trainer, batch)
+            batch = collect(loop)
+            metrics = learn(loop, batch)
             assert metrics["batch/realized"] == 240
             assert metrics["episode/length_mean"] == metrics["episode/return_mean"] == 30
             assert metrics["batch/episodes"] == batch["terminated"].sum()
@@ -148,9 +148,9 @@ def test_a_never_ending_env_with_large_infos_needs_no_more_memory(workers):
         return sum(process.memory_info().rss for process in [psutil.Process(), *workers_of()])
 
     env = partial(Troubled, length=None, info_bytes=100_000)
-    with trainer_for(env, workers=workers, N=2, B=200, epochs=1) as trainer:
-        iterate(trainer)
+    with loop_for(env, workers=workers, N=2, B=200, epochs=1) as loop:
+        iterate(loop)
         before = resident()
         for _ in range(20):
-            iterate(trainer)
+            iterate(loop)
         assert resident() - before < 20e6  # keeping the infos would take 400 MB

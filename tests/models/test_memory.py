@@ -14,7 +14,7 @@ import rlkit
 from rlkit.config.schema import ModelConfig
 from rlkit.data.epochs import Epoch
 from rlkit.inference.policy import Policy
-from rlkit.learning.minibatches import DeviceBatch
+from rlkit.learning.device_batch import DeviceBatch
 from rlkit.models.attention import Attention
 from rlkit.models.lstm import LSTM
 from tests.helpers import (
@@ -23,9 +23,9 @@ from tests.helpers import (
     keys,
     learn,
     learner_of,
+    loop_for,
     make_job,
     model_of,
-    trainer_for,
     weights,
 )
 from tests.toys import Counter, Ledger, Sampled, batched, witnessed
@@ -57,10 +57,10 @@ def with_model(model):
     return {f"model.{key}": value for key, value in model.items()}
 
 
-def sharpen(trainer):
+def sharpen(loop):
     """The policy starts out nearly uniform, which would hide a wrong state."""
     with torch.no_grad():
-        for parameter in model_of(trainer).parameters():
+        for parameter in model_of(loop).parameters():
             parameter += 0.2 * torch.randn_like(parameter)
 
 
@@ -71,34 +71,34 @@ def test_recomputed_log_probabilities_equal_the_sampled_ones(model, mode):
     extra = with_model(model) | {"env.normalize_obs": True}
     extra |= {"env.vectorize": "native"} if mode == "native" else {"batch_mode.name": mode}
     env = batched(ledger.make) if mode == "native" else ledger.make
-    with trainer_for(env, extra, N=3, B=173, F=50, L=20, M=400, epochs=1) as trainer:
-        sharpen(trainer)
+    with loop_for(env, extra, N=3, B=173, F=50, L=20, M=400, epochs=1) as loop:
+        sharpen(loop)
         for _ in range(3):
-            batch = collect(trainer)
-            data = learner_of(trainer).learning.data(batch)
+            batch = collect(loop)
+            data = learner_of(loop)._data(batch, None)
             everything = Epoch(np.arange(data.units), np.array([0, data.units]), None)
-            (seen,) = DeviceBatch(model_of(trainer), data).epoch(everything)
+            (seen,) = DeviceBatch(model_of(loop), data).epoch(everything)
             assert len(seen.value) == batch.size
             logp = seen.distribution.log_prob(seen.rows["action"])
             torch.testing.assert_close(logp, seen.rows["logp"], rtol=0, atol=1e-4)
             torch.testing.assert_close(seen.value, seen.rows["value"], rtol=0, atol=1e-4)
-            assert learn(trainer, batch)["batch/logp_error"] < 1e-4
+            assert learn(loop, batch)["batch/logp_error"] < 1e-4
 
 
 @each_model
 def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
     """A fresh policy that has seen one episode and nothing else is the reference."""
     env = partial(Sampled, None, spaces.Discrete(3))
-    with trainer_for(env, with_model(model) | {"env.horizon": 14}, N=3, B=41, F=5, L=4) as trainer:
-        sharpen(trainer)
-        policies = [Policy(model_of(trainer), make_job(env).env) for _ in range(3)]
+    with loop_for(env, with_model(model) | {"env.horizon": 14}, N=3, B=41, F=5, L=4) as loop:
+        sharpen(loop)
+        policies = [Policy(model_of(loop), make_job(env).env) for _ in range(3)]
         rewards, ends = [None] * 3, set()
         for _ in range(4):
-            batch = collect(trainer)
+            batch = collect(loop)
             led_to = dict(zip(*batch.loose_ends(), strict=True))
             for row, lane in enumerate(batch["lane"]):
                 if batch["age"][row] == 0:
-                    policies[lane] = Policy(model_of(trainer), make_job(env).env)
+                    policies[lane] = Policy(model_of(loop), make_job(env).env)
                 policy, obs = policies[lane], batch["obs"][row]
                 value = policy.value(obs, reward=rewards[lane])
                 assert batch["value"][row] == pytest.approx(value, abs=1e-4)
@@ -116,9 +116,9 @@ def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
 
 @each_model
 def test_equal_first_observations_give_equal_outputs_whatever_came_before(model):
-    with trainer_for(partial(Counter, 7), with_model(model), N=2, B=60) as trainer:
-        sharpen(trainer)
-        batch = collect(trainer)
+    with loop_for(partial(Counter, 7), with_model(model), N=2, B=60) as loop:
+        sharpen(loop)
+        batch = collect(loop)
     assert np.ptp(batch["value"][batch["age"] == 0]) < 1e-5 < np.ptp(batch["value"])
 
 
@@ -126,9 +126,9 @@ def test_equal_first_observations_give_equal_outputs_whatever_came_before(model)
 def test_padding_changes_no_loss_and_no_gradient(model):
     def update(length):
         extra = with_model(model) | {"optimizer.name": "sgd", "optimizer.lr": 0.1}
-        with trainer_for(Sampled, extra, N=1, B=23, M=23, L=length, epochs=2) as trainer:
-            metrics = iterate(trainer)
-        return metrics, weights(model_of(trainer))
+        with loop_for(Sampled, extra, N=1, B=23, M=23, L=length, epochs=2) as loop:
+            metrics = iterate(loop)
+        return metrics, weights(model_of(loop))
 
     (exact, exact_weights), (padded, padded_weights) = update(23), update(40)
     assert (exact["batch/padding"], padded["batch/padding"]) == (0, 17)
@@ -154,8 +154,8 @@ def test_each_step_reaches_the_loss_once_and_padding_never(sizes, lengths):
     ledger, inputs, losses = Ledger(lengths), [], []
     extra = with_model(WITH_LSTM) | witnessed(inputs)
     extra |= {"callbacks": [f"{__name__}:Spy"], "callback_config": {"Spy": {"seen": losses}}}
-    with trainer_for(ledger.make, extra, epochs=1, **sizes) as trainer:
-        metrics = iterate(trainer)
+    with loop_for(ledger.make, extra, epochs=1, **sizes) as loop:
+        metrics = iterate(loop)
     length, per_lane = sizes["L"], np.bincount([copy for copy, _ in ledger.steps])
     chunks = int(np.ceil(per_lane / length).sum())
     assert sorted(losses) == sorted(ledger.steps)
@@ -177,7 +177,7 @@ class Spy:
 
 
 def test_short_episodes_change_no_count():
-    with trainer_for(partial(Counter, 3), with_model(WITH_LSTM), N=1, B=1000, M=100, epochs=1) as t:
+    with loop_for(partial(Counter, 3), with_model(WITH_LSTM), N=1, B=1000, M=100, epochs=1) as t:
         metrics = iterate(t)
     names = "sequences", "padding", "updates", "minibatch_size"
     assert [metrics[f"batch/{name}"] for name in names] == [50, 0, 10, 100]

@@ -4,7 +4,7 @@ import torch
 
 import rlkit
 from rlkit.kernels import activations
-from tests.helpers import fresh_model, iterate, keys, make_job, trainer_for
+from tests.helpers import fresh_model, iterate, keys, loop_for, make_job
 
 
 def unflattened(spec):
@@ -67,8 +67,8 @@ def test_a_misspelt_model_option_gets_a_suggestion():
 
 
 def test_dropout_and_batch_norm_do_not_separate_acting_from_training():
-    with trainer_for(None, custom("with_dropout"), B=64) as trainer:
-        assert max(iterate(trainer)["batch/logp_error"] for _ in range(2)) < 1e-4
+    with loop_for(None, custom("with_dropout"), B=64) as loop:
+        assert max(iterate(loop)["batch/logp_error"] for _ in range(2)) < 1e-4
 
 
 def test_a_model_that_does_not_repeat_itself_gets_one_warning(capsys):

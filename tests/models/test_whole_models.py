@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import rlkit
-from tests.helpers import collect, fresh_model, iterate, make_job, model_of, trainer_for
+from tests.helpers import collect, fresh_model, iterate, loop_for, make_job, model_of
 from tests.toys import Counter, Sampled
 
 
@@ -90,12 +90,12 @@ def custom(name, **options):
 
 
 def test_a_whole_model_brings_its_distribution_and_its_loss():
-    with trainer_for(Steered, custom("Predictor") | {"optimizer.lr": 0.03}, B=256, M=32) as trainer:
-        history = [iterate(trainer) for _ in range(4)]
-        assert np.abs(collect(trainer)["action"]).max() <= 1
+    with loop_for(Steered, custom("Predictor") | {"optimizer.lr": 0.03}, B=256, M=32) as loop:
+        history = [iterate(loop) for _ in range(4)]
+        assert np.abs(collect(loop)["action"]).max() <= 1
     assert max(row["batch/logp_error"] for row in history) < 1e-4
-    assert not model_of(trainer).is_recurrent
-    assert model_of(trainer).body.model.step.item() == pytest.approx(1, abs=0.05)
+    assert not model_of(loop).is_recurrent
+    assert model_of(loop).body.model.step.item() == pytest.approx(1, abs=0.05)
     assert history[-1]["loss/model"] < history[0]["loss/model"] / 10
 
 

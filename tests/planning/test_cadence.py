@@ -5,7 +5,7 @@ import torch
 
 import rlkit
 from rlkit.planning.text import describe_plan
-from tests.helpers import iterate, keys, learner_of, make_job, trainer_for
+from tests.helpers import iterate, keys, learner_of, loop_for, make_job
 from tests.toys import Counter
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -28,23 +28,21 @@ IDLE = rlkit.AlgorithmSpec(Idle, policy="q")
 @pytest.mark.parametrize(("name", "env"), [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1")])
 def test_the_contracts_example(name, env, ratio):
     options = {"algorithm.name": name, STARTS: 50, "algorithm.replay_ratio": ratio}
-    with trainer_for(
-        env, options | {"algorithm.steps_per_iteration": 1}, B=50, F=10, N=2
-    ) as trainer:
-        rows = [iterate(trainer) for _ in range(6)]
-    assert "20 new steps, then 1 update of 50: ratio 2.5" in describe_plan(trainer.plan, "")
+    with loop_for(env, options | {"algorithm.steps_per_iteration": 1}, B=50, F=10, N=2) as loop:
+        rows = [iterate(loop) for _ in range(6)]
+    assert "20 new steps, then 1 update of 50: ratio 2.5" in describe_plan(loop.plan, "")
     assert [row["batch/updates"] for row in rows] == [0, 0, 1, 1, 1, 1]
-    assert learner_of(trainer).learning.optimizer.steps == 4
+    assert learner_of(loop).networks.optimizer.steps == 4
     expected = {"new_steps": 20, "realized": 50, "requested": 50, "replay_ratio": 2.5}
     assert {name: rows[-1][f"batch/{name}"] for name in expected} == expected
 
 
 def updates_after(steps, options, env=Counter, **sizes):
     options = {"algorithm.name": f"{__name__}:IDLE", "stop.timesteps_total": steps} | options
-    with trainer_for(env, options, **sizes) as trainer:
-        while not trainer.stop_reason():
-            iterate(trainer)
-    return learner_of(trainer).algorithm.calls, trainer.progress.timesteps
+    with loop_for(env, options, **sizes) as loop:
+        while not loop.stop_reason():
+            iterate(loop)
+    return learner_of(loop).algorithm.calls, loop.progress.timesteps
 
 
 @pytest.mark.parametrize("copies", [1, 3, 8])

@@ -5,13 +5,15 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
+from rlkit.algorithms.ppo import PPO
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import EnvInfo
+from rlkit.planning.algorithm import check_algorithm
 from rlkit.planning.machine import Machine
-from rlkit.planning.model import PluginTraits
+from rlkit.planning.model import PolicySetup
 from rlkit.planning.planner import make_plan
 from rlkit.planning.text import describe_plan
-from tests.helpers import collect, keys, learn, trainer_for
+from tests.helpers import collect, keys, learn, loop_for
 from tests.toys import Sampled
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint8)
@@ -20,9 +22,8 @@ LSTM = {"model.use_lstm": True}
 
 def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
     env = EnvInfo(observations, spaces.Discrete(2), horizon)
-    return make_plan(
-        parse_config(keys(settings, **short)), env, Machine(on, 16 * 10**9), PluginTraits()
-    )
+    setup = PolicySetup(*check_algorithm(parse_config(keys(settings, **short)), PPO, ()))
+    return make_plan(setup.config, env, Machine(on, 16 * 10**9), {"default": setup})
 
 
 @pytest.mark.parametrize(
@@ -130,8 +131,8 @@ def test_impossible_plans_are_refused(arguments, message):
 @pytest.mark.parametrize("observations", [VECTOR, IMAGE], ids=["vector", "image"])
 def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
     settings = {"model.custom_model": "mlp"}
-    with trainer_for(partial(Sampled, observations), settings, B=300, M=4, epochs=1) as trainer:
-        batch = collect(trainer)
-        learn(trainer, batch)
+    with loop_for(partial(Sampled, observations), settings, B=300, M=4, epochs=1) as loop:
+        batch = collect(loop)
+        learn(loop, batch)
     held = sum(array.nbytes for array in [*batch.values(), *batch.tape.columns.values()])
-    assert held <= trainer.plan.memory_bytes <= 2 * held
+    assert held <= loop.plan.memory_bytes <= 2 * held

@@ -6,7 +6,7 @@ import torch
 
 import rlkit
 from rlkit import hookimpl
-from tests.helpers import collect, iterate, keys, learn, model_of, trainer_for
+from tests.helpers import collect, iterate, keys, learn, loop_for, model_of
 from tests.toys import Counter, Exploding, Ledger, batched
 
 
@@ -30,19 +30,19 @@ class AddOne:
 
 
 def test_edited_rewards_reach_the_advantages_and_not_the_logged_return():
-    with trainer_for(partial(Counter, 5), using("Scale"), N=2, B=20) as trainer:
-        torch.nn.init.zeros_(model_of(trainer).body.value_head.weight)
-        batch = collect(trainer)
-        metrics = learn(trainer, batch)
-    assert trainer.plan.paths.learner == "kernel"
+    with loop_for(partial(Counter, 5), using("Scale"), N=2, B=20) as loop:
+        torch.nn.init.zeros_(model_of(loop).body.value_head.weight)
+        batch = collect(loop)
+        metrics = learn(loop, batch)
+    assert loop.plan.paths.learner == "kernel"
     assert not batch["advantage"].any()
     assert (metrics["episode/return_mean"], metrics["loss/value"]) == (5, 0)
 
 
 @pytest.mark.parametrize(("order", "reward"), [(["Scale", "AddOne"], 4), (["AddOne", "Scale"], 6)])
 def test_callbacks_run_in_the_order_of_the_config(order, reward):
-    with trainer_for(Counter, using(*order, Scale={"by": 3}), B=8) as trainer:
-        learn(trainer, batch := collect(trainer))
+    with loop_for(Counter, using(*order, Scale={"by": 3}), B=8) as loop:
+        learn(loop, batch := collect(loop))
     assert set(batch["reward"]) == {reward}
 
 
@@ -114,10 +114,10 @@ class FinalInfo:
 def test_an_episodes_last_info_arrives(how):
     env, extra = partial(Informative, 3), using("FinalInfo")
     extra |= {"env.vectorize": "native"} if how in ("native", "sync") else {}
-    with trainer_for(
+    with loop_for(
         batched(env) if how == "native" else env, extra, workers=2 * (how == "workers"), N=2, B=40
-    ) as trainer:
-        trainer.add_callback_metrics(metrics := iterate(trainer))
+    ) as loop:
+        loop.add_callback_metrics(metrics := iterate(loop))
     assert metrics["FinalInfo/t"] == 3
 
 
@@ -143,12 +143,12 @@ def test_own_advantages_and_columns_reach_the_loss_aligned(lstm):
     checked, extra = [], {"model.use_lstm": lstm, "algorithm.normalize_advantages": False}
     extra |= using("OwnAdvantages", OwnAdvantages={"checked": checked})
     extra |= {"optimizer.schedule": [[0, 0]]}
-    with trainer_for(Ledger([3, 20]).make, extra, N=2, B=46, M=40, epochs=2) as trainer:
-        metrics = iterate(trainer)
+    with loop_for(Ledger([3, 20]).make, extra, N=2, B=46, M=40, epochs=2) as loop:
+        metrics = iterate(loop)
     assert sum(checked) == 2 * 46
     assert metrics["loss/policy"] == pytest.approx(-(11 - 3), abs=1e-4)
     assert metrics["loss/OwnAdvantages"] == 1
-    assert trainer.plan.paths.learner == "torch"
+    assert loop.plan.paths.learner == "torch"
 
 
 class PreferFirst:
@@ -158,9 +158,9 @@ class PreferFirst:
 
 
 def test_a_loss_term_trains_the_policy():
-    with trainer_for(Counter, using("PreferFirst") | {"optimizer.lr": 0.01}, B=256) as trainer:
-        iterate(trainer)
-        assert collect(trainer)["action"].mean() < 0.05
+    with loop_for(Counter, using("PreferFirst") | {"optimizer.lr": 0.01}, B=256) as loop:
+        iterate(loop)
+        assert collect(loop)["action"].mean() < 0.05
 
 
 class DropsRows:

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import rlkit
-from tests.helpers import cli, iterate, keys, make_job, model_of, trainer_for
+from tests.helpers import cli, iterate, keys, loop_for, make_job, model_of
 
 GOOD = """
     import numpy as np, torch, rlkit
@@ -50,9 +50,9 @@ def install(tmp_path, monkeypatch):
 def test_a_plugins_model_takes_the_torch_path(install):
     install("good", GOOD)
     settings = {"model.custom_model": "tiny", "model.custom_model_config": {"width": 5}}
-    with trainer_for(None, settings, B=32) as trainer:
-        assert iterate(trainer)["batch/realized"] == 32
-    assert (trainer.plan.paths.learner, model_of(trainer).body.policy_head.in_features) == (
+    with loop_for(None, settings, B=32) as loop:
+        assert iterate(loop)["batch/realized"] == 32
+    assert (loop.plan.paths.learner, model_of(loop).body.policy_head.in_features) == (
         "heads",
         5,
     )
@@ -60,9 +60,9 @@ def test_a_plugins_model_takes_the_torch_path(install):
 
 def test_a_plugins_estimator_reaches_the_kernel(install):
     install("good", GOOD)
-    with trainer_for(None, {"algorithm.advantage_estimator": "sevens"}, B=32, epochs=1) as trainer:
-        assert iterate(trainer)["loss/value"] == pytest.approx(49)
-    assert trainer.plan.paths.learner == "kernel"
+    with loop_for(None, {"algorithm.advantage_estimator": "sevens"}, B=32, epochs=1) as loop:
+        assert iterate(loop)["loss/value"] == pytest.approx(49)
+    assert loop.plan.paths.learner == "kernel"
 
 
 def test_an_estimator_of_the_wrong_length_is_named(install):
@@ -119,8 +119,8 @@ LOCAL = """
 
 def test_a_single_file_is_a_plugin_and_its_env_reaches_workers(tmp_path):
     (tmp_path / "random.py").write_text(textwrap.dedent(LOCAL))
-    with trainer_for("short", {"plugins": ["random.py"]}, workers=1, N=1, B=9) as trainer:
-        assert iterate(trainer)["episode/length_mean"] == 3
+    with loop_for("short", {"plugins": ["random.py"]}, workers=1, N=1, B=9) as loop:
+        assert iterate(loop)["episode/length_mean"] == 3
     (tmp_path / "random.py").rename("mine.py")
     listing = cli("command=plugins", "plugins=[mine.py]").stdout
     assert ["short", "mine.py"] in [line.split() for line in listing.splitlines()]

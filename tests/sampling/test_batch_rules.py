@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 import rlkit
-from tests.helpers import collect, iterate, keys, learn, model_of, trainer_for
+from tests.helpers import collect, iterate, keys, learn, loop_for, model_of
 from tests.toys import Counter, Ledger, batched, witnessed
 
 NATIVE = {"env.vectorize": "native"}
@@ -20,57 +20,57 @@ def trajectory_lengths(batch):
 @pytest.mark.parametrize(("copies", "size"), [(21, 1009), (10, 4), (7, 4000), (10, 145)])
 def test_truncate_episodes_gives_exactly_the_batch(copies, size):
     ledger = Ledger([13, 5])
-    with trainer_for(ledger.make, N=copies, B=size, epochs=1) as trainer:
+    with loop_for(ledger.make, N=copies, B=size, epochs=1) as loop:
         for iteration in (1, 2, 3):
-            metrics = iterate(trainer)
+            metrics = iterate(loop)
             assert metrics["batch/realized"] == size
             assert metrics["timesteps_total"] == len(ledger.steps) == iteration * size
 
 
 def test_the_extra_steps_rotate():
-    with trainer_for(Counter, N=5, B=7) as trainer:
-        counts = [collect(trainer).counts.tolist() for _ in range(5)]
+    with loop_for(Counter, N=5, B=7) as loop:
+        counts = [collect(loop).counts.tolist() for _ in range(5)]
     assert counts[:3] == [[2, 2, 1, 1, 1], [1, 1, 2, 2, 1], [2, 1, 1, 1, 2]]
     assert np.sum(counts, axis=0).tolist() == [7] * 5
 
 
 def test_a_long_fragment_does_not_grow_the_batch():
-    with trainer_for(Counter, N=1, B=10, F=200) as trainer:
-        metrics = iterate(trainer)
+    with loop_for(Counter, N=1, B=10, F=200) as loop:
+        metrics = iterate(loop)
     assert (metrics["batch/realized"], metrics["batch/fragment_length"]) == (10, 10)
 
 
 def test_fragments_cut_an_endless_episode_which_goes_on():
-    with trainer_for(Counter, N=1, B=1000, F=30) as trainer:
-        batch = collect(trainer)
+    with loop_for(Counter, N=1, B=1000, F=30) as loop:
+        batch = collect(loop)
         assert trajectory_lengths(batch) == [30] * 33 + [10]
         assert batch["obs"][:, 0].tolist() == list(range(1000))
-        assert collect(trainer)["obs"][0, 0] == 1000
+        assert collect(loop)["obs"][0, 0] == 1000
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode], ids=str)
 def test_a_reset_is_not_a_row(mode):
     make = partial(Counter, 3)
     env, settings = (make, {}) if mode is None else (batched(make, mode), NATIVE)
-    with trainer_for(env, settings, N=1, B=9) as trainer:
+    with loop_for(env, settings, N=1, B=9) as loop:
         for _ in range(2):
-            assert collect(trainer)["obs"][:, 0].tolist() == [0, 1, 2] * 3
+            assert collect(loop)["obs"][:, 0].tolist() == [0, 1, 2] * 3
 
 
 def test_surplus_steps_count_towards_returns_and_fall_on_every_copy_in_turn():
-    with trainer_for(batched(partial(Counter, 4)), NATIVE, N=4, B=3) as trainer:
-        batches = [collect(trainer) for _ in range(4)]
-        assert trainer.sampler.take_metrics()["batch/surplus"] == 4 * 1
+    with loop_for(batched(partial(Counter, 4)), NATIVE, N=4, B=3) as loop:
+        batches = [collect(loop) for _ in range(4)]
+        assert loop.sampler.take_metrics()["batch/surplus"] == 4 * 1
         assert sum(batch.counts for batch in batches).tolist() == [3] * 4
-        assert list(trainer.sampler.episodes.state_dict()["returns"]) == [4.0] * 4
+        assert list(loop.sampler.episodes.state_dict()["returns"]) == [4.0] * 4
 
 
 def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
-    with trainer_for("CartPole-v1", NATIVE | {"env.horizon": 12}, N=16, B=1009) as trainer:
+    with loop_for("CartPole-v1", NATIVE | {"env.horizon": 12}, N=16, B=1009) as loop:
         for _ in range(3):
-            batch = collect(trainer)
+            batch = collect(loop)
             assert batch.size == 1009
-            assert 0 <= trainer.sampler.take_metrics()["batch/surplus"] < 16
+            assert 0 <= loop.sampler.take_metrics()["batch/surplus"] < 16
             assert batch["age"].max() == 11
             assert (batch["reward"] == 1).all()  # a filler step pays 0
 
@@ -81,12 +81,12 @@ def test_gymnasiums_batched_cartpole_gives_exactly_the_batch():
 )
 def test_complete_episodes_gives_whole_episodes(length, copies, size, expected):
     env = partial(Counter, length)
-    with trainer_for(env, mode="complete_episodes", N=copies, B=size, F=3, epochs=1) as trainer:
+    with loop_for(env, mode="complete_episodes", N=copies, B=size, F=3, epochs=1) as loop:
         for _ in range(2):
-            batch = collect(trainer)
+            batch = collect(loop)
             assert trajectory_lengths(batch) == [length] * (expected // length)
             assert batch["obs"][:, 0].tolist() == list(range(length)) * (expected // length)
-            assert learn(trainer, batch)["batch/realized"] == expected
+            assert learn(loop, batch)["batch/realized"] == expected
 
 
 def test_an_endless_episode_meets_the_cap_and_leaves_a_checkpoint(tmp_path):
@@ -99,7 +99,7 @@ def test_an_endless_episode_meets_the_cap_and_leaves_a_checkpoint(tmp_path):
 
 def test_a_batch_may_fill_the_cap_exactly():
     settings = {"batch_mode.max_batch_size": 30}
-    with trainer_for(partial(Counter, 10), settings, mode="complete_episodes", N=1, B=25) as t:
+    with loop_for(partial(Counter, 10), settings, mode="complete_episodes", N=1, B=25) as t:
         assert iterate(t)["batch/realized"] == 30
 
 
@@ -119,43 +119,43 @@ def test_a_batch_may_fill_the_cap_exactly():
 )
 def test_minibatches(size, minibatch, last, expected, fast_path):
     settings = {"algorithm.last_minibatch": last, "fast_path": fast_path}
-    with trainer_for("CartPole-v1", settings, B=size, M=minibatch, epochs=3) as trainer:
-        metrics = iterate(trainer)
+    with loop_for("CartPole-v1", settings, B=size, M=minibatch, epochs=3) as loop:
+        metrics = iterate(loop)
     names = "realized", "minibatch_size", "last_minibatch_size", "updates", "dropped"
     realized, first, final, per_epoch = expected
     wanted = [realized, first, final, 3 * per_epoch, size - realized]
     assert [metrics[f"batch/{name}"] for name in names] == wanted
     assert np.isfinite(list(metrics.values())).all()
-    assert all(parameter.isfinite().all() for parameter in model_of(trainer).parameters())
+    assert all(parameter.isfinite().all() for parameter in model_of(loop).parameters())
 
 
 def test_thirty_epochs_of_ten_minibatches_are_300_updates():
-    with trainer_for(B=1000, M=100, epochs=30) as trainer:
-        assert iterate(trainer)["batch/updates"] == 300
-        assert trainer.state_dict()["optimizer"]["steps"] == 300
+    with loop_for(B=1000, M=100, epochs=30) as loop:
+        assert iterate(loop)["batch/updates"] == 300
+        assert loop.state_dict()["optimizer"]["steps"] == 300
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_each_epoch_has_its_own_order_unless_shuffling_is_off(shuffle):
     minibatches = []
     settings = witnessed(minibatches) | {"algorithm.shuffle_sequences": shuffle}
-    with trainer_for(Counter, settings, N=1, B=20, M=20, epochs=3) as trainer:
-        iterate(trainer)
+    with loop_for(Counter, settings, N=1, B=20, M=20, epochs=3) as loop:
+        iterate(loop)
     assert len(Tally(map(tuple, minibatches))) == (3 if shuffle else 1)
     assert (minibatches[0] == [(step,) for step in range(20)]) != shuffle
 
 
 def test_the_mean_return_weighs_episodes_and_not_copies():
     lengths = iter([1, 1, 9])  # the first env is made only to be looked at
-    with trainer_for(lambda: Counter(next(lengths)), N=2, B=18) as trainer:
-        metrics = iterate(trainer)
+    with loop_for(lambda: Counter(next(lengths)), N=2, B=18) as loop:
+        metrics = iterate(loop)
     assert metrics["episode/return_mean"] == metrics["episode/length_mean"] == (9 * 1 + 9) / 10
 
 
 def test_the_mean_return_is_absent_at_first_and_then_covers_100_episodes():
     ledger = Ledger([5] * 100 + [1] * 100)
-    with trainer_for(ledger.make, N=1, B=4, epochs=1) as trainer:
-        assert "episode/return_mean" not in iterate(trainer)
+    with loop_for(ledger.make, N=1, B=4, epochs=1) as loop:
+        assert "episode/return_mean" not in iterate(loop)
         for _ in range(139):
-            metrics = iterate(trainer)
+            metrics = iterate(loop)
     assert metrics["episode/length_mean"] == (40 * 5 + 60 * 1) / 100

@@ -6,7 +6,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 import rlkit
-from tests.helpers import collect, keys, learn, model_of, trainer_for
+from tests.helpers import collect, keys, learn, loop_for, model_of
 from tests.toys import Counter, batched
 
 LINEAR = {"model.fcnet_hiddens": [], "algorithm.gamma": 0.9, "algorithm.gae_lambda": 1.0}
@@ -18,10 +18,10 @@ def targets(make, mode, settings, **sizes):
     """The value targets of one batch, from a critic that says twice the observation."""
     env = make if mode is None else batched(make, mode)
     settings = LINEAR | settings | ({"env.vectorize": "native"} if mode else {})
-    with trainer_for(env, settings, **sizes) as trainer:
-        torch.nn.init.constant_(model_of(trainer).body.value_head.weight, 2.0)
-        batch = collect(trainer)
-        learn(trainer, batch)
+    with loop_for(env, settings, **sizes) as loop:
+        torch.nn.init.constant_(model_of(loop).body.value_head.weight, 2.0)
+        batch = collect(loop)
+        learn(loop, batch)
         return batch["value_target"]
 
 

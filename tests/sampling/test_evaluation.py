@@ -11,7 +11,7 @@ import torch
 import rlkit
 from rlkit.checkpoints.format import read_checkpoint
 from rlkit.seeding import Stream, derive_seed
-from tests.helpers import cli, keys, trainer_for
+from tests.helpers import cli, keys, loop_for
 from tests.toys import Counter, batched
 
 
@@ -22,9 +22,9 @@ def test_short_episodes_are_not_favoured(episodes, mean, native):
     make = lambda: Counter(lengths.pop() if lengths else 5)  # noqa: E731
     settings = {"evaluation": {"episodes": episodes, "num_envs": 2}}
     settings |= {"env.vectorize": "native"} if native else {}
-    with trainer_for(batched(make) if native else make, settings) as trainer:
+    with loop_for(batched(make) if native else make, settings) as loop:
         lengths += [100, 1]
-        played = trainer.evaluator.play().episodes
+        played = loop.evaluator.play().episodes
     assert (len(played), np.mean([episode.length for episode in played])) == (episodes, mean)
 
 
@@ -53,10 +53,10 @@ def test_evaluating_does_not_change_training(lstm):
 
 def test_an_endless_evaluation_is_an_error():
     with (
-        trainer_for(Counter, {"evaluation.max_steps": 50}) as trainer,
+        loop_for(Counter, {"evaluation.max_steps": 50}) as loop,
         pytest.raises(rlkit.TrainingError, match=r"max_steps=50.*env\.horizon"),
     ):
-        trainer.evaluator.play()
+        loop.evaluator.play()
 
 
 def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():

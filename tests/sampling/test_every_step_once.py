@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.helpers import iterate, model_of, trainer_for
+from tests.helpers import iterate, loop_for, model_of
 from tests.toys import Ledger, batched, witnessed
 
 MODES = ["truncate_episodes", "complete_episodes", *AutoresetMode]
@@ -30,8 +30,8 @@ shapes = given(
 
 def run(ledger, mode, extra, sizes):
     if isinstance(mode, AutoresetMode):
-        return trainer_for(batched(ledger.make, mode), extra | {"env.vectorize": "native"}, **sizes)
-    return trainer_for(ledger.make, extra, mode=mode, **sizes)
+        return loop_for(batched(ledger.make, mode), extra | {"env.vectorize": "native"}, **sizes)
+    return loop_for(ledger.make, extra, mode=mode, **sizes)
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
@@ -42,11 +42,11 @@ def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, 
     size, copies, epochs = sizes["B"], sizes["N"], sizes["epochs"]
     extra = witnessed(minibatches) | {"algorithm.last_minibatch": last}
     total = 0
-    with run(ledger, mode, extra, sizes) as trainer:
+    with run(ledger, mode, extra, sizes) as loop:
         for _ in range(3):
             ledger.steps.clear()
             minibatches.clear()
-            metrics = iterate(trainer)
+            metrics = iterate(loop)
 
             per_epoch = len(minibatches) // epochs
             trained, *others = (
@@ -93,12 +93,12 @@ def test_the_kernel_adds_up_each_step_once(mode, sizes, lengths, last):
     """With a critic held at 0 and no discounting, the value loss is a checksum of the rewards."""
     ledger = Ledger(lengths)
     extra = {"algorithm.gamma": 0, "optimizer.schedule": [[0, 0]], "algorithm.last_minibatch": last}
-    with run(ledger, mode, extra, sizes) as trainer:
-        assert trainer.plan.paths.learner == "kernel"
-        torch.nn.init.zeros_(model_of(trainer).body.value_head.weight)
+    with run(ledger, mode, extra, sizes) as loop:
+        assert loop.plan.paths.learner == "kernel"
+        torch.nn.init.zeros_(model_of(loop).body.value_head.weight)
         for _ in range(3):
             ledger.steps.clear()
-            metrics = iterate(trainer)
+            metrics = iterate(loop)
             squares = [Ledger.reward(*step) ** 2 for step in ledger.steps]
             assert metrics["batch/realized"] == len(squares)
             assert metrics["loss/value"] * len(squares) == pytest.approx(sum(squares), abs=1e-6)

@@ -12,7 +12,7 @@ import rlkit
 from rlkit.envs.builtin.tensor_cartpole import TensorCartPole
 from rlkit.models.distributions import Categorical, Gaussian
 from rlkit.planning.text import describe_plan
-from tests.helpers import collect, iterate, keys, learn, make_job, model_of, trainer_for, weights
+from tests.helpers import collect, iterate, keys, learn, loop_for, make_job, model_of, weights
 
 TENSOR = {"env.vectorize": "tensor"}
 on_any_device = pytest.mark.parametrize(
@@ -59,13 +59,11 @@ def test_batches_on_the_device_are_those_of_the_host(device):
     options |= {"optimizer.lr": 1e-30}
     runs = []
     for callbacks in ([], [f"{__name__}:Nothing"]):
-        with trainer_for(
-            Clocks, options | {"callbacks": callbacks}, B=44, N=4, F=5, epochs=1
-        ) as trainer:
+        with loop_for(Clocks, options | {"callbacks": callbacks}, B=44, N=4, F=5, epochs=1) as loop:
             for _ in range(3):
-                row = learn(trainer, batch := collect(trainer))
+                row = learn(loop, batch := collect(loop))
             names = "obs", "age", "last", "value", "next_value", "advantage", "value_target"
-            runs.append((trainer, row, {name: batch[name] for name in names}))
+            runs.append((loop, row, {name: batch[name] for name in names}))
     (fast, row, columns), (plain, expected_row, expected) = runs
     assert "stay on the device" in describe_plan(fast.plan, "")
     assert "go through the host (callbacks get NumPy arrays)" in describe_plan(plain.plan, "")
@@ -124,7 +122,7 @@ def test_it_learns_evaluates_and_resumes(device):
 @pytest.mark.gpu
 def test_the_copies_to_the_host_do_not_grow_with_the_steps():
     def copies(steps):
-        with trainer_for("tensor_cartpole", TENSOR | {"device": "cuda"}, B=64 * steps, N=64) as t:
+        with loop_for("tensor_cartpole", TENSOR | {"device": "cuda"}, B=64 * steps, N=64) as t:
             iterate(t)
             with profile(activities=[ProfilerActivity.CUDA]) as seen:
                 iterate(t)

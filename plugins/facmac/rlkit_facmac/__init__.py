@@ -10,7 +10,11 @@ import rlkit
 @rlkit.hookimpl
 def register_algorithms(register: Callable[[str, Any], None]) -> None:
     spec = rlkit.AlgorithmSpec(
-        "rlkit_facmac.algorithm:Facmac", policy="deterministic", keys=["tau"], centralized=True
+        "rlkit_facmac.algorithm:Facmac",
+        policy="deterministic",
+        keys=["tau"],
+        centralized=True,
+        capturable=True,
     )
     register("facmac", spec)
 

@@ -28,7 +28,7 @@ class Facmac:
         self._target_critic = run.add_target("target_critic", self._critic)
         self._target_policy = run.add_target("target_policy", run.model)
 
-    def update(self, draw: rlkit.Draw) -> dict[str, Tensor]:
+    def step(self, draw: rlkit.Draw) -> dict[str, Tensor]:
         run, agents = self._run, self._agents
         with torch.no_grad():
             next_actions = self._target_policy(draw.next_rows).distribution.mode()

@@ -41,7 +41,7 @@ def action_spans(policies: Sequence[PolicySpec]) -> dict[str, slice]:
 
 class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     def __init__(self, env: Any, policies: tuple[PolicySpec, ...], horizon: int | None) -> None:
-        self._env, self._policies, self._horizon = env, policies, horizon
+        self.env, self._policies, self._horizon = env, policies, horizon
         self.metadata = getattr(env, "metadata", {})
         layout, self._spans = record_layout(policies), action_spans(policies)
         self._bytes = np.zeros(layout.itemsize, np.uint8)
@@ -58,27 +58,27 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         self.action_space = spaces.Box(-np.inf, np.inf, (self._spans[policies[-1].name].stop,))
 
     def describe(self) -> EnvInfo:
-        limit = getattr(getattr(self._env, "unwrapped", self._env), "max_cycles", None)
+        limit = getattr(getattr(self.env, "unwrapped", self.env), "max_cycles", None)
         horizon = min((steps for steps in (self._horizon, limit) if steps), default=None)
         return EnvInfo(self.observation_space, self.action_space, horizon, team=self._policies)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
         """What the last step did stays in the record, since the sampler has yet to read it."""
-        observations, infos = self._env.reset(seed=seed)
-        if not self._env.agents:
+        observations, infos = self.env.reset(seed=seed)
+        if not self.env.agents:
             raise TrainingError("The env has no agents after reset(). It needs at least one.")
         self._age = 0
-        self._admit(list(self._env.agents), observations, infos, self._state())
+        self._admit(list(self.env.agents), observations, infos, self._state())
         return self._bytes, infos
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Any]:
-        observations, rewards, terminations, truncations, infos = self._env.step(
+        observations, rewards, terminations, truncations, infos = self.env.step(
             self._actions_of_those_present(action)
         )
         self._age += 1
         state = self._state()
         ended = {a for a in self._present if terminations.get(a) or truncations.get(a)}
-        staying = [agent for agent in self._env.agents if agent not in ended]
+        staying = [agent for agent in self.env.agents if agent not in ended]
         staying = [] if self._age == self._horizon else staying
         cut_short = False
         for agent in self._present:
@@ -97,10 +97,10 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         return self._bytes, total, not (staying or cut_short), cut_short and not staying, infos
 
     def render(self) -> Any:
-        return self._env.render()
+        return self.env.render()
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
     def _actions_of_those_present(self, packed: np.ndarray) -> dict[Any, Any]:
         actions: dict[Any, Any] = {}
@@ -126,7 +126,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             fields["present"][seat] = True
 
     def _state(self) -> np.ndarray | None:
-        return np.ravel(self._env.state()) if self._has_state else None
+        return np.ravel(self.env.state()) if self._has_state else None
 
     def _encode(
         self, agent: Any, observations: Mapping[Any, Any], infos: Mapping[Any, Any], state: Any

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError
 
 
@@ -37,6 +38,9 @@ class VecEnv(Protocol):
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
         """Step these ready `copies`, in ascending order, with actions as the model sampled them."""
+
+    def call(self, call: Call) -> list[Any]:
+        """Each copy's answer."""
 
     def close(self) -> None: ...
 

@@ -7,6 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.calls import Call
 
 
 class GymVecEnv:
@@ -52,6 +53,9 @@ class GymVecEnv:
             self._store(self._envs.reset(options={"reset_mask": ended})[0])
         return result
 
+    def call(self, call: Call) -> list[Any]:
+        return call_batched(self._envs, call)
+
     def close(self) -> None:
         self._envs.close()
 
@@ -65,6 +69,17 @@ class GymVecEnv:
             self.obs[:] = self._codec.encode_many(observations, len(self.obs), masks)
         except ValueError as error:
             raise BadStepError(None, str(error)) from None
+
+
+def call_batched(envs: VectorEnv[Any, Any, Any], call: Call) -> list[Any]:
+    """Where the copies are not separate envs, the one env's answer stands for each of them."""
+    inner: Any = envs.unwrapped
+    is_for_the_copies = hasattr(SyncVectorEnv, call.name) or not call.reaches(envs)
+    if is_for_the_copies and isinstance(inner, SyncVectorEnv):
+        return [call.on(env) for env in inner.envs]
+    if is_for_the_copies and hasattr(inner, "call"):
+        return list(inner.call(call.name, *call.args, **call.kwargs))
+    return [call.on(envs)] * envs.num_envs
 
 
 def _of_copy(info: dict[str, Any], copy: int) -> dict[str, Any]:

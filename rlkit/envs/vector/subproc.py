@@ -19,6 +19,7 @@ from rlkit.config.schema import SamplerConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
 from rlkit.envs.vector.worker import Assignment
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
@@ -139,6 +140,14 @@ class SubprocVecEnv:
             shared["reward"][copies], terminated, truncated, final_obs, final_info, lost
         )
 
+    def call(self, call: Call) -> list[Any]:
+        message = call.pickled()
+        for worker in self._workers:
+            worker.send(message)
+        # All are heard before any error is raised, or the next step would get these answers.
+        answers = [worker.receive(self._config.timeout_s) for worker in self._workers]
+        return [each for pair in enumerate(answers) for each in self._unless_an_error(*pair)]
+
     def close(self) -> None:
         for worker in self._workers:
             worker.connection.close()
@@ -156,18 +165,20 @@ class SubprocVecEnv:
 
     def _answer(self, index: int, timeout: float | None) -> dict[int, Any] | None:
         """The worker's final infos, or None if it had to be replaced."""
-        first, name = index * self._each, worker_name(index, self._each)
         try:
             answer = self._workers[index].receive(timeout)
         except WorkerLostError as loss:
-            self._replace(index, f"{name} {loss}.")
+            self._replace(index, f"{worker_name(index, self._each)} {loss}.")
             return None
+        return self._unless_an_error(index, answer)
+
+    def _unless_an_error(self, index: int, answer: Any) -> Any:
         if isinstance(answer, BadStepError):
-            raise BadStepError(first + (answer.copy or 0), answer.problem)
+            raise BadStepError(index * self._each + (answer.copy or 0), answer.problem)
         if isinstance(answer, RlkitError):
             raise answer
         if isinstance(answer, str):
-            raise WorkerError(f"{name} raised:\n\n{answer}")
+            raise WorkerError(f"{worker_name(index, self._each)} raised:\n\n{answer}")
         return answer
 
     def _replace(self, index: int, what_happened: str) -> None:

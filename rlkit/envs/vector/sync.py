@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.calls import Call
 
 
 class SyncVecEnv:
@@ -59,6 +60,9 @@ class SyncVecEnv:
                 observation = env.reset()[0]
             self._store(copy, observation)
         return result
+
+    def call(self, call: Call) -> list[Any]:
+        return [call.on(env) for env in self._envs]
 
     def close(self) -> None:
         self._opened.close()

@@ -1,7 +1,8 @@
 """An env worker: `python -m rlkit.envs.vector.worker CONNECTION SHARED_FILE PARENT`.
 
 It is sent its assignment, and then an empty message for each step. It answers with an empty
-message, unless it has an error or final infos to report. Everything else is in shared memory.
+message, unless it has an error or final infos to report. Everything else is in shared memory. A
+message that is not empty is a `Call`, and gets a list of answers or an error.
 """
 
 import ctypes
@@ -14,7 +15,9 @@ import time
 import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from rlkit.errors import RlkitError
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
@@ -62,9 +65,15 @@ def _serve(connection: Connection, shared_file: int) -> None:
             try:
                 connection.send_bytes(answer)
                 _linger(incoming)
-                connection.recv_bytes()
+                message = connection.recv_bytes()
             except (EOFError, ConnectionError):
                 return
+            if message:
+                try:
+                    answer = cloudpickle.dumps(envs.call(pickle.loads(message)))
+                except Exception as error:
+                    answer = _report(error)
+                continue
             copies = shared["acting"].nonzero()[0]
             result = envs.step(copies, shared["action"][copies])
             for name in ("reward", "terminated", "truncated"):
@@ -72,6 +81,10 @@ def _serve(connection: Connection, shared_file: int) -> None:
             for copy, final in result.final_obs.items():
                 shared["final_obs"][copy] = final
             answer = cloudpickle.dumps(result.final_info) if result.final_info else b""
+
+
+def _report(error: Exception) -> bytes:
+    return pickle.dumps(error if isinstance(error, RlkitError) else traceback.format_exc())
 
 
 def die_with_parent(parent: int) -> None:
@@ -91,11 +104,8 @@ def main() -> None:
     try:
         _serve(connection, shared_file)
     except Exception as error:
-        from rlkit.errors import RlkitError
-
-        report: Any = error if isinstance(error, RlkitError) else traceback.format_exc()
         with suppress(ConnectionError):
-            connection.send_bytes(pickle.dumps(report))
+            connection.send_bytes(_report(error))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS, spell, value_of
+from rlkit.config.keys import DEFAULTS, KEYS, value_of
 from rlkit.config.rllib_names import NO_EQUIVALENT, RLLIB_NAMES
-from rlkit.config.rules import RejectedError, integer
+from rlkit.config.rules import RejectedError, integer, spell
 from rlkit.errors import ConfigError
 from rlkit.importers.rllib.values import CONVERSIONS, env_id
 

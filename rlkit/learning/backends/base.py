@@ -1,36 +1,60 @@
-"""What PPO asks of the code that runs its epochs."""
+"""What a learner asks of a backend."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Hashable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.learning.metric_sums import MetricSums, Totals
+from rlkit.learning.minibatches import Draw
 
-COLUMNS = ("obs", "action", "logp", "dist_params", "value", "advantage", "value_target")
-
-
-class Coefficients(NamedTuple):
-    """The settings that change between iterations."""
-
-    entropy: float
-    kl: float
-
-
-class Totals(NamedTuple):
-    """Sums over one epoch's rows, then over its updates, as the learner counted them."""
-
-    rows: float
-    policy_loss: float
-    value_loss: float
-    entropy: float
-    kl: float
-    clipped: float
-    updates: float
-    grad_norm: float
-    logp_error: float
-    """Not a sum: the largest change in a log-probability on the first minibatch."""
+if TYPE_CHECKING:
+    from rlkit.learning.learner import Learner
 
 
 class Backend(Protocol):
-    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
-        """Take the `COLUMNS` that the next epochs train on."""
+    updates: int
+    """Since the start of the run."""
+
+
+class EpochBackend(Backend, Protocol):
+    columns: Collection[str] | None
+    """Those that it reads, or None for all."""
+
+    def load(self, data: TrainingData) -> None:
+        """Take the data that the next epochs train on."""
 
     def run_epoch(self, epoch: Epoch) -> Totals: ...
+
+
+class DrawBackend(Backend, Protocol):
+    def run_draw(self, draw: Draw) -> None:
+        """One update, on a draw that is still on the host."""
+
+    def take_totals(self) -> Totals:
+        """Of the updates since the last call."""
+
+
+class StepBackend:
+    """The part that the backends which call an algorithm's step have in common."""
+
+    columns: Collection[str] | None = None
+
+    def __init__(self, learner: "Learner", tensors_only: bool = False) -> None:
+        algorithm, is_own = learner.algorithm, learner.runs_its_own_loop
+        self._model, self._group = learner.model, learner.group
+        self._weights, self._device = learner.networks.weights, learner.model.device
+        self._step = algorithm.update if is_own else algorithm.step
+        self._phase = None if is_own else getattr(algorithm, "phase", None)
+        self._sums = MetricSums(learner.who, tensors_only)
+        self.updates = 0
+
+    def take_totals(self) -> Totals:
+        return self._sums.take(self._group)
+
+    def _next_phase(self) -> tuple[Hashable, ...]:
+        """Count an update, and return what its step takes besides the data."""
+        self.updates += 1
+        return () if self._phase is None else (self._phase(self.updates),)
+
+    def _run_step(self, data: Any, mask: Any, phase: tuple[Hashable, ...]) -> None:
+        self._sums.add(self._step(data, *phase), mask)

@@ -1,69 +1,120 @@
-"""The plain path's update with fixed shapes and addresses, for CUDA graphs and torch.compile."""
+"""The graphed backend: any capturable step, recorded once for each phase and then replayed.
 
-from collections.abc import Callable
+A recording holds addresses and shapes. So the data is copied into storage that does not move, a
+short minibatch is padded, and what Python needs of a step's results is copied out likewise.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from rlkit.data.epochs import Epoch, TrainingData
-from rlkit.learning.backends.eager import EagerBackend
-from rlkit.learning.minibatches import DeviceBatch
-from rlkit.learning.run import Run, learning_of
-from rlkit.models.flat import aligned
-from rlkit.models.graphs import CudaGraph, Step
+from rlkit.errors import TrainingError
+from rlkit.learning.backends.base import StepBackend
+from rlkit.learning.device_batch import DeviceBatch
+from rlkit.learning.metric_sums import Totals
+from rlkit.learning.minibatches import Draw, Minibatch
+from rlkit.models.graphs import Recorder, Step
+
+if TYPE_CHECKING:
+    from rlkit.learning.learner import Learner
+
+_MOST_PHASES = 32
+
+Phase = tuple[Hashable, ...]
 
 
-class GraphedBackend(EagerBackend):
-    def __init__(self, run: Run, compiled: Callable[[Step], Step] | None) -> None:
-        """`compiled` is given the step that works out the gradient."""
-        super().__init__(run)
-        self._compiled = compiled
-        self._held: list[Tensor] = []
-        minibatch_size = learning_of(run).epoch_plan.minibatch_size
-        self._minibatch = torch.zeros(minibatch_size, dtype=torch.int64, device=self._device)
-        """Rows of the batch, then -1 for padding."""
+class GraphedBackend(StepBackend):
+    def __init__(self, learner: "Learner", record: Recorder) -> None:
+        super().__init__(learner, tensors_only=True)
+        self._record, self._who = record, learner.who
+        self._graphs: dict[Phase, Step] = {}
+        self._results: dict[Phase, Tensor] = {}
+        """Of each phase's latest step: the distribution's parameters, or a draw's errors."""
 
-    def _store(self, data: TrainingData) -> None:
-        batch = DeviceBatch(self._model, data)
-        new = batch.tensors()
-        if self._held and all(len(x) <= len(room) for x, room in zip(new, self._held, strict=True)):
-            for tensor, room in zip(new, self._held, strict=True):
-                room[: len(tensor)] = tensor
-            return
-        # Batches of whole episodes vary in size. Leave room, since growing means recording anew.
-        batch.make_room(1.5 if self._held else 1)
-        self._batch, self._held = batch, batch.tensors()
-        self._gradient = (
-            self._compiled(self._differentiate) if self._compiled else self._differentiate
-        )
-        on_gpu = self._device.type == "cuda"
-        self._replay = (
-            CudaGraph(self._static_update, self._device) if on_gpu else self._static_update
-        )
+    def _replay(self, step: Callable[[Phase], None]) -> Tensor | None:
+        phase = self._next_phase()
+        if phase not in self._graphs:
+            if len(self._graphs) == _MOST_PHASES:
+                raise TrainingError(
+                    f"{self._who} has over {_MOST_PHASES} phases, and each needs a graph of its "
+                    "own. Keep a number that changes in a run.scalar."
+                )
+            self._graphs[phase] = self._record(partial(step, phase))
+        self._graphs[phase]()
+        return self._results.get(phase)
 
-    def _run_minibatches(self, epoch: Epoch) -> None:
+    def _keep_result(self, phase: Phase, result: Tensor) -> None:
+        if phase not in self._results:  # a step's first run is never the recorded one
+            self._results[phase] = torch.empty_like(result)
+        self._results[phase].copy_(result.detach())
+
+
+class GraphedEpochs(GraphedBackend):
+    def __init__(self, learner: "Learner", record: Recorder, units: int) -> None:
+        """`units` is how many rows, or chunks, a whole minibatch has."""
+        super().__init__(learner, record)
+        self._units = torch.zeros(units, dtype=torch.int64, device=self._device)
+        self._row_weight = torch.zeros((), device=self._device)
+        self._batch: DeviceBatch | None = None
+
+    def load(self, data: TrainingData) -> None:
+        new = DeviceBatch(self._model, data)
+        if self._batch is None or not self._batch.refill(new):
+            # Batches of whole episodes vary in size. Leave room: growing means recording anew.
+            new.settle(may_grow=self._batch is not None)
+            self._batch = new
+            self._graphs.clear()
+        self._owes_logp_error = "logp" in data.columns
+
+    def run_epoch(self, epoch: Epoch) -> Totals:
         order, bounds = (torch.as_tensor(x, device=self._device) for x in epoch[:2])
-        places = bounds[:-1, None] + torch.arange(len(self._minibatch), device=self._device)
+        places = bounds[:-1, None] + torch.arange(len(self._units), device=self._device)
         padded = order[places.clamp(max=len(order) - 1)].where(places < bounds[1:, None], -1)
-        for minibatch in padded:
-            self._minibatch.copy_(minibatch)
-            self._replay()
+        self._row_weight.fill_(epoch.row_weight)
+        gap = None
+        for units in padded:
+            self._units.copy_(units)
+            params = self._replay(self._step_on_minibatch)
+            if self._owes_logp_error:
+                gap, self._owes_logp_error = self._logp_error(params), False
+        return self.take_totals()._replace(logp_error=None if gap is None else gap.item())
 
-    def _static_update(self) -> None:
-        self._gradient()
-        self._step()
+    def _step_on_minibatch(self, phase: Phase) -> None:
+        assert self._batch is not None
+        minibatch = self._batch.padded(self._units)
+        self._weights.value = minibatch.mask * self._row_weight
+        self._weights.rows = len(minibatch.mask)
+        self._keep_result(phase, minibatch.distribution.params)
+        self._run_step(minibatch, minibatch.mask, phase)
 
-    def _differentiate(self) -> None:
-        # Padding repeats a row of this minibatch, so it cannot overflow where they do not.
-        is_real = self._minibatch >= 0
-        loss = self._loss(
-            self._batch.forward(self._minibatch.where(is_real, self._minibatch[0])), is_real
-        )
-        flat = self._optimizer.parameters
-        parts = torch.autograd.grad(loss, list(flat.offsets), materialize_grads=True)
-        if self._compiled:  # which handles one whole buffer better than many views of it
-            parts = tuple(pad(x.flatten(), (0, aligned(x.numel()) - x.numel())) for x in parts)
-            flat.grad.copy_(torch.cat(parts))
+    def _logp_error(self, params: Tensor | None) -> Tensor:
+        assert self._batch is not None
+        assert params is not None
+        rows, mask = self._batch.padded_rows(self._units)
+        return Minibatch(rows, self._model.body.distribution(params), mask, mask).logp_error()
+
+
+class GraphedDraws(GraphedBackend):
+    _draw: Draw | None = None
+
+    def run_draw(self, draw: Draw) -> None:
+        if self._draw is None or self._draw.rows.keys() != draw.rows.keys():
+            self._draw = draw._to(self._device, copy=True)
+            self._mask = torch.ones_like(self._draw.reward, dtype=torch.bool)
+            self._graphs.clear()
         else:
-            torch._foreach_copy_([weights.grad for weights in flat.offsets], parts)  # type: ignore[misc]
+            for room, tensor in zip(self._draw._tensors(), draw._tensors(), strict=True):
+                room.copy_(tensor, non_blocking=True)
+        if (errors := self._replay(self._step_on_draw)) is not None:
+            draw.prioritize(errors)
+
+    def _step_on_draw(self, phase: Phase) -> None:
+        assert self._draw is not None
+        rows = {name: dict(getattr(self._draw, name)) for name in ("rows", "next_rows")}
+        draw = replace(self._draw, **rows, prioritize=partial(self._keep_result, phase))  # type: ignore[arg-type]
+        self._run_step(draw, self._mask, phase)

@@ -1,21 +1,31 @@
-"""The CPU path: one call into compiled code per epoch, or two side by side."""
+"""PPO's step on the CPU kernel: one call for each epoch, or two side by side."""
 
 import math
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlkit.config.schema import AlgorithmConfig
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.kernels import ppo, ppo_loss
 from rlkit.kernels.barrier import GONE, LINE
 from rlkit.kernels.jit import clock
-from rlkit.learning.backends.base import Coefficients, Totals
 from rlkit.learning.backends.numba.second_core import SecondCore
-from rlkit.learning.optimizer import FlatOptimizer
+from rlkit.learning.metric_sums import Totals
 from rlkit.models.kernel_network import KernelNetwork, scratch
+
+if TYPE_CHECKING:
+    from rlkit.learning.on_policy import OnPolicyLearner
+
+_PER_ROW = {
+    "policy_loss": "loss/policy",
+    "value_loss": "loss/value",
+    "entropy": "train/entropy",
+    "kl": "train/kl",
+    "clipped": "train/clip_fraction",
+}
 
 
 def kernel_rows(data: TrainingData) -> ppo_loss.Rows:
@@ -27,52 +37,63 @@ def kernel_rows(data: TrainingData) -> ppo_loss.Rows:
     )
 
 
-def kernel_objective(
-    config: AlgorithmConfig, coefficients: Coefficients, epoch: Epoch
-) -> ppo_loss.Objective:
-    return ppo_loss.Objective(
-        clip_param=np.float32(config.clip_param),
-        vf_clip_range=np.float32(config.vf_clip_range or math.inf),
-        vf_loss_coeff=np.float32(config.vf_loss_coeff),
-        entropy_coeff=np.float32(coefficients.entropy),
-        kl_coeff=np.float32(coefficients.kl),
-        row_weight=np.float32(epoch.row_weight),
-    )
+class PpoKernelBase:
+    """Translates between PPO and the kernel's loss."""
+
+    columns: Collection[str] | None = ppo_loss.Rows._fields
+
+    def __init__(self, learner: "OnPolicyLearner") -> None:
+        self._algorithm, self._optimizer = learner.algorithm, learner.networks.optimizer
+        self._gradient = self._optimizer.parameters.grad.numpy()
+        self.updates = 0
+
+    def _objective(self, epoch: Epoch) -> ppo_loss.Objective:
+        config = self._algorithm.config
+        return ppo_loss.Objective(
+            clip_param=np.float32(config.clip_param),
+            vf_clip_range=np.float32(config.vf_clip_range or math.inf),
+            vf_loss_coeff=np.float32(config.vf_loss_coeff),
+            entropy_coeff=np.float32(self._algorithm.entropy_coeff.item()),
+            kl_coeff=np.float32(self._algorithm.kl_coeff.item()),
+            row_weight=np.float32(epoch.row_weight),
+        )
+
+    def _totals(self, record: Any) -> Totals:
+        sums = dict(zip(record.dtype.names, record.item(), strict=True))
+        rows, updates = int(sums["rows"]), int(sums["updates"])
+        self.updates += updates
+        means = {metric: sums[field] / rows for field, metric in _PER_ROW.items()}
+        means["train/grad_norm"] = sums["grad_norm"] / updates
+        return Totals(rows, updates, means, sums["logp_error"])
 
 
-class PpoKernel:
-    """With `paired`, the policy and the value function may take a core each, to the same result."""
+class PpoKernel(PpoKernelBase):
+    """The policy and the value function may take a core each, to the same result."""
 
-    def __init__(
-        self,
-        compiled: KernelNetwork,
-        optimizer: FlatOptimizer,
-        config: AlgorithmConfig,
-        paired: bool,
-    ) -> None:
-        self._compiled, self._optimizer, self._config = compiled, optimizer, config
-        size = len(compiled.net.activations)
-        own = {name: getattr(compiled.net, name).copy() for name in ("tile", "keep", "states")}
-        self._nets = compiled.net, compiled.net._replace(activations=scratch(size), **own)
+    def __init__(self, learner: "OnPolicyLearner") -> None:
+        super().__init__(learner)
+        self._length = learner.plan.sequence_length
+        self._network = KernelNetwork(learner.model, self._length or 1)
+        net = self._network.net
+        size = len(net.activations)
+        own = {name: getattr(net, name).copy() for name in ("tile", "keep", "states")}
+        self._nets = net, net._replace(activations=scratch(size), **own)
         self._deltas = scratch(size), scratch(size)
         self._work = [scratch(*ppo_loss.work_shape(net)) for net in self._nets]
-        self._gradient = optimizer.parameters.grad.numpy()
-        self._second_core = SecondCore() if paired else None
+        self._second_core = SecondCore() if learner.policy.plan.paths.paired else None
         self._helper = ThreadPoolExecutor(1)
 
-    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
-        self._compiled.refresh()
+    def load(self, data: TrainingData) -> None:
+        self._network.refresh()
         self._step = self._optimizer.for_kernel()
-        self._coefficients = coefficients
-        self._rows, self._chunks, self._length = kernel_rows(data), None, None
+        self._rows, self._chunks = kernel_rows(data), None
         if data.chunks is not None and data.state is not None:
             age = np.asarray(data.columns["age"])
             self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)
-            self._length = data.chunks.shape[1]
 
     def run_epoch(self, epoch: Epoch) -> Totals:
         core, started = self._second_core, clock()
-        objective = kernel_objective(self._config, self._coefficients, epoch)
+        objective = self._objective(epoch)
         shared = ppo.Shared(self._gradient, np.zeros(2 * LINE, np.int64), np.zeros(2 * LINE))
         run = partial(self._run, objective, np.asarray(epoch.order), epoch.bounds, shared)
         if core is not None and core.is_worth_trying:
@@ -88,7 +109,7 @@ class PpoKernel:
         self._step.steps[0] += totals["updates"]
         if core is not None:
             core.note(clock() - started, totals["rows"])
-        return Totals(*totals.item())
+        return self._totals(totals)
 
     def _run(
         self,

@@ -1,25 +1,27 @@
-"""For a custom encoder on the CPU: autograd up to its features, and the kernel from there on."""
+"""PPO's step for a custom encoder on the CPU: autograd up to its features, then the kernel."""
 
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.kernels import ppo, ppo_loss
-from rlkit.learning.backends.base import Coefficients, Totals
-from rlkit.learning.backends.numba.ppo import kernel_objective, kernel_rows
-from rlkit.learning.minibatches import DeviceBatch
-from rlkit.learning.run import Run, learning_of
+from rlkit.learning.backends.numba.ppo import PpoKernelBase, kernel_rows
+from rlkit.learning.device_batch import DeviceBatch
+from rlkit.learning.metric_sums import Totals
 from rlkit.models.kernel_network import kernel_heads, scratch
 
+if TYPE_CHECKING:
+    from rlkit.learning.on_policy import OnPolicyLearner
 
-class PpoHeadsKernel:
-    def __init__(self, run: Run) -> None:
-        learning, self._config = learning_of(run), run.config.algorithm
-        self._model, self._optimizer = learning.model, learning.optimizer
-        flat, size = self._optimizer.parameters, learning.epoch_plan.minibatch_size
-        self._net, self._gradient = kernel_heads(self._model, flat, size), flat.grad.numpy()
+
+class PpoHeadsKernel(PpoKernelBase):
+    def __init__(self, learner: "OnPolicyLearner") -> None:
+        super().__init__(learner)
+        self._model, size = learner.model, learner.plan.minibatch_size
+        self._net = kernel_heads(self._model, size)
         self._deltas = scratch(len(self._net.activations))
         self._work = scratch(*ppo_loss.work_shape(self._net))
         self._features, self._slopes = (
@@ -30,13 +32,13 @@ class PpoHeadsKernel:
             for room in (self._net.activations, self._deltas)
         )
 
-    def load(self, data: TrainingData, coefficients: Coefficients) -> None:
-        self._coefficients, self._rows = coefficients, kernel_rows(data)
+    def load(self, data: TrainingData) -> None:
+        self._rows = kernel_rows(data)
         inputs = {name: data.columns[name] for name in ("obs", "age")}
         self._batch = DeviceBatch(self._model, TrainingData(inputs, data.lookups))
 
     def run_epoch(self, epoch: Epoch) -> Totals:
-        objective = kernel_objective(self._config, self._coefficients, epoch)
+        objective = self._objective(epoch)
         order, totals = np.asarray(epoch.order), np.zeros(1, ppo_loss.TOTALS)[0]
         for start, end in pairwise(epoch.bounds.tolist()):
             rows = order[start:end]
@@ -57,4 +59,4 @@ class PpoHeadsKernel:
                 torch.autograd.backward(both, [slopes[: len(rows)] for slopes in self._slopes])
             totals["grad_norm"] += self._optimizer.step().item()
             totals["updates"] += 1
-        return Totals(*totals.item())
+        return self._totals(totals)

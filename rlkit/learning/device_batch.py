@@ -1,0 +1,114 @@
+"""A batch on the model's device, and the forward pass over its minibatches."""
+
+from collections.abc import Iterator, MutableMapping
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.data.views import Lookup, mask_name
+from rlkit.learning.minibatches import LazyRows, Minibatch
+from rlkit.models.network import PolicyNetwork
+
+_ROOM_TO_GROW = 1.5
+
+
+class DeviceBatch:
+    def __init__(self, model: PolicyNetwork, data: TrainingData) -> None:
+        self._model, self._host_chunks = model, data.chunks
+        self._tensors: list[Tensor] = []
+        """Each array of the data, once: several views may read one column of the tape."""
+        places: dict[int, int] = {}
+
+        def move(array: np.ndarray) -> int:
+            if places.setdefault(id(array), len(places)) == len(self._tensors):
+                self._tensors.append(torch.as_tensor(array, device=model.device))
+            return places[id(array)]
+
+        def move_all(lookup: Lookup) -> list[int]:
+            return list(map(move, lookup))
+
+        self._columns = {name: move(column) for name, column in data.columns.items()}
+        self._lookups = {name: move_all(lookup) for name, lookup in data.lookups.items()}
+        self._state = None if data.state is None else move_all(data.state)
+        self._chunks = None if data.chunks is None else move(data.chunks)
+        self._masks = {mask_name(name): lookup[2] for name, lookup in self._lookups.items()}
+        self._names = self._columns | self._lookups | self._masks
+
+    def epoch(self, epoch: Epoch) -> Iterator[Minibatch]:
+        """Its minibatches, with no padding."""
+        order = torch.as_tensor(epoch.order, device=self._model.device)
+        for start, end in pairwise(epoch.bounds.tolist()):
+            if self._host_chunks is None:
+                rows = self.gather(order[start:end])
+                yield Minibatch(rows, *self._model(rows)[:2])
+            else:
+                table = self._host_chunks[epoch.order[start:end]]
+                yield self._without_padding(self.padded(order[start:end]), table)
+
+    def padded(self, units: Tensor) -> Minibatch:
+        """For rows or chunks that end in some -1. It reads nothing back from the device."""
+        rows, mask = self.padded_rows(units)
+        if self._state is None:
+            distribution, value, _ = self._model(rows)
+            return Minibatch(rows, distribution, value, mask)
+        rows["state"] = self._gather_view(self._state, units.where(units >= 0, units[0]))
+        distribution, value, _ = self._model(rows, length=len(mask) // len(units))
+        del rows["state"]
+        return Minibatch(rows, distribution, value, mask)
+
+    def padded_rows(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], Tensor]:
+        """Their columns, time-major, and which rows are not padding."""
+        # Padding repeats a unit of this minibatch, so it cannot overflow where they do not.
+        is_real = units >= 0
+        units = units.where(is_real, units[0])
+        if self._chunks is None:
+            return self.gather(units), is_real
+        table = self._tensors[self._chunks].index_select(0, units).T
+        # In a chunk it repeats the last row. It comes after every real row, so it reaches none.
+        index = table.where(table >= 0, table.amax(0))
+        return self.gather(index.flatten()), ((table >= 0) & is_real).flatten()
+
+    def gather(self, index: Tensor) -> MutableMapping[str, Tensor]:
+        return LazyRows(self._names, partial(self._gather, index))
+
+    def refill(self, new: "DeviceBatch") -> bool:
+        """Copy another batch over this one, to the same addresses, if it fits there."""
+        pairs = list(zip(self._tensors, new._tensors, strict=False))
+        fits = (new._names, new._state) == (self._names, self._state) and all(
+            len(x) <= len(room) and (x.shape[1:], x.dtype) == (room.shape[1:], room.dtype)
+            for room, x in pairs
+        )
+        for room, tensor in pairs if fits else ():
+            room[: len(tensor)] = tensor
+        return fits
+
+    def settle(self, may_grow: bool) -> None:
+        """Move to memory of its own, which later batches can `refill`."""
+        spare = _ROOM_TO_GROW - 1 if may_grow else 0
+        self._tensors = [
+            torch.cat([x, x.new_zeros(int(spare * len(x)), *x.shape[1:])]) for x in self._tensors
+        ]
+
+    def _gather(self, index: Tensor, name: str) -> Tensor:
+        if name in self._lookups:
+            return self._gather_view(self._lookups[name], index)
+        place = self._columns[name] if name in self._columns else self._masks[name]
+        return self._tensors[place].index_select(0, index)
+
+    def _gather_view(self, lookup: list[int], index: Tensor) -> Tensor:
+        source, slots, mask = (self._tensors[place] for place in lookup)
+        outside = ~mask[index]
+        outside = outside.view(*outside.shape, *[1] * (source.ndim - 1))
+        return source[slots[index]].masked_fill_(outside, 0)
+
+    def _without_padding(self, padded: Minibatch, table: np.ndarray) -> Minibatch:
+        if (table >= 0).all():
+            return padded
+        real = torch.from_numpy(np.flatnonzero(table.T >= 0)).to(self._model.device)
+        rows = LazyRows(self._names, lambda name: padded.rows[name].index_select(0, real))
+        distribution = self._model.body.distribution(padded.distribution.params[real])
+        return Minibatch(rows, distribution, padded.value[real])

@@ -1,0 +1,94 @@
+"""Sums of what a step reports, kept on the device until they are asked for."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlkit.errors import TrainingError
+from rlkit.learning.group import LearnerGroup
+
+
+class Totals(NamedTuple):
+    """What some updates did, as counted where they ran."""
+
+    rows: int
+    updates: int
+    means: dict[str, float]
+    """Over the rows for a metric that has a value for each, and otherwise over the updates."""
+    logp_error: float | None = None
+    """The largest gap between sampled and recomputed log-probabilities on the first minibatch."""
+
+
+class MetricSums:
+    """Once it has seen a set of names, adding those again changes tensors only in place."""
+
+    def __init__(self, who: str, tensors_only: bool = False) -> None:
+        self._who, self._tensors_only = who, tensors_only
+        self._tensors: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
+        """By the names of both kinds: the rows and their sums, then the updates and theirs."""
+        self._numbers: Counter[str] = Counter()
+        self._terms: Counter[str] = Counter()
+
+    def add(self, metrics: Any, mask: Tensor) -> None:
+        """One update, on the rows where `mask` is true."""
+        if not isinstance(metrics, Mapping | None):
+            raise TrainingError(
+                f"{self._who} returned a {type(metrics).__name__}, not a dict of metrics."
+            )
+        per_row, whole = {}, {}
+        for name, value in (metrics or {}).items():
+            if not isinstance(value, Tensor):
+                self._add_number(name, value)
+            elif value.shape == mask.shape:
+                per_row[name] = value
+            elif value.numel() == 1:
+                whole[name] = (
+                    value.to(mask.device).view(()) if value.ndim else value.to(mask.device)
+                )
+            else:
+                raise TrainingError(
+                    f"{self._who} returned a tensor of shape {tuple(value.shape)} for '{name}', "
+                    f"which is not a number or one for each of the {len(mask)} rows."
+                )
+        with torch.no_grad():
+            key = tuple(per_row), tuple(whole)
+            if key not in self._tensors:
+                size = 2 + len(per_row) + len(whole)
+                self._tensors[key] = mask.new_zeros(size, dtype=torch.float64)
+            by_row = torch.stack([mask, *per_row.values()]).where(mask, 0).sum(1)
+            by_update = torch.stack([by_row.new_ones(()), *whole.values()])
+            self._tensors[key].add_(torch.cat([by_row, by_update]))
+
+    def take(self, group: LearnerGroup) -> Totals:
+        """Over every learner's rows since the last call."""
+        sums, terms, rows, updates = self._numbers, self._terms, 0.0, 0.0
+        self._numbers, self._terms = Counter(), Counter()
+        for (per_row, whole), tensor in self._tensors.items():
+            own_rows, *values = group.sum(tensor).tolist()
+            tensor.zero_()
+            own_updates = values.pop(len(per_row))
+            sums.update(dict(zip((*per_row, *whole), values, strict=True)))
+            terms.update(dict.fromkeys(per_row, own_rows) | dict.fromkeys(whole, own_updates))
+            rows, updates = rows + own_rows, updates + own_updates
+        means = {name: total / terms[name] for name, total in sums.items() if terms[name]}
+        return Totals(int(rows), int(updates) // group.size, means)
+
+    def _add_number(self, name: str, value: Any) -> None:
+        if value is None:
+            return
+        if self._tensors_only:
+            raise TrainingError(
+                f"{self._who} is declared capturable, and returned {value!r} for '{name}'. A "
+                "graph would repeat that number for ever. Return a tensor, or log it in "
+                "end_iteration."
+            )
+        try:
+            self._numbers[name] += float(value.item() if hasattr(value, "item") else value)  # type: ignore[assignment]
+        except (TypeError, ValueError):
+            raise TrainingError(
+                f"{self._who} returned {value!r} for '{name}', not a number."
+            ) from None
+        self._terms[name] += 1

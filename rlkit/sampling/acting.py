@@ -1,0 +1,49 @@
+"""The acting step, which the sampler and `Policy` share."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+
+import numpy as np
+
+from rlkit.data.tape import Column, Tape
+from rlkit.data.views import View, acting_inputs, longest_history
+from rlkit.sampling import checks
+from rlkit.sampling.actors import Actor, Columns
+
+
+class ActingLanes:
+    """Lanes that one actor plays, and the tape that is their memory.
+
+    The row at each lane's cursor holds the observation that the lane acts on next.
+    """
+
+    def __init__(
+        self,
+        actor: Actor,
+        count: int,
+        more_views: Iterable[View] = (),
+        more_columns: Mapping[str, Column] = MappingProxyType({}),
+    ) -> None:
+        self.actor, self.lanes = actor, np.arange(count)
+        self.history = longest_history([*more_views, *actor.views.values()])
+        self.tape = Tape({**actor.tape_columns, **more_columns}, count, self.history + 1)
+        self._codec = actor.model.filter.codec
+
+    def show(self, obs: np.ndarray, age: np.ndarray) -> None:
+        """What every lane sees now, and how far into its episode that is."""
+        self.tape.write(self.tape.slots(self.lanes, self.tape.cursor), {"obs": obs, "age": age})
+
+    def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
+        """These lanes' actions. Their rows also get the model's other outputs."""
+        slots, inputs = self.inputs(lanes)
+        checks.check_masks(lanes, inputs["obs"], self._codec)
+        row = self.actor.act(inputs, explore)
+        self.tape.write(slots, row)
+        return row["action"]
+
+    def inputs(self, lanes: np.ndarray) -> tuple[np.ndarray, Columns]:
+        """Where these lanes' next rows are, and what the model is given for them."""
+        tape, rows = self.tape, self.tape.cursor[lanes]
+        slots = tape.slots(lanes, rows)
+        obs, age = tape.columns["obs"].take(slots, axis=0), tape.columns["age"][slots]
+        return slots, acting_inputs(tape, self.actor.views, lanes, rows, obs, age)

@@ -1,0 +1,77 @@
+"""Turns the Python arguments of `Trainer` and `train` into a job."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from omegaconf import Container, OmegaConf
+
+from rlkit.config.compose import compose_config, given_keys
+from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
+from rlkit.config.saved import CONFIG_FILE, resumed_if_asked
+from rlkit.config.yaml_file import read_yaml
+from rlkit.errors import ConfigError
+from rlkit.job import Job, prepare_job
+from rlkit.plugins.registry import Registry
+from rlkit.seeding import OwnGenerators
+from rlkit.tracking.run_dir import RunDir
+
+Overrides = Mapping[str, Any] | Sequence[str] | PathLike[str]
+
+
+def job_from_arguments(
+    env: Any,
+    overrides: Overrides,
+    experiment: str | None,
+    config_dir: str | Path | None,
+    run_dir: str | Path | None,
+    evaluates_on_request: bool = False,
+) -> tuple[Job, RunDir]:
+    given = _plain(_read_if_a_file(overrides))
+    values, arguments = (flatten(given), []) if isinstance(given, Mapping) else ({}, list(given))
+    named = [*given_keys(arguments), *values]
+    if {"command", "algorithm.name", "stop.iterations", "tracking.uri"} <= values.keys():
+        # A run's whole config has every key, and was saved by whichever command.
+        del values["command"]
+        defaults = flatten(as_plain_data(DEFAULTS))
+        named = [key for key in values if values[key] != defaults.get(key)]
+    if experiment is not None:
+        arguments.insert(0, f"+experiment={experiment}")
+    if env is not None:
+        values["env.id"] = env
+    with OwnGenerators().active():  # plugins and the env's constructor may draw from them
+        config = compose_config(arguments, values, config_dir, Registry().config_dirs())
+        if config.command != "train":
+            raise ConfigError(
+                f"command={config.command} is for the command line. Leave it out here."
+            )
+        config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
+        job = prepare_job(config, named, evaluates_on_request=evaluates_on_request)
+    return job, RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
+
+
+def _read_if_a_file(overrides: Any) -> Any:
+    if not isinstance(overrides, str | PathLike):
+        return overrides
+    path = Path(overrides)
+    if isinstance(overrides, str) and "=" in overrides and not path.exists():
+        raise ConfigError(f"overrides is one string. Pass a list or a dict: {overrides.split()}.")
+    path = path / CONFIG_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise ConfigError(f"overrides={overrides}: there is no file {path.resolve()}.")
+    # As a resume reads it: a run's options may hold text that looks like an interpolation.
+    tree = read_yaml(path)
+    return OmegaConf.to_container(tree, resolve=not path.with_name("plan.json").exists())
+
+
+def _plain(value: Any) -> Any:
+    """With OmegaConf's containers resolved. Everything else stays the object that it is."""
+    if isinstance(value, Container):
+        return OmegaConf.to_container(value, resolve=True)
+    if type(value) is dict and any(_plain(entry) is not entry for entry in value.values()):
+        return {name: _plain(entry) for name, entry in value.items()}
+    if type(value) is list and any(_plain(entry) is not entry for entry in value):
+        return list(map(_plain, value))
+    return value

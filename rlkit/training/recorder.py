@@ -1,0 +1,131 @@
+"""The recorder, which describes a run in its directory, in MLflow and on the console."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from rlkit.config.keys import DEFAULTS, as_plain_data
+from rlkit.config.saved import differences, saved_config
+from rlkit.errors import did_you_mean, warn
+from rlkit.job import Job
+from rlkit.planning.budget import Progress
+from rlkit.planning.text import describe_plan
+from rlkit.tracking.record import Status, record_end, record_start
+from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.sweep import SweepMember
+from rlkit.tracking.tracker import Tracker
+
+# Float32 rounding stays well below this, even summed over many action dimensions.
+_LOGP_TOLERANCE = 1e-3
+
+
+def shareable_config(job: Job) -> dict[str, Any]:
+    """The config as it is saved and logged."""
+    config = as_plain_data(replace(job.config, resume=None))
+    if uri := job.config.tracking.uri:
+        config["tracking"]["uri"] = without_password(uri)
+    return config
+
+
+def announce_plan(job: Job, quiet: bool) -> None:
+    if not quiet:
+        print(describe_plan(job.plan, job.config.env.id), flush=True)
+    for notice in job.plan.notices:
+        warn(f"Notice: {notice}")
+    for warning in job.warnings:
+        warn(f"Warning: {warning}")
+
+
+class Recorder:
+    """It holds the directory's lock until `end`. A resumed run is left alone until `resume`."""
+
+    def __init__(self, job: Job, files: RunDir, member: SweepMember | None) -> None:
+        self._job, self._files, self._member = job, files, member
+        tracking = job.config.tracking
+        self._store = Store.locate(tracking.uri, files) if tracking.enabled else None
+        self._tracker: Tracker | None = None
+        self._has_started = False
+        self._warned_of: set[str] = set()
+        self._logged: set[str] = set()
+        self._lock = ExitStack()
+
+    def begin(self) -> None:
+        job, files = self._job, self._files
+        self._lock.enter_context(files.locked())
+        if job.config.resume is None:
+            files.require_unused()
+        announce_plan(job, job.config.quiet)
+        if job.config.resume is None:
+            self._start()
+
+    def resume(self, iterations: int, last_row: dict[str, float] | None) -> None:
+        """Called once the checkpoint has loaded. `last_row` is one that may not be on disk."""
+        changes = differences(saved_config(self._files.path), self._job.config)
+        changes.pop("tracking.uri", None)
+        listed = "".join(f"; {key}: {change}" for key, change in changes.items())
+        if self._files.keep_results(iterations) < iterations and last_row:
+            self._files.append_result(last_row)
+        self._start(without_password(f"after iteration {iterations}{listed}"))
+        self._say(f"Resuming after iteration {iterations}{listed}.")
+
+    def add_row(self, metrics: dict[str, float]) -> None:
+        self._files.append_result(metrics)
+        self._logged.update(metrics)
+        if (gap := metrics.get("batch/logp_error", 0)) > _LOGP_TOLERANCE:
+            self._warn_once(
+                "logp",
+                f"batch/logp_error is {gap:.2g}, so the policy being trained is not quite "
+                "the one that acted. Is the model random, or does one row's output depend on the "
+                "others?",
+            )
+
+    def warn_if_past_the_schedule(self, progress: Progress) -> None:
+        if self._job.plan.budget.has_decayed(self._job.config.optimizer.schedule, progress):
+            self._warn_once(
+                "schedule",
+                "the run is past its budget, where optimizer.schedule has brought the learning "
+                "rate to 0. To learn more, resume it with a larger budget.",
+            )
+
+    def reached(self, reason: str, progress: Progress) -> None:
+        how = f"Reached {reason}" if reason.startswith("stop.") else f"Stopped ({reason})"
+        self._say(f"{how} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
+        name = self._job.config.objective
+        if self._logged and name not in self._logged and name != DEFAULTS.objective:
+            warn(f"Warning: objective={name} was never logged.{did_you_mean(name, self._logged)}")
+
+    def mlflow_run_id(self) -> str | None:
+        if self._tracker is not None:
+            self._tracker.wait_for_run()
+        return read_json(self._files.mlflow_link).get("run_id")
+
+    def end(self, status: Status) -> None:
+        with self._lock:
+            if not self._has_started:
+                return
+            record_end(self._files, status)
+            problem, path = self._tracker and self._tracker.close(status), self._files.path
+            self._say(f"Results: {path}")
+            if problem:
+                warn(f"Warning: {problem} To send the rest: rlkit command=sync runs={path}")
+            elif self._store:
+                self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
+
+    def _start(self, resumption: str | None = None) -> None:
+        job, files, paths = self._job, self._files, self._job.plan.paths
+        files.describe(shareable_config(job), job.plan.as_plain_data())
+        tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
+        about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
+        record_start(files, tags, about, resumption)
+        self._has_started = True
+        self._tracker = Tracker(self._store, files) if self._store else None
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            warn(f"Warning: {message}")
+
+    def _say(self, line: str) -> None:
+        if not self._job.config.quiet:
+            print(line, flush=True)

@@ -1,0 +1,206 @@
+"""The runner, which takes a training loop through iterations that are recorded and checkpointed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlkit.atomic import DiskError
+from rlkit.checkpoints.format import with_header
+from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
+from rlkit.data.batch import Batch
+from rlkit.data.layout import batch_layout
+from rlkit.errors import TrainingError, warn
+from rlkit.interrupts import Interrupts
+from rlkit.job import Job
+from rlkit.kernels.jit import clock, on_first_compilation
+from rlkit.learning.learner import UndoneUpdateError
+from rlkit.learning.run import RunControls
+from rlkit.planning.budget import Progress
+from rlkit.planning.learning import LearningPlan
+from rlkit.sampling.sampler import Sample
+from rlkit.tracking.record import Status
+from rlkit.tracking.run_dir import RunDir, write_json
+from rlkit.training.loop import TrainingLoop
+from rlkit.training.recorder import Recorder, shareable_config
+
+_COMPILING = "Compiling kernels. Later runs reuse them."
+
+
+class Runner:
+    """It knows when the loop's state is whole, which is when it may be saved or interrupted."""
+
+    def __init__(
+        self,
+        job: Job,
+        files: RunDir,
+        recorder: Recorder,
+        interrupts: Interrupts,
+        controls: RunControls,
+    ) -> None:
+        self._job, self._files, self._recorder, self._interrupts = job, files, recorder, interrupts
+        self._config = shareable_config(job)
+        self._resumed = newest_checkpoint(files, set_aside=True) if job.config.resume else None
+        progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
+        self.loop = TrainingLoop(job, controls, progress)
+        self.checkpoints = CheckpointManager(
+            files, job.config.checkpoints, progress, self._content, self._resumed
+        )
+        self.requested_stop: str | None = None
+        self._is_whole = False
+        """False until the run has started, during an update, and for good if one fails."""
+        self._has_started = self._has_unsaved_work = self._owes_a_kept_checkpoint = False
+        self._unrecorded_row: dict[str, float] | None = None
+        self._iteration_s = self._billed_until = 0.0
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.requested_stop or self.loop.stop_reason()
+
+    def start(self) -> None:
+        self.loop.tell_callbacks("on_run_start")
+        self._has_started = True
+        resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
+        if resumed:
+            self.loop.load_state_dict(resumed)
+        if self._job.config.resume:
+            self._recorder.resume(self.loop.progress.iterations, resumed and resumed["last_row"])
+        self._content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
+        self._is_whole = True
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Around iterations: the run's clock goes, and a failure saves what is still good."""
+        self.require_whole()
+        self._billed_until = clock()
+        try:
+            with torch.enable_grad(), on_first_compilation(lambda: warn(_COMPILING)):
+                yield
+        except BaseException as error:
+            self._bill()
+            self._has_unsaved_work = not isinstance(error, DiskError)  # which would only recur
+            self._rescue()
+            raise
+        self._bill()
+
+    def iterate(self) -> dict[str, float]:
+        loop, interrupts = self.loop, self._interrupts
+        self._recorder.warn_if_past_the_schedule(loop.progress)
+        while True:
+            with interrupts.deferred():
+                with interrupts.impatient():
+                    sample = loop.collect(interrupts.poll)
+                with self._updating():
+                    loop.learn(sample)
+                    if not loop.iteration_is_over():
+                        continue
+                    steps, metrics = loop.steps_in_iteration, loop.end_iteration()
+                self._close_iteration(sample, metrics, steps)
+                return metrics
+
+    def save(self, keep: bool = False) -> Path:
+        """While the state is not whole, it is the end of the iteration that writes the file."""
+        if not self._is_whole:
+            self._owes_a_kept_checkpoint = True
+            return self.checkpoints.path_for(self.loop.progress.iterations + 1)
+        # In on_iteration_end, the callbacks that come later have yet to change their state.
+        self._owes_a_kept_checkpoint |= keep and self._unrecorded_row is not None
+        with self._interrupts.deferred():
+            path = self.checkpoints.save(keep)
+            self._has_unsaved_work = False
+        return path
+
+    def require_whole(self) -> None:
+        if not self._is_whole:
+            raise TrainingError(
+                "An update was left half done, so this Trainer cannot go on. Close it, and start "
+                f'from the last checkpoint with {{"resume": "{self._files.path}"}}.'
+            )
+
+    def finish(self, status: Status) -> None:
+        """Save what has not been, and tell the callbacks."""
+        try:
+            if status != "FINISHED" or not self._is_whole:
+                self._rescue()
+            elif self._has_unsaved_work:
+                self.save()
+        except Exception:
+            status = "FAILED"
+            raise
+        finally:
+            if self._has_started:
+                self.loop.tell_callbacks("on_run_end", status=status)
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        self._is_whole, self._has_unsaved_work = False, True
+        try:
+            yield
+        except UndoneUpdateError:
+            self._is_whole = True
+            raise
+        self._is_whole = True
+
+    def _close_iteration(self, sample: Sample, metrics: dict[str, float], steps: int) -> None:
+        """The iteration has been trained, so it gets its row whatever else goes wrong."""
+        self._note_time(metrics, steps)
+        self._unrecorded_row = metrics
+        try:
+            self._evaluate_if_due(metrics, steps)
+            self.loop.add_callback_metrics(metrics)
+            self._evaluate_if_due(metrics, steps)  # a callback may have made this the last
+        finally:
+            self._iteration_s = 0.0
+            self._write_layout(sample)
+            self._recorder.add_row(metrics)
+            self._unrecorded_row = None
+            self.checkpoints.note_return(self.loop.sampler.episodes.return_mean)
+        if self._owes_a_kept_checkpoint or self.checkpoints.is_due:
+            keep, self._owes_a_kept_checkpoint = self._owes_a_kept_checkpoint, False
+            self.save(keep)
+
+    def _evaluate_if_due(self, metrics: dict[str, float], steps: int) -> None:
+        loop = self.loop
+        is_due = loop.evaluator.is_due(loop.progress.iterations, self.stop_reason is not None)
+        if is_due and "time/evaluate_s" not in metrics:
+            with self._interrupts.impatient():
+                metrics |= loop.evaluate(self._interrupts.poll)
+            self._note_time(metrics, steps)
+
+    def _note_time(self, metrics: dict[str, float], steps: int) -> None:
+        """From one iteration's end to the next, so that recording and saving are paid for too."""
+        self._bill()
+        metrics["time/steps_per_s"] = steps / self._iteration_s
+        metrics["time/total_s"] = self.loop.progress.seconds
+
+    def _bill(self) -> None:
+        seconds, self._billed_until = (now := clock()) - self._billed_until, now
+        self._iteration_s += seconds
+        self.loop.progress.seconds += seconds
+
+    def _write_layout(self, sample: Sample) -> None:
+        batch, learning = next(iter(sample.batches.values()), None), self._job.plan.learning
+        is_first = self.loop.progress.iterations == 1
+        if is_first and isinstance(batch, Batch) and isinstance(learning, LearningPlan):
+            write_json(self._files.layout, batch_layout(batch, learning.sequence_length))
+
+    def _rescue(self) -> None:
+        """Save what is still good, without hiding the error that is ending the run."""
+        if not self._has_unsaved_work:
+            return
+        self._has_unsaved_work = False
+        try:
+            if self._is_whole:
+                name = self.save(self._owes_a_kept_checkpoint).name
+                warn(f"Saved {name}. To go on: rlkit resume={self._files.path}")
+            else:
+                with self._interrupts.deferred():
+                    self.checkpoints.save_best()
+        except (DiskError, OSError) as error:
+            warn(f"Warning: no last checkpoint was written. {error}")
+
+    def _content(self, with_buffers: bool) -> dict[str, Any]:
+        state = self.loop.state_dict(with_buffers) | {"last_row": self._unrecorded_row}
+        return with_header(state, self._config)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.commands import ROOT
@@ -14,13 +15,17 @@ REQUIREMENTS = {
 
 
 def python_for(library: str) -> Path:
-    if library == "rlkit":
-        return Path(sys.executable)
-    venv = ROOT / ".venv-peers" / library
+    return (
+        Path(sys.executable) if library == "rlkit" else python_with(library, REQUIREMENTS[library])
+    )
+
+
+def python_with(name: str, requirements: Sequence[str | Path]) -> Path:
+    venv = ROOT / ".venv-peers" / name
     python, done = venv / "bin/python", venv / "installed"
     if not done.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         pip = python, "-m", "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"
-        subprocess.run([*pip, *REQUIREMENTS[library]], check=True, stdout=sys.stderr)
+        subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)
         done.touch()
     return python

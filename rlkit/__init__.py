@@ -1,6 +1,6 @@
 """rlkit: reinforcement-learning experiments with exact batches.
 
-The names in `__all__` are the public API. Every other module is internal.
+The names in `__all__` and in `rlkit.testing` are the public API. Every other module is internal.
 """
 
 from importlib import import_module
@@ -80,6 +80,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("rlkit.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlkit' has no attribute '{name}'")
     return getattr(import_module(_HOMES[name]), name)

@@ -2,9 +2,10 @@
 
 import pickle
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
@@ -19,9 +20,13 @@ from rlkit.planning.machine import Machine, probe_machine
 from rlkit.planning.model import PolicySetup, encoder_name
 from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.planner import make_plan
+from rlkit.planning.sampling import env_copies
 from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
 from rlkit.plugins.registry import Entry, Registry
-from rlkit.seeding import Stream, generator
+from rlkit.seeding import Stream, derive_seed, generator
+
+GraphMode = Literal["fall_back", "strict", "off"]
+"""What a step that cannot be recorded leads to. With `off` none is, but all else is the same."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class PolicyJob:
     estimator: Entry
     place: tuple[int, ...]
     """What tells its random streams from the other policies'."""
+    graphs: GraphMode
 
     @property
     def name(self) -> str:
@@ -91,10 +97,10 @@ def prepare_job(
     evaluates_on_request: bool = False,
     machine: Machine | None = None,
 ) -> Job:
-    """Make every check that needs nothing built. This imports torch only if a plugin does.
+    """Make every check that needs nothing built. Only a plugin or a tensor env imports torch.
 
     `named` has the keys that the user gave, and `policy_configs` the config of each policy whose
-    `model`, `optimizer` or `algorithm` keys are not the run's.
+    `model`, `optimizer` or `algorithm` keys are not the run's. The caller closes the `source`.
     """
     registry = Registry(config.plugins)
     if config.sampler.on_ray:
@@ -105,9 +111,12 @@ def prepare_job(
     machine = machine or probe_machine(config.device, config.num_learners)
     needs = (state_needed_by(setup.config, setup.algorithm) for setup in (shared, *own.values()))
     source = find_source(config, registry, next(filter(None, needs), None), machine.device)
-    env = source.describe()
-    setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
-    plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
+    with ExitStack() as on_failure:
+        on_failure.callback(source.close)
+        env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
+        setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
+        plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
+        on_failure.pop_all()
     policies = {}
     for index, spec in enumerate(env.policies):
         setup = setups[spec.name]
@@ -120,6 +129,7 @@ def prepare_job(
             registry.find("models", encoder, "model.custom_model"),
             _estimator(setup.config, registry),
             place=(index,) if spec.agents else (),
+            graphs="strict" if config.strict else "fall_back",
         )
     return Job(shared.config, policies, callbacks, source, env, plan, tuple(registry.warnings()))
 
@@ -157,6 +167,7 @@ def _set_up(
         model_has_loss=is_whole and model._has_loss,
         capturable_model=custom is None or getattr(model, "capturable", False),
         losses={callback.label: callback.capturable for callback in losses},
+        needs_arrays=tuple(callback.label for callback in callbacks if callback.needs_arrays),
     )
 
 

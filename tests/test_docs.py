@@ -67,6 +67,11 @@ def test_stepping_a_trainer(capsys):
     assert capsys.readouterr().out.splitlines()[-1] == "2048 3 5"
 
 
+def test_checking_without_a_gpu(capsys):
+    exec(blocks("docs/gpu.md", "python")[0], {})
+    assert int(capsys.readouterr().out) > 100
+
+
 def test_training_from_python(capsys):
     exec(blocks("docs/getting-started.md", "python")[0], {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")

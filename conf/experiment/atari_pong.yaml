@@ -1,22 +1,28 @@
 # @package _global_
-# Needs the atari extra, and a GPU to finish in hours. ALE's batched env does the standard
-# preprocessing: 84 x 84 grey frames, skipped and stacked by 4, and rewards clipped to their sign.
-# For a game whose rewards are not all +/-1, add env.kwargs.reward_clipping=false to log its score.
+# For a GPU and about 16 cores, with the atari extra. ALE's batched env does the standard
+# preprocessing on threads of its own: 84 x 84 grey frames, skipped and stacked by 4.
 defaults:
   - override /model: cnn
 
 env:
   id: ale_py:ALE/Pong-v5
   vectorize: native
+  kwargs:
+    reward_clipping: false  # so that the game's score is logged
+  clip_reward: 1
   normalize_reward: false
+sampler:
+  num_envs_per_worker: 64
+  overlap: true
 algorithm:
-  train_batch_size: 1024
-  sgd_minibatch_size: 256
+  train_batch_size: 8192
+  sgd_minibatch_size: 2048
   num_sgd_iter: 4
-  clip_param: 0.1
   entropy_coeff: 0.01
 optimizer:
-  lr: 2.5e-4
-  schedule: linear
+  lr: 3e-4
+  schedule: adaptive_kl
+  grad_clip: 1.0
 stop:
+  episode_return_mean: 18
   timesteps_total: 10_000_000

@@ -1,7 +1,7 @@
 """`command=evaluate`: play episodes with a saved policy."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from rlkit.config.schema import Config
@@ -14,7 +14,7 @@ from rlkit.planning.machine import probe_machine
 from rlkit.plugins.registry import Registry
 from rlkit.sampling.actors import TorchActor
 from rlkit.sampling.evaluation import Evaluator
-from rlkit.seeding import Stream, generator
+from rlkit.seeding import Stream, derive_seed, generator
 from rlkit.tracking.run_dir import RunDir, write_json
 
 
@@ -30,13 +30,14 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     needs_state = "The checkpoint" if any(saved.env(n).state_size for n in saved.policies) else None
     device = probe_machine(config.device).device
     source = find_source(config, Registry(config.plugins), needs_state, device)
-    env, actors = source.describe(), []
+    copies = min(config.evaluation.num_envs, config.evaluation.episodes)
+    env, actors = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION)), []
     for spec in env.policies:
         name = saved.choose(spec.name if spec.agents else None)
         _require_same_spaces(saved.env(name), spec.env, config.env.id)
         rng = generator(config.seed, Stream.EVALUATION)
         actors.append(TorchActor(saved.network(name, config).to(device), rng))
-    with camera or nullcontext():
+    with closing(source), camera or nullcontext():
         played = Evaluator(config, source, env, actors).play(camera)
 
     summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"

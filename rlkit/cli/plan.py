@@ -6,6 +6,7 @@ from rlkit.training.recorder import announce_plan, shareable_config
 
 
 def show_plan(job: Job, files: RunDir) -> None:
+    job.source.close()
     files.require_unused()
     files.describe(shareable_config(job), job.plan.as_plain_data())
     announce_plan(job, quiet=False)

@@ -109,13 +109,13 @@ def list_of(item: Rule, longest: int, shortest: int = 0) -> Rule:
         _require(shortest <= len(value) <= longest)
         return tuple(item.convert(entry) for entry in value)
 
-    count = longest if shortest == longest else f"up to {longest}"
+    count = longest if shortest == longest else f"{shortest or 'up'} to {longest}"
     return Rule(f"a list of {count} entries, each {item.expects}", convert)
 
 
-def schedule(highest: float) -> Rule:
+def schedule(highest: float, *more: str) -> Rule:
     """The shape in which another key's value changes, or points to follow instead."""
-    return _or_points(choice("constant", "linear", "cosine"), highest)
+    return _or_points(choice("constant", "linear", "cosine", *more), highest)
 
 
 def level(highest: float) -> Rule:

@@ -35,6 +35,7 @@ WIDTH = integer(1, 16_384)
 LAYERS = list_of(WIDTH, longest=64)
 STEPS = integer(1, 10_000)
 NAMES = list_of(CODE, longest=64)
+INPUTS = list_of(TEXT, longest=64, shortest=1).or_null()
 DECAY = number(0, 0.999999)
 
 
@@ -73,11 +74,16 @@ class EnvConfig:
         "Divide rewards by the running deviation of the discounted return, and clip them at 10. "
         "Logged returns stay raw.",
     )
+    clip_reward: float | None = key(
+        None,
+        positive(1e30).or_null(),
+        "Learn from rewards that are clipped to +/- this. Logged returns stay raw.",
+    )
     vectorize: str = key(
         "copies",
         choice("copies", "native", "tensor"),
         "`copies` steps separate envs one by one. `native` uses the env's own batched version, and "
-        "`tensor` a batched env that is written in torch.",
+        "`tensor` a batched env on torch tensors, such as a GPU simulator.",
     )
 
     @property
@@ -109,6 +115,9 @@ class SamplerConfig:
         "The longest trajectory that advantages are computed over. `auto` is one copy's share "
         "of the batch. It never changes the size of a batch. With replay: each copy's new steps "
         "between updates, where `auto` is 1.",
+    )
+    overlap: bool = key(
+        False, FLAG, "Sample the next batch while this one trains, with weights one version old."
     )
     timeout_s: float | None = key(
         300.0,
@@ -166,6 +175,12 @@ class ModelConfig:
     )
     frame_stack: int = key(
         1, integer(1, 1000), "Give the encoder this many of the latest observations, oldest first."
+    )
+    policy_inputs: tuple[str, ...] | None = key(
+        None, INPUTS, "The keys of a Dict observation that the policy reads. If null, all of them."
+    )
+    value_inputs: tuple[str, ...] | None = key(
+        None, INPUTS, "The same for the value function, or for the critics."
     )
     post_fcnet_hiddens: tuple[int, ...] = key(
         (), LAYERS, "Widths of dense layers between the memory (or the encoder) and the heads."
@@ -235,7 +250,12 @@ class OptimizerConfig:
         "The update rule, as its namesake in `torch.optim` defines it.",
     )
     lr: float = key(5e-4, positive(10), "Learning rate.")
-    schedule: Schedule = key("constant", schedule(10), "How the learning rate changes.")
+    schedule: Schedule = key(
+        "constant",
+        schedule(10, "adaptive_kl"),
+        "How the learning rate changes. `adaptive_kl` divides it by 1.5 before an update whose "
+        "KL is above twice `algorithm.kl_target`, and multiplies it below half, from 1e-5 to 1e-2.",
+    )
     grad_clip: float | None = key(
         0.5, positive(1e9).or_null(), "Largest norm of the whole gradient; null turns clipping off."
     )
@@ -297,7 +317,7 @@ class AlgorithmConfig:
         0.01,
         positive(1e6),
         "After each iteration the penalty grows by half if the KL is above twice this, and "
-        "halves if it is below half of this.",
+        "halves if it is below half of this. `optimizer.schedule=adaptive_kl` aims at it too.",
     )
     target_kl: float | None = key(
         None,
@@ -470,7 +490,15 @@ class Config:
         "NumPy and torch.",
     )
     device: str = key(
-        "auto", TEXT, "`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when it is present."
+        "auto",
+        TEXT,
+        "`cpu`, `cuda` or `cuda:N`. `auto` takes whichever the plan expects to be faster.",
+    )
+    precision: str = key(
+        "float32",
+        choice("float32", "bf16"),
+        "With `bf16`, encoders and whole models multiply in bfloat16. Memories, heads, losses, "
+        "weights and the optimizer stay in float32.",
     )
     num_learners: int = key(
         1, integer(1, 1024), "Processes that share each minibatch, with a GPU each if on CUDA."

@@ -22,6 +22,14 @@ def as_column(name: str, values: Any, rows: int) -> np.ndarray:
     return column.astype(np.float32) if column.dtype == np.float64 else column
 
 
+def chunk_table(position: np.ndarray, length: int) -> np.ndarray:
+    """`position` has each row's number among those of its lane."""
+    chunk = np.cumsum(position % length == 0) - 1
+    table = np.full((chunk[-1] + 1, length), -1)
+    table[chunk, position % length] = np.arange(len(position))
+    return table
+
+
 class Batch(Mapping[str, np.ndarray]):
     """Rows `start[lane]` to `start[lane] + counts[lane]` of every lane, lane after lane.
 
@@ -34,6 +42,8 @@ class Batch(Mapping[str, np.ndarray]):
     agents: tuple[Any, ...] = ()
     """With several agents, those of this policy. Lane l is `agents[l % len(agents)]`."""
     team: Sequence[Seats] = ()
+    policy_lag = 0
+    """Updates between the weights that sampled it and those that train on it."""
 
     def __init__(
         self,
@@ -46,6 +56,7 @@ class Batch(Mapping[str, np.ndarray]):
         self.tape = tape
         self.counts = counts
         self.views = views
+        self._stored = {name: column[:0].copy() for name, column in tape.columns.items()}
         self.size = int(counts.sum())
         self.lanes = np.repeat(np.arange(tape.lanes), counts)
         self._position = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -74,8 +85,8 @@ class Batch(Mapping[str, np.ndarray]):
 
     def __setitem__(self, name: str, values: Any) -> None:
         column = as_column(name, values, self.size)
-        if name in self.tape.columns:
-            stored = self.tape.columns[name]
+        if name in self._stored:
+            stored = self._stored[name]
             if column.shape[1:] != stored.shape[1:]:
                 raise RowCountError(f"gave rows of '{name}' the new shape {column.shape[1:]}")
             column = column.astype(stored.dtype, copy=False)
@@ -114,11 +125,26 @@ class Batch(Mapping[str, np.ndarray]):
 
     def portable(self, state: View | None) -> "Batch":
         """For another process: the numeric columns, and of the tape only what views read."""
-        viewed = {"age", *(view.column for view in (*self.views.values(), state) if view)}
         batch, tape = copy(self), copy(self.tape)
-        tape.columns, tape.final_obs = {name: tape.columns[name] for name in viewed}, {}
+        tape.columns, tape.final_obs = (
+            {name: tape.columns[name] for name in self._viewed(state)},
+            {},
+        )
         batch.tape, batch.team, batch._columns = tape, (), self.numeric_columns()
         return batch
+
+    def for_replay(self, obs_on_host: bool) -> "Batch":
+        """As the replay buffer takes it, which a batch on a device has to be turned into."""
+        return self
+
+    def detach(self, state: View | None) -> None:
+        """Copy all that it can read, so that the tapes may be written again."""
+        self._columns |= self.numeric_columns()
+        self.tape = self.tape.snapshot(self._viewed(state))
+        self.team = [s._replace(tape=s.tape.snapshot(s.tape.columns)) for s in self.team]
+
+    def _viewed(self, state: View | None) -> set[str]:
+        return {"age", *(view.column for view in (*self.views.values(), state) if view)}
 
     def look_up(self, view: View, index: np.ndarray | slice = slice(None)) -> Lookup:
         age = self.tape.columns["age"][self._slots[index]]
@@ -126,10 +152,7 @@ class Batch(Mapping[str, np.ndarray]):
 
     def chunks(self, length: int) -> np.ndarray:
         """[chunks, length]: runs of one lane's rows, with -1 after the end of a lane."""
-        chunk = np.cumsum(self._position % length == 0) - 1
-        table = np.full((chunk[-1] + 1, length), -1)
-        table[chunk, self._position % length] = np.arange(self.size)
-        return table
+        return chunk_table(self._position, length)
 
     def loose_ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need a bootstrap from outside the batch, and the observations they led to.

@@ -6,7 +6,7 @@ never drawn. So each observation is stored once, and views work for it as for an
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,7 +32,18 @@ class Windows(NamedTuple):
     lengths: np.ndarray
 
 
+class ObservationStore(Protocol):
+    """Another place for the `obs` column."""
+
+    def write(self, slots: np.ndarray, values: Any) -> None: ...
+
+    def first(self, count: int) -> np.ndarray: ...
+
+
 class ReplayBuffer:
+    store: ObservationStore | None = None
+    """If set, `read` gives slots in place of observations. The tape's column stays unused."""
+
     def __init__(self, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> None:
         """`history` is how far back views look."""
         self._together, lanes = plan.agents_per_step, plan.lanes
@@ -73,7 +84,10 @@ class ReplayBuffer:
         """A model's inputs at these slots, and with `whole` the other columns too."""
         tape = self.tape
         names = tape.columns.keys() - {_IS_STEP} if whole else ("obs", "age")
-        columns = {name: tape.columns[name].take(slots, axis=0) for name in names}
+        elsewhere = "obs" if self.store else None
+        columns = {
+            n: slots if n == elsewhere else tape.columns[n].take(slots, axis=0) for n in names
+        }
         for name, view in views.items():
             places, lanes = np.divmod(slots, tape.lanes)
             rows = tape.cursor[lanes] - (tape.cursor[lanes] - places) % tape.capacity
@@ -81,7 +95,8 @@ class ReplayBuffer:
             if view.shifts.max() > 0:  # a last observation is past the end of its episode
                 is_newest = np.isin(lookup.slots, tape.slots(np.arange(tape.lanes), tape.cursor))
                 lookup.mask[...] &= tape.columns[_IS_STEP][lookup.slots] | is_newest
-            columns[name], columns[mask_name(name)] = lookup.gather(), lookup.mask
+            columns[name] = lookup.slots if view.column == elsewhere else lookup.gather()
+            columns[mask_name(name)] = lookup.mask
         return columns
 
     def priorities(self, windows: Windows) -> np.ndarray:
@@ -96,10 +111,11 @@ class ReplayBuffer:
         """Views of the rows in use, and not copies."""
         tape = self.tape
         used = min(tape.capacity, int(tape.cursor.max()) + 1) * tape.lanes
+        columns = {name: column[:used] for name, column in tape.columns.items()}
         return {
             "shape": (tape.capacity, tape.lanes, self._together),
             "cursor": tape.cursor,
-            "columns": {name: column[:used] for name, column in tape.columns.items()},
+            "columns": columns | ({"obs": self.store.first(used)} if self.store else {}),
             "priorities": self._tree[len(self._tree) // 2 :][:used],
             "top_priority": self._top_priority,
         }
@@ -112,15 +128,22 @@ class ReplayBuffer:
             )
         self.tape.cursor[:] = state["cursor"]
         for name, column in state["columns"].items():
-            self._column(name, column)[: len(column)] = column
+            self._put(name, np.arange(len(column)), column)
         set_leaves(self._tree, np.arange(len(state["priorities"])), state["priorities"])
         self._top_priority = state["top_priority"]
 
     def _write(self, lanes: np.ndarray, rows: np.ndarray, values: dict[str, np.ndarray]) -> None:
         fits = rows > self.tape.cursor[lanes] - self.tape.capacity  # an episode can outrun the ring
         slots = self.tape.slots(lanes, rows)[fits]
+        everything = len(slots) == len(fits)
         for name, value in values.items():
-            self._column(name, value)[slots] = value[fits]
+            self._put(name, slots, value if everything else value[fits])
+
+    def _put(self, name: str, slots: np.ndarray, values: Any) -> None:
+        if name == "obs" and self.store:
+            self.store.write(slots, values)
+        else:
+            self._column(name, values)[slots] = values
 
     def _column(self, name: str, like: np.ndarray) -> np.ndarray:
         tape = self.tape

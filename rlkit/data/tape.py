@@ -1,6 +1,7 @@
 """The tape: the one store of steps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,13 @@ class Tape:
     def write(self, slots: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():
             self.columns[name][slots] = value
+
+    def snapshot(self, names: Iterable[str]) -> "Tape":
+        """A copy of these columns."""
+        tape = copy(self)
+        tape.columns = {name: self.columns[name].copy() for name in names}
+        tape.cursor, tape.final_obs = self.cursor.copy(), {}
+        return tape
 
     def grow(self, capacity: int) -> None:
         """Lengthen every lane's ring. Rows keep their numbers, but not their slots."""

@@ -37,8 +37,12 @@ class View:
         return max(0, -int(self.shifts.min()))
 
     @property
+    def column_comes_before_acting(self) -> bool:
+        return self.column in _KNOWN_BEFORE_ACTING
+
+    @property
     def known_when_acting(self) -> bool:
-        return bool(self.shifts.max() < (1 if self.column in _KNOWN_BEFORE_ACTING else 0))
+        return bool(self.shifts.max() < self.column_comes_before_acting)
 
 
 def longest_history(views: Iterable[View]) -> int:
@@ -54,8 +58,8 @@ class Lookup(NamedTuple):
     """False where the value is outside the episode, or in a step not yet taken."""
 
     def gather(self) -> np.ndarray:
-        values = self.source.take(self.slots, axis=0)
-        values[~self.mask] = 0
+        values = np.asarray(self.source).take(self.slots, axis=0)
+        values[~np.asarray(self.mask)] = 0
         return values
 
 
@@ -66,7 +70,7 @@ def look_up(tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np
     slots = tape.slots(lanes, rows + shifts)
     mask = age + shifts >= 0
     if shifts.max() > 0:
-        written = tape.cursor[lanes] + (view.column in _KNOWN_BEFORE_ACTING)
+        written = tape.cursor[lanes] + view.column_comes_before_acting
         same_episode = tape.columns["age"][slots] == age + shifts
         mask &= (shifts <= 0) | ((rows + shifts < written) & same_episode)
     return Lookup(tape.columns[view.column], slots, mask)
@@ -92,7 +96,7 @@ def acting_inputs(
     for name, view in views.items():
         lookup = look_up(tape, view, lanes, rows, age)
         values = lookup.gather()
-        if view.column in _KNOWN_BEFORE_ACTING:
+        if view.column_comes_before_acting:
             values[:, view.shifts == 0] = inputs[view.column][:, None]
         inputs[name], inputs[mask_name(name)] = values, lookup.mask
     return inputs

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rlkit.envs.vector.local import local_vec_env
+from rlkit.envs.local import local_vec_env
 from rlkit.job import Job
 from rlkit.models.factory import build_network
 from rlkit.sampling.actors import make_actor

@@ -26,6 +26,11 @@ class EnvInfo:
     """Of the global state that is stored with each observation."""
     capturable: bool = False
     """Whether a tensor env says that its step can be recorded as a CUDA graph."""
+    gives_final_obs: bool = True
+    """False for a simulator whose protocol has no observation after a time-out."""
+    one_per_process: bool = False
+    """Whether no second one may be made, so that evaluation has to borrow the training env."""
+    can_reset: bool = True
     team: tuple["PolicySpec", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""
 

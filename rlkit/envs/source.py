@@ -20,10 +20,14 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.legacy import Modernized, takes_config_dict
 from rlkit.envs.multi_agent.packing import PackedTeam
 from rlkit.envs.multi_agent.policies import assign_policies
+from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.rsl_rl import RslRlEnv, speaks_rsl_rl
+from rlkit.envs.vector.tensors import Lent
 from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.importing import check_options, import_module, import_object
 from rlkit.references import Reference, cannot_be_imported, refuse_placeholders
+from rlkit.seeding import OwnGenerators, seed_globals
 
 EnvFactory = Callable[..., Any]
 
@@ -100,28 +104,45 @@ class EnvSource:
         self._multi_agent, self._state_needed_by = multi_agent, state_needed_by
         self._setting = f"env.id={config.id}"
         self._target = target
+        self._kept: VectorEnv[Any, Any, Any] | None = None
+        self._simulator: RslRlEnv | None = None
 
-    def describe(self) -> EnvInfo:
-        """Make one env, read it and close it."""
-        if self.config.vectorize == "tensor" and self._batched_creator() is None:
-            raise ConfigError(
-                f"env.vectorize=tensor needs a VectorEnv that takes num_envs and device, and "
-                f"{self.config.id} is not one. Set env.vectorize=copies."
-            )
-        batched = self.config.is_batched and self._batched_creator() is not None
-        env: Any
-        with closing(self.make_batched(1) if batched else self.make_copy()) as env:
+    @property
+    def fixed_copies(self) -> int | None:
+        """How many copies there are, if one env has to serve for everything."""
+        kept = self._kept
+        return kept.num_envs if kept is not None and kept.metadata.get("one_per_process") else None
+
+    def describe(self, copies: int, seed: int) -> EnvInfo:
+        """Make one env and read it.
+
+        A simulator may not be made twice. So a tensor env gets all its `copies` now, and is kept
+        for `make_batched` to hand out.
+        """
+        if self.config.vectorize == "tensor":
+            return self._describe_batched(self._keep(copies, seed))
+        if self.config.is_batched and self._batched_creator() is not None:
+            with closing(self.make_batched(1)) as envs:
+                return self._describe_batched(envs)
+        with closing(self.make_copy()) as env:
             if isinstance(env, PackedTeam):
                 return env.describe()
-            horizon = self.config.horizon or (env.spec and env.spec.max_episode_steps)
-            if batched:
-                both = env.single_observation_space, env.single_action_space
-                has_masks = hasattr(env.unwrapped, "action_masks")
-            else:
-                both = env.observation_space, env.action_space
-                has_masks = env.has_wrapper_attr("action_masks")
-            capturable = batched and bool(env.metadata.get("cuda_graph"))
-        return EnvInfo(*both, horizon, batched, has_masks, capturable=capturable)
+            has_masks = env.has_wrapper_attr("action_masks")
+            return EnvInfo(
+                env.observation_space, env.action_space, self._horizon(env), False, has_masks
+            )
+
+    def take_log(self) -> dict[str, float]:
+        """The means of what a simulator has logged since the last call."""
+        return self._simulator.take_log() if self._simulator else {}
+
+    def close(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept is not None:
+            kept.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None, "_simulator": None}
 
     def make_copy(self) -> gym.Env[Any, Any]:
         if isinstance(self._target, EnvSpec):
@@ -133,16 +154,22 @@ class EnvSource:
         return apply_wrappers(env, self.config.wrappers, gym.wrappers)
 
     def make_batched(self, copies: int) -> VectorEnv[Any, Any, Any]:
+        if (kept := self._kept) is not None and self.fixed_copies:
+            return Lent(kept)
+        if kept is not None and kept.num_envs == copies:
+            self._kept = None
+            return kept
         creator, kwargs = self._batched_creator(), dict(self.config.kwargs)
         if creator is None:
             return SyncVectorEnv([self.make_copy] * copies, autoreset_mode=AutoresetMode.SAME_STEP)
-        if self.config.vectorize == "tensor":
-            if "device" not in inspect.signature(creator).parameters:
-                raise ConfigError(
-                    f"env.vectorize=tensor: {self.config.id} takes no device argument. For an env "
-                    "on NumPy arrays, set env.vectorize=native."
-                )
+        is_tensor = self.config.vectorize == "tensor"
+        if is_tensor and "device" in inspect.signature(creator).parameters:
             kwargs["device"] = self._device
+        elif is_tensor and isinstance(self._target, EnvSpec):
+            raise ConfigError(
+                f"env.vectorize=tensor: {self.config.id} takes no device argument. For an env "
+                "on NumPy arrays, set env.vectorize=native."
+            )
         if self.config.horizon is not None:
             if "max_episode_steps" not in inspect.signature(creator).parameters:
                 raise ConfigError(
@@ -156,14 +183,46 @@ class EnvSource:
             envs = gym.make_vec(self._target, copies, "vector_entry_point", **kwargs)
         else:
             envs = creator(num_envs=copies, **kwargs)
+        if is_tensor and speaks_rsl_rl(envs):
+            envs = RslRlEnv(envs)
+            self._simulator = self._simulator or envs
         if not isinstance(envs, VectorEnv):
+            fix = "tensor" if speaks_rsl_rl(envs) else "copies"
             raise ConfigError(
                 f"{self._setting} made a {type(envs).__name__}, not a gymnasium.vector.VectorEnv. "
-                "Set env.vectorize=copies."
+                f"Set env.vectorize={fix}."
             )
-        if self.config.vectorize == "tensor":
-            _check_tensor_env(envs, self._setting)
+        if is_tensor:
+            _check_tensor_env(envs, copies, self._setting)
         return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
+
+    def _keep(self, copies: int, seed: int) -> VectorEnv[Any, Any, Any]:
+        if self._batched_creator() is None:
+            raise ConfigError(
+                "env.vectorize=tensor needs a class or a function that takes num_envs and device, "
+                f"and {self.config.id} is not one. Set env.vectorize=copies."
+            )
+        import_module("torch", self._setting)  # so that there is a generator to seed
+        with OwnGenerators(self._device).active():
+            seed_globals(seed, self._device)
+            self._kept = self.make_batched(copies)
+        return self._kept
+
+    def _describe_batched(self, envs: VectorEnv[Any, Any, Any]) -> EnvInfo:
+        return EnvInfo(
+            envs.single_observation_space,
+            envs.single_action_space,
+            envs.metadata.get("horizon") or self._horizon(envs),
+            has_batched_version=True,
+            has_mask_method=Call("action_masks", (), {}).reaches(envs),
+            capturable=bool(envs.metadata.get("cuda_graph")),
+            gives_final_obs=envs.metadata.get("gives_final_obs", True),
+            one_per_process=bool(self.fixed_copies),
+            can_reset=envs.metadata.get("can_reset", True),
+        )
+
+    def _horizon(self, env: Any) -> int | None:
+        return self.config.horizon or (env.spec and env.spec.max_episode_steps)
 
     def _pack(self, env: Any) -> PackedTeam:
         if hasattr(env, "agent_iter"):
@@ -222,11 +281,15 @@ class EnvSource:
         if isinstance(target, EnvSpec):
             return _load(target.vector_entry_point) if target.vector_entry_point else None
         if inspect.isclass(target):
-            return target if issubclass(target, VectorEnv) else None
+            return target if issubclass(target, VectorEnv) or speaks_rsl_rl(target) else None
         return target if "num_envs" in inspect.signature(target).parameters else None
 
 
-def _check_tensor_env(envs: VectorEnv[Any, Any, Any], setting: str) -> None:
+def _check_tensor_env(envs: VectorEnv[Any, Any, Any], copies: int, setting: str) -> None:
+    if envs.num_envs != copies:
+        raise ConfigError(
+            f"{setting} was given num_envs={copies}, and made {envs.num_envs} copies."
+        )
     if (
         AutoresetMode(envs.metadata.get("autoreset_mode", "NextStep"))
         is not AutoresetMode.SAME_STEP
@@ -235,11 +298,10 @@ def _check_tensor_env(envs: VectorEnv[Any, Any, Any], setting: str) -> None:
             f"{setting}: with env.vectorize=tensor the env must restart its copies within the "
             "step, and have metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
         )
-    observed, actions = envs.single_observation_space, envs.single_action_space
-    if not (isinstance(observed, spaces.Box) and isinstance(actions, spaces.Box | spaces.Discrete)):
+    actions = envs.single_action_space
+    if not (isinstance(actions, spaces.Box | spaces.Discrete)):
         raise ConfigError(
-            f"{setting}: env.vectorize=tensor takes Box observations, and Box or Discrete "
-            f"actions. The env has {observed} and {actions}."
+            f"{setting}: env.vectorize=tensor takes Box or Discrete actions, not {actions}."
         )
 
 

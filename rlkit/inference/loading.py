@@ -69,10 +69,11 @@ class Saved:
             model = Registry(plugins).load("models", name, "model.custom_model")
         else:  # it can bring the options that were Python objects
             options = config.model.custom_model_config.items()
-            plain = {option: value for option, value in options if not holds_placeholder(value)}
-            config = replace(config, model=replace(config.model, custom_model_config=plain))
+            kept = {option: value for option, value in options if not holds_placeholder(value)}
+            config = replace(config, model=replace(config.model, custom_model_config=kept))
         with torch.random.fork_rng([]):  # initial weights would use up the caller's random numbers
-            network = ModelFactory(config, env, model, config.fast_path).network(kind)
+            plain = replace(config, precision="float32")  # as the weights are
+            network = ModelFactory(plain, env, model, config.fast_path).network(kind)
         network.load_weights(self.policies[policy]["model"])
         return network
 

@@ -51,7 +51,7 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
         )
         if codec.has_mask_key:
             observation[MASK_KEY] = mask
-        values = [at(observation, path) for path, _ in codec.leaves]
+        values = [at(observation, path) for path, _ in step.leaves]
         given = dict(zip(step.inputs, values, strict=False))
         given |= {MASK_KEY: mask, "previous_reward": reward, "state": state[0]}
         feed = {

@@ -26,6 +26,10 @@ class Policy:
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
         self._model, self._observations, self._actions = model, env.observations, env.actions
+        leaves = env.observations.leaves
+        self._first_leaf = next(
+            leaf for leaf in leaves if not set(leaf[0][:1]) & {*model.privileged}
+        )
         self._actor = TorchActor(model, np.random.default_rng())
         self._needs_reward = any(view.column == "reward" for view in model.acting_views.values())
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
@@ -82,7 +86,7 @@ class Policy:
 
         It has a row for each, on the model's own scale of actions. Nothing is remembered.
         """
-        path, part = self._observations.leaves[0]
+        path, part = self._first_leaf
         try:
             is_single = np.shape(at(observations, path)) == part.space.shape
         except (LookupError, TypeError, ValueError):
@@ -97,13 +101,15 @@ class Policy:
         """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
         if not self._model.can_value_alone:
             raise ValueError("This policy's critic needs an action or the global state.")
+        if missing := [key for key in self._model.privileged if key not in observation]:
+            raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
         mask = np.ones(self._observations.mask_size) if action_mask is None else action_mask
         self._show(self._encode_one(observation, mask), reward)
         return float(self._forward()[1][0])
 
     def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:
         self._require_mask(mask)
-        return np.asarray(self._observations.encode(observation, mask))[None]
+        return np.asarray(self._observations.encode(self._whole(observation), mask))[None]
 
     def _encode(self, observations: Any, masks: Any) -> np.ndarray:
         self._require_mask(masks)
@@ -111,10 +117,16 @@ class Policy:
             masks = [None] * len(observations) if masks is None else masks
             pairs = zip(observations, masks, strict=True)
             return np.concatenate([self._encode_one(*pair) for pair in pairs])
-        path, part = self._observations.leaves[0]
+        path, part = self._first_leaf
         if (shape := np.shape(at(observations, path))) == part.space.shape:
             raise ValueError("That is one observation. Add an axis of rows, or call act.")
-        return np.asarray(self._observations.encode_many(observations, shape[0], masks))
+        whole = self._whole(observations, shape[0])
+        return np.asarray(self._observations.encode_many(whole, shape[0], masks))
+
+    def _whole(self, given: Any, *rows: int) -> Any:
+        """Where it is put to use, nobody may know what only its critic was shown."""
+        keys = self._model.privileged
+        return self._observations.with_blanks(given, keys, rows) if keys else given
 
     def _require_mask(self, mask: Any) -> None:
         if mask is None and self._observations.mask_size and not self._observations.has_mask_key:

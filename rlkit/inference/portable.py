@@ -44,9 +44,12 @@ class PortableStep(nn.Module):
             rows * math.prod(self._shapes[name]) for name, rows in self._history.items()
         ]
 
+        self.leaves = [
+            leaf for leaf in codec.leaves if not set(leaf[0][:1]) & {*network.privileged}
+        ]
+        self._has_value = network.can_value_alone and not network.privileged
         self.inputs: dict[str, tuple[tuple[int, ...], Any]] = {
-            _name("obs", path): (part.space.shape, _input_dtype(part))
-            for path, part in codec.leaves
+            _name("obs", path): (part.space.shape, _input_dtype(part)) for path, part in self.leaves
         }
         """The shape of one row, and the dtype."""
         if codec.mask_size:
@@ -54,7 +57,7 @@ class PortableStep(nn.Module):
         if "reward" in self._history:
             self.inputs["previous_reward"] = (), np.float32
         self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
-        self.outputs += ["value"] * network.can_value_alone
+        self.outputs += ["value"] * self._has_value
         if self._history:
             self.inputs["state"] = (1 + sum(self._widths),), np.float32
             self.outputs.append("next_state")
@@ -63,10 +66,13 @@ class PortableStep(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
         codec = self._env.observations
-        parts = [_features(part, given[_name("obs", path)]) for path, part in codec.leaves]
-        if codec.state is not None:  # which only a critic reads
-            blank = parts[0].new_zeros(parts[0].shape[0], *codec.state.shape)
-            parts.insert([part is codec.state for part in codec.parts].index(True), blank)
+        read = {id(part): _features(part, given[_name("obs", path)]) for path, part in self.leaves}
+        some = next(iter(read.values()))
+        # The global state and the privileged parts are read only by a critic.
+        parts = [
+            read.get(id(part), some.new_zeros(some.shape[0], math.prod(part.shape)))
+            for part in codec.parts
+        ]
         obs = torch.cat([given[MASK_KEY], *parts] if MASK_KEY in given else parts, 1)
         age, past = self._unpack(given, obs)
         now = {"obs": obs, "age": age}
@@ -77,7 +83,7 @@ class PortableStep(nn.Module):
         actions = self._env.actions
         outputs = [
             *(_decode(part, samples[:, actions.spans[part]]) for _, part in actions.leaves),
-            *[value] * self.network.can_value_alone,
+            *[value] * self._has_value,
         ]
         if self._history:
             now |= {"action": action, "value": value, "state": states}

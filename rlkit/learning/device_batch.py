@@ -11,6 +11,7 @@ from torch import Tensor
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.data.views import Lookup, mask_name
 from rlkit.learning.minibatches import LazyRows, Minibatch
+from rlkit.models.arrays import gather
 from rlkit.models.network import PolicyNetwork
 
 _ROOM_TO_GROW = 1.5
@@ -101,9 +102,7 @@ class DeviceBatch:
 
     def _gather_view(self, lookup: list[int], index: Tensor) -> Tensor:
         source, slots, mask = (self._tensors[place] for place in lookup)
-        outside = ~mask[index]
-        outside = outside.view(*outside.shape, *[1] * (source.ndim - 1))
-        return source[slots[index]].masked_fill_(outside, 0)
+        return gather(source, slots[index], mask[index])
 
     def _without_padding(self, padded: Minibatch, table: np.ndarray) -> Minibatch:
         if (table >= 0).all():

@@ -16,6 +16,7 @@ from rlkit.data.views import View
 from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.importing import check_options, import_object
 from rlkit.job import Job, PolicyJob
+from rlkit.learning.adaptive_rate import AdaptiveRate
 from rlkit.learning.backends.base import Backend
 from rlkit.learning.extra_losses import ExtraLosses
 from rlkit.learning.group import LearnerGroup, LearnerLostError
@@ -24,7 +25,6 @@ from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import RunningMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
-from rlkit.learning.tensor_postprocess import TensorPostprocessor
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.budget import Progress, level_at
@@ -74,12 +74,14 @@ class Learner(ABC):
         self.callbacks = [Callback(factory) for factory in job.callbacks]
         self.views = self._all_views()
         self.networks = Networks(model, config, group, paths.is_graphed)
+        self._adaptive_rate = None
+        if config.optimizer.schedule == "adaptive_kl":
+            self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
         self.extra_losses = ExtraLosses(model, self.callbacks)
         self.run = Run(self, controls)
         self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
         lanes = job.plan.sampling.env_copies * policy.spec.seats
-        kind = TensorPostprocessor if paths.on_device else Postprocessor
-        self.postprocessor = kind(self.run, policy, self.callbacks, lanes)
+        self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = None
         if config.env.normalize_obs:
             self.obs_moments = RunningMoments((policy.spec.env.observations.features,))
@@ -108,7 +110,9 @@ class Learner(ABC):
         self.require_finite(math.isfinite(self.model.flat.data.sum()))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
-            self.obs_moments.update(batch["obs"], self.run.features)
+            on_device = self.policy.plan.paths.on_device
+            decode: Any = self.model.filter.unscaled if on_device else self.run.features
+            self.obs_moments.update(batch["obs"], decode)
             self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
 
     def carry_out(self, order: Order) -> None:
@@ -130,7 +134,9 @@ class Learner(ABC):
         learned = checked_metrics(learned | self.extra_losses.take_metrics(), self.who)
         return {"batch/requested": requested, "batch/realized": 0, **counts, **learned}
 
-    def step_policy(self, per_row_loss: Tensor) -> Tensor:
+    def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
+        if self._adaptive_rate is not None:
+            self._adaptive_rate.adapt(minibatch)
         optimizer = self.networks.optimizer
         optimizer.backward(per_row_loss, self.networks.weights.like(per_row_loss))
         return optimizer.step()
@@ -170,7 +176,8 @@ class Learner(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
-            part.load_state_dict(state[name])
+            if name in state or name != "adaptive_rate":  # the schedule may be new to the run
+                part.load_state_dict(state[name])
         self.backend.updates = state["updates"]
         self.rng.bit_generator.state = state["random"]["shuffle"]
         torch.set_rng_state(state["random"]["torch"])
@@ -198,16 +205,19 @@ class Learner(ABC):
 
     def _update(self, batch: Batch, env_steps: int) -> None:
         config, progress = self.policy.config.optimizer, self.progress
-        rate = self.counts["train/lr"] = self._budget.scheduled(
-            config.lr, config.schedule, progress
-        )
-        self.networks.optimizer.lr.fill_(rate)
+        if self._adaptive_rate is None:
+            self.counts["train/lr"] = self._budget.scheduled(config.lr, config.schedule, progress)
+            self.networks.optimizer.lr.fill_(self.counts["train/lr"])
+        else:
+            self._adaptive_rate.start_batch()
         for scalar, start, schedule in self._scheduled:
             scalar.fill_(self._budget.scheduled(start, schedule, progress))
         if not self._is_in_an_iteration:
             self._is_in_an_iteration = True
             self._hook("start_iteration")
         self._train(batch, env_steps)
+        if self._adaptive_rate is not None:
+            self.counts["train/lr"] = self.networks.optimizer.lr.item()
 
     def _update_together(self, batch: Batch) -> None:
         weights = to_storable(self.model.state_dict(), "The model")
@@ -263,6 +273,7 @@ class Learner(ABC):
         scaler = self.postprocessor.reward_scaler
         parts = {
             "optimizer": self.networks.optimizer,
+            "adaptive_rate": self._adaptive_rate,
             "algorithm": self.algorithm,
             "obs_moments": self.obs_moments,
             "return_moments": scaler and scaler.moments,

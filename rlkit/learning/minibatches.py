@@ -2,8 +2,8 @@
 
 from collections import UserDict
 from collections.abc import Callable, Mapping, MutableMapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -51,19 +51,19 @@ class Draw:
     prioritize: Callable[[Tensor], None] = field(repr=False)
     """Takes each row's TD error, for prioritised replay."""
 
-    def _tensors(self) -> list[Tensor]:
-        columns = (rows[name] for rows in (self.rows, self.next_rows) for name in sorted(rows))
-        return [*columns, self.reward, self.discount, self.weight]
+    def _flat(self) -> dict[str, Tensor]:
+        columns = {
+            f"{of}/{n}": x for of in ("rows", "next_rows") for n, x in vars(self)[of].items()
+        }
+        return columns | {"reward": self.reward, "discount": self.discount, "weight": self.weight}
 
-    def _to(self, device: torch.device, copy: bool = False) -> "Draw":
-        def moved(part: Any) -> Any:
-            if isinstance(part, dict):
-                return {name: moved(column) for name, column in part.items()}
-            return part.to(device, copy=copy)
-
-        if not copy and self.reward.device == device:
-            return self
-        return replace(self, **{n: moved(x) for n, x in vars(self).items() if n != "prioritize"})
+    @classmethod
+    def _from_flat(cls, tensors: Mapping[str, Tensor], prioritize: Any) -> Self:
+        fields: dict[str, Any] = {"rows": {}, "next_rows": {}}
+        for key, tensor in tensors.items():
+            of, _, name = key.partition("/")
+            (fields[of] if name else fields)[name or of] = tensor
+        return cls(**fields, prioritize=prioritize)
 
 
 class LazyRows(UserDict[str, Tensor]):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlkit.data.batch import Batch
-from rlkit.kernels.scans import accumulate
+from rlkit.models.arrays import Array, EpisodeSums, float64
 
 REWARD_LIMIT = 10.0
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
@@ -26,19 +26,15 @@ class RunningMoments:
     def std(self) -> np.ndarray:
         return np.sqrt(self.variance + 1e-8)
 
-    def update(
-        self, rows: np.ndarray | Tensor, decode: Callable[[np.ndarray], np.ndarray] = np.asarray
-    ) -> None:
-        """A tensor needs no decoding, and stays on its device."""
-        if isinstance(rows, Tensor):
-            features = rows.view(len(rows), *self.mean.shape).double()
-            variance, mean = torch.stack(torch.var_mean(features, 0, correction=0)).cpu().numpy()
-            self._merge(len(rows), mean, variance)
-            return
-        step = max(1, _CHUNK_ELEMENTS // self.mean.size)
+    def update(self, rows: Array, decode: Callable[[Array], Array] = lambda rows: rows) -> None:
+        """A tensor stays on its device, and is read back once."""
+        is_tensor = isinstance(rows, Tensor)
+        step = max(1, _CHUNK_ELEMENTS * (64 if is_tensor else 1) // self.mean.size)
         for start in range(0, len(rows), step):
-            chunk = decode(rows[start : start + step]).astype(np.float64)
-            self._merge(len(chunk), chunk.mean(0), chunk.var(0))
+            chunk = float64(decode(rows[start : start + step]))
+            mean = chunk.mean(0)
+            moments = [mean, ((chunk - mean) ** 2).mean(0)]
+            self._merge(len(chunk), *(torch.stack(moments).cpu().numpy() if is_tensor else moments))
 
     def _merge(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
         self.count += count
@@ -58,21 +54,11 @@ class RewardScaler:
 
     def __init__(self, lanes: int, gamma: float) -> None:
         self.moments = RunningMoments(())
-        self._gamma = gamma
-        self._carried = np.zeros(lanes)
+        self._returns = EpisodeSums(lanes, gamma)
 
     def update(self, batch: Batch) -> None:
-        lanes = np.flatnonzero(batch.counts)
-        ends = np.cumsum(batch.counts[lanes])
-        firsts = ends - batch.counts[lanes]
-        decay = self._gamma * (batch["age"] > 0)
-        returns = batch["reward"].astype(np.float64)
-        returns[firsts] += decay[firsts] * self._carried[lanes]
-        decay[firsts] = 0
-        accumulate(returns, decay)
-        self._carried[lanes] = returns[ends - 1]
-        self.moments.update(returns)
+        self.moments.update(self._returns.of(batch))
 
-    def scale(self, rewards: np.ndarray) -> np.ndarray:
-        scaled = np.clip(rewards / self.moments.std, -REWARD_LIMIT, REWARD_LIMIT)
-        return scaled.astype(np.float32)
+    def scale(self, rewards: Array) -> Array:
+        """In float64."""
+        return (float64(rewards) / float(self.moments.std)).clip(-REWARD_LIMIT, REWARD_LIMIT)

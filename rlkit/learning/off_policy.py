@@ -13,6 +13,7 @@ from rlkit.data.replay import ReplayBuffer, Windows
 from rlkit.data.views import longest_history
 from rlkit.learning.backends.base import DrawBackend
 from rlkit.learning.backends.choice import draw_backend
+from rlkit.learning.device_replay import DeviceObservations
 from rlkit.learning.learner import Learner
 from rlkit.learning.minibatches import Draw
 from rlkit.planning.budget import level_at
@@ -32,6 +33,11 @@ class OffPolicyLearner(Learner):
         self._drawn_views = self.views if self.extra_losses.exist else self.model.acting_views
         history = longest_history(self._drawn_views.values())
         self.buffer = ReplayBuffer(self.plan, self.model.tape_columns, history)
+        self.observations = None
+        if self.policy.plan.paths.replay_on_device:
+            blank, device = self.buffer.tape.columns["obs"], self.model.device
+            self.observations = DeviceObservations(blank, self._drawn_views, device)
+            self.buffer.store = self.observations
         self._cadence = Cadence(self.plan)
         self._gammas = (config.gamma ** np.arange(config.n_step + 1)).astype(np.float32)
         self._sampled = 0
@@ -39,12 +45,13 @@ class OffPolicyLearner(Learner):
         self.backend = draw_backend(self)
 
     def draw(self) -> Draw:
-        """On the host."""
+        """On the host. Where `observations` has them, it holds only their slots."""
         config, buffer = self._config, self.buffer
         windows = buffer.draw(self.plan.draw_size, config.n_step, self.rng)
         rewards, goes_on = windows.rewards, windows.ends >= 0
         if (scaler := self.postprocessor.reward_scaler) is not None:
-            rewards = scaler.scale(rewards)  # by today's statistics, however old the step
+            # By today's statistics, however old the step.
+            rewards = scaler.scale(rewards).astype(np.float32)
         weight = np.ones(len(rewards), np.float32)
         if config.prioritized_replay:
             beta = level_at(config.prioritized_replay_beta, self.progress.timesteps)
@@ -81,7 +88,7 @@ class OffPolicyLearner(Learner):
             self.postprocessor.reward_scaler.update(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
-        self.buffer.add(batch)
+        self.buffer.add(batch.for_replay(obs_on_host=self.observations is None))
         before, steps = self.progress.timesteps, batch.size // self.plan.agents_per_step
         self._sampled += steps
         for _ in range(self._cadence.updates(steps, before, before + env_steps)):

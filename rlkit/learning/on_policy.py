@@ -41,12 +41,12 @@ class OnPolicyLearner(Learner):
         chunks = batch.chunks(self.plan.sequence_length or 1)[self._latest_order]
         return chunks[chunks >= 0]
 
-    def step_policy(self, per_row_loss: Tensor) -> Tensor:
+    def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         weight = self.networks.weights.value
         if isinstance(weight, float):
             self._rows_stepped += len(per_row_loss) * (weight > 0)
             self._steps += 1
-        return super().step_policy(per_row_loss)
+        return super().step_policy(minibatch, per_row_loss)
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         data, group, weights = self._data(batch, None), self.group, self.networks.weights
@@ -59,7 +59,8 @@ class OnPolicyLearner(Learner):
                     weights.value, weights.rows = epoch.row_weight * counts, None
                     if gap is None and "logp" in data.columns:
                         gap = group.max(minibatch.logp_error()).item()
-                    yield replace(minibatch, rows=dict(minibatch.rows))
+                    mask = minibatch.mask if counts else ~minibatch.mask
+                    yield replace(minibatch, rows=dict(minibatch.rows), mask=mask)
             except GeneratorExit:  # the algorithm may stop early
                 self._count(batch, epoch, Totals(self._rows_stepped, self._steps, {}, gap))
                 raise
@@ -113,7 +114,7 @@ class OnPolicyLearner(Learner):
 
     def _epochs(self, data: TrainingData) -> Iterator[Epoch]:
         permutation: Callable[[int], Any] = self.rng.permutation
-        if self.policy.plan.paths.on_device:
+        if self.policy.plan.paths.on_device and data.chunks is None:
             device = self.model.device
             shuffler = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
             permutation = partial(torch.randperm, generator=shuffler, device=device)
@@ -121,7 +122,7 @@ class OnPolicyLearner(Learner):
 
     def _count(self, batch: Batch, epoch: Epoch, totals: Totals) -> None:
         self._latest_order = epoch.order
-        if totals.logp_error is not None:
+        if totals.logp_error is not None and not batch.policy_lag:
             self.counts.setdefault("batch/logp_error", totals.logp_error)
         self.counts |= {
             "batch/realized": totals.rows,

@@ -12,6 +12,7 @@ from rlkit.job import PolicyJob
 from rlkit.learning.normalizers import RewardScaler
 from rlkit.learning.returns import standardize
 from rlkit.learning.run import Run
+from rlkit.models.arrays import float64, is_finite
 from rlkit.plugins.callbacks import Callback, implementing
 
 Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray, np.ndarray]]
@@ -29,14 +30,16 @@ class Postprocessor:
             self.reward_scaler = RewardScaler(lanes, self._config.gamma)
 
     def edit(self, batch: Batch) -> None:
-        """Let the callbacks change it."""
+        """Clip the env's rewards if asked to, and let the callbacks change it."""
+        if (limit := self._run.config.env.clip_reward) is not None:
+            batch["reward"] = batch["reward"].clip(-limit, limit)
         for callback in self._callbacks:
             if "postprocess_trajectory" in callback.hooks:
                 for trajectory in trajectories(batch):
                     self._call(callback, "postprocess_trajectory", trajectory=trajectory)
             if "postprocess_batch" in callback.hooks:
                 self._call(callback, "postprocess_batch", batch=batch)
-            if not np.isfinite(batch["reward"]).all():
+            if not is_finite(batch["reward"]):
                 raise TrainingError(f"{callback.who} left rewards that are not finite.")
 
     def add_advantages(self, batch: Batch) -> None:
@@ -50,7 +53,7 @@ class Postprocessor:
         elif "value_target" not in batch and "value" in batch:
             batch["value_target"] = batch["advantage"] + batch["value"]
         if self._config.normalize_advantages:
-            batch["advantage"] = standardize(batch["advantage"].astype(np.float64))
+            batch["advantage"] = standardize(float64(batch["advantage"]))
 
     def show(self, batch: Batch) -> None:
         """Give the callbacks a last look."""
@@ -69,7 +72,10 @@ class Postprocessor:
     def _estimate(self, batch: Batch) -> None:
         config = self._config
         estimates = self._estimator(batch, config.gamma, self._gae_lambda)
-        if not isinstance(estimates, tuple) or [*map(np.shape, estimates)] != [(batch.size,)] * 2:
+        if (
+            not isinstance(estimates, tuple)
+            or [tuple(np.shape(x)) for x in estimates] != [(batch.size,)] * 2
+        ):
             raise TrainingError(
                 f"algorithm.advantage_estimator={config.advantage_estimator} should return "
                 f"(advantages, value_targets), each of shape ({batch.size},)."

@@ -1,17 +1,17 @@
-"""Advantages and returns. Rows come trajectory after trajectory, each in time order."""
+"""Advantages and returns, for arrays on the host and tensors on a device alike.
+
+Rows come trajectory after trajectory, each in time order.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
-from rlkit.kernels.scans import accumulate
+from rlkit.models.arrays import Array, float64, running_sums
 
 
-def gae(
-    batch: Mapping[str, np.ndarray], gamma: float, gae_lambda: float
-) -> tuple[np.ndarray, np.ndarray]:
+def gae(batch: Mapping[str, Array], gamma: float, gae_lambda: float) -> tuple[Array, Array]:
     """Generalised advantage estimates and value targets, both [rows] (arXiv:1506.02438).
 
         delta[t]     = reward[t] + gamma * next_value[t] - value[t]
@@ -20,18 +20,20 @@ def gae(
 
     `next_value` is 0 after a termination, so the three kinds of end need no cases here.
     """
-    value = batch["value"].astype(np.float64)
-    advantage = batch["reward"] + gamma * batch["next_value"].astype(np.float64) - value
-    decay = gamma * gae_lambda * ~batch["last"]
-    accumulate(advantage[::-1], decay[::-1])
+    value = float64(batch["value"])
+    delta = batch["reward"] + gamma * float64(batch["next_value"]) - value
+    decay = gamma * gae_lambda * float64(~batch["last"])
+    longest = getattr(batch, "longest_fragment", len(value))
+    advantage = running_sums(delta, decay, longest, backwards=True)
     return advantage, advantage + value
 
 
-def standardize(values: np.ndarray) -> np.ndarray:
+def standardize(values: Array) -> Array:
     """To mean 0 and deviation 1. A single value has no deviation and is left alone."""
     if len(values) < 2:
         return values
-    return (values - values.mean()) / (values.std(ddof=1) + 1e-8)
+    centred = values - values.mean()
+    return centred / (((centred * centred).sum() / (len(values) - 1)) ** 0.5 + 1e-8)
 
 
 def explained_variance(predicted: Any, target: Any) -> float | None:

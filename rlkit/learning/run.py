@@ -101,7 +101,8 @@ class Run:
                 f"algorithm.name={self.config.algorithm.name} gave a loss of shape "
                 f"{tuple(loss.shape)}. It should have one value for each row, and not their mean."
             )
-        return self._learner.step_policy(self._learner.extra_losses.add_to(loss, minibatch, self))
+        loss = self._learner.extra_losses.add_to(loss, minibatch, self)
+        return self._learner.step_policy(minibatch, loss)
 
     def minibatch(self, rows: MutableMapping[str, Tensor], gradients: bool = True) -> Minibatch:
         """What the policy now makes of a draw's rows."""

@@ -12,7 +12,7 @@ from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.attention import Attention
 from rlkit.models.body import Body
 from rlkit.models.distributions import standard_distribution
-from rlkit.models.encoders import Encoders, frame_views, observation_of
+from rlkit.models.encoders import Encoders, frame_views
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.lstm import LSTM
 
@@ -20,11 +20,10 @@ from rlkit.models.lstm import LSTM
 class Trunk(nn.Module):
     """An encoder, and the memory that reads it together with `extra` more features."""
 
-    def __init__(
-        self, encoder: nn.Module, width: int, extra: int, config: ModelConfig, use_kernel: bool
-    ) -> None:
+    def __init__(self, encoders: Encoders, joined: int, extra: int, use_kernel: bool) -> None:
         super().__init__()
-        self.encoder = encoder
+        config, self._feed = encoders.config, encoders.feed
+        self.encoder, width = encoders.make(joined)
         self.memory: LSTM | Attention | None = None
         if config.use_lstm:
             self.memory = LSTM(width + extra, config.lstm_cell_size, use_kernel)
@@ -33,9 +32,14 @@ class Trunk(nn.Module):
         self.width: int = self.memory.width if self.memory else width
 
     def forward(
-        self, obs: Any, extras: list[Tensor], age: Tensor, state: Tensor | None
+        self,
+        inputs: Mapping[str, Any],
+        extras: list[Tensor],
+        age: Tensor,
+        state: Tensor | None,
+        joined: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        features = self.encoder(obs)
+        features = self._feed(self.encoder, inputs, joined)
         if self.memory is None:
             return features, None
         if extras:
@@ -67,15 +71,17 @@ class ActorCritic(Body):
         self.views = frame_views(config) | self.views
         outputs = sum(actions.choices) + actions.continuous
 
-        def trunk(joined: int = 0) -> Trunk:
+        def trunk(keys: tuple[str, ...] | None, joined: int = 0) -> Trunk:
             extra = past_actions * outputs + past_rewards
-            return Trunk(*encoders.make(joined), extra, config, use_kernel)
+            return Trunk(encoders.reading(keys), joined, extra, use_kernel)
 
         def dense(trunk: Trunk) -> Dense:
             return Dense(trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
 
-        self.trunk = trunk()
-        self.value_trunk = None if config.shares_trunk else trunk(global_state_size)
+        self.trunk = trunk(config.policy_inputs)
+        self.value_trunk = (
+            None if config.shares_trunk else trunk(config.value_inputs, global_state_size)
+        )
         self.post = dense(self.trunk)
         self.value_post = None if config.vf_share_layers else dense(self.value_trunk or self.trunk)
         # A small gain starts the policy out close to uniform, or centred.
@@ -101,15 +107,15 @@ class ActorCritic(Body):
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """What the two heads are given, and the states."""
-        obs, extras = observation_of(inputs), self._past_steps(inputs)
+        extras = self._past_steps(inputs)
         if self.value_trunk is None:
-            features, states = self.trunk(obs, extras, age, state)
+            features, states = self.trunk(inputs, extras, age, state)
             value_features = features
         else:
             own, critics = (None, None) if state is None else state.chunk(2, -1)
-            features, states = self.trunk(obs, extras, age, own)
-            seen = [obs, inputs["global_state"]] if self.has_central_critic else obs
-            value_features, critics = self.value_trunk(seen, extras, age, critics)
+            features, states = self.trunk(inputs, extras, age, own)
+            joined = inputs["global_state"] if self.has_central_critic else None
+            value_features, critics = self.value_trunk(inputs, extras, age, critics, joined)
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
         value_features = features if self.value_post is None else self.value_post(value_features)

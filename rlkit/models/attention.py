@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from rlkit.config.schema import ModelConfig
 
@@ -69,11 +70,11 @@ class _Unit(nn.Module):
         context = self.norm(torch.cat([trail, x], 1))
         query = self._by_head(self.query(context[:, trail.shape[1] :]))
         key, value = map(self._by_head, self.key_value(context).chunk(2, -1))
-        by_content = (query + self.content_bias) @ key.mT
         by_distance = (query + self.position_bias) @ self._by_head(self.position(self.sinusoids)).mT
-        scores = by_content + by_distance.gather(-1, distance.expand_as(by_content))
-        weights = (scores / math.sqrt(self._heads[1])).masked_fill(hidden, -math.inf).softmax(-1)
-        attended = self.output((weights @ value).transpose(1, 2).flatten(2))
+        bias = by_distance.gather(-1, distance.expand(*query.shape[:2], *distance.shape))
+        bias = (bias / math.sqrt(self._heads[1])).masked_fill(hidden, -math.inf)
+        attended = scaled_dot_product_attention(query + self.content_bias, key, value, bias)
+        attended = self.output(attended.transpose(1, 2).flatten(2))
         x = self.attention_gate(x, attended.relu())
         return self.mlp_gate(x, self.mlp(x).relu())
 

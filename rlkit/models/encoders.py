@@ -1,11 +1,12 @@
 """Encoders: from an observation to one row of features."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
@@ -13,6 +14,7 @@ from rlkit.data.views import View
 from rlkit.envs.spaces.nested import leaves, map_leaves
 from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
+from rlkit.models.feed import Feed
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
@@ -49,11 +51,6 @@ class CNN(Dense):
         filters: Filters = "auto",
     ) -> None:
         shapes = [shape for _, shape in leaves(spec.observation_shape)]
-        if all(len(shape) != 3 for shape in shapes):
-            raise ConfigError(
-                f"model.encoder=cnn needs an image, and {spec.observation_space} has none. "
-                "Set model.encoder=auto."
-            )
         readers = [_convolutions(s, filters) if len(s) == 3 else nn.Flatten() for s in shapes]
         outputs = [read(torch.zeros(1, *s)) for read, s in zip(readers, shapes, strict=True)]
         super().__init__(sum(output.shape[1] for output in outputs), hiddens, activation)
@@ -62,6 +59,13 @@ class CNN(Dense):
     def forward(self, obs: Any) -> Tensor:
         parts = [read(part) for read, (_, part) in zip(self.readers, leaves(obs), strict=True)]
         return super().forward(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
+
+
+class _Convolutions(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        # A GPU's tensor cores take channels last, and would transpose around every layer.
+        layout = torch.channels_last if input.is_cuda else None
+        return super().forward(input.contiguous(memory_format=layout) if layout else input)
 
 
 def _convolutions(shape: tuple[int, ...], filters: Filters) -> nn.Module:
@@ -78,7 +82,7 @@ def _convolutions(shape: tuple[int, ...], filters: Filters) -> nn.Module:
             )
         layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
         channels, side = outputs, (side - kernel) // stride + 1
-    return nn.Sequential(*layers, nn.Flatten())
+    return _Convolutions(*layers, nn.Flatten())
 
 
 class _Joined(Dense):
@@ -100,6 +104,17 @@ class Encoders:
     spec: ModelSpec
     config: ModelConfig
     who: str
+    feed: Feed
+
+    def reading(self, keys: tuple[str, ...] | None) -> "Encoders":
+        """For only these keys of a Dict observation."""
+        if keys is None:
+            return self
+        feed, spec = replace(self.feed, keys=keys), self.spec
+        space = spaces.Dict(feed.select(spec.observation_space))
+        shape = feed.select(spec.observation_shape)
+        spec = replace(spec, observation_shape=shape, observation_space=space)
+        return replace(self, spec=spec, feed=feed)
 
     def make(self, joined: int = 0) -> tuple[nn.Module, int]:
         """An encoder and its width. With `joined`, it takes [observation, a vector that long]."""
@@ -124,10 +139,3 @@ class Encoders:
 def frame_views(config: ModelConfig) -> dict[str, View]:
     frames = config.frame_stack
     return {"frames": View("obs", range(1 - frames, 1))} if frames > 1 else {}
-
-
-def observation_of(inputs: Mapping[str, Any]) -> Any:
-    """What an encoder takes: the observation, or its frames stacked along their first axis."""
-    if "frames" not in inputs:
-        return inputs["obs"]
-    return map_leaves(lambda frames: frames.flatten(1, 2), inputs["frames"])

@@ -22,7 +22,12 @@ class EpsilonGreedy(Distribution):
         self.q = params[:, :-1]
 
     def sample(self, rng: np.random.Generator) -> Tensor:
-        draws = self.params.new_tensor(rng.random(self.params.shape, np.float32))
+        return self._choose(self.params.new_tensor(rng.random(self.params.shape, np.float32)))
+
+    def sample_on_device(self) -> Tensor:
+        return self._choose(torch.rand_like(self.params))
+
+    def _choose(self, draws: Tensor) -> Tensor:
         at_random = draws[:, :-1].where(self.q > ILLEGAL_LOGIT, -1)
         return at_random.where(draws[:, -1:] < self.params[:, -1:], self.q).argmax(1)
 
@@ -50,6 +55,9 @@ class Squashed(Gaussian):
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         return super().sample(rng).tanh()
+
+    def sample_on_device(self) -> Tensor:
+        return super().sample_on_device().tanh()
 
     def mode(self) -> Tensor:
         return self.mean.tanh()
@@ -79,3 +87,6 @@ class Noisy(Gaussian):
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         return super().sample(rng).clamp(-1, 1)
+
+    def sample_on_device(self) -> Tensor:
+        return super().sample_on_device().clamp(-1, 1)

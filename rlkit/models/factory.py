@@ -16,6 +16,7 @@ from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders
+from rlkit.models.feed import Feed
 from rlkit.models.layers import fuse_dense_layers
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
@@ -50,21 +51,27 @@ class ModelFactory:
         sample = self._filter().unpack(torch.zeros(env.observations.features))
         shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
         spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
+        feed = Feed(None, config.precision)
         self._make_whole: Callable[[], Any] = partial(registered, spec, **options)
-        self._encoders = Encoders(partial(registered, **options), spec, model, self._who)
+        self._encoders = Encoders(partial(registered, **options), spec, model, self._who, feed)
 
     @classmethod
     def for_policy(cls, policy: PolicyJob) -> Self:
-        use_kernels = policy.config.fast_path and not policy.plan.paths.is_graphed
+        config, paths = policy.config, policy.plan.paths
+        has_graphs = paths.is_graphed or paths.actor == "cuda_graph"
+        use_kernels = config.fast_path and config.precision == "float32" and not has_graphs
         registered = policy.encoder.load("model.custom_model")
-        return cls(policy.config, policy.spec.env, registered, use_kernels)
+        return cls(config, policy.spec.env, registered, use_kernels)
 
     def network(self, kind: PolicyKind) -> PolicyNetwork:
         body = self._body(kind)
         # The LSTM's kernel has no second derivative either, so nothing is lost beside it.
         if self._use_kernels and (kind != "actor_critic" or self._config.model.use_lstm):
             fuse_dense_layers(body)
-        return PolicyNetwork(self._filter(), body, self._env, self._who)
+        network = PolicyNetwork(self._filter(), body, self._env, self._who)
+        if (keys := self._config.model.policy_inputs) is not None:
+            network.privileged = tuple(k for k in self._env.observations.tree if k not in keys)
+        return network
 
     def critic(self) -> Critic:
         critic = Critic(self._encoders, self._env.actions, self._config.model).eval()
@@ -75,7 +82,7 @@ class ModelFactory:
     def _body(self, kind: PolicyKind) -> Body:
         config, actions = self._config, self._env.actions
         if self._is_whole:
-            return Unrolled(self._make_whole(), actions, self._who)
+            return Unrolled(self._make_whole(), actions, self._who, config.precision)
         parts = self._encoders, actions, config.model
         match kind:
             case "q":

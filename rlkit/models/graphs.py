@@ -6,9 +6,10 @@ first call is never the recorded one, so it may allocate there what it keeps.
 
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from threading import RLock
+from typing import Any, Self
 
 import torch
 from torch import Tensor, fx
@@ -17,12 +18,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rlkit.errors import ConfigError, warn
+from rlkit.job import GraphMode, PolicyJob
 from rlkit.models.host_reads import blamed_line, first_obstacle
 
 Step = Callable[[], None]
 
 # Enough for a compiled step inside to be traced, compiled and tuned.
 _WARM_UP_STEPS = 3
+CALLS_TO_RECORD = 2 + _WARM_UP_STEPS + 1
+
+CAPTURING = RLock()
+"""Held during a capture, which any use of the GPU by another thread would spoil."""
 
 
 class CaptureError(ConfigError):
@@ -35,22 +41,35 @@ class Recorder:
 
     what: str
     device: torch.device
+    mode: GraphMode
     compiled: bool
     as_cuda_graph: bool
-    """On a CPU, that is a `ReplayedGraph`."""
-    strict: bool = False
     has_fallen_back: bool = False
+    rehearsed: list["ReplayedGraph"] = field(default_factory=list)
+    """What stands in for CUDA graphs on a CPU."""
+
+    @classmethod
+    def for_learning(cls, policy: PolicyJob, device: torch.device) -> Self:
+        what, paths = f"The step of {policy.config.algorithm.name}", policy.plan.paths
+        return cls(what, device, policy.graphs, paths.compiled, paths.learner == "cuda_graph")
+
+    @classmethod
+    def for_acting(cls, policy: PolicyJob, device: torch.device) -> Self:
+        return cls("Acting", device, policy.graphs, compiled=False, as_cuda_graph=True)
 
     def __call__(self, step: Step) -> Step:
+        if self.mode == "off":
+            return step
         graph = CompiledGraph(step) if self.compiled else step
-        if self.as_cuda_graph:
-            is_real = self.device.type == "cuda"
-            graph = CudaGraph(graph, self.device) if is_real else ReplayedGraph(graph)
+        if self.as_cuda_graph and self.device.type == "cuda":
+            graph = CudaGraph(graph, self.device)
+        elif self.as_cuda_graph:
+            self.rehearsed.append(graph := ReplayedGraph(graph))
         return _Guarded(step, graph, self)
 
     def fall_back(self, reason: str) -> None:
         problem = f"{self.what} cannot be run as a graph: {reason}"
-        if self.strict:
+        if self.mode == "strict":
             raise CaptureError(f"{problem}\nWith strict=true that is an error.")
         if not self.has_fallen_back:
             warn(f"Notice: {problem}\nIt runs eagerly, to the same result but more slowly.")
@@ -108,6 +127,7 @@ class CudaGraph:
     def _capture(self) -> None:
         try:
             with (
+                CAPTURING,
                 torch.cuda.device(self._device),
                 torch.cuda.stream(self._stream),  # which a failed capture would leave current
                 torch.cuda.graph(self._graph, stream=self._stream),
@@ -182,7 +202,7 @@ class ReplayedGraph(TorchDispatchMode):
 
     def __init__(self, step: Step) -> None:
         super().__init__()
-        self._step = step
+        self._step, self.replays = step, 0
         self.operations: list[tuple[Any, Any, Any, list[Any]]] | None = None
 
     def __call__(self) -> None:
@@ -191,6 +211,7 @@ class ReplayedGraph(TorchDispatchMode):
             with self:
                 self._step()
             return
+        self.replays += 1
         with torch.no_grad():
             for operation, args, kwargs, outputs in self.operations:
                 results = tree_leaves(operation(*args, **kwargs))

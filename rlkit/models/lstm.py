@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from rlkit.kernels import lstm
 
@@ -32,15 +33,22 @@ class LSTM(nn.Module):
         drive, keep = self.input(features), (age > 0).to(features.dtype)
         if self._kernel and not features.is_cuda:
             return _KernelRecurrence.apply(drive, self.recurrent.weight, keep, state)
-        states = []
-        for gates, kept in zip(drive, keep, strict=True):
-            h, c = (state * kept[:, None]).chunk(2, -1)
-            i, f, g, o = (gates + self.recurrent(h)).chunk(4, -1)
-            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-            state = torch.cat([o.sigmoid() * c.tanh(), c], -1)
-            states.append(state)
-        stacked = torch.stack(states)
-        return stacked[..., : self.width], stacked.detach()
+        (h, c), hs, cs = state.chunk(2, -1), [], []
+        for gates, kept in zip(drive, keep[..., None], strict=True):
+            h, c = _cell(gates, self.recurrent(h * kept), c * kept)
+            hs.append(h)
+            cs.append(c.detach())
+        output = torch.stack(hs)
+        return output, torch.cat([output.detach(), torch.stack(cs)], -1)
+
+
+def _cell(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    # One launch each way, in place of about ten. torch.compile fuses them by itself.
+    if c.is_cuda and get_proxy_mode() is None:
+        return torch.ops.aten._thnn_fused_lstm_cell(from_input, from_state, c)[:2]
+    i, f, g, o = (from_input + from_state).chunk(4, -1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
 
 
 class _KernelRecurrence(torch.autograd.Function):

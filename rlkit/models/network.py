@@ -1,7 +1,8 @@
 """The policy network: an observation filter and a body."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -28,6 +29,9 @@ class Output(NamedTuple):
 
 class PolicyNetwork(nn.Module):
     """Maps rows as they are stored to an action distribution and a value for each."""
+
+    privileged: tuple[str, ...] = ()
+    """The keys of a Dict observation that its actions do not depend on."""
 
     def __init__(self, obs_filter: ObservationFilter, body: Body, env: EnvInfo, who: str) -> None:
         super().__init__()
@@ -84,6 +88,17 @@ class PolicyNetwork(nn.Module):
             params = torch.cat([logits, params[:, masked:]], 1)
         value = self.body.value_from(params) if value is None else value
         return Output(self.body.distribution(params), value, states)
+
+    def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
+        """What the tape keeps of a step in which it took this action."""
+        row = {"action": action, "dist_params": output.distribution.params, "value": output.value}
+        row |= {"logp": output.distribution.log_prob(action)} if "logp" in self.tape_columns else {}
+        row |= {} if output.states is None else {"state": output.states}
+        return {name: column for name, column in row.items() if name in self.tape_columns}
+
+    def copy(self) -> Self:
+        """With weights of its own."""
+        return deepcopy(self, {id(self._flat): None})
 
     def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """What the heads of an actor-critic without memory are given."""

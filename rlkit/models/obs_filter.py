@@ -36,21 +36,28 @@ class ObservationFilter(nn.Module):
 
     def forward(self, stored: Tensor) -> Tensor:
         """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""
-        codec = self.codec
-        flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
-        if codec.is_mixed and flat.dtype == torch.uint8:
-            byte_parts = flat[:, 4 * codec.floats :][:, : codec.bytes]
-            flat = torch.cat([flat.view(torch.float32)[:, : codec.floats], byte_parts], 1)
-        if codec.mask_size:
-            flat = flat[:, codec.mask_size :]
+        flat = self.unscaled(stored)
         if self._is_identity:
             return flat
         scaled = (flat - self.shift) * self.scale
         return scaled if self.limit == math.inf else scaled.clamp(-self.limit, self.limit)
 
+    def unscaled(self, stored: Tensor) -> Tensor:
+        codec = self.codec
+        flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
+        if codec.is_mixed and flat.dtype == torch.uint8:
+            byte_parts = flat[:, 4 * codec.floats :][:, : codec.bytes]
+            flat = torch.cat([self.floats(flat), byte_parts], 1)
+        return flat[:, codec.mask_size :] if codec.mask_size else flat
+
+    def floats(self, stored: Tensor) -> Tensor:
+        """The mask and the float parts."""
+        flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
+        is_packed = self.codec.is_mixed and flat.dtype == torch.uint8
+        return (flat.view(torch.float32) if is_packed else flat)[:, : self.codec.floats]
+
     def legal_actions(self, stored: Tensor) -> Tensor:
-        floats = stored.view(torch.float32) if stored.dtype == torch.uint8 else stored
-        return floats[:, : self.codec.mask_size] != 0
+        return self.floats(stored)[:, : self.codec.mask_size] != 0
 
     def unpack(self, features: Tensor) -> Any:
         """Features [..., features] as the space's tree, with images as [..., C, H, W]."""

@@ -10,7 +10,7 @@ from rlkit.config.schema import ModelConfig
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.kernels.sac import LOG_STD_RANGE
 from rlkit.models.body import Body
-from rlkit.models.encoders import Encoders, frame_views, observation_of
+from rlkit.models.encoders import Encoders, frame_views
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
 
@@ -24,7 +24,8 @@ class _Headed(Body):
     def __init__(self, encoders: Encoders, config: ModelConfig, outputs: int, gain: float) -> None:
         super().__init__()
         self.views = frame_views(config)
-        self.encoder, width = encoders.make()
+        encoders = encoders.reading(config.policy_inputs)
+        self._feed, (self.encoder, width) = encoders.feed, encoders.make()
         after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
         self.head = after.with_head(outputs, gain)
         self.register_buffer("exploration", torch.ones(()))
@@ -32,7 +33,7 @@ class _Headed(Body):
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, None, None]:
-        return self._parameters_from(self.head(self.encoder(observation_of(inputs)))), None, None
+        return self._parameters_from(self.head(self._feed(self.encoder, inputs, None))), None, None
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
@@ -86,13 +87,14 @@ class Critic(nn.Module):
 
     def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
         super().__init__()
-        self.encoder, width = encoders.make(joined=actions.width)
+        encoders = encoders.reading(config.value_inputs)
+        self._feed, (self.encoder, width) = encoders.feed, encoders.make(joined=actions.width)
         after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
         self.head = after.with_head(1, gain=1.0)
 
     def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
         action = action.float().view(len(action), -1)
-        return self.head(self.encoder([observation_of(inputs), action])).squeeze(1)
+        return self.head(self._feed(self.encoder, inputs, action)).squeeze(1)
 
 
 class Ensemble(nn.ModuleList):

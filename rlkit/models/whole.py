@@ -14,6 +14,7 @@ from rlkit.envs.spaces.nested import map_leaves
 from rlkit.errors import ConfigError
 from rlkit.models.body import Body, check_shape
 from rlkit.models.distributions import Distribution, standard_distribution
+from rlkit.models.feed import in_precision
 
 
 class Model(nn.Module):
@@ -27,6 +28,8 @@ class Model(nn.Module):
     """More inputs, by name. Those that cannot be known when acting reach only `loss`."""
     distribution: Callable[[Tensor], Distribution] | None = None
     """A `Distribution` subclass, if the action space's standard one will not do."""
+    capturable: ClassVar[bool] = False
+    """Whether `forward` and `loss` can be recorded once, and repeated without running Python."""
     is_whole_model: ClassVar[bool] = True
     is_recurrent: ClassVar[bool] = False
     _has_loss: ClassVar[bool] = False
@@ -54,9 +57,9 @@ class Model(nn.Module):
 
 
 class Unrolled(Body):
-    def __init__(self, model: Model, actions: ActionCodec, who: str) -> None:
+    def __init__(self, model: Model, actions: ActionCodec, who: str, precision: str) -> None:
         super().__init__()
-        self.model, self._who = model, who
+        self.model, self._who, self._precision = model, who, precision
         self.views = dict(model.views)
         self.distribution = model.distribution or standard_distribution(actions)
         self._width = None if model.distribution else actions.parameters
@@ -75,13 +78,12 @@ class Unrolled(Body):
         if state is None:
             params, value, _ = self._step(inputs, None, age.numel())
             return params, value, None
-        initial, (length, batch) = self.model.initial_state(), age.shape
-        assert initial is not None
+        initial, (length, batch) = self._initial_state(age.device), age.shape
         starts = (age == 0).view(length, batch, *[1] * initial.ndim)
         steps = []
         for t in range(length):
             now = map_leaves(itemgetter(slice(t * batch, (t + 1) * batch)), dict(inputs))
-            steps.append(self._step(now, initial.to(age.device).where(starts[t], state), batch))
+            steps.append(self._step(now, initial.where(starts[t], state), batch))
             state = steps[-1][2]
         params, values, states = map(torch.cat, zip(*steps, strict=True))
         return params, values, states.detach()
@@ -91,9 +93,15 @@ class Unrolled(Body):
     ) -> Tensor | None:
         return self.model.loss(inputs, distribution, value)
 
+    def _initial_state(self, device: torch.device) -> Tensor:
+        with device:  # so that a plain `torch.zeros` makes it where a graph can hold it
+            initial = self.model.initial_state()
+        assert initial is not None
+        return initial.to(device)
+
     def _step(self, inputs: Mapping[str, Any], state: Tensor | None, rows: int) -> Any:
         if self._checked:
-            return self.model(inputs, state)
+            return in_precision(self._precision, self.model, inputs, state)
         self._checked = True
         result = self.model(_TrialInputs(inputs, self.views, self._who), state)
         if not isinstance(result, tuple) or len(result) != 3:

@@ -138,6 +138,8 @@ def check_algorithm(
             f"algorithm.name={config.algorithm.name} cannot be called with the run. Give the "
             "algorithm's class, or an rlkit.AlgorithmSpec whose first argument is that class."
         )
+    if config.optimizer.schedule == "adaptive_kl":
+        spec = replace(spec, keys=(*spec.keys, "kl_target"))
     config = _with_own_keys(config, spec)
     _refuse_unread_keys(config, spec, named, tolerated)
     return config, spec

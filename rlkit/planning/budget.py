@@ -68,7 +68,7 @@ class Budget:
             )
 
     def has_decayed(self, schedule: Schedule, progress: Progress) -> bool:
-        return isinstance(schedule, str) and self.scheduled(1, schedule, progress) == 0
+        return schedule in ("linear", "cosine") and self.scheduled(1, schedule, progress) == 0
 
     def scheduled(self, start: float, schedule: Schedule, progress: Progress) -> float:
         """The value for the batch that follows `progress`."""

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
-from rlkit.errors import ConfigError
+from rlkit.errors import ConfigError, did_you_mean
 from rlkit.planning.algorithm import state_needed_by
+from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import PolicySetup
+from rlkit.planning.replay import ReplayPlan
 
 
 def check_same_cadence(trained: Sequence[PolicySetup]) -> None:
@@ -53,6 +55,17 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         )
     if config.env.vectorize == "tensor" and config.sampler.on_ray:
         raise ConfigError("env.vectorize=tensor stays on the learner's device. Set sampler=local.")
+    if config.sampler.overlap and algorithm.replay:
+        raise ConfigError(
+            f"sampler.overlap=true does not work with {who}, which learns from replay. Remove it."
+        )
+    if config.evaluation.every_iterations and env.one_per_process and not env.can_reset:
+        raise ConfigError(
+            f"evaluation.every_iterations needs the training copies of {config.env.id}, since a "
+            "process can have only one such env, and it has no reset(). Add one, or use "
+            "command=evaluate."
+        )
+    _check_inputs(setup, policy.env)
     if (model.has_memory or setup.recurrent_model) and (algorithm.replay or has_own_heads):
         memory = f"model.use_{'lstm' if model.use_lstm else 'attention'}=true"
         memory = memory if model.has_memory else f"model.custom_model={model.custom_model}"
@@ -77,4 +90,42 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         raise ConfigError(
             f"{who} needs {needs}, and {config.env.id} has {policy.env.action_space}. "
             "ppo and a2c take any."
+        )
+
+
+def check_adaptive_rate(setup: PolicySetup, learning: LearningPlan | ReplayPlan) -> None:
+    updates = learning.updates(learning.most_units) if isinstance(learning, LearningPlan) else 0
+    if updates < 2 or setup.algorithm.policy != "actor_critic":
+        raise ConfigError(
+            "optimizer.schedule=adaptive_kl measures how far a batch's earlier updates have moved "
+            f"an actor-critic, and algorithm.name={setup.config.algorithm.name} makes no such "
+            "updates here. Use ppo with several epochs or minibatches, or another schedule."
+        )
+
+
+def _check_inputs(setup: PolicySetup, env: EnvInfo) -> None:
+    model, tree = setup.config.model, env.observations.tree
+    has_image = any(part.is_image for part in env.observations.parts)
+    if model.encoder == "cnn" and not (has_image or model.custom_model):
+        raise ConfigError(
+            f"model.encoder=cnn needs an image, and {env.observation_space} has none. "
+            "Set model.encoder=auto."
+        )
+    for name in ("policy_inputs", "value_inputs"):
+        keys = getattr(model, name) or ()
+        if keys and (setup.whole_model or not isinstance(tree, dict)):
+            needed = "an encoder, not a whole model" if setup.whole_model else "a Dict observation"
+            raise ConfigError(f"model.{name} needs {needed}. Remove it.")
+        for key in keys:
+            if key not in tree:
+                raise ConfigError(
+                    f"model.{name}: the observation has no key {key}."
+                    f"{did_you_mean(key, map(str, tree))} It has: {', '.join(map(str, tree))}."
+                )
+    shares = model.shares_trunk and setup.algorithm.policy == "actor_critic"
+    every = tree if isinstance(tree, dict) else ()
+    if shares and set(model.policy_inputs or every) != set(model.value_inputs or every):
+        raise ConfigError(
+            "model.policy_inputs and model.value_inputs differ, so the two cannot share layers. "
+            "Set model.vf_share_layers=false and model.vf_share_memory=false."
         )

@@ -1,6 +1,7 @@
 """The few facts about this machine that a plan depends on."""
 
 import ctypes
+import math
 import os
 import re
 import sys
@@ -19,6 +20,13 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 class Machine:
     device: str
     memory_bytes: int
+    device_memory_bytes: float = math.inf
+    plans_for_a_gpu: bool = False
+    """Whether a CPU is to take the backends that a GPU would, to check them."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device != "cpu" or self.plans_for_a_gpu
 
 
 class Torchrun(NamedTuple):
@@ -43,7 +51,7 @@ def probe_machine(device: str, learners: int = 1) -> Machine:
     device = _resolve(device)
     if learners > 1:
         _check_learners(device, learners)
-    return Machine(device, memory)
+    return Machine(device, memory, math.inf if device == "cpu" else _gpu_memory(device))
 
 
 def _check_learners(device: str, learners: int) -> None:
@@ -88,3 +96,9 @@ def _gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _gpu_memory(device: str) -> float:
+    import torch
+
+    return torch.cuda.get_device_properties(device).total_memory

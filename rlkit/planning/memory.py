@@ -8,6 +8,7 @@ from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import encoder_name
+from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
@@ -47,6 +48,32 @@ def needs(
     elif keeps_graph:
         rows = learning.minibatch_size
         yield f"algorithm.sgd_minibatch_size={rows}", autograd_bytes(model, env, rows)
+
+
+def device_needs(
+    config: Config,
+    spec: PolicySpec,
+    sampling: SamplingPlan,
+    learning: LearningPlan | ReplayPlan,
+    paths: Paths,
+) -> Iterator[tuple[str, int]]:
+    """The same on a GPU, but for what a simulator and a custom model's activations take."""
+    model, env, lanes = config.model, spec.env, sampling.env_copies * spec.seats
+    yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
+    if spec.frozen:
+        return
+    tape_rows = lanes * (sampling.tape_rows + history_rows(model))
+    if isinstance(learning, ReplayPlan):
+        rows, passes, key = learning.draw_rows, 4, "train_batch_size"
+        held = lanes * (learning.lane_rows + history_rows(model)) * env.observations.nbytes
+        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held * paths.replay_on_device
+    else:
+        rows, passes, key = learning.minibatch_size, 1, "sgd_minibatch_size"
+        # The new batch arrives while a graph still holds the last one.
+        batch = 2 * batch_bytes(model, env, tape_rows, sampling.largest_batch * spec.seats)
+        yield f"algorithm.train_batch_size={config.algorithm.train_batch_size}", batch
+    # A graph has a pool of its own, beside what its first eager calls left cached.
+    yield f"algorithm.{key}={rows}", 2 * passes * autograd_bytes(model, env, rows)
 
 
 def tower_weights(model: ModelConfig, env: EnvInfo) -> int:

@@ -22,6 +22,8 @@ class PolicySetup:
     capturable_model: bool = True
     losses: Mapping[str, bool] = field(default_factory=dict)
     """For each callback that adds a loss, whether it is capturable."""
+    needs_arrays: tuple[str, ...] = ()
+    """The callbacks whose hooks have to be given NumPy arrays."""
 
 
 def callback_labels(names: Sequence[str]) -> list[str]:

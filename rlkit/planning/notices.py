@@ -92,6 +92,8 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
             yield f"sampler.{name}", "there are no worker processes"
     for key in ("checkpoint", "policy", "runs", "file", "entry", "out", "port", "evaluation.video"):
         yield key, "it belongs to another command (to go on training, use resume=)"
+    if env.one_per_process:
+        yield "evaluation.num_envs", "evaluation borrows all of the training copies"
     if config.evaluation.every_iterations is None and not evaluates_on_request:
         for name in ("episodes", "deterministic", "num_envs", "max_steps"):
             yield f"evaluation.{name}", "evaluation.every_iterations is not set"
@@ -113,7 +115,7 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
         yield "algorithm.entropy_coeff", "algorithm.entropy_schedule lists the weights"
     elif algorithm.entropy_coeff == 0:
         yield "algorithm.entropy_schedule", "algorithm.entropy_coeff is 0"
-    if algorithm.kl_coeff == 0:
+    if algorithm.kl_coeff == 0 and setup.config.optimizer.schedule != "adaptive_kl":
         yield "algorithm.kl_target", "algorithm.kl_coeff is 0 (the early stop is target_kl)"
     if algorithm.num_sgd_iter == 1:
         yield "algorithm.target_kl", "there is only one epoch"
@@ -125,6 +127,8 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
     for name in LOSS_KEYS:
         if not spec.reads(name):
             yield f"algorithm.{name}", f"{algorithm.name} does not read it"
+    if spec.policy == "q":
+        yield "model.value_inputs", f"{algorithm.name} has one network, which reads policy_inputs"
     if spec.policy != "actor_critic":
         for name in ("vf_share_layers", "log_std_init"):
             yield f"model.{name}", f"{algorithm.name} brings its own heads"

@@ -1,15 +1,18 @@
 """The choice of a backend and an actor, from what the algorithm and the model declare."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from inspect import isclass
 from typing import Any, Literal
 
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.algorithm import AlgorithmSpec
+from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, encoder_name
+from rlkit.planning.sampling import env_copies
 
 BackendKind = Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
+ActorKind = Literal["kernel", "cuda_graph", "torch"]
 
 KERNEL_ACTIVATIONS = ("tanh", "relu", "elu")
 
@@ -30,7 +33,7 @@ _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
 class Paths:
     device: str
     learner: BackendKind
-    actor: Literal["kernel", "cuda_graph", "torch"]
+    actor: ActorKind
     reason: str
     learners: int = 1
     paired: bool = False
@@ -41,6 +44,8 @@ class Paths:
     """Whether batches are sampled on the device, and stay there."""
     why_on_host: str | None = None
     """For a tensor env whose steps are copied to the host."""
+    replay_on_device: bool = False
+    """Whether the replay buffer keeps its observations there."""
 
     @property
     def is_graphed(self) -> bool:
@@ -48,31 +53,34 @@ class Paths:
 
 
 def choose_paths(
-    setup: PolicySetup, env: EnvInfo, device: str, multiply_adds_per_step: int
+    setup: PolicySetup, env: EnvInfo, machine: Machine, multiply_adds_per_step: int
 ) -> Paths:
     config, no_kernel = setup.config, _beyond_the_kernel(setup, env)
-    learner, reason = _choose_backend(setup, env, device != "cpu", no_kernel)
-    could_act_on_gpu = device != "cpu" and not config.sampler.on_ray
-    too_large = could_act_on_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
+    learner, reason = _choose_backend(setup, env, machine.is_gpu, no_kernel)
+    why_on_host = _needs_the_host(setup, env) if config.env.vectorize == "tensor" else None
+    on_device = config.env.vectorize == "tensor" and not why_on_host
+    acts_on_gpu = machine.is_gpu and not config.sampler.on_ray
+    too_large = acts_on_gpu and multiply_adds_per_step > _CPU_ACTING_MULTIPLY_ADDS
     is_actor_critic = setup.algorithm.policy == "actor_critic"
     # The kernels of the other heads read the weights where they are.
-    out_of_reach = device != "cpu" and not is_actor_critic
+    out_of_reach = machine.is_gpu and not is_actor_critic
+    actor: ActorKind = "kernel"
+    if no_kernel or too_large or out_of_reach or on_device:
+        is_graphed = acts_on_gpu and config.fast_path and _model_is_capturable(setup)
+        actor = "cuda_graph" if is_graphed else "torch"
     has_two_towers = is_actor_critic and not config.model.shares_trunk
-    paths = Paths(
-        device,
+    return Paths(
+        machine.device,
         learner,
-        "torch" if no_kernel or too_large or out_of_reach else "kernel",
+        actor,
         reason,
         config.num_learners,
         paired=learner == "kernel" and has_two_towers and config.num_threads in ("auto", 2),
         compiled=config.compile and learner in ("cuda_graph", "compiled"),
+        on_device=on_device,
+        why_on_host=why_on_host,
+        replay_on_device=machine.is_gpu and bool(setup.algorithm.replay) and config.fast_path,
     )
-    if config.env.vectorize != "tensor":
-        return paths
-    if why := _needs_the_host(setup, env):
-        return replace(paths, why_on_host=why)
-    graphed = env.capturable and paths.learner == "cuda_graph"
-    return replace(paths, actor="cuda_graph" if graphed else "torch", on_device=True)
 
 
 def kernel_for(algorithm: AlgorithmSpec) -> str | None:
@@ -94,6 +102,7 @@ def _choose_backend(
             f"{config.algorithm.name} has no kernel": not kernel,
             **{f"callback {label} adds a loss": True for label in setup.losses},
             "the model adds a loss": setup.model_has_loss,
+            "the kernel has no adaptive rate": config.optimizer.schedule == "adaptive_kl",
         }
     )
     if not (on_gpu or other_maths or no_kernel):
@@ -110,14 +119,18 @@ def _choose_backend(
 
 def _cannot_be_recorded(setup: PolicySetup) -> str | None:
     config = setup.config
-    # compile=true vouches for a model's forward pass, and not for its loss.
-    is_vouched_for = config.compile and not (setup.model_has_loss or setup.recurrent_model)
     declared = {
         config.algorithm.name: setup.algorithm.capturable,
         **{f"callback {label}": is_so for label, is_so in setup.losses.items()},
-        str(config.model.custom_model): setup.capturable_model or is_vouched_for,
+        str(config.model.custom_model): _model_is_capturable(setup),
     }
     return _first({f"{who} is not declared capturable": not ok for who, ok in declared.items()})
+
+
+def _model_is_capturable(setup: PolicySetup) -> bool:
+    # compile=true vouches for a model's forward pass, and not for its state or its loss.
+    is_vouched_for = setup.config.compile and not (setup.model_has_loss or setup.recurrent_model)
+    return setup.capturable_model or is_vouched_for
 
 
 def _heads_fit_the_kernel(setup: PolicySetup, env: EnvInfo) -> bool:
@@ -129,19 +142,16 @@ def _heads_fit_the_kernel(setup: PolicySetup, env: EnvInfo) -> bool:
 
 def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
     config, spec = setup.config, setup.algorithm
-    model, algorithm = config.model, config.algorithm
-    copies = max(1, config.sampler.num_workers) * config.sampler.num_envs_per_worker
+    algorithm, copies = config.algorithm, env_copies(config)
+    is_uneven = algorithm.train_batch_size % copies and not spec.replay
     reasons = {
         f"{algorithm.name} is not declared capturable": not spec.capturable,
-        f"{algorithm.name} learns from replay": spec.replay,
-        f"{algorithm.name} has no actor-critic": spec.policy != "actor_critic",
-        "callbacks get NumPy arrays": config.callbacks,
+        **{f"callback {label} gets NumPy arrays": True for label in setup.needs_arrays},
         "the advantage estimator gets NumPy arrays": algorithm.advantage_estimator != "gae",
-        "the model reads earlier steps": model.has_memory or model.frame_stack > 1,
         "the model is a whole one": setup.whole_model,
-        "the env has action masks": env.has_mask_method,
         "there are several learners": config.num_learners > 1,
-        f"{copies} copies do not divide the batch": algorithm.train_batch_size % copies,
+        "sampler.overlap=true": config.sampler.overlap,
+        f"{copies} copies do not divide the batch": is_uneven,
     }
     return _first(reasons)
 
@@ -167,5 +177,7 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
         "the model has attention": model.use_attention,
         "the LSTM is fed earlier steps": any(model.past_steps),
         "the model stacks frames": model.frame_stack > 1,
+        "the model reads only some keys": model.policy_inputs or model.value_inputs,
+        f"precision={config.precision}": config.precision != "float32",
     }
     return _first(reasons | {f"the kernel has no {what}": is_so for what, is_so in lacks.items()})

@@ -38,6 +38,11 @@ class Plan:
     budget: Budget
     memory_bytes: int
     notices: tuple[Notice, ...]
+    device_memory_bytes: int = 0
+    why_this_device: str | None = None
+    """Where `device=auto` had a choice."""
+    remarks: tuple[str, ...] = ()
+    """What the env's protocol forces on the run."""
 
     @property
     def first_trained(self) -> PolicyPlan:

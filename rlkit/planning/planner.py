@@ -1,6 +1,8 @@
 """The planner: one pure function that makes a config's plan."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from rlkit.config.keys import value_of
 from rlkit.config.schema import Config
@@ -8,7 +10,8 @@ from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
-from rlkit.planning.fit import check_fit, check_same_cadence
+from rlkit.planning.device import faster_device
+from rlkit.planning.fit import check_adaptive_rate, check_fit, check_same_cadence
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
@@ -32,17 +35,27 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     check_same_cadence(trained)
     sampling = plan_sampling(trained[0].config, env, bool(trained[0].algorithm.replay))
-    policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
+
+    def plan_on(machine: Machine) -> dict[str, PolicyPlan]:
+        return {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
+
+    policies, why = plan_on(machine), None
+    if config.device == "auto" and machine.device != "cpu":
+        on_cpu, spec = plan_on(replace(machine, device="cpu")), env.trained_policies[0]
+        is_gpu, why = faster_device(trained[0], spec, on_cpu[spec.name], policies[spec.name])
+        policies = policies if is_gpu else on_cpu
+    policies, on_device = _fit_on_the_device(setups, env, machine, sampling, policies)
     budget = Budget.of(config.stop)
     for setup in trained:
         _check_schedules(setup.config, budget)
     needed = _check_memory(setups, env, machine, sampling, policies)
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
     notices = (*adjustments, *idle_keys(config, env, setups, evaluates_on_request))
+    remarks = tuple(_remarks(config, env, evaluates_on_request))
     if config.strict and notices:
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
-    return Plan(sampling, policies, budget, needed, notices)
+    return Plan(sampling, policies, budget, needed, notices, on_device, why, remarks)
 
 
 def _plan_policy(
@@ -56,7 +69,9 @@ def _plan_policy(
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
     acting_work = sampling.env_copies * spec.seats * memory.tower_weights(config.model, spec.env)
-    paths = choose_paths(setup, spec.env, machine.device, acting_work)
+    paths = choose_paths(setup, spec.env, machine, acting_work)
+    if config.optimizer.schedule == "adaptive_kl" and not spec.frozen:
+        check_adaptive_rate(setup, learning)
     return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
 
 
@@ -86,6 +101,41 @@ def _check_memory(
             f"Lower {max(by_fix, key=by_fix.__getitem__)}."
         )
     return needed
+
+
+def _fit_on_the_device(
+    setups: Mapping[str, PolicySetup],
+    env: EnvInfo,
+    machine: Machine,
+    sampling: SamplingPlan,
+    policies: dict[str, PolicyPlan],
+) -> tuple[dict[str, PolicyPlan], int]:
+    """The plans, with replay on the host if it has to be, and the bytes that they need there."""
+    for _ in ("with replay on the device", "without"):
+        by_fix: Counter[str] = Counter()
+        for spec in env.policies:
+            plan = policies[spec.name]
+            if plan.paths.device != "cpu":
+                arguments = setups[spec.name].config, spec, sampling, plan.learning, plan.paths
+                by_fix.update(dict(memory.device_needs(*arguments)))
+        if by_fix.total() <= machine.device_memory_bytes:
+            return policies, by_fix.total()
+        policies = {
+            name: replace(plan, paths=replace(plan.paths, replay_on_device=False))
+            for name, plan in policies.items()
+        }
+    raise ConfigError(
+        f"This run can need {memory.format_bytes(by_fix.total())} on {machine.device}, which has "
+        f"{memory.format_bytes(machine.device_memory_bytes)}. Lower {by_fix.most_common(1)[0][0]}."
+    )
+
+
+def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[str]:
+    if not env.gives_final_obs:
+        yield "a time-out bootstraps from the last value, unless its step has extras['final_obs']"
+    may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)
+    if env.one_per_process and may_evaluate:
+        yield "evaluation borrows the training copies, whose episodes then start again"
 
 
 def _adjustments(

@@ -29,10 +29,21 @@ class SamplingPlan:
     counts_agent_steps: bool = False
     """Whether the sizes above count the steps of trained agents, and not env steps."""
     on_ray: bool = False
+    overlap: bool = False
+
+
+def env_copies(config: Config) -> int:
+    copies = max(1, config.sampler.num_workers) * config.sampler.num_envs_per_worker
+    if copies > MAX_ENV_COPIES:
+        raise ConfigError(
+            f"sampler.num_workers x sampler.num_envs_per_worker is {copies:,} env copies. "
+            f"Lower them: the limit is {MAX_ENV_COPIES:,}."
+        )
+    return copies
 
 
 def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
-    plan = _plan_locally(config, env, replay)
+    plan = replace(_plan_locally(config, env, replay), overlap=config.sampler.overlap)
     if config.sampler.on_ray:  # where each worker can have a batched env of its own
         return replace(plan, on_ray=True, workers=max(1, config.sampler.num_workers))
     return plan
@@ -40,12 +51,7 @@ def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
 
 def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     workers, asked = config.sampler.num_workers, config.sampler.rollout_fragment_length
-    copies = max(1, workers) * config.sampler.num_envs_per_worker
-    if copies > MAX_ENV_COPIES:
-        raise ConfigError(
-            f"sampler.num_workers x sampler.num_envs_per_worker is {copies:,} env copies. "
-            f"Lower them: the limit is {MAX_ENV_COPIES:,}."
-        )
+    copies = env_copies(config)
     size = config.algorithm.train_batch_size
     if replay:
         size = copies * (1 if asked == "auto" else asked)

@@ -26,7 +26,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         lines = [
             ("cadence", _cadence(sampling, learning)),
             ("sampling", _sampling(sampling, step, fragments=False)),
-            ("buffer", _buffer(learning)),
+            ("buffer", _buffer(learning, plan.paths)),
         ]
     else:
         lines = [
@@ -35,11 +35,20 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("learning", _learning(sampling, learning, is_team)),
         ]
     held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
+    on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
+    on_device *= bool(plan.device_memory_bytes)
+    if sampling.overlap:
+        lines.insert(2, ("overlap", "each batch after the first is from weights 1 update old"))
+    lines += [("env", remark) for remark in plan.remarks]
     paths = dict.fromkeys(policy.paths for policy in plan.policies.values() if not policy.frozen)
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         ("stop", _stop(plan)),
-        ("memory", f"at most {format_bytes(plan.memory_bytes)} for {held} and the model"),
+        (
+            "memory",
+            f"at most {format_bytes(plan.memory_bytes)} for {held} and the model{on_device}",
+        ),
+        *[("device", f"{plan.paths.device} ({plan.why_this_device})")] * bool(plan.why_this_device),
         *(("backend", _path(each)) for each in paths),
     ]
     return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
@@ -91,9 +100,11 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     return f"{steps}, then {count} of {size}: ratio {replay.ratio:g}"
 
 
-def _buffer(replay: ReplayPlan) -> str:
+def _buffer(replay: ReplayPlan, paths: Paths) -> str:
     size = replay.lane_rows * replay.lanes // replay.agents_per_step
     unit = "steps" if replay.counts_env_steps else "agent steps"
+    if paths.device != "cpu":
+        unit += f", with observations on {paths.device if paths.replay_on_device else 'the host'}"
     return f"{size} {unit}; the first update comes once {replay.learning_starts} steps are in"
 
 

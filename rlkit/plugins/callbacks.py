@@ -15,6 +15,9 @@ from rlkit.plugins.binding import LoneHook, bind, hook_names, implements
 from rlkit.plugins.hookspecs import CallbackHooks
 from rlkit.plugins.registry import Registry
 
+_ON_THE_HOST = "postprocess_trajectory", "on_episode_end"
+_ON_A_BATCH = "postprocess_batch", "on_train_batch"
+
 
 class CallbackFactory(NamedTuple):
     """A callback that has been found, and what the plan needs to know of it."""
@@ -24,6 +27,8 @@ class CallbackFactory(NamedTuple):
     make: Callable[[], Any]
     adds_loss: bool
     capturable: bool
+    needs_arrays: bool
+    """Whether its hooks have to be given NumPy arrays or episodes, which only the host has."""
 
 
 def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory, ...]:
@@ -37,7 +42,9 @@ def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory,
         adds_loss = implements(sample, "loss")
         who = f"Callback {label} (from {entry.plugin})"
         capturable = getattr(sample, "capturable", False)
-        found.append(CallbackFactory(label, who, make, adds_loss, capturable))
+        on_host = _ON_THE_HOST + _ON_A_BATCH * (not capturable)
+        needs_arrays = any(implements(sample, hook) for hook in on_host)
+        found.append(CallbackFactory(label, who, make, adds_loss, capturable, needs_arrays))
     return tuple(found)
 
 

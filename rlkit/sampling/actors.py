@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlkit.job import PolicyJob
 from rlkit.kernels import acting, dqn, sac
 from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.models.graphs import CALLS_TO_RECORD, CAPTURING, Recorder
 from rlkit.models.kernel_network import KernelNetwork, kernel_stack
 from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.replay_bodies import QValues
+from rlkit.models.staging import Staging
 from rlkit.seeding import Stream
 
 Columns = dict[str, np.ndarray]
@@ -44,16 +47,54 @@ class TorchActor(Actor):
         if len(inputs["obs"]) == 0:
             outputs = ((n, c) for n, c in self.tape_columns.items() if n in _OUTPUTS)
             return {name: np.empty((0, *column.shape), column.dtype) for name, column in outputs}
-        distribution, value, states = self.forward(inputs)
-        action = distribution.sample(self.rng) if explore else distribution.mode()
-        tensors = {"action": action, "dist_params": distribution.params, "value": value}
-        tensors |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
-        tensors |= {} if states is None else {"state": states}
-        return {name: x.cpu().numpy() for name, x in tensors.items() if name in self.tape_columns}
+        with CAPTURING:
+            output = self.forward(inputs)
+            distribution = output.distribution
+            action = distribution.sample(self.rng) if explore else distribution.mode()
+            return {name: x.cpu().numpy() for name, x in self.model.row_of(output, action).items()}
 
     def forward(self, inputs: Columns) -> Output:
         device = self.model.device
         return self.model({name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
+
+
+class GraphedActor(TorchActor):
+    """The forward pass is a graph between two pinned buffers, and actions are drawn on the host."""
+
+    def __init__(self, model: PolicyNetwork, rng: np.random.Generator, record: Recorder) -> None:
+        super().__init__(model, rng)
+        self._graph = record(self._step)
+        self._inputs: Staging | None = None
+        self._outputs: Staging | None = None
+
+    def forward(self, inputs: Columns) -> Output:
+        rows = {name: torch.from_numpy(column) for name, column in inputs.items()}
+        with torch.inference_mode(False), torch.no_grad():
+            if self._inputs is None:
+                self._inputs = Staging(rows, self.model.device)
+                self._inputs.upload(rows)
+                for _ in range(CALLS_TO_RECORD):  # now, before any other thread uses the GPU
+                    self._graph()
+            room, count = len(self._inputs.host["obs"]), len(rows["obs"])
+            parts = [self._run(rows, slice(i, min(i + room, count))) for i in range(0, count, room)]
+        params, value, *states = map(torch.cat, zip(*parts, strict=True))
+        return Output(self.model.body.distribution(params), value, states[0] if states else None)
+
+    def _run(self, rows: dict[str, Tensor], part: slice) -> list[Tensor]:
+        assert self._inputs is not None
+        assert self._outputs is not None
+        self._inputs.upload({name: column[part] for name, column in rows.items()})
+        self._graph()
+        return [x[: part.stop - part.start].clone() for x in self._outputs.download().values()]
+
+    def _step(self) -> None:
+        assert self._inputs is not None
+        distribution, value, states = self.model(self._inputs.device)
+        results = {"params": distribution.params, "value": value}
+        results |= {} if states is None else {"states": states}
+        self._outputs = self._outputs or Staging(results, self.model.device)
+        for name, result in results.items():
+            self._outputs.device[name].copy_(result)
 
 
 class KernelActor(Actor):
@@ -115,7 +156,9 @@ class HeadKernelActor(Actor):
 def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:
     """`place` tells apart the actors of one policy."""
     rng = policy.generator(Stream.ACTIONS, *place)
-    if policy.plan.paths.actor != "kernel":
+    if policy.plan.paths.actor == "cuda_graph":
+        return GraphedActor(model, rng, Recorder.for_acting(policy, model.device))
+    if policy.plan.paths.actor == "torch":
         return TorchActor(model, rng)
     return (KernelActor if policy.algorithm.policy == "actor_critic" else HeadKernelActor)(
         model, rng

@@ -31,7 +31,7 @@ class Collector(ActingLanes):
         """Its batches offer these `views`, and with `bootstraps` the critic's `next_value`."""
         columns = {"env_step": Column((), np.int64)} if spec.agents else {}
         super().__init__(actor, copies * spec.seats, views.values(), columns)
-        self.spec, self.views, self._bootstraps = spec, views, bootstraps
+        self.spec, self.views, self.bootstraps = spec, views, bootstraps
         self.episodes = Episodes(len(self.lanes), on_episode_end, spec.agents)
         self.start = self.tape.cursor.copy()
         self.broken_off = 0
@@ -84,7 +84,7 @@ class Collector(ActingLanes):
 
     def batch(self, counts: np.ndarray, fragment_length: int | None) -> Batch:
         batch = Batch(self.tape, self.start, counts, fragment_length, self.views)
-        if self._bootstraps:
+        if self.bootstraps:
             next_value = np.roll(batch["value"], -1)
             ends, next_obs = batch.loose_ends()
             after = batch.lanes[ends], batch.rows[ends] + 1, next_obs, batch["age"][ends] + 1

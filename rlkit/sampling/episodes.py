@@ -1,7 +1,7 @@
 """Returns and lengths of the episodes in flight, and of the latest finished ones."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -48,6 +48,7 @@ class Episodes:
         self._returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
         self._lengths: deque[int] = deque(maxlen=EPISODE_WINDOW)
         self._on_end = on_end
+        self._held: list[tuple[list[float], list[int], Sequence[Episode]]] | None = None
 
     def record(self, lanes: np.ndarray, result: StepResult) -> None:
         self.age[lanes] += 1
@@ -57,27 +58,47 @@ class Episodes:
         if not len(finished):
             return
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
-        self._returns.extend(returns)
-        self._lengths.extend(lengths)
         self.finished += len(finished)
         self.restart(finished)
+        episodes = []
         if self._on_end is not None:
             ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
             for lane, total, length, terminated in zip(*ends, strict=True):
-                info, agent = (
-                    result.final_info.get(lane, {}),
-                    self._agents[lane % len(self._agents)],
-                )
-                self._on_end(Episode(lane, total, length, terminated, info, agent))
+                agent = self._agents[lane % len(self._agents)]
+                info = result.final_info.get(lane, {})
+                episodes.append(Episode(lane, total, length, terminated, info, agent))
+        self.score(returns, lengths, episodes)
 
     def adopt(self, episodes: list[Episode], first_lane: int) -> None:
         """Take in episodes that were played elsewhere, on lanes that start here at `first_lane`."""
         self.finished += len(episodes)
-        for episode in episodes:
-            self._returns.append(episode.total_reward)
-            self._lengths.append(episode.length)
-            if self._on_end is not None:
-                self._on_end(replace(episode, lane=first_lane + episode.lane))
+        here = [replace(episode, lane=first_lane + episode.lane) for episode in episodes]
+        self.score([each.total_reward for each in here], [each.length for each in here], here)
+
+    def score(
+        self, returns: list[float], lengths: list[int], episodes: Sequence[Episode] = ()
+    ) -> None:
+        """Count finished episodes in the statistics, and show the listener any `episodes`."""
+        if self._held is not None:
+            self._held.append((returns, lengths, episodes))
+            return
+        self._returns.extend(returns)
+        self._lengths.extend(lengths)
+        if self._on_end is not None:
+            for episode in episodes:
+                self._on_end(episode)
+
+    def hold(self) -> None:
+        """From now on, episodes are scored only by `release`."""
+        self._held = []
+
+    def release(self) -> None:
+        held, self._held = self._held or [], None
+        try:
+            for arguments in held:
+                self.score(*arguments)
+        finally:
+            self.hold()
 
     def restart(self, lanes: np.ndarray | slice) -> None:
         self.age[lanes] = 0

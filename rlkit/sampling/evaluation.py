@@ -8,9 +8,9 @@ import numpy as np
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.local import local_vec_env
 from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import VecEnv
-from rlkit.envs.vector.local import local_vec_env
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
 from rlkit.sampling.actors import Actor
@@ -49,7 +49,7 @@ class Evaluator:
         return every is not None and (is_last or iteration % every == 0)
 
     def play(self, camera: Camera | None = None, poll: Poll = lambda: None) -> Played:
-        count = min(self._config.num_envs, self._config.episodes)
+        count = self._source.fixed_copies or min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]
         rng = generator(self._seed, Stream.EVALUATION)
         for actor in self._actors:
@@ -65,7 +65,7 @@ class Evaluator:
     def _play(self, envs: VecEnv, camera: Camera | None, poll: Poll) -> Played:
         config, count = self._config, len(envs.obs)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
-        owed = np.bincount(np.arange(config.episodes) % count)
+        owed = np.bincount(np.arange(config.episodes) % count, minlength=count)
         first_owed, played = owed[0], Played([], {spec.name: [] for spec in self._env.team})
 
         def ended(episode: Episode) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rlkit.envs.local import local_vec_env
 from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.vector.calls import Call
-from rlkit.envs.vector.local import local_vec_env
 from rlkit.envs.vector.subproc import SubprocVecEnv
 from rlkit.errors import TrainingError
 from rlkit.job import Job
@@ -127,7 +127,9 @@ def open_local_rollout(
     plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
     keep_infos = any(collector.episodes.has_listener for collector in collectors)
     if plan.workers:
-        envs: VecEnv = SubprocVecEnv(job.source, seed_of, job.env, keep_infos, job.config.sampler)
+        envs: VecEnv = SubprocVecEnv(
+            job.source.make_copy, seed_of, job.env, keep_infos, job.config.sampler
+        )
     else:
         seeds = [seed_of(copy, 0) for copy in range(plan.env_copies)]
         envs = local_vec_env(job.source, seeds, job.env, keep_infos)

@@ -15,7 +15,7 @@ from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
-from rlkit.sampling.rollout import Poll, Rollouts
+from rlkit.sampling.rollout import Filled, Poll, Rollouts
 from rlkit.sampling.stepper import episodes_of
 
 OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int], Rollouts]
@@ -62,6 +62,14 @@ class Sampler(ABC):
             self._is_broken = True
             raise TrainingError(f"In call('{call.name}'), a worker {loss}.") from None
 
+    def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027
+        """Wait for any sampling that is going on in the background."""
+
+    def start_again(self) -> None:
+        """Begin new episodes, after something else has used the envs."""
+        self._restart()
+        self._is_broken = False
+
     @abstractmethod
     def take_metrics(self) -> dict[str, float]:
         """About the batches since the last call."""
@@ -84,8 +92,7 @@ class Sampler(ABC):
                 "Notice: the envs were left in the middle of a step, so they are started again. "
                 "The episodes in flight are not scored, and what `call` had set is gone."
             )
-            self._restart()
-            self._is_broken = False
+            self.start_again()
 
 
 class HostSampler(Sampler):
@@ -104,6 +111,7 @@ class HostSampler(Sampler):
         self._counts: Counter[str] = Counter()
         self._ended_before: int | None = None
         """How many episodes had ended when the unfinished batch, if any, was opened."""
+        self._filled: Filled | None = None
 
     def take_metrics(self) -> dict[str, float]:
         counts, self._counts = self._counts, Counter()
@@ -122,14 +130,18 @@ class HostSampler(Sampler):
         parts = self._job, self.collectors, self.episodes, self._progress.iterations
         self._rollouts, self._ended_before = self._open_rollouts(*parts), None
 
-    def _collect(self, poll: Poll) -> Sample:
-        plan, counts = self._plan, self._counts
+    def _fill(self, poll: Poll) -> tuple[Filled, int]:
+        """Finish the batch on the tapes, if it is not. Also how many episodes ended in it."""
         if self._ended_before is None:
-            self._ended_before = self.episodes.finished
+            self._ended_before, self._filled = self.episodes.finished, None
             for collector in self.collectors:
                 collector.open_batch()
-        filled = self._rollouts.fill(plan.batch_size, poll)
-        ended, self._ended_before = self.episodes.finished - self._ended_before, None
+        self._filled = self._filled or self._rollouts.fill(self._plan.batch_size, poll)
+        return self._filled, self.episodes.finished - self._ended_before
+
+    def _collect(self, poll: Poll) -> Sample:
+        plan, counts, (filled, ended) = self._plan, self._counts, self._fill(poll)
+        self._ended_before = None
         team = [Seats(c.spec.agents, c.tape, c.start) for c in self.collectors if c.spec.agents]
         sample = Sample({}, filled.env_steps)
         for collector, kept in zip(self.collectors, filled.kept, strict=True):

@@ -1,73 +1,65 @@
-"""Sampling from an env on the model's device. Only a few statistics ever reach the host."""
+"""The sampler of an env on the model's device. Only a few statistics ever reach the host."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from rlkit.data.batch import Batch
-from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.gym import call_batched
+from rlkit.envs.vector.tensors import final_observations, warn_of_missing_final_observations
 from rlkit.errors import TrainingError
 from rlkit.job import Job
-from rlkit.models.distributions import Categorical, Gaussian
+from rlkit.models.arrays import EpisodeSums
 from rlkit.models.graphs import Recorder, Step
-from rlkit.models.tensor_batch import TensorBatch
 from rlkit.planning.budget import Progress
 from rlkit.plugins.metrics import EPISODE_WINDOW
 from rlkit.sampling.collector import Collector
-from rlkit.sampling.episodes import Episode
 from rlkit.sampling.rollout import Poll
 from rlkit.sampling.sampler import Sample, Sampler
+from rlkit.sampling.tensor_batch import TensorBatch
+from rlkit.sampling.tensor_codecs import TensorCodecs
+from rlkit.sampling.tensor_tape import TensorTape
 from rlkit.seeding import env_seed, seed_torch
 
 
 class TensorSampler(Sampler):
-    """The collector lends its model and its episode statistics. Its tape stays empty."""
+    """The collector lends its model, its views and its episodes. Its own tape stays empty."""
 
     def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
         super().__init__(job, collectors, progress)
-        (collector,), plan = collectors, self._plan
-        self._model = collector.actor.model
-        self._policy, device, copies = collector.spec.name, self._model.device, plan.env_copies
-        ((_, self._actions),) = collector.spec.env.actions.leaves
-        if not isinstance(self._actions, Choices):
-            bounds = (getattr(self._actions, name) for name in ("centre", "radius", "low", "high"))
-            self._bounds = [
-                torch.tensor(bound, dtype=torch.float32, device=device) for bound in bounds
-            ]
-        columns = self._model.tape_columns
-        self._tape = {
-            name: torch.zeros(
-                plan.share,
-                copies,
-                *shape,
-                dtype=getattr(torch, np.dtype(dtype).name),
-                device=device,
-            )
-            for name, (shape, dtype) in (columns | {"final_obs": columns["obs"]}).items()
-        }
-        self._tape["return"] = torch.zeros_like(self._tape["reward"], dtype=torch.float64)
-        self._obs, self._age, self._return = (
-            self._tape[n][0].clone() for n in ("obs", "age", "return")
-        )
-        self._step = torch.zeros(1, dtype=torch.int64, device=device)
-        steps = torch.arange(1, plan.share + 1, device=device)[:, None]
-        self._cuts = (steps % (plan.fragment_length or plan.share) == 0) | (steps == plan.share)
-        self._run_tick: Step = self._tick
-        if job.plan.paths.actor == "cuda_graph":
-            record = Recorder("The env's step", device, False, True, job.config.strict)
-            self._run_tick = record(self._tick)
-        self._ended = 0
-        self._envs = job.source.make_batched(copies)
+        (self._collector,), (policy,), plan = collectors, job.policies.values(), self._plan
+        model = self._model = self._collector.actor.model
+        columns = model.tape_columns | {"final_obs": model.tape_columns["obs"]}
+        views = [*self._collector.views.values(), *model.acting_views.values()]
+        self._tape = TensorTape(columns, views, plan.env_copies, plan.share, model.device)
+        self._codecs = TensorCodecs(job.env, plan.env_copies, model.device)
+        self._action = self._codecs.decode(self._tape.read("action"))
+        self._returns = EpisodeSums(plan.env_copies, gamma=1)
+        self._missed_a_final = torch.zeros((), dtype=torch.bool, device=model.device)
+        self._expects_finals = job.env.gives_final_obs
+        self._counts: Counter[str] = Counter()
+        self._steps_left = 0
+
+        self._choose: Step = self._act
+        self._advance: Step = self._tick
+        if policy.plan.paths.actor == "cuda_graph" and job.env.capturable:
+            self._advance = Recorder.for_acting(policy, model.device)(self._tick)
+        elif policy.plan.paths.actor == "cuda_graph":  # a simulator's step runs as it is
+            self._choose = Recorder.for_acting(policy, model.device)(self._act)
+        self._envs = job.source.make_batched(plan.env_copies)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._restart()
             on_failure.pop_all()
+
+    def take_metrics(self) -> dict[str, float]:
+        counts, self._counts = self._counts, Counter()
+        return {**self.episodes.metrics(), **counts, "batch/surplus": 0}
 
     def close(self) -> None:
         self._envs.close()
@@ -78,88 +70,93 @@ class TensorSampler(Sampler):
     def _restart(self) -> None:
         seed = env_seed(self._job.config.seed, self._progress.iterations, 0, 0)
         seed_torch(seed, str(self._model.device))
-        self._obs.copy_(self._checked(self._envs.reset(seed=seed)[0]))
-        self._age.zero_()
-        self._return.zero_()
+        observations = self._envs.reset(seed=seed)[0]
+        self._steps_left = 0
+        self._tape.cursor.fill_(self._tape.end)
+        obs = self._codecs.encode(observations, self._masks())
+        self._tape.write({"obs": obs, "age": torch.zeros_like(self._tape.lanes)})
 
     @torch.no_grad()
     def _collect(self, poll: Poll) -> Sample:
-        tape = self._tape
-        self._step.zero_()
-        for _ in range(self._plan.share):
-            self._run_tick()
-        for name in ("obs", "final_obs", "reward"):
-            if not tape[name].isfinite().all():
-                raise TrainingError(
-                    f"The tensor env's {name} is not finite. Nothing trained on it."
-                )
-        ended = tape["terminated"] | tape["truncated"]
-        self._count_episodes(ended)
-        next_value = torch.cat([tape["value"][1:], self._value(self._obs)[None]])
-        cut_short = (tape["truncated"] & ~tape["terminated"]).nonzero(as_tuple=True)
-        if len(cut_short[0]):
-            next_value[cut_short] = self._value(tape["final_obs"][cut_short])
-        more = {"next_value": next_value * ~tape["terminated"], "last": ended | self._cuts}
-        batch = TensorBatch({name: tape[name] for name in self._model.tape_columns} | more)
-        return Sample({self._policy: cast(Batch, batch)}, batch.size)
-
-    def take_metrics(self) -> dict[str, float]:
-        return {
-            **self.episodes.metrics(),
-            "batch/fragment_length": int(self._cuts.int().argmax()) + 1,
-            "batch/episodes": self._ended,
-            "batch/surplus": 0,
-        }
+        tape, plan = self._tape, self._plan
+        if not self._steps_left:
+            tape.open_batch()
+            self._steps_left = tape.steps
+        while self._steps_left:
+            poll()
+            self._advance()
+            self._steps_left -= 1
+        self._check()
+        batch = TensorBatch(tape, plan.fragment_length or tape.steps, self._collector.views)
+        self._count_episodes(batch)
+        self._counts["batch/fragment_length"] = batch.longest_fragment
+        if self._collector.bootstraps:
+            self._bootstrap(batch)
+        return Sample({self._collector.spec.name: cast(Batch, batch)}, batch.size)
 
     def _tick(self) -> None:
-        distribution, value, _ = self._model({"obs": self._obs, "age": self._age})
-        assert isinstance(distribution, Categorical | Gaussian)
-        action = distribution.sample_on_device()
-        logp, params = distribution.log_prob(action), distribution.params
-        self._write(
-            obs=self._obs, age=self._age, action=action, logp=logp, dist_params=params, value=value
-        )
-        obs, reward, terminated, truncated, info = self._envs.step(self._decode(action))
-        self._return += reward
-        final = {"final_obs": info["final_obs"], "return": self._return}
-        self._write(reward=reward, terminated=terminated, truncated=truncated, **final)
-        ended = terminated | truncated
-        self._obs.copy_(obs)
-        self._age.add_(1).masked_fill_(ended, 0)
-        self._return.masked_fill_(ended, 0)
-        self._step += 1
+        tape, device = self._tape, self._model.device
+        self._choose()
+        observations, *results, info = self._envs.step(self._action.clone())
+        reward, terminated, truncated = (x.to(device).reshape(len(tape.lanes)) for x in results)
+        terminated, truncated, masks = terminated.bool(), truncated.bool(), self._masks()
+        if (final := final_observations(info)) is not None:
+            final = self._codecs.encode(final, masks)
+        else:  # the last observation stands in
+            final = tape.read("obs")
+            self._missed_a_final |= (truncated & ~terminated).any()
+        age = (tape.read("age") + 1).masked_fill_(terminated | truncated, 0)
+        flags = {"terminated": terminated, "truncated": truncated}
+        tape.write({"reward": reward, "final_obs": final, **flags})
+        tape.cursor += 1
+        tape.write({"obs": self._codecs.encode(observations, masks), "age": age})
 
-    def _write(self, **row: Any) -> None:
-        for name, values in row.items():
-            column = self._tape[name]
-            column.index_copy_(0, self._step, values[None].to(column.dtype))
+    def _act(self) -> None:
+        tape, model = self._tape, self._model
+        now = tape.cursor, tape.lanes, tape.read("obs"), tape.read("age")
+        output = model(tape.acting_inputs(model.acting_views, *now))
+        row = model.row_of(output, cast(Any, output.distribution).sample_on_device())
+        tape.write(row)
+        self._action.copy_(self._codecs.decode(row["action"]))
 
-    def _decode(self, action: Tensor) -> Tensor:
-        part = self._actions
-        if isinstance(part, Choices):
-            return action + int(part.start[0])
-        centre, radius, low, high = self._bounds
-        scaled = centre.addcmul(radius, action)
-        scaled = scaled.round() if part.is_integer else scaled
-        return scaled.clamp(low, high).view(-1, *part.space.shape)
+    def _masks(self) -> Tensor | None:
+        is_asked = self._job.env.has_mask_method and not self._job.env.observations.has_mask_key
+        return Call("action_masks", (), {}).on(self._envs) if is_asked else None
 
-    def _value(self, obs: Tensor) -> Tensor:
-        return self._model({"obs": obs, "age": obs.new_zeros(len(obs))}).value
+    def _bootstrap(self, batch: TensorBatch) -> None:
+        next_value, (ends, next_obs) = batch["value"].roll(-1), batch.loose_ends()
+        if len(ends):
+            after = batch.rows[ends] + 1, batch.lanes[ends], next_obs, batch["age"][ends] + 1
+            inputs = self._tape.acting_inputs(self._model.acting_views, *after)
+            next_value[ends] = self._model(inputs).value
+        batch["next_value"] = next_value.masked_fill_(batch["terminated"], 0)
 
-    def _count_episodes(self, ended: Tensor) -> None:
-        where = ended.flatten().nonzero()[:, 0]
-        self._ended = len(where)
-        latest = (
-            self._tape[name].flatten()[where[-EPISODE_WINDOW:]].tolist()
-            for name in ("return", "age")
-        )
-        played = [Episode(0, total, age + 1, False, {}) for total, age in zip(*latest, strict=True)]
-        self.episodes.adopt(played, 0)
+    def _count_episodes(self, batch: TensorBatch) -> None:
+        """In the order in which they ended."""
+        in_time = torch.arange(batch.size, device=batch.lanes.device).view(len(batch.counts), -1).T
+        ends = in_time[batch.episode_ends[in_time]]
+        latest, returns = ends[-EPISODE_WINDOW:], self._returns.of(batch)
+        self.episodes.score(returns[latest].tolist(), (batch["age"][latest] + 1).tolist())
+        self._counts["batch/episodes"] += len(ends)
 
-    def _checked(self, obs: Any) -> Tensor:
-        got = f"{list(obs.shape)} on {obs.device}" if torch.is_tensor(obs) else type(obs).__name__
-        if got != (wanted := f"{list(self._obs.shape)} on {self._obs.device}"):
-            raise TrainingError(
-                f"The tensor env's reset returned {got}, and not a tensor {wanted}."
-            )
-        return obs
+    def _check(self) -> None:
+        """With one read from the device."""
+        tape, codec, obs_filter = self._tape, self._job.env.observations, self._model.filter
+        seen = tape.columns["obs"][tape.first :].flatten(0, 1)
+        final = tape.in_batch("final_obs").flatten(0, 1)
+        is_read = tape.in_batch("truncated").flatten()[:, None]
+        faults = {
+            "observation is not finite, or not in its space": ~obs_filter.floats(seen).isfinite(),
+            "final observation is not finite": ~obs_filter.floats(final).isfinite() & is_read,
+            "reward is not finite": ~tape.in_batch("reward").isfinite(),
+        }
+        if codec.mask_size:
+            faults["action mask leaves no legal action"] = ~obs_filter.legal_actions(seen).any(1)
+        found = [*(fault.any() for fault in faults.values()), self._missed_a_final]
+        *are_so, has_missed_a_final = torch.stack(found).tolist()
+        for fault, is_so in zip(faults, are_so, strict=True):
+            if is_so:
+                raise TrainingError(f"The tensor env's {fault}. Nothing trained on it.")
+        if has_missed_a_final and self._expects_finals:
+            self._expects_finals = False
+            warn_of_missing_final_observations()

@@ -11,6 +11,7 @@ from omegaconf import Container, OmegaConf
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
 from rlkit.config.saved import CONFIG_FILE, resumed_if_asked
+from rlkit.config.schema import Config
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 from rlkit.job import Job, prepare_job
@@ -29,6 +30,17 @@ def job_from_arguments(
     run_dir: str | Path | None,
     evaluates_on_request: bool = False,
 ) -> tuple[Job, RunDir]:
+    with OwnGenerators().active():  # plugins and the env's constructor may draw from them
+        config, named = config_from_arguments(env, overrides, experiment, config_dir)
+        config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
+        job = prepare_job(config, named, evaluates_on_request=evaluates_on_request)
+    return job, RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
+
+
+def config_from_arguments(
+    env: Any, overrides: Overrides, experiment: str | None, config_dir: str | Path | None
+) -> tuple[Config, list[str]]:
+    """Also the keys that were given."""
     given = _plain(_read_if_a_file(overrides))
     values, arguments = (flatten(given), []) if isinstance(given, Mapping) else ({}, list(given))
     named = [*given_keys(arguments), *values]
@@ -41,15 +53,10 @@ def job_from_arguments(
         arguments.insert(0, f"+experiment={experiment}")
     if env is not None:
         values["env.id"] = env
-    with OwnGenerators().active():  # plugins and the env's constructor may draw from them
-        config = compose_config(arguments, values, config_dir, Registry().config_dirs())
-        if config.command != "train":
-            raise ConfigError(
-                f"command={config.command} is for the command line. Leave it out here."
-            )
-        config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
-        job = prepare_job(config, named, evaluates_on_request=evaluates_on_request)
-    return job, RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
+    config = compose_config(arguments, values, config_dir, Registry().config_dirs())
+    if config.command != "train":
+        raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
+    return config, named
 
 
 def _read_if_a_file(overrides: Any) -> Any:

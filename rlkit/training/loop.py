@@ -12,6 +12,7 @@ from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.distributed.learners import leading
 from rlkit.distributed.ray_session import ray_session
+from rlkit.errors import ConfigError
 from rlkit.job import Job, PolicyJob
 from rlkit.kernels.jit import clock
 from rlkit.learning.choice import make_learner
@@ -20,10 +21,12 @@ from rlkit.models.factory import build_network
 from rlkit.models.threads import ThreadLimits
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
+from rlkit.plugins.metrics import checked_metrics
 from rlkit.sampling.actors import make_actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
 from rlkit.sampling.evaluation import Evaluator
+from rlkit.sampling.overlap import OverlappingSampler
 from rlkit.sampling.rollout import Poll, Rollouts, open_local_rollout
 from rlkit.sampling.sampler import HostSampler, Sample, Sampler
 from rlkit.sampling.tensor_sampler import TensorSampler
@@ -105,6 +108,7 @@ class TrainingLoop:
             "iteration": progress.iterations,
             "timesteps_total": progress.timesteps,
             **self.sampler.take_metrics(),
+            **checked_metrics(self._job.source.take_log(), "The env"),
         }
         if not self.is_team:
             del tally["batch/env_steps"], tally["batch/agent_steps"]
@@ -117,8 +121,23 @@ class TrainingLoop:
         return metrics | tally
 
     def evaluate(self, poll: Poll = lambda: None) -> dict[str, float]:
+        env, source = self._job.env, self._job.source
+        self.sampler.settle(poll)
+        if not env.one_per_process:
+            return self.evaluator.play(poll=poll).summary()
+        if not env.can_reset:
+            raise ConfigError("The env has no reset(), so it cannot be lent for an evaluation.")
+        try:
+            return self.evaluator.play(poll=poll).summary()
+        finally:
+            source.take_log()
+            self.sampler.start_again()
+
+    def settle(self, poll: Poll) -> float:
+        """Wait for the batch that is being sampled ahead, and return how long that took."""
         started = clock()
-        return self.evaluator.play(poll=poll).summary() | {"time/evaluate_s": clock() - started}
+        self.sampler.settle(poll)
+        return clock() - started
 
     def add_callback_metrics(self, metrics: dict[str, float]) -> None:
         for policy, learner in self.learners.items():
@@ -154,7 +173,7 @@ class TrainingLoop:
         policies = from_storable(state["policies"])
         for collector in self.sampler.collectors:
             own = policies[collector.spec.name]
-            collector.actor.model.load_weights(own["model"])
+            self.models[collector.spec.name].load_weights(own["model"])
             collector.actor.rng.bit_generator.state = own["random"]["actions"]
             collector.episodes.load_state_dict(own["episodes"])
         vars(self.progress).update(state["progress"])
@@ -172,7 +191,7 @@ class TrainingLoop:
             collector = Collector(
                 policy.spec,
                 job.plan.sampling.env_copies,
-                make_actor(policy, model),
+                make_actor(policy, model.copy() if job.plan.sampling.overlap else model),
                 views=learner.views if learner else model.body.views,
                 on_episode_end=learner.callback_metrics.on_episode_end if learner else None,
                 bootstraps=policy.algorithm.estimates_advantages,
@@ -181,6 +200,8 @@ class TrainingLoop:
         if job.plan.paths.on_device:
             return TensorSampler(job, collectors, self.progress)
         open_rollouts = _open_ray_rollouts if job.plan.sampling.on_ray else open_local_rollout
+        if job.plan.sampling.overlap:
+            return OverlappingSampler(job, collectors, self.progress, open_rollouts, self.models)
         return HostSampler(job, collectors, self.progress, open_rollouts)
 
     def _start_from_checkpoint(self, policy: PolicyJob) -> None:

@@ -16,8 +16,8 @@ from rlkit.tracking.store import Store, without_password
 from rlkit.tracking.sweep import SweepMember
 from rlkit.tracking.tracker import Tracker
 
-# Float32 rounding stays well below this, even summed over many action dimensions.
-_LOGP_TOLERANCE = 1e-3
+# Rounding stays well below this, even summed over many action dimensions.
+_LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
 
 
 def shareable_config(job: Job) -> dict[str, Any]:
@@ -72,7 +72,9 @@ class Recorder:
     def add_row(self, metrics: dict[str, float]) -> None:
         self._files.append_result(metrics)
         self._logged.update(metrics)
-        if (gap := metrics.get("batch/logp_error", 0)) > _LOGP_TOLERANCE:
+        if (gap := metrics.get("batch/logp_error", 0)) > _LOGP_TOLERANCE[
+            self._job.config.precision
+        ]:
             self._warn_once(
                 "logp",
                 f"batch/logp_error is {gap:.2g}, so the policy being trained is not quite "

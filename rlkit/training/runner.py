@@ -13,7 +13,7 @@ from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
 from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.errors import TrainingError, warn
-from rlkit.interrupts import Interrupts
+from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
 from rlkit.kernels.jit import clock, on_first_compilation
 from rlkit.learning.learner import UndoneUpdateError
@@ -44,7 +44,8 @@ class Runner:
         self._config = shareable_config(job)
         self._resumed = newest_checkpoint(files, set_aside=True) if job.config.resume else None
         progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
-        self.loop = TrainingLoop(job, controls, progress)
+        with _explained_lack_of_memory():
+            self.loop = TrainingLoop(job, controls, progress)
         self.checkpoints = CheckpointManager(
             files, job.config.checkpoints, progress, self._content, self._resumed
         )
@@ -76,7 +77,11 @@ class Runner:
         self.require_whole()
         self._billed_until = clock()
         try:
-            with torch.enable_grad(), on_first_compilation(lambda: warn(_COMPILING)):
+            with (
+                _explained_lack_of_memory(),
+                torch.enable_grad(),
+                on_first_compilation(lambda: warn(_COMPILING)),
+            ):
                 yield
         except BaseException as error:
             self._bill()
@@ -148,6 +153,12 @@ class Runner:
         self._note_time(metrics, steps)
         self._unrecorded_row = metrics
         try:
+            if (
+                self._job.plan.sampling.overlap
+            ):  # so that nothing runs beside hooks, or between calls
+                with self._given_up_if_interrupted():
+                    metrics["time/sample_s"] += self.loop.settle(self._interrupts.poll)
+                self._note_time(metrics, steps)
             self._evaluate_if_due(metrics, steps)
             self.loop.add_callback_metrics(metrics)
             self._evaluate_if_due(metrics, steps)  # a callback may have made this the last
@@ -161,12 +172,24 @@ class Runner:
             keep, self._owes_a_kept_checkpoint = self._owes_a_kept_checkpoint, False
             self.save(keep)
 
+    @contextmanager
+    def _given_up_if_interrupted(self) -> Iterator[None]:
+        """The signal stays held, so that callbacks still hear of the iteration's end."""
+        try:
+            with self._interrupts.impatient():
+                yield
+        except Interrupted as interruption:
+            if not interruption.is_a_pause:
+                raise
+
     def _evaluate_if_due(self, metrics: dict[str, float], steps: int) -> None:
         loop = self.loop
         is_due = loop.evaluator.is_due(loop.progress.iterations, self.stop_reason is not None)
         if is_due and "time/evaluate_s" not in metrics:
-            with self._interrupts.impatient():
+            with self._given_up_if_interrupted():
+                started = clock()
                 metrics |= loop.evaluate(self._interrupts.poll)
+                metrics["time/evaluate_s"] = clock() - started
             self._note_time(metrics, steps)
 
     def _note_time(self, metrics: dict[str, float], steps: int) -> None:
@@ -204,3 +227,15 @@ class Runner:
     def _content(self, with_buffers: bool) -> dict[str, Any]:
         state = self.loop.state_dict(with_buffers) | {"last_row": self._unrecorded_row}
         return with_header(state, self._config)
+
+
+@contextmanager
+def _explained_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise TrainingError(
+            "The GPU is out of memory. Lower algorithm.sgd_minibatch_size, train_batch_size or "
+            "buffer_size, or the number of env copies, or set precision=bf16. torch says: "
+            f"{' '.join(str(error).split())[:400]}"
+        ) from None

@@ -4,7 +4,7 @@ import atexit
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -133,7 +133,7 @@ class Trainer:
     def evaluate(self) -> dict[str, float]:
         """Play episodes as the `evaluation` keys say. That changes nothing about training."""
         with self._entered() as runner:
-            return runner.loop.evaluator.play().summary()
+            return runner.loop.evaluate()
 
     def save(self) -> Path:
         """Write a checkpoint that `checkpoints.keep` never removes, and return its path."""
@@ -160,8 +160,7 @@ class Trainer:
             raise TrainingError("A Trainer cannot be closed from one of its hooks. Call stop().")
         try:
             if self._runner is not None:
-                with self._entered() as runner, ExitStack() as closing:
-                    closing.callback(runner.loop.close)
+                with self._entered() as runner, closing(runner.loop):
                     runner.finish(self._status)
         except BaseException as error:
             self._status = status_after(error)
@@ -170,7 +169,8 @@ class Trainer:
             self._process = None
             if _OPEN.get(self.run_dir) is self:
                 del _OPEN[self.run_dir]
-            self._recorder.end(self._status)
+            with closing(self._job.source):  # a simulator may end the process as it closes
+                self._recorder.end(self._status)
 
     def __enter__(self) -> Self:
         return self

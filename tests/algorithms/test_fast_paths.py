@@ -100,7 +100,7 @@ def test_compiled_heads_on_a_custom_encoder(options, env, minibatch):
 def test_the_static_update_replayed_from_a_recording(options, env, minibatch):
     fast = make_learner("cuda_graph", options, env, M=minibatch)
     assert_learns_as_autograd_does(fast, make_learner("torch", options, env, M=minibatch))
-    assert not fast.backend._record.has_fallen_back
+    assert not fast.backend.recorder.has_fallen_back
 
 
 @pytest.mark.gpu
@@ -129,8 +129,8 @@ def test_a_replay_never_waits_for_the_gpu():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("hiddens", [[64, 64], [1024, 1024]], ids=["cpu actor", "gpu actor"])
-def test_auto_trains_on_the_gpu(hiddens):
-    settings = {"device": "auto", "model.fcnet_hiddens": hiddens, "env.normalize_obs": True}
+def test_it_trains_on_the_gpu(hiddens):
+    settings = {"device": "cuda", "model.fcnet_hiddens": hiddens, "env.normalize_obs": True}
     result = rlkit.train("CartPole-v1", keys(settings | {"stop.iterations": 10}))
     assert result.plan["paths"]["learner"] == "cuda_graph"
     assert max(row["batch/logp_error"] for row in result.history) < 1e-4

@@ -7,7 +7,6 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import mlflow
 import numpy as np
 import pytest
 import torch
@@ -267,7 +266,7 @@ def test_an_mlflow_model_of_format_2_still_opens():
     fixtures = FIXTURE.with_name("format_2")
     steps = json.loads((fixtures / "ppo/expected.json").read_text())["default"]
     observations, actions = zip(*steps, strict=True)
-    model = mlflow.pyfunc.load_model(str(fixtures / "mlflow_model"))
+    model = pytest.importorskip("mlflow.pyfunc").load_model(str(fixtures / "mlflow_model"))
     assert model.predict(np.array(observations)).tolist() == list(actions)
 
 

@@ -178,9 +178,11 @@ def test_vector_wrappers_apply_to_a_batched_env():
 def test_each_extras_experiment_runs_and_repeats(package, experiment):
     pytest.importorskip(package)
     small = keys({"stop.iterations": 2}, N=3, B=100, M=40, epochs=1)
-    first, second = (rlkit.train(None, small, experiment=experiment).metrics for _ in range(2))
+    (first_row, first), (_, second) = (
+        rlkit.train(None, small, experiment=experiment).history for _ in range(2)
+    )
     assert (first["batch/realized"], first["timesteps_total"]) == (100, 200)
-    assert first["batch/logp_error"] < 1e-4
+    assert first_row["batch/logp_error"] < 1e-4
     assert first["loss/value"] == second["loss/value"]
 
 

@@ -103,7 +103,7 @@ def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
                 value = policy.value(obs, reward=rewards[lane])
                 assert batch["value"][row] == pytest.approx(value, abs=1e-4)
                 policy.act(obs, reward=rewards[lane])
-                tape = policy._tape  # it must remember the action that was sampled, not its own
+                tape = policy._lanes.tape  # it must remember the sampled action, not its own
                 tape.columns["action"][tape.slots(0, tape.cursor - 1)] = batch["action"][row]
                 rewards[lane] = batch["reward"][row]
                 if not batch["terminated"][row]:

@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
+from rlkit.algorithms.dqn import DQN
 from rlkit.algorithms.ppo import PPO
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import EnvInfo
@@ -20,10 +22,13 @@ VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint
 LSTM = {"model.use_lstm": True}
 
 
-def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
+def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", gpu=8e9, **short):
     env = EnvInfo(observations, spaces.Discrete(2), horizon)
-    setup = PolicySetup(*check_algorithm(parse_config(keys(settings, **short)), PPO, ()))
-    return make_plan(setup.config, env, Machine(on, 16 * 10**9), {"default": setup})
+    config = parse_config(keys(settings, **short))
+    setup = PolicySetup(
+        *check_algorithm(config, {"ppo": PPO, "dqn": DQN}[config.algorithm.name], ())
+    )
+    return make_plan(setup.config, env, Machine(on, 16 * 10**9, gpu), {"default": setup})
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,7 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", **short):
         ({"observations": IMAGE}, "eager torch on cpu (cnn is not the built-in MLP)"),
         ({}, "CPU kernel (the built-in MLP)"),
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by CPU kernel"),
-        ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda, acting by eager torch"),
+        ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda (all of"),
         ({"fast_path": False}, "eager torch on cpu (fast_path=false)"),
         ({"settings": {"model.fcnet_activation": "silu"}}, "torch on cpu (the kernel has no silu)"),
         (
@@ -136,3 +141,34 @@ def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
         learn(loop, batch)
     held = sum(array.nbytes for array in [*batch.values(), *batch.tape.columns.values()])
     assert held <= loop.plan.memory_bytes <= 2 * held
+
+
+@pytest.mark.parametrize(
+    ("arguments", "device", "reason"),
+    [
+        ({"M": 128}, "cpu", "0.086 ms on the CPU, 0.3 on the GPU"),
+        ({"B": 32_768, "M": 8192}, "cuda", "5.5 ms on the CPU"),
+        ({"settings": {"model.fcnet_hiddens": [256, 256]}}, "cuda", "1.3 ms on the CPU"),
+        ({"settings": {"algorithm.name": "dqn"}, "B": 32}, "cpu", "0.4 on the GPU"),
+        ({"settings": {"model.fcnet_activation": "silu"}}, "cuda", "1.2 ms on the CPU"),
+        ({"observations": IMAGE}, "cuda", "convolutions"),
+    ],
+)
+def test_auto_takes_the_faster_device_and_says_why(arguments, device, reason):
+    chosen = plan(on="cuda", device="auto", **arguments)
+    assert chosen.paths.device == device
+    assert re.search(f"device +{device} .*{reason}", describe_plan(chosen, ""))
+    assert plan(on="cuda", device="cuda", **arguments).paths.device == "cuda"
+
+
+def test_device_memory_is_counted():
+    frames = {"observations": IMAGE, "on": "cuda", "device": "cuda"}
+    replay = {"settings": {"algorithm.name": "dqn"}, "B": 32, **frames}
+    roomy, tight = plan(**replay), plan(**replay, gpu=1e9)
+    assert roomy.device_memory_bytes - tight.device_memory_bytes == 100_000 * 84 * 84 * 4
+    assert "observations on cuda" in describe_plan(roomy, "")
+    assert "observations on the host" in describe_plan(tight, "")
+    with pytest.raises(
+        rlkit.ConfigError, match=r"on cuda, which has 1.0 GB. Lower algorithm.sgd_mini"
+    ):
+        plan(**frames, gpu=1e9, B=4096, M=4096)

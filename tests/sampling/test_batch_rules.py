@@ -132,7 +132,7 @@ def test_minibatches(size, minibatch, last, expected, fast_path):
 def test_thirty_epochs_of_ten_minibatches_are_300_updates():
     with loop_for(B=1000, M=100, epochs=30) as loop:
         assert iterate(loop)["batch/updates"] == 300
-        assert loop.state_dict()["optimizer"]["steps"] == 300
+        assert loop.state_dict()["policies"]["default"]["optimizer"]["steps"] == 300
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

@@ -4,8 +4,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
 from torch.profiler import ProfilerActivity, profile
 
 import rlkit
@@ -13,6 +11,7 @@ from rlkit.envs.builtin.tensor_cartpole import TensorCartPole
 from rlkit.models.distributions import Categorical, Gaussian
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, iterate, keys, learn, loop_for, make_job, model_of, weights
+from tests.simulators import Clocks, Manipulating
 
 TENSOR = {"env.vectorize": "tensor"}
 on_any_device = pytest.mark.parametrize(
@@ -20,62 +19,52 @@ on_any_device = pytest.mark.parametrize(
 )
 
 
-class Clocks(VectorEnv):
-    """Copy i lasts i + 3 steps, and odd ones are truncated. Actions change nothing."""
-
-    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "cuda_graph": True}  # noqa: RUF012
-    single_observation_space, single_action_space = (
-        spaces.Box(0, 99, (2,)),
-        spaces.Box(3, 4, (1, 2)),
-    )
-
-    def __init__(self, num_envs, device, poison=0.0):
-        self.num_envs, self.copy = num_envs, torch.arange(num_envs, device=device)
-        self.t, self.poison = torch.zeros(num_envs, device=device), poison
-        self.farthest = torch.zeros((), device=device)
-
-    def observe(self):
-        return torch.stack([self.copy, self.t], 1)
-
-    def reset(self, *, seed=None, options=None):
-        return self.observe(), {}
-
-    def step(self, actions):
-        assert actions.shape == (self.num_envs, 1, 2)
-        self.farthest.copy_(self.farthest.maximum((actions - 3.5).abs().max()))
-        over, odd = self.t.add_(1) == self.copy + 3, self.copy % 2 == 1
-        final, reward = self.observe(), self.t * self.copy + self.poison
-        self.t.masked_fill_(over, 0)
-        return self.observe(), reward, over & ~odd, over & odd, {"final_obs": final}
+def postprocess_trajectory():
+    """Sends a run through the host."""
 
 
-class Nothing:
-    pass
+class Peeking:
+    capturable = True
+    views = {"around": rlkit.View("obs", range(-2, 3)), "paid": rlkit.View("reward", 1)}  # noqa: RUF012
+
+    @rlkit.hookimpl
+    def postprocess_batch(self, batch):
+        batch["reward"] = batch["reward"] - 0.5 * batch["paid"]
 
 
 @on_any_device
-def test_batches_on_the_device_are_those_of_the_host(device):
+@pytest.mark.parametrize(
+    ("env", "extra"),
+    [
+        (Clocks, {}),
+        (Clocks, {"model.use_lstm": True, "model.lstm_use_prev_reward": True, "L": 4}),
+        (Manipulating, {"model.frame_stack": 3, "env.clip_reward": 7}),
+        (Manipulating, {"model.use_attention": True, "model.attention_memory_training": 14}),
+    ],
+    ids=["box", "lstm", "dict, frames", "dict, attention"],
+)
+def test_batches_on_the_device_are_those_of_the_host(env, extra, device):
     options = TENSOR | {"env.normalize_reward": True, "env.normalize_obs": True, "device": device}
-    options |= {"optimizer.lr": 1e-30}
+    options = keys(options | {"optimizer.lr": 1e-30}, B=44, N=4, F=5, epochs=1, **extra)
     runs = []
-    for callbacks in ([], [f"{__name__}:Nothing"]):
-        with loop_for(Clocks, options | {"callbacks": callbacks}, B=44, N=4, F=5, epochs=1) as loop:
+    for callbacks in ([Peeking], [Peeking, postprocess_trajectory]):
+        with loop_for(env, options | {"callbacks": callbacks}) as loop:
             for _ in range(3):
                 row = learn(loop, batch := collect(loop))
-            names = "obs", "age", "last", "value", "next_value", "advantage", "value_target"
+            names = set(batch) - {"action", "logp", "state"}
             runs.append((loop, row, {name: batch[name] for name in names}))
     (fast, row, columns), (plain, expected_row, expected) = runs
     assert "stay on the device" in describe_plan(fast.plan, "")
-    assert "go through the host (callbacks get NumPy arrays)" in describe_plan(plain.plan, "")
+    assert "postprocess_trajectory gets NumPy arrays)" in describe_plan(plain.plan, "")
     assert fast.plan.paths.actor == ("torch" if device == "cpu" else "cuda_graph")
+    assert columns.keys() == expected.keys()
     for name, column in columns.items():
         assert column.device.type == device
-        by_copy = column.unflatten(0, (11, 4)).transpose(0, 1).flatten(0, 1).cpu()
-        np.testing.assert_allclose(by_copy, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(column.cpu(), expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
     same = [name for name in expected_row if name.startswith(("batch/", "episode/", "timesteps"))]
     assert {n: row[n] for n in same} == pytest.approx({n: expected_row[n] for n in same}, abs=1e-5)
     torch.testing.assert_close(weights(model_of(fast)), weights(model_of(plain)))
-    assert fast.sampler._envs.farthest == 0.5
+    assert env is Manipulating or fast.sampler._envs.farthest == 0.5
 
 
 def test_the_physics_are_gymnasiums():

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 import rlkit
 from rlkit import hookimpl
 from rlkit.checkpoints.format import read_checkpoint
+from rlkit.seeding import seed_globals
 from tests.helpers import ROOT, keys, read_results, untimed, weights
 from tests.toys import Counter
 
@@ -128,6 +129,7 @@ def test_the_process_is_the_callers_between_calls():
         seen.append(process())
 
     rlkit.train(Windy, options({"stop.iterations": 1}))  # so that every library is loaded
+    seed_globals(99, "cpu")
     before = process()
     extra = {"num_threads": 3, "fast_path": False, "callbacks": [on_iteration_end]}
     trainer = rlkit.Trainer(Windy, options(extra | {"stop.iterations": 2}))

@@ -53,3 +53,9 @@ def test_a_monotonic_mixer_never_turns_a_gain_into_a_loss(monotonic):
 def test_refusals(env, options, message, tmp_path):
     with pytest.raises(rlkit.ConfigError, match=message):
         rlkit.train(env, FACMAC | options, run_dir=tmp_path)
+
+
+def test_its_step_can_be_recorded_as_a_graph():
+    options = {"algorithm.train_batch_size": 8, "algorithm.steps_per_iteration": 8}
+    options |= {"algorithm.num_steps_sampled_before_learning_starts": 0}
+    assert rlkit.testing.check_capturable(None, options, experiment="spread_facmac_step").replays

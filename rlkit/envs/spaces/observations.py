@@ -6,6 +6,7 @@ keeps the tape, shared memory and the learners ignorant of structure.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,6 +115,15 @@ class ObservationCodec:
         if self._is_lone_box and getattr(observations, "shape", None) == (rows, *self.shape):
             return observations
         return self._encode(observations, mask, rows, np.asarray)
+
+    def with_blanks(self, given: Any, keys: Collection[str], rows: tuple[int, ...]) -> Any:
+        """A Dict observation, or `rows` of them, with something valid for any missing `keys`."""
+
+        def blank(part: Part) -> np.ndarray:
+            return np.broadcast_to(getattr(part.space, "start", 0), rows + part.space.shape)
+
+        missing = [key for key in keys if key not in given]
+        return {**given, **{key: map_leaves(blank, self.tree[key]) for key in missing}}
 
     def float_region(self, stored: np.ndarray) -> np.ndarray:
         """A view, [rows, floats], of the mask and the float parts."""

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector.base import BadStepError, StepResult
 from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.tensors import on_host
 
 
 class GymVecEnv:
@@ -62,9 +63,9 @@ class GymVecEnv:
     def _store(self, observations: Any) -> None:
         masks = None
         if self._info.has_mask_method and not self._codec.has_mask_key:
-            inner: Any = self._envs.unwrapped
-            is_sync = isinstance(inner, SyncVectorEnv)
-            masks = inner.call("action_masks") if is_sync else inner.action_masks()
+            ask = Call("action_masks", (), {})
+            is_batched = ask.reaches(self._envs)
+            masks = on_host(ask.on(self._envs)) if is_batched else call_batched(self._envs, ask)
         try:
             self.obs[:] = self._codec.encode_many(observations, len(self.obs), masks)
         except ValueError as error:

@@ -17,7 +17,6 @@ import numpy as np
 
 from rlkit.config.schema import SamplerConfig
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import BadStepError, StepResult
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
@@ -86,14 +85,14 @@ class _Worker:
 class SubprocVecEnv:
     def __init__(
         self,
-        source: EnvSource,
+        make: Callable[[], Any],
         seed_of: Callable[[int, int], int],
         info: EnvInfo,
         keep_infos: bool,
         config: SamplerConfig,
     ) -> None:
         """`seed_of(copy, restarts)` seeds an env copy."""
-        self._source, self._seed_of, self._info = source, seed_of, info
+        self._make, self._seed_of, self._info = make, seed_of, info
         self._keep_infos, self._config = keep_infos, config
         self._each = config.num_envs_per_worker
         copies = config.num_workers * self._each
@@ -160,7 +159,7 @@ class SubprocVecEnv:
         first = index * self._each
         copies = range(first, first + self._each)
         seeds = [self._seed_of(copy, self._restarts.count) for copy in copies]
-        job = Assignment(self._source, self._info, len(self.obs), first, seeds, self._keep_infos)
+        job = Assignment(self._make, self._info, len(self.obs), first, seeds, self._keep_infos)
         return _Worker(job, self._file.fileno())
 
     def _answer(self, index: int, timeout: float | None) -> dict[int, Any] | None:

@@ -13,22 +13,22 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlkit.errors import RlkitError
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
-    from rlkit.envs.source import EnvSource
 
 _PR_SET_PDEATHSIG = 1
 _LINGER_S = 0.002
 
 
 class Assignment(NamedTuple):
-    source: "EnvSource"
+    make: Callable[[], Any]
     info: "EnvInfo"
     all_copies: int
     first_copy: int
@@ -56,7 +56,7 @@ def _serve(connection: Connection, shared_file: int) -> None:
     arrays = map_shared_file(shared_file, job.info, job.all_copies)
     shared = {name: array[own] for name, array in arrays.items()}
     seed_globals(job.seeds[0])
-    with closing(SyncVecEnv(job.source.make_copy, job.seeds, job.info, job.keep_infos)) as envs:
+    with closing(SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos)) as envs:
         shared["obs"][:] = envs.obs
         envs.obs = shared["obs"]
         answer, incoming = b"", select.poll()

@@ -5,7 +5,6 @@ short minibatch is padded, and what Python needs of a step's results is copied o
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,9 +18,11 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Draw, Minibatch
 from rlkit.models.graphs import Recorder, Step
+from rlkit.models.staging import Staging
 
 if TYPE_CHECKING:
     from rlkit.learning.learner import Learner
+    from rlkit.learning.off_policy import OffPolicyLearner
 
 _MOST_PHASES = 32
 
@@ -29,9 +30,9 @@ Phase = tuple[Hashable, ...]
 
 
 class GraphedBackend(StepBackend):
-    def __init__(self, learner: "Learner", record: Recorder) -> None:
+    def __init__(self, learner: "Learner") -> None:
         super().__init__(learner, tensors_only=True)
-        self._record, self._who = record, learner.who
+        self.recorder, self._who = Recorder.for_learning(learner.policy, self._device), learner.who
         self._graphs: dict[Phase, Step] = {}
         self._results: dict[Phase, Tensor] = {}
         """Of each phase's latest step: the distribution's parameters, or a draw's errors."""
@@ -44,7 +45,7 @@ class GraphedBackend(StepBackend):
                     f"{self._who} has over {_MOST_PHASES} phases, and each needs a graph of its "
                     "own. Keep a number that changes in a run.scalar."
                 )
-            self._graphs[phase] = self._record(partial(step, phase))
+            self._graphs[phase] = self.recorder(partial(step, phase))
         self._graphs[phase]()
         return self._results.get(phase)
 
@@ -55,9 +56,9 @@ class GraphedBackend(StepBackend):
 
 
 class GraphedEpochs(GraphedBackend):
-    def __init__(self, learner: "Learner", record: Recorder, units: int) -> None:
+    def __init__(self, learner: "Learner", units: int) -> None:
         """`units` is how many rows, or chunks, a whole minibatch has."""
-        super().__init__(learner, record)
+        super().__init__(learner)
         self._units = torch.zeros(units, dtype=torch.int64, device=self._device)
         self._row_weight = torch.zeros((), device=self._device)
         self._batch: DeviceBatch | None = None
@@ -100,21 +101,23 @@ class GraphedEpochs(GraphedBackend):
 
 
 class GraphedDraws(GraphedBackend):
-    _draw: Draw | None = None
+    def __init__(self, learner: "OffPolicyLearner") -> None:
+        super().__init__(learner)
+        self._observations = learner.observations
+        self._mask = torch.ones(learner.plan.draw_rows, dtype=torch.bool, device=self._device)
+        self._staging: Staging | None = None
 
     def run_draw(self, draw: Draw) -> None:
-        if self._draw is None or self._draw.rows.keys() != draw.rows.keys():
-            self._draw = draw._to(self._device, copy=True)
-            self._mask = torch.ones_like(self._draw.reward, dtype=torch.bool)
+        tensors = draw._flat()
+        if self._staging is None or self._staging.host.keys() != tensors.keys():
+            self._staging = Staging(tensors, self._device)
             self._graphs.clear()
-        else:
-            for room, tensor in zip(self._draw._tensors(), draw._tensors(), strict=True):
-                room.copy_(tensor, non_blocking=True)
+        self._staging.upload(tensors)
         if (errors := self._replay(self._step_on_draw)) is not None:
             draw.prioritize(errors)
 
     def _step_on_draw(self, phase: Phase) -> None:
-        assert self._draw is not None
-        rows = {name: dict(getattr(self._draw, name)) for name in ("rows", "next_rows")}
-        draw = replace(self._draw, **rows, prioritize=partial(self._keep_result, phase))  # type: ignore[arg-type]
+        assert self._staging is not None
+        draw = Draw._from_flat(self._staging.device, partial(self._keep_result, phase))
+        draw = self._observations.fill_in(draw) if self._observations else draw
         self._run_step(draw, self._mask, phase)

@@ -1,0 +1,74 @@
+"""The few operations that NumPy and torch spell differently, for maths that serves both."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.kernels.scans import accumulate
+
+Array = Any
+"""A NumPy array or a tensor."""
+
+
+def float64(values: Array) -> Array:
+    """Always a copy."""
+    if isinstance(values, Tensor):
+        return values.to(torch.float64, copy=True)
+    return values.astype(np.float64)
+
+
+def like(values: np.ndarray, example: Array) -> Array:
+    """The values, where the example is."""
+    return torch.as_tensor(values, device=example.device) if torch.is_tensor(example) else values
+
+
+def is_finite(values: Array) -> bool:
+    return bool((abs(values) < np.inf).all())
+
+
+def running_sums(values: Array, decays: Array, longest: int, backwards: bool = False) -> Array:
+    """`result[t] = values[t] + decays[t] * result[t - 1]`, or `result[t + 1]` if `backwards`.
+
+    A decay of 0 comes at least once in `longest` rows. `values` may be overwritten.
+    """
+    if not isinstance(values, Tensor):
+        order = slice(None, None, -1 if backwards else 1)
+        accumulate(values[order], decays[order])
+        return values
+    if backwards:
+        return running_sums(values.flip(0), decays.flip(0), longest).flip(0)
+    reach = 1
+    while reach < longest:  # log2(longest) passes, each over all rows at once
+        values = torch.cat([values[:reach], values[reach:] + decays[reach:] * values[:-reach]])
+        decays = torch.cat([decays[:reach], decays[reach:] * decays[:-reach]])
+        reach *= 2
+    return values
+
+
+def gather(source: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
+    """What `Lookup.gather` does for arrays."""
+    return source[slots].masked_fill_(~mask.view(*mask.shape, *[1] * (source.ndim - 1)), 0)
+
+
+class EpisodeSums:
+    """For each row, the discounted sum of its episode's rewards so far, across batches."""
+
+    def __init__(self, lanes: int, gamma: float) -> None:
+        self._lanes, self._gamma = lanes, gamma
+        self._carried: Array = None
+
+    def of(self, batch: Any) -> Array:
+        counts, sums = batch.counts, float64(batch["reward"])
+        if self._carried is None:
+            self._carried = like(np.zeros(self._lanes), sums)
+        busy = np.flatnonzero(counts)
+        ends = np.cumsum(counts[busy])
+        lanes, firsts, lasts = like(np.stack([busy, ends - counts[busy], ends - 1]), sums)
+        decays = self._gamma * float64(batch["age"] > 0)
+        sums[firsts] += decays[firsts] * self._carried[lanes]
+        decays[firsts] = 0
+        sums = running_sums(sums, decays, int(counts.max()))
+        self._carried[lanes] = sums[lasts]
+        return sums

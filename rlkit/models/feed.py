@@ -1,0 +1,40 @@
+"""How an encoder is called: on which parts of the observation, and in what precision."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from rlkit.envs.spaces.nested import map_leaves
+
+
+@dataclass(frozen=True)
+class Feed:
+    keys: tuple[str, ...] | None
+    """Of a Dict observation. None is all of any observation."""
+    precision: str
+
+    def select(self, tree: Any) -> Any:
+        return tree if self.keys is None else {key: tree[key] for key in tree if key in self.keys}
+
+    def __call__(
+        self, encoder: Callable[[Any], Tensor], inputs: Mapping[str, Any], joined: Tensor | None
+    ) -> Tensor:
+        """The features of the observation, or of its stacked frames, and of any `joined` vector."""
+        seen = self.select(inputs.get("frames", inputs["obs"]))
+        if "frames" in inputs:
+            seen = map_leaves(lambda frames: frames.flatten(1, 2), seen)
+        return in_precision(self.precision, encoder, seen if joined is None else [seen, joined])
+
+
+def in_precision(precision: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Its products may be in bfloat16. Weights, gradients and what it returns are float32."""
+    if precision == "float32":
+        return function(*arguments)
+    device = tree_leaves(arguments)[0].device
+    # A graph would go on reading the cache's copies of the weights.
+    with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):
+        return tree_map_only(Tensor, Tensor.float, function(*arguments))

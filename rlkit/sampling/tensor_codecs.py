@@ -1,0 +1,72 @@
+"""The codecs of `envs.spaces`, for the tensors of a tensor env."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.actions import Choices
+from rlkit.envs.spaces.nested import at, spell_path
+from rlkit.envs.spaces.observations import MASK_KEY, Part
+from rlkit.errors import TrainingError
+
+
+class TensorCodecs:
+    def __init__(self, env: EnvInfo, copies: int, device: torch.device) -> None:
+        self._codec, self._copies, self._device = env.observations, copies, device
+        ((_, self._actions),) = env.actions.leaves
+        if not isinstance(self._actions, Choices):
+            bounds = (getattr(self._actions, name) for name in ("centre", "radius", "low", "high"))
+            self._bounds = [torch.tensor(x, dtype=torch.float32, device=device) for x in bounds]
+
+    def encode(self, observations: Any, mask: Tensor | None) -> Tensor:
+        """As they are stored. It may be the env's own memory."""
+        codec, floats, as_bytes = self._codec, list[Tensor](), list[Tensor]()
+        if codec.mask_size:
+            mask = observations[MASK_KEY] if codec.has_mask_key else mask
+            floats.append((self._checked(mask, (codec.mask_size,), "action mask") != 0).float())
+        for path, part in codec.leaves:
+            what = f"observation{spell_path(path)}"
+            given = self._checked(at(observations, path), part.space.shape, what)
+            (as_bytes if part.is_bytes else floats).append(_features(part, given))
+        parts = floats or as_bytes
+        if codec.is_mixed:
+            parts = [torch.cat(floats, 1).view(torch.uint8), *as_bytes]
+        flat = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        flat = pad(flat, (0, codec.shape[0] - flat.shape[1])) if codec.is_mixed else flat
+        return flat.reshape(self._copies, *codec.shape)
+
+    def decode(self, action: Tensor) -> Tensor:
+        part = self._actions
+        if isinstance(part, Choices):
+            return action + int(part.start[0])
+        centre, radius, low, high = self._bounds
+        scaled = centre.addcmul(radius, action)
+        scaled = scaled.round() if part.is_integer else scaled
+        return scaled.clamp(low, high).view(-1, *part.space.shape)
+
+    def _checked(self, given: Any, shape: tuple[int, ...], what: str) -> Tensor:
+        wanted = [self._copies, *shape]
+        if not (torch.is_tensor(given) and list(given.shape) == wanted):
+            got = list(given.shape) if torch.is_tensor(given) else type(given).__name__
+            raise TrainingError(f"The tensor env's {what} is {got}, and not a tensor {wanted}.")
+        return given.to(self._device)
+
+
+def _features(part: Part, given: Tensor) -> Tensor:
+    space, flat = part.space, given.reshape(len(given), -1)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return flat.to(torch.uint8 if part.is_bytes else torch.float32)
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    one_hots = [
+        flat[:, index, None] == torch.arange(start, start + count, device=flat.device)
+        for index, (start, count) in enumerate(
+            zip(np.ravel(space.start).tolist(), counts, strict=True)
+        )
+    ]
+    # A category outside the space must stop the run, as it does on the host.
+    return torch.cat([each / each.any(1, keepdim=True) for each in one_hots], 1)

@@ -1,0 +1,158 @@
+"""Checks for the authors of models, losses and algorithms. They need no GPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from rlkit.config.schema import Config
+from rlkit.job import GraphMode, Job, prepare_job
+from rlkit.learning.backends.graphed import GraphedBackend
+from rlkit.learning.run import NoControls
+from rlkit.models.graphs import CaptureError
+from rlkit.planning.budget import Progress
+from rlkit.planning.machine import probe_machine
+from rlkit.seeding import OwnGenerators
+from rlkit.training.arguments import Overrides, config_from_arguments
+from rlkit.training.loop import TrainingLoop
+
+__all__ = ["CaptureReport", "check_capturable"]
+
+# Of the distance that the weights move in an iteration. Padding changes how sums round, and Adam
+# magnifies that wherever a gradient is near 0.
+_TOLERANCE = 0.01
+_EAGER = {"learner": "torch", "actor": "torch", "replay_on_device": False}
+
+
+class CaptureReport(NamedTuple):
+    operations: int
+    """In the longest recorded step. On a GPU, a small model's time goes with this number."""
+    replays: int
+
+
+def check_capturable(
+    env: Any = None,
+    overrides: Overrides = (),
+    *,
+    experiment: str | None = None,
+    config_dir: str | Path | None = None,
+    iterations: int = 4,
+) -> CaptureReport:
+    """Train on the CPU as a GPU would, with every graph recorded once and then only replayed.
+
+    The arguments are those of `rlkit.train`. Nothing is written.
+
+    Raises:
+        AssertionError: The plan would use no graph, or a step cannot be recorded, or it trains to
+            other weights than it does eagerly.
+    """
+    config, named = config_from_arguments(env, overrides, experiment, config_dir)
+    config = replace(config, device="cpu", compile=False, num_threads=1)
+    train = partial(_train, config, named, iterations)
+    try:
+        replayed, report = train("strict")
+    except CaptureError as error:
+        raise AssertionError(str(error).partition("\n")[0]) from None
+    if not report.replays:
+        raise AssertionError("There were too few updates to replay one. Raise iterations.")
+
+    padded = train("off")[0]
+    if not _are_equal(replayed, padded):
+        if not _are_equal(padded, train("off")[0]):
+            raise AssertionError("Nothing can be compared: two plain runs differ. Seed the env.")
+        raise AssertionError(
+            "Replaying the step gives other weights than calling it. It depends on a Python value "
+            "that changes, or on a tensor that is replaced, and a graph freezes both. Use "
+            "run.scalar or a phase, and change tensors in place."
+        )
+
+    eager = train("off", _EAGER, follow=replayed)[0]
+    for (before, ours), theirs in zip(pairwise(replayed), eager[1:], strict=True):
+        gap, moved = (ours.weights - theirs.weights).norm(), (ours.weights - before.weights).norm()
+        # A step that draws for each row draws more for a padded minibatch, and must end elsewhere.
+        if torch.equal(ours.random_state, theirs.random_state) and not gap <= _TOLERANCE * moved:
+            raise AssertionError(
+                f"In an iteration that moved them by {moved:.2g}, the weights ended {gap:.2g} from "
+                "the eager backend's. Does the step take a mean or a sum over rows without "
+                "minibatch.mask, or train by something other than run.step?"
+            )
+    return report
+
+
+class _Snapshot(NamedTuple):
+    weights: torch.Tensor
+    random_state: torch.Tensor
+    state: dict[str, Any]
+
+    @classmethod
+    def of(cls, loop: TrainingLoop) -> Self:
+        learners = loop.learners.values()
+        parts = (part for each in learners for part in (each.model, *each.networks.added.values()))
+        modules = [part for part in parts if isinstance(part, torch.nn.Module)]
+        weights = [x.detach().flatten() for module in modules for x in module.parameters()]
+        return cls(torch.cat(weights), torch.get_rng_state(), deepcopy(loop.state_dict()))
+
+
+def _train(
+    config: Config,
+    named: Sequence[str],
+    iterations: int,
+    graphs: GraphMode,
+    paths: Mapping[str, Any] = MappingProxyType({}),
+    follow: Sequence[_Snapshot] = (),
+) -> tuple[list[_Snapshot], CaptureReport]:
+    """A snapshot from the start and from each iteration's end.
+
+    It starts each iteration from the run to `follow`, if any. Otherwise one action that rounding
+    flips would part the two for good.
+    """
+    with OwnGenerators().active(), ExitStack() as stack:
+        job = prepare_job(
+            config, named, machine=replace(probe_machine("cpu"), plans_for_a_gpu=True)
+        )
+        stack.callback(job.source.close)
+        for policy in job.trained_policies:
+            if not policy.plan.paths.is_graphed:
+                raise AssertionError(f"A GPU would use no graph: {policy.plan.paths.reason}.")
+        loop = TrainingLoop(_changed(job, graphs, paths), NoControls(), Progress())
+        stack.callback(loop.close)
+        stack.enter_context(loop.threads.applied())
+        loop.tell_callbacks("on_run_start")
+        snapshots = [_Snapshot.of(loop)]
+        for iteration in range(iterations):
+            if follow:
+                loop.load_state_dict(follow[iteration].state)
+            while not loop.iteration_is_over():
+                loop.learn(loop.collect())
+                loop.sampler.settle()
+            loop.add_callback_metrics(loop.end_iteration())
+            snapshots.append(_Snapshot.of(loop))
+    backends = (learner.backend for learner in loop.learners.values())
+    recorded = [g for b in backends if isinstance(b, GraphedBackend) for g in b.recorder.rehearsed]
+    longest = max((len(graph.operations or ()) for graph in recorded), default=0)
+    return snapshots, CaptureReport(longest, sum(graph.replays for graph in recorded))
+
+
+def _changed(job: Job, graphs: GraphMode, paths: Mapping[str, Any]) -> Job:
+    policies = {
+        name: replace(p, graphs=graphs, plan=replace(p.plan, paths=replace(p.plan.paths, **paths)))
+        for name, p in job.policies.items()
+    }
+    # An instance would otherwise carry its state from one run to the next.
+    callbacks = (c._replace(make=partial(_copy_of, c.make)) for c in job.callbacks)
+    return replace(job, policies=policies, callbacks=tuple(callbacks))
+
+
+def _copy_of(make: Callable[[], Any]) -> Any:
+    return deepcopy(make())
+
+
+def _are_equal(first: Sequence[_Snapshot], second: Sequence[_Snapshot]) -> bool:
+    return all(torch.equal(a.weights, b.weights) for a, b in zip(first, second, strict=True))

@@ -1,0 +1,106 @@
+"""Tensor envs whose right answers are known, in each protocol that rlkit takes."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+
+class Clocks(VectorEnv):
+    """Copy i lasts i + 3 steps, and odd ones are truncated. Actions change nothing."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "cuda_graph": True}  # noqa: RUF012
+    single_observation_space = spaces.Box(0, 99, (2,))
+    single_action_space = spaces.Box(3, 4, (1, 2))
+
+    def __init__(self, num_envs, device, poison=0.0):
+        self.num_envs, self.copy = num_envs, torch.arange(num_envs, device=device)
+        self.t, self.poison = torch.zeros(num_envs, device=device), poison
+        self.farthest = torch.zeros((), device=device)
+
+    def observe(self):
+        return torch.stack([self.copy, self.t], 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.t.zero_()
+        return self.observe(), {}
+
+    def step(self, actions):
+        assert actions.shape == (self.num_envs, *self.single_action_space.shape)
+        self.farthest.copy_(self.farthest.maximum((actions - 3.5).abs().max()))
+        over, odd = self.t.add_(1) == self.copy + 3, self.copy % 2 == 1
+        final, reward = self.observe(), self.t * self.copy + self.poison
+        self.t.masked_fill_(over, 0)
+        return self.observe(), reward, over & ~odd, over & odd, {"final_obs": final}
+
+
+class Manipulating(Clocks):
+    """As ManiSkill speaks: nested Dicts, and a final observation only when a copy has ended."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+    single_action_space = spaces.Discrete(3)
+    single_observation_space = spaces.Dict(
+        agent=spaces.Dict(clock=spaces.Box(0, 99, (2,)), parity=spaces.Discrete(2, start=1)),
+        rgb=spaces.Box(0, 255, (3, 3, 1), np.uint8),
+        action_mask=spaces.MultiBinary(3),
+    )
+    final_key = "final_observation"
+
+    def observe(self):
+        t = self.t.long()
+        return {
+            "agent": {"clock": super().observe(), "parity": 1 + t % 2},
+            "rgb": (9 * t).view(-1, 1, 1, 1).expand(-1, 3, 3, 1).byte(),
+            "action_mask": torch.arange(3, device=t.device) == t[:, None] % 3,
+        }
+
+    def step(self, actions):
+        assert torch.equal(actions, self.t.long() % 3), "an illegal action"
+        *step, info = super().step(actions)
+        has_ended = (step[2] | step[3]).any()
+        return *step, {self.final_key: info["final_obs"]} if has_ended else {}
+
+
+class Legged:
+    """rsl_rl's protocol, over the same clocks. It counts how many of its kind are alive."""
+
+    alive = made = 0
+    num_actions, max_episode_length = 2, 40
+
+    def __init__(self, num_envs, device, gives=("time_outs",), action_bounds=None):
+        self.num_envs, self.device, self.gives = num_envs, device, gives
+        self.copy, self.resets = torch.arange(num_envs, device=device), 0
+        self.t = torch.zeros(num_envs, device=device)
+        self.groups = {
+            "policy": self.t.new_zeros(num_envs, 1),
+            "critic": self.t.new_zeros(num_envs, 2),
+        }
+        if action_bounds:
+            self.action_bounds = action_bounds
+        Legged.alive, Legged.made = Legged.alive + 1, Legged.made + 1
+
+    def get_observations(self):
+        """Always in the same memory, as simulators do."""
+        self.groups["policy"][:, 0] = self.t
+        self.groups["critic"][:] = torch.stack([self.copy, self.t], 1)
+        return self.groups
+
+    def reset(self):
+        self.resets += 1
+        self.t.zero_()
+
+    def step(self, actions):
+        assert actions.shape == (self.num_envs, 2)
+        over = self.t.add_(1) == self.copy + 3
+        extras = {
+            "time_outs": over & (self.copy % 2 == 1),
+            "final_obs": {name: x.clone() for name, x in self.get_observations().items()},
+        }
+        extras = {name: extras[name] for name in self.gives}
+        if over.any():
+            extras["log"] = {"/Episode/length": self.t[over], "Curriculum/level (x)": 2}
+        self.t[over] = 0
+        return self.get_observations(), torch.ones_like(self.t), over.long(), extras
+
+    def close(self):
+        Legged.alive -= 1

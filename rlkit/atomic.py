@@ -1,6 +1,9 @@
 """Writing a file whole or not at all."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlkit.errors import ConfigError, TrainingError
@@ -9,23 +12,41 @@ from rlkit.errors import ConfigError, TrainingError
 class DiskError(TrainingError):
     def __init__(self, path: Path, error: OSError) -> None:
         super().__init__(
-            f"Cannot write {path}: {error.strerror}. Earlier checkpoints are intact: once that is "
-            "put right, go on with resume=RUN_DIR."
+            f"Cannot write {path}: {error.strerror}. Earlier files are intact. Once that is put "
+            "right, try again: a run goes on with resume=RUN_DIR."
         )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DiskError(path, error) from None
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     partial = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise DiskError(path, error) from None
+        with writing(path):
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            _replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _replace(new: Path, old: Path) -> None:
+    # Windows refuses for as long as another process, such as the tracking helper, is reading.
+    for _ in range(20 if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            new.replace(old)
+            return
+        time.sleep(0.1)
+    new.replace(old)
 
 
 def unused_path(out: str | Path) -> Path:

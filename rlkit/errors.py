@@ -1,8 +1,11 @@
 """Errors whose message is the whole story: the command line prints them without a traceback."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
+from traceback import extract_tb
 
 
 class RlkitError(Exception):
@@ -19,6 +22,26 @@ class TrainingError(RlkitError, RuntimeError):
 
 def warn(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+@cache
+def warn_once(message: str) -> None:
+    warn(message)
+
+
+@contextmanager
+def quiet_exit_as_failure() -> Iterator[None]:
+    """Around users' code, where `sys.exit(0)` would pass an unfinished run off as a success."""
+    try:
+        yield
+    except SystemExit as error:
+        if error.code:
+            raise
+        place = extract_tb(error.__traceback__)[-1]
+        raise TrainingError(
+            f"sys.exit() was called at {place.filename}, line {place.lineno}, before the work was "
+            "done. To end a run early, call run.stop() from a callback."
+        ) from None
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:

@@ -88,6 +88,13 @@ def check_options(
         raise ConfigError(f"{key}: {name}{signature} cannot be called: {error}.") from None
 
 
+def own_copy(options: Any) -> Any:
+    """Options that their receiver may change: dicts and lists are new, and other objects shared."""
+    if type(options) is dict:
+        return {name: own_copy(value) for name, value in options.items()}
+    return list(map(own_copy, options)) if type(options) is list else options
+
+
 def require_extra(module: str, setting: str) -> None:
     """Say how to get a module, if it is missing and comes with one of rlkit's extras."""
     package = module.partition(".")[0]

@@ -12,8 +12,9 @@ import numpy as np
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.envs.source import EnvSource, find_env, is_gymnasium_id
-from rlkit.errors import ConfigError
+from rlkit.envs.lookup import find_env, is_gymnasium_id
+from rlkit.envs.source import EnvSource
+from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.importing import require_extra
 from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
 from rlkit.planning.machine import Machine, probe_machine
@@ -89,6 +90,7 @@ class Job:
             ) from None
 
 
+@quiet_exit_as_failure()
 def prepare_job(
     config: Config,
     named: Collection[str] = (),
@@ -142,7 +144,7 @@ def find_source(
         target = registry.load("envs", env_id, "env.id")
     else:
         target = find_env(env_id, list(registered), registry.failures())
-    return EnvSource(config.env, target, config.multi_agent, needs_state, device)
+    return EnvSource(config, target, needs_state, device)
 
 
 def _set_up(

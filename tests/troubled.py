@@ -1,8 +1,9 @@
-"""An env that goes wrong on request. It does not import torch, so workers load it quickly."""
+"""Envs for workers, which load them quickly since they do not import torch."""
 
 import os
 import signal
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium as gym
@@ -47,3 +48,23 @@ class Troubled(gym.Env):
             return self.once is None or Path(self.once).touch(exist_ok=False) is None
         except FileExistsError:
             return False
+
+
+class Tallied(gym.Env):
+    """Counts its steps, checks its actions, and pays 1 for each of `length` steps."""
+
+    def __init__(self, observation_space, action_space, length):
+        self.observation_space, self.action_space = deepcopy(observation_space), action_space
+        self.length, self.steps = length, 0
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps, self.t = self.steps + 1, self.t + 1
+        over, timed_out = self.t == self.length, self.length % 2 == 0
+        return self.observation_space.sample(), 1.0, over and not timed_out, over and timed_out, {}

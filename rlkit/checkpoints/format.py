@@ -77,6 +77,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
                 raise zipfile.BadZipFile("a checksum is wrong")
         content = torch.load(path, map_location="cpu", weights_only=True)
         written_as = int(content["format"])
+    except (PermissionError, MemoryError) as error:  # the file may be sound
+        raise ConfigError(
+            f"Cannot read {path}: {error!r}. Put that right, and try again."
+        ) from None
     except Exception as error:  # what damage raises depends on where it is
         raise DamagedCheckpointError(
             f"{path} is damaged, or is not an rlkit checkpoint ({type(error).__name__})."

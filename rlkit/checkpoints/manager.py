@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlkit.atomic import writing
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
 from rlkit.errors import ConfigError, warn
@@ -14,9 +16,10 @@ from rlkit.tracking.run_dir import RunDir
 
 
 def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
-    """The newest one that is whole, or None if the run never wrote any."""
+    """The newest one that is whole, or else the best, or None if the run never wrote any."""
     damaged: dict[Path, DamagedCheckpointError] = {}
-    for path in reversed(files.numbered_checkpoints()):
+    best = [files.best_checkpoint] if files.best_checkpoint.exists() else []
+    for path in [*reversed(files.numbered_checkpoints()), *best]:
         try:
             content = read_checkpoint(path)
         except DamagedCheckpointError as error:
@@ -26,6 +29,11 @@ def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
             warn(f"Notice: {why} Going on from {path.name}.")
             if set_aside:
                 bad.replace(bad.with_suffix(".damaged"))
+        if path in best:
+            warn(
+                f"Notice: {files.path} has no other checkpoint, so this is best.pt, from iteration "
+                f"{content['progress']['iterations']}. It holds no replay buffer."
+            )
         return content
     if damaged:
         reasons = "\n".join(map(str, damaged.values()))
@@ -60,6 +68,9 @@ class CheckpointManager:
         self._last = replace(progress)
         """At the last save that was due."""
         self._best_return: float = resumed["best_return"] if resumed else -math.inf
+        if files.best_checkpoint.exists():  # it can be later than the one that is resumed
+            with suppress(DamagedCheckpointError):
+                self._best_return = read_checkpoint(files.best_checkpoint)["best_return"]
         self._kept: dict[str, int] = dict(resumed["kept"]) if resumed else {}
         """The files that were asked for, and the step that each is from."""
         self._unsaved_best: dict[str, Any] | None = None
@@ -88,18 +99,21 @@ class CheckpointManager:
         self._files.sync_results()  # a checkpoint must never be ahead of the results
         self.save_best()
         # With replay, weights from halfway through the next iteration have this name too.
-        if self._kept.get(path.name, steps) == steps:
+        if self._kept.get(path.name, steps) == steps or not path.exists():
             write_checkpoint(path, self._snapshot(with_buffers=True))
-        rotating = [p for p in self._files.numbered_checkpoints() if p.name not in self._kept]
+        # One with a later number than this is not of this run's making.
+        numbered = self._files.numbered_checkpoints()
+        rotating = [p for p in numbered[: numbered.index(path) + 1] if p.name not in self._kept]
         for old in rotating[: -self._config.keep]:
             old.unlink()
         self._last = replace(self._progress) if self.is_due else self._last
         return path
 
     def save_best(self) -> None:
-        self._files.checkpoints.mkdir(exist_ok=True)
+        with writing(self._files.checkpoints):
+            self._files.checkpoints.mkdir(exist_ok=True)
         if self._unsaved_best is not None:
-            write_checkpoint(self._files.checkpoints / "best.pt", self._unsaved_best)
+            write_checkpoint(self._files.best_checkpoint, self._unsaved_best)
             self._unsaved_best = None
 
     def _snapshot(self, with_buffers: bool) -> dict[str, Any]:

@@ -19,7 +19,6 @@ def run_command(
     match config.command:
         case "train":
             from rlkit.cli.train import train
-            from rlkit.job import prepare_job
 
             return train(config, named, directory, member)
         case "plan":

@@ -11,10 +11,12 @@ from traceback import walk_tb
 from typing import NoReturn
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
+from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.dispatch import run_command
 from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
@@ -24,6 +26,7 @@ from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
 from rlkit.sweeps.search import register_sweeper
 from rlkit.tracking.run_dir import remove_if_unused
+from rlkit.tracking.sweep import SweepMember
 
 _CONFIG_DIR_FLAGS = "--config-dir", "-cd"
 
@@ -85,12 +88,21 @@ def _run_job(tree: DictConfig) -> float | None:
     try:
         with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():
-                config = finish_config(tree, overrides, {})
+                config = finish_config(tree, overrides, {}, run_config)
                 named = named_keys(overrides) if config.checkpoint else given_keys(overrides)
-            return run_command(config, named, directory, member)
+            stays = config.resume and config.command == "train" and not _forks(hydra_config, member)
+            where = Path(config.resume) if config.resume and stays else directory
+            return run_command(config, named, where, member)
     except RlkitError as error:
         if member:
             raise
         _exit_with(error)  # here, or Hydra would first repeat the arguments, passwords and all
     finally:
         remove_if_unused(directory)
+
+
+def _forks(hydra_config: HydraConf, member: SweepMember | None) -> bool:
+    """Whether a resumed run was given a directory to go on in."""
+    if member is not None:
+        return member.varying != ("resume",)
+    return "outputs/${now:" not in OmegaConf.to_yaml(hydra_config.run)

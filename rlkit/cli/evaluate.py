@@ -7,7 +7,7 @@ from dataclasses import replace
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.video import Camera
-from rlkit.errors import ConfigError
+from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source
 from rlkit.planning.machine import probe_machine
@@ -18,6 +18,7 @@ from rlkit.seeding import Stream, derive_seed, generator
 from rlkit.tracking.run_dir import RunDir, write_json
 
 
+@quiet_exit_as_failure()
 def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     if asked.checkpoint is None:
         raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")

@@ -1,9 +1,10 @@
 """`command=report`: compare a sweep, or any set of runs."""
 
+from rlkit.atomic import write_atomically
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.report import tables
-from rlkit.report.flags import mismatches
+from rlkit.report.flags import mismatches, repeated_seeds
 from rlkit.report.page import render_page
 from rlkit.report.runs import group_runs, load_runs
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -25,11 +26,12 @@ def write_report(config: Config) -> None:
     flags = [
         *(f"Run {run.name} is {run.status}, and is left out." for run in runs if run not in done),
         *mismatches(done),
+        *repeated_seeds(groups),
     ]
     compared = {label: kept for label, group in groups.items() if (kept := tables.finished(group))}
     envs = ", ".join(sorted({run.config["env.id"] for run in done}))
     page = render_page(f"{len(done)} runs on {envs}", compared, metric, flags)
-    files.report_page.write_text(page, "utf-8")
+    write_atomically(files.report_page, page.encode())
     tables.write_csv(files.report_table, tables.run_rows(groups, metric))
 
     for row in tables.outcome_rows(compared, metric):
@@ -37,7 +39,7 @@ def write_report(config: Config) -> None:
     for flag in flags:
         warn(f"Flag: {flag}")
     if config.tracking.enabled and files.mlflow_link.exists():
-        tracker = Tracker(Store.locate(config.tracking.uri, files), files)
-        if problem := tracker.close(read_json(files.record)["status"]):
+        tracker = Tracker(Store.locate(config.tracking.uri, files), files, revives=False)
+        if problem := tracker.close(read_json(files.record).get("status", "KILLED")):
             warn(f"Warning: {problem}")
     print(f"Report: {files.report_page}\nTable: {files.report_table}")

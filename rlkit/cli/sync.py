@@ -22,11 +22,14 @@ def sync_runs(config: Config) -> None:
                 if uri is None and not files.mlflow_link.exists() and files.config.exists():
                     uri = saved_config(files.path).tracking.uri
                 store = Store.locate(uri, files)
-                problem = Tracker(store, files).close(final_status(files), None)
+                tracker = Tracker(store, files, revives=False)
+                problem = tracker.close(final_status(files), None)
         except ConfigError as error:
             problem = str(error)
         if problem:
             problems.append(problem)
+        elif tracker.found_it_deleted:
+            print(f"{files.path} was deleted in MLflow. To send it anew, remove its mlflow.json.")
         else:
             print(f"{files.path} is in MLflow: {store.how_to_open(files)}")
     if problems:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -42,4 +43,7 @@ def open_ui(config: Config) -> None:
     command = [sys.executable, "-P", "-m", "mlflow", "ui", "--workers=1"]
     # The URI goes in the environment, where other users cannot read a password in it.
     environment = _LEAN | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": store.uri}
-    os.execve(sys.executable, [*command, f"--host={_HOST}", f"--port={config.port}"], environment)
+    command += [f"--host={_HOST}", f"--port={config.port}"]
+    if os.name == "nt":  # where exec starts another process, and gives the prompt back
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(sys.executable, command, environment)

@@ -1,6 +1,6 @@
 """Composes a `Config` with Hydra, for the command line and for Python callers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -28,16 +28,22 @@ def compose_config(
     values: Mapping[str, Any] | None = None,
     config_dir: str | Path | None = None,
     plugin_dirs: Sequence[Path] = (),
+    config_of_run: Callable[[str], Config] = saved_config,
 ) -> Config:
     """The config that the command line `overrides` gives, with Python `values` laid over it."""
     flat = flatten(values or {})
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
     with rlkit_sources(config_dir, plugin_dirs), _own_hydra(), explained_hydra_errors():
-        return finish_config(hydra.compose("config", overrides), overrides, flat)
+        return finish_config(hydra.compose("config", overrides), overrides, flat, config_of_run)
 
 
-def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[str, Any]) -> Config:
+def finish_config(
+    tree: DictConfig,
+    overrides: Sequence[str],
+    values: Mapping[str, Any],
+    config_of_run: Callable[[str], Config],
+) -> Config:
     """Resolve and check the `tree` that Hydra composed from `overrides`."""
     for key, value in _chosen_presets(_given(overrides)).items():
         OmegaConf.update(tree, key, value, force_add=True)
@@ -50,7 +56,7 @@ def finish_config(tree: DictConfig, overrides: Sequence[str], values: Mapping[st
     config = parse_config(flat)
     if config.resume is None:
         return config
-    return overlaid(saved_config(config.resume), config, [*named_keys(overrides), *values])
+    return overlaid(config_of_run(config.resume), config, [*named_keys(overrides), *values])
 
 
 def named_keys(overrides: Sequence[str]) -> list[str]:

@@ -27,6 +27,8 @@ def parse_config(values: Mapping[str, Any]) -> Config:
             mistakes.append(
                 f"{key}: a no-break space stands where YAML needs a plain one. Retype it."
             )
+        elif key in SECTIONS and value is None:
+            continue
         elif key in SECTIONS:
             mistakes.append(
                 f"{key}={spell(value)}: {key} is a section, so it holds keys. To choose a preset "

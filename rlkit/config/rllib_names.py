@@ -1,10 +1,11 @@
-"""RLlib's names for our keys. Where it has had several, the newest comes first."""
+"""RLlib's names for our keys. Where it has had several, the one that wins comes first."""
 
 RLLIB_NAMES = {
     "seed": ["seed"],
     "env.kwargs": ["env_config"],
     "env.horizon": ["horizon"],
     "env.normalize_obs": ["observation_filter"],
+    "env.clip_reward": ["clip_rewards"],
     "device": ["num_gpus_per_learner", "num_gpus"],
     "sampler.num_workers": ["num_env_runners", "num_rollout_workers", "num_workers"],
     "sampler.num_envs_per_worker": ["num_envs_per_env_runner", "num_envs_per_worker"],
@@ -35,7 +36,7 @@ RLLIB_NAMES = {
         )
     },
     "model.post_fcnet_hiddens": ["model.head_fcnet_hiddens", "model.post_fcnet_hiddens"],
-    "model.vf_share_layers": ["model.vf_share_layers", "vf_share_layers"],
+    "model.vf_share_layers": ["vf_share_layers", "model.vf_share_layers"],  # as its PPO has it
     **{
         f"model.{name}": [f"model.{name}"]
         for name in (
@@ -79,7 +80,6 @@ NO_EQUIVALENT = {
     "in the predicted value",
     "framework": "rlkit always uses torch",
     "attention_memory_inference": "it follows model.attention_memory_training",
-    "clip_rewards": "use the ClipReward wrapper in env.wrappers",
     "free_log_std": "the log standard deviation is always a free parameter",
 }
 

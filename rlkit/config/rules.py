@@ -22,7 +22,7 @@ def spell(value: Any) -> str:
     """A value as one would type it on the command line."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, default=repr, separators=(",", ":"), skipkeys=True)
+    return json.dumps(value, default=repr, separators=(",", ":"), skipkeys=True, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

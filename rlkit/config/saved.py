@@ -1,6 +1,6 @@
 """The config that a run saved, and the changes that may be laid over it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,20 @@ CONFIG_FILE = "config.yaml"
 _FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent."
 _FREE = "model.max_seq_len"
 
+INCIDENTAL = (
+    *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),
+    *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", "env.detect_masks"),
+)
+"""The keys that say where a run happens and how it is recorded, but not what it is."""
+
+NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "objective"
+
+
+class CutShortError(ConfigError):
+    def __init__(self, path: Path, survivors: dict[str, Any]) -> None:
+        super().__init__(f"{path} was cut short. Restore it from a backup, or from MLflow.")
+        self.path, self.survivors = path, survivors
+
 
 def saved_config(run_dir: str | Path) -> Config:
     path = Path(run_dir, CONFIG_FILE)
@@ -37,21 +51,26 @@ def saved_config(run_dir: str | Path) -> Config:
             "the run printed after 'Results:'."
         )
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.safe_load(path.read_bytes().rstrip(b"\0")) or {}
     except yaml.YAMLError as error:
         raise ConfigError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(values, dict):
         raise ConfigError(f"{path} does not hold a config.")
-    return parse_config(values)
+    # Every release has written that section last.
+    if "tracking.run_name" not in flatten(values):
+        raise CutShortError(path, flatten(values))
+    return parse_saved(values)
 
 
-def resumed_if_asked(config: Config, directory: Path) -> Config:
-    """With `auto_resume`, the command is the whole config, as it was the first time."""
-    if not config.auto_resume or config.resume or not (directory / "run.json").is_file():
-        return config
-    if not (directory / CONFIG_FILE).is_file():  # a sweep's job that was refused
-        return config
-    return overlaid(saved_config(directory), replace(config, resume=str(directory)), list(KEYS))
+def parse_saved(values: Mapping[str, Any]) -> Config:
+    """A run from before a key existed goes on as it began."""
+    return parse_config({"env.detect_masks": False} | flatten(values))
+
+
+def repeated(saved: Config, asked: Config, directory: Path) -> Config:
+    """For `auto_resume`, where the command is the whole config, as it was the first time."""
+    named = [key for key in KEYS if key != "env.detect_masks"]
+    return overlaid(saved, replace(asked, resume=str(directory)), named)
 
 
 def overlaid(
@@ -63,21 +82,24 @@ def overlaid(
         if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
             set_value(values, key, value_of(asked, key))
     config = parse_config(values | declared_values(saved) | declared_values(asked))
-    before, after = (flatten(as_plain_data(each)) for each in (saved, config))
-    refused = {
-        key: change
-        for key, change in differences(saved, config).items()
-        if key.startswith(_FIXED)
-        and key not in (_FREE, *free)
-        and not _is_given_again(before[key], after[key])
-    }
-    if refused:
-        listed = "; ".join(f"{key}: {change}" for key, change in refused.items())
+    if refused := unfitting(saved, config, _FIXED, (_FREE, *free)):
         raise ConfigError(
-            f"The checkpoint would not fit these changes: {listed}. "
+            f"The checkpoint would not fit these changes: {refused}. "
             "Leave them out, or start a new run."
         )
     return config
+
+
+def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Sequence[str]) -> str:
+    """The changes to keys that start with one of `fixed`, as a list in words."""
+    before, after = (flatten(as_plain_data(each)) for each in (saved, config))
+    return "; ".join(
+        f"{key}: {change}"
+        for key, change in differences(saved, config).items()
+        if key.startswith(fixed)
+        and key not in free
+        and not _is_given_again(before[key], after[key])
+    )
 
 
 def _is_given_again(old: Any, new: Any) -> bool:
@@ -88,10 +110,10 @@ def _is_given_again(old: Any, new: Any) -> bool:
     return old == new or is_lost or holds_placeholder(old) or holds_placeholder(new)
 
 
-def differences(old: Config, new: Config) -> dict[str, str]:
+def differences(old: Config, new: Config, ignoring: tuple[str, ...] = ()) -> dict[str, str]:
     before: dict[str, Any] = flatten(as_plain_data(old))
     return {
         key: f"{spell(before.get(key))} -> {spell(value)}"
         for key, value in flatten(as_plain_data(new)).items()
-        if value != before.get(key) and key not in ("resume", "command")
+        if value != before.get(key) and not key.startswith(("resume", "command", *ignoring))
     }

@@ -71,13 +71,19 @@ class EnvConfig:
     normalize_reward: bool = key(
         True,
         FLAG,
-        "Divide rewards by the running deviation of the discounted return, and clip them at 10. "
-        "Logged returns stay raw.",
+        "Divide rewards by the running deviation of the discounted return, or by a tenth of the "
+        "largest reward if that is more. Logged returns stay raw.",
     )
     clip_reward: float | None = key(
         None,
-        positive(1e30).or_null(),
+        positive(1e15).or_null(),
         "Learn from rewards that are clipped to +/- this. Logged returns stay raw.",
+    )
+    detect_masks: bool = key(
+        True,
+        FLAG,
+        "Use action masks that one agent gets in `info['action_mask']`, or that the copies inside "
+        "a vector env offer. To find out, the plan resets the env once.",
     )
     vectorize: str = key(
         "copies",
@@ -160,7 +166,9 @@ class ModelConfig:
         (64, 64), LAYERS, "Widths of the encoder's dense layers, which follow any convolutions."
     )
     fcnet_activation: str = key(
-        "tanh", choice("tanh", "relu", "elu", "silu"), "The activation after each dense layer."
+        "tanh",
+        choice("tanh", "relu", "elu", "silu", "linear"),
+        "The activation after each dense layer.",
     )
     conv_filters: tuple[tuple[int, ...], ...] | Auto = key(
         "auto",

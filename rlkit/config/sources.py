@@ -1,5 +1,6 @@
 """What Hydra reads: the schema's defaults, and users' config directories."""
 
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +15,11 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 
-from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, value_of
+from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, as_plain_data, value_of
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 
+_YAML_SUFFIX = re.compile(r"\.ya?ml$", re.IGNORECASE)
 _PACKAGE_HEADER = re.compile(rb"^\W*#\s*@package\s+(\S+)", re.MULTILINE)
 _directories: ContextVar[tuple[Sequence[Path], Sequence[Path]]] = ContextVar(
     "users_and_plugins_config_directories", default=((), ())
@@ -55,6 +57,7 @@ class DirectorySource(ConfigSource):
         path = self._find(config_path)
         assert path is not None, "Hydra loads only what is_config found"
         config = read_yaml(path)
+        _drop_empty_sections(config)
         header = _PACKAGE_HEADER.search(path.read_bytes())
         package = header[1].decode() if header else None
         if config_path.startswith("experiment/"):
@@ -64,8 +67,10 @@ class DirectorySource(ConfigSource):
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
 
     def _find(self, config_path: str) -> Path | None:
-        candidates = (Path(self.path, config_path + end) for end in ("", ".yaml", ".yml"))
-        return next((p for p in candidates if p.suffix in (".yaml", ".yml") and p.is_file()), None)
+        stem = _YAML_SUFFIX.sub("", (asked := Path(self.path, config_path)).name)
+        files = asked.parent.glob(f"{glob.escape(stem)}.*")
+        found = [p for p in files if _YAML_SUFFIX.sub("", p.name) == stem and p.is_file()]
+        return min(found, key=lambda path: (path != asked, path.name), default=None)
 
 
 class ExtraDirectories(SearchPathPlugin):
@@ -94,6 +99,13 @@ def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) ->
         yield
     finally:
         _directories.reset(token)
+
+
+def _drop_empty_sections(config: DictConfig) -> None:
+    """A heading with nothing under it, or only comments, is null to YAML."""
+    for section, value in list(config.items_ex(resolve=False)):
+        if section in SECTIONS and value is None:
+            del config[section]
 
 
 def _defaults() -> DictConfig:

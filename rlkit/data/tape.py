@@ -5,7 +5,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 
 class Column(NamedTuple):
@@ -36,7 +36,7 @@ class Tape:
         """Where these rows are in every column."""
         return rows % self.capacity * self.lanes + lanes
 
-    def write(self, slots: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+    def write(self, slots: np.ndarray, values: Mapping[str, ArrayLike]) -> None:
         for name, value in values.items():
             self.columns[name][slots] = value
 

@@ -43,7 +43,7 @@ class RayWorker:
             actor = make_actor(policy, build_network(policy, "cpu"), *place)
             self._collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
-        envs = local_vec_env(job.source, seeds, job.env, infos)
+        envs = local_vec_env(job.source, seeds, job.env, infos, first_copy=copies.start)
         stepper = make_stepper(
             envs, self._collectors, episodes_of(self._collectors, self._ended[-1].append)
         )

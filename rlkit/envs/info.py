@@ -12,6 +12,9 @@ from rlkit.errors import ConfigError
 
 SOLE_POLICY = "default"
 
+Caution = tuple[str, Any, str]
+"""A key, its value, and a consequence that is easy to miss."""
+
 
 @dataclass(frozen=True)
 class EnvInfo:
@@ -21,7 +24,7 @@ class EnvInfo:
     """The longest that an episode can be, if known."""
     has_batched_version: bool = False
     has_mask_method: bool = False
-    """Whether the action mask comes from `env.action_masks()`, or an agent's info."""
+    """Whether the action mask comes from `env.action_masks()`, or an info."""
     state_size: int = 0
     """Of the global state that is stored with each observation."""
     capturable: bool = False
@@ -31,6 +34,7 @@ class EnvInfo:
     one_per_process: bool = False
     """Whether no second one may be made, so that evaluation has to borrow the training env."""
     can_reset: bool = True
+    cautions: tuple[Caution, ...] = ()
     team: tuple["PolicySpec", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""
 

@@ -6,11 +6,27 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlkit.config.schema import SamplerConfig
+
 
 def takes_config_dict(factory: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
     """Whether it is like RLlib's `__init__(self, config=None)`, with all settings in one dict."""
     names = list(inspect.signature(factory).parameters)
     return names in (["config"], ["env_config"]) and names[0] not in kwargs
+
+
+class EnvContext(dict[str, Any]):
+    """That dict, with the attributes by which RLlib tells a copy where it is.
+
+    Workers count from 1. Evaluation's copies, like those without workers, are on worker 0.
+    """
+
+    def __init__(self, settings: dict[str, Any], copy: int, sampler: SamplerConfig) -> None:
+        super().__init__(settings)
+        worker, place = divmod(copy, sampler.num_envs_per_worker)
+        self.num_workers, self.remote, self.recreated_worker = sampler.num_workers, False, False
+        is_on_a_worker = worker < sampler.num_workers
+        self.worker_index, self.vector_index = (worker + 1, place) if is_on_a_worker else (0, copy)
 
 
 class _Foreign(gym.Env[Any, Any]):

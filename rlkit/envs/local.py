@@ -17,9 +17,12 @@ def local_vec_env(
     info: EnvInfo,
     keep_infos: bool = False,
     wrap: Callable[[Any], Any] = lambda env: env,
+    first_copy: int = 0,
 ) -> VecEnv:
     if source.config.is_batched:
         envs = source.make_batched(len(seeds))
         envs = OnHost(envs) if source.config.vectorize == "tensor" else envs
         return GymVecEnv(wrap(envs), seeds, info, keep_infos)
-    return SyncVecEnv(lambda: wrap(source.make_copy()), seeds, info, keep_infos)
+    return SyncVecEnv(
+        lambda copy: wrap(source.make_copy(copy)), seeds, info, keep_infos, first_copy
+    )

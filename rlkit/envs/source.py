@@ -1,87 +1,37 @@
 """The env source, which makes envs from `env.id`, a class or a function."""
 
 import inspect
-import pickle
 import sys
-from collections.abc import Callable
-from contextlib import closing
-from copy import deepcopy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TimeLimit
 
-from rlkit.config.schema import EnvConfig, MultiAgentConfig
+from rlkit.config.schema import Config
+from rlkit.envs.cautions import cautions
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.legacy import Modernized, takes_config_dict
+from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
+from rlkit.envs.lookup import EnvFactory
+from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_masks_in_infos
 from rlkit.envs.multi_agent.packing import PackedTeam
 from rlkit.envs.multi_agent.policies import assign_policies
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
+from rlkit.envs.vector.calls import layers
 from rlkit.envs.vector.rsl_rl import RslRlEnv, speaks_rsl_rl
 from rlkit.envs.vector.tensors import Lent
 from rlkit.envs.wrappers import apply_wrappers
-from rlkit.errors import ConfigError, did_you_mean, warn
-from rlkit.importing import check_options, import_module, import_object
-from rlkit.references import Reference, cannot_be_imported, refuse_placeholders
+from rlkit.errors import ConfigError
+from rlkit.importing import check_options, import_module, own_copy
+from rlkit.references import refuse_placeholders
 from rlkit.seeding import OwnGenerators, seed_globals
 
-EnvFactory = Callable[..., Any]
-
 _ENV_ATTRIBUTES = "observation_space", "action_space", "reset", "step"
-
-
-def is_gymnasium_id(env_id: str) -> bool:
-    return env_id in gym.registry
-
-
-def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | EnvFactory:
-    """A Gymnasium id or `module:name`. The other two arguments only improve the error."""
-    setting = f"env.id={env_id}"
-    if isinstance(env_id, Reference) or cannot_be_imported(env_id):
-        return _as_factory(import_object(env_id, setting), setting)
-    module, _, name = env_id.rpartition(":")
-    if module:
-        import_module(module, setting)
-    if name in gym.registry:
-        return gym.registry[name]
-    if module and name in getattr(sys.modules.get("pettingzoo"), "parallel_registry", ()):
-        return partial(_make_from_pettingzoo, module, name)
-    if module and all(part.isidentifier() for part in name.split(".")):
-        return _as_factory(import_object(env_id, setting), setting)
-    raise ConfigError(
-        f"{setting}: no such env is registered.{did_you_mean(name, [*gym.registry, *registered])} "
-        f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
-    )
-
-
-def _as_factory(found: Any, setting: str) -> EnvFactory:
-    """An env that has already been made is copied, and is never stepped itself."""
-    if callable(found):
-        return found
-    if isinstance(found, VectorEnv) or not all(hasattr(found, name) for name in ("reset", "step")):
-        raise ConfigError(
-            f"{setting} is a {type(found).__name__}, and not a class or a function, or an env for "
-            "rlkit to copy. Give a vector env as a function of num_envs."
-        )
-    if isinstance(getattr(found, "unwrapped", found), EzPickle):
-        warn(
-            f"Notice: {setting} is copied by calling its constructor again, so the copies lack any "
-            "change that you made to it since. To keep those, give a function that makes the env."
-        )
-
-    def copy_of_the_env() -> Any:
-        try:
-            return deepcopy(found)
-        except (TypeError, pickle.PicklingError) as error:
-            raise ConfigError(
-                f"{setting} cannot be copied ({error}). Give a function that returns a new env."
-            ) from None
-
-    return copy_of_the_env
 
 
 class EnvSource:
@@ -89,9 +39,8 @@ class EnvSource:
 
     def __init__(
         self,
-        config: EnvConfig,
+        config: Config,
         target: EnvSpec | EnvFactory,
-        multi_agent: MultiAgentConfig,
         state_needed_by: str | None,
         device: str,
     ) -> None:
@@ -99,10 +48,16 @@ class EnvSource:
 
         `device` is where a tensor env is made.
         """
-        refuse_placeholders(config.kwargs, "env.kwargs")
-        self.config, self._device = config, device
-        self._multi_agent, self._state_needed_by = multi_agent, state_needed_by
-        self._setting = f"env.id={config.id}"
+        refuse_placeholders(config.env.kwargs, "env.kwargs")
+        if (
+            config.env.horizon
+            and config.env.kwargs.get("max_episode_steps", config.env.horizon) != config.env.horizon
+        ):
+            raise ConfigError("env.horizon and env.kwargs.max_episode_steps differ. Remove one.")
+        self.config, self._sampler, self._device = config.env, config.sampler, device
+        self._multi_agent, self._state_needed_by = config.multi_agent, state_needed_by
+        self._setting = f"env.id={config.env.id}"
+        self._has_masks_in_infos = False
         self._target = target
         self._kept: VectorEnv[Any, Any, Any] | None = None
         self._simulator: RslRlEnv | None = None
@@ -121,16 +76,23 @@ class EnvSource:
         """
         if self.config.vectorize == "tensor":
             return self._describe_batched(self._keep(copies, seed))
-        if self.config.is_batched and self._batched_creator() is not None:
-            with closing(self.make_batched(1)) as envs:
-                return self._describe_batched(envs)
-        with closing(self.make_copy()) as env:
+        is_batched = self.config.is_batched and self._batched_creator() is not None
+        env: Any = self.make_batched(1) if is_batched else self.make_copy()
+        try:
             if isinstance(env, PackedTeam):
                 return env.describe()
-            has_masks = env.has_wrapper_attr("action_masks")
+            self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
+            if is_batched:
+                return self._describe_batched(env)
             return EnvInfo(
-                env.observation_space, env.action_space, self._horizon(env), False, has_masks
+                env.observation_space,
+                env.action_space,
+                self._horizon(env),
+                has_mask_method=self._has_masks(env),
+                cautions=tuple(cautions(env, self.config.kwargs)),
             )
+        finally:
+            close_env(env)
 
     def take_log(self) -> dict[str, float]:
         """The means of what a simulator has logged since the last call."""
@@ -139,19 +101,22 @@ class EnvSource:
     def close(self) -> None:
         kept, self._kept = self._kept, None
         if kept is not None:
-            kept.close()
+            close_env(kept)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": None, "_simulator": None}
 
-    def make_copy(self) -> gym.Env[Any, Any]:
-        if isinstance(self._target, EnvSpec):
-            env = self._make_registered(self._target)
-        else:
-            env = self._make_own(self._target)
+    def make_copy(self, copy: int = 0) -> gym.Env[Any, Any]:
+        """`copy` is its number in the run."""
+        with self._blamed_on_the_config():
+            if isinstance(self._target, EnvSpec):
+                env = self._make_registered(self._target)
+            else:
+                env = self._make_own(self._target, copy)
         if _has_agents(env):
             return self._pack(env)
-        return apply_wrappers(env, self.config.wrappers, gym.wrappers)
+        env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
+        return InfoMasks(env) if self._has_masks_in_infos else env
 
     def make_batched(self, copies: int) -> VectorEnv[Any, Any, Any]:
         if (kept := self._kept) is not None and self.fixed_copies:
@@ -159,9 +124,10 @@ class EnvSource:
         if kept is not None and kept.num_envs == copies:
             self._kept = None
             return kept
-        creator, kwargs = self._batched_creator(), dict(self.config.kwargs)
+        creator, kwargs = self._batched_creator(), own_copy(self.config.kwargs)
         if creator is None:
-            return SyncVectorEnv([self.make_copy] * copies, autoreset_mode=AutoresetMode.SAME_STEP)
+            makers = [partial(self.make_copy, copy) for copy in range(copies)]
+            return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
         is_tensor = self.config.vectorize == "tensor"
         if is_tensor and "device" in inspect.signature(creator).parameters:
             kwargs["device"] = self._device
@@ -179,10 +145,13 @@ class EnvSource:
             kwargs["max_episode_steps"] = self.config.horizon
         registered = self._target.kwargs if isinstance(self._target, EnvSpec) else {}
         check_options(creator, {"num_envs": copies, **registered, **kwargs}, "env.kwargs")
-        if isinstance(self._target, EnvSpec):
-            envs = gym.make_vec(self._target, copies, "vector_entry_point", **kwargs)
-        else:
-            envs = creator(num_envs=copies, **kwargs)
+        if hasattr(creator, "recv") and kwargs.get("batch_size"):
+            raise ConfigError(ASYNCHRONOUS_POOL)
+        with self._blamed_on_the_config():
+            if isinstance(self._target, EnvSpec):
+                envs = gym.make_vec(self._target, copies, "vector_entry_point", **kwargs)
+            else:
+                envs = creator(num_envs=copies, **kwargs)
         if is_tensor and speaks_rsl_rl(envs):
             envs = RslRlEnv(envs)
             self._simulator = self._simulator or envs
@@ -194,7 +163,8 @@ class EnvSource:
             )
         if is_tensor:
             _check_tensor_env(envs, copies, self._setting)
-        return apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
+        envs = apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
+        return VectorInfoMasks(envs) if self._has_masks_in_infos else envs
 
     def _keep(self, copies: int, seed: int) -> VectorEnv[Any, Any, Any]:
         if self._batched_creator() is None:
@@ -214,7 +184,8 @@ class EnvSource:
             envs.single_action_space,
             envs.metadata.get("horizon") or self._horizon(envs),
             has_batched_version=True,
-            has_mask_method=Call("action_masks", (), {}).reaches(envs),
+            has_mask_method=self._has_masks(envs),
+            cautions=tuple(cautions(envs, self._batched_options())),
             capturable=bool(envs.metadata.get("cuda_graph")),
             gives_final_obs=envs.metadata.get("gives_final_obs", True),
             one_per_process=bool(self.fixed_copies),
@@ -240,27 +211,46 @@ class EnvSource:
         policies = assign_policies(env, self._multi_agent, self._state_needed_by)
         return PackedTeam(env, policies, self.config.horizon)
 
-    def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
-        options = {"max_episode_steps": self.config.horizon, **self.config.kwargs}
+    def _has_masks(self, env: Any) -> bool:
+        return self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks)
+
+    def _batched_options(self) -> dict[str, Any]:
+        """What the batched env is made with, defaults included."""
+        parameters = inspect.signature(self._batched_creator() or dict).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        return defaults | getattr(self._target, "kwargs", {}) | self.config.kwargs
+
+    @contextmanager
+    def _blamed_on_the_config(self) -> Iterator[None]:
         try:
-            # rlkit checks shapes and values itself, on every step.
-            return gym.make(spec, disable_env_checker=True, **options)
+            yield
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self._setting}: {error}") from None
         except TypeError as error:
-            del options["max_episode_steps"]
-            check_options(_load(spec.entry_point), {**spec.kwargs, **options}, "env.kwargs")
-            for name in options:  # a constructor with **kwargs passes it on to one that refuses
+            for name in self.config.kwargs:  # **kwargs passes it on to a function that refuses
                 if f"unexpected keyword argument '{name}'" in str(error):
-                    raise ConfigError(f"env.kwargs.{name}: {spec.id} has no such option.") from None
+                    raise ConfigError(
+                        f"env.kwargs.{name}: {self.config.id} has no such option."
+                    ) from None
             raise
 
-    def _make_own(self, factory: Any) -> gym.Env[Any, Any]:
-        kwargs, horizon = self.config.kwargs, self.config.horizon
+    def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
+        options = {"max_episode_steps": self.config.horizon, **own_copy(self.config.kwargs)}
+        try:
+            # rlkit checks shapes and values itself, on every step.
+            env = gym.make(spec, disable_env_checker=True, **options)
+        except TypeError:
+            del options["max_episode_steps"]
+            check_options(_load(spec.entry_point), {**spec.kwargs, **options}, "env.kwargs")
+            raise
+        return _without_inner_limits(env) if self.config.horizon else env
+
+    def _make_own(self, factory: Any, copy: int) -> gym.Env[Any, Any]:
+        kwargs, horizon = own_copy(self.config.kwargs), self.config.horizon
         if VectorEnv in getattr(factory, "__mro__", ()):
             raise ConfigError(f"{self._setting} is a vector env: set env.vectorize=native.")
         if takes_config_dict(factory, kwargs):
-            env = factory(dict(kwargs))
+            env = factory(EnvContext(kwargs, copy, self._sampler))
         else:
             check_options(factory, kwargs, "env.kwargs")
             env = factory(**kwargs)
@@ -274,7 +264,7 @@ class EnvSource:
             )
         if not isinstance(env, gym.Wrapper):
             env = Modernized(env)
-        return env if horizon is None else gym.wrappers.TimeLimit(env, horizon)
+        return env if horizon is None else _without_inner_limits(TimeLimit(env, horizon))
 
     def _batched_creator(self) -> EnvFactory | None:
         target = self._target
@@ -305,9 +295,12 @@ def _check_tensor_env(envs: VectorEnv[Any, Any, Any], copies: int, setting: str)
         )
 
 
-def _make_from_pettingzoo(module: str, env_id: str, /, **kwargs: Any) -> Any:
-    import_module(module, f"env.id={env_id}")  # a worker has yet to register it
-    return sys.modules["pettingzoo"].make("parallel", env_id, **kwargs)
+def _without_inner_limits(env: Any) -> Any:
+    """Lift the time limits inside the outermost, such as one from a `gym.make` in a function."""
+    _, *inner = (layer for layer in layers(env) if isinstance(layer, TimeLimit))
+    for limit in inner:
+        limit._max_episode_steps = sys.maxsize
+    return env
 
 
 def _has_agents(env: Any) -> bool:

@@ -9,10 +9,10 @@ import torch
 
 from rlkit.checkpoints.format import choose_policy
 from rlkit.checkpoints.manager import open_checkpoint
+from rlkit.checkpoints.run_config import run_config
 from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.config.keys import DEFAULTS, unknown_key, value_of
-from rlkit.config.parse import parse_config
-from rlkit.config.saved import overlaid, saved_config
+from rlkit.config.saved import overlaid, parse_saved
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
@@ -85,7 +85,7 @@ def _names_code(value: Any) -> bool:
 def open_saved(path: str | Path) -> Saved:
     """`path` is a run directory, for its newest checkpoint, or a checkpoint file."""
     content, run_dir = open_checkpoint(Path(path), "checkpoint")
-    config = saved_config(run_dir) if run_dir else parse_config(content["config"])
+    config = run_config(run_dir) if run_dir else parse_saved(content["config"])
     return Saved(config, content, is_trusted=run_dir is not None)
 
 

@@ -10,13 +10,27 @@ import torch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.errors import TrainingError
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
 
 CHECKED_STEPS = 64
+_HUGE = 1e6
 
 
 def to_onnx(step: PortableStep) -> bytes:
+    try:
+        return _exported(step)
+    except torch.onnx.errors.OnnxExporterError as error:
+        why = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise TrainingError(
+            "torch cannot export this model, so nothing was written. Its forward must work for "
+            "any number of rows, and not branch on values: write obs.shape[0] for len(obs), and "
+            f"torch.where for if. torch says: {why}"
+        ) from None
+
+
+def _exported(step: PortableStep) -> bytes:
     example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
     rows = torch.export.Dim("rows")
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -35,6 +49,12 @@ def to_onnx(step: PortableStep) -> bytes:
     return program.model_proto.SerializeToString()
 
 
+def _tame(sample: np.ndarray, space: Any, rng: np.random.Generator) -> None:
+    """Envs often write the largest float where they mean no bound, and no network is fed that."""
+    ordinary = rng.normal(size=space.shape).clip(space.low, space.high)
+    np.copyto(sample, ordinary, where=~(np.abs(sample) < _HUGE))
+
+
 def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) -> float:
     """Play one made-up episode through both, and compare values and continuous actions.
 
@@ -49,6 +69,9 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
             rng.normal(),
             np.ones(codec.mask_size),
         )
+        for path, part in codec.leaves:
+            if np.issubdtype(part.space.dtype, np.floating):
+                _tame(at(observation, path), part.space, rng)
         if codec.has_mask_key:
             observation[MASK_KEY] = mask
         values = [at(observation, path) for path, _ in step.leaves]
@@ -62,9 +85,8 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
 
         pairs = []
         if "value" in outputs:
-            pairs.append(
-                (outputs["value"][0], np.asarray(policy.value(observation, reward=reward)))
-            )
+            value = policy.value(observation, reward=reward, action_mask=mask)
+            pairs.append((outputs["value"][0], np.asarray(value)))
         action = policy.act(observation, reward=reward, action_mask=mask)
         pairs += [
             (outputs[name][0], np.asarray(at(action, path)))

@@ -52,7 +52,7 @@ class Policy:
         """The most likely action, or with `deterministic=False` a sampled one.
 
         `reward` is what the previous action earned, for a model that takes it as an input.
-        `action_mask` is `env.action_masks()`, for an env that has that method.
+        `action_mask` is `env.action_masks()` or `info["action_mask"]`, for an env that has one.
         """
         self._show(self._encode_one(observation, action_mask), reward)
         return self._actions.decode_each(self._step(deterministic))[0]
@@ -103,8 +103,9 @@ class Policy:
             raise ValueError("This policy's critic needs an action or the global state.")
         if missing := [key for key in self._model.privileged if key not in observation]:
             raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
-        mask = np.ones(self._observations.mask_size) if action_mask is None else action_mask
-        self._show(self._encode_one(observation, mask), reward)
+        if action_mask is None and not self._model.body.values_its_actions:
+            action_mask = np.ones(self._observations.mask_size)
+        self._show(self._encode_one(observation, action_mask), reward)
         return float(self._forward()[1][0])
 
     def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:

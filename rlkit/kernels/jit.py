@@ -8,13 +8,18 @@ from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
 from numba.core import event
+from numba.core.caching import FunctionCache
+
+from rlkit.errors import warn_once
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
 
+_uncached: set[str] = set()
 _COMPILING = event.TimingListener()
 event.register("numba:compiler_lock", _COMPILING)  # held for loading from the cache as well
 
@@ -45,7 +50,6 @@ def _compiled(function: Function, liberties: set[str], inline: str = "never") ->
     # copies of the kernels that this one calls. The name selects the cache file.
     function.__qualname__ += f"_{_DIGEST}"
     compile_ = numba.njit(
-        cache=True,
         nogil=True,
         error_model="numpy",  # a check for division by zero would stop loops from vectorising
         fastmath=liberties,
@@ -54,7 +58,27 @@ def _compiled(function: Function, liberties: set[str], inline: str = "never") ->
         no_cpython_wrapper=function.__name__.startswith("_"),  # Python never calls those
         _nrt=False,  # no reference counting on every slice
     )
-    return cast(Function, compile_(function))
+    dispatcher = compile_(function)
+    try:
+        dispatcher._cache = _SharedCache(function)
+    except RuntimeError:  # numba has found nowhere to write
+        _uncached.add(function.__name__)
+    return cast(Function, dispatcher)
+
+
+class _SharedCache(FunctionCache):  # type: ignore[misc]
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Two processes that save at once can give different code the same file name.
+        try:
+            with FileLock(Path(self.cache_path, "rlkit.lock")):
+                super().save_overload(signature, compiled)
+        except OSError as error:
+            warn_once(f"Notice: kernels cannot be kept in {self.cache_path}: {error.strerror}.")
+
+
+def compilation_notice() -> str:
+    later = "To keep them, set NUMBA_CACHE_DIR." if _uncached else "Later runs reuse them."
+    return f"Compiling kernels. {later}"
 
 
 @contextmanager

@@ -7,14 +7,19 @@ from torch import Tensor
 
 from rlkit.errors import TrainingError
 from rlkit.learning.group import LearnerGroup
+from rlkit.learning.loss_parameters import LossParameters
 from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.networks import Networks
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.callbacks import Callback, implementing
 
 
 class ExtraLosses:
-    def __init__(self, model: PolicyNetwork, callbacks: Sequence[Callback]) -> None:
+    def __init__(
+        self, model: PolicyNetwork, callbacks: Sequence[Callback], networks: Networks
+    ) -> None:
+        self.parameters = LossParameters(networks)
         self._model = model
         self._callbacks = implementing(callbacks, "loss")
         self.exist = bool(self._callbacks) or model.body.has_loss
@@ -41,6 +46,7 @@ class ExtraLosses:
                     f"{who} returned a loss of shape {tuple(getattr(term, 'shape', ['?']))}. It "
                     f"should be a tensor with one value for each of the {len(value)} rows."
                 )
+            self.parameters.follow(who, term)
             per_row = per_row + term
             logged[f"loss/{label}"] = term.expand_as(value)
         self._sums.add(logged, minibatch.mask)

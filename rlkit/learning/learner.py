@@ -1,8 +1,11 @@
 """The learner, which trains one policy and holds all the state that belongs to it alone."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from inspect import ismethod
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +34,8 @@ from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
 from rlkit.seeding import Stream
+
+_ENCODER = re.compile(r"body\.((value_)?trunk\.)?encoder")
 
 
 class UndoneUpdateError(TrainingError):
@@ -77,7 +82,7 @@ class Learner(ABC):
         self._adaptive_rate = None
         if config.optimizer.schedule == "adaptive_kl":
             self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
-        self.extra_losses = ExtraLosses(model, self.callbacks)
+        self.extra_losses = ExtraLosses(model, self.callbacks, self.networks)
         self.run = Run(self, controls)
         self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
         lanes = job.plan.sampling.env_copies * policy.spec.seats
@@ -86,6 +91,9 @@ class Learner(ABC):
         if config.env.normalize_obs:
             self.obs_moments = RunningMoments((policy.spec.env.observations.features,))
         self.algorithm = self._make_algorithm()
+        self.networks.leave_to_the_algorithm()
+        self._trainable = self.networks.trainable()
+        self._check_encoder()
 
     @property
     def runs_its_own_loop(self) -> bool:
@@ -137,9 +145,7 @@ class Learner(ABC):
     def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         if self._adaptive_rate is not None:
             self._adaptive_rate.adapt(minibatch)
-        optimizer = self.networks.optimizer
-        optimizer.backward(per_row_loss, self.networks.weights.like(per_row_loss))
-        return optimizer.step()
+        return self.networks.step_policy(per_row_loss, self.extra_losses.parameters.joining)
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         raise TrainingError(f"{self.who} learns from replay, which has draws and no minibatches.")
@@ -163,7 +169,7 @@ class Learner(ABC):
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
         """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
         state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-        state["updates"] = self.backend.updates
+        state |= self.networks.state_dict() | {"updates": self.backend.updates}
         state["random"] = {"shuffle": self.rng.bit_generator.state, "torch": torch.get_rng_state()}
         if self.model.device.type == "cuda":
             state["random"]["cuda"] = torch.cuda.get_rng_state(self.model.device)
@@ -178,6 +184,7 @@ class Learner(ABC):
         for name, part in self._stateful_parts().items():
             if name in state or name != "adaptive_rate":  # the schedule may be new to the run
                 part.load_state_dict(state[name])
+        self.networks.load_state_dict(state)
         self.backend.updates = state["updates"]
         self.rng.bit_generator.state = state["random"]["shuffle"]
         torch.set_rng_state(state["random"]["torch"])
@@ -186,6 +193,18 @@ class Learner(ABC):
         for callback in implementing(self.callbacks, "load_state_dict"):
             if callback.label in state["callbacks"]:
                 callback.call("load_state_dict", state=state["callbacks"][callback.label])
+
+    def warm_start(self, saved: dict[str, Any], setting: str) -> None:
+        """Take what belongs with another run's weights, which the model already has."""
+        for name, part in self._stateful_parts().items():
+            if name in ("obs_moments", "return_moments") and name in saved:
+                part.load_state_dict(saved[name])
+        if fresh := self.networks.warm_start(saved):
+            warn(f"Notice: {setting} has no {' or '.join(fresh)}. They start afresh.")
+
+    @abstractmethod
+    def _renew_backend(self) -> None:
+        """After a change to which parameters train, which no kernel or graph would follow."""
 
     @abstractmethod
     def _postprocess(self, batch: Batch) -> None: ...
@@ -214,10 +233,40 @@ class Learner(ABC):
             scalar.fill_(self._budget.scheduled(start, schedule, progress))
         if not self._is_in_an_iteration:
             self._is_in_an_iteration = True
+            self.extra_losses.parameters.start_iteration()
             self._hook("start_iteration")
+            self.networks.require_all_known()
+        self._follow_freezing()
         self._train(batch, env_steps)
         if self._adaptive_rate is not None:
             self.counts["train/lr"] = self.networks.optimizer.lr.item()
+
+    def _follow_freezing(self) -> None:
+        if (trainable := self.networks.trainable()) == self._trainable:
+            return
+        before, self._trainable = self._trainable, trainable
+        if self.policy.plan.paths.learner in ("kernel", "heads"):
+            if set(before) <= set(trainable):  # a callback has added a network of its own
+                return
+            warn("Notice: the kernel trains every layer, and some are frozen. Using eager torch.")
+            plan = self.policy.plan
+            plan = replace(plan, paths=replace(plan.paths, learner="torch"))
+            self.policy = replace(self.policy, plan=plan)
+        updates = self.backend.updates
+        self._renew_backend()
+        self.backend.updates = updates
+
+    def _check_encoder(self) -> None:
+        modules = self.model.named_modules()
+        encoders = (module for name, module in modules if _ENCODER.fullmatch(name))
+        if methods := {
+            m for e in encoders for m in ("loss", "custom_loss") if ismethod(getattr(e, m, None))
+        }:
+            warn(
+                f"Notice: model.custom_model={self.policy.config.model.custom_model} is an "
+                f"encoder, so rlkit does not call its {methods.pop()} method. To add a loss, make "
+                "it an rlkit.Model, or use a callback's loss hook."
+            )
 
     def _update_together(self, batch: Batch) -> None:
         weights = to_storable(self.model.state_dict(), "The model")
@@ -270,13 +319,11 @@ class Learner(ABC):
         return views
 
     def _stateful_parts(self) -> dict[str, Any]:
-        scaler = self.postprocessor.reward_scaler
         parts = {
             "optimizer": self.networks.optimizer,
             "adaptive_rate": self._adaptive_rate,
             "algorithm": self.algorithm,
             "obs_moments": self.obs_moments,
-            "return_moments": scaler and scaler.moments,
-            **{f"networks/{name}": part for name, part in self.networks.added.items()},
+            "return_moments": self.postprocessor.reward_scaler,
         }
         return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}

@@ -21,6 +21,13 @@ class Totals(NamedTuple):
     logp_error: float | None = None
     """The largest gap between sampled and recomputed log-probabilities on the first minibatch."""
 
+    def merged(self, later: "Totals") -> "Totals":
+        """For updates that all have one size."""
+        updates, means = self.updates + later.updates, self.means | later.means
+        for name in self.means.keys() & later.means.keys():
+            means[name] += (self.means[name] - means[name]) * self.updates / updates
+        return Totals(self.rows + later.rows, updates, means)
+
 
 class MetricSums:
     """Once it has seen a set of names, adding those again changes tensors only in place."""

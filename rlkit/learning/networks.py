@@ -1,6 +1,6 @@
 """The networks that a learner trains: the policy's, and those that its algorithm adds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from rlkit.learning.optimizer import FlatOptimizer
 from rlkit.models.flat import FlatParameters
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
+
+_PREFIX = "networks/"
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Network:
 
     def __init__(self, module: nn.Module, optimizer: FlatOptimizer, weights: RowWeights) -> None:
         self.module, self._optimizer, self._weights = module, optimizer, weights
-        self._parameters = list(optimizer.parameters.offsets)
+        self.is_stepped_by_its_owner = False
 
     def __call__(self, *arguments: Any) -> Any:
         return self.module(*arguments)
@@ -49,6 +51,7 @@ class Network:
         Returns the norm that the gradient had.
         """
         optimizer, rows = self._optimizer, self._weights.rows
+        self.is_stepped_by_its_owner = True
         optimizer.parameters.grad.zero_()
         if rows is None or loss.ndim == 0:
             optimizer.backward(loss.mean(), own_only=True)
@@ -64,12 +67,13 @@ class Network:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Gradients pass through calls in this block, and none is worked out for the weights."""
-        for parameter in self._parameters:
+        parameters = self._optimizer.trainable()
+        for parameter in parameters:
             parameter.requires_grad = False
         try:
             yield
         finally:
-            for parameter in self._parameters:
+            for parameter in parameters:
                 parameter.requires_grad = True
 
 
@@ -83,14 +87,28 @@ class Target:
         }
         self.module = deepcopy(module, shared | {id(source): None})
         self._source, self._flat = source.data, FlatParameters(self.module, gradients=False)
+        self._followed = module
+        pairs = zip(self.module.named_buffers(), module.buffers(), strict=True)
+        # An actor's noise level is no part of what was learned.
+        self._buffers = [
+            (own, theirs)
+            for (name, own), theirs in pairs
+            if own is not theirs and not name.endswith("exploration")
+        ]
 
     @torch.no_grad()
     def __call__(self, *arguments: Any) -> Any:
         return self.module(*arguments)
 
     def follow(self, tau: float = 1.0) -> None:
-        """Move this share of the way to the network's weights."""
+        """Move this share of the way to the network's weights, and take its buffers whole."""
         self._flat.data.lerp_(self._source, tau)
+        for own, theirs in self._buffers:
+            own.copy_(theirs)
+
+    def catch_up(self) -> None:
+        """After the network was given other weights, frozen ones included."""
+        self.module.load_state_dict(self._followed.state_dict())
 
 
 class LearnedScalar(nn.Module):
@@ -119,6 +137,11 @@ class Networks:
         self.added: dict[str, Any] = {}
         """Modules and optimizers, by their names in a checkpoint."""
         self._optimizers: dict[nn.Module, FlatOptimizer] = {model: self.optimizer}
+        self._group = group
+        self._networks: dict[str, Network] = {}
+        self._targets: list[Target] = []
+        self._unclaimed: dict[str, Any] = {}
+        """Saved state of parts that have not been added yet."""
 
     @property
     def have_stepped(self) -> bool:
@@ -133,13 +156,69 @@ class Networks:
             optimizer.lr.fill_(lr)
         self._keep(name, module)
         self._keep(f"{name}/optimizer", optimizer)
-        return Network(module, optimizer, self.weights)
+        self._networks[name] = Network(module, optimizer, self.weights)
+        return self._networks[name]
 
     def add_target(self, name: str, module: nn.Module) -> Target:
         target = Target(module, self._optimizers[module].parameters)
         self._keep(name, target.module)
+        self._targets.append(target)
         return target
+
+    def owner_of(self, parameter: Tensor) -> Network | None:
+        networks = self._networks.values()
+        return next((n for n in networks if parameter in n._optimizer.parameters.offsets), None)
+
+    def leave_to_the_algorithm(self) -> None:
+        """Those added so far are its own, which no added loss trains."""
+        for network in self._networks.values():
+            network.is_stepped_by_its_owner = True
+
+    def step_policy(self, per_row_loss: Tensor, joining: Sequence[Network]) -> Tensor:
+        others = [network._optimizer for network in joining]
+        self.optimizer.backward(per_row_loss, self.weights.like(per_row_loss), others=others)
+        for other in others:
+            self._group.sum(other.parameters.grad)
+            other.step()
+        return self.optimizer.step()
+
+    def trainable(self) -> list[int]:
+        """The parameters that would be trained now, by identity."""
+        return [id(p) for optimizer in self._optimizers.values() for p in optimizer.trainable()]
+
+    def require_all_known(self) -> None:
+        for module, optimizer in self._optimizers.items():
+            for name, parameter in module.named_parameters():
+                if parameter.requires_grad and parameter not in optimizer.parameters.offsets:
+                    raise TrainingError(
+                        f"The parameter {name} was thawed or added after its network was built, so "
+                        "no optimizer has it. Build it trainable, and freeze it in on_run_start."
+                    )
+
+    def state_dict(self) -> dict[str, Any]:
+        added = {name: part.state_dict() for name, part in self.added.items()}
+        return {_PREFIX + name: state for name, state in (self._unclaimed | added).items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._unclaimed = _of_networks(state)
+        for name in self.added.keys() & self._unclaimed.keys():
+            self.added[name].load_state_dict(self._unclaimed.pop(name))
+
+    def warm_start(self, state: Mapping[str, Any]) -> list[str]:
+        """Take another run's weights, and return the names of the networks that it lacks."""
+        saved = _of_networks(state)
+        for name in self._networks.keys() & saved.keys():
+            self.added[name].load_state_dict(saved[name])
+        for target in self._targets:
+            target.catch_up()
+        return [name for name in self._networks if name not in saved]
 
     def _keep(self, name: str, part: Any) -> None:
         if self.added.setdefault(name, part) is not part:
             raise ValueError(f"The algorithm already has a network called '{name}'.")
+        if name in self._unclaimed:
+            part.load_state_dict(self._unclaimed.pop(name))
+
+
+def _of_networks(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(_PREFIX): x for name, x in state.items() if name.startswith(_PREFIX)}

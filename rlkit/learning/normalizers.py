@@ -50,15 +50,29 @@ class RunningMoments:
 
 
 class RewardScaler:
-    """Divides rewards by the deviation of the discounted sum of each episode's rewards so far."""
+    """Divides rewards by the deviation of the discounted sum of each episode's rewards so far.
+
+    Where that would take one past `REWARD_LIMIT`, the divisor is larger. Clipping would instead
+    make all the large rewards the same, and those are the ones that matter.
+    """
 
     def __init__(self, lanes: int, gamma: float) -> None:
         self.moments = RunningMoments(())
         self._returns = EpisodeSums(lanes, gamma)
+        self._largest = 0.0
 
     def update(self, batch: Batch) -> None:
         self.moments.update(self._returns.of(batch))
+        if batch.size:
+            self._largest = max(self._largest, float(abs(batch["reward"]).max()))
 
     def scale(self, rewards: Array) -> Array:
         """In float64."""
-        return (float64(rewards) / float(self.moments.std)).clip(-REWARD_LIMIT, REWARD_LIMIT)
+        return float64(rewards) / max(float(self.moments.std), self._largest / REWARD_LIMIT)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.moments.state_dict() | {"largest": self._largest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.moments.load_state_dict(state)
+        self._largest = state.get("largest", 0.0)

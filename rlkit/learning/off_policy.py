@@ -15,6 +15,7 @@ from rlkit.learning.backends.base import DrawBackend
 from rlkit.learning.backends.choice import draw_backend
 from rlkit.learning.device_replay import DeviceObservations
 from rlkit.learning.learner import Learner
+from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Draw
 from rlkit.planning.budget import level_at
 from rlkit.planning.replay import Cadence, ReplayPlan
@@ -41,6 +42,8 @@ class OffPolicyLearner(Learner):
         self._cadence = Cadence(self.plan)
         self._gammas = (config.gamma ** np.arange(config.n_step + 1)).astype(np.float32)
         self._sampled = 0
+        self._earlier = Totals(0, 0, {})
+        """Of this iteration's updates on a backend that has been replaced."""
         self.networks.weights.value = 1 / self.plan.draw_rows
         self.backend = draw_backend(self)
 
@@ -81,6 +84,10 @@ class OffPolicyLearner(Learner):
         if "buffer" in state:
             self.buffer.load_state_dict(state["buffer"])
 
+    def _renew_backend(self) -> None:
+        self._earlier = self._earlier.merged(self.backend.take_totals())
+        self.backend = draw_backend(self)
+
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
         self.postprocessor.show(batch)
@@ -95,7 +102,8 @@ class OffPolicyLearner(Learner):
             self.backend.run_draw(self.draw())
 
     def _take_means(self) -> dict[str, float]:
-        totals, sampled, self._sampled = self.backend.take_totals(), self._sampled, 0
+        totals, self._earlier = self._earlier.merged(self.backend.take_totals()), Totals(0, 0, {})
+        sampled, self._sampled = self._sampled, 0
         trained = totals.rows // self.plan.agents_per_step
         self.counts |= {
             "batch/realized": trained // totals.updates if totals.updates else 0,

@@ -67,6 +67,9 @@ class OnPolicyLearner(Learner):
             rows = group.sum(torch.tensor(self._rows_stepped, device=self.model.device))
             self._count(batch, epoch, Totals(int(rows), self._steps, {}, gap))
 
+    def _renew_backend(self) -> None:
+        self.backend = epoch_backend(self)
+
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
         self.postprocessor.add_advantages(batch)

@@ -5,7 +5,7 @@ because a CUDA graph needs the rate and the step count on the device for all fou
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ class FlatOptimizer:
         self._is_graphed = is_graphed
         self.parameters = parameters
         self._config = config
+        self._frozen_offsets: list[int] = []
+        self._frozen: Tensor | None = None
         is_adam = config.name in ("adam", "adamw")
         self._first_decay = config.beta1 if is_adam else config.momentum
         self._second_decay = config.beta2 if is_adam else config.alpha
@@ -39,21 +41,53 @@ class FlatOptimizer:
         self.steps = torch.zeros((), dtype=torch.float64, device=parameters.data.device)
         self.lr = torch.full_like(self.steps, config.lr)
 
-    def backward(self, loss: Tensor, slope: Tensor | None = None, own_only: bool = False) -> None:
-        """Add the gradient of `(slope * loss).sum()` to the parameters'.
+    def trainable(self) -> list[Tensor]:
+        """The parameters that have not been frozen since. Only they move in the next `step`."""
+        offsets = self.parameters.offsets
+        trainable = [parameter for parameter in offsets if parameter.requires_grad]
+        if (frozen := [offsets[p] for p in offsets if not p.requires_grad]) != self._frozen_offsets:
+            marks = [torch.full_like(p, not p.requires_grad) for p in offsets]
+            self._frozen_offsets = frozen
+            self._frozen = self.parameters.joined(marks).bool() if frozen else None
+        return trainable
+
+    def backward(
+        self,
+        loss: Tensor,
+        slope: Tensor | None = None,
+        own_only: bool = False,
+        others: Sequence["FlatOptimizer"] = (),
+    ) -> None:
+        """Add the gradient of `(slope * loss).sum()` to the parameters', and to those of `others`.
 
         Outside a graph, other tensors that the loss depends on get theirs too, unless `own_only`.
         """
-        own = list(self.parameters.offsets)
-        if self._is_graphed:  # one operation on the buffer, in place of one on each view of it
-            parts = torch.autograd.grad(loss, own, slope, materialize_grads=True)
-            self.parameters.grad.add_(self.parameters.joined(parts))
-        else:
-            loss.backward(slope, inputs=own if own_only else None)
+        everyone = self, *others
+        if not (wanted := [parameter for each in everyone for parameter in each.trainable()]):
+            return
+        if not self._is_graphed:
+            loss.backward(slope, inputs=wanted if own_only else None)
+            return
+        slopes = torch.autograd.grad(loss, wanted, slope, materialize_grads=True)
+        of = dict(zip(wanted, slopes, strict=True))
+        # One operation on each buffer, in place of one on each view of it.
+        for flat in (each.parameters for each in everyone):
+            flat.grad.add_(
+                flat.joined([of[p] if p in of else torch.zeros_like(p) for p in flat.offsets])
+            )
 
     @torch.no_grad()
     def step(self) -> Tensor:
         """Update the parameters, zero their gradient, and return the norm that it had."""
+        if self._frozen is None:
+            return self._step()
+        # Momentum and weight decay move a parameter that has no gradient.
+        data, before = self.parameters.data, self.parameters.data.clone()
+        norm = self._step()
+        data.copy_(before.where(self._frozen, data))
+        return norm
+
+    def _step(self) -> Tensor:
         config, data, grad = self._config, self.parameters.data, self.parameters.grad
         self._combine(grad)
         if self._kernel:

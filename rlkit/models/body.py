@@ -26,6 +26,8 @@ class Body(nn.Module):
     state_shape: tuple[int, ...] = ()
     has_loss = False
     has_central_critic = False
+    values_its_actions = False
+    """Whether its value is that of the best legal action."""
     columns: tuple[str, ...] = "logp", "value", "dist_params"
     """What the tape keeps of its outputs, besides the action and the state."""
 

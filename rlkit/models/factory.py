@@ -11,7 +11,7 @@ from torch import nn
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import map_leaves
-from rlkit.importing import check_options
+from rlkit.importing import check_options, own_copy
 from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.body import Body
@@ -52,8 +52,12 @@ class ModelFactory:
         shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
         spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
         feed = Feed(None, config.precision)
-        self._make_whole: Callable[[], Any] = partial(registered, spec, **options)
-        self._encoders = Encoders(partial(registered, **options), spec, model, self._who, feed)
+
+        def make(spec: ModelSpec) -> Any:
+            return registered(spec, **own_copy(options))
+
+        self._make_whole: Callable[[], Any] = partial(make, spec)
+        self._encoders = Encoders(make, spec, model, self._who, feed)
 
     @classmethod
     def for_policy(cls, policy: PolicyJob) -> Self:

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 
 from rlkit.kernels import activations
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "silu": nn.SiLU,
+    "linear": nn.Identity,
+}
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 

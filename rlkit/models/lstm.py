@@ -28,6 +28,8 @@ class LSTM(nn.Module):
         nn.init.orthogonal_(self.input.weight)
         nn.init.orthogonal_(self.recurrent.weight)
         nn.init.zeros_(self.input.bias)
+        # Otherwise half of the cell is forgotten at every step, before anything is learned.
+        nn.init.ones_(self.input.bias[size : 2 * size])
 
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         drive, keep = self.input(features), (age > 0).to(features.dtype)

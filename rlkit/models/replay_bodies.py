@@ -44,6 +44,7 @@ class QValues(_Headed):
 
     columns = ("value",)
     distribution = EpsilonGreedy
+    values_its_actions = True
 
     def __init__(
         self, encoders: Encoders, actions: ActionCodec, config: ModelConfig, dueling: bool

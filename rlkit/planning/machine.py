@@ -5,6 +5,7 @@ import math
 import os
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import psutil
 
 from rlkit.errors import ConfigError, did_you_mean
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Machine:
     device_memory_bytes: float = math.inf
     plans_for_a_gpu: bool = False
     """Whether a CPU is to take the backends that a GPU would, to check them."""
+    is_posix: bool = os.name == "posix"
 
     @property
     def is_gpu(self) -> bool:
@@ -45,13 +47,23 @@ def torchrun() -> Torchrun | None:
 
 
 def probe_machine(device: str, learners: int = 1) -> Machine:
-    memory = psutil.virtual_memory().total
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        memory = min(memory, int(limit))
+    memory = min(_memory_limits())
     device = _resolve(device)
     if learners > 1:
         _check_learners(device, learners)
     return Machine(device, memory, math.inf if device == "cpu" else _gpu_memory(device))
+
+
+def _memory_limits() -> Iterator[int]:
+    yield psutil.virtual_memory().total
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            yield int(limit)
+    if sys.platform == "linux":  # `ulimit -v` and `ulimit -d`, which others do not enforce
+        limits = (
+            psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
+        )
+        yield from (limit for limit in limits if limit != psutil.RLIM_INFINITY)
 
 
 def _check_learners(device: str, learners: int) -> None:

@@ -12,6 +12,8 @@ from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
+# What a worker shares with no other process, before its envs. One on Ray has torch too.
+_WORKER, _RAY_WORKER = 30_000_000, 250_000_000
 _FLOAT = 4
 _LOOKUP = 9  # a slot and a mask
 _TAPE_SCALARS = 18  # reward, log-probability, value, age and the two end flags
@@ -74,6 +76,10 @@ def device_needs(
         yield f"algorithm.train_batch_size={config.algorithm.train_batch_size}", batch
     # A graph has a pool of its own, beside what its first eager calls left cached.
     yield f"algorithm.{key}={rows}", 2 * passes * autograd_bytes(model, env, rows)
+
+
+def worker_bytes(sampling: SamplingPlan) -> int:
+    return sampling.workers * (_RAY_WORKER if sampling.on_ray else _WORKER)
 
 
 def tower_weights(model: ModelConfig, env: EnvInfo) -> int:

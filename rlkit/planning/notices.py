@@ -26,6 +26,13 @@ class Notice:
         return f"{self.key}={spell(self.requested)} {change}: {self.reason}."
 
 
+class Caution(Notice):
+    """For a setting that takes effect, with a consequence that is easy to miss."""
+
+    def __str__(self) -> str:
+        return f"{self.key}={spell(self.requested)}: {self.reason}."
+
+
 def idle_keys(
     config: Config, env: EnvInfo, setups: Mapping[str, PolicySetup], evaluates_on_request: bool
 ) -> Iterator[Notice]:

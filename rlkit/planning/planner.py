@@ -15,7 +15,7 @@ from rlkit.planning.fit import check_adaptive_rate, check_fit, check_same_cadenc
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
-from rlkit.planning.notices import Notice, idle_keys
+from rlkit.planning.notices import Caution, Notice, idle_keys
 from rlkit.planning.paths import choose_paths
 from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.replay import ReplayPlan, plan_replay
@@ -35,6 +35,12 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     check_same_cadence(trained)
     sampling = plan_sampling(trained[0].config, env, bool(trained[0].algorithm.replay))
+    if sampling.workers and not (machine.is_posix or sampling.on_ray):
+        raise ConfigError(
+            f"sampler.num_workers={sampling.workers}: workers share open files with the training "
+            "process, which Windows does not allow. Set it to 0, and raise "
+            "sampler.num_envs_per_worker."
+        )
 
     def plan_on(machine: Machine) -> dict[str, PolicyPlan]:
         return {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
@@ -50,7 +56,8 @@ def make_plan(
         _check_schedules(setup.config, budget)
     needed = _check_memory(setups, env, machine, sampling, policies)
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
-    notices = (*adjustments, *idle_keys(config, env, setups, evaluates_on_request))
+    cautions = (Caution(key, value, None, why) for key, value, why in env.cautions)
+    notices = (*adjustments, *cautions, *idle_keys(config, env, setups, evaluates_on_request))
     remarks = tuple(_remarks(config, env, evaluates_on_request))
     if config.strict and notices:
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
@@ -93,11 +100,13 @@ def _check_memory(
         keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
         for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
+    if not (sampling.on_ray and next(iter(setups.values())).config.sampler.address):
+        by_fix[f"sampler.num_workers={sampling.workers}"] = memory.worker_bytes(sampling)
     needed = sum(by_fix.values())
     if needed > machine.memory_bytes:
         raise ConfigError(
             f"This run can need {memory.format_bytes(needed)} of memory, and the machine has "
-            f"{memory.format_bytes(machine.memory_bytes)}. "
+            f"{memory.format_bytes(machine.memory_bytes)} for it. "
             f"Lower {max(by_fix, key=by_fix.__getitem__)}."
         )
     return needed

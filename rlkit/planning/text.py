@@ -35,6 +35,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("learning", _learning(sampling, learning, is_team)),
         ]
     held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
+    held += ", the workers" * bool(sampling.workers)
     on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
     on_device *= bool(plan.device_memory_bytes)
     if sampling.overlap:

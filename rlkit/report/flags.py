@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rlkit.config.rules import spell
 from rlkit.report.runs import RunData
+from rlkit.report.tables import finished
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"
 _OUTCOMES = {
@@ -31,3 +32,13 @@ def mismatches(runs: list[RunData]) -> Iterator[str]:
                 listed = "; ".join(f"{v} in {', '.join(names)}" for v, names in by_value.items())
                 verb = "was" if outcome == "the learner" else "averaged"
                 yield f"With {request}, {outcome} {verb} {listed}."
+
+
+def repeated_seeds(groups: dict[str, list[RunData]]) -> Iterator[str]:
+    for label, runs in groups.items():
+        by_seed = defaultdict(list)
+        for run in finished(runs):
+            by_seed[run.config["seed"]].append(run.name)
+        for seed, names in by_seed.items():
+            if len(names) > 1:
+                yield f"In {label}, seed={seed} counts {len(names)} times: {', '.join(names)}."

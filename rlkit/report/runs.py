@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import as_plain_data, flatten
 from rlkit.config.rules import spell
-from rlkit.config.saved import saved_config
 from rlkit.tracking.run_dir import RunDir, find_runs, read_json
 
 # Runs that differ only in these are repeats of one setting.
@@ -45,11 +45,12 @@ class RunData:
 def load_runs(directory: Path) -> list[RunData]:
     def load(files: RunDir) -> RunData:
         record = read_json(files.record)
+        tags = record.get("tags", {})
         return RunData(
             name=str(files.path.relative_to(directory.resolve())),
-            status=record["status"],
-            config=flatten(as_plain_data(saved_config(files.path))),
-            learner=f"{record['tags']['learner']} on {record['tags']['device']}",
+            status=record.get("status", "of unknown status"),
+            config=flatten(as_plain_data(run_config(files.path))),
+            learner=f"{tags.get('learner')} on {tags.get('device')}",
             rows=files.read_results(),
         )
 

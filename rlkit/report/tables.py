@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.atomic import writing
 from rlkit.report.runs import RunData
 from rlkit.report.statistics import interquartile_mean
 
@@ -83,7 +84,7 @@ def write_csv(path: Path, rows: list[Row]) -> None:
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if is_formula else value  # to a spreadsheet
 
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with writing(path), path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(
             map(as_text, row) for row in [rows[0], *(r.values() for r in rows)]
         )

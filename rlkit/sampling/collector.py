@@ -10,6 +10,7 @@ from rlkit.data.tape import Column
 from rlkit.data.views import View, acting_inputs
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.vector.base import StepResult
+from rlkit.errors import warn_once
 from rlkit.sampling import checks
 from rlkit.sampling.acting import ActingLanes
 from rlkit.sampling.actors import Actor
@@ -70,6 +71,24 @@ class Collector(ActingLanes):
         tape.cursor[lanes] = rows + 1
         self.episodes.record(lanes, result)
         self.show(obs, self.episodes.age)
+
+    def amend(self, lanes: np.ndarray, reward: np.ndarray, terminated: np.ndarray) -> None:
+        """Add to these lanes' last rows what came of them while others acted."""
+        checks.check_rewards(lanes, reward)
+        self.episodes.credit(lanes, reward)
+        tape, is_open = self.tape, self.taken[lanes] > 0
+        if reward[~is_open].any() and not self.spec.frozen:
+            warn_once(
+                f"Warning: policy {self.spec.name} was paid for a decision that an earlier batch "
+                "had taken, and cannot learn from such rewards. With ppo or a2c and "
+                "batch_mode=complete_episodes, there are none."
+            )
+        lanes, reward, terminated = lanes[is_open], reward[is_open], terminated[is_open]
+        slots = tape.slots(lanes, tape.cursor[lanes] - 1)
+        tape.columns["reward"][slots] += reward
+        tape.write(slots[terminated], {"terminated": np.True_, "truncated": np.False_})
+        for lane in lanes[terminated].tolist():
+            tape.final_obs.pop((lane, tape.cursor[lane] - 1), None)
 
     def break_off(self, lanes: np.ndarray) -> None:
         """End the episodes of lost envs unscored. Their steps bootstrap from where they got to."""

@@ -69,6 +69,10 @@ class Episodes:
                 episodes.append(Episode(lane, total, length, terminated, info, agent))
         self.score(returns, lengths, episodes)
 
+    def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
+        """For a lane between two episodes. It counts in the next, so that the mean is right."""
+        self._return[lanes] += reward
+
     def adopt(self, episodes: list[Episode], first_lane: int) -> None:
         """Take in episodes that were played elsewhere, on lanes that start here at `first_lane`."""
         self.finished += len(episodes)

@@ -13,6 +13,7 @@ from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
+from rlkit.planning.sampling import env_copies
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode, under_policy
@@ -43,6 +44,7 @@ class Evaluator:
         """`actors` are its own, one for each policy, on the models that are being trained."""
         self._config, self._seed = config.evaluation, config.seed
         self._source, self._env, self._actors = source, env, actors
+        self._first_copy = env_copies(config)
 
     def is_due(self, iteration: int, is_last: bool) -> bool:
         every = self._config.every_iterations
@@ -59,7 +61,8 @@ class Evaluator:
         device = str(self._actors[0].model.device)
         with OwnGenerators(device).active():  # envs and custom distributions may draw from them
             seed_globals(seeds[0], device)
-            with closing(local_vec_env(self._source, seeds, self._env, True, wrap)) as envs:
+            envs = local_vec_env(self._source, seeds, self._env, True, wrap, self._first_copy)
+            with closing(envs):
                 return self._play(envs, camera, poll)
 
     def _play(self, envs: VecEnv, camera: Camera | None, poll: Poll) -> Played:

@@ -140,6 +140,8 @@ class MultiAgentStepper(EnvStepper):
         for (collector, record, _), lanes in zip(self._parts, acted, strict=True):
             with _blamed_on_its_agent(collector):
                 self._record(collector, record, lanes, result)
+                if len(lanes) < len(copies) * collector.spec.seats:
+                    _credit_the_absent(collector, record, copies, lanes)
         self.steps[copies] += 1
         self.episodes.record(copies, result)
         return acted
@@ -172,6 +174,18 @@ class MultiAgentStepper(EnvStepper):
                 collector.episodes.restart(lane)
             collector.break_off(lanes)
         self.episodes.restart(copies)
+
+
+def _credit_the_absent(
+    collector: Collector, record: np.ndarray, copies: np.ndarray, acted: np.ndarray
+) -> None:
+    seats = collector.spec.seats
+    lanes = np.setdiff1d((copies[:, None] * seats + np.arange(seats)).ravel(), acted)
+    reward, terminated = (
+        record[name][np.divmod(lanes, seats)] for name in ("reward", "terminated")
+    )
+    if (news := (reward != 0) | terminated).any():
+        collector.amend(lanes[news], reward[news], terminated[news])
 
 
 def _by_lane(by_copy: np.ndarray) -> np.ndarray:

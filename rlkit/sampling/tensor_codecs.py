@@ -32,6 +32,11 @@ class TensorCodecs:
         for path, part in codec.leaves:
             what = f"observation{spell_path(path)}"
             given = self._checked(at(observations, path), part.space.shape, what)
+            if part.is_bytes and given.is_floating_point():  # its values cannot be read in time
+                raise TrainingError(
+                    f"The env's {what} is {given.dtype}, and its space says {part.space.dtype}. "
+                    "Make them the same."
+                )
             (as_bytes if part.is_bytes else floats).append(_features(part, given))
         parts = floats or as_bytes
         if codec.is_mixed:

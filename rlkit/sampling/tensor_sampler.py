@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlkit.data.batch import Batch
+from rlkit.envs.vector.base import close_env
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.gym import call_batched
 from rlkit.envs.vector.tensors import final_observations, warn_of_missing_final_observations
@@ -62,7 +63,7 @@ class TensorSampler(Sampler):
         return {**self.episodes.metrics(), **counts, "batch/surplus": 0}
 
     def close(self) -> None:
-        self._envs.close()
+        close_env(self._envs)
 
     def _call(self, call: Call) -> list[Any]:
         return call_batched(self._envs, call)

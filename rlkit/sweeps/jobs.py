@@ -78,7 +78,7 @@ def membership(hydra: HydraConf) -> SweepMember:
     varying = read_json(files.sweep).get("varying", {})
     own = [item for item in hydra.overrides.task if item.partition("=")[0].lstrip("+") in varying]
     name = " ".join(own).replace("\\", "")  # Hydra escapes the colon of module:Class
-    return SweepMember(files, without_password(name) or f"job {hydra.job.num}")
+    return SweepMember(files, without_password(name) or f"job {hydra.job.num}", tuple(varying))
 
 
 @contextmanager

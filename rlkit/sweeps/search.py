@@ -5,6 +5,7 @@ Hydra's own Optuna plugin pins Optuna below version 3, whose storage cannot live
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,15 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.compose import finish_config
 from rlkit.config.rules import RejectedError, choice, integer
-from rlkit.errors import ConfigError, TrainingError
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, TrainingError, did_you_mean
 from rlkit.importing import import_module
+from rlkit.sweeps.continuation import require_same_search
 from rlkit.tracking.run_dir import RunDir
 
 _RULES = {
@@ -52,6 +57,12 @@ class OptunaSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         assert self.launcher is not None
         optuna = import_module("optuna", "hydra/sweeper=optuna")
+        for name in self._settings.keys() - _RULES.keys():
+            known = [*_RULES, "params"]
+            raise ConfigError(
+                f"There is no key hydra.sweeper.{name}.{did_you_mean(name, known)} "
+                f"The search takes: {', '.join(known)}."
+            )
         trial_count, at_once, seed, direction = map(self._setting, _RULES)
         space, fixed = self._search_space(optuna, arguments)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -61,6 +72,8 @@ class OptunaSweeper(Sweeper):
             direction=direction,
             load_if_exists=True,
         )
+        config_for = partial(self._config_for, fixed)
+        require_same_search(optuna, study, direction, space, self._directory, config_for)
         states = optuna.trial.TrialState
         for trial in study.get_trials(states=[states.RUNNING]):  # left by an interrupted search
             study.tell(trial.number, state=states.FAIL)
@@ -81,6 +94,15 @@ class OptunaSweeper(Sweeper):
         if not study.get_trials(states=[states.COMPLETE]):
             raise TrainingError("No trial gave a value for `objective`, so there is no best one.")
         self._announce(study.best_trial, study.get_trials(states=[states.FAIL]))
+
+    def _config_for(self, fixed: Sequence[str], params: Mapping[str, Any]) -> Config:
+        assert self.hydra_context is not None
+        assert self.config is not None
+        overrides = [*fixed, *_arguments(params)]
+        tree = self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
+        with open_dict(tree):
+            del tree["hydra"]
+        return finish_config(tree, overrides, {}, run_config)
 
     def _setting(self, name: str) -> Any:
         rule, value = _RULES[name], self._settings[name]

@@ -8,11 +8,13 @@ from tempfile import TemporaryDirectory
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store
 from rlkit.version import __version__
 
+_ARTIFACTS = "mlartifacts"
 _SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
@@ -43,14 +45,15 @@ def open_experiment(store: Store, experiment: str) -> tuple[MlflowClient, str]:
         if not path.exists():
             _create_database(path)
         client = MlflowClient(store.uri)
-        return client, _experiment_id(client, experiment, (path.parent / "mlartifacts").as_uri())
+        return client, _experiment_id(client, experiment, (path.parent / _ARTIFACTS).as_uri())
 
 
 def _create_database(path: Path) -> None:
     """Creation takes seconds, and a file left half made would never open again."""
     with TemporaryDirectory(dir=path.parent, prefix=".new-mlflow-") as directory:
         fresh = Path(directory, path.name)
-        MlflowClient(Store.at(fresh).uri).search_experiments()
+        # Closed first, since Windows does not rename a file that is open.
+        SqlAlchemyStore(Store.at(fresh).uri, (path.parent / _ARTIFACTS).as_uri()).engine.dispose()
         fresh.replace(path)
 
 

@@ -1,10 +1,10 @@
-"""The helper process that copies a run into MLflow. Its argument is the run directory.
+"""The helper process that copies a run into MLflow. Its argument is the run directory,
+and `--revive` lets it make a run anew that was deleted in the store.
 
 Standard input brings a line with the store's URI, and later one with the run's end status. If
 input ends without that, the training process was killed.
 """
 
-import json
 import os
 import re
 import signal
@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -27,10 +28,11 @@ from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
 from rlkit.tracking.layout_picture import draw_layout
 from rlkit.tracking.mlflow_store import log_policy, open_experiment
-from rlkit.tracking.record import final_status
+from rlkit.tracking.record import end_time_ms, final_status
+from rlkit.tracking.results import read_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import Store, without_password
-from rlkit.tracking.tracker import RETRYING
+from rlkit.tracking.tracker import DELETED, RETRYING
 
 _POLL_S = 0.5
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
@@ -39,9 +41,11 @@ _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
 class Writer:
     """Each `sync` sends whatever MLflow does not have yet, so a failed one is simply repeated."""
 
-    def __init__(self, store: Store, files: RunDir) -> None:
-        self._store, self._files = store, files
-        self._record = read_json(files.record)
+    def __init__(self, store: Store, files: RunDir, revives: bool = True) -> None:
+        self._store, self._files, self._revives = store, files, revives
+        self._record: dict[str, Any] = {"started_ms": end_time_ms(files), "tags": {}} | read_json(
+            files.record
+        )
         self._config = saved_config(files.path) if files.config.exists() else None
         """None for a sweep, whose record has its name and params."""
         self._client: MlflowClient | None = None
@@ -63,7 +67,7 @@ class Writer:
                 self._log_model(client)
         finally:
             if status is not None:
-                client.set_terminated(self._run_id, status)
+                client.set_terminated(self._run_id, status, end_time_ms(self._files))
         self._client = client
 
     def _open_run(self) -> tuple[MlflowClient, Run]:
@@ -120,7 +124,7 @@ class Writer:
     def _log_model(self, client: MlflowClient) -> None:
         files = self._files
         if self._config and self._config.tracking.log_model:
-            newest = files.numbered_checkpoints()[-1]
+            newest = [files.best_checkpoint, *files.numbered_checkpoints()][-1]
             if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
                 uri = log_policy(self._store, self._run_id, files.config, newest)
                 client.set_tag(self._run_id, "policy_uri", uri)
@@ -136,37 +140,36 @@ class Writer:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
+        if run.info.lifecycle_stage != "active" and not self._revives:
+            os._exit(DELETED)
         return run if run.info.lifecycle_stage == "active" else None
 
     def _unsent_rows(self) -> Iterator[tuple[list[Metric], int]]:
         """Whole rows of result.jsonl, a request's worth at a time, and the position after them."""
-        if not self._files.results.exists():
-            return
         metrics: list[Metric] = []
         position = self._bytes_sent
-        with self._files.results.open("rb") as file:
-            file.seek(position)
-            while (line := file.readline()).endswith(b"\n"):  # or it is still being written
-                row = json.loads(line)
-                if metrics and len(metrics) + len(row) > MAX_METRICS_PER_BATCH:
-                    yield metrics, position
-                    metrics = []
-                position += len(line)
-                # A resumed run repeats the steps since its checkpoint. Each keeps one point.
-                if (step := row["timesteps_total"]) > self._sent_step:
-                    when_ms = self._record["started_ms"] + int(1000 * row["time/total_s"])
-                    metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
+        for row, end in read_rows(self._files.results, position):
+            if metrics and len(metrics) + len(row) > MAX_METRICS_PER_BATCH:
+                yield metrics, position
+                metrics = []
+            position = end
+            # A resumed run repeats the steps since its checkpoint. Each keeps one point.
+            if (step := int(row["timesteps_total"])) > self._sent_step:
+                when_ms = self._record["started_ms"] + int(1000 * row["time/total_s"])
+                metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
         if metrics:
             yield metrics, position
 
 
 def main() -> None:
     # Schedulers signal every process of a job. This one ends when its input does.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    store, files = Store(sys.stdin.readline().strip()), RunDir(sys.argv[1])
+    for number in (signal.SIGTERM, signal.SIGINT):  # on Windows, Ctrl-C reaches it too
+        signal.signal(number, signal.SIG_IGN)
+    store, files = Store(sys.stdin.buffer.readline().decode().strip()), RunDir(sys.argv[1])
     # The helper of a run that was killed may still be at work when the run is resumed.
     with FileLock(files.path / ".tracking.lock"), ThreadPoolExecutor(1) as pool:
-        writer, ending, pause = Writer(store, files), pool.submit(sys.stdin.readline), 0.0
+        writer = Writer(store, files, revives="--revive" in sys.argv)
+        ending, pause = pool.submit(sys.stdin.readline), 0.0
         while not wait([ending], pause).done:
             try:
                 writer.sync()

@@ -2,17 +2,24 @@
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
-from rlkit.atomic import DiskError, write_atomically
+from rlkit.atomic import write_atomically, writing
+from rlkit.config.command_line import command_line
 from rlkit.config.saved import CONFIG_FILE
-from rlkit.errors import ConfigError
+from rlkit.errors import ConfigError, warn_once
+from rlkit.tracking.results import Row, read_rows
+
+_NUMBERED = re.compile(r"iteration_([0-9]{6}|[1-9][0-9]{6,})\.pt")
 
 
 class RunDir:
@@ -21,9 +28,11 @@ class RunDir:
         self.config = self.path / CONFIG_FILE
         self.plan = self.path / "plan.json"
         self.results = self.path / "result.jsonl"
+        self.replaced_results = self.path / "result.replaced.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.best_checkpoint = self.checkpoints / "best.pt"
         self.record = self.path / "run.json"
-        """The start time, tags and end status, so that MLflow can be told of them later."""
+        """The times, tags and end status, so that MLflow can be told of them later."""
         self.layout = self.path / "batch_layout.json"
         self.layout_picture = self.path / "batch_layout.png"
         self.sweep, self.best_trial = self.path / "sweep.json", self.path / "best.yaml"
@@ -38,15 +47,20 @@ class RunDir:
         return [self.plan, self.config, self.layout_picture, *reports]
 
     def numbered_checkpoints(self) -> list[Path]:
-        """Oldest first."""
-        paths = self.checkpoints.glob("iteration_*.pt")
+        """Oldest first. A file that rlkit would not have named so is the user's."""
+        paths = (path for path in self.checkpoints.glob("*.pt") if _NUMBERED.fullmatch(path.name))
         return sorted(paths, key=lambda path: (len(path.name), path.name))
 
+    @property
+    def holds_a_run(self) -> bool:
+        has_results = self.results.exists() and self.results.stat().st_size > 0
+        return has_results or self.best_checkpoint.exists() or bool(self.numbered_checkpoints())
+
     def require_unused(self) -> None:
-        if self.results.exists() and self.results.stat().st_size:
+        if self.holds_a_run:
             raise ConfigError(
-                f"{self.path} already holds a run. Go on with it by resume={self.path}, or choose "
-                "another hydra.run.dir."
+                f"{self.path} already holds a run. Choose another hydra.run.dir, or go on with "
+                f"it: {command_line(resume=self.path)}"
             )
         if self.config.exists() and not self.plan.exists():
             raise ConfigError(
@@ -56,13 +70,18 @@ class RunDir:
 
     @contextmanager
     def locked(self, wait_s: float = 0) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".run.lock")
         try:
+            self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=wait_s)
         except Timeout:
             raise ConfigError(
                 f"Another process is training in {self.path}. Stop it first."
+            ) from None
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write in {self.path}: {error.strerror}. Choose another hydra.run.dir, "
+                "where a resumed run goes on as a copy."
             ) from None
         try:
             yield
@@ -75,33 +94,39 @@ class RunDir:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, text.encode())
 
-    def append_result(self, metrics: dict[str, float]) -> None:
-        try:
-            with self.results.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(metrics, allow_nan=False) + "\n")
-        except OSError as error:
-            raise DiskError(self.results, error) from None
+    def copy_run(self, source: "RunDir", copies: list[Path]) -> None:
+        """Become a fork of `source`, and note in `copies` each file that this makes."""
+        with writing(self.path):
+            self.checkpoints.mkdir(exist_ok=True)
+            # Two, in case the newest is damaged. The results come last, to be no older than they.
+            weights = *source.numbered_checkpoints()[-2:], source.best_checkpoint
+            for path in (source.plan, source.config, source.layout, *weights, source.results):
+                if path.exists():
+                    copies.append(self.path / path.relative_to(source.path))
+                    shutil.copyfile(path, copies[-1])
+
+    def append_result(self, metrics: Row) -> None:
+        with writing(self.results), self.results.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics, allow_nan=False) + "\n")
 
     def sync_results(self) -> None:
-        with self.results.open("ab") as file:
+        with writing(self.results), self.results.open("ab") as file:
             os.fsync(file.fileno())
 
     def keep_results(self, iterations: int) -> int:
-        """Cut off the rows after a checkpoint, and return the last iteration that is left."""
-        with self.results.open("a+b") as file:
-            file.seek(0)
-            end = last = 0
-            for line in file:
-                if not line.endswith(b"\n") or json.loads(line)["iteration"] > iterations:
-                    break
-                end, last = end + len(line), json.loads(line)["iteration"]
-            file.truncate(end)
-        return last
+        """Move the rows after a checkpoint aside, and return the last iteration that is left."""
+        rows = list(read_rows(self.results))
+        kept = list(takewhile(lambda each: each[0]["iteration"] <= iterations, rows))
+        with writing(self.results):
+            if later := rows[len(kept) :]:
+                with self.replaced_results.open("a", encoding="utf-8") as aside:
+                    aside.writelines(json.dumps(row) + "\n" for row, _ in later)
+            with self.results.open("ab") as file:
+                file.truncate(kept[-1][1] if kept else 0)
+        return int(kept[-1][0]["iteration"]) if kept else 0
 
-    def read_results(self) -> list[dict[str, float]]:
-        """The whole rows: the last line may be torn, or still being written."""
-        *lines, _ = self.results.read_bytes().split(b"\n") if self.results.exists() else [b""]
-        return list(map(json.loads, lines))
+    def read_results(self) -> list[Row]:
+        return [row for row, _ in read_rows(self.results)]
 
 
 def find_runs(directory: Path) -> list[RunDir]:
@@ -121,8 +146,12 @@ def remove_if_unused(directory: Path) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    """Empty if there is no such file, or nothing can be made of it."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError):
+        warn_once(f"Notice: {path} is damaged, so what it said is not known.")
+        return {}
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

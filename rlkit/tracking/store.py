@@ -2,16 +2,17 @@
 
 import os
 import re
-import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from rlkit.config.command_line import command_line
 from rlkit.errors import ConfigError
 from rlkit.tracking.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
-_DEFAULT = f"{_SQLITE}outputs/mlflow.db"
+_DEFAULT = Path("outputs/mlflow.db")
 _HIDDEN = "***"
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
 
@@ -33,12 +34,14 @@ class Store:
         )
         if ambient and without_password(ambient) == linked:
             linked = ambient
-        uri = configured or linked or ambient or _DEFAULT
+        uri = configured or linked or ambient or f"{_SQLITE}{_DEFAULT}"
         if f":{_HIDDEN}@" in uri:
             raise ConfigError(f"tracking.uri={uri}: passwords are not saved. Give the key again.")
         if uri.startswith(_SQLITE):
-            return cls.at(Path(uri.removeprefix(_SQLITE)).expanduser().resolve())
-        if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+            name, mark, options = uri.removeprefix(_SQLITE).partition("?")
+            path = _launch_directory() / Path(name).expanduser()
+            return cls(cls.at(path.resolve()).uri + mark + options)
+        if uri.startswith("file:") or not ("://" in uri or cls(uri).is_server):
             raise ConfigError(
                 f"{'tracking.uri' if configured else 'MLFLOW_TRACKING_URI'}={uri}: expected a "
                 "server such as http://localhost:5000, or a database such as "
@@ -52,7 +55,8 @@ class Store:
 
     @property
     def sqlite_file(self) -> Path | None:
-        return Path(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+        name = self.uri.removeprefix(_SQLITE).partition("?")[0]
+        return Path(name) if self.uri.startswith(_SQLITE) else None
 
     def credentials_apart(self) -> tuple[str, dict[str, str]]:
         """The URI, and a server's login as environment variables: MLflow's errors quote URIs."""
@@ -66,11 +70,21 @@ class Store:
 
     @property
     def is_server(self) -> bool:
-        return self.uri.startswith(("http", "databricks"))
+        return self.uri.startswith(("http", "databricks", "arn:"))
 
     def how_to_open(self, files: RunDir) -> str:
         if self.is_server:
             return without_password(self.uri)
-        if self.sqlite_file == Path(_DEFAULT.removeprefix(_SQLITE)).resolve():
-            return "rlkit command=ui"
-        return f"rlkit command=ui {shlex.quote(f'runs={files.path}')}"
+        if self.sqlite_file == (_launch_directory() / _DEFAULT).resolve():
+            return command_line(command="ui")
+        return command_line(command="ui", runs=files.path)
+
+
+def _launch_directory() -> Path:
+    """The working directory, or where it was before Hydra moved it into a job's own."""
+    module = sys.modules.get("hydra.core.hydra_config")
+    if module is not None and module.HydraConfig.initialized():
+        runtime = module.HydraConfig.get().runtime
+        if Path(runtime.get("output_dir", "")).resolve() == Path.cwd():
+            return Path(runtime.cwd)
+    return Path.cwd()

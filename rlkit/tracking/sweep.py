@@ -1,15 +1,18 @@
 """A sweep's directory is recorded like a run's, and is the parent of its jobs in MLflow."""
 
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, count
+from pathlib import Path
 from time import monotonic
 
 from filelock import FileLock
 
-from rlkit.config.schema import TrackingConfig
+from rlkit.config.command_line import command_line
+from rlkit.config.saved import NOT_OF_TRAINING, differences, saved_config
+from rlkit.config.schema import Config, TrackingConfig
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.record import Status, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -22,6 +25,26 @@ class SweepMember:
     sweep: RunDir
     name: str
     """The job's values of the keys that vary."""
+    varying: tuple[str, ...]
+
+    def directory_for(self, config: Config, offered: Path) -> Path:
+        """Where this job ran before, or else a free place.
+
+        Hydra numbers a sweep's jobs, so one more value of a key gives most of them another's.
+        """
+
+        def is_this_job(files: RunDir) -> bool:
+            changes = differences(saved_config(files.path), config)
+            return all(
+                key.startswith(NOT_OF_TRAINING) and key not in self.varying for key in changes
+            )
+
+        for files in (RunDir(offered), *_jobs(self.sweep)):
+            with suppress(ConfigError):  # it has no config
+                if is_this_job(files):
+                    return files.path
+        others = (offered.with_name(f"{offered.name}-{number}") for number in count(2))
+        return next(path for path in chain([offered], others) if not RunDir(path).config.exists())
 
     def join(self, files: RunDir, experiment: str) -> dict[str, str]:
         """Return what the job's own record should say of the sweep.
@@ -55,8 +78,7 @@ def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> No
         for job in filter(_is_running, _jobs(files)):
             _finish(job, "KILLED", uri, job.tracking_log.exists())
         _finish(files, status, uri, files.mlflow_link.exists())
-        where = shlex.quote(f"runs={files.path}")
-        print(f"To compare the runs: rlkit command=report {where}", flush=True)
+        print(f"To compare the runs: {command_line(command='report', runs=files.path)}", flush=True)
 
 
 def wait_for_jobs(files: RunDir, seconds: float) -> None:

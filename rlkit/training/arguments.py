@@ -8,9 +8,10 @@ from typing import Any
 
 from omegaconf import Container, OmegaConf
 
+from rlkit.checkpoints.run_config import resumed_if_asked, run_config
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
-from rlkit.config.saved import CONFIG_FILE, resumed_if_asked
+from rlkit.config.saved import CONFIG_FILE
 from rlkit.config.schema import Config
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
@@ -34,7 +35,7 @@ def job_from_arguments(
         config, named = config_from_arguments(env, overrides, experiment, config_dir)
         config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
         job = prepare_job(config, named, evaluates_on_request=evaluates_on_request)
-    return job, RunDir(config.resume or run_dir or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
+    return job, RunDir(run_dir or config.resume or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
 
 
 def config_from_arguments(
@@ -53,7 +54,7 @@ def config_from_arguments(
         arguments.insert(0, f"+experiment={experiment}")
     if env is not None:
         values["env.id"] = env
-    config = compose_config(arguments, values, config_dir, Registry().config_dirs())
+    config = compose_config(arguments, values, config_dir, Registry().config_dirs(), run_config)
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
     return config, named

@@ -10,6 +10,7 @@ from typing import Any
 from rlkit.checkpoints.format import choose_policy, describe_policy, require_policies
 from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.storable import from_storable, to_storable
+from rlkit.config.saved import parse_saved, unfitting
 from rlkit.distributed.learners import leading
 from rlkit.distributed.ray_session import ray_session
 from rlkit.errors import ConfigError
@@ -32,6 +33,13 @@ from rlkit.sampling.sampler import HostSampler, Sample, Sampler
 from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
 from rlkit.training.team_metrics import env_steps_dropped, team_metrics
+
+_MODEL = "model.", "env.normalize_obs"
+# These set only where training starts, or how the model's code is found.
+_NOT_OF_THE_MODEL = (
+    *("model.max_seq_len", "model.log_std_init", "model.attention_init_gru_gate_bias"),
+    "model.custom_model",
+)
 
 
 class TrainingLoop:
@@ -210,9 +218,16 @@ class TrainingLoop:
         has_name = spec.name in content["policies"]
         name = spec.name if has_name else choose_policy(content, str(spec.agents[0]), key)
         saved, learner = content["policies"][name], self.learners.get(spec.name)
+        if changes := unfitting(
+            parse_saved(content["config"]), policy.config, _MODEL, _NOT_OF_THE_MODEL
+        ):
+            raise ConfigError(
+                f"{key}={spec.checkpoint} was trained with other settings, and would not act as "
+                f"it learned to: {changes}. Give this run the checkpoint's."
+            )
         self.models[spec.name].load_weights(saved["model"])
-        if learner and learner.obs_moments and "obs_moments" in saved:
-            learner.obs_moments.load_state_dict(from_storable(saved["obs_moments"]))
+        if learner:
+            learner.warm_start(from_storable(saved), f"{key}={spec.checkpoint}")
 
 
 def _open_ray_rollouts(

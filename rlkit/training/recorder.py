@@ -2,15 +2,20 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.command_line import command_line
 from rlkit.config.keys import DEFAULTS, as_plain_data
-from rlkit.config.saved import differences, saved_config
-from rlkit.errors import did_you_mean, warn
+from rlkit.config.saved import NOT_OF_TRAINING, differences
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.planning.text import describe_plan
-from rlkit.tracking.record import Status, record_end, record_start
+from rlkit.tracking.record import Status, final_status, record_end, record_start
+from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
 from rlkit.tracking.store import Store, without_password
 from rlkit.tracking.sweep import SweepMember
@@ -20,12 +25,16 @@ from rlkit.tracking.tracker import Tracker
 _LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
 
 
-def shareable_config(job: Job) -> dict[str, Any]:
+def shareable(config: Config) -> dict[str, Any]:
     """The config as it is saved and logged."""
-    config = as_plain_data(replace(job.config, resume=None))
-    if uri := job.config.tracking.uri:
-        config["tracking"]["uri"] = without_password(uri)
-    return config
+    plain = as_plain_data(replace(config, resume=None))
+    if uri := config.tracking.uri:
+        plain["tracking"]["uri"] = without_password(uri)
+    return plain
+
+
+def is_resumed_in_place(job: Job, files: RunDir) -> bool:
+    return job.config.resume is not None and RunDir(job.config.resume).path == files.path
 
 
 def announce_plan(job: Job, quiet: bool) -> None:
@@ -49,32 +58,58 @@ class Recorder:
         self._warned_of: set[str] = set()
         self._logged: set[str] = set()
         self._lock = ExitStack()
+        self._tags: dict[str, str] = {}
+        self._copies: list[Path] = []
+        """What a fork has taken from its source."""
 
     def begin(self) -> None:
         job, files = self._job, self._files
         self._lock.enter_context(files.locked())
-        if job.config.resume is None:
+        if not is_resumed_in_place(job, files):
             files.require_unused()
+            if job.config.resume:
+                files.copy_run(source := RunDir(job.config.resume), self._copies)
+                self._tags["forked_from"] = str(source.path)
         announce_plan(job, job.config.quiet)
         if job.config.resume is None:
+            self._describe()
             self._start()
 
-    def resume(self, iterations: int, last_row: dict[str, float] | None) -> None:
-        """Called once the checkpoint has loaded. `last_row` is one that may not be on disk."""
-        changes = differences(saved_config(self._files.path), self._job.config)
-        changes.pop("tracking.uri", None)
-        listed = "".join(f"; {key}: {change}" for key, change in changes.items())
-        if self._files.keep_results(iterations) < iterations and last_row:
-            self._files.append_result(last_row)
+    def resume(self, iterations: int, last_row: Row | None, reached: str | None) -> None:
+        """Called once the checkpoint has loaded. `last_row` is one that may not be on disk.
+
+        `reached` is the stop key, if any, that leaves nothing to train.
+        """
+        files, config = self._files, self._job.config
+        saved = run_config(files.path)
+        if not iterations and files.holds_a_run and final_status(files) == "FINISHED":
+            raise ConfigError(
+                f"resume={config.resume}: the run finished, and its checkpoints are gone. Restore "
+                "one, or start a new run."
+            )
+        if reached and (idle := differences(saved, config, NOT_OF_TRAINING)):
+            raise ConfigError(
+                f"The run has reached {reached}, so nothing would train with these changes"
+                f"{_listed(idle).replace(';', ':', 1)}. Raise {reached}, or leave them out."
+            )
+        if files.keep_results(iterations) < iterations and last_row:
+            files.append_result(last_row)
+        if reached:  # it goes on saying how it was trained
+            kept = shareable(replace(saved, tracking=config.tracking))
+            files.describe(kept, read_json(files.plan) or self._job.plan.as_plain_data())
+        else:
+            self._describe()
+        listed = _listed(differences(saved, config, ("tracking.uri",)))
         self._start(without_password(f"after iteration {iterations}{listed}"))
         self._say(f"Resuming after iteration {iterations}{listed}.")
 
-    def add_row(self, metrics: dict[str, float]) -> None:
+    def add_row(self, metrics: Row) -> None:
         self._files.append_result(metrics)
+        if self._tracker and (trouble := self._tracker.first_trouble()):
+            warn(f"Warning: {trouble} Training goes on, and so do the attempts.")
         self._logged.update(metrics)
-        if (gap := metrics.get("batch/logp_error", 0)) > _LOGP_TOLERANCE[
-            self._job.config.precision
-        ]:
+        gap = metrics.get("batch/logp_error", 0)
+        if gap > _LOGP_TOLERANCE[self._job.config.precision]:
             self._warn_once(
                 "logp",
                 f"batch/logp_error is {gap:.2g}, so the policy being trained is not quite "
@@ -105,21 +140,26 @@ class Recorder:
     def end(self, status: Status) -> None:
         with self._lock:
             if not self._has_started:
+                for copy in self._copies:  # so that the corrected command finds the place free
+                    copy.unlink(missing_ok=True)
                 return
             record_end(self._files, status)
             problem, path = self._tracker and self._tracker.close(status), self._files.path
             self._say(f"Results: {path}")
             if problem:
-                warn(f"Warning: {problem} To send the rest: rlkit command=sync runs={path}")
+                sync = command_line(command="sync", runs=path)
+                warn(f"Warning: {problem} To send the rest: {sync}")
             elif self._store:
                 self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
 
+    def _describe(self) -> None:
+        self._files.describe(shareable(self._job.config), self._job.plan.as_plain_data())
+
     def _start(self, resumption: str | None = None) -> None:
         job, files, paths = self._job, self._files, self._job.plan.paths
-        files.describe(shareable_config(job), job.plan.as_plain_data())
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
         about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
-        record_start(files, tags, about, resumption)
+        record_start(files, tags | self._tags, about, resumption)
         self._has_started = True
         self._tracker = Tracker(self._store, files) if self._store else None
 
@@ -131,3 +171,7 @@ class Recorder:
     def _say(self, line: str) -> None:
         if not self._job.config.quiet:
             print(line, flush=True)
+
+
+def _listed(changes: dict[str, str]) -> str:
+    return "".join(f"; {key}: {change}" for key, change in changes.items())

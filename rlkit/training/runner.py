@@ -10,12 +10,13 @@ import torch
 from rlkit.atomic import DiskError
 from rlkit.checkpoints.format import with_header
 from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
+from rlkit.config.command_line import command_line
 from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.errors import TrainingError, warn
 from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
-from rlkit.kernels.jit import clock, on_first_compilation
+from rlkit.kernels.jit import clock, compilation_notice, on_first_compilation
 from rlkit.learning.learner import UndoneUpdateError
 from rlkit.learning.run import RunControls
 from rlkit.planning.budget import Progress
@@ -24,9 +25,7 @@ from rlkit.sampling.sampler import Sample
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir, write_json
 from rlkit.training.loop import TrainingLoop
-from rlkit.training.recorder import Recorder, shareable_config
-
-_COMPILING = "Compiling kernels. Later runs reuse them."
+from rlkit.training.recorder import Recorder, shareable
 
 
 class Runner:
@@ -41,7 +40,7 @@ class Runner:
         controls: RunControls,
     ) -> None:
         self._job, self._files, self._recorder, self._interrupts = job, files, recorder, interrupts
-        self._config = shareable_config(job)
+        self._config = shareable(job.config)
         self._resumed = newest_checkpoint(files, set_aside=True) if job.config.resume else None
         progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
         with _explained_lack_of_memory():
@@ -67,7 +66,8 @@ class Runner:
         if resumed:
             self.loop.load_state_dict(resumed)
         if self._job.config.resume:
-            self._recorder.resume(self.loop.progress.iterations, resumed and resumed["last_row"])
+            last_row, reached = resumed and resumed["last_row"], self.loop.stop_reason()
+            self._recorder.resume(self.loop.progress.iterations, last_row, reached)
         self._content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
         self._is_whole = True
 
@@ -80,7 +80,7 @@ class Runner:
             with (
                 _explained_lack_of_memory(),
                 torch.enable_grad(),
-                on_first_compilation(lambda: warn(_COMPILING)),
+                on_first_compilation(lambda: warn(compilation_notice())),
             ):
                 yield
         except BaseException as error:
@@ -153,9 +153,8 @@ class Runner:
         self._note_time(metrics, steps)
         self._unrecorded_row = metrics
         try:
-            if (
-                self._job.plan.sampling.overlap
-            ):  # so that nothing runs beside hooks, or between calls
+            # So that nothing runs beside hooks, or between calls.
+            if self._job.plan.sampling.overlap:
                 with self._given_up_if_interrupted():
                     metrics["time/sample_s"] += self.loop.settle(self._interrupts.poll)
                 self._note_time(metrics, steps)
@@ -217,7 +216,7 @@ class Runner:
         try:
             if self._is_whole:
                 name = self.save(self._owes_a_kept_checkpoint).name
-                warn(f"Saved {name}. To go on: rlkit resume={self._files.path}")
+                warn(f"Saved {name}. To go on: {command_line(resume=self._files.path)}")
             else:
                 with self._interrupts.deferred():
                     self.checkpoints.save_best()
@@ -233,6 +232,11 @@ class Runner:
 def _explained_lack_of_memory() -> Iterator[None]:
     try:
         yield
+    except MemoryError as error:
+        raise TrainingError(
+            "The machine is out of memory. Lower algorithm.train_batch_size or buffer_size, or "
+            f"the number of env copies. {error}"
+        ) from None
     except torch.OutOfMemoryError as error:
         raise TrainingError(
             "The GPU is out of memory. Lower algorithm.sgd_minibatch_size, train_batch_size or "

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary, proxy
 
 from rlkit.distributed.launch import take_place_under_torchrun
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError, warn
+from rlkit.errors import TrainingError, quiet_exit_as_failure, warn
 from rlkit.interrupts import Interrupts, requeue_if_asked
 from rlkit.job import Job
 from rlkit.seeding import OwnGenerators
@@ -21,7 +21,7 @@ from rlkit.tracking.record import Status, status_after
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember
 from rlkit.training.arguments import Overrides, job_from_arguments
-from rlkit.training.recorder import Recorder
+from rlkit.training.recorder import Recorder, is_resumed_in_place
 from rlkit.training.result import Result
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ class Trainer:
         experiment: The name that `+experiment=` takes.
         config_dir: The directory that `--config-dir` takes.
         run_dir: Where the results go. By default, a new directory under `outputs/`. A run that
-            is resumed, by `{"resume": run_dir}`, stays where it is.
+            is resumed, by `{"resume": its_dir}`, stays where it is, or with another `run_dir`
+            goes on there as a fork.
 
     Raises:
         ConfigError: The run cannot work as it was asked for.
@@ -190,7 +191,7 @@ class Trainer:
 
     def _open(self, job: Job, files: RunDir, member: SweepMember | None = None) -> None:
         take_place_under_torchrun(job, in_a_sweep=member is not None)
-        _take_over(files, is_resumed=job.config.resume is not None)
+        _take_over(files, is_resumed=is_resumed_in_place(job, files))
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
         self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)
         self._process = os.getpid()
@@ -201,7 +202,7 @@ class Trainer:
                 # Imported only now, so that torch and MLflow load side by side.
                 from rlkit.training.runner import Runner
 
-                with self._generators.active():
+                with self._generators.active(), quiet_exit_as_failure():
                     # Through a proxy, so that a Trainer which is dropped closes at once.
                     self._runner = Runner(job, files, self._recorder, self._interrupts, proxy(self))
             with self._entered() as runner:
@@ -230,6 +231,7 @@ class Trainer:
                 stack.enter_context(self._generators.active())
                 stack.enter_context(runner.loop.threads.applied())
                 stack.enter_context(self._interrupts)
+                stack.enter_context(quiet_exit_as_failure())
             self._depth += 1
             try:
                 yield runner

@@ -11,6 +11,7 @@ from rlkit.config.compose import compose_config
 from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.reference import reference
+from rlkit.config.rules import spell
 from rlkit.job import prepare_job
 from tests.helpers import ROOT
 
@@ -37,7 +38,8 @@ def save_experiment(content, name="mine.yaml"):
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
-    env = ["env=pendulum"] if choice == "algorithm=sac" else []
+    fitting = {"algorithm=sac": ["env=pendulum"], "model=cnn": ["env.id=tests.toys:tiny_images"]}
+    env = fitting.get(choice, [])
     config = compose_config([choice.replace("experiment=", "+experiment="), *env, "strict=true"])
     try:
         assert prepare_job(config).plan.notices == ()
@@ -199,3 +201,12 @@ def test_a_calling_hydra_application_keeps_its_own_configs(tmp_path):
 def test_the_manual_lists_every_key_as_the_schema_has_it():
     manual = (ROOT / "docs/configuration.md").read_text()
     assert manual.endswith(reference()), "replace its tables: python -m rlkit.config.reference"
+
+
+def test_a_capital_suffix_and_sections_left_empty():
+    save_experiment(b"tracking:\nmodel:\n  # use_lstm: true\nseed: 7\n", "mine.YAML")
+    assert compose_config(["+experiment=mine"], config_dir="conf") == parse_config({"seed": 7})
+
+
+def test_text_is_spelt_as_it_was_written():
+    assert spell({"name": "Ünï"}) == '{"name":"Ünï"}'

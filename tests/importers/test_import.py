@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import rlkit
 from rlkit.cli.import_rllib import import_rllib
@@ -12,7 +13,7 @@ from rlkit.config.parse import parse_config
 from rlkit.config.rllib_names import RLLIB_NAMES
 from rlkit.importers.rllib.values import env_id
 from rlkit.job import prepare_job
-from tests.helpers import ROOT, cli
+from tests.helpers import ROOT, cli, fresh_model
 
 SAMPLES = Path(__file__).with_name("samples")
 OUT = "conf/experiment/imported.yaml"
@@ -158,3 +159,25 @@ def test_the_manual_maps_every_renamed_key():
     for ours, theirs in RLLIB_NAMES.items():
         for name in (spelling.rpartition(".")[2] for spelling in theirs):
             assert name == ours.rpartition(".")[2] or name[0] == "_" or f"`{name}`" in manual
+
+
+@pytest.mark.parametrize(
+    ("key", "algorithm"), [("twin_q", "SAC"), ("double_q", "DQN"), ("vtrace", "IMPALA")]
+)
+def test_the_params_of_another_algorithm_are_refused(key, algorithm):
+    with pytest.raises(rlkit.ConfigError, match=f"it is for {algorithm}"):
+        imported(written("params.json", json.dumps({"env": "CartPole-v1", key: False})))
+
+
+def test_atari_is_preprocessed_as_rllib_does_it():
+    config = imported(written("x.yaml", "env: ALE/Pong-v5\nenv_config: {frameskip: 1}"))
+    kwargs = {"frameskip": 4, "reward_clipping": False}
+    assert_holds(config, {"env.kwargs": kwargs, "env.clip_reward": 1})
+
+
+def test_shared_layers_and_a_linear_activation():
+    model = "model: {vf_share_layers: true, fcnet_activation: linear, fcnet_hiddens: [4]}"
+    config = imported(written("x.yaml", f"env: CartPole-v1\nvf_share_layers: false\n{model}"))
+    assert config.model.vf_share_layers is False
+    network, obs = fresh_model(prepare_job(config)).body.trunk.encoder, torch.randn(3, 4)
+    torch.testing.assert_close(network(5 * obs), 5 * network(obs))

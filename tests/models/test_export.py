@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import rlkit
@@ -86,3 +87,28 @@ def test_the_command_and_the_mlflow_model():
     finally:
         mlflow.set_tracking_uri(None)
     assert served.predict(obs).tolist() == expected
+
+
+def test_a_box_that_is_bounded_by_the_largest_float():
+    largest = np.finfo(np.float32).max
+    env = partial(Sampled, spaces.Box(-largest, largest, (8,)), spaces.Discrete(2))
+    settings = keys({"model.fcnet_activation": "relu"})
+    with rlkit.Trainer(env, settings, run_dir="run") as trainer:
+        trainer.save()
+    assert exported().run(["action"], {"obs": np.ones((5, 8), np.float32)})[0].shape == (5,)
+
+
+class ByLength(torch.nn.Linear):
+    def __init__(self, spec):
+        super().__init__(3, 4)
+
+    def forward(self, obs):
+        return super().forward(obs.reshape(len(obs), -1))
+
+
+def test_a_model_that_asks_for_len():
+    settings = keys(
+        {"model.custom_model": "tests.models.test_export:ByLength", "stop.iterations": 1}
+    )
+    rlkit.train(partial(Sampled, *FAR), settings, run_dir="run")
+    assert exported().run(["action"], {"obs": np.ones((5, 3), np.float32)})[0].shape == (5, 2)

@@ -198,3 +198,39 @@ def test_a_search_survives_failures_is_continued_and_names_its_best_trial():
 def test_mistakes_in_a_search(arguments, message):
     pytest.importorskip("optuna")
     assert message in cli("-m", "hydra/sweeper=optuna", *arguments, expect=2).stderr
+
+
+def test_a_sweep_that_is_extended_finds_each_jobs_own_run():
+    common = "-m", *SHORT, UNTRACKED, "algorithm.train_batch_size=100", "auto_resume=true"
+    cli(*common, "optimizer.lr=1e-5,3e-3", "seed=0,1")
+    before = {path: path.read_text() for path in Path("sweep").glob("*/result.jsonl")}
+    cli(*common, "optimizer.lr=1e-5,3e-3", "seed=0,1,2")
+    jobs = []
+    for path in Path("sweep").glob("*/config.yaml"):
+        config = yaml.safe_load(path.read_text())
+        assert {row["train/lr"] for row in read_results(path.parent)} == {config["optimizer"]["lr"]}
+        jobs.append((config["optimizer"]["lr"], config["seed"]))
+    assert sorted(jobs) == [(lr, seed) for lr in (1e-5, 3e-3) for seed in range(3)]
+    assert all(path.read_text() == text for path, text in before.items())
+    shutil.copytree("sweep/0", "sweep/again")
+    assert "seed=0 counts 2 times" in cli("command=report", "runs=sweep").stderr
+
+
+def test_a_search_goes_on_only_as_the_same_search():
+    common = "-m", "hydra/sweeper=optuna", *SHORT, UNTRACKED, "algorithm.train_batch_size=100"
+    search = *common, "algorithm.gamma=0.9,0.99"
+    cli(*search, "hydra.sweeper.n_trials=1")
+    changes = "hydra.sweeper.direction=minimize", "env=acrobot", "objective=train/kl"
+    refusal = cli(*common, "algorithm.gamma=0.9,0.95", *changes, expect=2).stderr
+    assert "direction: maximize -> minimize" in refusal
+    assert "algorithm.gamma: 0.9,0.99 -> 0.9,0.95" in refusal
+    assert "env.id: CartPole-v1 -> Acrobot-v1" in refusal
+    assert "objective: episode/return_mean -> train/kl" in refusal
+    assert "Did you mean n_trials?" in cli(*search, "+hydra.sweeper.trials=2", expect=2).stderr
+    assert "Trial 1:" in cli(*search, "hydra.sweeper.n_trials=2", "quiet=true").stdout
+
+
+def test_jobs_that_change_directory_share_a_store():
+    cli("-m", *SHORT, "algorithm.train_batch_size=100", "seed=0,1", "hydra.job.chdir=true")
+    assert list(Path().rglob("mlflow.db")) == [Path("outputs/mlflow.db")]
+    assert len(family(Path.cwd())[1]) == 2

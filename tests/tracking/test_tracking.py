@@ -5,9 +5,10 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,9 @@ import yaml
 from mlflow import MlflowClient
 
 import rlkit
+from rlkit.tracking.mlflow_store import _create_database
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.store import Store
 from tests.helpers import (
     assert_has_every_metric,
     cli,
@@ -180,3 +184,36 @@ def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):
     assert "does not have all of this run" in printed.err
     files = b"".join(path.read_bytes() for path in result.run_dir.rglob("*.*"))
     assert b"hunter2" not in files + printed.err.encode() + printed.out.encode()
+
+
+def test_sync_keeps_end_times_and_deletions(client):
+    settings = keys({"stop.iterations": 1, "tracking.enabled": True}, B=8)
+    kept, deleted = (rlkit.train(Counter, settings).mlflow_run_id for _ in range(2))
+    ended = client.get_run(kept).info.end_time
+    client.delete_run(deleted)
+    assert "was deleted in MLflow" in cli("command=sync", "runs=outputs").stdout
+    (run,) = client.search_runs([client.get_experiment_by_name("rlkit").experiment_id])
+    assert (run.info.run_id, run.info.end_time) == (kept, ended)
+
+
+def test_a_store_with_an_old_schema_is_told_of_while_the_run_goes_on(client, capsys):
+    with closing(sqlite3.connect("outputs/mlflow.db")) as database, database:
+        database.execute("update alembic_version set version_num = '451aebb31d03'")
+    with rlkit.Trainer(Counter, keys({"tracking.enabled": True}, B=8)) as trainer:
+        wait_until(lambda: trainer.step() and "mlflow db upgrade" in capsys.readouterr().err)
+
+
+def test_uris_with_options_and_arns():
+    settings = {"stop.iterations": 1, "tracking.enabled": True}
+    result = rlkit.train(
+        Counter, keys(settings | {"tracking.uri": "sqlite:///a.db?timeout=30"}, B=8)
+    )
+    run = MlflowClient(f"sqlite:///{Path('a.db').resolve()}").get_run(result.mlflow_run_id)
+    assert run.info.status == "FINISHED"
+    arn = "arn:aws:sagemaker:eu-west-1:000000000000:mlflow-tracking-server/mine"
+    assert Store.locate(arn, RunDir("run")).is_server
+
+
+def test_a_new_database_is_closed_before_it_is_renamed():
+    _create_database(Path("new.db").resolve())
+    assert not [file for file in psutil.Process().open_files() if file.path.endswith("new.db")]

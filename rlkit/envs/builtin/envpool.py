@@ -5,6 +5,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from rlkit.envs.vector.base import ASYNCHRONOUS_POOL
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import import_module
 
@@ -19,6 +20,8 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         envpool = import_module("envpool", "env.id=envpool")
         if task not in (known := envpool.list_all_envs()):
             raise ConfigError(f"env.kwargs.task={task}: not in EnvPool.{did_you_mean(task, known)}")
+        if options.get("batch_size"):
+            raise ConfigError(ASYNCHRONOUS_POOL)
         if max_episode_steps is not None:
             options["max_episode_steps"] = max_episode_steps
         self._make = lambda seed: envpool.make_gymnasium(

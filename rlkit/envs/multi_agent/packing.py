@@ -53,6 +53,8 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         self._seats = {agent: (spec, i) for spec in policies for i, agent in enumerate(spec.agents)}
         self._has_state = bool(policies[0].env.state_size)
         self._present: list[Any] = []
+        self._absent: dict[Any, bool] = {}
+        """Those that have acted in this episode, and whether they left without a word."""
         self._age = 0
         self.observation_space = spaces.Box(0, 255, self._bytes.shape, np.uint8)
         self.action_space = spaces.Box(-np.inf, np.inf, (self._spans[policies[-1].name].stop,))
@@ -67,7 +69,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         observations, infos = self.env.reset(seed=seed)
         if not self.env.agents:
             raise TrainingError("The env has no agents after reset(). It needs at least one.")
-        self._age = 0
+        self._age, self._absent = 0, {}
         self._admit(list(self.env.agents), observations, infos, self._state())
         return self._bytes, infos
 
@@ -81,6 +83,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         staying = [agent for agent in self.env.agents if agent not in ended]
         staying = [] if self._age == self._horizon else staying
         cut_short = False
+        self._pay_the_absent(rewards, terminations)
         for agent in self._present:
             spec, seat = self._seats[agent]
             fields, terminated = self._fields[spec.name], bool(terminations.get(agent))
@@ -88,6 +91,8 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             truncated = agent not in staying and not terminated
             fields["reward"][seat] = np.asarray(rewards.get(agent, 0)).item()
             fields["terminated"][seat], fields["truncated"][seat] = terminated, truncated
+            if agent not in staying:
+                self._absent[agent] = agent not in ended
             if truncated:
                 cut_short, fields["final_obs"][seat] = True, fields["obs"][seat]
                 if agent in observations:
@@ -101,6 +106,16 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
 
     def close(self) -> None:
         self.env.close()
+
+    def _pay_the_absent(self, rewards: Mapping[Any, Any], terminations: Mapping[Any, Any]) -> None:
+        """The stepper adds what is written here to each one's last decision."""
+        for fields in self._fields.values():
+            fields["reward"][:], fields["terminated"][:] = 0, False
+        for agent, was_waiting in self._absent.items():
+            spec, seat = self._seats[agent]
+            fields = self._fields[spec.name]
+            fields["reward"][seat] = np.asarray(rewards.get(agent, 0)).item()
+            fields["terminated"][seat] = was_waiting and bool(terminations.get(agent))
 
     def _actions_of_those_present(self, packed: np.ndarray) -> dict[Any, Any]:
         actions: dict[Any, Any] = {}

@@ -89,7 +89,7 @@ class ActionCodec:
     def decode(self, samples: np.ndarray) -> Any:
         """The rows as one batched action, for a vector env."""
         if self._start is not None:
-            return samples + self._start
+            return (samples + self._start).astype(self._tree.space.dtype, copy=False)
 
         def convert(part: Choices | Continuous) -> np.ndarray:
             values = part.convert(samples[:, self.spans[part]]).astype(part.space.dtype)

@@ -18,6 +18,7 @@ from rlkit.errors import ConfigError
 
 MASK_KEY = "action_mask"
 _SMALLEST_GREY_IMAGE = 8
+_BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
 
 
 @dataclass
@@ -43,9 +44,16 @@ class Part:
     def values(self, given: Any, rows: int) -> np.ndarray:
         """[rows, size], from `rows` observations of this leaf."""
         space, array = self.space, np.asarray(given)
+        if array.shape[1:] == space.shape and array.ndim and len(array) != rows:
+            raise ValueError(
+                f"has {len(array)} rows, for {rows} copies that should all have stepped"
+            )
         if array.shape != (rows, *space.shape):
             raise ValueError(f"has shape {array.shape[1:]}, but the space has {space.shape}")
         array = array.reshape(rows, -1)
+        is_narrowed = self.is_bytes and array.dtype not in _BYTES
+        if is_narrowed and (wrong := (array % 1 != 0) | (array < 0) | (array > 255)).any():
+            raise ValueError(f"holds {array[wrong][0]:g}, which is not a {space.dtype}")
         if isinstance(space, spaces.Box | spaces.MultiBinary):
             return array
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -59,7 +67,7 @@ class Part:
 
 def _part(space: Space[Any]) -> Part:
     if isinstance(space, spaces.Box):
-        return Part(space, space.shape, space.dtype in (np.uint8, np.bool_))
+        return Part(space, space.shape, space.dtype in _BYTES)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return Part(space, (spaces.flatdim(space),), is_bytes=False)
     raise ConfigError(
@@ -106,13 +114,21 @@ class ObservationCodec:
 
     def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
         """One observation in the stored shape. A ValueError says what is wrong with it."""
-        if self._is_lone_box and getattr(observation, "shape", None) == self.shape:
+        if (
+            self._is_lone_box
+            and getattr(observation, "shape", None) == self.shape
+            and (not self.bytes or observation.dtype in _BYTES)
+        ):
             return observation
         return self._encode(observation, mask, 1, lambda value: np.asarray(value)[None])[0]
 
     def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
         """The same for a vector env's observations."""
-        if self._is_lone_box and getattr(observations, "shape", None) == (rows, *self.shape):
+        if (
+            self._is_lone_box
+            and getattr(observations, "shape", None) == (rows, *self.shape)
+            and (not self.bytes or observations.dtype in _BYTES)
+        ):
             return observations
         return self._encode(observations, mask, rows, np.asarray)
 

@@ -9,7 +9,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError
+from rlkit.errors import TrainingError, warn_once
+
+ASYNCHRONOUS_POOL = (
+    "env.kwargs.batch_size makes the pool answer for whichever copies are ready, and exact batches "
+    "need all of them to step. Remove it."
+)
 
 
 class StepResult(NamedTuple):
@@ -43,6 +48,14 @@ class VecEnv(Protocol):
         """Each copy's answer."""
 
     def close(self) -> None: ...
+
+
+def close_env(env: Any) -> None:
+    """A failure to close is no failure of the run."""
+    try:
+        env.close()
+    except Exception as error:
+        warn_once(f"Warning: the env's close() raised {error!r}.")
 
 
 class BadStepError(TrainingError):

@@ -27,11 +27,11 @@ class Call(NamedTuple):
             ) from None
 
     def reaches(self, env: Any) -> bool:
-        return any(hasattr(layer, self.name) for layer in _layers(env))
+        return any(hasattr(layer, self.name) for layer in layers(env))
 
     def on(self, env: Any) -> Any:
         """The answer of the outermost wrapper that has one, or else the env's."""
-        for layer in _layers(env):
+        for layer in layers(env):
             if hasattr(layer, self.name):
                 found = getattr(layer, self.name)
                 if callable(found):
@@ -42,14 +42,15 @@ class Call(NamedTuple):
                         f"change it: call('set_wrapper_attr', '{self.name}', value)."
                     )
                 return found
-        known = {name for layer in _layers(env) for name in dir(layer)}
+        known = {name for layer in layers(env) for name in dir(layer)}
         raise ConfigError(
             f"call('{self.name}'): neither the env nor its wrappers have that."
             f"{did_you_mean(self.name, known)}"
         )
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, and then the env."""
     while env is not None:
         yield env
         inner = (getattr(env, name, None) for name in _INNER)

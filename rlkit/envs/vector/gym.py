@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.base import BadStepError, StepResult, close_env
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.tensors import on_host
 
@@ -43,11 +43,18 @@ class GymVecEnv:
         )
         for copy in np.flatnonzero(truncated & ~terminated).tolist():
             final = self.obs[copy]
+            if already_reset and "final_obs" not in info:
+                raise BadStepError(
+                    copy,
+                    "an episode was truncated and restarted in one step, whose info has no "
+                    "final_obs to bootstrap from. Add it, or use AutoresetMode.NEXT_STEP",
+                )
             if already_reset:  # its mask is gone, and only its value is needed
                 final = self._codec.encode(info["final_obs"][copy], np.ones(self._codec.mask_size))
             result.final_obs[copy] = final.astype(self._codec.dtype)
         for copy in np.flatnonzero(ended).tolist() if self._keep_infos else ():
-            result.final_info[copy] = _of_copy(info["final_info"] if already_reset else info, copy)
+            last = info.get("final_info", {}) if already_reset else info
+            result.final_info[copy] = _of_copy(last, copy)
         if self._mode is AutoresetMode.NEXT_STEP:
             self.ready = ~ended
         elif self._mode is AutoresetMode.DISABLED and ended.any():
@@ -58,7 +65,7 @@ class GymVecEnv:
         return call_batched(self._envs, call)
 
     def close(self) -> None:
-        self._envs.close()
+        close_env(self._envs)
 
     def _store(self, observations: Any) -> None:
         masks = None

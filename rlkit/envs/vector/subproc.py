@@ -85,7 +85,7 @@ class _Worker:
 class SubprocVecEnv:
     def __init__(
         self,
-        make: Callable[[], Any],
+        make: Callable[[int], Any],
         seed_of: Callable[[int, int], int],
         info: EnvInfo,
         keep_infos: bool,

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.base import BadStepError, StepResult, close_env
 from rlkit.envs.vector.calls import Call
 
 
@@ -17,11 +17,13 @@ class SyncVecEnv:
 
     def __init__(
         self,
-        make: Callable[[], gym.Env[Any, Any]],
+        make: Callable[[int], gym.Env[Any, Any]],
         seeds: Sequence[int],
         info: EnvInfo,
         keep_infos: bool = False,
+        first_copy: int = 0,
     ) -> None:
+        """`make` is given each copy's number in the run."""
         codec = info.observations
         self._encode, self._decode = codec.encode, info.actions.decode_each
         self._asks_for_mask = info.has_mask_method and not codec.has_mask_key
@@ -29,7 +31,10 @@ class SyncVecEnv:
         self.obs = np.zeros((len(seeds), *codec.shape), codec.dtype)
         self.ready = np.ones(len(seeds), bool)
         with ExitStack() as opened:
-            self._envs = [opened.enter_context(make()) for _ in seeds]
+            self._envs: list[gym.Env[Any, Any]] = []
+            for copy in range(first_copy, first_copy + len(seeds)):
+                self._envs.append(make(copy))
+                opened.callback(close_env, self._envs[-1])
             for copy, seed in enumerate(seeds):
                 self._store(copy, self._envs[copy].reset(seed=seed)[0])
             self._opened = opened.pop_all()

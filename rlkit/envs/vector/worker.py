@@ -28,7 +28,7 @@ _LINGER_S = 0.002
 
 
 class Assignment(NamedTuple):
-    make: Callable[[], Any]
+    make: Callable[[int], Any]
     info: "EnvInfo"
     all_copies: int
     first_copy: int
@@ -56,7 +56,7 @@ def _serve(connection: Connection, shared_file: int) -> None:
     arrays = map_shared_file(shared_file, job.info, job.all_copies)
     shared = {name: array[own] for name, array in arrays.items()}
     seed_globals(job.seeds[0])
-    with closing(SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos)) as envs:
+    with closing(SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos, job.first_copy)) as envs:
         shared["obs"][:] = envs.obs
         envs.obs = shared["obs"]
         answer, incoming = b"", select.poll()

@@ -27,6 +27,21 @@ DEFAULTS_OF_RLLIB: dict[str, Any] = {
     "algorithm.vf_loss_coeff": 1.0,
     "algorithm.kl_coeff": 0.2,
 }
+# A params.json does not name its algorithm. Each of these keys belongs to one.
+_SIGNS = {
+    "SAC": ("twin_q", "target_entropy", "initial_alpha", "q_model_config"),
+    "DDPG or TD3": ("policy_delay", "actor_hiddens", "smooth_target_policy"),
+    "DQN": ("double_q", "dueling", "num_atoms", "noisy"),
+    "IMPALA or APPO": ("vtrace", "vtrace_clip_rho_threshold", "learner_queue_size"),
+    "MARWIL or BC": ("bc_logstd_coeff", "moving_average_sqd_adv_norm_start"),
+    "A2C": ("microbatch_size",),
+    "an algorithm with replay": (
+        "target_network_update_freq",
+        "replay_buffer_config",
+        "buffer_size",
+    ),
+}
+_SIGNS_OF_PPO = {"clip_param", "kl_coeff", "vf_clip_param", "sgd_minibatch_size"}
 _SCHEDULES = {"lr": "lr_schedule", "entropy_coeff": "entropy_coeff_schedule"}
 
 
@@ -49,17 +64,20 @@ def translate(given: dict[str, Any]) -> Translation:
         for key, value in given.items()
         if value is not None and (value not in (-1, "-1") or key.startswith("stop."))
     }
-    if (algorithm := str(theirs.pop("run", "PPO"))).upper() != "PPO":
-        raise ConfigError(f"The file has run: {algorithm}, and only PPO can be imported.")
+    result = Translation()
+    _require_ppo(theirs, result)
+    if "model.fcnet_activation" in given:  # there, null is no activation
+        theirs.setdefault("model.fcnet_activation", "linear")
     for key, schedule in _SCHEDULES.items():
         if isinstance(theirs.get(key), list):  # newer versions put a schedule in the key itself
             theirs[schedule] = theirs.pop(key)
     per_learner = any(name in theirs for name in RLLIB_NAMES["algorithm.train_batch_size"][:2])
-    result = Translation()
     _take_env(theirs, result)
     for ours, names in RLLIB_NAMES.items():
         _take(ours, [name for name in names if name in theirs], theirs, result)
     _multiply_by_learners(theirs, per_learner, result)
+    _preprocess_atari(given, result)
+    _note_differences(given, result)
     if theirs.get("evaluation_duration_unit") == "timesteps":
         result.values.pop("evaluation.episodes", None)
         result.left_out["evaluation_duration"] = "rlkit evaluates whole episodes"
@@ -71,6 +89,49 @@ def translate(given: dict[str, Any]) -> Translation:
         result.values.setdefault(key, [default])
     _drop_idle(result)
     return result
+
+
+def _require_ppo(theirs: dict[str, Any], result: Translation) -> None:
+    if "run" in theirs:
+        if (algorithm := str(theirs.pop("run"))).upper() != "PPO":
+            raise ConfigError(f"The file has run: {algorithm}, and only PPO can be imported.")
+        return
+    for algorithm, signs in _SIGNS.items():
+        if found := [key for key in signs if theirs.get(key, {}) != {}]:
+            raise ConfigError(
+                f"The file has {found[0]}, so it is for {algorithm}, and only PPO can be imported. "
+                "If it is for PPO after all, add run: PPO."
+            )
+    if not _SIGNS_OF_PPO & theirs.keys():
+        result.notes.append("The file does not say which algorithm it is for. PPO is assumed.")
+
+
+def _preprocess_atari(given: dict[str, Any], result: Translation) -> None:
+    """What RLlib does to these games in wrappers of its own."""
+    if "env.vectorize" not in result.values:
+        return
+    grid = [{"reward_clipping": False} | each for each in result.values.get("env.kwargs", [{}])]
+    for kwargs in grid:
+        if kwargs.get("frameskip") == 1:
+            kwargs["frameskip"] = 4
+            result.notes.append("frameskip is 4: given 1, RLlib skips 4 frames in its own wrapper.")
+        if "NoFrameskip" in str(given["env"]):
+            kwargs.setdefault("repeat_action_probability", 0.0)
+    result.values["env.kwargs"] = grid
+    result.values.setdefault("env.clip_reward", [1])
+    result.notes.append("RLlib ends an episode at each lost life. Here it ends with the game.")
+
+
+def _note_differences(given: dict[str, Any], result: Translation) -> None:
+    if given.get("clip_rewards") is True and "env.vectorize" not in result.values:
+        result.notes.append("clip_rewards: RLlib takes each reward's sign, and this clips it at 1.")
+    activation = given.get("model.post_fcnet_activation") or "relu"
+    if result.is_ever("model.post_fcnet_hiddens") and result.values.get(
+        "model.fcnet_activation"
+    ) != [activation]:
+        result.notes.append(
+            f"post_fcnet_hiddens use model.fcnet_activation here, not {activation}."
+        )
 
 
 def _each(value: Any) -> list[Any]:
@@ -99,7 +160,7 @@ def _take(ours: str, present: list[str], theirs: dict[str, Any], result: Transla
         value, older = next(filter(None, [value, *dict(older).values()]), 0), []
     for old_name, old_value in older:
         if old_value != value:
-            result.left_out[old_name] = f"the file also has {name}, its newer name, which wins"
+            result.left_out[old_name] = f"the file also has {name}, which wins"
     rule, convert = KEYS[ours].metadata["rule"], CONVERSIONS.get(ours, lambda same: same)
     try:
         result.values[ours] = [rule.convert(convert(each)) for each in _each(value)]

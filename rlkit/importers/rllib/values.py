@@ -56,6 +56,7 @@ def _renamed(**names: Any) -> Callable[[Any], Any]:
 
 CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "env.normalize_obs": _renamed(NoFilter=False, MeanStdFilter=True, ConcurrentMeanStdFilter=True),
+    "env.clip_reward": lambda limit: 1 if limit is True else limit or None,
     "device": lambda gpus: "auto" if gpus else "cpu",
     "model.fcnet_activation": _renamed(swish="silu"),
     "model.conv_filters": _filters,

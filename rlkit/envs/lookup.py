@@ -1,0 +1,76 @@
+"""Finds what `env.id` names."""
+
+import pickle
+import sys
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorEnv
+
+from rlkit.errors import ConfigError, did_you_mean, warn
+from rlkit.importing import import_module, import_object
+from rlkit.references import Reference, cannot_be_imported
+
+EnvFactory = Callable[..., Any]
+
+
+def is_gymnasium_id(env_id: str) -> bool:
+    return env_id in gym.registry
+
+
+def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | EnvFactory:
+    """A Gymnasium id or `module:name`. The other two arguments only improve the error."""
+    setting = f"env.id={env_id}"
+    if isinstance(env_id, Reference) or cannot_be_imported(env_id):
+        return _as_factory(import_object(env_id, setting), setting)
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module, setting)
+    if name in gym.registry:
+        return gym.registry[name]
+    if module and name in getattr(sys.modules.get("pettingzoo"), "parallel_registry", ()):
+        return partial(_make_from_pettingzoo, module, name)
+    if module and all(part.isidentifier() for part in name.split(".")):
+        return _as_factory(import_object(env_id, setting), setting)
+    if not module and (name.startswith("ALE/") or "NoFrameskip-" in name):
+        raise ConfigError(f"{setting}: importing ale_py registers it. Write env.id=ale_py:{name}.")
+    raise ConfigError(
+        f"{setting}: no such env is registered.{did_you_mean(name, [*gym.registry, *registered])} "
+        f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
+    )
+
+
+def _as_factory(found: Any, setting: str) -> EnvFactory:
+    """An env that has already been made is copied, and is never stepped itself."""
+    if callable(found):
+        return found
+    if isinstance(found, VectorEnv) or not all(hasattr(found, name) for name in ("reset", "step")):
+        raise ConfigError(
+            f"{setting} is a {type(found).__name__}, and not a class or a function, or an env for "
+            "rlkit to copy. Give a vector env as a function of num_envs."
+        )
+    if isinstance(getattr(found, "unwrapped", found), EzPickle):
+        warn(
+            f"Notice: {setting} is copied by calling its constructor again, so the copies lack any "
+            "change that you made to it since. To keep those, give a function that makes the env."
+        )
+
+    def copy_of_the_env() -> Any:
+        try:
+            return deepcopy(found)
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"{setting} cannot be copied ({error}). Give a function that returns a new env."
+            ) from None
+
+    return copy_of_the_env
+
+
+def _make_from_pettingzoo(module: str, env_id: str, /, **kwargs: Any) -> Any:
+    import_module(module, f"env.id={env_id}")  # a worker has yet to register it
+    return sys.modules["pettingzoo"].make("parallel", env_id, **kwargs)

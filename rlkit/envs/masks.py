@@ -1,0 +1,74 @@
+"""Action masks that an env gives in its infos, as Taxi does, offered as `action_masks()`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.vector.calls import Call
+
+_ASK = Call("action_masks", (), {})
+
+
+def has_mask_method(env: Any, look_in_copies: bool) -> bool:
+    if look_in_copies and isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        return _ASK.reaches(env) or all(env.unwrapped.call("has_wrapper_attr", _ASK.name))
+    return _ASK.reaches(env)
+
+
+def has_masks_in_infos(env: Any) -> bool:
+    """It resets the env, unless that has masks of another kind or no choices to mask."""
+    prefix = "single_" * isinstance(env, VectorEnv)
+    seen, actions = (getattr(env, f"{prefix}{name}_space") for name in ("observation", "action"))
+    has_key = isinstance(seen, gym.spaces.Dict) and MASK_KEY in seen.spaces
+    if has_key or has_mask_method(env, True) or not ActionCodec(actions).choices:
+        return False
+    return MASK_KEY in (env.reset(seed=0)[1] or ())
+
+
+class InfoMasks(gym.Wrapper[Any, Any, Any, Any]):
+    """An info without a mask allows every action."""
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._noted(self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return self._noted(self.env.step(action))
+
+    def action_masks(self) -> Any:
+        return (
+            np.ones(sum(ActionCodec(self.action_space).choices))
+            if self._mask is None
+            else self._mask
+        )
+
+    def _noted(self, result: Any) -> Any:
+        self._mask = result[-1].get(MASK_KEY)
+        return result
+
+
+class VectorInfoMasks(VectorWrapper):
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(envs)
+        choices = ActionCodec(envs.single_action_space).choices
+        self._masks = np.ones((envs.num_envs, sum(choices)), bool)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        copies = (options or {}).get("reset_mask", slice(None))
+        return self._noted(self.env.reset(seed=seed, options=options), copies)
+
+    def step(self, actions: Any) -> Any:
+        return self._noted(self.env.step(actions), slice(None))
+
+    def action_masks(self) -> np.ndarray:
+        return self._masks
+
+    def _noted(self, result: Any, copies: Any) -> Any:
+        self._masks[copies], info = True, result[-1]
+        if MASK_KEY in info:
+            given = info.get(f"_{MASK_KEY}", slice(None))
+            self._masks[given] = np.reshape(info[MASK_KEY], self._masks.shape)[given] != 0
+        return result

@@ -1,0 +1,62 @@
+"""Follows added losses to the parameters that they depend on, so that none is left untrained."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rlkit.errors import TrainingError
+from rlkit.learning.networks import Network, Networks
+
+
+class LossParameters:
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self._reached: list[Network] = []
+        self._followed: set[str] = set()
+        self._strays: dict[Tensor, tuple[str, Tensor]] = {}
+        """Those that no network has, with whose loss they are in and the value that they had."""
+        self._trained_elsewhere: set[Tensor] = set()
+
+    @property
+    def joining(self) -> list[Network]:
+        """The added networks that take their step with the policy's, since nobody steps them."""
+        return [network for network in self._reached if not network.is_stepped_by_its_owner]
+
+    def follow(self, who: str, term: Tensor) -> None:
+        """Once in an iteration for each loss."""
+        if who in self._followed or term.grad_fn is None:
+            return
+        self._followed.add(who)
+        for parameter in _leaves(term):
+            if parameter in self._networks.optimizer.parameters.offsets:
+                continue
+            if (owner := self._networks.owner_of(parameter)) is not None:
+                self._reached += [owner] * (owner not in self._reached)
+            elif (
+                isinstance(parameter, torch.nn.Parameter)
+                and parameter not in self._trained_elsewhere
+            ):
+                self._strays.setdefault(parameter, (who, parameter.detach().clone()))
+
+    def start_iteration(self) -> None:
+        """By now, a callback that has an optimizer of its own has had every chance to use it."""
+        strays, self._strays, self._followed = self._strays, {}, set()
+        moved = {who for p, (who, before) in strays.items() if not torch.equal(p, before)}
+        self._trained_elsewhere.update(strays)
+        for who in {who for who, _ in strays.values()} - moved:
+            raise TrainingError(
+                f"{who} has a loss that depends on parameters which nothing trains. To have them "
+                'trained and saved, give their module to run.add_network("name", module) in '
+                "on_run_start. If they are meant to stay, call requires_grad_(False) on it."
+            )
+
+
+def _leaves(tensor: Tensor) -> Iterator[Tensor]:
+    seen, pending = set(), [tensor.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable

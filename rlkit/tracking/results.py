@@ -1,0 +1,36 @@
+"""result.jsonl, which has a row of metrics for each iteration."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from rlkit.errors import ConfigError
+
+Row = dict[str, float]
+
+
+def read_rows(path: Path, start: int = 0) -> Iterator[tuple[Row, int]]:
+    """The whole rows from a position on, each with the position after it.
+
+    The last line may be torn, or still being written. A power cut leaves NUL bytes, and an editor
+    blank lines.
+    """
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        file.seek(start)
+        for number, line in enumerate(iter(file.readline, b""), 1):
+            if not line.endswith(b"\n"):
+                return
+            if text := line.strip(b"\0 \t\r\n"):
+                yield _parsed(text, f"Line {number} of {path}"), file.tell()
+
+
+def _parsed(text: bytes, where: str) -> Row:
+    try:
+        row = json.loads(text)
+    except ValueError:
+        row = None
+    if not isinstance(row, dict) or "iteration" not in row:
+        raise ConfigError(f"{where} is not a row of results. Mend that line, or remove it.")
+    return row

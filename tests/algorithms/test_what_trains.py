@@ -1,0 +1,234 @@
+"""Parameters train if and only if the user would expect them to."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rlkit
+from rlkit.learning.normalizers import RewardScaler
+from rlkit.testing import check_capturable
+from tests.helpers import collect, keys, learner_of, loop_for, weights
+from tests.teams import Rendezvous, Scripted
+from tests.toys import Counter
+
+PPO = keys({"env.id": "CartPole-v1", "stop.iterations": 4}, B=64, M=32, N=2, epochs=2)
+REPLAY = keys({"stop.iterations": 4}, B=16, N=2) | {
+    "algorithm.num_steps_sampled_before_learning_starts": 8,
+    "algorithm.steps_per_iteration": 20,
+}
+DQN = REPLAY | {"env.id": "CartPole-v1", "algorithm.name": "dqn"}
+SAC = REPLAY | {"env.id": "Pendulum-v1", "algorithm.name": "sac"}
+
+
+class Probe:
+    """Its loss is least when its layer gives 3."""
+
+    capturable = True
+
+    def __init__(self, how="added"):
+        self.layer, self.how = nn.Linear(1, 1), how
+        nn.init.zeros_(self.layer.weight)
+        nn.init.zeros_(self.layer.bias)
+        self.optimizer = torch.optim.SGD(self.layer.parameters(), 0.01)
+
+    @rlkit.hookimpl
+    def on_run_start(self, run):
+        if self.how == "added":
+            run.add_network("probe", self.layer)
+
+    @rlkit.hookimpl
+    def loss(self, value):
+        return (self.layer(torch.ones_like(value)[:, None])[:, 0] - 3).square()
+
+    @rlkit.hookimpl
+    def on_iteration_end(self):
+        if self.how == "own optimizer":
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("settings", [PPO, DQN], ids=["ppo", "dqn"])
+def test_a_callbacks_network_trains_on_its_loss_and_is_saved(settings):
+    probe, again = Probe(), Probe()
+    settings = settings | {"optimizer.name": "sgd", "optimizer.grad_clip": None}
+    result = rlkit.train(overrides=settings | {"callbacks": [probe], "optimizer.lr": 0.01})
+    # Each step of SGD leaves 1 - 4 lr of the distance to 3.
+    updates = sum(row["batch/updates"] for row in result.history)
+    assert probe.layer(torch.ones(1)).item() == pytest.approx(3 - 3 * 0.96**updates, rel=1e-4)
+    rlkit.train(overrides={"resume": result.run_dir, "callbacks": [again]})
+    assert torch.equal(again.layer.bias, probe.layer.bias)
+
+
+def test_and_does_so_in_a_graph():
+    check_capturable(overrides=PPO | {"callbacks": [Probe]})
+
+
+def test_a_layer_that_nothing_trains_is_an_error_that_says_how():
+    with pytest.raises(rlkit.TrainingError, match=r"nothing trains.*run.add_network"):
+        rlkit.train(overrides=PPO | {"callbacks": [Probe("forgotten")]})
+    probe = Probe("own optimizer")
+    rlkit.train(overrides=PPO | {"callbacks": [probe]})
+    assert probe.layer.bias > 0
+
+
+class Encoder(nn.Sequential):
+    capturable = True
+
+    def __init__(self, spec):
+        super().__init__(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 8))
+
+
+class Freezes:
+    """The first layer, after the first iteration, when it has momentum."""
+
+    @rlkit.hookimpl
+    def on_iteration_end(self, run):
+        layer = next(module for module in run.model.modules() if isinstance(module, nn.Linear))
+        if run.iteration == 1:
+            self.then = layer.weight.detach().clone()
+            layer.requires_grad_(False)
+        return {"moved": (layer.weight - self.then).abs().max().item()}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [PPO, PPO | {"model.use_lstm": True}, PPO | {"model.custom_model": Encoder}, DQN, SAC],
+    ids=["kernel", "lstm", "heads", "dqn", "sac"],
+)
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_frozen_layer_stays(settings, fast, capsys):
+    more = {"callbacks": [Freezes], "fast_path": fast, "optimizer.weight_decay": 0.1}
+    with rlkit.Trainer(overrides=settings | more) as trainer:
+        rows = [trainer.step()]
+        before = weights(trainer.policy._model)
+        rows += [trainer.step(), trainer.step()]
+        after = weights(trainer.policy._model)
+    assert [x for row in rows for name, x in row.items() if name.endswith("moved")] == [0, 0, 0]
+    assert any(not torch.equal(before[name], after[name]) for name in before if "weight" in name)
+    assert ("some are frozen" in capsys.readouterr().err) == fast
+
+
+def test_a_graph_is_recorded_anew_when_a_layer_is_frozen():
+    check_capturable(overrides=PPO | {"callbacks": [Freezes]})
+
+
+def test_a_layer_that_is_thawed_too_late_is_an_error():
+    def on_run_start(run):
+        run.model.requires_grad_(True)
+
+    def frozen(spec):
+        return Encoder(spec).requires_grad_(False)
+
+    with pytest.raises(rlkit.TrainingError, match=r"encoder.0.weight was thawed"):
+        rlkit.train(overrides=PPO | {"model.custom_model": frozen, "callbacks": [on_run_start]})
+
+
+def test_an_encoders_loss_gets_a_notice(capsys):
+    class WithLoss(Encoder):
+        def loss(self):
+            raise AssertionError
+
+    rlkit.train(overrides=PPO | {"model.custom_model": lambda spec: WithLoss(spec)})
+    assert "does not call its loss method" in capsys.readouterr().err
+
+
+class Bandit(Counter):
+    def __init__(self):
+        super().__init__(1)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 100.0 + action, *rest
+
+
+def test_large_rewards_that_differ_a_little_are_told_apart_with_the_defaults():
+    settings = keys({"stop.iterations": 15, "env.normalize_reward": True})
+    assert rlkit.train(Bandit, settings).history[-1]["episode/return_mean"] > 100.9
+
+
+def test_rare_rewards_keep_their_ratio():
+    with loop_for(partial(Counter, 500), B=1000, N=1) as loop:
+        batch = collect(loop)
+    batch["reward"] = np.where(batch["terminated"], np.cumsum(batch["terminated"]), 0.0)
+    scaler = RewardScaler(1, 0.99)
+    scaler.update(batch)
+    assert scaler.scale(batch["reward"])[batch["terminated"]].tolist() == [5, 10]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
+    settings = {"model.use_lstm": True, "stop.iterations": 15, "seed": seed}
+    result = rlkit.train("recall", keys(settings | {"env.normalize_reward": True}, B=1040, L=26))
+    assert result.history[-1]["episode/return_mean"] > 0.9
+
+
+class Duel(Scripted):
+    """a moves, then b, who wins."""
+
+    def __init__(self):
+        super().__init__({"a": [(0, 1, None)], "b": [(1, 2, "terminated")]})
+
+    def step(self, actions):
+        observations, _, terminations, *rest = super().step(actions)
+        if self.t == 1:
+            return observations, {"a": 0}, terminations, *rest
+        return observations, {"a": -1, "b": 1}, {"a": True, "b": True}, *rest
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_agent_that_did_not_move_is_paid_on_its_last_decision(workers):
+    with loop_for(Duel, B=20, N=2, workers=workers) as loop:
+        batch = collect(loop)
+    assert batch["reward"].tolist() == [{0: -1, 1: 1}[agent] for agent in batch["obs"][:, 0]]
+    assert batch["terminated"].all()
+    assert not batch["next_value"].any()
+
+
+def test_pay_that_comes_after_the_batch_is_told_of(capsys):
+    with loop_for(Duel, B=3, N=1) as loop:
+        collect(loop)
+        collect(loop)
+    assert "an earlier batch had taken" in capsys.readouterr().err
+
+
+def team(checkpoint=None, frozen=False):
+    first = {"agents": Rendezvous().possible_agents[0], "checkpoint": checkpoint, "frozen": frozen}
+    return {"env.id": Rendezvous, "multi_agent.policies": {"first": first}}
+
+
+@pytest.mark.parametrize("settings", [DQN | {"env.id": Scripted}, SAC], ids=["dqn", "sac"])
+def test_a_warm_start_brings_the_critics_and_the_targets(settings):
+    def named(checkpoint):
+        if settings is SAC:
+            return settings | team(checkpoint)
+        policies = {"first": {"agents": "b", "checkpoint": checkpoint}}
+        return settings | {"multi_agent.policies": policies}
+
+    source = rlkit.train(overrides=named(None))
+    saved = torch.load(source.checkpoint)["policies"]["first"]
+    with loop_for(settings=named(str(source.run_dir)) | {"seed": 1}) as loop:
+        added = loop.learners["first"].networks.added
+    expected = {"target": "model", "critics": "networks/critics", "targets": "networks/critics"}
+    assert expected.keys() & added.keys()
+    for name in expected.keys() & added.keys():
+        torch.testing.assert_close(dict(added[name].state_dict()), dict(saved[expected[name]]))
+
+
+def test_a_target_takes_its_networks_buffers():
+    with loop_for(settings=DQN) as loop:
+        run, module = learner_of(loop).run, nn.BatchNorm1d(2)
+        target = run.add_target("old", run.add_network("norm", module))
+        module.running_mean.fill_(7)
+        target.follow(0.1)
+    assert target.module.running_mean.tolist() == [7, 7]
+
+
+def test_an_opponent_of_another_activation_is_refused():
+    base = keys({"stop.iterations": 1}, B=50)
+    rlkit.train(overrides=base | team() | {"model.fcnet_activation": "relu"}, run_dir="old")
+    with pytest.raises(rlkit.ConfigError, match=r"model.fcnet_activation: relu -> tanh"):
+        rlkit.train(overrides=base | team(str(Path("old")), frozen=True))

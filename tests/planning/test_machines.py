@@ -1,0 +1,43 @@
+"""Machines with limits, or without what Linux has."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import rlkit
+from rlkit.config.parse import parse_config
+from rlkit.job import prepare_job
+from rlkit.planning.machine import Machine
+from tests.helpers import ROOT, cli, keys
+
+
+def test_a_limit_on_the_address_space_counts():
+    command = f"ulimit -v 2000000; {sys.executable} -m rlkit command=plan device=cpu "
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command += "algorithm.train_batch_size=2e7"
+    done = subprocess.run(["bash", "-c", command], env=environment, capture_output=True, text=True)
+    assert "the machine has 2.0 GB for it. Lower algorithm.train_batch_size" in done.stderr
+
+
+def test_workers_take_memory():
+    with pytest.raises(rlkit.ConfigError, match=r"Lower sampler.num_workers=4096"):
+        prepare_job(parse_config(keys(workers=4096, N=1, B=4096)), machine=Machine("cpu", 10**10))
+
+
+def test_windows_has_no_workers():
+    windows = Machine("cpu", 10**10, is_posix=False)
+    assert prepare_job(parse_config(keys()), machine=windows).plan.sampling.workers == 0
+    with pytest.raises(rlkit.ConfigError, match=r"num_workers=2: .* Windows"):
+        prepare_job(parse_config(keys(workers=2)), machine=windows)
+
+
+def test_nowhere_to_keep_compiled_kernels():
+    # Numba tries only the place that it is given, which is below a file.
+    nowhere = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": "/dev/null/cache",
+    }
+    arguments = "fast_path=false", "stop.iterations=1", "tracking.enabled=false", "device=cpu"
+    assert "set NUMBA_CACHE_DIR" in cli(*arguments, "algorithm.num_sgd_iter=1", env=nowhere).stderr

@@ -33,14 +33,16 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
         import_module(module, setting)
     if name in gym.registry:
         return gym.registry[name]
-    if module and name in getattr(sys.modules.get("pettingzoo"), "parallel_registry", ()):
+    games = getattr(sys.modules.get("pettingzoo"), "parallel_registry", ())
+    if module and name in games:
         return partial(_make_from_pettingzoo, module, name)
     if module and all(part.isidentifier() for part in name.split(".")):
         return _as_factory(import_object(env_id, setting), setting)
     if not module and (name.startswith("ALE/") or "NoFrameskip-" in name):
         raise ConfigError(f"{setting}: importing ale_py registers it. Write env.id=ale_py:{name}.")
+    closest = did_you_mean(name, [*gym.registry, *registered, *games])
     raise ConfigError(
-        f"{setting}: no such env is registered.{did_you_mean(name, [*gym.registry, *registered])} "
+        f"{setting}: no such env is registered.{closest} "
         f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
     )
 

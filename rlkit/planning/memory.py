@@ -39,6 +39,8 @@ def needs(
     rows = sampling.largest_batch * (1 if sampling.counts_agent_steps else spec.seats)
     yield fix, batch_bytes(model, env, lanes * (sampling.tape_rows + history), rows)
     yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
+    if model.use_attention:
+        yield "model.attention_memory_training, or the env copies", lanes * _window_bytes(model)
     if spec.frozen:
         return
     if isinstance(learning, ReplayPlan):
@@ -126,9 +128,19 @@ def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int
     per_row += 8 * _state_width(model) * _towers(model)
     if model.use_attention:
         keys = model.attention_memory_training + model.max_seq_len
-        per_unit = 4 * model.attention_num_heads + 4 * model.attention_dim / model.max_seq_len
-        per_row += int(keys * per_unit) * model.attention_num_transformer_units * _towers(model)
+        width, inner = model.attention_dim, model.attention_num_heads * model.attention_head_dim
+        own = 32 * width + 8 * inner + 4 * model.attention_position_wise_mlp_dim  # mostly gates
+        per_key = 4 * model.attention_num_heads + (6 * width + 4 * inner) / model.max_seq_len
+        units = model.attention_num_transformer_units * _towers(model)
+        per_row += int(own + keys * per_key) * units
     return minibatch_rows * _FLOAT * per_row
+
+
+def _window_bytes(model: ModelConfig) -> int:
+    """What attention gathers, and makes of that, for one lane to act."""
+    inner = model.attention_num_heads * model.attention_head_dim
+    per_key = 2 * _state_width(model) * _towers(model) + 3 * model.attention_dim + 2 * inner
+    return _FLOAT * model.attention_memory_training * per_key
 
 
 def _action_bytes(env: EnvInfo) -> int:

@@ -211,7 +211,7 @@ def test_an_rllib_env_learns_its_place():
 @pytest.mark.parametrize(
     ("env", "kwargs", "message"),
     [
-        ("mpe2:mpe/simple_spread-v3", {"max_cycle": 3}, "env.kwargs.max_cycle"),
+        ("mpe2:mpe/simple_spread-v4", {"max_cycle": 3}, "env.kwargs.max_cycle"),
         ("envpool", {"task": "CartPole-v1", "stak": 3}, "env.kwargs.stak"),
         ("envpool", {"task": "CartPole-v1", "batch_size": 3}, "env.kwargs.batch_size"),
         ("ALE/Nothing-v5", {}, "Write env.id=ale_py:ALE/Nothing-v5"),

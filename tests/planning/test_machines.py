@@ -41,3 +41,22 @@ def test_nowhere_to_keep_compiled_kernels():
     }
     arguments = "fast_path=false", "stop.iterations=1", "tracking.enabled=false", "device=cpu"
     assert "set NUMBA_CACHE_DIR" in cli(*arguments, "algorithm.num_sgd_iter=1", env=nowhere).stderr
+
+
+GROWTH = """
+import psutil
+from tests.helpers import iterate, loop_for
+attention = {"model.use_attention": True}
+with loop_for(None, attention, B=40, N=2, epochs=1) as loop:
+    iterate(loop)
+before = psutil.Process().memory_info().rss
+with loop_for(None, attention, B=8000, M=8000, N=64, epochs=2) as loop:
+    iterate(loop)
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print((1024 * int(peak.split()[1]) - before) / loop.plan.memory_bytes)
+"""
+
+
+def test_attention_stays_within_its_plan():
+    share = subprocess.check_output([sys.executable, "-c", GROWTH], cwd=ROOT)
+    assert 0.3 < float(share) < 1

@@ -88,11 +88,11 @@ def check_options(
         raise ConfigError(f"{key}: {name}{signature} cannot be called: {error}.") from None
 
 
-def own_copy(options: Any) -> Any:
+def own_copy(options: Any, lists: bool = True) -> Any:
     """Options that their receiver may change: dicts and lists are new, and other objects shared."""
     if type(options) is dict:
-        return {name: own_copy(value) for name, value in options.items()}
-    return list(map(own_copy, options)) if type(options) is list else options
+        return {name: own_copy(value, lists) for name, value in options.items()}
+    return list(map(own_copy, options)) if lists and type(options) is list else options
 
 
 def require_extra(module: str, setting: str) -> None:

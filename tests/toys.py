@@ -74,8 +74,6 @@ class Numbered(gym.Env):
         self.ledger, self.copy, self.number, self.episodes = ledger, None, 0, 0
 
     def reset(self, *, seed=None, options=None):
-        if seed == 0:  # the plan, looking for an action mask
-            return np.zeros(2, np.float32), {}
         if self.copy is None:
             self.copy = next(self.ledger._copies)
         lengths = self.ledger.lengths

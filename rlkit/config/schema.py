@@ -83,7 +83,7 @@ class EnvConfig:
         True,
         FLAG,
         "Use action masks that one agent gets in `info['action_mask']`, or that the copies inside "
-        "a vector env offer. To find out, the plan resets the env once.",
+        "a vector env offer. If the env's code mentions one, the plan resets it once to look.",
     )
     vectorize: str = key(
         "copies",

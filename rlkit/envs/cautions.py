@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlkit.envs.info import Caution
-from rlkit.envs.vector.calls import layers
+from rlkit.envs.vector.calls import layers_of_a_copy
 
 _NOT_SAVED = (
     "its statistics are not saved with the policy, which will act wrongly in evaluation and when "
@@ -32,9 +32,7 @@ _OPTIONS = {
 
 def cautions(env: Any, options: Mapping[str, Any]) -> Iterator[Caution]:
     """`options` are those that the env was made with, defaults included."""
-    inner = getattr(env.unwrapped, "envs", None)
-    first_copy = inner[0] if isinstance(inner, list) and inner else None
-    for layer in (*layers(env), *layers(first_copy)):
+    for layer in layers_of_a_copy(env):
         if (name := type(layer).__name__) in _WRAPPERS:
             yield "env.wrappers", name, _WRAPPERS[name]
         if name == "AtariPreprocessing" and layer.terminal_on_life_loss:

@@ -34,6 +34,8 @@ class EnvInfo:
     one_per_process: bool = False
     """Whether no second one may be made, so that evaluation has to borrow the training env."""
     can_reset: bool = True
+    expects_no_mask: bool = False
+    """Whether one in an info would be a surprise, and not something that the user turned down."""
     cautions: tuple[Caution, ...] = ()
     team: tuple["PolicySpec", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""

@@ -1,5 +1,7 @@
 """Action masks that an env gives in its infos, as Taxi does, offered as `action_masks()`."""
 
+import inspect
+import sys
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.envs.spaces.observations import MASK_KEY
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import Call, layers_of_a_copy
 
 _ASK = Call("action_masks", (), {})
 
@@ -20,13 +22,27 @@ def has_mask_method(env: Any, look_in_copies: bool) -> bool:
 
 
 def has_masks_in_infos(env: Any) -> bool:
-    """It resets the env, unless that has masks of another kind or no choices to mask."""
+    """Only a reset tells. That can be slow, or use up a level, so it needs some reason."""
     prefix = "single_" * isinstance(env, VectorEnv)
     seen, actions = (getattr(env, f"{prefix}{name}_space") for name in ("observation", "action"))
     has_key = isinstance(seen, gym.spaces.Dict) and MASK_KEY in seen.spaces
     if has_key or has_mask_method(env, True) or not ActionCodec(actions).choices:
         return False
-    return MASK_KEY in (env.reset(seed=0)[1] or ())
+    return _code_mentions_masks(env) and MASK_KEY in (env.reset(seed=0)[1] or ())
+
+
+def _code_mentions_masks(env: Any) -> bool:
+    if isinstance(env.unwrapped, AsyncVectorEnv):  # its copies are out of sight
+        return True
+    classes = {kind for layer in layers_of_a_copy(env) for kind in type(layer).__mro__}
+    modules = {sys.modules.get(kind.__module__) for kind in classes} - {
+        None,
+        sys.modules["builtins"],
+    }
+    try:
+        return any(MASK_KEY in inspect.getsource(module) for module in modules if module)
+    except (OSError, TypeError):  # a notebook, or compiled code
+        return True
 
 
 class InfoMasks(gym.Wrapper[Any, Any, Any, Any]):

@@ -89,6 +89,7 @@ class EnvSource:
                 env.action_space,
                 self._horizon(env),
                 has_mask_method=self._has_masks(env),
+                expects_no_mask=self.config.detect_masks,
                 cautions=tuple(cautions(env, self.config.kwargs)),
             )
         finally:
@@ -185,6 +186,7 @@ class EnvSource:
             envs.metadata.get("horizon") or self._horizon(envs),
             has_batched_version=True,
             has_mask_method=self._has_masks(envs),
+            expects_no_mask=self.config.detect_masks,
             cautions=tuple(cautions(envs, self._batched_options())),
             capturable=bool(envs.metadata.get("cuda_graph")),
             gives_final_obs=envs.metadata.get("gives_final_obs", True),

@@ -19,34 +19,35 @@ _HUGE = 1e6
 
 
 def to_onnx(step: PortableStep) -> bytes:
-    try:
-        return _exported(step)
-    except torch.onnx.errors.OnnxExporterError as error:
-        why = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-        raise TrainingError(
-            "torch cannot export this model, so nothing was written. Its forward must work for "
-            "any number of rows, and not branch on values: write obs.shape[0] for len(obs), and "
-            f"torch.where for if. torch says: {why}"
-        ) from None
-
-
-def _exported(step: PortableStep) -> bytes:
     example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
     rows = torch.export.Dim("rows")
+    shapes = (tuple({0: rows} for _ in example),)
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's notes on torch's own internals
         program = torch.onnx.export(
-            step,
-            example,
+            _traced(step, example, shapes),
             input_names=list(step.inputs),
             output_names=step.outputs,
-            dynamic_shapes=(tuple({0: rows} for _ in example),),
+            dynamic_shapes=shapes,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     return program.model_proto.SerializeToString()
+
+
+def _traced(step: PortableStep, example: Any, shapes: Any) -> Any:
+    """Left to itself, the exporter would settle for the example's number of rows."""
+    try:
+        return torch.export.export(step, example, dynamic_shapes=shapes, strict=False)
+    except Exception as error:
+        why = str(error).strip().partition("\n")[0][:200]
+        raise TrainingError(
+            "torch cannot export this model, so nothing was written. Its forward must work for "
+            "any number of rows, and not branch on values: write obs.shape[0] for len(obs), and "
+            f"torch.where for if. torch says: {why}"
+        ) from None
 
 
 def _tame(sample: np.ndarray, space: Any, rng: np.random.Generator) -> None:

@@ -54,7 +54,8 @@ class ModelFactory:
         feed = Feed(None, config.precision)
 
         def make(spec: ModelSpec) -> Any:
-            return registered(spec, **own_copy(options))
+            # A list may be how the model reports back.
+            return registered(spec, **own_copy(options, lists=False))
 
         self._make_whole: Callable[[], Any] = partial(make, spec)
         self._encoders = Encoders(make, spec, model, self._who, feed)

@@ -156,6 +156,7 @@ class Trap:
 
 def test_loading_runs_no_code_and_loses_no_results():
     torch.save({"format": 1, "model": Trap()}, train(1).checkpoint)
+    torch.save({"format": 1, "model": Trap()}, "run/checkpoints/best.pt")
     with pytest.raises(rlkit.ConfigError, match="is not an rlkit checkpoint"):
         resume(2)
     assert not Path("sprung").exists()

@@ -111,4 +111,5 @@ def test_a_model_that_asks_for_len():
         {"model.custom_model": "tests.models.test_export:ByLength", "stop.iterations": 1}
     )
     rlkit.train(partial(Sampled, *FAR), settings, run_dir="run")
-    assert exported().run(["action"], {"obs": np.ones((5, 3), np.float32)})[0].shape == (5, 2)
+    with pytest.raises(rlkit.TrainingError, match=r"write obs.shape\[0\] for len"):
+        exported()

@@ -233,4 +233,4 @@ def test_a_search_goes_on_only_as_the_same_search():
 def test_jobs_that_change_directory_share_a_store():
     cli("-m", *SHORT, "algorithm.train_batch_size=100", "seed=0,1", "hydra.job.chdir=true")
     assert list(Path().rglob("mlflow.db")) == [Path("outputs/mlflow.db")]
-    assert len(family(Path.cwd())[1]) == 2
+    assert len(family(Path.cwd())[2]) == 2

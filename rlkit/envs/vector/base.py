@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn_once
 
@@ -48,6 +50,15 @@ class VecEnv(Protocol):
         """Each copy's answer."""
 
     def close(self) -> None: ...
+
+
+def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
+    is_unused = env.expects_no_mask and env.actions.choices and not env.observations.mask_size
+    if is_unused and MASK_KEY in (info or ()):
+        warn_once(
+            f"Warning: the env's info has an {MASK_KEY} that the plan did not find, so it is not "
+            "used. Give the env an action_masks() method that returns it."
+        )
 
 
 def close_env(env: Any) -> None:

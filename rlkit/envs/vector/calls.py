@@ -55,3 +55,10 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         inner = (getattr(env, name, None) for name in _INNER)
         env = next((each for each in inner if each is not None and each is not env), None)
+
+
+def layers_of_a_copy(env: Any) -> Iterator[Any]:
+    """For a vector env of separate envs, those of the first follow its own."""
+    yield from layers(env)
+    if isinstance(copies := getattr(env.unwrapped, "envs", None), list) and copies:
+        yield from layers(copies[0])

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector.base import BadStepError, StepResult, close_env
+from rlkit.envs.vector.base import BadStepError, StepResult, close_env, warn_of_unused_mask
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.tensors import on_host
 
@@ -27,7 +27,9 @@ class GymVecEnv:
         # A restarting copy is sent its previous action, which it ignores.
         self._actions = np.zeros((len(seeds), *info.actions.shape), info.actions.dtype)
         seed: Any = seeds if isinstance(envs.unwrapped, SyncVectorEnv) else seeds[0]
-        self._store(envs.reset(seed=seed)[0])
+        observations, first_info = envs.reset(seed=seed)
+        self._store(observations)
+        warn_of_unused_mask(info, first_info)
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
         self._actions[copies] = actions

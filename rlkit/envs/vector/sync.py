@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector.base import BadStepError, StepResult, close_env
+from rlkit.envs.vector.base import BadStepError, StepResult, close_env, warn_of_unused_mask
 from rlkit.envs.vector.calls import Call
 
 
@@ -36,7 +36,9 @@ class SyncVecEnv:
                 self._envs.append(make(copy))
                 opened.callback(close_env, self._envs[-1])
             for copy, seed in enumerate(seeds):
-                self._store(copy, self._envs[copy].reset(seed=seed)[0])
+                observation, first_info = self._envs[copy].reset(seed=seed)
+                self._store(copy, observation)
+                warn_of_unused_mask(info, first_info)
             self._opened = opened.pop_all()
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from inspect import signature
 from pathlib import Path
 
 import gymnasium as gym
@@ -167,6 +168,7 @@ def test_ataris_preprocessing_wrapper_has_what_it_needs():
     assert make_job("ale_py:ALE/Pong-v5", settings).env.observation_space.shape == (84, 84)
 
 
+@pytest.mark.skipif("dtype" not in signature(spaces.Discrete).parameters, reason="old Gymnasium")
 def test_actions_have_their_spaces_type():
     class Narrow(Counter):
         def __init__(self):
@@ -228,5 +230,6 @@ def test_an_rllib_env_learns_its_place():
     ],
 )
 def test_advice_in_place_of_raw_errors(env, kwargs, message):
+    pytest.importorskip("envpool" if env == "envpool" else "mpe2")
     with pytest.raises(rlkit.ConfigError, match=message):
         make_job(env, {"env.kwargs": kwargs} | (NATIVE if env == "envpool" else {}))

@@ -58,8 +58,8 @@ class Batch(Mapping[str, np.ndarray]):
         self.views = views
         self._stored = {name: column[:0].copy() for name, column in tape.columns.items()}
         self.size = int(counts.sum())
-        self.lanes = np.repeat(np.arange(tape.lanes), counts)
-        self._position = np.arange(self.size) - np.repeat(np.cumsum(counts) - counts, counts)
+        self.lanes = np.arange(tape.lanes).repeat(counts)
+        self._position = np.arange(self.size) - (counts.cumsum() - counts).repeat(counts)
         self.rows = start[self.lanes] + self._position
         self._slots = tape.slots(self.lanes, self.rows)
         self._columns: dict[str, np.ndarray] = {"lane": self.lanes.copy()}
@@ -67,7 +67,7 @@ class Batch(Mapping[str, np.ndarray]):
         cuts = self._lane_ends
         if fragment_length is not None:
             cuts = cuts | ((self._position + 1) % fragment_length == 0)
-        self.longest_fragment = int(np.diff(np.flatnonzero(cuts), prepend=-1).max())
+        self.longest_fragment = min(int(counts.max()), fragment_length or self.size)
         self.episode_ends: np.ndarray = self["terminated"] | self["truncated"]
         self._columns["last"] = cuts | self.episode_ends
 
@@ -159,9 +159,9 @@ class Batch(Mapping[str, np.ndarray]):
 
         Those are truncated rows and each lane's last row, unless terminated.
         """
-        ends = np.flatnonzero((self._lane_ends | self["truncated"]) & ~self["terminated"])
+        ends = ((self._lane_ends | self["truncated"]) & ~self["terminated"]).nonzero()[0]
         lanes, rows = self.lanes[ends], self.rows[ends]
         next_obs = self.tape.columns["obs"][self.tape.slots(lanes, rows + 1)]
-        for index in np.flatnonzero(self["truncated"][ends]):
+        for index in self["truncated"][ends].nonzero()[0]:
             next_obs[index] = self.tape.final_obs[lanes[index], rows[index]]
         return ends, next_obs

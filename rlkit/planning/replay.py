@@ -1,6 +1,5 @@
 """The plan's numbers for an algorithm that learns from a buffer."""
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -56,8 +55,8 @@ class Cadence:
 
     def __init__(self, plan: ReplayPlan) -> None:
         self._plan = plan
-        self._ratio = None if plan.ratio is None else Fraction(str(plan.ratio))
-        self._owed: Fraction | None = None
+        self._ratio = None if plan.ratio is None else _exact(plan.ratio)
+        self._owed: Fraction | int | None = None
         """Steps to train on. An update is made as soon as any are, so this is at most 0."""
 
     def updates(self, steps: int, env_steps_before: int, env_steps_after: int) -> int:
@@ -65,14 +64,22 @@ class Cadence:
         past_start = env_steps_after - self._plan.learning_starts
         if past_start < 0 or self._ratio is None:
             return int(past_start >= 0)
-        counted = min(Fraction(1), Fraction(past_start, env_steps_after - env_steps_before))
-        owed = (self._owed or 0) + self._ratio * steps * counted
-        updates = max(math.ceil(owed / self._plan.draw_size), int(self._owed is None))
-        self._owed = Fraction(owed - updates * self._plan.draw_size)
+        earned = self._ratio * steps
+        if past_start < (in_the_round := env_steps_after - env_steps_before):
+            earned *= Fraction(past_start, in_the_round)
+        owed = (self._owed or 0) + earned
+        updates = max(-(-owed // self._plan.draw_size), int(self._owed is None))
+        self._owed = owed - updates * self._plan.draw_size
         return updates
 
     def state_dict(self) -> dict[str, str | None]:
         return {"owed": None if self._owed is None else str(self._owed)}
 
     def load_state_dict(self, state: dict[str, str | None]) -> None:
-        self._owed = None if state["owed"] is None else Fraction(state["owed"])
+        self._owed = None if state["owed"] is None else _exact(state["owed"])
+
+
+def _exact(number: float | str) -> Fraction | int:
+    """A whole number stays an int, since this is worked out in every round."""
+    fraction = Fraction(str(number))
+    return fraction.numerator if fraction.denominator == 1 else fraction

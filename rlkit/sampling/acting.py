@@ -28,10 +28,13 @@ class ActingLanes:
         self.history = longest_history([*more_views, *actor.views.values()])
         self.tape = Tape({**actor.tape_columns, **more_columns}, count, self.history + 1)
         self._codec = actor.model.filter.codec
+        self._shown = self.lanes
+        """The slots of the rows at the cursors, as of the latest `show`."""
 
     def show(self, obs: np.ndarray, age: np.ndarray) -> None:
         """What every lane sees now, and how far into its episode that is."""
-        self.tape.write(self.tape.slots(self.lanes, self.tape.cursor), {"obs": obs, "age": age})
+        self._shown = self.tape.slots(self.lanes, self.tape.cursor)
+        self.tape.write(self._shown, {"obs": obs, "age": age})
 
     def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
         """These lanes' actions. Their rows also get the model's other outputs."""
@@ -43,7 +46,6 @@ class ActingLanes:
 
     def inputs(self, lanes: np.ndarray) -> tuple[np.ndarray, Columns]:
         """Where these lanes' next rows are, and what the model is given for them."""
-        tape, rows = self.tape, self.tape.cursor[lanes]
-        slots = tape.slots(lanes, rows)
+        tape, rows, slots = self.tape, self.tape.cursor[lanes], self._shown[lanes]
         obs, age = tape.columns["obs"].take(slots, axis=0), tape.columns["age"][slots]
         return slots, acting_inputs(tape, self.actor.views, lanes, rows, obs, age)

@@ -51,6 +51,7 @@ class Collector(ActingLanes):
         """Make room for each lane to take this many steps in the batch."""
         if self.tape.capacity <= self.history + steps:
             self.tape.grow(self.history + steps + 1)
+            self._shown = self.tape.slots(self.lanes, self.tape.cursor)
 
     def observe(self, obs: np.ndarray) -> None:
         checks.check_observations(self.lanes, obs, self._codec)
@@ -60,15 +61,15 @@ class Collector(ActingLanes):
         self, lanes: np.ndarray, result: StepResult, obs: np.ndarray, **more: np.ndarray
     ) -> None:
         """Complete the rows that these lanes acted in. `obs` is what every lane now sees."""
-        tape, rows = self.tape, self.tape.cursor[lanes]
+        tape = self.tape
         checks.check_rewards(lanes, result.reward)
         checks.check_observations(self.lanes, obs, self._codec)
         for lane, final in result.final_obs.items():
             checks.check_observations(np.array([lane]), final[None], self._codec)
             tape.final_obs[lane, tape.cursor[lane]] = final
         more.update(reward=result.reward, terminated=result.terminated, truncated=result.truncated)
-        tape.write(tape.slots(lanes, rows), more)
-        tape.cursor[lanes] = rows + 1
+        tape.write(self._shown[lanes], more)
+        tape.cursor[lanes] += 1
         self.episodes.record(lanes, result)
         self.show(obs, self.episodes.age)
 

@@ -63,7 +63,7 @@ class Rollout:
             self._mode.open_batch(size)
         before = self._before
         with stepper.bad_steps_explained():
-            while (owing := self._mode.owing(taken := self._taken(before))).any():
+            while np.count_nonzero(owing := self._mode.owing(taken := self._taken(before))):
                 poll()
                 ticks = self._ticks = self._ticks + 1
                 if ticks > self._room:

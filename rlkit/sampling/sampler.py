@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rlkit.data.batch import Batch
 from rlkit.data.team import Seats
 from rlkit.envs.vector.calls import Call
@@ -145,14 +147,14 @@ class HostSampler(Sampler):
         team = [Seats(c.spec.agents, c.tape, c.start) for c in self.collectors if c.spec.agents]
         sample = Sample({}, filled.env_steps)
         for collector, kept in zip(self.collectors, filled.kept, strict=True):
-            if kept.any() and not collector.spec.frozen:
+            if np.count_nonzero(kept) and not collector.spec.frozen:
                 batch = collector.batch(kept, plan.fragment_length)
                 batch.agents, batch.team = collector.spec.agents, team
                 sample.batches[collector.spec.name] = batch
                 longest = max(counts["batch/fragment_length"], batch.longest_fragment)
                 counts["batch/fragment_length"] = longest
                 if not team:  # an end among the surplus is not in the batch
-                    ended = int(batch.episode_ends.sum()) - collector.broken_off
+                    ended = int(np.count_nonzero(batch.episode_ends)) - collector.broken_off
         counts["batch/episodes"] += ended
         counts["batch/surplus"] += filled.surplus
         size = sample.agent_steps if plan.counts_agent_steps else sample.env_steps

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from rlkit.learning.minibatches import Draw, Minibatch
     from rlkit.learning.networks import Network, Target
     from rlkit.learning.run import Run
+    from rlkit.learning.value_head import ValueHead
     from rlkit.models.distributions import Distribution
+    from rlkit.models.memory import Memory
     from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
     from rlkit.planning.algorithm import AlgorithmSpec, Key
@@ -35,6 +37,7 @@ __all__ = [
     "Draw",
     "Episode",
     "Key",
+    "Memory",
     "Minibatch",
     "Model",
     "ModelSpec",
@@ -47,6 +50,7 @@ __all__ = [
     "Trainer",
     "TrainingError",
     "Trajectory",
+    "ValueHead",
     "View",
     "__version__",
     "hookimpl",
@@ -62,6 +66,7 @@ _HOMES = {
     "Draw": "rlkit.learning.minibatches",
     "Episode": "rlkit.sampling.episodes",
     "Key": "rlkit.planning.algorithm",
+    "Memory": "rlkit.models.memory",
     "Minibatch": "rlkit.learning.minibatches",
     "Model": "rlkit.models.whole",
     "ModelSpec": "rlkit.models.spec",
@@ -72,6 +77,7 @@ _HOMES = {
     "Target": "rlkit.learning.networks",
     "Trainer": "rlkit.training.trainer",
     "Trajectory": "rlkit.data.trajectories",
+    "ValueHead": "rlkit.learning.value_head",
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",
     "load_policy": "rlkit.inference.loading",

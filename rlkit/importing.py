@@ -23,6 +23,7 @@ _EXTRAS = {
     "pettingzoo": "pettingzoo",
     "popgym": "popgym",
     "ray": "ray",
+    "tensorboard": "tensorboard",
 }
 
 
@@ -38,6 +39,7 @@ def import_module(name: str, setting: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
+            require_extra(error.name or "", setting)
             raise
         raise ConfigError(
             f"{setting}: there is no module '{name}'. Install it, or run from the directory "

@@ -1,29 +1,33 @@
 """The job: a checked config, with its env, its plugins and its plan."""
 
+import inspect
 import pickle
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 
-from rlkit.config.schema import Config
+from rlkit.config.keys import merged
+from rlkit.config.schema import Config, OptimizerConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
 from rlkit.envs.source import EnvSource
 from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.importing import require_extra
+from rlkit.importing import check_options, require_extra
 from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
 from rlkit.planning.machine import Machine, probe_machine
-from rlkit.planning.model import PolicySetup, encoder_name
+from rlkit.planning.model import PolicySetup
 from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.planner import make_plan
 from rlkit.planning.sampling import env_copies
 from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
-from rlkit.plugins.registry import Entry, Registry
+from rlkit.plugins.parts import ModelParts
+from rlkit.plugins.registry import BUILT_IN, Entry, Registry
 from rlkit.seeding import Stream, derive_seed, generator
 
 GraphMode = Literal["fall_back", "strict", "off"]
@@ -38,9 +42,9 @@ class PolicyJob:
     config: Config
     algorithm: AlgorithmSpec
     plan: PolicyPlan
-    encoder: Entry
-    """Or the whole model."""
+    parts: ModelParts
     estimator: Entry
+    optimizer: Entry
     place: tuple[int, ...]
     """What tells its random streams from the other policies'."""
     graphs: GraphMode
@@ -63,6 +67,11 @@ class Job:
     plan: Plan
     warnings: tuple[str, ...]
     """About the installed plugins."""
+    evaluation_env: tuple[EnvSource, EnvInfo]
+
+    def close(self) -> None:
+        with closing(self.source):
+            self.evaluation_env[0].close()
 
     @property
     def trained_policies(self) -> list[PolicyJob]:
@@ -102,9 +111,11 @@ def prepare_job(
     """Make every check that needs nothing built. Only a plugin or a tensor env imports torch.
 
     `named` has the keys that the user gave, and `policy_configs` the config of each policy whose
-    `model`, `optimizer` or `algorithm` keys are not the run's. The caller closes the `source`.
+    `model`, `optimizer` or `algorithm` keys are not the run's. The caller closes the job.
     """
     registry = Registry(config.plugins)
+    if config.init_from and not (config.resume or Path(config.init_from).exists()):
+        raise ConfigError(f"init_from={config.init_from}: there is no such run or file.")
     if config.sampler.on_ray:
         require_extra("ray", "sampler=ray")
     callbacks = find_callbacks(config, registry)
@@ -112,28 +123,45 @@ def prepare_job(
     own = {name: _set_up(each, (), registry, callbacks) for name, each in policy_configs.items()}
     machine = machine or probe_machine(config.device, config.num_learners)
     needs = (state_needed_by(setup.config, setup.algorithm) for setup in (shared, *own.values()))
-    source = find_source(config, registry, next(filter(None, needs), None), machine.device)
+    needs_state = next(filter(None, needs), None)
+    source = find_source(config, registry, needs_state, machine.device)
     with ExitStack() as on_failure:
         on_failure.callback(source.close)
         env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
         setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
+        parts = {
+            s.name: ModelParts.find(setups[s.name].config.model, s.env, registry)
+            for s in env.policies
+        }
+        setups = {s.name: _with_parts(setups[s.name], parts[s.name], s.env) for s in env.policies}
         plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
+        evaluation_env = source, env
+        if config.evaluation.env and (config.evaluation.every_iterations or evaluates_on_request):
+            evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
         on_failure.pop_all()
     policies = {}
     for index, spec in enumerate(env.policies):
         setup = setups[spec.name]
-        encoder = encoder_name(setup.config.model, spec.env)
         policies[spec.name] = PolicyJob(
             spec,
             setup.config,
             setup.algorithm,
             plan.policies[spec.name],
-            registry.find("models", encoder, "model.custom_model"),
+            parts[spec.name],
             _estimator(setup.config, registry),
+            _optimizer(setup.config.optimizer, registry),
             place=(index,) if spec.agents else (),
             graphs="strict" if config.strict else "fall_back",
         )
-    return Job(shared.config, policies, callbacks, source, env, plan, tuple(registry.warnings()))
+    warnings = tuple(registry.warnings())
+    return Job(shared.config, policies, callbacks, source, env, plan, warnings, evaluation_env)
+
+
+def for_evaluation(config: Config) -> Config:
+    """With `evaluation.env` laid over `env`."""
+    changes = config.evaluation.env
+    kwargs = merged(config.env.kwargs, changes.get("kwargs", {}))
+    return replace(config, env=replace(config.env, **changes | {"kwargs": kwargs}))
 
 
 def find_source(
@@ -147,6 +175,60 @@ def find_source(
     return EnvSource(config, target, needs_state, device)
 
 
+def _other_env(
+    config: Config, env: EnvInfo, registry: Registry, needs_state: str | None, device: str
+) -> tuple[EnvSource, EnvInfo]:
+    if env.one_per_process:
+        raise ConfigError(
+            f"evaluation.env needs a second {config.env.id}, and a process can have only one. "
+            "Use it with command=evaluate."
+        )
+    with ExitStack() as on_failure:
+        try:
+            source = find_source(for_evaluation(config), registry, needs_state, device)
+            on_failure.callback(source.close)
+            copies = min(config.evaluation.num_envs, config.evaluation.episodes)
+            other = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION))
+        except ConfigError as error:
+            raise ConfigError(f"With evaluation.env laid over env: {error}") from None
+        if not other.same_spaces(env):
+            raise ConfigError(
+                f"evaluation.env has the spaces {other.observation_space} and {other.action_space}"
+                f", but the policy is trained for {env.observation_space} and {env.action_space}."
+            )
+        on_failure.pop_all()
+    return source, other
+
+
+def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySetup:
+    declared = {}
+    if parts.memory and parts.memory.plugin != BUILT_IN:  # which are all capturable, and need torch
+        declared[parts.memory.name] = parts.memory.load("model.memory")
+    if parts.distribution and (custom := parts.custom_distribution(env)):
+        declared[parts.distribution.name] = custom[0]
+        setup = replace(setup, samples_on_device=hasattr(custom[0], "sample_on_device"))
+    kinds = {name: getattr(part, "func", part) for name, part in declared.items()}
+    names = (name for name, kind in kinds.items() if not getattr(kind, "capturable", False))
+    return replace(setup, uncapturable_parts=tuple(names))
+
+
+def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
+    entry = registry.find("optimizers", config.name, "optimizer.name")
+    if not config.is_fused:
+        make = entry.load("optimizer.name")
+        for name in {"lr", "weight_decay"} & config.custom_config.keys():
+            raise ConfigError(f"optimizer.custom_config.{name}: set optimizer.{name} instead.")
+        check_options(make, config.options, "optimizer.custom_config", positional=1)
+        step = getattr(getattr(make, "func", make), "step", lambda self: None)
+        closure = inspect.signature(step).parameters.get("closure")
+        if closure is not None and closure.default is closure.empty:
+            raise ConfigError(
+                f"optimizer.name={config.name} needs a closure, and an update has one gradient. "
+                "Choose another."
+            )
+    return entry
+
+
 def _set_up(
     config: Config,
     named: Collection[str],
@@ -156,6 +238,7 @@ def _set_up(
     found = registry.load("algorithms", config.algorithm.name, "algorithm.name")
     config, algorithm = check_algorithm(config, found, named)
     _estimator(config, registry)
+    _optimizer(config.optimizer, registry)
     custom = config.model.custom_model
     model: Any = custom and registry.load("models", custom, "model.custom_model")
     model = getattr(model, "func", model)  # functools.partial

@@ -76,7 +76,10 @@ class LostObjectError(ConfigError):
 
     def __str__(self) -> str:
         key = self.args[0].partition("=")[0].partition("[")[0]
-        for_models = " To load the policy, pass model= to load_policy." * key.startswith("model.")
+        argument = key.removeprefix("model.").removeprefix("custom_").partition("_")[0]
+        for_models = f" To load the policy, pass {argument}= to load_policy." * key.startswith(
+            "model."
+        )
         return (
             f"{self.args[0]} was given as a Python object, and a run saves only its name. Give it "
             f'again: rlkit.train(overrides={{"resume": RUN_DIR, "{key}": ...}}). On the command '

@@ -1,2 +1,3 @@
 use_attention: true
 use_lstm: false
+memory: null

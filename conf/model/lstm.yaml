@@ -1,2 +1,3 @@
 use_lstm: true
 use_attention: false
+memory: null

@@ -1,3 +1,4 @@
 encoder: mlp
 use_lstm: false
 use_attention: false
+memory: null

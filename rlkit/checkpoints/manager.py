@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.atomic import writing
+from rlkit.checkpoints.best import Best
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
 from rlkit.errors import ConfigError, warn
@@ -67,10 +68,12 @@ class CheckpointManager:
         self._files, self._config, self._progress, self._content = files, config, progress, content
         self._last = replace(progress)
         """At the last save that was due."""
-        self._best_return: float = resumed["best_return"] if resumed else -math.inf
+        self.best = Best(config)
+        if resumed:
+            self.best.load_state_dict(resumed)
         if files.best_checkpoint.exists():  # it can be later than the one that is resumed
             with suppress(DamagedCheckpointError):
-                self._best_return = read_checkpoint(files.best_checkpoint)["best_return"]
+                self.best.load_state_dict(read_checkpoint(files.best_checkpoint))
         self._kept: dict[str, int] = dict(resumed["kept"]) if resumed else {}
         """The files that were asked for, and the step that each is from."""
         self._unsaved_best: dict[str, Any] | None = None
@@ -85,10 +88,10 @@ class CheckpointManager:
     def path_for(self, iteration: int) -> Path:
         return self._files.checkpoints / f"iteration_{iteration:06d}.pt"
 
-    def note_return(self, return_mean: float | None) -> None:
-        if return_mean is not None and return_mean > self._best_return:
+    def note(self, metrics: dict[str, float]) -> None:
+        self.best.observe(metrics)
+        if self.best.set_in == metrics["iteration"]:
             # Held in memory until the next checkpoint: early on, most iterations are the best yet.
-            self._best_return = return_mean
             self._unsaved_best = self._snapshot(with_buffers=False)
 
     def save(self, keep: bool = False) -> Path:
@@ -117,5 +120,4 @@ class CheckpointManager:
             self._unsaved_best = None
 
     def _snapshot(self, with_buffers: bool) -> dict[str, Any]:
-        own = {"best_return": self._best_return, "kept": dict(self._kept)}
-        return self._content(with_buffers) | own
+        return self._content(with_buffers) | self.best.state_dict() | {"kept": dict(self._kept)}

@@ -5,13 +5,21 @@ from typing import Any
 
 from rlkit.config.keys import value_of
 from rlkit.config.rules import spell
-from rlkit.config.saved import CutShortError, parse_saved, repeated, saved_config
+from rlkit.config.saved import (
+    ENV_CODE,
+    MODEL_CODE,
+    CutShortError,
+    names_code,
+    parse_saved,
+    repeated,
+    saved_config,
+)
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, warn_once
 from rlkit.tracking.run_dir import RunDir
 
 _CAN_NAME_CODE = (
-    *("plugins", "callbacks", "env.id", "env.wrappers", "model.custom_model"),
+    *("plugins", "callbacks", *ENV_CODE, *MODEL_CODE, "optimizer.name"),
     *("algorithm.name", "algorithm.advantage_estimator"),
 )
 
@@ -34,11 +42,9 @@ def run_config(run_dir: str | Path) -> Config:
 def _refuse_code(config: Config, plain: dict[str, Any], cut: CutShortError) -> None:
     """Unless what is left of the file names it too."""
     for key in _CAN_NAME_CODE:
-        value = value_of(config, key)
         section, _, name = key.rpartition(".")
         saved = (plain[section] if section else plain).get(name)
-        names_code = bool(value) if key == "plugins" else ":" in spell(saved).replace('":', "")
-        if names_code and cut.survivors.get(key) != saved:
+        if names_code(value_of(config, key)) and cut.survivors.get(key) != saved:
             raise ConfigError(
                 f"{cut.path} was cut short. The checkpoint has the whole config, with "
                 f"{key}={spell(saved)}, and code is never imported on a checkpoint's word. If you "

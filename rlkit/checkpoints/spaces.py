@@ -22,6 +22,7 @@ def describe_env(env: EnvInfo) -> dict[str, Any]:
         "action_space": _describe(env.action_space),
         "has_mask_method": env.has_mask_method,
         "state_size": env.state_size,
+        "info_keys": list(env.info_keys),
     }
 
 
@@ -31,6 +32,7 @@ def rebuild_env(described: dict[str, Any]) -> EnvInfo:
         _rebuild(described["action_space"]),
         has_mask_method=described["has_mask_method"],
         state_size=described.get("state_size", 0),
+        info_keys=tuple(described.get("info_keys", ())),
     )
 
 

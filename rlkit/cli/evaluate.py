@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
+from rlkit.config.saved import ENV_CODE, MODEL_CODE, overlaid
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
-from rlkit.job import find_source
+from rlkit.job import find_source, for_evaluation
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.registry import Registry
 from rlkit.sampling.actors import TorchActor
@@ -23,7 +24,10 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     if asked.checkpoint is None:
         raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
     saved = open_saved(asked.checkpoint)
-    config = saved.config_with(asked, named, ["env.id", "env.wrappers", "model.custom_model"])
+    config = saved.config_with(asked, named, [*ENV_CODE, *MODEL_CODE])
+    config = for_evaluation(config)
+    if any(key.partition(".")[0] == "env" for key in named):  # the caller has the last word
+        config = overlaid(config, asked, named, free=MODEL_CODE)
     camera = None
     if video := asked.evaluation.video:
         camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
@@ -44,16 +48,19 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"
     each = {"returns": [e.total_reward for e in episodes], "lengths": [e.length for e in episodes]}
     write_json(path, summary | each)
-    count, mean, deviation, length, *_ = summary.values()
+    names = "episodes", "return_mean", "return_std", "length_mean"
+    count, mean, deviation, length = (summary[f"evaluation/{name}"] for name in names)
     how = "deterministic" if config.evaluation.deterministic else "sampled"
     print(f"{count} {how} episodes of {length:.5g} steps: return {mean:.5g} +/- {deviation:.3g}")
+    for name in ("success_rate", *config.env.info_keys):
+        if (value := summary.get(f"evaluation/{name}")) is not None:
+            print(f"{name} {value:.5g}")
     print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
     return mean
 
 
 def _require_same_spaces(then: EnvInfo, now: EnvInfo, env_id: str) -> None:
-    shapes = {(e.observations.shape, e.actions.choices, e.actions.width) for e in (then, now)}
-    if len(shapes) > 1:
+    if not now.same_spaces(then):
         raise ConfigError(
             f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, but "
             f"the policy was trained for {then.observation_space} and {then.action_space}."

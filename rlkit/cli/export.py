@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rlkit.atomic import unused_path, write_atomically
+from rlkit.config.saved import MODEL_CODE
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
@@ -25,7 +26,7 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     runtime = import_module("onnxruntime", "command=export")
     path = unused_path(asked.out or files.path / "policy.onnx")
     saved = open_saved(asked.checkpoint)
-    config = saved.config_with(asked, named, ["model.custom_model"])
+    config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
     network, env = saved.network(name, replace(config, fast_path=False)), saved.env(name)
     step = PortableStep(network, env)

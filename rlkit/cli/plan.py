@@ -2,11 +2,17 @@
 
 from rlkit.job import Job
 from rlkit.tracking.run_dir import RunDir
-from rlkit.training.recorder import announce_plan, shareable
+from rlkit.training.recorder import announce_plan, as_built, shareable
 
 
 def show_plan(job: Job, files: RunDir) -> None:
-    job.source.close()
+    job.close()
     files.require_unused()
     files.describe(shareable(job.config), job.plan.as_plain_data())
     announce_plan(job, quiet=False)
+    unknown = [policy for policy in job.policies.values() if not policy.plan.network.parameters]
+    if unknown:  # their code has brought torch in already
+        from rlkit.models.factory import build_network
+
+        for policy in unknown:
+            print(as_built(job, policy.name, build_network(policy, "cpu")))

@@ -51,13 +51,13 @@ def set_value(flat: dict[str, Any], key: str, value: Any) -> None:
         for option in reversed(key.removeprefix(f"{owner}.").split(".")):
             value = {option: value}
         key = owner
-    flat[key] = _merged(flat.get(key), value)
+    flat[key] = merged(flat.get(key), value)
 
 
-def _merged(old: Any, new: Any) -> Any:
+def merged(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
-    return old | {name: _merged(old.get(name), value) for name, value in new.items()}
+    return old | {name: merged(old.get(name), value) for name, value in new.items()}
 
 
 def as_plain_data(config: Config) -> dict[str, Any]:

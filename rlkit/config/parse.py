@@ -46,5 +46,7 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     if mistakes:
         raise ConfigError("\n".join(mistakes))
     changes["algorithm"]["declared"] = declared
+    if (memory := changes["model"].get("memory")) in ("lstm", "attention"):
+        changes["model"][f"use_{memory}"] = True
     sections = {name: replace(getattr(DEFAULTS, name), **changes[name]) for name in SECTIONS}
     return Config(**changes[""], **sections)

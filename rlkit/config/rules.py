@@ -186,6 +186,23 @@ def _policy(name: str, value: Any) -> dict[str, Any]:
     }
 
 
+def _env_changes(value: Any) -> dict[str, Any]:
+    rules = {"id": CODE, "kwargs": OPTIONS, "wrappers": list_of(WRAPPER, longest=64)}
+    given = _options(value)
+    for name in given.keys() - rules.keys():
+        raise RejectedError(f" It has '{name}'.{did_you_mean(name, rules)}")
+    return {name: rules[name].convert(x) for name, x in given.items() if x is not None}
+
+
+def _info_key(value: Any) -> str:
+    _require(bool(re.fullmatch(r"\w[\w .-]{0,99}(/\w[\w .-]{0,99})?", name := _text(value))))
+    is_taken = re.fullmatch(r"return_(mean|std|min|max)|length_mean|success_rate|episodes", name)
+    _require(not is_taken, f" rlkit logs a {name} of its own, so rename it in the env.")
+    return name
+
+
+ENV_CHANGES = Rule("a mapping of any of id, kwargs and wrappers", _env_changes)
+INFO_KEY = Rule("a name of letters, digits and _ . - /", _info_key)
 POLICIES = Rule(
     "a mapping of names to agents, and optionally frozen and checkpoint",
     lambda value: {name: _policy(name, policy) for name, policy in _options(value).items()},

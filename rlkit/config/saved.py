@@ -25,7 +25,7 @@ from rlkit.references import holds_placeholder, is_tied_to_its_process
 CONFIG_FILE = "config.yaml"
 
 # What the saved weights, optimizer and statistics mean depends on these.
-_FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent."
+_FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent.", "init_"
 _FREE = "model.max_seq_len"
 
 INCIDENTAL = (
@@ -33,6 +33,10 @@ INCIDENTAL = (
     *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", "env.detect_masks"),
 )
 """The keys that say where a run happens and how it is recorded, but not what it is."""
+
+MODEL_CODE = "model.custom_model", "model.memory", "model.distribution"
+ENV_CODE = "env.id", "env.wrappers", "evaluation.env"
+"""The keys that can make a policy, and an env to play it in, import something."""
 
 NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "objective"
 
@@ -65,6 +69,13 @@ def saved_config(run_dir: str | Path) -> Config:
 def parse_saved(values: Mapping[str, Any]) -> Config:
     """A run from before a key existed goes on as it began."""
     return parse_config({"env.detect_masks": False} | flatten(values))
+
+
+def names_code(value: Any) -> bool:
+    """Whether a key with this value could run anything but what is installed and registered."""
+    if isinstance(value, dict):
+        return any(names_code(part) for name, part in value.items() if name != "kwargs")
+    return ":" in value if isinstance(value, str) else bool(value)
 
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:

@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 from rlkit.config.rules import (
     CODE,
+    ENV_CHANGES,
     FLAG,
+    INFO_KEY,
     OPTIONS,
     POLICIES,
     TEXT,
@@ -78,6 +80,12 @@ class EnvConfig:
         None,
         positive(1e15).or_null(),
         "Learn from rewards that are clipped to +/- this. Logged returns stay raw.",
+    )
+    info_keys: tuple[str, ...] = key(
+        (),
+        list_of(INFO_KEY, longest=64),
+        "Numbers to take from each step's info. `cost` gives the column `info.cost`, and the "
+        "metric `episode/cost`, the mean of episodes' sums. `a.b` also finds `info['a']['b']`.",
     )
     detect_masks: bool = key(
         True,
@@ -208,11 +216,26 @@ class ModelConfig:
         "An encoder or a whole model that a plugin registered, or `module:Class`.",
     )
     custom_model_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that model.")
+    distribution: str | None = key(
+        None,
+        CODE.or_null(),
+        "The action distribution of an actor-critic: `categorical`, `gaussian`, `beta`, one that a "
+        "plugin registered, or `module:Class`. If null, the action space's standard one.",
+    )
+    memory: str | None = key(
+        None,
+        CODE.or_null(),
+        "Put this after the encoder: `lstm`, `attention`, `gru`, one that a plugin registered, or "
+        "`module:Class`.",
+    )
+    memory_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that memory.")
     max_seq_len: int = key(20, STEPS, "Models with memory train on chunks of this many steps.")
     use_lstm: bool = key(False, FLAG, "Put an LSTM after the encoder.")
     lstm_cell_size: int = key(64, WIDTH, "Its width.")
-    lstm_use_prev_action: bool = key(False, FLAG, "Also feed it the previous action.")
-    lstm_use_prev_reward: bool = key(False, FLAG, "Also feed it the previous raw reward.")
+    lstm_use_prev_action: bool = key(
+        False, FLAG, "Also feed it, or a `model.memory`, the previous action."
+    )
+    lstm_use_prev_reward: bool = key(False, FLAG, "The same for the previous raw reward.")
     use_attention: bool = key(False, FLAG, "Put a gated Transformer-XL after the encoder.")
     attention_num_transformer_units: int = key(1, integer(1, 64), "Its layers.")
     attention_dim: int = key(64, WIDTH, "The width between its layers.")
@@ -235,7 +258,17 @@ class ModelConfig:
 
     @property
     def has_memory(self) -> bool:
-        return self.use_lstm or self.use_attention
+        return self.memory_name is not None
+
+    @property
+    def memory_name(self) -> str | None:
+        return "lstm" if self.use_lstm else "attention" if self.use_attention else self.memory
+
+    @property
+    def memory_setting(self) -> str:
+        """The key that asks for the memory, as an error names it."""
+        is_a_flag = self.memory is None
+        return f"model.use_{self.memory_name}=true" if is_a_flag else f"model.memory={self.memory}"
 
     @property
     def shares_trunk(self) -> bool:
@@ -247,16 +280,19 @@ class ModelConfig:
         """How many previous actions and rewards the memory is fed."""
         if self.use_attention:
             return self.attention_use_n_prev_actions, self.attention_use_n_prev_rewards
-        return self.use_lstm * self.lstm_use_prev_action, self.use_lstm * self.lstm_use_prev_reward
+        is_fed = int(self.has_memory)
+        return is_fed * self.lstm_use_prev_action, is_fed * self.lstm_use_prev_reward
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
     name: str = key(
         "adam",
-        choice("adam", "adamw", "sgd", "rmsprop"),
-        "The update rule, as its namesake in `torch.optim` defines it.",
+        CODE,
+        "`adam`, `adamw`, `sgd` or `rmsprop` as `torch.optim` defines them, one that a plugin "
+        "registered, or any optimizer as `module:Class`.",
     )
+    custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for such an optimizer.")
     lr: float = key(5e-4, positive(10), "Learning rate.")
     schedule: Schedule = key(
         "constant",
@@ -275,6 +311,17 @@ class OptimizerConfig:
     beta2: float = key(0.999, DECAY, "Decay of the mean squared gradient, in `adam` and `adamw`.")
     momentum: float = key(0.0, DECAY, "Momentum, in `sgd` and `rmsprop`.")
     alpha: float = key(0.99, DECAY, "Decay of the mean squared gradient, in `rmsprop`.")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What any other optimizer is called with."""
+        decay = {"weight_decay": self.weight_decay} if self.weight_decay else {}
+        return {"lr": self.lr} | decay | self.custom_config
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether rlkit has a version of its own, which kernels and graphs can run."""
+        return self.name in ("adam", "adamw", "sgd", "rmsprop")
 
 
 @dataclass(frozen=True)
@@ -415,12 +462,23 @@ class StopConfig:
     seconds: float | None = key(
         None, positive(1e9).or_null(), "Seconds of training, checked after each iteration."
     )
+    patience: int | None = key(
+        None,
+        integer(1, 10**12).or_null(),
+        "Stop after this many values of `checkpoints.best_by` in a row without a new best.",
+    )
 
 
 @dataclass(frozen=True)
 class EvaluationConfig:
     every_iterations: int | None = key(
         None, integer(1, 10**12).or_null(), "Evaluate this often while training, and at the end."
+    )
+    env: dict[str, Any] = key(
+        {},
+        ENV_CHANGES,
+        "Where its env differs: `id` and `wrappers` replace the training env's, and `kwargs` are "
+        "merged over them.",
     )
     episodes: int = key(10, integer(1, 10**6), "Episodes per evaluation.")
     deterministic: bool = key(True, FLAG, "Take the likeliest action instead of sampling.")
@@ -440,6 +498,8 @@ class CheckpointConfig:
         None, integer(1, 10**12).or_null(), "Write one after this many iterations too."
     )
     keep: int = key(3, integer(2, 10**9), "How many of the newest to keep, besides the best.")
+    best_by: str = key("episode/return_mean", TEXT, "The metric that chooses `best.pt`.")
+    best_mode: str = key("max", choice("max", "min"), "Whether higher or lower is better.")
 
 
 @dataclass(frozen=True)
@@ -470,6 +530,14 @@ class Config:
     )
     auto_resume: bool = key(
         False, FLAG, "If the run's directory already holds a run, go on with it. For requeued jobs."
+    )
+    init_from: str | None = key(
+        None,
+        TEXT.or_null(),
+        "A run directory or a checkpoint file whose weights a new run starts from.",
+    )
+    init_strict: bool = key(
+        True, FLAG, "Refuse it unless all of it fits. Otherwise load what does, and list the rest."
     )
     checkpoint: str | None = key(
         None, TEXT.or_null(), "For `evaluate` and `export`: a run directory, or a checkpoint file."

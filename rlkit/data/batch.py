@@ -8,7 +8,7 @@ import numpy as np
 
 from rlkit.data.tape import Tape
 from rlkit.data.team import Seats
-from rlkit.data.views import Lookup, View, look_up, mask_name
+from rlkit.data.views import Lookup, View, acting_inputs, look_up, mask_name
 
 
 class RowCountError(ValueError):
@@ -44,6 +44,7 @@ class Batch(Mapping[str, np.ndarray]):
     team: Sequence[Seats] = ()
     policy_lag = 0
     """Updates between the weights that sampled it and those that train on it."""
+    _loose_ends: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(
         self,
@@ -140,6 +141,7 @@ class Batch(Mapping[str, np.ndarray]):
     def detach(self, state: View | None) -> None:
         """Copy all that it can read, so that the tapes may be written again."""
         self._columns |= self.numeric_columns()
+        self._loose_ends = self.loose_ends()
         self.tape = self.tape.snapshot(self._viewed(state))
         self.team = [s._replace(tape=s.tape.snapshot(s.tape.columns)) for s in self.team]
 
@@ -154,11 +156,19 @@ class Batch(Mapping[str, np.ndarray]):
         """[chunks, length]: runs of one lane's rows, with -1 after the end of a lane."""
         return chunk_table(self._position, length)
 
+    def inputs_after(self, views: Mapping[str, View]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The loose ends, and a model's inputs for the steps that would follow them."""
+        ends, next_obs = self.loose_ends()
+        after = self.lanes[ends], self.rows[ends] + 1, next_obs, self["age"][ends] + 1
+        return ends, acting_inputs(self.tape, views, *after)
+
     def loose_ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need a bootstrap from outside the batch, and the observations they led to.
 
         Those are truncated rows and each lane's last row, unless terminated.
         """
+        if self._loose_ends is not None:
+            return self._loose_ends
         ends = ((self._lane_ends | self["truncated"]) & ~self["terminated"]).nonzero()[0]
         lanes, rows = self.lanes[ends], self.rows[ends]
         next_obs = self.tape.columns["obs"][self.tape.slots(lanes, rows + 1)]

@@ -126,6 +126,11 @@ class ReplayBuffer:
                 "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
                 "count_steps_by and the number of env copies as they were, or start a new run."
             )
+        for name in self.tape.columns.keys() - state["columns"].keys():
+            raise ConfigError(
+                f"The saved replay buffer has no column {name}. Leave env.info_keys as it was, or "
+                "start a new run with init_from."
+            )
         self.tape.cursor[:] = state["cursor"]
         for name, column in state["columns"].items():
             self._put(name, np.arange(len(column)), column)

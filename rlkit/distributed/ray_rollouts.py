@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from rlkit.distributed.ray_worker import RayWorker, Share
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.job import Job
@@ -30,12 +30,13 @@ class RayRollouts:
         collectors: Sequence[Collector],
         episodes: Episodes,
         first_iteration: int,
+        calls: CallLog,
         cpus: int,
     ) -> None:
         self.session = ExitStack()
         """What to close after the workers."""
         self._plan, self._config = job.plan.sampling, job.config.sampler
-        self._collectors, self._episodes = collectors, episodes
+        self._collectors, self._episodes, self._calls = collectors, episodes, calls
         self._job = ray.put(job.pickled("sampler=ray", with_losses=False))
         self._first_iteration, self._keep_infos = (
             first_iteration,
@@ -71,6 +72,7 @@ class RayRollouts:
             for shard, collector in zip(share.shards, self._collectors, strict=True):
                 paste_shard(shard, collector, index * len(shard.taken))
             self._episodes.adopt(share.team_episodes, index * self._each)
+            self._episodes.info_names |= share.info_names
             parts.append(share.filled)
         kept, env_steps, surplus = zip(*parts, strict=True)
         filled = Filled(
@@ -103,7 +105,8 @@ class RayRollouts:
         worker = self._workers[index] = actor_class.remote()
         copies = range(index * self._each, (index + 1) * self._each)
         place = self._first_iteration, self._restarts.count
-        return worker.start.remote(self._job, copies, *place, self._keep_infos)
+        calls = [call.pickled() for call in self._calls.to_repeat()]
+        return worker.start.remote(self._job, copies, *place, self._keep_infos, calls)
 
     def _make_up_for(self, index: int, loss: Exception, weights: Any, size: int) -> Share:
         """Nothing of a lost worker's share has arrived, so its replacement samples all of it."""

@@ -25,11 +25,18 @@ class Share(NamedTuple):
     filled: Filled
     shards: list[Shard]
     team_episodes: list[Episode]
+    info_names: set[str]
 
 
 class RayWorker:
     def start(
-        self, pickled_job: bytes, copies: range, first_iteration: int, restarts: int, infos: bool
+        self,
+        pickled_job: bytes,
+        copies: range,
+        first_iteration: int,
+        restarts: int,
+        infos: bool,
+        pickled_calls: list[bytes],
     ) -> None:
         """Not in `__init__`, where Ray would report the user's error as the actor's death."""
         job: Job = pickle.loads(pickled_job)
@@ -43,10 +50,12 @@ class RayWorker:
             actor = make_actor(policy, build_network(policy, "cpu"), *place)
             self._collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
-        envs = local_vec_env(job.source, seeds, job.env, infos, first_copy=copies.start)
-        stepper = make_stepper(
-            envs, self._collectors, episodes_of(self._collectors, self._ended[-1].append)
+        calls = list(map(pickle.loads, pickled_calls))
+        envs = local_vec_env(
+            job.source, seeds, job.env, infos, first_copy=copies.start, calls=calls
         )
+        self._episodes = episodes_of(job.env, self._collectors, self._ended[-1].append)
+        stepper = make_stepper(envs, self._collectors, self._episodes)
         self._rollout, self._envs = Rollout(job.plan.sampling, stepper), envs
 
     def sample(self, weights: Weights, size: int) -> Share:
@@ -58,7 +67,8 @@ class RayWorker:
         for ended in self._ended:
             ended.clear()
         filled = self._rollout.fill(size)
-        return Share(filled, list(map(cut_shard, self._collectors, self._ended)), self._ended[-1])
+        shards = list(map(cut_shard, self._collectors, self._ended))
+        return Share(filled, shards, self._ended[-1], self._episodes.info_names)
 
     def call(self, pickled_call: bytes) -> list[Any]:
         return self._envs.call(pickle.loads(pickled_call))

@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
+from rlkit.envs.reports import column_of
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.envs.spaces.observations import MASK_KEY, ObservationCodec
 from rlkit.errors import ConfigError
@@ -37,6 +38,7 @@ class EnvInfo:
     expects_no_mask: bool = False
     """Whether one in an info would be a surprise, and not something that the user turned down."""
     cautions: tuple[Caution, ...] = ()
+    info_keys: tuple[str, ...] = ()
     team: tuple["PolicySpec", ...] = ()
     """For several agents. The spaces above then describe all of them, packed together."""
 
@@ -47,6 +49,21 @@ class EnvInfo:
     @property
     def trained_policies(self) -> list["PolicySpec"]:
         return [spec for spec in self.policies if not spec.frozen]
+
+    @cached_property
+    def info_columns(self) -> tuple[str, ...]:
+        return tuple(map(column_of, self.info_keys))
+
+    def same_spaces(self, other: "EnvInfo") -> bool:
+        """Whether a policy that was built for one can act in the other."""
+        layouts = {
+            tuple(
+                (p.agents, p.env.observations.shape, p.env.actions.choices, p.env.actions.width)
+                for p in env.policies
+            )
+            for env in (self, other)
+        }
+        return len(layouts) == 1
 
     @cached_property
     def actions(self) -> ActionCodec:

@@ -1,11 +1,12 @@
 """Makes the vector env that the config asks for, in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import VecEnv
+from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.gym import GymVecEnv
 from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.envs.vector.tensors import OnHost
@@ -18,11 +19,12 @@ def local_vec_env(
     keep_infos: bool = False,
     wrap: Callable[[Any], Any] = lambda env: env,
     first_copy: int = 0,
+    calls: Sequence[Call] = (),
 ) -> VecEnv:
     if source.config.is_batched:
-        envs = source.make_batched(len(seeds))
-        envs = OnHost(envs) if source.config.vectorize == "tensor" else envs
-        return GymVecEnv(wrap(envs), seeds, info, keep_infos)
+        envs = source.make_batched(len(seeds), first_copy)
+        envs = OnHost(envs, info.info_keys) if source.config.vectorize == "tensor" else envs
+        return GymVecEnv(wrap(envs), seeds, info, keep_infos, calls)
     return SyncVecEnv(
-        lambda copy: wrap(source.make_copy(copy)), seeds, info, keep_infos, first_copy
+        lambda copy: wrap(source.make_copy(copy)), seeds, info, keep_infos, first_copy, calls
     )

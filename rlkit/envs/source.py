@@ -91,6 +91,7 @@ class EnvSource:
                 has_mask_method=self._has_masks(env),
                 expects_no_mask=self.config.detect_masks,
                 cautions=tuple(cautions(env, self.config.kwargs)),
+                info_keys=self.config.info_keys,
             )
         finally:
             close_env(env)
@@ -111,7 +112,7 @@ class EnvSource:
         """`copy` is its number in the run."""
         with self._blamed_on_the_config():
             if isinstance(self._target, EnvSpec):
-                env = self._make_registered(self._target)
+                env = self._make_registered(self._target, copy)
             else:
                 env = self._make_own(self._target, copy)
         if _has_agents(env):
@@ -119,7 +120,7 @@ class EnvSource:
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
         return InfoMasks(env) if self._has_masks_in_infos else env
 
-    def make_batched(self, copies: int) -> VectorEnv[Any, Any, Any]:
+    def make_batched(self, copies: int, first_copy: int = 0) -> VectorEnv[Any, Any, Any]:
         if (kept := self._kept) is not None and self.fixed_copies:
             return Lent(kept)
         if kept is not None and kept.num_envs == copies:
@@ -127,7 +128,7 @@ class EnvSource:
             return kept
         creator, kwargs = self._batched_creator(), own_copy(self.config.kwargs)
         if creator is None:
-            makers = [partial(self.make_copy, copy) for copy in range(copies)]
+            makers = [partial(self.make_copy, first_copy + copy) for copy in range(copies)]
             return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
         is_tensor = self.config.vectorize == "tensor"
         if is_tensor and "device" in inspect.signature(creator).parameters:
@@ -188,6 +189,7 @@ class EnvSource:
             has_mask_method=self._has_masks(envs),
             expects_no_mask=self.config.detect_masks,
             cautions=tuple(cautions(envs, self._batched_options())),
+            info_keys=self.config.info_keys,
             capturable=bool(envs.metadata.get("cuda_graph")),
             gives_final_obs=envs.metadata.get("gives_final_obs", True),
             one_per_process=bool(self.fixed_copies),
@@ -210,7 +212,9 @@ class EnvSource:
                 "as module:Class."
             )
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
-        policies = assign_policies(env, self._multi_agent, self._state_needed_by)
+        policies = assign_policies(
+            env, self._multi_agent, self._state_needed_by, self.config.info_keys
+        )
         return PackedTeam(env, policies, self.config.horizon)
 
     def _has_masks(self, env: Any) -> bool:
@@ -236,8 +240,9 @@ class EnvSource:
                     ) from None
             raise
 
-    def _make_registered(self, spec: EnvSpec) -> gym.Env[Any, Any]:
+    def _make_registered(self, spec: EnvSpec, copy: int) -> gym.Env[Any, Any]:
         options = {"max_episode_steps": self.config.horizon, **own_copy(self.config.kwargs)}
+        options = _numbered(_load(spec.entry_point), copy) | options
         try:
             # rlkit checks shapes and values itself, on every step.
             env = gym.make(spec, disable_env_checker=True, **options)
@@ -254,6 +259,7 @@ class EnvSource:
         if takes_config_dict(factory, kwargs):
             env = factory(EnvContext(kwargs, copy, self._sampler))
         else:
+            kwargs = _numbered(factory, copy) | kwargs
             check_options(factory, kwargs, "env.kwargs")
             env = factory(**kwargs)
         if _has_agents(env):
@@ -303,6 +309,10 @@ def _without_inner_limits(env: Any) -> Any:
     for limit in inner:
         limit._max_episode_steps = sys.maxsize
     return env
+
+
+def _numbered(factory: EnvFactory, copy: int) -> dict[str, int]:
+    return {"copy_index": copy} if "copy_index" in inspect.signature(factory).parameters else {}
 
 
 def _has_agents(env: Any) -> bool:

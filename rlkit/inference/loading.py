@@ -12,16 +12,16 @@ from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.run_config import run_config
 from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.config.keys import DEFAULTS, unknown_key, value_of
-from rlkit.config.saved import overlaid, parse_saved
+from rlkit.config.saved import MODEL_CODE, names_code, overlaid, parse_saved
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.inference.policy import Policy
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
-from rlkit.planning.model import encoder_name
+from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import Registry
-from rlkit.references import holds_placeholder, is_tied_to_its_process
+from rlkit.references import Reference, holds_placeholder, is_tied_to_its_process
 
 # What a saved run says about these has no bearing on using its policy.
 _FROM_THE_CALLER = "command", "device", "quiet", "strict", "callbacks", "callback_config"
@@ -52,34 +52,30 @@ class Saved:
         if not self.is_trusted:
             base = replace(base, plugins=())
             for key in needs:
-                if _names_code(value := value_of(base, key)) and key not in named:
+                parts = value_of(base, key)
+                value = (
+                    {n: x for n, x in parts.items() if f"{key}.{n}" not in named}
+                    if isinstance(parts, dict)
+                    else parts
+                )
+                if names_code(value) and key not in named:
                     raise ConfigError(
                         f"The checkpoint has {key}={value}, and code is never imported on a "
                         f"checkpoint's word. If you trust it, give {key} yourself."
                     )
         return overlaid(base, asked, named, free=() if self.is_trusted else needs)
 
-    def network(
-        self, policy: str, config: Config, model: Callable[..., Any] | None = None
-    ) -> PolicyNetwork:
+    def network(self, policy: str, config: Config) -> PolicyNetwork:
         env, kind = self.env(policy), self.policies[policy]["policy_kind"]
-        name = encoder_name(config.model, env)
-        if model is None:
-            plugins = [each for each in config.plugins if not is_tied_to_its_process(each)]
-            model = Registry(plugins).load("models", name, "model.custom_model")
-        else:  # it can bring the options that were Python objects
-            options = config.model.custom_model_config.items()
-            kept = {option: value for option, value in options if not holds_placeholder(value)}
-            config = replace(config, model=replace(config.model, custom_model_config=kept))
+        plugins = [each for each in config.plugins if not is_tied_to_its_process(each)]
+        is_given = isinstance(config.model.custom_model, Reference)
+        needs_plugins = config.model.memory or config.model.distribution or not is_given
+        parts = ModelParts.find(config.model, env, Registry(plugins if needs_plugins else ()))
         with torch.random.fork_rng([]):  # initial weights would use up the caller's random numbers
             plain = replace(config, precision="float32")  # as the weights are
-            network = ModelFactory(plain, env, model, config.fast_path).network(kind)
+            network = ModelFactory(plain, env, parts, config.fast_path).network(kind)
         network.load_weights(self.policies[policy]["model"])
         return network
-
-
-def _names_code(value: Any) -> bool:
-    return ":" in value if isinstance(value, str) else bool(value)
 
 
 def open_saved(path: str | Path) -> Saved:
@@ -90,16 +86,26 @@ def open_saved(path: str | Path) -> Saved:
 
 
 def load_policy(
-    path: str | Path, *, model: Callable[..., Any] | None = None, policy: str | None = None
+    path: str | Path,
+    *,
+    model: Callable[..., Any] | None = None,
+    policy: str | None = None,
+    memory: Callable[..., Any] | None = None,
+    distribution: Callable[..., Any] | None = None,
 ) -> Policy:
     """The policy in a checkpoint file, or in a run directory's newest checkpoint, on the CPU.
 
-    `model` is the class of a custom model that cannot be found by its saved name. Where several
-    policies were trained, `policy` is the name of one, or of one of its agents.
+    `model`, `memory` and `distribution` are the classes of custom parts that cannot be found by
+    their saved names. Where several policies were trained, `policy` is the name of one, or of one
+    of its agents.
     """
     saved = open_saved(path)
-    config = saved.config_with(
-        DEFAULTS, (), needs=[] if model is not None else ["model.custom_model"]
-    )
-    name = saved.choose(policy)
-    return Policy(saved.network(name, config, model), saved.env(name))
+    parts = {"custom_model": model, "memory": memory, "distribution": distribution}
+    given: dict[str, Any] = {n: Reference.to(part) for n, part in parts.items() if part is not None}
+    needs = [key for key in MODEL_CODE if key.removeprefix("model.") not in given]
+    config = saved.config_with(DEFAULTS, (), needs)
+    if model is not None:  # it can bring the options that were Python objects
+        options = config.model.custom_model_config.items()
+        given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
+    name, config = saved.choose(policy), replace(config, model=replace(config.model, **given))
+    return Policy(saved.network(name, config), saved.env(name))

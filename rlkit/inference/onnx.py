@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.reports import column_of
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import TrainingError
@@ -78,6 +79,8 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
         values = [at(observation, path) for path, _ in step.leaves]
         given = dict(zip(step.inputs, values, strict=False))
         given |= {MASK_KEY: mask, "previous_reward": reward, "state": state[0]}
+        info = dict(zip(env.info_keys, rng.normal(size=len(env.info_keys)), strict=True))
+        given |= {f"previous_{column_of(key)}": value for key, value in info.items()}
         feed = {
             name: np.asarray(given[name], dtype)[None] for name, (_, dtype) in step.inputs.items()
         }
@@ -86,9 +89,9 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
 
         pairs = []
         if "value" in outputs:
-            value = policy.value(observation, reward=reward, action_mask=mask)
+            value = policy.value(observation, reward=reward, action_mask=mask, info=info)
             pairs.append((outputs["value"][0], np.asarray(value)))
-        action = policy.act(observation, reward=reward, action_mask=mask)
+        action = policy.act(observation, reward=reward, action_mask=mask, info=info)
         pairs += [
             (outputs[name][0], np.asarray(at(action, path)))
             for name, (path, _) in zip(step.outputs, env.actions.leaves, strict=False)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.reports import find
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.vector.base import BadStepError
 from rlkit.models.distributions import Distribution
@@ -31,7 +32,7 @@ class Policy:
             leaf for leaf in leaves if not set(leaf[0][:1]) & {*model.privileged}
         )
         self._actor = TorchActor(model, np.random.default_rng())
-        self._needs_reward = any(view.column == "reward" for view in model.acting_views.values())
+        self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
 
     def reset(self, rows: Any = None) -> None:
@@ -48,13 +49,14 @@ class Policy:
         deterministic: bool = True,
         reward: float | None = None,
         action_mask: Any = None,
+        info: Any = None,
     ) -> Any:
         """The most likely action, or with `deterministic=False` a sampled one.
 
-        `reward` is what the previous action earned, for a model that takes it as an input.
+        `reward` and `info` are the previous step's, for a model that takes them as inputs.
         `action_mask` is `env.action_masks()` or `info["action_mask"]`, for an env that has one.
         """
-        self._show(self._encode_one(observation, action_mask), reward)
+        self._show(self._encode_one(observation, action_mask), reward, info)
         return self._actions.decode_each(self._step(deterministic))[0]
 
     def act_batch(
@@ -64,6 +66,7 @@ class Policy:
         deterministic: bool = True,
         reward: Any = None,
         action_mask: Any = None,
+        info: Any = None,
         seed: int | None = None,
     ) -> Any:
         """`act` for a vector env's observations, or a list of single ones, with a row for each.
@@ -71,7 +74,7 @@ class Policy:
         The actions are batched as a vector env takes them. `seed` makes this call's samples, and
         those of the calls that follow, repeatable.
         """
-        self._show(self._encode(observations, action_mask), reward)
+        self._show(self._encode(observations, action_mask), reward, info)
         if seed is None:
             return self._actions.decode(self._step(deterministic))
         self._actor.rng = np.random.default_rng(seed)
@@ -80,7 +83,7 @@ class Policy:
             return self._actions.decode(self._step(deterministic))
 
     def distribution(
-        self, observations: Any, *, reward: Any = None, action_mask: Any = None
+        self, observations: Any, *, reward: Any = None, action_mask: Any = None, info: Any = None
     ) -> Distribution:
         """What the next actions would be drawn from, for one observation or a batch of them.
 
@@ -92,11 +95,16 @@ class Policy:
         except (LookupError, TypeError, ValueError):
             is_single = False
         encode = self._encode_one if is_single else self._encode
-        self._show(encode(observations, action_mask), reward)
+        self._show(encode(observations, action_mask), reward, info)
         return self._forward()[0]
 
     def value(
-        self, observation: Any, *, reward: float | None = None, action_mask: Any = None
+        self,
+        observation: Any,
+        *,
+        reward: float | None = None,
+        action_mask: Any = None,
+        info: Any = None,
     ) -> float:
         """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
         if not self._model.can_value_alone:
@@ -105,7 +113,7 @@ class Policy:
             raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
         if action_mask is None and not self._model.body.values_its_actions:
             action_mask = np.ones(self._observations.mask_size)
-        self._show(self._encode_one(observation, action_mask), reward)
+        self._show(self._encode_one(observation, action_mask), reward, info)
         return float(self._forward()[1][0])
 
     def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:
@@ -133,7 +141,7 @@ class Policy:
         if mask is None and self._observations.mask_size and not self._observations.has_mask_key:
             raise ValueError("This policy was trained with masks: pass action_mask.")
 
-    def _show(self, obs: np.ndarray, reward: Any) -> None:
+    def _show(self, obs: np.ndarray, reward: Any, info: Any) -> None:
         if len(obs) != len(self._age):
             if self._lanes.history and self._age.any():
                 raise ValueError(
@@ -141,11 +149,14 @@ class Policy:
                     "observations. Call reset() before changing their number."
                 )
             self._lanes, self._age = ActingLanes(self._actor, len(obs)), np.zeros(len(obs), "i4")
-        if self._needs_reward and self._age.any():
-            if reward is None:
-                raise ValueError("This policy takes the previous reward as an input: pass reward.")
-            tape = self._lanes.tape
-            tape.write(tape.slots(self._lanes.lanes, tape.cursor - 1), {"reward": reward})
+        for column in self._outcomes if self._age.any() else ():
+            argument, _, key = column.partition(".")
+            if (info if key else reward) is None:
+                raise ValueError(
+                    f"This policy takes the previous {column} as an input: pass {argument}."
+                )
+            tape, value = self._lanes.tape, _entries(info, key) if key else reward
+            tape.write(tape.slots(self._lanes.lanes, tape.cursor - 1), {column: value})
         self._lanes.show(obs, self._age)
 
     def _step(self, deterministic: bool) -> np.ndarray:
@@ -161,3 +172,10 @@ class Policy:
     @torch.no_grad()
     def _forward(self) -> Any:
         return self._actor.forward(self._lanes.inputs(self._lanes.lanes)[1])
+
+
+def _entries(info: Any, key: str) -> Any:
+    """From one info, a vector env's, or a list of them. As in training, what is missing is 0."""
+    if isinstance(info, list):
+        return [_entries(each, key) for each in info]
+    return 0 if (value := find(info, key)) is None else value

@@ -54,8 +54,8 @@ class PortableStep(nn.Module):
         """The shape of one row, and the dtype."""
         if codec.mask_size:
             self.inputs[MASK_KEY] = (codec.mask_size,), np.float32
-        if "reward" in self._history:
-            self.inputs["previous_reward"] = (), np.float32
+        for column in network.outcomes_read:
+            self.inputs[f"previous_{column}"] = (), np.float32
         self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
         self.outputs += ["value"] * self._has_value
         if self._history:
@@ -104,9 +104,9 @@ class PortableStep(nn.Module):
             name: piece.unflatten(1, (rows, *self._shapes[name]))
             for (name, rows), piece in zip(self._history.items(), pieces, strict=True)
         }
-        if "reward" in past:
-            latest = given["previous_reward"][:, None] * (age > 0)
-            past["reward"] = torch.cat([past["reward"][:, :-1], latest], 1)
+        for column in self.network.outcomes_read:
+            latest = given[f"previous_{column}"][:, None] * (age > 0)
+            past[column] = torch.cat([past[column][:, :-1], latest], 1)
         return age[:, 0].int(), past
 
     def _views(self, now: dict[str, Tensor], past: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, MutableMapping
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.data.views import Lookup, mask_name
 from rlkit.learning.minibatches import LazyRows, Minibatch
@@ -15,6 +17,16 @@ from rlkit.models.arrays import gather
 from rlkit.models.network import PolicyNetwork
 
 _ROOM_TO_GROW = 1.5
+
+
+def as_acted(model: PolicyNetwork, batch: Batch, part: slice) -> dict[str, Tensor]:
+    """These rows' inputs as the actor had them, its memory's state included."""
+    rows: dict[str, Any] = {name: batch[name][part] for name in ("obs", "age")}
+    for name, view in model.acting_views.items():
+        lookup: Any = batch.look_up(view, part)
+        values = gather(*lookup) if torch.is_tensor(lookup.mask) else lookup.gather()
+        rows |= {name: values, mask_name(name): lookup.mask}
+    return {name: torch.as_tensor(column, device=model.device) for name, column in rows.items()}
 
 
 class DeviceBatch:
@@ -44,8 +56,7 @@ class DeviceBatch:
         order = torch.as_tensor(epoch.order, device=self._model.device)
         for start, end in pairwise(epoch.bounds.tolist()):
             if self._host_chunks is None:
-                rows = self.gather(order[start:end])
-                yield Minibatch(rows, *self._model(rows)[:2])
+                yield Minibatch._of(self._model, self.gather(order[start:end]))
             else:
                 table = self._host_chunks[epoch.order[start:end]]
                 yield self._without_padding(self.padded(order[start:end]), table)
@@ -54,12 +65,11 @@ class DeviceBatch:
         """For rows or chunks that end in some -1. It reads nothing back from the device."""
         rows, mask = self.padded_rows(units)
         if self._state is None:
-            distribution, value, _ = self._model(rows)
-            return Minibatch(rows, distribution, value, mask)
+            return Minibatch._of(self._model, rows, mask)
         rows["state"] = self._gather_view(self._state, units.where(units >= 0, units[0]))
-        distribution, value, _ = self._model(rows, length=len(mask) // len(units))
+        minibatch = Minibatch._of(self._model, rows, mask, length=len(mask) // len(units))
         del rows["state"]
-        return Minibatch(rows, distribution, value, mask)
+        return minibatch
 
     def padded_rows(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], Tensor]:
         """Their columns, time-major, and which rows are not padding."""
@@ -110,4 +120,5 @@ class DeviceBatch:
         real = torch.from_numpy(np.flatnonzero(table.T >= 0)).to(self._model.device)
         rows = LazyRows(self._names, lambda name: padded.rows[name].index_select(0, real))
         distribution = self._model.body.distribution(padded.distribution.params[real])
-        return Minibatch(rows, distribution, padded.value[real])
+        features = None if padded.features is None else padded.features[real]
+        return Minibatch(rows, distribution, padded.value[real], features=features)

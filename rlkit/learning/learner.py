@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from inspect import ismethod
 from typing import Any, NamedTuple
@@ -65,7 +65,7 @@ class Learner(ABC):
         group: LearnerGroup,
         controls: RunControls,
     ) -> None:
-        config, paths = policy.config, policy.plan.paths
+        config = policy.config
         self.policy, self.model, self.progress, self.group = policy, model, progress, group
         self.who = f"Algorithm {config.algorithm.name}"
         self.factory = ModelFactory.for_policy(policy)
@@ -78,7 +78,7 @@ class Learner(ABC):
 
         self.callbacks = [Callback(factory) for factory in job.callbacks]
         self.views = self._all_views()
-        self.networks = Networks(model, config, group, paths.is_graphed)
+        self.networks = Networks(model, policy, group)
         self._adaptive_rate = None
         if config.optimizer.schedule == "adaptive_kl":
             self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
@@ -194,13 +194,11 @@ class Learner(ABC):
             if callback.label in state["callbacks"]:
                 callback.call("load_state_dict", state=state["callbacks"][callback.label])
 
-    def warm_start(self, saved: dict[str, Any], setting: str) -> None:
-        """Take what belongs with another run's weights, which the model already has."""
+    def load_normalizers(self, saved: dict[str, Any], names: Collection[str]) -> None:
+        """Take those of these statistics that both runs have."""
         for name, part in self._stateful_parts().items():
-            if name in ("obs_moments", "return_moments") and name in saved:
-                part.load_state_dict(saved[name])
-        if fresh := self.networks.warm_start(saved):
-            warn(f"Notice: {setting} has no {' or '.join(fresh)}. They start afresh.")
+            if name in names and name in saved:
+                part.load_state_dict(from_storable(saved[name]))
 
     @abstractmethod
     def _renew_backend(self) -> None:
@@ -248,6 +246,11 @@ class Learner(ABC):
         if self.policy.plan.paths.learner in ("kernel", "heads"):
             if set(before) <= set(trainable):  # a callback has added a network of its own
                 return
+            if self.policy.config.strict:
+                raise ConfigError(
+                    "The kernel trains every layer, and some are frozen. With strict=true that is "
+                    "an error: set fast_path=false."
+                )
             warn("Notice: the kernel trains every layer, and some are frozen. Using eager torch.")
             plan = self.policy.plan
             plan = replace(plan, paths=replace(plan.paths, learner="torch"))

@@ -20,6 +20,15 @@ class Minibatch:
     value: Tensor
     mask: Tensor = None  # type: ignore[assignment]
     """False for padding, which repeats real rows. Only capturable code ever meets any."""
+    features: Tensor | None = None
+    """What the model's value head was given, for other value heads."""
+
+    @classmethod
+    def _of(
+        cls, model: Any, rows: MutableMapping[str, Tensor], mask: Any = None, length: int = 1
+    ) -> Self:
+        output, features = model.with_features(rows, length)
+        return cls(rows, output.distribution, output.value, mask, features)
 
     def __post_init__(self) -> None:
         if self.mask is None:

@@ -1,18 +1,20 @@
 """The networks that a learner trains: the policy's, and those that its algorithm adds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rlkit.config.schema import Config
 from rlkit.errors import TrainingError
+from rlkit.job import PolicyJob
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.optimizer import FlatOptimizer
+from rlkit.learning.torch_optimizer import TorchOptimizer
 from rlkit.models.flat import FlatParameters
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
@@ -126,20 +128,25 @@ class Networks:
     def __init__(
         self,
         model: PolicyNetwork,
-        config: Config,
+        policy: PolicyJob,
         group: LearnerGroup,
-        is_graphed: bool,
     ) -> None:
-        self._config = config.optimizer
-        self._how: dict[str, Any] = {"use_kernel": config.fast_path, "is_graphed": is_graphed}
-        self.optimizer = FlatOptimizer(model.flat, config.optimizer, combine=group.sum, **self._how)
+        config = policy.config.optimizer
+        kind: Callable[..., FlatOptimizer] = FlatOptimizer
+        if not config.is_fused:
+            kind = partial(TorchOptimizer, policy.optimizer.load("optimizer.name"))
+        how = {"use_kernel": policy.config.fast_path, "is_graphed": policy.plan.paths.is_graphed}
+        self._make_optimizer: Callable[..., FlatOptimizer] = partial(kind, config=config, **how)
+        self.optimizer = self._make_optimizer(model.flat, combine=group.sum)
+        self.heads: list[Network] = []
+        """Those that always take their step with the policy's."""
         self.weights = RowWeights()
         self.added: dict[str, Any] = {}
         """Modules and optimizers, by their names in a checkpoint."""
         self._optimizers: dict[nn.Module, FlatOptimizer] = {model: self.optimizer}
         self._group = group
         self._networks: dict[str, Network] = {}
-        self._targets: list[Target] = []
+        self.targets: dict[str, Target] = {}
         self._unclaimed: dict[str, Any] = {}
         """Saved state of parts that have not been added yet."""
 
@@ -147,9 +154,14 @@ class Networks:
     def have_stepped(self) -> bool:
         return any(optimizer.steps > 0 for optimizer in self._optimizers.values())
 
+    @property
+    def modules(self) -> dict[str, nn.Module]:
+        """Of the added networks."""
+        return {name: network.module for name, network in self._networks.items()}
+
     def add(self, name: str, module: nn.Module, lr: float | None) -> Network:
         flat = FlatParameters(module.to(self.optimizer.lr.device))
-        optimizer = self._optimizers[module] = FlatOptimizer(flat, self._config, **self._how)
+        optimizer = self._optimizers[module] = self._make_optimizer(flat)
         if lr is None:
             optimizer.lr = self.optimizer.lr
         else:
@@ -162,7 +174,7 @@ class Networks:
     def add_target(self, name: str, module: nn.Module) -> Target:
         target = Target(module, self._optimizers[module].parameters)
         self._keep(name, target.module)
-        self._targets.append(target)
+        self.targets[name] = target
         return target
 
     def owner_of(self, parameter: Tensor) -> Network | None:
@@ -175,7 +187,7 @@ class Networks:
             network.is_stepped_by_its_owner = True
 
     def step_policy(self, per_row_loss: Tensor, joining: Sequence[Network]) -> Tensor:
-        others = [network._optimizer for network in joining]
+        others = [network._optimizer for network in dict.fromkeys((*joining, *self.heads))]
         self.optimizer.backward(per_row_loss, self.weights.like(per_row_loss), others=others)
         for other in others:
             self._group.sum(other.parameters.grad)
@@ -200,18 +212,9 @@ class Networks:
         return {_PREFIX + name: state for name, state in (self._unclaimed | added).items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._unclaimed = _of_networks(state)
+        self._unclaimed = saved_networks(state)
         for name in self.added.keys() & self._unclaimed.keys():
             self.added[name].load_state_dict(self._unclaimed.pop(name))
-
-    def warm_start(self, state: Mapping[str, Any]) -> list[str]:
-        """Take another run's weights, and return the names of the networks that it lacks."""
-        saved = _of_networks(state)
-        for name in self._networks.keys() & saved.keys():
-            self.added[name].load_state_dict(saved[name])
-        for target in self._targets:
-            target.catch_up()
-        return [name for name in self._networks if name not in saved]
 
     def _keep(self, name: str, part: Any) -> None:
         if self.added.setdefault(name, part) is not part:
@@ -220,5 +223,5 @@ class Networks:
             part.load_state_dict(self._unclaimed.pop(name))
 
 
-def _of_networks(state: Mapping[str, Any]) -> dict[str, Any]:
+def saved_networks(state: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(_PREFIX): x for name, x in state.items() if name.startswith(_PREFIX)}

@@ -48,6 +48,11 @@ class OnPolicyLearner(Learner):
             self._steps += 1
         return super().step_policy(minibatch, per_row_loss)
 
+    def one_epoch(self, batch: Batch) -> Iterator[Minibatch]:
+        """To be looked at: nothing is counted."""
+        data = self._data(batch, None)
+        return DeviceBatch(self.model, data).epoch(next(self._epochs(data)))
+
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         data, group, weights = self._data(batch, None), self.group, self.networks.weights
         on_device = DeviceBatch(self.model, data)

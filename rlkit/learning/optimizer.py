@@ -94,12 +94,17 @@ class FlatOptimizer:
             return torch.scalar_tensor(
                 optimizers.step(self.for_kernel(), data.numpy(), grad.numpy())
             )
-        first, second = self.first_moment, self.second_moment
-        b1, b2 = self._first_decay, self._second_decay
         norm = torch.linalg.vector_norm(grad)
         if config.grad_clip is not None:
             grad.mul_((config.grad_clip / (norm + optimizers.CLIP_EPS)).clamp_(max=1))
         self.steps += 1
+        self._move(data, grad)
+        grad.zero_()
+        return norm
+
+    def _move(self, data: Tensor, grad: Tensor) -> None:
+        config, first, second = self._config, self.first_moment, self.second_moment
+        b1, b2 = self._first_decay, self._second_decay
         if config.name == "adamw":
             data.mul_(1 - self.lr * config.weight_decay)
         elif config.weight_decay:
@@ -115,8 +120,6 @@ class FlatOptimizer:
             deviation = (second / (1 - b2**self.steps)).sqrt_().add_(config.eps)
             direction = first.lerp_(grad, 1 - b1) / deviation.mul_(1 - b1**self.steps)
         data.addcmul_(direction, self.lr, value=-1)
-        grad.zero_()
-        return norm
 
     def for_kernel(self) -> optimizers.Optimizer:
         """This optimizer at its present rate, on the same memory."""

@@ -49,11 +49,26 @@ class Postprocessor:
                 batch["reward"] = self.reward_scaler.scale(batch["reward"])
             if "value" not in batch:  # these heads have no critic to estimate them by
                 return
-            self._estimate(batch)
+            batch["advantage"], batch["value_target"] = self.estimate(batch)
         elif "value_target" not in batch and "value" in batch:
             batch["value_target"] = batch["advantage"] + batch["value"]
         if self._config.normalize_advantages:
             batch["advantage"] = standardize(float64(batch["advantage"]))
+
+    def estimate(self, rows: Mapping[str, Any], gamma: float | None = None) -> tuple[Any, Any]:
+        """Advantages and value targets."""
+        config, size = self._config, len(rows["last"])
+        gamma = config.gamma if gamma is None else gamma
+        estimates = self._estimator(rows, gamma, self._gae_lambda)
+        if (
+            not isinstance(estimates, tuple)
+            or [tuple(np.shape(x)) for x in estimates] != [(size,)] * 2
+        ):
+            raise TrainingError(
+                f"algorithm.advantage_estimator={config.advantage_estimator} should return "
+                f"(advantages, value_targets), each of shape ({size},)."
+            )
+        return estimates
 
     def show(self, batch: Batch) -> None:
         """Give the callbacks a last look."""
@@ -68,16 +83,3 @@ class Postprocessor:
             with callback.blamed(hook):
                 for name, column in returned.items():
                     rows[name] = column
-
-    def _estimate(self, batch: Batch) -> None:
-        config = self._config
-        estimates = self._estimator(batch, config.gamma, self._gae_lambda)
-        if (
-            not isinstance(estimates, tuple)
-            or [tuple(np.shape(x)) for x in estimates] != [(batch.size,)] * 2
-        ):
-            raise TrainingError(
-                f"algorithm.advantage_estimator={config.advantage_estimator} should return "
-                f"(advantages, value_targets), each of shape ({batch.size},)."
-            )
-        batch["advantage"], batch["value_target"] = estimates

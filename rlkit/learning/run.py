@@ -13,6 +13,7 @@ from rlkit.data.batch import Batch
 from rlkit.errors import TrainingError
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.networks import LearnedScalar, Network, Target
+from rlkit.learning.value_head import ValueHead
 from rlkit.models.distributions import Distribution
 from rlkit.models.replay_bodies import Ensemble
 
@@ -107,7 +108,7 @@ class Run:
     def minibatch(self, rows: MutableMapping[str, Tensor], gradients: bool = True) -> Minibatch:
         """What the policy now makes of a draw's rows."""
         with torch.set_grad_enabled(gradients and torch.is_grad_enabled()):
-            return Minibatch(rows, *self.model(rows)[:2])
+            return Minibatch._of(self.model, rows)
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         """For an `update(batch)`: every minibatch of every epoch that the plan has for it."""
@@ -140,6 +141,10 @@ class Run:
     def add_network(self, name: str, module: nn.Module, lr: float | None = None) -> Network:
         """Train `module` by the `optimizer` keys, or at a constant `lr`, and checkpoint it."""
         return self._learner.networks.add(name, module, lr)
+
+    def add_value_head(self, name: str) -> ValueHead:
+        """One more output beside the model's value, which takes its steps with the policy's."""
+        return ValueHead(name, self._learner)
 
     def add_parameter(self, name: str, value: float, lr: float | None = None) -> Network:
         """The same for one learned number, which calling the result gives."""

@@ -1,6 +1,6 @@
 """The standard model: encoder, optional memory, optional MLP after it, heads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,27 +9,26 @@ from torch import Tensor, nn
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View, mask_name
 from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.models.attention import Attention
 from rlkit.models.body import Body
-from rlkit.models.distributions import standard_distribution
+from rlkit.models.distributions import Distribution, standard_distribution
 from rlkit.models.encoders import Encoders, frame_views
 from rlkit.models.layers import Dense, orthogonal
-from rlkit.models.lstm import LSTM
+from rlkit.models.memory import Memory
+
+MakeMemory = Callable[[int], Memory]
 
 
 class Trunk(nn.Module):
     """An encoder, and the memory that reads it together with `extra` more features."""
 
-    def __init__(self, encoders: Encoders, joined: int, extra: int, use_kernel: bool) -> None:
+    def __init__(
+        self, encoders: Encoders, joined: int, extra: int, make_memory: MakeMemory | None
+    ) -> None:
         super().__init__()
-        config, self._feed = encoders.config, encoders.feed
+        self._feed = encoders.feed
         self.encoder, width = encoders.make(joined)
-        self.memory: LSTM | Attention | None = None
-        if config.use_lstm:
-            self.memory = LSTM(width + extra, config.lstm_cell_size, use_kernel)
-        elif config.use_attention:
-            self.memory = Attention(width + extra, config)
-        self.width: int = self.memory.width if self.memory else width
+        self.memory = make_memory and make_memory(width + extra)
+        self.width: int = width if self.memory is None else self.memory.width
 
     def forward(
         self,
@@ -55,13 +54,17 @@ class ActorCritic(Body):
         actions: ActionCodec,
         config: ModelConfig,
         global_state_size: int,
-        use_kernel: bool,
+        make_memory: MakeMemory | None,
+        custom: tuple[type[Distribution], int] | None,
     ) -> None:
-        """With a global state, the value function sees it besides the observation."""
+        """With a global state, the value function sees it besides the observation.
+
+        A `custom` distribution comes with the number of its parameters, which are all outputs.
+        """
         super().__init__()
         self.has_central_critic = global_state_size > 0
         self._actions = actions
-        self.distribution = standard_distribution(actions)
+        self.distribution = custom[0] if custom else standard_distribution(actions)
         past_actions, past_rewards = config.past_steps
         views = {
             "past_actions": ("action", past_actions, range(-past_actions, 0)),
@@ -69,11 +72,12 @@ class ActorCritic(Body):
         }
         self.views = {name: View(of, span) for name, (of, used, span) in views.items() if used}
         self.views = frame_views(config) | self.views
-        outputs = sum(actions.choices) + actions.continuous
+        action_features = sum(actions.choices) + actions.continuous
+        outputs = custom[1] if custom else action_features
 
         def trunk(keys: tuple[str, ...] | None, joined: int = 0) -> Trunk:
-            extra = past_actions * outputs + past_rewards
-            return Trunk(encoders.reading(keys), joined, extra, use_kernel)
+            extra = past_actions * action_features + past_rewards
+            return Trunk(encoders.reading(keys), joined, extra, make_memory)
 
         def dense(trunk: Trunk) -> Dense:
             return Dense(trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
@@ -87,21 +91,22 @@ class ActorCritic(Body):
         # A small gain starts the policy out close to uniform, or centred.
         self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
         self.value_head = orthogonal(nn.Linear((self.value_post or self.post).width, 1), gain=1.0)
+        self.value_features = self.value_head.in_features
         self.log_std = None
-        if actions.continuous:
+        if actions.continuous and not custom:
             self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
-        if memory := self.trunk.memory:
+        if (memory := self.trunk.memory) is not None:
             self.state_view = View("state", memory.state_shift)
             self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
 
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         features, value_features, states = self.features(inputs, age, state)
         params = self.policy_head(features)
         if self.log_std is not None:
             params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
-        return params, self.value_head(value_features).squeeze(-1), states
+        return params, self.value_head(value_features).squeeze(-1), states, value_features
 
     def features(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None

@@ -53,14 +53,14 @@ def gather(source: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
 
 
 class EpisodeSums:
-    """For each row, the discounted sum of its episode's rewards so far, across batches."""
+    """For each row, the discounted sum of its episode's `column` so far, across batches."""
 
-    def __init__(self, lanes: int, gamma: float) -> None:
-        self._lanes, self._gamma = lanes, gamma
+    def __init__(self, lanes: int, gamma: float, column: str = "reward") -> None:
+        self._lanes, self._gamma, self._column = lanes, gamma, column
         self._carried: Array = None
 
     def of(self, batch: Any) -> Array:
-        counts, sums = batch.counts, float64(batch["reward"])
+        counts, sums = batch.counts, float64(batch[self._column])
         if self._carried is None:
             self._carried = like(np.zeros(self._lanes), sums)
         busy = np.flatnonzero(counts)

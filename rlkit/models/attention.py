@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from rlkit.config.schema import ModelConfig
+from rlkit.models.memory import Memory
 
 
-class Attention(nn.Module):
-    """A memory, with the signature of `LSTM`.
+class Attention(Memory):
+    """Attends to the latest M steps.
 
     Each step stores the input of every unit, and `state` [B, M, state_width] is what the M steps
     before the first one stored. Step i attends to step j exactly when 0 <= i - j <= min(M, age[i]),
@@ -18,12 +19,14 @@ class Attention(nn.Module):
     and acting is the case L = 1.
     """
 
-    def __init__(self, fan_in: int, config: ModelConfig) -> None:
+    capturable = True
+
+    def __init__(self, features: int, config: ModelConfig) -> None:
         super().__init__()
         self.width, self._window = config.attention_dim, config.attention_memory_training
         self.state_shift = range(-self._window, 0)
         self.state_width = self.width * config.attention_num_transformer_units
-        self.input = nn.Linear(fan_in, self.width)
+        self.input = nn.Linear(features, self.width)
         self.units = nn.ModuleList(
             _Unit(config) for _ in range(config.attention_num_transformer_units)
         )

@@ -17,13 +17,15 @@ class Body(nn.Module):
     """`(inputs, age [L, B], state) -> (distribution parameters, value, states)`.
 
     Inputs and results have L * B rows, time-major, so acting is the case L = 1. `states` is stored
-    with each step, and `state` is `state_view` at the first of the L steps.
+    with each step, and `state` is `state_view` at the first of the L steps. A body with
+    `value_features` returns a fourth result: what its value head was given.
     """
 
     views: Mapping[str, View]
     distribution: Callable[[Tensor], Distribution]
     state_view: View | None = None
     state_shape: tuple[int, ...] = ()
+    value_features = 0
     has_loss = False
     has_central_critic = False
     values_its_actions = False

@@ -7,10 +7,11 @@ same draws. Unlike `torch.distributions`, they check no arguments, which would w
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor
 
 from rlkit.envs.spaces.actions import ActionCodec
@@ -23,8 +24,16 @@ class Distribution(ABC):
     `params` is stored with each step, and `type(self)(self.params)` must be the same distribution.
     """
 
+    capturable: ClassVar[bool] = False
+    """Whether it can be recorded once, and repeated without running Python. `sample` never is."""
+
     def __init__(self, params: Tensor) -> None:
         self.params = params
+
+    @classmethod
+    def num_params(cls, action_space: Space[Any]) -> int:
+        """How wide `params` is, for `model.distribution`. A ValueError says why it cannot serve."""
+        raise ValueError("it has no num_params(action_space) classmethod")
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Tensor:
@@ -51,8 +60,16 @@ class Distribution(ABC):
 class Categorical(Distribution):
     """Takes logits, and keeps log-probabilities as its parameters."""
 
+    capturable = True
+
     def __init__(self, params: Tensor) -> None:
         super().__init__(params.log_softmax(-1))
+
+    @classmethod
+    def num_params(cls, action_space: Space[Any]) -> int:
+        if (actions := ActionCodec(action_space)).shape:
+            raise ValueError("it needs Discrete actions")
+        return actions.parameters
 
     @staticmethod
     def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
@@ -81,9 +98,17 @@ class Categorical(Distribution):
 class Gaussian(Distribution):
     """Independent normals. The parameters are the means, then the log standard deviations."""
 
+    capturable = True
+
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)
         self.mean, self.log_std = params.tensor_split(2, -1)
+
+    @classmethod
+    def num_params(cls, action_space: Space[Any]) -> int:
+        if (actions := ActionCodec(action_space)).choices:
+            raise ValueError("it needs Box actions")
+        return actions.parameters
 
     @staticmethod
     def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:

@@ -18,11 +18,7 @@ from rlkit.models.feed import Feed
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
-
-Filters = Sequence[Sequence[int]] | str
-
-# The network of the DQN paper (Mnih et al., 2015), and the smallest image that it fits.
-_LARGE_FILTERS, _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
+from rlkit.planning.network import Filters, fitted_filters
 
 
 class MLP(Dense):
@@ -69,19 +65,11 @@ class _Convolutions(nn.Sequential):
 
 
 def _convolutions(shape: tuple[int, ...], filters: Filters) -> nn.Module:
-    channels, side = shape[0], min(shape[1:])
-    if isinstance(filters, str):
-        filters = _LARGE_FILTERS if side >= _LARGE_IMAGE else [(16, min(3, side), 1)]
+    channels = shape[0]
     layers: list[nn.Module] = []
-    for outputs, kernel, stride in filters:
-        if kernel > side:
-            raise ConfigError(
-                f"model.conv_filters: a kernel of {kernel} does not fit the {side} pixels that are "
-                f"left of the image {shape}. Use smaller kernels or strides, or check "
-                "model.image_channels."
-            )
+    for outputs, kernel, stride in fitted_filters(filters, shape):
         layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
-        channels, side = outputs, (side - kernel) // stride + 1
+        channels = outputs
     return _Convolutions(*layers, nn.Flatten())
 
 

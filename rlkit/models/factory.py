@@ -5,19 +5,22 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import nn
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import map_leaves
+from rlkit.errors import ConfigError
 from rlkit.importing import check_options, own_copy
 from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic
-from rlkit.models.body import Body
+from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.encoders import Encoders
 from rlkit.models.feed import Feed
-from rlkit.models.layers import fuse_dense_layers
+from rlkit.models.layers import fuse_layers
+from rlkit.models.memory import Memory
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
@@ -26,16 +29,13 @@ from rlkit.models.threads import torch_threads
 from rlkit.models.whole import Unrolled
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.planning.model import encoder_name
+from rlkit.plugins.parts import ModelParts
 
 
 class ModelFactory:
-    def __init__(
-        self, config: Config, env: EnvInfo, registered: Callable[..., Any], use_kernels: bool
-    ) -> None:
-        """`registered` is the encoder or whole model that `encoder_name` names.
-
-        With `use_kernels`, dense layers and the LSTM may call NumPy code, which no graph can hold.
-        """
+    def __init__(self, config: Config, env: EnvInfo, parts: ModelParts, use_kernels: bool) -> None:
+        """With `use_kernels`, dense layers and the LSTM may call NumPy code, unlike any graph."""
+        self._parts, registered = parts, parts.encoder.load("model.custom_model")
         self._config, self._env, self._use_kernels = config, env, use_kernels
         self._is_whole = getattr(getattr(registered, "func", registered), "is_whole_model", False)
         if isinstance(registered, nn.Module):
@@ -65,14 +65,13 @@ class ModelFactory:
         config, paths = policy.config, policy.plan.paths
         has_graphs = paths.is_graphed or paths.actor == "cuda_graph"
         use_kernels = config.fast_path and config.precision == "float32" and not has_graphs
-        registered = policy.encoder.load("model.custom_model")
-        return cls(config, policy.spec.env, registered, use_kernels)
+        return cls(config, policy.spec.env, policy.parts, use_kernels)
 
     def network(self, kind: PolicyKind) -> PolicyNetwork:
         body = self._body(kind)
         # The LSTM's kernel has no second derivative either, so nothing is lost beside it.
         if self._use_kernels and (kind != "actor_critic" or self._config.model.use_lstm):
-            fuse_dense_layers(body)
+            fuse_layers(body)
         network = PolicyNetwork(self._filter(), body, self._env, self._who)
         if (keys := self._config.model.policy_inputs) is not None:
             network.privileged = tuple(k for k in self._env.observations.tree if k not in keys)
@@ -81,7 +80,7 @@ class ModelFactory:
     def critic(self) -> Critic:
         critic = Critic(self._encoders, self._env.actions, self._config.model).eval()
         if self._use_kernels:
-            fuse_dense_layers(critic)
+            fuse_layers(critic)
         return critic
 
     def _body(self, kind: PolicyKind) -> Body:
@@ -96,7 +95,26 @@ class ModelFactory:
                 return SquashedActor(*parts)
             case "deterministic":
                 return DeterministicActor(*parts)
-        return ActorCritic(*parts, self._env.state_size, self._use_kernels)
+        memory = self._memory if self._parts.memory else None
+        custom = self._parts.custom_distribution(self._env)
+        return ActorCritic(*parts, self._env.state_size, memory, custom)
+
+    def _memory(self, features: int) -> Memory:
+        assert self._parts.memory is not None
+        model, make = self._config.model, self._parts.memory.load("model.memory")
+        options = {} if model.use_lstm or model.use_attention else own_copy(model.memory_config)
+        check_options(make, options, "model.memory_config", positional=2)
+        memory, who = make(features, model, **options), model.memory_setting
+        if not (isinstance(memory, Memory) and {"width", "state_width"} <= {*dir(memory)}):
+            raise ConfigError(f"{who} should be an rlkit.Memory that sets width and state_width.")
+        shifts = np.shape(memory.state_shift)
+        state = torch.zeros(PROBE_ROWS, *shifts, memory.state_width)
+        with torch.no_grad():
+            blank = torch.zeros(1, PROBE_ROWS, features), torch.zeros(1, PROBE_ROWS).int(), state
+            output, states = memory.eval()(*blank)
+        check_shape(who, "output", output[0], (PROBE_ROWS, memory.width))
+        check_shape(who, "state", states[0], (PROBE_ROWS, memory.state_width))
+        return memory
 
     def _filter(self) -> ObservationFilter:
         normalize, channels = self._config.env.normalize_obs, self._config.model.image_channels

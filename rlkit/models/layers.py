@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.kernels import activations
+from rlkit.models.lstm import LSTM
 
 ACTIVATIONS = {
     "tanh": nn.Tanh,
@@ -64,9 +65,9 @@ class Dense(nn.Module):
         return features
 
 
-def fuse_dense_layers(module: nn.Module) -> None:
+def fuse_layers(module: nn.Module) -> None:
     for part in module.modules():
-        if isinstance(part, Dense):
+        if isinstance(part, Dense | LSTM):
             part.fuse()
 
 

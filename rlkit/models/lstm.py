@@ -7,29 +7,32 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from rlkit.config.schema import ModelConfig
 from rlkit.kernels import lstm
+from rlkit.models.memory import Memory
 
 
-class LSTM(nn.Module):
-    """A memory: `(features [L, B, D], age [L, B], state) -> (output [L, B, width], states)`.
+class LSTM(Memory):
+    """Its state is [h, c]."""
 
-    `states` [L, B, state_width] is stored with each step, and `state` is what was stored at
-    `state_shift` from the first one. Here that is [h, c] of the step before.
-    """
+    capturable = True
 
-    state_shift = -1
-
-    def __init__(self, fan_in: int, size: int, use_kernel: bool) -> None:
+    def __init__(self, features: int, config: ModelConfig) -> None:
         super().__init__()
+        size = config.lstm_cell_size
         self.width, self.state_width = size, 2 * size
-        self._kernel = use_kernel
-        self.input = nn.Linear(fan_in, 4 * size)
+        self._kernel = False
+        self.input = nn.Linear(features, 4 * size)
         self.recurrent = nn.Linear(size, 4 * size, bias=False)
         nn.init.orthogonal_(self.input.weight)
         nn.init.orthogonal_(self.recurrent.weight)
         nn.init.zeros_(self.input.bias)
         # Otherwise half of the cell is forgotten at every step, before anything is learned.
         nn.init.ones_(self.input.bias[size : 2 * size])
+
+    def fuse(self) -> None:
+        """On a CPU, run the loop as one step of autograd. That has no second derivative."""
+        self._kernel = True
 
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         drive, keep = self.input(features), (age > 0).to(features.dtype)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, acting_inputs, mask_name
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.kernels.acting import ILLEGAL_LOGIT
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
@@ -37,6 +38,7 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         self.filter, self.body = obs_filter, body
         self._flat: FlatParameters | None = None
+        self._viewable = [*_VIEWABLE, *env.info_columns, *body.columns]
         self.check_views(body.views, who)
         self._input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
         self.acting_views = self._input_views | (
@@ -46,7 +48,7 @@ class PolicyNetwork(nn.Module):
             "obs": Column(env.observations.shape, env.observations.dtype),
             "age": Column((), np.int32),
             "action": Column(env.actions.shape, env.actions.dtype),
-            **dict.fromkeys(("reward", *body.columns), Column((), np.float32)),
+            **dict.fromkeys(("reward", *env.info_columns, *body.columns), Column((), np.float32)),
             **dict.fromkeys(("terminated", "truncated"), Column((), bool)),
         }
         if body.state_view:
@@ -67,6 +69,12 @@ class PolicyNetwork(nn.Module):
         return "value" in self.body.columns and not self.body.has_central_critic
 
     @property
+    def outcomes_read(self) -> list[str]:
+        """The columns that it needs of earlier steps, and that only the env can give."""
+        columns = dict.fromkeys(view.column for view in self.acting_views.values())
+        return [name for name in columns if name == "reward" or name.startswith(column_of(""))]
+
+    @property
     def flat(self) -> FlatParameters:
         """Its trainable parameters in one buffer. After the first use it cannot change device."""
         if self._flat is None:
@@ -79,15 +87,21 @@ class PolicyNetwork(nn.Module):
 
     def forward(self, rows: Mapping[str, Tensor], length: int = 1) -> Output:
         """`rows` holds `length` steps of some sequences, time-major, and their first `state`."""
+        return self.with_features(rows, length)[0]
+
+    def with_features(
+        self, rows: Mapping[str, Tensor], length: int = 1
+    ) -> tuple[Output, Tensor | None]:
+        """Also what the value head was given, if the body has one."""
         age = rows["age"].view(length, -1)
-        params, value, states = self.body(
+        params, value, states, *features = self.body(
             self.inputs(rows, self._input_views), age, rows.get("state")
         )
         if masked := self.filter.codec.mask_size:
             logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
             params = torch.cat([logits, params[:, masked:]], 1)
         value = self.body.value_from(params) if value is None else value
-        return Output(self.body.distribution(params), value, states)
+        return Output(self.body.distribution(params), value, states), next(iter(features), None)
 
     def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
         """What the tape keeps of a step in which it took this action."""
@@ -120,30 +134,23 @@ class PolicyNetwork(nn.Module):
         return inputs
 
     def check_views(self, views: Mapping[str, View], who: str) -> None:
-        viewable = [*_VIEWABLE, *(name for name in self.body.columns if name != "dist_params")]
+        viewable = [name for name in self._viewable if name != "dist_params"]
         for name, view in views.items():
             if name in (*viewable, "state", "dist_params"):
                 raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
             if view.column not in viewable:
                 raise ConfigError(
                     f"{who}: the view '{name}' is of '{view.column}', which is not a column."
-                    f"{did_you_mean(view.column, viewable)} Choose from {', '.join(viewable)}."
+                    f"{did_you_mean(view.column, viewable)} Choose from {', '.join(viewable)}, or "
+                    "add to env.info_keys."
                 )
 
     def load_weights(self, saved: dict[str, Tensor]) -> None:
-        then, now = (
-            {name: list(tensor.shape) for name, tensor in weights.items()}
-            for weights in (saved, self.state_dict())
-        )
-        changes = [
-            f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
-            for name in then | now
-            if then.get(name) != now.get(name)
-        ]
-        if changes:
+        if changes := misfits(self, saved):
             raise ConfigError(
                 "The checkpoint does not fit the model, so its code or the env's spaces "
-                f"have changed: {'; '.join(changes[:6])}. Undo that, or start a new run."
+                f"have changed: {'; '.join([*changes.values()][:6])}. Undo that, or start a new "
+                "run."
             )
         self.load_state_dict(saved)
 
@@ -160,3 +167,16 @@ class PolicyNetwork(nn.Module):
         check_shape(who, "entropy", distribution.entropy(), (PROBE_ROWS,))
         check_shape(who, "KL divergence", distribution.kl(distribution), (PROBE_ROWS,))
         return distribution.params.shape[1]
+
+
+def misfits(module: nn.Module, saved: Mapping[str, Tensor]) -> dict[str, str]:
+    """By name, the tensors that one of the two lacks or has in another shape, in words."""
+    then, now = (
+        {name: list(tensor.shape) for name, tensor in weights.items()}
+        for weights in (saved, module.state_dict())
+    )
+    return {
+        name: f"{name}: {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
+        for name in then | now
+        if then.get(name) != now.get(name)
+    }

@@ -71,7 +71,7 @@ class ObservationFilter(nn.Module):
                 return own
             if len(part.shape) == 2:
                 return own.unsqueeze(-3)
-            return own.movedim(-1, -3) if self._has_channels_last(part.shape) else own
+            return own.movedim(-1, -3) if part.has_channels_last(self._channels) else own
 
         return map_leaves(unpack, self.codec.tree)
 
@@ -79,6 +79,3 @@ class ObservationFilter(nn.Module):
         # In place: a captured CUDA graph holds these addresses.
         self.shift.copy_(torch.as_tensor(mean))
         self.scale.copy_(torch.as_tensor(1 / std))
-
-    def _has_channels_last(self, shape: tuple[int, ...]) -> bool:
-        return shape[-1] <= shape[0] if self._channels == "auto" else self._channels == "last"

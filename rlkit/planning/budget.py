@@ -34,10 +34,11 @@ class Budget:
     iterations: int | None
     seconds: float | None
     episode_return_mean: float | None
+    patience: int | None = None
 
     @classmethod
     def of(cls, stop: StopConfig) -> "Budget":
-        others = stop.iterations, stop.seconds, stop.episode_return_mean
+        others = stop.iterations, stop.seconds, stop.episode_return_mean, stop.patience
         timesteps = stop.timesteps_total
         if timesteps == "auto":
             timesteps = _DEFAULT_TIMESTEPS if all(limit is None for limit in others) else None

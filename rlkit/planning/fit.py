@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError, did_you_mean
@@ -67,11 +68,17 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         )
     _check_inputs(setup, policy.env)
     if (model.has_memory or setup.recurrent_model) and (algorithm.replay or has_own_heads):
-        memory = f"model.use_{'lstm' if model.use_lstm else 'attention'}=true"
-        memory = memory if model.has_memory else f"model.custom_model={model.custom_model}"
+        whole = f"model.custom_model={model.custom_model}"
+        memory = model.memory_setting if model.has_memory else whole
         why = "replays single steps" if algorithm.replay else "brings its own heads"
         raise ConfigError(
             f"{memory} does not work with {who}, which {why}. Use model.frame_stack, or ppo or a2c."
+        )
+    if model.distribution and (has_own_heads or whole_model):
+        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
+        raise ConfigError(
+            f"model.distribution={model.distribution} does not work with {culprit}, which brings "
+            "its own. Remove it."
         )
     if not has_own_heads:
         return
@@ -90,6 +97,15 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         raise ConfigError(
             f"{who} needs {needs}, and {config.env.id} has {policy.env.action_space}. "
             "ppo and a2c take any."
+        )
+
+
+def check_best_by(config: Config) -> None:
+    metric = config.checkpoints.best_by
+    if "evaluation" in metric.split("/")[:-1] and config.evaluation.every_iterations is None:
+        raise ConfigError(
+            f"checkpoints.best_by={metric} comes from evaluations during training. Set "
+            "evaluation.every_iterations."
         )
 
 

@@ -108,7 +108,7 @@ def model_bytes(model: ModelConfig, env: EnvInfo) -> int:
 
 def history_rows(model: ModelConfig) -> int:
     """Rows before the batch that each lane of the tape keeps for views."""
-    memory = model.attention_memory_training if model.use_attention else model.use_lstm
+    memory = model.attention_memory_training if model.use_attention else model.has_memory
     return max(memory, model.frame_stack - 1, *model.past_steps)
 
 

@@ -20,6 +20,9 @@ class PolicySetup:
     recurrent_model: bool = False
     model_has_loss: bool = False
     capturable_model: bool = True
+    uncapturable_parts: tuple[str, ...] = ()
+    """The names of a memory or a distribution that is not declared capturable."""
+    samples_on_device: bool = True
     losses: Mapping[str, bool] = field(default_factory=dict)
     """For each callback that adds a loss, whether it is capturable."""
     needs_arrays: tuple[str, ...] = ()
@@ -48,14 +51,25 @@ def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
     return "cnn" if any(part.is_image for part in env.observations.parts) else "mlp"
 
 
+def has_custom_distribution(model: ModelConfig, env: EnvInfo) -> bool:
+    actions = env.actions
+    standard = "categorical" if not actions.shape else None if actions.choices else "gaussian"
+    return model.distribution not in (None, standard)
+
+
 def sequence_length(setup: PolicySetup) -> int | None:
     """The length of a chunk, or None for a model with no memory."""
     model = setup.config.model
     if model.use_lstm and model.use_attention:
         raise ConfigError("model.use_lstm and model.use_attention are both true. Choose one.")
+    if model.memory not in (None, model.memory_name):
+        raise ConfigError(
+            f"model.memory={model.memory} and model.use_{model.memory_name}=true are both set. "
+            "Choose one."
+        )
     if model.has_memory and setup.whole_model:
         raise ConfigError(
-            f"model.use_{'lstm' if model.use_lstm else 'attention'}=true wraps an encoder, and "
+            f"{model.memory_setting} wraps an encoder, and "
             f"{model.custom_model} is a whole model. Turn it off, or register only the encoder."
         )
     training, inference = model.attention_memory_training, model.attention_memory_inference

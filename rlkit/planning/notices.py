@@ -10,7 +10,7 @@ from rlkit.config.rules import spell
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.algorithm import LOSS_KEYS
-from rlkit.planning.model import PolicySetup, callback_labels, encoder_name
+from rlkit.planning.model import PolicySetup, callback_labels, encoder_name, has_custom_distribution
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,15 @@ def _starting(*prefixes: str) -> list[str]:
 
 def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, str]]:
     model = setup.config.model
-    if not model.use_lstm:
+    is_registered = model.has_memory and not (model.use_lstm or model.use_attention)
+    if not (model.use_lstm or is_registered):
         yield from ((key, "model.use_lstm is false") for key in _starting("model.lstm_"))
+    if is_registered:
+        yield "model.lstm_cell_size", f"{model.memory} takes its settings from model.memory_config"
+    else:
+        yield "model.memory_config", "model.memory names no memory that takes options"
+    if has_custom_distribution(model, env):
+        yield "model.log_std_init", f"the distribution is {model.distribution}"
     if not model.use_attention:
         yield from ((key, "model.use_attention is false") for key in _starting("model.attention_"))
     if not (model.has_memory or setup.recurrent_model):
@@ -102,13 +109,20 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     if env.one_per_process:
         yield "evaluation.num_envs", "evaluation borrows all of the training copies"
     if config.evaluation.every_iterations is None and not evaluates_on_request:
-        for name in ("episodes", "deterministic", "num_envs", "max_steps"):
+        for name in ("env", "episodes", "deterministic", "num_envs", "max_steps"):
             yield f"evaluation.{name}", "evaluation.every_iterations is not set"
     for name in {
         "sgd": ("eps", "beta1", "beta2", "alpha"),
         "rmsprop": ("beta1", "beta2"),
     }.get(optimizer.name, ("momentum", "alpha")):
         yield f"optimizer.{name}", f"{optimizer.name} does not use it"
+    if optimizer.is_fused:
+        yield "optimizer.custom_config", f"{optimizer.name} takes its settings from the other keys"
+    else:
+        for name in ("eps", "beta1", "beta2", "momentum", "alpha"):
+            yield f"optimizer.{name}", f"{optimizer.name} takes it from optimizer.custom_config"
+    if config.init_from is None:
+        yield "init_strict", "init_from is not set"
     if not isinstance(optimizer.schedule, str):
         yield "optimizer.lr", "optimizer.schedule lists the rates"
     if not config.tracking.enabled:

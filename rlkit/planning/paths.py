@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.planning.machine import Machine
-from rlkit.planning.model import PolicySetup, encoder_name
+from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribution
 from rlkit.planning.sampling import env_copies
 
 BackendKind = Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
@@ -103,6 +103,7 @@ def _choose_backend(
             **{f"callback {label} adds a loss": True for label in setup.losses},
             "the model adds a loss": setup.model_has_loss,
             "the kernel has no adaptive rate": config.optimizer.schedule == "adaptive_kl",
+            f"the kernel has no {config.optimizer.name}": not config.optimizer.is_fused,
         }
     )
     if not (on_gpu or other_maths or no_kernel):
@@ -122,21 +123,26 @@ def _cannot_be_recorded(setup: PolicySetup) -> str | None:
     declared = {
         config.algorithm.name: setup.algorithm.capturable,
         **{f"callback {label}": is_so for label, is_so in setup.losses.items()},
+        **dict.fromkeys(setup.uncapturable_parts, False),
         str(config.model.custom_model): _model_is_capturable(setup),
     }
-    return _first({f"{who} is not declared capturable": not ok for who, ok in declared.items()})
+    reasons = {f"{who} is not declared capturable": not ok for who, ok in declared.items()}
+    return _first(
+        reasons | {f"{config.optimizer.name} runs in Python": not config.optimizer.is_fused}
+    )
 
 
 def _model_is_capturable(setup: PolicySetup) -> bool:
     # compile=true vouches for a model's forward pass, and not for its state or its loss.
     is_vouched_for = setup.config.compile and not (setup.model_has_loss or setup.recurrent_model)
-    return setup.capturable_model or is_vouched_for
+    return (setup.capturable_model or is_vouched_for) and not setup.uncapturable_parts
 
 
 def _heads_fit_the_kernel(setup: PolicySetup, env: EnvInfo) -> bool:
     model = setup.config.model
     is_an_encoder = model.custom_model is not None and not (setup.whole_model or model.has_memory)
     has_plain_actions = not (env.actions.shape and env.actions.choices)
+    has_plain_actions &= not has_custom_distribution(model, env)
     return is_an_encoder and has_plain_actions and not env.observations.is_mixed
 
 
@@ -149,6 +155,7 @@ def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
         **{f"callback {label} gets NumPy arrays": True for label in setup.needs_arrays},
         "the advantage estimator gets NumPy arrays": algorithm.advantage_estimator != "gae",
         "the model is a whole one": setup.whole_model,
+        f"{config.model.distribution} has no sample_on_device": not setup.samples_on_device,
         "there are several learners": config.num_learners > 1,
         "sampler.overlap=true": config.sampler.overlap,
         f"{copies} copies do not divide the batch": is_uneven,
@@ -166,6 +173,8 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
     lacks = {
         model.fcnet_activation: model.fcnet_activation not in KERNEL_ACTIVATIONS,
         f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
+        str(model.memory): model.has_memory and not (model.use_lstm or model.use_attention),
+        f"{model.distribution} distribution": has_custom_distribution(model, env),
         "images": any(part.is_image for part in codec.parts),
         "bytes mixed with floats": codec.is_mixed,
     }

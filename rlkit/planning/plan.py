@@ -5,6 +5,7 @@ from typing import Any
 
 from rlkit.planning.budget import Budget
 from rlkit.planning.learning import LearningPlan
+from rlkit.planning.network import NetworkPlan
 from rlkit.planning.notices import Notice
 from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
@@ -18,6 +19,7 @@ class PolicyPlan:
     frozen: bool
     learning: LearningPlan | ReplayPlan
     paths: Paths
+    network: NetworkPlan
 
     def as_plain_data(self) -> dict[str, Any]:
         """The fields, and what follows from them for the smallest possible batch."""
@@ -84,7 +86,7 @@ class Plan:
         plain["budget"] |= zip(("last_iteration", "last_timestep"), self.end, strict=True)
         if not self.first_trained.agents:
             del plain["policies"]
-        return plain | {"learning": first["learning"], "paths": first["paths"]}
+        return plain | {name: first[name] for name in ("learning", "paths", "network")}
 
 
 def _rounded_up(count: int, step: int) -> int:

@@ -11,10 +11,11 @@ from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
 from rlkit.planning.device import faster_device
-from rlkit.planning.fit import check_adaptive_rate, check_fit, check_same_cadence
+from rlkit.planning.fit import check_adaptive_rate, check_best_by, check_fit, check_same_cadence
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
+from rlkit.planning.network import plan_network
 from rlkit.planning.notices import Caution, Notice, idle_keys
 from rlkit.planning.paths import choose_paths
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -34,6 +35,7 @@ def make_plan(
         check_fit(setups[spec.name], env, spec)
     trained = [setups[spec.name] for spec in env.trained_policies]
     check_same_cadence(trained)
+    check_best_by(config)
     sampling = plan_sampling(trained[0].config, env, bool(trained[0].algorithm.replay))
     if sampling.workers and not (machine.is_posix or sampling.on_ray):
         raise ConfigError(
@@ -79,7 +81,9 @@ def _plan_policy(
     paths = choose_paths(setup, spec.env, machine, acting_work)
     if config.optimizer.schedule == "adaptive_kl" and not spec.frozen:
         check_adaptive_rate(setup, learning)
-    return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
+    return PolicyPlan(
+        tuple(map(str, spec.agents)), spec.frozen, learning, paths, plan_network(setup, spec.env)
+    )
 
 
 def _check_schedules(config: Config, budget: Budget) -> None:

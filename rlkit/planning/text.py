@@ -44,6 +44,10 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     paths = dict.fromkeys(policy.paths for policy in plan.policies.values() if not policy.frozen)
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
+        *(
+            ("network", f"{name}: " * is_team + str(policy.network))
+            for name, policy in plan.policies.items()
+        ),
         ("stop", _stop(plan)),
         (
             "memory",
@@ -145,6 +149,8 @@ def _stop(plan: Plan) -> str:
         ends.append(f"at a mean return of {budget.episode_return_mean:g}")
     if budget.seconds is not None:
         ends.append(f"after {budget.seconds:g} s")
+    if budget.patience is not None:
+        ends.append(f"after {_some(budget.patience, 'value')} without a new best")
     return ", or ".join(ends) or "only when interrupted"
 
 

@@ -10,6 +10,33 @@ def register_models(register: Register) -> None:
 
 
 @hookimpl
+def register_memories(register: Register) -> None:
+    register("lstm", "rlkit.models.lstm:LSTM")
+    register("attention", "rlkit.models.attention:Attention")
+    register("gru", "rlkit.models.gru:GRU")
+
+
+@hookimpl
+def register_distributions(register: Register) -> None:
+    register("categorical", "rlkit.models.distributions:Categorical")
+    register("gaussian", "rlkit.models.distributions:Gaussian")
+    register("beta", "rlkit.models.beta:Beta")
+
+
+@hookimpl
+def register_optimizers(register: Register) -> None:
+    register("adam", "torch.optim:Adam")
+    register("adamw", "torch.optim:AdamW")
+    register("sgd", "torch.optim:SGD")
+    register("rmsprop", "torch.optim:RMSprop")
+
+
+@hookimpl
+def register_callbacks(register: Register) -> None:
+    register("tensorboard", "rlkit.callbacks.tensorboard:TensorBoard")
+
+
+@hookimpl
 def register_envs(register: Register) -> None:
     register("envpool", "rlkit.envs.builtin.envpool:EnvPool")
     register("tensor_cartpole", "rlkit.envs.builtin.tensor_cartpole:TensorCartPole")

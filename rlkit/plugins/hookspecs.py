@@ -1,6 +1,6 @@
 """The hooks. Mark each with `@rlkit.hookimpl`, and take only the arguments you need."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -32,6 +32,18 @@ class PluginHooks:
     @hookspec
     def register_models(self, register: Register) -> None:
         """`model(spec, **custom_model_config)` makes an encoder, or is a subclass of `Model`."""
+
+    @hookspec
+    def register_memories(self, register: Register) -> None:
+        """A subclass of `Memory`, called with `(features, config, **memory_config)`."""
+
+    @hookspec
+    def register_distributions(self, register: Register) -> None:
+        """A subclass of `Distribution` that has `num_params`."""
+
+    @hookspec
+    def register_optimizers(self, register: Register) -> None:
+        """A `torch.optim.Optimizer`, called with `(parameters, lr=lr, **custom_config)`."""
 
     @hookspec
     def register_envs(self, register: Register) -> None:
@@ -80,6 +92,7 @@ class CallbackHooks:
         distribution: "Distribution",
         value: "Tensor",
         mask: "Tensor",
+        features: "Tensor | None",
         run: "Run",
     ) -> "Tensor | None":
         """A term to add to each minibatch's loss: one value for each row, or their mean."""
@@ -91,6 +104,16 @@ class CallbackHooks:
     @hookspec
     def on_iteration_end(self, metrics: Mapping[str, float], run: "Run") -> Metrics:
         """Metrics to log with this iteration's."""
+
+    @hookspec
+    def on_evaluation_end(
+        self, metrics: Mapping[str, float], episodes: Sequence["Episode"], run: "Run"
+    ) -> Metrics:
+        """Metrics to log with this evaluation's."""
+
+    @hookspec
+    def on_result(self, metrics: Mapping[str, float], run: "Run") -> None:
+        """The iteration's finished row. Of several policies' callbacks, only the first's get it."""
 
     @hookspec
     def on_run_end(self, status: str, run: "Run") -> None:

@@ -47,6 +47,7 @@ class CallbackMetrics:
         self._run = run
         self._episode_listeners = implementing(callbacks, "on_episode_end")
         self._iteration_listeners = implementing(callbacks, "on_iteration_end")
+        self._evaluation_listeners = implementing(callbacks, "on_evaluation_end")
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=EPISODE_WINDOW))
         self.on_episode_end = self._episode_ended if self._episode_listeners else None
 
@@ -63,3 +64,11 @@ class CallbackMetrics:
         for callback in self._iteration_listeners:
             returned = callback.call("on_iteration_end", metrics=dict(metrics), run=self._run)
             metrics |= checked_metrics(returned, callback.who, f"{prefix}{callback.label}/")
+
+    def add_to_evaluation(self, metrics: dict[str, float], episodes: object, prefix: str) -> None:
+        for callback in self._evaluation_listeners:
+            arguments = {"metrics": dict(metrics), "episodes": episodes, "run": self._run}
+            returned = callback.call("on_evaluation_end", **arguments)
+            metrics |= checked_metrics(
+                returned, callback.who, f"{prefix}evaluation/{callback.label}/"
+            )

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlkit.data.batch import Batch
 from rlkit.data.tape import Column
-from rlkit.data.views import View, acting_inputs
+from rlkit.data.views import View
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.vector.base import StepResult
 from rlkit.errors import warn_once
@@ -31,9 +31,10 @@ class Collector(ActingLanes):
     ) -> None:
         """Its batches offer these `views`, and with `bootstraps` the critic's `next_value`."""
         columns = {"env_step": Column((), np.int64)} if spec.agents else {}
+        columns |= dict.fromkeys(spec.env.info_columns, Column((), np.float32))
         super().__init__(actor, copies * spec.seats, views.values(), columns)
         self.spec, self.views, self.bootstraps = spec, views, bootstraps
-        self.episodes = Episodes(len(self.lanes), on_episode_end, spec.agents)
+        self.episodes = Episodes(len(self.lanes), on_episode_end, spec.env, spec.agents)
         self.start = self.tape.cursor.copy()
         self.broken_off = 0
 
@@ -68,6 +69,8 @@ class Collector(ActingLanes):
             checks.check_observations(np.array([lane]), final[None], self._codec)
             tape.final_obs[lane, tape.cursor[lane]] = final
         more.update(reward=result.reward, terminated=result.terminated, truncated=result.truncated)
+        if result.reported is not None:
+            more.update(zip(self.spec.env.info_columns, result.reported.T, strict=True))
         tape.write(self._shown[lanes], more)
         tape.cursor[lanes] += 1
         self.episodes.record(lanes, result)
@@ -106,9 +109,7 @@ class Collector(ActingLanes):
         batch = Batch(self.tape, self.start, counts, fragment_length, self.views)
         if self.bootstraps:
             next_value = np.roll(batch["value"], -1)
-            ends, next_obs = batch.loose_ends()
-            after = batch.lanes[ends], batch.rows[ends] + 1, next_obs, batch["age"][ends] + 1
-            inputs = acting_inputs(self.tape, self.actor.views, *after)
+            ends, inputs = batch.inputs_after(self.actor.views)
             next_value[ends] = self.actor.act(inputs, explore=False)["value"]
             next_value[batch["terminated"]] = 0
             batch["next_value"] = next_value

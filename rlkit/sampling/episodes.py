@@ -1,17 +1,21 @@
-"""Returns and lengths of the episodes in flight, and of the latest finished ones."""
+"""Returns, lengths and reported sums of the episodes in flight, and of the latest finished ones."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.reports import column_of, success_in, team_success
 from rlkit.envs.vector.base import StepResult
 from rlkit.plugins.metrics import EPISODE_WINDOW
 
 Value = TypeVar("Value")
+Scores = dict[str, list[Any]]
+"""Of some episodes: `returns`, `lengths`, `successes`, and the sums of each info column."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Episode:
     """What the env's last step returned."""
     agent: Any = None
     """Its name, in an env with several."""
+    success: float | None = None
+    """`is_success` or `success` in that info."""
+    info_sums: Mapping[str, float] = field(default_factory=dict)
+    """The sum over its steps of each of `env.info_keys`."""
 
 
 def policy_prefix(policy: str) -> str:
@@ -36,38 +44,70 @@ def under_policy(policy: str, metrics: Mapping[str, Value]) -> dict[str, Value]:
     return {policy_prefix(policy) + name: value for name, value in metrics.items()}
 
 
+def scores_of(episodes: Sequence[Episode]) -> Scores:
+    scores: Scores = {
+        "returns": [e.total_reward for e in episodes],
+        "lengths": [e.length for e in episodes],
+    }
+    scores["successes"] = [e.success for e in episodes if e.success is not None]
+    keys = episodes[0].info_sums if episodes else ()
+    return scores | {column_of(key): [e.info_sums[key] for e in episodes] for key in keys}
+
+
+def summarize(scores: Mapping[str, Collection[float]], prefix: str) -> dict[str, float]:
+    if not scores.get("returns"):
+        return {}
+    returns = np.fromiter(scores["returns"], float)
+    names = {"returns": "return_mean", "lengths": "length_mean", "successes": "success_rate"}
+    means = {names.get(n) or n.partition(".")[2]: fmean(x) for n, x in scores.items() if x}
+    spread = {"return_std": returns.std(), "return_min": returns.min(), "return_max": returns.max()}
+    return {prefix + name: float(value) for name, value in (means | spread).items()}
+
+
 class Episodes:
     def __init__(
-        self, lanes: int, on_end: Callable[[Episode], None] | None, agents: tuple[Any, ...] = ()
+        self,
+        lanes: int,
+        on_end: Callable[[Episode], None] | None,
+        env: EnvInfo,
+        agents: tuple[Any, ...] = (),
     ) -> None:
         self.finished = 0
-        self._agents = agents or (None,)
+        self.info_names: set[str] = set()
+        """What the infos have held, at least until each of `env.info_keys` was among it."""
+        self._agents, self._keys = agents or (None,), env.info_keys
+        self._success_in = team_success if env.team else success_in
         self.age = np.zeros(lanes, np.int32)
         """Steps that each lane has taken in its current episode."""
-        self._return = np.zeros(lanes)
-        self._returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
-        self._lengths: deque[int] = deque(maxlen=EPISODE_WINDOW)
+        self._return, self._sums = np.zeros(lanes), np.zeros((lanes, len(self._keys)))
+        names = "returns", "lengths", "successes", *env.info_columns
+        self._recent = {name: deque[float](maxlen=EPISODE_WINDOW) for name in names}
         self._on_end = on_end
-        self._held: list[tuple[list[float], list[int], Sequence[Episode]]] | None = None
+        self._held: list[tuple[Scores, Sequence[Episode]]] | None = None
 
     def record(self, lanes: np.ndarray, result: StepResult) -> None:
         self.age[lanes] += 1
         self._return[lanes] += result.reward
+        if result.reported is not None:
+            self._sums[lanes] += result.reported
+            self.info_names.update(result.info_names)
         ended = result.terminated | result.truncated
         finished = lanes[ended]
         if not len(finished):
             return
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
-        self.finished += len(finished)
-        self.restart(finished)
-        episodes = []
-        if self._on_end is not None:
+        scores, episodes = {"returns": returns, "lengths": lengths}, []
+        if self._on_end is not None or self._keys or result.final_info:
             ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
-            for lane, total, length, terminated in zip(*ends, strict=True):
+            for lane, *end in zip(*ends, strict=True):
                 agent = self._agents[lane % len(self._agents)]
                 info = result.final_info.get(lane, {})
-                episodes.append(Episode(lane, total, length, terminated, info, agent))
-        self.score(returns, lengths, episodes)
+                sums = dict(zip(self._keys, self._sums[lane].tolist(), strict=True))
+                episodes.append(Episode(lane, *end, info, agent, self._success_in(info), sums))  # type: ignore[call-arg]
+            scores = scores_of(episodes)
+        self.finished += len(finished)
+        self.restart(finished)
+        self.score(scores, episodes)
 
     def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
         """For a lane between two episodes. It counts in the next, so that the mean is right."""
@@ -77,17 +117,15 @@ class Episodes:
         """Take in episodes that were played elsewhere, on lanes that start here at `first_lane`."""
         self.finished += len(episodes)
         here = [replace(episode, lane=first_lane + episode.lane) for episode in episodes]
-        self.score([each.total_reward for each in here], [each.length for each in here], here)
+        self.score(scores_of(here), here)
 
-    def score(
-        self, returns: list[float], lengths: list[int], episodes: Sequence[Episode] = ()
-    ) -> None:
+    def score(self, scores: Scores, episodes: Sequence[Episode] = ()) -> None:
         """Count finished episodes in the statistics, and show the listener any `episodes`."""
         if self._held is not None:
-            self._held.append((returns, lengths, episodes))
+            self._held.append((scores, episodes))
             return
-        self._returns.extend(returns)
-        self._lengths.extend(lengths)
+        for name, values in scores.items():
+            self._recent[name].extend(values)
         if self._on_end is not None:
             for episode in episodes:
                 self._on_end(episode)
@@ -107,6 +145,8 @@ class Episodes:
     def restart(self, lanes: np.ndarray | slice) -> None:
         self.age[lanes] = 0
         self._return[lanes] = 0
+        if self._keys:
+            self._sums[lanes] = 0
 
     @property
     def has_listener(self) -> bool:
@@ -114,19 +154,13 @@ class Episodes:
 
     @property
     def return_mean(self) -> float | None:
-        return fmean(self._returns) if self._returns else None
+        return fmean(returns) if (returns := self._recent["returns"]) else None
 
     def metrics(self) -> dict[str, float]:
-        if not self._returns:
-            return {}
-        return {
-            "episode/return_mean": fmean(self._returns),
-            "episode/length_mean": fmean(self._lengths),
-        }
+        return summarize(self._recent, "episode/")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": list(self._returns), "lengths": list(self._lengths)}
+        return {name: list(values) for name, values in self._recent.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._returns = deque(state["returns"], EPISODE_WINDOW)
-        self._lengths = deque(state["lengths"], EPISODE_WINDOW)
+        self._recent = {name: deque(state.get(name, ()), EPISODE_WINDOW) for name in self._recent}

@@ -16,7 +16,7 @@ from rlkit.errors import TrainingError
 from rlkit.planning.sampling import env_copies
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.collector import Collector
-from rlkit.sampling.episodes import Episode, under_policy
+from rlkit.sampling.episodes import Episode, scores_of, summarize, under_policy
 from rlkit.sampling.rollout import Poll
 from rlkit.sampling.stepper import episodes_of, make_stepper
 from rlkit.seeding import OwnGenerators, Stream, derive_seed, generator, seed_globals
@@ -85,7 +85,7 @@ class Evaluator:
             )
             for spec, actor in zip(self._env.policies, self._actors, strict=True)
         ]
-        stepper = make_stepper(envs, collectors, episodes_of(collectors, ended))
+        stepper = make_stepper(envs, collectors, episodes_of(self._env, collectors, ended))
         in_lockstep = self._source.config.is_batched
         while owed.any():
             poll()
@@ -102,10 +102,4 @@ class Evaluator:
 
 
 def _summarize(episodes: list[Episode]) -> dict[str, float]:
-    returns = np.array([episode.total_reward for episode in episodes])
-    return {
-        "evaluation/episodes": len(episodes),
-        "evaluation/return_mean": float(returns.mean()),
-        "evaluation/return_std": float(returns.std()),
-        "evaluation/length_mean": float(np.mean([episode.length for episode in episodes])),
-    }
+    return {"evaluation/episodes": len(episodes)} | summarize(scores_of(episodes), "evaluation/")

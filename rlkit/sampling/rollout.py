@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit.envs.local import local_vec_env
 from rlkit.envs.vector.base import VecEnv
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.subproc import SubprocVecEnv
 from rlkit.errors import TrainingError
 from rlkit.job import Job
@@ -121,18 +121,22 @@ class Rollout:
 
 
 def open_local_rollout(
-    job: Job, collectors: Sequence[Collector], episodes: Episodes, first_iteration: int
+    job: Job,
+    collectors: Sequence[Collector],
+    episodes: Episodes,
+    first_iteration: int,
+    calls: CallLog,
 ) -> Rollout:
     """With the policies in this process, and the envs here or in workers."""
     plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
     keep_infos = any(collector.episodes.has_listener for collector in collectors)
     if plan.workers:
         envs: VecEnv = SubprocVecEnv(
-            job.source.make_copy, seed_of, job.env, keep_infos, job.config.sampler
+            job.source.make_copy, seed_of, job.env, keep_infos, job.config.sampler, calls
         )
     else:
         seeds = [seed_of(copy, 0) for copy in range(plan.env_copies)]
-        envs = local_vec_env(job.source, seeds, job.env, keep_infos)
+        envs = local_vec_env(job.source, seeds, job.env, keep_infos, calls=calls.to_repeat())
     with ExitStack() as on_failure:
         on_failure.callback(envs.close)
         stepper = make_stepper(envs, collectors, episodes, plan.mode == "whole_episodes")

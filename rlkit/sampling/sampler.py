@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.data.batch import Batch
 from rlkit.data.team import Seats
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.worker_failures import WorkerLostError
 from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.interrupts import Interrupted
@@ -20,7 +21,7 @@ from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.rollout import Filled, Poll, Rollouts
 from rlkit.sampling.stepper import episodes_of
 
-OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int], Rollouts]
+OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int, CallLog], Rollouts]
 
 
 class Sample(NamedTuple):
@@ -38,7 +39,8 @@ class Sampler(ABC):
 
     def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
         self._job, self._plan, self._progress = job, job.plan.sampling, progress
-        self.collectors, self.episodes = collectors, episodes_of(collectors)
+        self.collectors, self.episodes = collectors, episodes_of(job.env, collectors)
+        self.calls = CallLog()
         self._is_broken = False
 
     def collect(self, poll: Poll = lambda: None) -> Sample:
@@ -56,13 +58,24 @@ class Sampler(ABC):
             raise ConfigError(f"call('{call.name}'): only the sampler may do that to its envs.")
         self._mend()
         try:
-            return self._call(call)
+            answers = self._call(call)
         except KeyboardInterrupt:
             self._is_broken = True
             raise
         except WorkerLostError as loss:
             self._is_broken = True
             raise TrainingError(f"In call('{call.name}'), a worker {loss}.") from None
+        # The caller may go on to change a list or an array that it passed.
+        self.calls.add(call._replace(args=_own(call.args), kwargs=_own(call.kwargs)), answers)
+        return answers
+
+    def resume_calls(self, saved: Sequence[tuple[Call, int]]) -> None:
+        """Begin new episodes, in envs that have had a checkpoint's calls."""
+        if saved:
+            self.calls.resume(saved)
+            for call in self.calls.to_repeat() if self._keeps_its_envs else ():
+                self._call(call)
+            self._restart()
 
     def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027
         """Wait for any sampling that is going on in the background."""
@@ -71,6 +84,11 @@ class Sampler(ABC):
         """Begin new episodes, after something else has used the envs."""
         self._restart()
         self._is_broken = False
+
+    @property
+    def _keeps_its_envs(self) -> bool:
+        """Whether a restart only resets them."""
+        return self._job.env.one_per_process
 
     @abstractmethod
     def take_metrics(self) -> dict[str, float]:
@@ -92,7 +110,7 @@ class Sampler(ABC):
         if self._is_broken:
             warn(
                 "Notice: the envs were left in the middle of a step, so they are started again. "
-                "The episodes in flight are not scored, and what `call` had set is gone."
+                "The episodes in flight are not scored."
             )
             self.start_again()
 
@@ -109,7 +127,9 @@ class HostSampler(Sampler):
     ) -> None:
         super().__init__(job, collectors, progress)
         self._open_rollouts = open_rollouts
-        self._rollouts = open_rollouts(job, collectors, self.episodes, progress.iterations)
+        self._rollouts = open_rollouts(
+            job, collectors, self.episodes, progress.iterations, self.calls
+        )
         self._counts: Counter[str] = Counter()
         self._ended_before: int | None = None
         """How many episodes had ended when the unfinished batch, if any, was opened."""
@@ -130,7 +150,8 @@ class HostSampler(Sampler):
         for episodes in (self.episodes, *(each.episodes for each in self.collectors)):
             episodes.restart(slice(None))
         parts = self._job, self.collectors, self.episodes, self._progress.iterations
-        self._rollouts, self._ended_before = self._open_rollouts(*parts), None
+        calls = CallLog() if self._keeps_its_envs else self.calls
+        self._rollouts, self._ended_before = self._open_rollouts(*parts, calls), None
 
     def _fill(self, poll: Poll) -> tuple[Filled, int]:
         """Finish the batch on the tapes, if it is not. Also how many episodes ended in it."""
@@ -161,3 +182,10 @@ class HostSampler(Sampler):
         if not plan.smallest_batch <= size <= plan.largest_batch:
             raise RuntimeError(f"A batch of {size} steps breaks the plan: {plan}.")
         return sample
+
+
+def _own(arguments: Any) -> Any:
+    try:
+        return deepcopy(arguments)
+    except (TypeError, RuntimeError):  # such as a lock, which an env in this process can be given
+        return arguments

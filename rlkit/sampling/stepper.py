@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from rlkit.envs.info import EnvInfo
 from rlkit.envs.multi_agent.packing import action_spans, record_layout
 from rlkit.envs.vector.base import BadStepError, StepResult, VecEnv
 from rlkit.errors import TrainingError
@@ -60,6 +61,8 @@ class EnvStepper(ABC):
         stepped = ~np.isin(copies, result.lost)
         reward, terminated, truncated = (column[stepped] for column in result[:3])
         kept = result._replace(reward=reward, terminated=terminated, truncated=truncated)
+        if result.reported is not None:
+            kept = kept._replace(reported=result.reported[stepped])
         return copies[stepped], kept
 
     @abstractmethod
@@ -151,11 +154,14 @@ class MultiAgentStepper(EnvStepper):
     ) -> None:
         place = np.divmod(lanes, collector.spec.seats)
         reward, terminated, truncated = (record[name][place] for name in StepResult._fields[:3])
-        result = StepResult(reward, terminated, truncated, {}, {})
+        reported = None if whole.reported is None else record["reported"][place]
+        result = StepResult(reward, terminated, truncated, {}, {}, (), reported)
         for lane in lanes[terminated | truncated].tolist():
             copy, seat = divmod(lane, collector.spec.seats)
+            success = record["success"][copy, seat]
+            known = {} if np.isnan(success) else {"success": success}
             infos = whole.final_info.get(copy, {})
-            result.final_info[lane] = infos.get(collector.spec.agents[seat], {})
+            result.final_info[lane] = infos.get(collector.spec.agents[seat], known)
             if record["truncated"][copy, seat]:
                 result.final_obs[lane] = record["final_obs"][copy, seat].copy()
         collector.record(lanes, result, _by_lane(record["obs"]), env_step=self.steps[place[0]])
@@ -203,13 +209,13 @@ def _blamed_on_its_agent(collector: Collector) -> Iterator[None]:
 
 
 def episodes_of(
-    collectors: Sequence[Collector], on_end: Callable[..., None] | None = None
+    env: EnvInfo, collectors: Sequence[Collector], on_end: Callable[..., None] | None = None
 ) -> Episodes:
     """The env's own episodes: those of its only agent, or of all its agents together."""
     first = collectors[0]
     if not first.spec.agents:
         return first.episodes
-    return Episodes(len(first.lanes) // first.spec.seats, on_end)
+    return Episodes(len(first.lanes) // first.spec.seats, on_end, env)
 
 
 def make_stepper(

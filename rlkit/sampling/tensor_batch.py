@@ -13,7 +13,7 @@ from rlkit.data.views import Lookup, View, mask_name
 from rlkit.models.arrays import gather
 from rlkit.sampling.tensor_tape import TensorTape
 
-_NOT_COLUMNS = "state", "final_obs"
+_NOT_COLUMNS = "state", "final_obs", "success"
 
 
 class TensorBatch(Mapping[str, Tensor]):
@@ -80,6 +80,11 @@ class TensorBatch(Mapping[str, Tensor]):
 
     def chunks(self, length: int) -> np.ndarray:
         return _chunks(len(self.counts), self.tape.steps, length)
+
+    def inputs_after(self, views: Mapping[str, View]) -> tuple[Tensor, dict[str, Tensor]]:
+        ends, next_obs = self.loose_ends()
+        after = self.rows[ends] + 1, self.lanes[ends], next_obs, self["age"][ends] + 1
+        return ends, self.tape.acting_inputs(views, *after)
 
     def loose_ends(self) -> tuple[Tensor, Tensor]:
         ends = ((self._lane_ends | self["truncated"]) & ~self["terminated"]).nonzero()[:, 0]

@@ -9,10 +9,15 @@ import torch
 from torch import Tensor
 
 from rlkit.data.batch import Batch
+from rlkit.envs.reports import SUCCESS_KEYS, InfoReader
 from rlkit.envs.vector.base import close_env
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.gym import call_batched
-from rlkit.envs.vector.tensors import final_observations, warn_of_missing_final_observations
+from rlkit.envs.vector.tensors import (
+    final_observations,
+    step_entry,
+    warn_of_missing_final_observations,
+)
 from rlkit.errors import TrainingError
 from rlkit.job import Job
 from rlkit.models.arrays import EpisodeSums
@@ -36,11 +41,14 @@ class TensorSampler(Sampler):
         (self._collector,), (policy,), plan = collectors, job.policies.values(), self._plan
         model = self._model = self._collector.actor.model
         columns = model.tape_columns | {"final_obs": model.tape_columns["obs"]}
+        columns["success"] = columns["reward"]
         views = [*self._collector.views.values(), *model.acting_views.values()]
         self._tape = TensorTape(columns, views, plan.env_copies, plan.share, model.device)
         self._codecs = TensorCodecs(job.env, plan.env_copies, model.device)
         self._action = self._codecs.decode(self._tape.read("action"))
-        self._returns = EpisodeSums(plan.env_copies, gamma=1)
+        summed = {"returns": "reward"} | {name: name for name in job.env.info_columns}
+        self._sums = {name: EpisodeSums(plan.env_copies, 1, of) for name, of in summed.items()}
+        self._reader, self._has_success = InfoReader(job.env.info_keys, False, False), False
         self._missed_a_final = torch.zeros((), dtype=torch.bool, device=model.device)
         self._expects_finals = job.env.gives_final_obs
         self._counts: Counter[str] = Counter()
@@ -64,6 +72,10 @@ class TensorSampler(Sampler):
 
     def close(self) -> None:
         close_env(self._envs)
+
+    @property
+    def _keeps_its_envs(self) -> bool:
+        return True
 
     def _call(self, call: Call) -> list[Any]:
         return call_batched(self._envs, call)
@@ -109,8 +121,23 @@ class TensorSampler(Sampler):
         age = (tape.read("age") + 1).masked_fill_(terminated | truncated, 0)
         flags = {"terminated": terminated, "truncated": truncated}
         tape.write({"reward": reward, "final_obs": final, **flags})
+        self._write_reports(info, terminated | truncated)
         tape.cursor += 1
         tape.write({"obs": self._codecs.encode(observations, masks), "age": age})
+
+    def _write_reports(self, info: Any, ended: Tensor) -> None:
+        env, row = self._job.env, {}
+        self.episodes.info_names |= self._reader.new_names(info)
+        for key, column in zip(env.info_keys, env.info_columns, strict=True):
+            entry = step_entry(info, key, ended)
+            row[column] = torch.zeros_like(ended) if entry is None else entry
+        for key in reversed(SUCCESS_KEYS):
+            if torch.is_tensor(entry := step_entry(info, key, ended)) and len(entry) == len(ended):
+                row["success"], self._has_success = entry, True
+        for name, entry in row.items():
+            if not torch.is_tensor(entry) or entry.numel() != len(ended):
+                raise TrainingError(f"The tensor env's {name} is not a number for each copy.")
+            self._tape.write({name: entry.to(ended.device).reshape(-1)})
 
     def _act(self) -> None:
         tape, model = self._tape, self._model
@@ -125,10 +152,9 @@ class TensorSampler(Sampler):
         return Call("action_masks", (), {}).on(self._envs) if is_asked else None
 
     def _bootstrap(self, batch: TensorBatch) -> None:
-        next_value, (ends, next_obs) = batch["value"].roll(-1), batch.loose_ends()
+        next_value = batch["value"].roll(-1)
+        ends, inputs = batch.inputs_after(self._model.acting_views)
         if len(ends):
-            after = batch.rows[ends] + 1, batch.lanes[ends], next_obs, batch["age"][ends] + 1
-            inputs = self._tape.acting_inputs(self._model.acting_views, *after)
             next_value[ends] = self._model(inputs).value
         batch["next_value"] = next_value.masked_fill_(batch["terminated"], 0)
 
@@ -136,8 +162,10 @@ class TensorSampler(Sampler):
         """In the order in which they ended."""
         in_time = torch.arange(batch.size, device=batch.lanes.device).view(len(batch.counts), -1).T
         ends = in_time[batch.episode_ends[in_time]]
-        latest, returns = ends[-EPISODE_WINDOW:], self._returns.of(batch)
-        self.episodes.score(returns[latest].tolist(), (batch["age"][latest] + 1).tolist())
+        by_row = {name: sums.of(batch) for name, sums in self._sums.items()}
+        by_row |= {"successes": batch["success"]} if self._has_success else {}
+        by_row["lengths"], latest = batch["age"] + 1, ends[-EPISODE_WINDOW:]
+        self.episodes.score({name: values[latest].tolist() for name, values in by_row.items()})
         self._counts["batch/episodes"] += len(ends)
 
     def _check(self) -> None:
@@ -149,8 +177,9 @@ class TensorSampler(Sampler):
         faults = {
             "observation is not finite, or not in its space": ~obs_filter.floats(seen).isfinite(),
             "final observation is not finite": ~obs_filter.floats(final).isfinite() & is_read,
-            "reward is not finite": ~tape.in_batch("reward").isfinite(),
         }
+        for name in ("reward", *self._job.env.info_columns):
+            faults[f"{name} is not finite"] = ~tape.in_batch(name).isfinite()
         if codec.mask_size:
             faults["action mask leaves no legal action"] = ~obs_filter.legal_actions(seen).any(1)
         found = [*(fault.any() for fault in faults.values()), self._missed_a_final]

@@ -15,14 +15,20 @@ from rlkit.planning.plan import Plan
 Show = Callable[[dict[str, float]], None]
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
+_SCORES = {
+    "episode/return_mean": "return",
+    "episode/success_rate": "success",
+    "evaluation/return_mean": "eval",
+    "evaluation/success_rate": "eval success",
+}
 
 
 def _status_line(metrics: dict[str, float]) -> str:
-    mean = metrics.get("episode/return_mean")
-    shown = "-" if mean is None else f"{mean:.5g}"
+    scores = [f"{label} {metrics[name]:.5g}" for name, label in _SCORES.items() if name in metrics]
+    scores = ["return -"] * ("episode/return_mean" not in metrics) + scores
     return (
         f"iteration {metrics['iteration']}  steps {metrics['timesteps_total']:,}  "
-        f"batch {metrics['batch/realized']}  return {shown}  "
+        f"batch {metrics['batch/realized']}  {'  '.join(scores)}  "
         f"{metrics['time/steps_per_s']:,.0f} steps/s"
     )
 
@@ -55,10 +61,10 @@ def _notebook_bar(plan: Plan) -> Iterator[Show]:
 
     def show(metrics: dict[str, float]) -> None:
         nonlocal due, latest
-        latest = metrics
+        latest = (latest or {}) | metrics  # the latest evaluation stays in view
         if monotonic() >= due:
             due = monotonic() + _SECONDS_BETWEEN_DRAWINGS
-            draw(metrics)
+            draw(latest)
 
     handle.display(content("starting", 0), raw=True)
     try:
@@ -75,10 +81,12 @@ def _bar(plan: Plan, console: Console) -> Iterator[Show]:
         *columns, console=console, refresh_per_second=1 / _SECONDS_BETWEEN_DRAWINGS
     ) as bar:
         task = bar.add_task("starting", total=None)
+        latest: dict[str, float] = {}
 
         def show(metrics: dict[str, float]) -> None:
             done = _share_done(plan, metrics)
-            text = _status_line(metrics) + _time_left(done, metrics)
+            latest.update(metrics)  # the latest evaluation stays in view
+            text = _status_line(latest) + _time_left(done, metrics)
             bar.update(task, description=text, completed=done or 0, total=done and 1)
 
         yield show
@@ -92,7 +100,7 @@ def _plain_lines(plan: Plan) -> Iterator[Show]:
     def show(metrics: dict[str, float]) -> None:
         nonlocal due, unprinted
         unprinted = metrics
-        if metrics["time/total_s"] >= due:
+        if metrics["time/total_s"] >= due or "evaluation/return_mean" in metrics:
             print(
                 _status_line(metrics) + _time_left(_share_done(plan, metrics), metrics), flush=True
             )

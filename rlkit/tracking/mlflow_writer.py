@@ -52,11 +52,13 @@ class Writer:
         self._run_id = ""
         self._sent_step = 0
         self._bytes_sent = 0
+        self._tags_sent: dict[str, str] = {}
         self._files_sent: set[Path] = set()
 
     def sync(self, status: str | None = None) -> None:
         # After a failure, ask again what the store has: the failed call may have got through.
         client, self._client = self._client or self._attach(), None
+        self._send_new_tags(client)
         for metrics, position in self._unsent_rows():
             client.log_batch(self._run_id, metrics=metrics)
             self._bytes_sent = position
@@ -92,9 +94,9 @@ class Writer:
         return client, run
 
     def _attach(self) -> MlflowClient:
-        config, files = self._config, self._files
+        config = self._config
         client, run = self._open_run()
-        self._run_id, self._bytes_sent = run.info.run_id, 0
+        self._run_id, self._bytes_sent, self._tags_sent = run.info.run_id, 0, {}
         self._sent_step = int(run.data.metrics.get("timesteps_total", 0))
         values = flatten(as_plain_data(config)) if config else self._record["params"]
         params = [
@@ -102,14 +104,15 @@ class Writer:
             for key, value in values.items()
             if _NOT_IN_A_NAME.sub("_", key) not in run.data.params
         ]
-        tags = self._record["tags"] | {"run_dir": str(files.path)}
-        client.log_batch(
-            self._run_id,
-            params=params,
-            tags=[RunTag(key, text[:MAX_TAG_VAL_LENGTH]) for key, text in tags.items()],
-        )
+        client.log_batch(self._run_id, params=params)
         client.update_run(self._run_id, "RUNNING")
         return client
+
+    def _send_new_tags(self, client: MlflowClient) -> None:
+        tags = read_json(self._files.record).get("tags", {}) | {"run_dir": str(self._files.path)}
+        if new := tags.items() - self._tags_sent.items():
+            client.log_batch(self._run_id, tags=[RunTag(k, x[:MAX_TAG_VAL_LENGTH]) for k, x in new])
+            self._tags_sent = tags
 
     def _log_new_files(self, client: MlflowClient) -> None:
         files = self._files

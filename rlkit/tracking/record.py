@@ -32,6 +32,11 @@ def record_start(
     write_json(files.record, about | record | {"status": "RUNNING"})
 
 
+def add_tags(files: RunDir, tags: dict[str, str]) -> None:
+    record = read_json(files.record)
+    write_json(files.record, record | {"tags": record.get("tags", {}) | tags})
+
+
 def record_end(files: RunDir, status: Status) -> None:
     with suppress(DiskError):  # which may be the very reason for the end
         write_json(

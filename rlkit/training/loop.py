@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from rlkit.checkpoints.format import choose_policy, describe_policy, require_policies
-from rlkit.checkpoints.manager import open_checkpoint
+from rlkit.checkpoints.calls import calls_from, storable_calls
+from rlkit.checkpoints.format import describe_policy, require_policies
 from rlkit.checkpoints.storable import from_storable, to_storable
-from rlkit.config.saved import parse_saved, unfitting
 from rlkit.distributed.learners import leading
 from rlkit.distributed.ray_session import ray_session
+from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
-from rlkit.job import Job, PolicyJob
+from rlkit.job import Job
 from rlkit.kernels.jit import clock
 from rlkit.learning.choice import make_learner
 from rlkit.learning.run import RunControls
@@ -25,21 +24,16 @@ from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics
 from rlkit.sampling.actors import make_actor
 from rlkit.sampling.collector import Collector
+from rlkit.sampling.diagnostics import Diagnostics
 from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
-from rlkit.sampling.evaluation import Evaluator
+from rlkit.sampling.evaluation import Evaluator, Played
 from rlkit.sampling.overlap import OverlappingSampler
 from rlkit.sampling.rollout import Poll, Rollouts, open_local_rollout
 from rlkit.sampling.sampler import HostSampler, Sample, Sampler
 from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
 from rlkit.training.team_metrics import env_steps_dropped, team_metrics
-
-_MODEL = "model.", "env.normalize_obs"
-# These set only where training starts, or how the model's code is found.
-_NOT_OF_THE_MODEL = (
-    *("model.max_seq_len", "model.log_std_init", "model.attention_init_gru_gate_bias"),
-    "model.custom_model",
-)
+from rlkit.training.warm_start import warm_starts
 
 
 class TrainingLoop:
@@ -61,19 +55,27 @@ class TrainingLoop:
                 policy.name: make_learner(job, policy, self.models[policy.name], *shared)
                 for policy in job.trained_policies
             }
-            for policy in job.policies.values():
-                if policy.spec.checkpoint and not progress.iterations:
-                    self._start_from_checkpoint(policy)
+            self._warm_starts = {} if progress.iterations else warm_starts(job)
+            self.origins = {name: start.origin for name, start in self._warm_starts.items()}
+            for name, start in self._warm_starts.items():
+                start.load_model(self.models[name], self.learners.get(name))
             self.sampler = opened.enter_context(closing(self._make_sampler()))
             actors = [
                 make_actor(policy, self.models[name]) for name, policy in job.policies.items()
             ]
-            self.evaluator = Evaluator(config, job.source, job.env, actors)
+            self.evaluator = Evaluator(config, *job.evaluation_env, actors)
+            self.diagnostics = Diagnostics(job, self.sampler.episodes)
             self._opened = opened.pop_all()
 
     @property
     def is_team(self) -> bool:
         return bool(self._job.env.team)
+
+    def start(self) -> None:
+        self.tell_callbacks("on_run_start")
+        starts, self._warm_starts = self._warm_starts, {}
+        for name in starts.keys() & self.learners.keys():
+            starts[name].load_networks(self.learners[name])
 
     def collect(self, poll: Poll = lambda: None) -> Sample:
         started = clock()
@@ -86,6 +88,7 @@ class TrainingLoop:
 
     def learn(self, sample: Sample) -> None:
         started = clock()
+        self.diagnostics.after_sampling(sample)
         for policy, batch in sample.batches.items():
             self.learners[policy].learn(batch, sample.env_steps)
             if self.is_team:
@@ -118,6 +121,7 @@ class TrainingLoop:
             **self.sampler.take_metrics(),
             **checked_metrics(self._job.source.take_log(), "The env"),
         }
+        self.diagnostics.after_iteration(metrics)
         if not self.is_team:
             del tally["batch/env_steps"], tally["batch/agent_steps"]
             return metrics | next(iter(by_policy.values())) | tally
@@ -129,17 +133,13 @@ class TrainingLoop:
         return metrics | tally
 
     def evaluate(self, poll: Poll = lambda: None) -> dict[str, float]:
-        env, source = self._job.env, self._job.source
-        self.sampler.settle(poll)
-        if not env.one_per_process:
-            return self.evaluator.play(poll=poll).summary()
-        if not env.can_reset:
-            raise ConfigError("The env has no reset(), so it cannot be lent for an evaluation.")
-        try:
-            return self.evaluator.play(poll=poll).summary()
-        finally:
-            source.take_log()
-            self.sampler.start_again()
+        played = self._play(poll)
+        metrics = played.summary()
+        for policy, learner in self.learners.items():
+            episodes = played.by_policy[policy] if self.is_team else played.episodes
+            prefix = policy_prefix(policy) * self.is_team
+            learner.callback_metrics.add_to_evaluation(metrics, episodes, prefix)
+        return metrics
 
     def settle(self, poll: Poll) -> float:
         """Wait for the batch that is being sampled ahead, and return how long that took."""
@@ -155,6 +155,11 @@ class TrainingLoop:
         for learner in self.learners.values():
             for callback in implementing(learner.callbacks, hook):
                 callback.call(hook, **arguments, run=learner.run)
+
+    def show_result(self, metrics: dict[str, float]) -> None:
+        first = next(iter(self.learners.values()))
+        for callback in implementing(first.callbacks, "on_result"):
+            callback.call("on_result", metrics=dict(metrics), run=first.run)
 
     def stop_reason(self) -> str | None:
         return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
@@ -173,8 +178,12 @@ class TrainingLoop:
             state["random"]["actions"] = collector.actor.rng.bit_generator.state
             about = describe_policy(collector.spec, self._job.policies[name].algorithm.policy)
             policies[name] = about | to_storable(own, "The model") | state
-        episodes = self.sampler.episodes.state_dict()
-        return {"policies": policies, "progress": asdict(self.progress), "episodes": episodes}
+        return {
+            "policies": policies,
+            "progress": asdict(self.progress),
+            "episodes": self.sampler.episodes.state_dict(),
+            "calls": storable_calls(self.sampler.calls),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_policies(state, self.models)
@@ -186,11 +195,25 @@ class TrainingLoop:
             collector.episodes.load_state_dict(own["episodes"])
         vars(self.progress).update(state["progress"])
         self.sampler.episodes.load_state_dict(state["episodes"])
+        self.sampler.resume_calls(calls_from(state.get("calls", ())))
         for name, learner in self.learners.items():
             learner.load_state_dict(policies[name])
 
     def close(self) -> None:
         self._opened.close()
+
+    def _play(self, poll: Poll) -> Played:
+        env, source = self._job.env, self._job.source
+        self.sampler.settle(poll)
+        if not env.one_per_process:
+            return self.evaluator.play(poll=poll)
+        if not env.can_reset:
+            raise ConfigError("The env has no reset(), so it cannot be lent for an evaluation.")
+        try:
+            return self.evaluator.play(poll=poll)
+        finally:
+            source.take_log()
+            self.sampler.start_again()
 
     def _make_sampler(self) -> Sampler:
         job, collectors = self._job, []
@@ -212,32 +235,19 @@ class TrainingLoop:
             return OverlappingSampler(job, collectors, self.progress, open_rollouts, self.models)
         return HostSampler(job, collectors, self.progress, open_rollouts)
 
-    def _start_from_checkpoint(self, policy: PolicyJob) -> None:
-        spec, key = policy.spec, f"multi_agent.policies.{policy.name}.checkpoint"
-        content = open_checkpoint(Path(spec.checkpoint or ""), key)[0]
-        has_name = spec.name in content["policies"]
-        name = spec.name if has_name else choose_policy(content, str(spec.agents[0]), key)
-        saved, learner = content["policies"][name], self.learners.get(spec.name)
-        if changes := unfitting(
-            parse_saved(content["config"]), policy.config, _MODEL, _NOT_OF_THE_MODEL
-        ):
-            raise ConfigError(
-                f"{key}={spec.checkpoint} was trained with other settings, and would not act as "
-                f"it learned to: {changes}. Give this run the checkpoint's."
-            )
-        self.models[spec.name].load_weights(saved["model"])
-        if learner:
-            learner.warm_start(from_storable(saved), f"{key}={spec.checkpoint}")
-
 
 def _open_ray_rollouts(
-    job: Job, collectors: Sequence[Collector], episodes: Episodes, first_iteration: int
+    job: Job,
+    collectors: Sequence[Collector],
+    episodes: Episodes,
+    first_iteration: int,
+    calls: CallLog,
 ) -> Rollouts:
     with ExitStack() as session:
         address, workers = job.config.sampler.address, job.plan.sampling.workers
         cpus = session.enter_context(ray_session(address, workers))
         from rlkit.distributed.ray_rollouts import RayRollouts  # Ray's variables are set by now
 
-        rollouts = RayRollouts(job, collectors, episodes, first_iteration, cpus)
+        rollouts = RayRollouts(job, collectors, episodes, first_iteration, calls, cpus)
         rollouts.session = session.pop_all()
     return rollouts

@@ -1,5 +1,6 @@
 """The recorder, which describes a run in its directory, in MLflow and on the console."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.planning.text import describe_plan
-from rlkit.tracking.record import Status, final_status, record_end, record_start
+from rlkit.tracking.record import Status, add_tags, final_status, record_end, record_start
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
 from rlkit.tracking.store import Store, without_password
@@ -44,6 +45,12 @@ def announce_plan(job: Job, quiet: bool) -> None:
         warn(f"Notice: {notice}")
     for warning in job.warnings:
         warn(f"Warning: {warning}")
+
+
+def as_built(job: Job, policy: str, model: Any) -> str:
+    """The line that the plan could not have, for a network with a plugin's part."""
+    size = sum(parameter.numel() for parameter in model.parameters())
+    return f"  network   {f'{policy}: ' * bool(job.env.team)}{size:,} parameters, as built"
 
 
 class Recorder:
@@ -103,11 +110,21 @@ class Recorder:
         self._start(without_password(f"after iteration {iterations}{listed}"))
         self._say(f"Resuming after iteration {iterations}{listed}.")
 
+    def built(self, models: Mapping[str, Any], origins: dict[str, str]) -> None:
+        """By policy: its network, and where any weights that it was given came from."""
+        for name, model in models.items():
+            if self._job.plan.policies[name].network.parameters is None:
+                self._say(as_built(self._job, name, model))
+        tags = {"init_from" + f".{name}" * (len(models) > 1): at for name, at in origins.items()}
+        if tags:
+            add_tags(self._files, tags)
+
     def add_row(self, metrics: Row) -> None:
         self._files.append_result(metrics)
         if self._tracker and (trouble := self._tracker.first_trouble()):
             warn(f"Warning: {trouble} Training goes on, and so do the attempts.")
         self._logged.update(metrics)
+        self._check_best_by()
         gap = metrics.get("batch/logp_error", 0)
         if gap > _LOGP_TOLERANCE[self._job.config.precision]:
             self._warn_once(
@@ -151,6 +168,17 @@ class Recorder:
                 warn(f"Warning: {problem} To send the rest: {sync}")
             elif self._store:
                 self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
+
+    def _check_best_by(self) -> None:
+        name, logged = self._job.config.checkpoints.best_by, self._logged
+        family = next((f for f in ("evaluation", "episode") if f in name.split("/")), None)
+        is_overdue = f"{family}/return_mean" in logged if family else "loss/value" in logged
+        if is_overdue and name not in logged and "best_by" not in self._warned_of:
+            self._warn_once(
+                "best_by",
+                f"checkpoints.best_by={name} has not been logged, and until it is there is no "
+                f"best.pt and stop.patience does not count.{did_you_mean(name, logged)}",
+            )
 
     def _describe(self) -> None:
         self._files.describe(shareable(self._job.config), self._job.plan.as_plain_data())

@@ -1,10 +1,17 @@
 """The result of a run."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlkit.errors import ConfigError, did_you_mean
+
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
     from rlkit.inference.policy import Policy
 
 
@@ -28,3 +35,38 @@ class Result:
     def metrics(self) -> dict[str, float]:
         """The last iteration's row."""
         return self.history[-1]
+
+    def to_dataframe(self) -> "DataFrame":
+        """`history`, indexed by iteration. A metric is NaN in the iterations that lack it."""
+        from pandas import DataFrame
+
+        return DataFrame(self.history).set_index("iteration")
+
+    def plot(self, *metrics: str, x: str = "timesteps_total") -> "Figure":
+        """A panel for each metric, or else one with the training and evaluation returns."""
+        from matplotlib.figure import Figure
+
+        table = self.to_dataframe().reset_index()
+        returns = [
+            name for name in ("episode/return_mean", "evaluation/return_mean") if name in table
+        ]
+        panels = [[name] for name in metrics] or [returns or ["episode/return_mean"]]
+        for name in (x, *(name for panel in panels for name in panel)):
+            if name not in table:
+                raise ConfigError(f"The run did not log {name}.{did_you_mean(name, table.columns)}")
+        figure = Figure(figsize=(7, 1 + 2.5 * len(panels)), layout="constrained")
+        column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+        for axes, names in zip(column, panels, strict=True):
+            for name in names:
+                points = table.dropna(subset=name)
+                axes.plot(points[x], points[name], marker="." * (len(points) < 50), label=name)
+            axes.legend(frameon=False)
+        column[-1].set_xlabel(x)
+        # Without pyplot, a notebook has not been told how to show a figure.
+        figure._repr_png_ = partial(_as_png, figure)  # type: ignore[attr-defined]
+        return figure
+
+
+def _as_png(figure: "Figure") -> bytes:
+    figure.savefig(buffer := BytesIO(), format="png")
+    return buffer.getvalue()

@@ -1,5 +1,6 @@
 """The runner, which takes a training loop through iterations that are recorded and checkpointed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,17 +58,23 @@ class Runner:
 
     @property
     def stop_reason(self) -> str | None:
-        return self.requested_stop or self.loop.stop_reason()
+        has_stalled = self.checkpoints.best.stale >= (self._job.plan.budget.patience or math.inf)
+        return (
+            self.requested_stop
+            or self.loop.stop_reason()
+            or ("stop.patience" if has_stalled else None)
+        )
 
     def start(self) -> None:
-        self.loop.tell_callbacks("on_run_start")
+        self.loop.start()
         self._has_started = True
         resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
         if resumed:
             self.loop.load_state_dict(resumed)
         if self._job.config.resume:
-            last_row, reached = resumed and resumed["last_row"], self.loop.stop_reason()
+            last_row, reached = resumed and resumed["last_row"], self.stop_reason
             self._recorder.resume(self.loop.progress.iterations, last_row, reached)
+        self._recorder.built(self.loop.models, self.loop.origins)
         self._content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
         self._is_whole = True
 
@@ -136,6 +143,7 @@ class Runner:
             raise
         finally:
             if self._has_started:
+                self.loop.diagnostics.check_info_keys()
                 self.loop.tell_callbacks("on_run_end", status=status)
 
     @contextmanager
@@ -160,13 +168,15 @@ class Runner:
                 self._note_time(metrics, steps)
             self._evaluate_if_due(metrics, steps)
             self.loop.add_callback_metrics(metrics)
-            self._evaluate_if_due(metrics, steps)  # a callback may have made this the last
+            self.checkpoints.best.observe(metrics)
+            self._evaluate_if_due(metrics, steps)  # either may have made this the last
         finally:
             self._iteration_s = 0.0
             self._write_layout(sample)
             self._recorder.add_row(metrics)
             self._unrecorded_row = None
-            self.checkpoints.note_return(self.loop.sampler.episodes.return_mean)
+            self.checkpoints.note(metrics)
+        self.loop.show_result(metrics)
         if self._owes_a_kept_checkpoint or self.checkpoints.is_due:
             keep, self._owes_a_kept_checkpoint = self._owes_a_kept_checkpoint, False
             self.save(keep)

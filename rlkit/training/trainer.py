@@ -170,7 +170,7 @@ class Trainer:
             self._process = None
             if _OPEN.get(self.run_dir) is self:
                 del _OPEN[self.run_dir]
-            with closing(self._job.source):  # a simulator may end the process as it closes
+            with closing(self._job):  # a simulator may end the process as it closes
                 self._recorder.end(self._status)
 
     def __enter__(self) -> Self:

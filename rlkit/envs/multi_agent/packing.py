@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.reports import numbers_in, success_in
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import TrainingError
 
@@ -22,7 +23,8 @@ def record_layout(policies: Sequence[PolicySpec]) -> np.dtype[np.void]:
     def of(spec: PolicySpec) -> np.dtype[np.void]:
         codec, each = spec.env.observations, (spec.seats,)
         fields = [
-            ("reward", np.float64, each),
+            *((name, np.float64, each) for name in ("reward", "success")),
+            ("reported", np.float64, (*each, len(spec.env.info_keys))),
             *((name, codec.dtype, each + codec.shape) for name in ("obs", "final_obs")),
             *((flag, np.bool_, each) for flag in ("present", "terminated", "truncated")),
         ]
@@ -52,6 +54,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         }
         self._seats = {agent: (spec, i) for spec in policies for i, agent in enumerate(spec.agents)}
         self._has_state = bool(policies[0].env.state_size)
+        self._info_keys = policies[0].env.info_keys
         self._present: list[Any] = []
         self._absent: dict[Any, bool] = {}
         """Those that have acted in this episode, and whether they left without a word."""
@@ -62,7 +65,8 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     def describe(self) -> EnvInfo:
         limit = getattr(getattr(self.env, "unwrapped", self.env), "max_cycles", None)
         horizon = min((steps for steps in (self._horizon, limit) if steps), default=None)
-        return EnvInfo(self.observation_space, self.action_space, horizon, team=self._policies)
+        spaces = self.observation_space, self.action_space
+        return EnvInfo(*spaces, horizon, info_keys=self._info_keys, team=self._policies)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
         """What the last step did stays in the record, since the sampler has yet to read it."""
@@ -91,15 +95,19 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             truncated = agent not in staying and not terminated
             fields["reward"][seat] = np.asarray(rewards.get(agent, 0)).item()
             fields["terminated"][seat], fields["truncated"][seat] = terminated, truncated
+            if self._info_keys:
+                fields["reported"][seat] = self._reported(agent, infos)
             if agent not in staying:
+                fields["success"][seat] = success_in(infos.get(agent))  # None becomes NaN
                 self._absent[agent] = agent not in ended
             if truncated:
                 cut_short, fields["final_obs"][seat] = True, fields["obs"][seat]
                 if agent in observations:
                     fields["final_obs"][seat] = self._encode(agent, observations, infos, state)
+        own_infos = {agent: infos[agent] for agent in self._present if agent in infos}
         self._admit(staying, observations, infos, state)
         total = float(sum(np.asarray(reward).item() for reward in rewards.values()))
-        return self._bytes, total, not (staying or cut_short), cut_short and not staying, infos
+        return self._bytes, total, not (staying or cut_short), cut_short and not staying, own_infos
 
     def render(self) -> Any:
         return self.env.render()
@@ -139,6 +147,12 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             fields = self._fields[spec.name]
             fields["obs"][seat] = self._encode(agent, observations, infos, state)
             fields["present"][seat] = True
+
+    def _reported(self, agent: Any, infos: Mapping[Any, Any]) -> list[float]:
+        try:
+            return numbers_in(infos.get(agent), self._info_keys)
+        except ValueError as error:
+            raise TrainingError(f"For the agent {agent}, {error}.") from None
 
     def _state(self) -> np.ndarray | None:
         return np.ravel(self.env.state()) if self._has_state else None

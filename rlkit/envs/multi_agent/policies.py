@@ -16,7 +16,7 @@ _KEY = "multi_agent.policies"
 
 
 def assign_policies(
-    env: Any, config: MultiAgentConfig, state_needed_by: str | None
+    env: Any, config: MultiAgentConfig, state_needed_by: str | None, info_keys: tuple[str, ...]
 ) -> tuple[PolicySpec, ...]:
     _, infos = env.reset(seed=0)  # only a running env shows its state and its masks
     state_size = _state_size(env, state_needed_by) if state_needed_by else 0
@@ -27,6 +27,7 @@ def assign_policies(
             env.action_space(agent),
             has_mask_method=has_masks,
             state_size=state_size,
+            info_keys=info_keys,
         )
         for agent in env.possible_agents
     }

@@ -41,6 +41,20 @@ class Part:
             return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
         return len(self.shape) == 3
 
+    def has_channels_last(self, setting: str) -> bool:
+        """For an image with three axes, by `model.image_channels`."""
+        return self.shape[-1] <= self.shape[0] if setting == "auto" else setting == "last"
+
+    def shape_as_input(self, channels: str) -> tuple[int, ...]:
+        """As an encoder gets it."""
+        if not self.is_image:
+            return self.shape or (1,)
+        if len(self.shape) == 2:
+            return 1, *self.shape
+        return (
+            (self.shape[-1], *self.shape[:-1]) if self.has_channels_last(channels) else self.shape
+        )
+
     def values(self, given: Any, rows: int) -> np.ndarray:
         """[rows, size], from `rows` observations of this leaf."""
         space, array = self.space, np.asarray(given)

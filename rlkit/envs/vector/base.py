@@ -3,7 +3,7 @@
 Episodes restart by themselves, and a restart is never a step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,9 +28,13 @@ class StepResult(NamedTuple):
     final_obs: dict[int, np.ndarray]
     """By copy, the last observation of each episode that was truncated."""
     final_info: dict[int, dict[str, Any]]
-    """By copy, the last info of each episode that ended, if infos were asked for."""
+    """By copy, the last info of each episode that ended: all of it if asked, or its success."""
     lost: Sequence[int] = ()
     """Copies whose envs were replaced. They took no step, and now start new episodes."""
+    reported: np.ndarray | None = None
+    """[copies, keys]: the values of `env.info_keys`, if there are any."""
+    info_names: Collection[str] = ()
+    """Entries that no info had before, for as long as one of those keys has not appeared."""
 
 
 class VecEnv(Protocol):

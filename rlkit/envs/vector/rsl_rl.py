@@ -53,8 +53,8 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
             mean = value.float().mean() if hasattr(value, "float") else float(np.mean(value))
             self._sums[name] = self._sums.get(name, 0) + mean  # tensors stay on their device
             self._terms[name] += 1
-        final = {"final_obs": extras.get("final_obs")}
-        return groups, rewards, dones & ~time_outs, dones & time_outs, final
+        info = {name: x for name, x in extras.items() if name not in ("log", "episode")}
+        return groups, rewards, dones & ~time_outs, dones & time_outs, info
 
     def take_log(self) -> dict[str, float]:
         """The means of what its steps have logged since the last call."""

@@ -14,6 +14,7 @@ def _layout(info: EnvInfo, copies: int) -> np.dtype[np.void]:
     obs = info.observations.dtype, (copies, *info.observations.shape)
     fields = [
         ("reward", np.float64, (copies,)),
+        ("reported", np.float64, (copies, len(info.info_keys))),
         ("action", info.actions.dtype, (copies, *info.actions.shape)),
         ("obs", *obs),
         ("final_obs", *obs),

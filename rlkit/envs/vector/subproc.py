@@ -18,7 +18,7 @@ import numpy as np
 from rlkit.config.schema import SamplerConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector.base import BadStepError, StepResult
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
 from rlkit.envs.vector.worker import Assignment
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
@@ -69,7 +69,7 @@ class _Worker:
             code = self.stop(_EXIT_GRACE_S)
             ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else None
             raise WorkerLostError(ending or f"exited with code {code}") from None
-        return pickle.loads(answer) if answer else {}
+        return pickle.loads(answer) if answer else ({}, ())
 
     def stop(self, grace: float) -> int:
         self.connection.close()
@@ -90,10 +90,11 @@ class SubprocVecEnv:
         info: EnvInfo,
         keep_infos: bool,
         config: SamplerConfig,
+        calls: CallLog,
     ) -> None:
         """`seed_of(copy, restarts)` seeds an env copy."""
         self._make, self._seed_of, self._info = make, seed_of, info
-        self._keep_infos, self._config = keep_infos, config
+        self._keep_infos, self._config, self._calls = keep_infos, config, calls
         self._each = config.num_envs_per_worker
         copies = config.num_workers * self._each
         self._file = create_shared_file(info, copies)
@@ -125,19 +126,21 @@ class SubprocVecEnv:
             self._workers[index].send(b"")
         final_info: dict[int, Any] = {}
         lost: list[int] = []
+        names: list[str] = []
         for index in busy:
-            first, infos = index * self._each, self._answer(index, self._config.timeout_s)
-            if infos is None:
+            first, news = index * self._each, self._answer(index, self._config.timeout_s)
+            if news is None:
                 lost += range(first, first + self._each)
                 shared["truncated"][first : first + self._each] = False
             else:
-                final_info |= {first + copy: info for copy, info in infos.items()}
+                final_info |= {first + copy: info for copy, info in news[0].items()}
+                names += news[1]
         terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
         cut_short = copies[truncated & ~terminated].tolist()
         final_obs = {copy: shared["final_obs"][copy].copy() for copy in cut_short}
-        return StepResult(
-            shared["reward"][copies], terminated, truncated, final_obs, final_info, lost
-        )
+        reported = shared["reported"][copies] if self._info.info_keys else None
+        ends = terminated, truncated, final_obs, final_info
+        return StepResult(shared["reward"][copies], *ends, lost, reported, names)
 
     def call(self, call: Call) -> list[Any]:
         message = call.pickled()
@@ -159,11 +162,12 @@ class SubprocVecEnv:
         first = index * self._each
         copies = range(first, first + self._each)
         seeds = [self._seed_of(copy, self._restarts.count) for copy in copies]
-        job = Assignment(self._make, self._info, len(self.obs), first, seeds, self._keep_infos)
+        envs = self._make, self._info, len(self.obs), first, seeds
+        job = Assignment(*envs, self._keep_infos, self._calls.to_repeat())
         return _Worker(job, self._file.fileno())
 
-    def _answer(self, index: int, timeout: float | None) -> dict[int, Any] | None:
-        """The worker's final infos, or None if it had to be replaced."""
+    def _answer(self, index: int, timeout: float | None) -> Any:
+        """The worker's final infos and new names, or None if it had to be replaced."""
         try:
             answer = self._workers[index].receive(timeout)
         except WorkerLostError as loss:

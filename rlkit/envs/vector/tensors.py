@@ -1,17 +1,26 @@
 """Vector envs that take and return torch tensors. This module does without importing torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from rlkit.envs.reports import SUCCESS_KEYS, find, names_in
 from rlkit.errors import warn
 
 
 def final_observations(info: Mapping[str, Any]) -> Any:
     """A row for every copy, under Gymnasium's name or ManiSkill's, or None."""
     return info.get("final_obs", info.get("final_observation"))
+
+
+def step_entry(info: Mapping[str, Any], key: str, ended: Any) -> Any:
+    """An entry for each copy, or None. Those that have been restarted have it in `final_info`."""
+    now, final = find(info, key), find(info.get("final_info"), key)
+    if final is None:
+        return now
+    return final.reshape(-1).where(ended, 0 if now is None else now.reshape(-1))
 
 
 def warn_of_missing_final_observations() -> None:
@@ -30,6 +39,10 @@ def on_host(value: Any) -> Any:
 
 class OnHost(VectorWrapper):
     """A tensor env on NumPy arrays, at the price of copies to and from its device."""
+
+    def __init__(self, env: Any, info_keys: Sequence[str]) -> None:
+        super().__init__(env)
+        self._wanted = *info_keys, *SUCCESS_KEYS
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._like = observations = self.env.reset(seed=seed, options=options)[0]
@@ -51,8 +64,12 @@ class OnHost(VectorWrapper):
             warn_of_missing_final_observations()
         final = self._latest if final is None else on_host(final)
         self._latest = on_host(observations)
-        by_copy = {"final_obs": {copy: _row(final, copy) for copy in cut_short}, "final_info": {}}
-        return self._latest, reward, terminated, truncated, by_copy
+        ended = (results[1].bool() | results[2].bool()).reshape(-1)
+        entries = {key: step_entry(info, key, ended) for key in self._wanted}
+        by_copy = dict.fromkeys(names_in(info) if self._wanted[2:] else (), 0)  # only their names
+        by_copy |= {key: on_host(entry) for key, entry in entries.items() if entry is not None}
+        finals = {"final_obs": {copy: _row(final, copy) for copy in cut_short}}
+        return self._latest, reward, terminated, truncated, by_copy | finals
 
 
 class Lent(VectorWrapper):

@@ -1,7 +1,7 @@
 """An env worker: `python -m rlkit.envs.vector.worker CONNECTION SHARED_FILE PARENT`.
 
 It is sent its assignment, and then an empty message for each step. It answers with an empty
-message, unless it has an error or final infos to report. Everything else is in shared memory. A
+message, unless it has an error or news of its infos. Everything else is in shared memory. A
 message that is not empty is a `Call`, and gets a list of answers or an error.
 """
 
@@ -22,6 +22,7 @@ from rlkit.errors import RlkitError
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
+    from rlkit.envs.vector.calls import Call
 
 _PR_SET_PDEATHSIG = 1
 _LINGER_S = 0.002
@@ -34,6 +35,7 @@ class Assignment(NamedTuple):
     first_copy: int
     seeds: list[int]
     keep_infos: bool
+    calls: "list[Call]"
 
 
 def _linger(incoming: "select.poll") -> None:
@@ -56,7 +58,8 @@ def _serve(connection: Connection, shared_file: int) -> None:
     arrays = map_shared_file(shared_file, job.info, job.all_copies)
     shared = {name: array[own] for name, array in arrays.items()}
     seed_globals(job.seeds[0])
-    with closing(SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos, job.first_copy)) as envs:
+    parts = job.make, job.seeds, job.info, job.keep_infos, job.first_copy, job.calls
+    with closing(SyncVecEnv(*parts)) as envs:
         shared["obs"][:] = envs.obs
         envs.obs = shared["obs"]
         answer, incoming = b"", select.poll()
@@ -80,7 +83,10 @@ def _serve(connection: Connection, shared_file: int) -> None:
                 shared[name][copies] = getattr(result, name)
             for copy, final in result.final_obs.items():
                 shared["final_obs"][copy] = final
-            answer = cloudpickle.dumps(result.final_info) if result.final_info else b""
+            if result.reported is not None:
+                shared["reported"][copies] = result.reported
+            news = result.final_info, result.info_names
+            answer = cloudpickle.dumps(news) if any(news) else b""
 
 
 def _report(error: Exception) -> bytes:

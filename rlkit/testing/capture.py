@@ -1,7 +1,6 @@
-"""Checks for the authors of models, losses and algorithms. They need no GPU."""
+"""Checks, on a CPU, that a step can be recorded once and then replayed."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -12,18 +11,12 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from rlkit.config.schema import Config
-from rlkit.job import GraphMode, Job, prepare_job
+from rlkit.job import GraphMode, Job
 from rlkit.learning.backends.graphed import GraphedBackend
-from rlkit.learning.run import NoControls
 from rlkit.models.graphs import CaptureError
-from rlkit.planning.budget import Progress
-from rlkit.planning.machine import probe_machine
-from rlkit.seeding import OwnGenerators
-from rlkit.training.arguments import Overrides, config_from_arguments
+from rlkit.testing.bench import Bench, all_weights, iterate
+from rlkit.training.arguments import Overrides
 from rlkit.training.loop import TrainingLoop
-
-__all__ = ["CaptureReport", "check_capturable"]
 
 # Of the distance that the weights move in an iteration. Padding changes how sums round, and Adam
 # magnifies that wherever a gradient is near 0.
@@ -47,15 +40,11 @@ def check_capturable(
 ) -> CaptureReport:
     """Train on the CPU as a GPU would, with every graph recorded once and then only replayed.
 
-    The arguments are those of `rlkit.train`. Nothing is written.
-
     Raises:
         AssertionError: The plan would use no graph, or a step cannot be recorded, or it trains to
             other weights than it does eagerly.
     """
-    config, named = config_from_arguments(env, overrides, experiment, config_dir)
-    config = replace(config, device="cpu", compile=False, num_threads=1)
-    train = partial(_train, config, named, iterations)
+    train = partial(_train, Bench(env, overrides, experiment, config_dir), iterations)
     try:
         replayed, report = train("strict")
     except CaptureError as error:
@@ -93,16 +82,11 @@ class _Snapshot(NamedTuple):
 
     @classmethod
     def of(cls, loop: TrainingLoop) -> Self:
-        learners = loop.learners.values()
-        parts = (part for each in learners for part in (each.model, *each.networks.added.values()))
-        modules = [part for part in parts if isinstance(part, torch.nn.Module)]
-        weights = [x.detach().flatten() for module in modules for x in module.parameters()]
-        return cls(torch.cat(weights), torch.get_rng_state(), deepcopy(loop.state_dict()))
+        return cls(all_weights(loop), torch.get_rng_state(), deepcopy(loop.state_dict()))
 
 
 def _train(
-    config: Config,
-    named: Sequence[str],
+    bench: Bench,
     iterations: int,
     graphs: GraphMode,
     paths: Mapping[str, Any] = MappingProxyType({}),
@@ -113,26 +97,12 @@ def _train(
     It starts each iteration from the run to `follow`, if any. Otherwise one action that rounding
     flips would part the two for good.
     """
-    with OwnGenerators().active(), ExitStack() as stack:
-        job = prepare_job(
-            config, named, machine=replace(probe_machine("cpu"), plans_for_a_gpu=True)
-        )
-        stack.callback(job.source.close)
-        for policy in job.trained_policies:
-            if not policy.plan.paths.is_graphed:
-                raise AssertionError(f"A GPU would use no graph: {policy.plan.paths.reason}.")
-        loop = TrainingLoop(_changed(job, graphs, paths), NoControls(), Progress())
-        stack.callback(loop.close)
-        stack.enter_context(loop.threads.applied())
-        loop.tell_callbacks("on_run_start")
+    with bench.loop(change=partial(_changed, graphs, paths), plans_for_a_gpu=True) as loop:
         snapshots = [_Snapshot.of(loop)]
         for iteration in range(iterations):
             if follow:
                 loop.load_state_dict(follow[iteration].state)
-            while not loop.iteration_is_over():
-                loop.learn(loop.collect())
-                loop.sampler.settle()
-            loop.add_callback_metrics(loop.end_iteration())
+            iterate(loop)
             snapshots.append(_Snapshot.of(loop))
     backends = (learner.backend for learner in loop.learners.values())
     recorded = [g for b in backends if isinstance(b, GraphedBackend) for g in b.recorder.rehearsed]
@@ -140,18 +110,15 @@ def _train(
     return snapshots, CaptureReport(longest, sum(graph.replays for graph in recorded))
 
 
-def _changed(job: Job, graphs: GraphMode, paths: Mapping[str, Any]) -> Job:
+def _changed(graphs: GraphMode, paths: Mapping[str, Any], job: Job) -> Job:
+    for policy in job.trained_policies:
+        if not policy.plan.paths.is_graphed:
+            raise AssertionError(f"A GPU would use no graph: {policy.plan.paths.reason}.")
     policies = {
         name: replace(p, graphs=graphs, plan=replace(p.plan, paths=replace(p.plan.paths, **paths)))
         for name, p in job.policies.items()
     }
-    # An instance would otherwise carry its state from one run to the next.
-    callbacks = (c._replace(make=partial(_copy_of, c.make)) for c in job.callbacks)
-    return replace(job, policies=policies, callbacks=tuple(callbacks))
-
-
-def _copy_of(make: Callable[[], Any]) -> Any:
-    return deepcopy(make())
+    return replace(job, policies=policies)
 
 
 def _are_equal(first: Sequence[_Snapshot], second: Sequence[_Snapshot]) -> bool:

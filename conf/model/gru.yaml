@@ -1,0 +1,3 @@
+memory: gru
+use_lstm: false
+use_attention: false

@@ -1,0 +1,1 @@
+"""The built-in callbacks, each one file on the public API."""

@@ -1,0 +1,38 @@
+"""The best value so far of `checkpoints.best_by`, and how long it has stood."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit.config.keys import DEFAULTS
+from rlkit.config.schema import CheckpointConfig
+
+
+class Best:
+    def __init__(self, config: CheckpointConfig) -> None:
+        self._metric, self._mode = config.best_by, config.best_mode
+        self._sign = 1 if self._mode == "max" else -1
+        self._value = -self._sign * math.inf
+        self.stale = 0
+        """Values in a row that have not beaten it."""
+        self._seen_in = self.set_in = 0
+        """Iterations: the latest that had the metric, and the one that had the best."""
+
+    def observe(self, metrics: Mapping[str, float]) -> None:
+        """An iteration's value counts once, however often it is shown."""
+        if self._metric in metrics and metrics["iteration"] != self._seen_in:
+            self._seen_in, self.stale = int(metrics["iteration"]), self.stale + 1
+            if self._sign * metrics[self._metric] > self._sign * self._value:
+                self._value, self.set_in, self.stale = metrics[self._metric], self._seen_in, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        about = {"by": self._metric, "mode": self._mode, "stale": self.stale}
+        return {"best_return": self._value, "best": about}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """A best by another measure is no guide. Of two by this one, the better stands."""
+        default = DEFAULTS.checkpoints
+        about = state.get("best", {"by": default.best_by, "mode": default.best_mode, "stale": 0})
+        is_alike = (about["by"], about["mode"]) == (self._metric, self._mode)
+        if is_alike and self._sign * state["best_return"] > self._sign * self._value:
+            self._value, self.stale = state["best_return"], about["stale"]

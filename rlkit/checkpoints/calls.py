@@ -1,0 +1,32 @@
+"""The calls that have set the envs up, as a checkpoint holds them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rlkit.checkpoints.storable import from_storable, to_storable
+from rlkit.envs.vector.calls import Call, CallLog
+from rlkit.errors import TrainingError, warn_once
+
+
+def storable_calls(log: CallLog) -> list[Any]:
+    stored = []
+    for call, times in log.entries:
+        try:
+            if not _is_public(call):
+                raise TrainingError
+            stored.append(to_storable([*call, times], "call"))
+        except TrainingError:
+            warn_once(
+                f"Warning: a resumed run will not get call('{call.name}') again. A checkpoint "
+                "holds calls of public methods, with numbers, text, arrays, lists and dicts."
+            )
+    return stored
+
+
+def calls_from(stored: Iterable[Any]) -> list[tuple[Call, int]]:
+    entries = [(Call(*call), times) for *call, times in map(from_storable, stored)]
+    return [entry for entry in entries if _is_public(entry[0])]
+
+
+def _is_public(call: Call) -> bool:
+    return not call.name.startswith("_")

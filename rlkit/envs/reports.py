@@ -1,0 +1,98 @@
+"""What envs report in their infos: the numbers of `env.info_keys`, and success."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+SUCCESS_KEYS = "is_success", "success"
+
+_OF_AN_ENDING = "final_info", "final_obs", "final_observation"
+
+
+def column_of(key: str) -> str:
+    return f"info.{key}"
+
+
+def find(info: Any, key: str) -> Any:
+    """The entry with this name, or at this dotted path, or None."""
+    if not hasattr(info, "items"):
+        return None
+    if key in info:
+        return info[key]
+    first, _, rest = key.partition(".")
+    return find(info.get(first), rest) if rest else None
+
+
+def names_in(info: Any) -> Iterator[str]:
+    """All that `find` would find. A vector env's masks start with an underscore."""
+    for name, value in info.items() if hasattr(info, "items") else ():
+        if name in _OF_AN_ENDING:
+            yield from names_in(value) if name == "final_info" else ()
+        elif hasattr(value, "items"):
+            yield from (f"{name}.{inner}" for inner in names_in(value))
+        elif value is not None and not str(name).startswith("_"):
+            yield str(name)
+
+
+def numbers_in(info: Any, keys: Sequence[str]) -> list[float]:
+    """Zero for a key that it lacks. A ValueError says which is not a number."""
+    numbers = []
+    for key in keys:
+        value = find(info, key)
+        if (number := 0.0 if value is None else _number(value)) is None:
+            raise ValueError(f"info['{key}'] is {value!r}, and env.info_keys takes finite numbers")
+        numbers.append(number)
+    return numbers
+
+
+def success_in(info: Any) -> float | None:
+    found = (find(info, key) for key in SUCCESS_KEYS)
+    return next((_number(value) for value in found if value is not None), None)
+
+
+class InfoReader:
+    """Reads the infos of an env for one agent. A team's, by agent, are added up as rewards are."""
+
+    def __init__(self, keys: Sequence[str], is_team: bool, keeps_all: bool) -> None:
+        """With `keeps_all`, somebody wants the whole of each episode's last info."""
+        self.keys, self._is_team, self.keeps_all = keys, is_team, keeps_all
+        self._names: set[str] = set()
+        self._is_looking = bool(keys)
+
+    def numbers(self, info: Any) -> Any:
+        if not self._is_team:
+            return numbers_in(info, self.keys)
+        return np.sum([numbers_in(own, self.keys) for own in info.values()], 0)
+
+    def new_names(self, info: Any) -> set[str]:
+        """Those not met before. Once every key has been, nobody needs to know."""
+        if not self._is_looking:
+            return set()
+        parts = info.values() if self._is_team else [info]
+        new = {name for part in parts for name in names_in(part)} - self._names
+        self._names |= new
+        self._is_looking = not self._names.issuperset(self.keys)
+        return new
+
+    def last(self, info: Any) -> dict[Any, Any]:
+        """What is kept of an episode's last info."""
+        if self.keeps_all:
+            return dict(info)
+        success = team_success(info) if self._is_team else success_in(info)
+        return {} if success is None else {"success": success}
+
+
+def team_success(infos: Mapping[Any, Any]) -> float | None:
+    """The share of those agents that say so, of those that say anything."""
+    known = [success for own in infos.values() if (success := success_in(own)) is not None]
+    return fmean(known) if known else success_in(infos)
+
+
+def _number(value: Any) -> float | None:
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return number if abs(number) < 1e38 and not isinstance(value, str) else None

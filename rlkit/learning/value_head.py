@@ -1,0 +1,64 @@
+"""Value heads for rewards other than the env's, such as a cost."""
+
+from collections import ChainMap
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.data.batch import Batch
+from rlkit.errors import ConfigError
+from rlkit.learning.device_batch import as_acted
+from rlkit.models.arrays import Array
+from rlkit.models.layers import orthogonal
+
+if TYPE_CHECKING:
+    from rlkit.learning.learner import Learner
+
+_ROWS_AT_ONCE = 2048
+
+
+class ValueHead:
+    """A linear layer on the features of the model's own value head, memory included.
+
+    It is worked out for a batch afterwards, so sampling is as fast as without it.
+    """
+
+    def __init__(self, name: str, learner: "Learner") -> None:
+        self._model, self._learner = learner.model, learner
+        if not (width := self._model.body.value_features):
+            raise ConfigError(
+                f"The value head '{name}' needs the standard actor-critic, and not a whole model "
+                f"or the heads of {learner.policy.config.algorithm.name}. Use run.add_network."
+            )
+        self._network = learner.networks.add(name, orthogonal(nn.Linear(width, 1), gain=1.0), None)
+        learner.networks.heads.append(self._network)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """Its value for each row of a minibatch's `features`."""
+        return self._network(features).squeeze(-1)
+
+    @torch.no_grad()
+    def estimate(
+        self, batch: Batch, rewards: Array, gamma: float | None = None
+    ) -> tuple[Array, Array]:
+        """Advantages and value targets for these rewards, made as the run makes its own."""
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.size, _ROWS_AT_ONCE))
+        value = torch.cat([self._value(as_acted(self._model, batch, part)) for part in parts])
+        next_value, (ends, after) = value.roll(-1), batch.inputs_after(self._model.acting_views)
+        if len(ends):
+            next_value[self._tensor(ends)] = self._value(after)
+        next_value[self._tensor(batch["terminated"])] = 0
+        own: dict[str, Any] = {"value": value, "next_value": next_value}
+        if not torch.is_tensor(batch["last"]):
+            own = {name: column.cpu().numpy() for name, column in own.items()}
+        rows = ChainMap(own | {"reward": rewards}, batch)  # type: ignore[arg-type]
+        return self._learner.postprocessor.estimate(rows, gamma)
+
+    def _value(self, rows: dict[str, Any]) -> Tensor:
+        features = self._model.with_features({n: self._tensor(x) for n, x in rows.items()})[1]
+        assert features is not None
+        return self(features)
+
+    def _tensor(self, column: Array) -> Tensor:
+        return torch.as_tensor(column, device=self._model.device)

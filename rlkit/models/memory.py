@@ -1,0 +1,37 @@
+"""The base of memories, which come between any encoder and the heads."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+
+class Memory(nn.Module):
+    """Made with `(features, config, **memory_config)`: its input's width, and the `model` keys.
+
+    Write `step`, and rlkit unrolls it. To handle whole sequences at once, write `forward` instead.
+    """
+
+    width: int
+    """Of its output."""
+    state_width: int
+    state_shift: int | range = -1
+    """Which earlier steps' states `forward` starts from. A range adds an axis after the rows."""
+    capturable: ClassVar[bool] = False
+    """Whether it can be recorded once, and repeated without running Python."""
+
+    def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The output [B, width] and the next state. The state is zeros when an episode starts."""
+        raise NotImplementedError(f"{type(self).__name__} needs a step(features, state) method")
+
+    def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """From features [L, B, D], the outputs [L, B, width] and states [L, B, state_width].
+
+        `age` [L, B] is each step's number in its episode, and nothing may reach back past a 0.
+        """
+        outputs, states = [], []
+        for now, goes_on in zip(features, (age > 0)[..., None], strict=True):
+            output, state = self.step(now, state.where(goes_on, 0))
+            outputs.append(output)
+            states.append(state.detach())
+        return torch.stack(outputs), torch.stack(states)

@@ -1,0 +1,145 @@
+"""The policy network's layers and size, worked out from the config without building it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rlkit.config.schema import ModelConfig
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.nested import leaves
+from rlkit.envs.spaces.observations import Part
+from rlkit.errors import ConfigError
+from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribution
+from rlkit.references import short_name
+
+Filters = Sequence[Sequence[int]] | str
+
+# The network of the DQN paper (Mnih et al., 2015), and the smallest image that it fits.
+_LARGE_FILTERS, _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
+
+
+@dataclass(frozen=True)
+class NetworkPlan:
+    policy: tuple[str, ...]
+    value: tuple[str, ...]
+    """Empty without a value head. It starts with `shared` where it has the policy's layers."""
+    parameters: int | None
+    """None where only building a plugin's part can tell."""
+
+    def __str__(self) -> str:
+        towers = [
+            f"{name} {' > '.join(x)}" for name, x in vars(self).items() if type(x) is tuple and x
+        ]
+        size = [] if self.parameters is None else [f"{self.parameters:,} parameters"]
+        return "; ".join([*towers, *size])
+
+
+def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The channels, kernel and stride of each convolution over an image [C, H, W]."""
+    side = min(shape[1:])
+    if isinstance(filters, str):
+        filters = _LARGE_FILTERS if side >= _LARGE_IMAGE else [(16, min(3, side), 1)]
+    for _, kernel, stride in filters:
+        if kernel > side:
+            raise ConfigError(
+                f"model.conv_filters: a kernel of {kernel} does not fit the {side} pixels that are "
+                f"left of the image {shape}. Use smaller kernels or strides, or check "
+                "model.image_channels."
+            )
+        side = (side - kernel) // stride + 1
+    return [(channels, kernel, stride) for channels, kernel, stride in filters]
+
+
+def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
+    model, actions, kind = setup.config.model, env.actions, setup.algorithm.policy
+    if setup.whole_model:
+        inputs = str(env.observations.features)
+        return NetworkPlan((inputs, short_name(model.custom_model or "")), (), None)
+    outputs = sum(actions.choices) + actions.continuous
+    policy = _Tower(model, env, model.policy_inputs, 0)
+    if kind != "actor_critic":
+        outputs += {"q": setup.config.algorithm.dueling, "squashed": outputs}.get(kind, 0)
+        policy.dense(*model.post_fcnet_hiddens, outputs)
+        return NetworkPlan(tuple(policy.layers), (), policy.count())
+    value = _Tower(model, env, model.value_inputs, env.state_size)
+    past_actions, past_rewards = model.past_steps
+    for tower in (policy, value) if model.has_memory else ():
+        tower.memory(past_actions * outputs + past_rewards)
+    if model.shares_trunk:
+        value.share()
+    for tower in (policy, value):
+        tower.dense(*model.post_fcnet_hiddens)
+    if model.vf_share_layers:
+        value.share()
+    value.dense(1)
+    if has_custom_distribution(model, env):
+        policy.unknown(short_name(model.distribution or ""))
+    else:
+        policy.dense(outputs)
+    return NetworkPlan(
+        tuple(policy.layers), tuple(value.layers), policy.count(value.weights + actions.continuous)
+    )
+
+
+class _Tower:
+    """Starts as an encoder. A width or a count that cannot be known is NaN."""
+
+    def __init__(
+        self, model: ModelConfig, env: EnvInfo, keys: Sequence[str] | None, joined: int
+    ) -> None:
+        self._model, tree = model, env.observations.tree
+        parts = leaves(tree if keys is None else {key: tree[key] for key in keys})
+        shapes = [self._shape(part) for _, part in parts] + [(joined,)] * bool(joined)
+        self.width: float = sum(map(math.prod, shapes))
+        self.weights: float = 0
+        self.layers = [str(self.width)]
+        if model.custom_model is not None:
+            self.unknown(short_name(model.custom_model))
+            return
+        if encoder_name(model, env) == "cnn":
+            self.layers = [" + ".join("x".join(map(str, shape)) for shape in shapes)]
+            self.width = sum(self._convolve(s) if len(s) == 3 else math.prod(s) for s in shapes)
+        self.dense(*model.fcnet_hiddens)
+
+    def dense(self, *widths: int) -> None:
+        for width in widths:
+            self._add(str(width), (self.width + 1) * width, width)
+
+    def memory(self, extra: int) -> None:
+        model, fan_in = self._model, self.width + extra
+        if model.use_lstm:
+            size = model.lstm_cell_size
+            self._add(f"lstm {size}", 4 * size * (fan_in + size + 1), size)
+        elif model.use_attention:
+            size, units = model.attention_dim, model.attention_num_transformer_units
+            heads = model.attention_num_heads * model.attention_head_dim
+            hidden = model.attention_position_wise_mlp_dim
+            unit = heads * (5 * size + 2) + hidden * (2 * size + 1) + size * (12 * size + 7)
+            self._add(f"attention {units} x {size}", (fan_in + 1) * size + units * unit, size)
+        else:
+            self.unknown(short_name(model.memory or ""))
+
+    def unknown(self, name: str) -> None:
+        self._add(name, math.nan, math.nan)
+
+    def share(self) -> None:
+        self.layers, self.weights = ["shared"], 0
+
+    def count(self, more: float = 0) -> int | None:
+        return None if math.isnan(total := self.weights + more) else int(total)
+
+    def _add(self, layer: str, weights: float, width: float) -> None:
+        self.layers.append(layer)
+        self.weights, self.width = self.weights + weights, width
+
+    def _shape(self, part: Part) -> tuple[int, ...]:
+        first, *rest = part.shape_as_input(self._model.image_channels)
+        return self._model.frame_stack * first, *rest
+
+    def _convolve(self, shape: Any) -> int:
+        channels, *sides = shape
+        for outputs, kernel, stride in fitted_filters(self._model.conv_filters, shape):
+            self._add(f"conv {outputs}", (channels * kernel**2 + 1) * outputs, math.nan)
+            channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
+        return channels * math.prod(sides)

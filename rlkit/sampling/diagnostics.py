@@ -1,0 +1,115 @@
+"""Warnings about an env that trains without error, but probably not as was meant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.envs.info import PolicySpec
+from rlkit.envs.spaces.nested import spell_path
+from rlkit.envs.vector.tensors import on_host
+from rlkit.errors import did_you_mean, warn
+from rlkit.job import Job
+from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.sampler import Sample
+
+_LONG_STEPS = 2000
+"""Of each env copy."""
+_MOST_ROWS, _ROWS_FOR_A_SCALE = 1024, 128
+_LARGE, _HUGE_RATIO = 50, 100
+
+
+class Diagnostics:
+    """Each warning is given once. Observations are looked at ever more rarely."""
+
+    def __init__(self, job: Job, episodes: Episodes) -> None:
+        self._job, self._episodes = job, episodes
+        self._said: set[str] = set()
+        self._steps = self._next_look = self._steps_at_an_end = 0
+        self._seen: dict[str, list[np.ndarray]] = {}
+
+    def after_sampling(self, sample: Sample) -> None:
+        plan, size = self._job.plan.sampling, sample.env_steps
+        self._steps += size
+        if plan.mode == "whole_episodes" and not self._job.plan.replays:
+            size = sample.agent_steps if plan.counts_agent_steps else size
+            if size > 2 * plan.batch_size:
+                self._say(
+                    "size",
+                    f"whole episodes made a batch of {size} steps, for {plan.batch_size} requested."
+                    " Lower sampler.num_envs_per_worker, or set env.horizon or "
+                    "batch_mode=truncate_episodes.",
+                )
+        if self._steps >= self._next_look:
+            for name, batch in sample.batches.items():
+                self._look(self._job.policies[name].spec, batch["obs"])
+
+    def after_iteration(self, metrics: dict[str, float]) -> None:
+        if metrics["batch/episodes"]:
+            self._steps_at_an_end = self._steps
+        waited = (self._steps - self._steps_at_an_end) // self._job.plan.sampling.env_copies
+        if waited >= _LONG_STEPS and not self._job.env.horizon:
+            self._say(
+                "endless",
+                f"no episode has ended in {waited:,} steps of each env copy, so no new return is "
+                "logged. If they never end, set env.horizon.",
+            )
+        if metrics["batch/episodes"] or waited >= _LONG_STEPS:
+            self.check_info_keys()
+
+    def check_info_keys(self) -> None:
+        names = sorted(self._episodes.info_names)
+        for key in self._job.env.info_keys if self._steps else ():
+            if key not in names:
+                self._say(
+                    f"info {key}",
+                    f"env.info_keys: no info has had '{key}' in {self._steps:,} steps, so it "
+                    f"counts as 0.{did_you_mean(key, names)} They have had: "
+                    f"{', '.join(names) or 'nothing'}.",
+                )
+
+    def _look(self, spec: PolicySpec, obs: Any) -> None:
+        codec, seen = spec.env.observations, self._seen.setdefault(spec.name, [])
+        rows = on_host(obs[:: -(-len(obs) // _MOST_ROWS)]) if codec.floats else ()
+        if len(rows):
+            seen.append(codec.float_region(np.ascontiguousarray(rows))[:, codec.mask_size :])
+        if seen and sum(map(len, seen)) < _ROWS_FOR_A_SCALE:
+            return
+        self._next_look = 2 * self._steps
+        if seen:
+            for topic, problem in self._problems(spec, np.concatenate(self._seen.pop(spec.name))):
+                self._say(topic, problem)
+
+    def _problems(self, spec: PolicySpec, features: np.ndarray) -> Iterator[tuple[str, str]]:
+        sizes: dict[str, float] = {}
+        for path, part in spec.env.observations.leaves:
+            if part.is_bytes or not isinstance(part.space, spaces.Box):
+                continue
+            values, name = features[:, part.span].astype(float), f"observation{spell_path(path)}"
+            low, high = (np.ravel(x).astype(float) for x in (part.space.low, part.space.high))
+            slack = 1e-4 * np.maximum(1, abs(values))
+            for row, i in np.argwhere((values < low - slack) | (values > high + slack))[:1]:
+                yield (
+                    "bounds",
+                    f"{name}[{i}] was {values[row, i]:.4g}, outside its Box of {low[i]:.4g} to "
+                    f"{high[i]:.4g}. Nothing is clipped. If the env means it, widen the space, and "
+                    "try env.normalize_obs=true.",
+                )
+            if not part.is_image and (varying := np.flatnonzero(np.ptp(values, axis=0))).size:
+                size = np.sqrt(np.square(values[:, varying]).mean(0))
+                sizes |= {f"{name}[{varying[i]}]": size[i] for i in (size.argmin(), size.argmax())}
+        if sizes and not self._job.config.env.normalize_obs:
+            small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+            if sizes[large] >= max(_LARGE, _HUGE_RATIO * sizes[small]):
+                yield (
+                    "scale",
+                    f"{large} is about {sizes[large]:.3g} in size and {small} about "
+                    f"{sizes[small]:.3g}, so the first drowns the second. Try "
+                    "env.normalize_obs=true.",
+                )
+
+    def _say(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            warn(f"Warning: {message}")

@@ -1,0 +1,63 @@
+"""Checks that a checkpoint holds all that training depends on."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlkit.errors import TrainingError
+from rlkit.planning.budget import Progress
+from rlkit.seeding import seed_globals
+from rlkit.testing.bench import Bench, all_weights, iterate
+from rlkit.training.arguments import Overrides
+from rlkit.training.loop import TrainingLoop
+
+
+def check_checkpoint_round_trip(
+    env: Any = None,
+    overrides: Overrides = (),
+    *,
+    experiment: str | None = None,
+    config_dir: str | Path | None = None,
+    iterations: int = 3,
+) -> None:
+    """A run that is saved after these iterations, and resumed, trains on as if it never had been.
+
+    Both start new episodes at that point, since a checkpoint holds none.
+    """
+    bench = Bench(env, overrides, experiment, config_dir).without_overlap()
+    with bench.loop() as loop:
+        for _ in range(iterations):
+            iterate(loop)
+        try:
+            torch.save(loop.state_dict(), file := BytesIO())
+        except TrainingError as error:
+            raise AssertionError(str(error)) from None
+        saved = all_weights(loop)
+        loop.sampler.start_again()
+        unbroken = _trained_on(loop)
+
+    def resume() -> tuple[torch.Tensor, torch.Tensor]:
+        state = torch.load(BytesIO(file.getvalue()), weights_only=True)
+        with bench.loop(Progress(**state["progress"])) as loop:
+            loop.load_state_dict(state)
+            return all_weights(loop), _trained_on(loop)
+
+    loaded, resumed = resume()
+    if not torch.equal(saved, loaded):
+        raise AssertionError("The weights that were loaded are not those that were saved.")
+    if not torch.equal(unbroken, resumed):
+        if not torch.equal(resumed, resume()[1]):
+            raise AssertionError("Nothing can be compared: two resumed runs differ. Seed the env.")
+        raise AssertionError(
+            f"An iteration after resuming, the weights are {(unbroken - resumed).norm():.2g} from "
+            "those of the run that went on. Something that changes in training is not saved: give "
+            "its owner state_dict and load_state_dict, or make it a buffer of the model."
+        )
+
+
+def _trained_on(loop: TrainingLoop) -> torch.Tensor:
+    seed_globals(0)
+    iterate(loop)
+    return all_weights(loop)

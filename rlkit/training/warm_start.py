@@ -1,0 +1,114 @@
+"""Starts a policy from the weights of another run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from rlkit.checkpoints.format import choose_policy
+from rlkit.checkpoints.manager import open_checkpoint
+from rlkit.config.saved import parse_saved, unfitting
+from rlkit.errors import ConfigError, warn
+from rlkit.job import Job, PolicyJob
+from rlkit.learning.learner import Learner
+from rlkit.learning.networks import saved_networks
+from rlkit.models.network import PolicyNetwork, misfits
+
+_MODEL = "model.", "env.normalize_obs"
+# These set only where training starts, or how the model's code is found.
+_NOT_OF_THE_MODEL = (
+    *("model.max_seq_len", "model.log_std_init", "model.attention_init_gru_gate_bias"),
+    *("model.custom_model", "model.memory"),
+)
+_MOST_LISTED = 12
+
+
+class WarmStart:
+    """The model comes first, for `on_run_start` to see. What that adds comes after."""
+
+    def __init__(self, policy: PolicyJob, key: str, path: str, content: dict[str, Any]) -> None:
+        self._policy, self._setting = policy, f"{key}={path}"
+        self._is_init_from = key == "init_from"
+        self._is_strict = policy.config.init_strict or not self._is_init_from
+        self._config, spec, saved = parse_saved(content["config"]), policy.spec, content["policies"]
+        wanted = spec.name if spec.name in saved else next(map(str, spec.agents), None)
+        is_the_only = len(saved) == 1 and self._is_init_from
+        name = next(iter(saved)) if is_the_only else choose_policy(content, wanted, key)
+        self._saved = saved[name]
+        self._networks_loaded: set[str] = set()
+        progress = content["progress"]
+        self.origin = (
+            f"{Path(path).resolve()}, iteration {progress['iterations']}, "
+            f"step {progress['timesteps']}"
+        )
+
+    def load_model(self, model: PolicyNetwork, learner: Learner | None) -> None:
+        config, weights = self._policy.config, dict(self._saved["model"])
+        if self._is_strict:
+            self._report(misfits(model, weights))
+        changes = unfitting(self._config, config, _MODEL, _NOT_OF_THE_MODEL)
+        if changes and self._is_strict:
+            raise ConfigError(
+                f"{self._setting} was trained with other settings, and would not act as it "
+                f"learned to: {changes}. Give this run the checkpoint's{self._way_out}."
+            )
+        if changes:
+            warn(f"Notice: {self._setting} was trained with other settings: {changes}.")
+        if not config.env.normalize_obs:  # another run's statistics would be frozen into this one
+            weights |= {n: x for n, x in model.state_dict().items() if n.startswith("filter.")}
+        self._report(left_out := _load_what_fits(model, weights))
+        if learner is not None:
+            names = ["return_moments"] + ["obs_moments"] * ("filter.shift" not in left_out)
+            learner.load_normalizers(self._saved, names)
+            self.load_networks(learner)
+
+    def load_networks(self, learner: Learner) -> None:
+        """Those that have been added since the last call."""
+        networks, saved = learner.networks, saved_networks(self._saved)
+        new = networks.added.keys() - self._networks_loaded
+        self._networks_loaded |= new
+        modules = {name: module for name, module in networks.modules.items() if name in new}
+        for name in modules.keys() & saved.keys():
+            changes = _load_what_fits(modules[name], saved[name])
+            self._report({part: f"{name}.{change}" for part, change in changes.items()})
+        for name in networks.targets.keys() & new:
+            networks.targets[name].catch_up()
+            if self._is_init_from:
+                _load_what_fits(networks.targets[name].module, saved.get(name, {}))
+        if fresh := [name for name in modules if name not in saved]:
+            warn(f"Notice: {self._setting} has no {' or '.join(fresh)}. They start afresh.")
+
+    @property
+    def _way_out(self) -> str:
+        return ", or set init_strict=false to load what fits" * self._is_init_from
+
+    def _report(self, changes: Mapping[str, str]) -> None:
+        if not changes:
+            return
+        if not self._is_strict:
+            warn(f"Notice: {self._setting} is loaded without {'; '.join(changes.values())}.")
+            return
+        listed = "; ".join([*changes.values()][:_MOST_LISTED])
+        listed += f"; and {len(changes) - _MOST_LISTED} more" * (len(changes) > _MOST_LISTED)
+        raise ConfigError(
+            f"{self._setting} has other shapes than this run: {listed}. Give this run the "
+            f"checkpoint's model keys and spaces{self._way_out}."
+        )
+
+
+def warm_starts(job: Job) -> dict[str, WarmStart]:
+    """By policy. A policy's own `checkpoint` comes before `init_from`."""
+    starts, opened = {}, dict[str, Any]()
+    for name, policy in job.policies.items():
+        key = f"multi_agent.policies.{name}.checkpoint" if policy.spec.checkpoint else "init_from"
+        if path := policy.spec.checkpoint or job.config.init_from:
+            opened[path] = opened.get(path) or open_checkpoint(Path(path), key)[0]
+            starts[name] = WarmStart(policy, key, path, opened[path])
+    return starts
+
+
+def _load_what_fits(module: nn.Module, saved: Mapping[str, Tensor]) -> dict[str, str]:
+    left_out = misfits(module, saved)
+    module.load_state_dict({n: x for n, x in saved.items() if n not in left_out}, strict=False)
+    return left_out

@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import torch
 
 import rlkit
 from tests.helpers import ROOT, cli, keys, read_results
@@ -60,6 +61,27 @@ def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
     metrics = rlkit.train(None, keys(setting | {"stop.iterations": 2}, B=160)).metrics
     assert metrics["batch/realized"] == 160
     assert metrics.get("batch/logp_error", 0) < 1e-4
+
+
+def test_a_goal_env_from_a_curriculum_to_a_batched_evaluation():
+    exec("\n".join(blocks("docs/how-to.md", "python")), names := {})
+    first, second = (names[name].to_dataframe() for name in ("first", "second"))
+    distances = first["Curriculum/distance"]
+    assert (distances.iloc[0], distances.iloc[-1]) == (0.3, 2)
+    assert distances.is_monotonic_increasing
+
+    lengths = first["evaluation/length_mean"].dropna()
+    assert names["first"].stop_reason == "stop.patience"
+    assert lengths.argmin() == len(lengths) - 6
+    assert torch.load(names["best"])["progress"]["iterations"] == lengths.idxmin()
+    assert first["evaluation/success_rate"][lengths.idxmin()] == 1
+
+    # At this distance a policy with no start never finds the goal.
+    cold = keys(names["study"] | {"env.kwargs": names["icy"], "stop.iterations": len(second)})
+    assert rlkit.train(names["Reach"], cold).metrics["episode/success_rate"] < 0.5
+    assert second["episode/length_mean"].iloc[-1] < 0.9 * second["episode/length_mean"].iloc[0]
+    assert names["arrived"].mean() >= 0.95
+    assert Path("tuning.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_stepping_a_trainer(capsys):

@@ -89,6 +89,23 @@ def test_two_trainers_share_ray_and_call_reaches_their_copies(cluster):
         assert second.step()["episode/return_mean"] == 2
 
 
+def test_infos_and_copy_numbers_cross_the_cluster(cluster):
+    class Numbered(Levelled):
+        def __init__(self, copy_index):
+            super().__init__()
+            self.index = copy_index
+
+        def step(self, action):
+            return *super().step(action)[:4], {"cost": self.level, "success": self.index == 0}
+
+    options = keys(on(cluster, **{"env.info_keys": ["cost"]}), N=2, B=8)
+    with rlkit.Trainer(Numbered, options) as trainer:
+        trainer.call("set_level", 3)
+        metrics = trainer.step()
+        assert trainer.call("index") == [0, 1, 2, 3]
+    assert (metrics["episode/cost"], metrics["episode/success_rate"]) == (2 * 3, 1 / 4)
+
+
 def test_an_envs_error_keeps_its_traceback(cluster):
     options = on(cluster) | {"env.kwargs": {"trouble": "raise"}, "sampler.num_workers": 1}
     with pytest.raises(WorkerError, match=r"(?s)Worker 0 .*troubled.py.*ArithmeticError: at step"):

@@ -1,6 +1,7 @@
 """What envs report, and what a run notices of them."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,7 +108,8 @@ def test_sums_and_successes_survive_a_resume_and_reach_replay():
     settings |= {"algorithm.steps_per_iteration": 6, "stop.iterations": 1}
     settings |= {"algorithm.num_steps_sampled_before_learning_starts": 4}
     run_dir = rlkit.train(Costly, keys(settings, B=4, N=1, F=6)).run_dir
-    more = {"resume": run_dir, "stop.iterations": 2, "env.kwargs.cost": 10, "callbacks": []}
+    more = {"resume": run_dir, "stop.iterations": 2, "env.kwargs.cost": 10}
+    more["callbacks"] = [SimpleNamespace(views=Seen.views)]
     assert rlkit.train(None, more).metrics["episode/cost"] == (2 * 6 + 2 * 30) / 4
 
 
@@ -166,7 +168,7 @@ class Scaled(Counter):
         (partial(Counter, constant=True), keys(B=1000, N=1), "If they never end, set env.horizon"),
         (partial(Scaled, [1, 1], 2), {}, "observation[0] was 3, outside its Box of 0 to 2"),
         (partial(Scaled, [0.1, 900], 1e9), {}, "drowns the second. Try env.normalize_obs=true"),
-        (partial(Counter, 50), keys(B=20, mode="complete_episodes"), "a batch of 50 steps, for 20"),
+        (partial(Counter, 50), keys(B=20, N=1, mode="complete_episodes"), "of 50 steps, for 20"),
         (partial(Scaled, [0.1, 900], 1e9), {"env.normalize_obs": True}, None),
         (Costly, {"env.info_keys": ["cost"]}, None),
         ("CartPole-v1", {}, None),

@@ -50,8 +50,8 @@ def test_the_beta_equals_torchs_on_a_doubled_range():
     many = Beta(torch.tensor([[3.0, -1.0]]).expand(20_000, 2))
     moments = torch.distributions.Beta(many.a[0, 0], many.b[0, 0])
     for sample in (many.sample(np.random.default_rng(0)), many.sample_on_device()):
-        expected = 2 * moments.mean - 1, 2 * moments.stddev
-        assert (sample.mean(), sample.std()) == pytest.approx(expected, abs=0.01)
+        expected = 2 * moments.mean.item() - 1, 2 * moments.stddev.item()
+        assert (float(sample.mean()), float(sample.std())) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,11 @@ def test_a_registered_adam_trains_as_the_built_in_one(algorithm):
             register("mine", torch.optim.Adam)
 
     common = algorithm | {"optimizer.schedule": "linear", "stop.timesteps_total": 240}
-    mine = {"plugins": [Plugin()], "optimizer.name": "mine", "optimizer.custom_config.eps": 1e-3}
+    mine = {
+        "plugins": [Plugin()],
+        "optimizer.name": "mine",
+    }
+    mine["optimizer.custom_config"] = {"eps": 1e-3}
     found = []
     for settings in ({"optimizer.eps": 1e-3, "fast_path": False}, mine):
         with loop_for(CONTINUOUS, common | settings) as loop:

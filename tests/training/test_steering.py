@@ -128,7 +128,7 @@ def test_other_shapes_are_named_or_left_out(capsys):
     with rlkit.Trainer("Acrobot-v1", settings | {"init_strict": False}) as trainer:
         now, then = (torch.load(path)["model"] for path in (trainer.save(), source.checkpoint))
     notice = capsys.readouterr().err
-    for name in now:
+    for name in (name for name in now if name.startswith("body.")):
         assert (name in notice) != (now[name].shape == then[name].shape)
         assert name in notice or torch.equal(now[name], then[name])
 

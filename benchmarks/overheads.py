@@ -3,8 +3,12 @@
 import argparse
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from time import sleep
+
+import psutil
 
 from benchmarks.commands import results, seconds_for, spread, start
 
@@ -32,6 +36,19 @@ def tracking(home: str) -> Iterator[str]:
         yield f"{run}: {spread([plain for _, plain in pairs])} s untracked, {extra}% more tracked"
 
 
+def sweep(home: str) -> Iterator[str]:
+    jobs = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=4", "seed=0,1,2,3"
+    process, peak, parts = psutil.Process(start(home, *jobs, "stop.seconds=20").pid), 0, []
+    while process.status() != psutil.STATUS_ZOMBIE:
+        with suppress(psutil.Error):
+            sizes = [
+                p.memory_info().rss >> 20 for p in (process, *process.children(recursive=True))
+            ]
+            peak, parts = max((peak, parts), (sum(sizes), sizes))
+        sleep(0.5)
+    yield f"a tracked sweep of 4 parallel jobs: {peak} MB at most, in processes of {parts}"
+
+
 def batches(home: str) -> Iterator[str]:
     def seconds_and_kilobytes(size: int) -> tuple[float, int]:
         run_dir = mkdtemp(dir=home)
@@ -53,7 +70,9 @@ def answers(home: str) -> Iterator[str]:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (workers, tracking, batches, answers)}
+    measures = {
+        measure.__name__: measure for measure in (workers, tracking, sweep, batches, answers)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=measures)
     only = parser.parse_args().only

@@ -34,6 +34,8 @@ hydra:
         rlkit command=plan [key=value ...]             print the batch plan and train nothing
         rlkit resume=RUN_DIR [stop.iterations=N]       go on from a run's newest checkpoint
         rlkit -m +experiment=cartpole seed=0,1,2       sweep
+        rlkit resume=SWEEP_DIR [seed=0,1,2,3]          finish a sweep, or extend it
+        rlkit command=rerun checkpoint=RUN_DIR         repeat a run, and say what differs
         rlkit command=report runs=DIR                  compare runs on one page
         rlkit command=ui                               open MLflow on localhost
         rlkit command=evaluate checkpoint=RUN_DIR      play episodes with a saved policy

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rlkit.models.whole import Model
     from rlkit.planning.algorithm import AlgorithmSpec, Key
     from rlkit.plugins.hookspecs import hookimpl
+    from rlkit.report.frame import load_runs
     from rlkit.sampling.episodes import Episode
     from rlkit.training.result import Result
     from rlkit.training.trainer import Trainer, train
@@ -55,6 +56,7 @@ __all__ = [
     "__version__",
     "hookimpl",
     "load_policy",
+    "load_runs",
     "train",
 ]
 
@@ -81,6 +83,7 @@ _HOMES = {
     "View": "rlkit.data.views",
     "hookimpl": "rlkit.plugins.hookspecs",
     "load_policy": "rlkit.inference.loading",
+    "load_runs": "rlkit.report.frame",
     "train": "rlkit.training.trainer",
 }
 

@@ -17,10 +17,18 @@ def run_command(
     and the plotting library take seconds to load.
     """
     match config.command:
+        case "train" if member is not None and member.command.search:
+            from rlkit.cli.trial import run_trial
+
+            return run_trial(config, named, directory, member)
         case "train":
             from rlkit.cli.train import train
 
             return train(config, named, directory, member)
+        case "rerun":
+            from rlkit.cli.rerun import rerun
+
+            return rerun(config, named, directory, member)
         case "plan":
             from rlkit.cli.plan import show_plan
             from rlkit.job import prepare_job

@@ -24,6 +24,7 @@ from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
+from rlkit.sweeps.resumption import with_sweep_resumed
 from rlkit.sweeps.search import register_sweeper
 from rlkit.tracking.run_dir import remove_if_unused
 from rlkit.tracking.sweep import SweepMember
@@ -33,10 +34,11 @@ _CONFIG_DIR_FLAGS = "--config-dir", "-cd"
 
 def main() -> None:
     gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
-    # `python -m` does this by itself. The console script must too, for env.id=module:Class.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
     try:
+        sys.argv[1:] = _overrides_first(with_sweep_resumed(sys.argv[1:]))
+        # `python -m` does this by itself. The console script must too, for env.id=module:Class.
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
         with sweep_ending():
             _run_hydra()
     except RlkitError as error:
@@ -64,7 +66,6 @@ def _overrides_first(arguments: list[str]) -> list[str]:
 def _run_hydra() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
     register_sweeper()
-    sys.argv[1:] = _overrides_first(sys.argv[1:])
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument(*_CONFIG_DIR_FLAGS)
     try:
@@ -104,5 +105,5 @@ def _run_job(tree: DictConfig) -> float | None:
 def _forks(hydra_config: HydraConf, member: SweepMember | None) -> bool:
     """Whether a resumed run was given a directory to go on in."""
     if member is not None:
-        return member.varying != ("resume",)
+        return list(member.command.varying) != ["resume"]
     return "outputs/${now:" not in OmegaConf.to_yaml(hydra_config.run)

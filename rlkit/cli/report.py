@@ -1,45 +1,56 @@
 """`command=report`: compare a sweep, or any set of runs."""
 
-from rlkit.atomic import write_atomically
+from rlkit.atomic import write_atomically, writing
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.report import tables
-from rlkit.report.flags import mismatches, repeated_seeds
-from rlkit.report.page import render_page
-from rlkit.report.runs import group_runs, load_runs
-from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import Store
-from rlkit.tracking.tracker import Tracker
+from rlkit.report.comparison import Comparison
+from rlkit.report.contents import Report
+from rlkit.report.exports import rows_as_csv
+from rlkit.report.search import Search
+from rlkit.tracking.abandoned import is_alive, send
+from rlkit.tracking.run_dir import RunDir
 
 
 def write_report(config: Config) -> None:
     if config.runs is None:
         raise ConfigError("command=report needs runs=DIR: a sweep, or a directory above some runs.")
     files, metric = RunDir(config.runs), config.objective
-    runs = load_runs(files.path)
-    if not (done := tables.finished(runs)):
-        raise ConfigError(f"runs={config.runs}: none of its {len(runs)} runs has finished.")
+    runs = Comparison.read(config.runs, config.tracking)
+    if not (done := [run for run in runs.runs if run.counts]):
+        count, reasons = (
+            len(runs.runs) + len(runs.left_out),
+            "".join(f"\n{s}" for s in runs.left_out),
+        )
+        raise ConfigError(f"runs={config.runs}: none of its {count} runs has finished.{reasons}")
     logged = {name for run in done for row in run.rows for name in row}
     if metric not in logged:
         raise ConfigError(f"objective={metric}: no run logged it.{did_you_mean(metric, logged)}")
-    groups = group_runs(runs)
-    flags = [
-        *(f"Run {run.name} is {run.status}, and is left out." for run in runs if run not in done),
-        *mismatches(done),
-        *repeated_seeds(groups),
-    ]
-    compared = {label: kept for label, group in groups.items() if (kept := tables.finished(group))}
-    envs = ", ".join(sorted({run.config["env.id"] for run in done}))
-    page = render_page(f"{len(done)} runs on {envs}", compared, metric, flags)
-    write_atomically(files.report_page, page.encode())
-    tables.write_csv(files.report_table, tables.run_rows(groups, metric))
+    report = Report(runs, metric, config.score_ranges, _search_in(files))
+    write_atomically(files.report_page, report.page.encode())
+    write_atomically(files.report_table, rows_as_csv(tables.run_rows(runs, metric)))
+    with writing(files.report_files):
+        files.report_files.mkdir(exist_ok=True)
+    for name, content in report.files.items():
+        write_atomically(files.report_files / name, content)
 
-    for row in tables.outcome_rows(compared, metric):
-        print(row.pop("setting"), *(f"  {name}: {value}" for name, value in row.items()), sep="\n")
-    for flag in flags:
+    for row in report.outcomes:
+        (_, env), (_, setting), *figures = row.items()
+        print(f"{env}, {setting}", *(f"  {name}: {value}" for name, value in figures), sep="\n")
+    for flag in report.flags:
         warn(f"Flag: {flag}")
-    if config.tracking.enabled and files.mlflow_link.exists():
-        tracker = Tracker(Store.locate(config.tracking.uri, files), files, revives=False)
-        if problem := tracker.close(read_json(files.record).get("status", "KILLED")):
-            warn(f"Warning: {problem}")
     print(f"Report: {files.report_page}\nTable: {files.report_table}")
+    print(f"Figures, LaTeX and curves: {files.report_files}", flush=True)
+    is_tracked = config.tracking.enabled and files.mlflow_link.exists() and not is_alive(files)
+    if is_tracked and (problem := send(files, files, config.tracking.uri)[1]):
+        warn(f"Warning: {problem}")
+
+
+def _search_in(files: RunDir) -> Search | None:
+    try:
+        return Search(files) if files.study.exists() else None
+    except Exception as error:  # Optuna may be missing, and a damaged study fails in many ways
+        warn(
+            f"Warning: the report leaves out the search, since {files.study} did not open: {error}"
+        )
+        return None

@@ -4,24 +4,25 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rlkit.config.schema import Config
-from rlkit.errors import ConfigError
-from rlkit.tracking.run_dir import RunDir, find_runs
+from rlkit.errors import ConfigError, warn
+from rlkit.tracking.abandoned import settle
+from rlkit.tracking.run_dir import RunDir, find_runs, read_json
 from rlkit.tracking.store import Store, without_password
 
-_HOST = "127.0.0.1"
+_HOST, _OUTPUTS = "127.0.0.1", Path("outputs")
+_TRAINING = "workflowType=machine_learning"
 _LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 def open_ui(config: Config) -> None:
     """Become the server, so that Ctrl-C and the exit status are its own."""
-    linked = (
-        [run for run in find_runs(Path(config.runs)) if run.mlflow_link.exists()]
-        if config.runs
-        else []
-    )
+    found = find_runs(Path(config.runs)) if config.runs else _runs_here()
+    settle(found, RunDir(config.runs or _OUTPUTS), config.tracking.uri if config.runs else None)
+    linked = [run for run in found if config.runs and run.mlflow_link.exists()]
     if config.runs and not linked:
         raise ConfigError(f"runs={config.runs}: it holds no run that was recorded in MLflow.")
     store = Store.locate(config.tracking.uri, linked[0] if linked else RunDir("."))
@@ -37,13 +38,33 @@ def open_ui(config: Config) -> None:
         socket.create_server((_HOST, config.port)).close()
     except OSError as error:
         raise ConfigError(f"port={config.port}: {error.strerror}. Choose another.") from None
-    # Left to itself the UI opens on its pages for language models, where no run is listed.
-    page = "#/experiments?workflowType=machine_learning"
+    print("Starting MLflow.", flush=True)
+    os.environ.update(_LEAN | dict(os.environ))
+    page = _first_page(store, linked, config.tracking.experiment)
     print(f"MLflow UI: http://{_HOST}:{config.port}/{page} (Ctrl-C stops it)", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "ui", "--workers=1"]
     # The URI goes in the environment, where other users cannot read a password in it.
-    environment = _LEAN | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": store.uri}
+    environment = dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": store.uri}
     command += [f"--host={_HOST}", f"--port={config.port}"]
     if os.name == "nt":  # where exec starts another process, and gives the prompt back
         sys.exit(subprocess.call(command, env=environment))
     os.execve(sys.executable, command, environment)
+
+
+def _runs_here() -> list[RunDir]:
+    with suppress(ConfigError):
+        return find_runs(_OUTPUTS)
+    return []
+
+
+def _first_page(store: Store, linked: list[RunDir], experiment: str) -> str:
+    from rlkit.tracking.mlflow_view import page_with_charts
+
+    run_id = read_json(linked[0].mlflow_link).get("run_id") if linked else None
+    try:
+        page = page_with_charts(store, run_id, experiment)
+    except Exception as error:  # a store that cannot be written to can still be looked at
+        warn(f"Notice: the batch chart was not saved: {without_password(str(error))[:300]}")
+        page = None
+    # Left to itself the UI opens on its pages for language models, where no run is listed.
+    return f"{page}&{_TRAINING}" if page else f"#/experiments?{_TRAINING}"

@@ -9,13 +9,17 @@ import sys
 from pathlib import Path
 
 
-def command_line(**keys: object) -> str:
+def command_line(*arguments: str, **keys: object) -> str:
     """rlkit with these keys, quoted for Hydra and then for the shell."""
     script = shutil.which("rlkit")
     is_ours = script is not None and Path(script).parent == Path(sys.executable).parent
     words = ["rlkit"] if is_ours else [sys.executable, "-m", "rlkit"]
-    words += [f"{key}={_for_hydra(str(value))}" for key, value in keys.items()]
+    words += [*arguments, *(override(key, value) for key, value in keys.items())]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def override(key: str, value: object) -> str:
+    return f"{key}={_for_hydra(str(value))}"
 
 
 def _for_hydra(text: str) -> str:

@@ -31,6 +31,7 @@ _FREE = "model.max_seq_len"
 INCIDENTAL = (
     *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),
     *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", "env.detect_masks"),
+    "score_ranges",
 )
 """The keys that say where a run happens and how it is recorded, but not what it is."""
 
@@ -84,15 +85,20 @@ def repeated(saved: Config, asked: Config, directory: Path) -> Config:
     return overlaid(saved, replace(asked, resume=str(directory)), named)
 
 
-def overlaid(
-    saved: Config, asked: Config, named: Sequence[str], free: Sequence[str] = ()
-) -> Config:
+def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
     """The saved config, changed where `asked` is not at its default or its key was `named`."""
     values = {key: value_of(saved, key) for key in KEYS}
     for key in KEYS:
         if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
             set_value(values, key, value_of(asked, key))
-    config = parse_config(values | declared_values(saved) | declared_values(asked))
+    return parse_config(values | declared_values(saved) | declared_values(asked))
+
+
+def overlaid(
+    saved: Config, asked: Config, named: Sequence[str], free: Sequence[str] = ()
+) -> Config:
+    """As `laid_over`, for a config that must fit the saved one's checkpoint."""
+    config = laid_over(saved, asked, named)
     if refused := unfitting(saved, config, _FIXED, (_FREE, *free)):
         raise ConfigError(
             f"The checkpoint would not fit these changes: {refused}. "

@@ -522,11 +522,11 @@ class TrackingConfig:
 class Config:
     command: str = key(
         "train",
-        choice(*"train plan evaluate export report ui sync plugins import_rllib".split()),  # noqa: SIM905
+        choice(*"train plan rerun evaluate export report ui sync plugins import_rllib".split()),  # noqa: SIM905
         "What to do. `--help` shows each.",
     )
     resume: str | None = key(
-        None, TEXT.or_null(), "A run directory to go on with, whose config need not be given again."
+        None, TEXT.or_null(), "The directory of a run or a sweep to go on with, as it was set up."
     )
     auto_resume: bool = key(
         False, FLAG, "If the run's directory already holds a run, go on with it. For requeued jobs."
@@ -540,7 +540,9 @@ class Config:
         True, FLAG, "Refuse it unless all of it fits. Otherwise load what does, and list the rest."
     )
     checkpoint: str | None = key(
-        None, TEXT.or_null(), "For `evaluate` and `export`: a run directory, or a checkpoint file."
+        None,
+        TEXT.or_null(),
+        "For `evaluate` and `export`: a run directory, or a checkpoint file. For `rerun`: a run.",
     )
     policy: str | None = key(
         None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."
@@ -558,6 +560,11 @@ class Config:
         "episode/return_mean",
         TEXT,
         "The metric whose last value a search optimises, and that a report compares.",
+    )
+    score_ranges: dict[str, Any] = key(
+        {},
+        OPTIONS,
+        "For `report`: `[worst, best]` under each env's name, the scores that count as 0 and 1.",
     )
     seed: int = key(
         0,

@@ -1,6 +1,7 @@
 """When a run stops, and how scheduled values change on the way there."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,16 @@ class Budget:
         """How many batches of this size the run takes, unless return or time stops it first."""
         by_steps = self.timesteps and -(-self.timesteps // batch_size)
         return min((limit for limit in (by_steps, self.iterations) if limit), default=None)
+
+    def share_done(self, metrics: Mapping[str, float] | None) -> float | None:
+        """After the iteration with these metrics, if any. None if the run's length is unknown."""
+        limits = {
+            "timesteps_total": self.timesteps,
+            "iteration": self.iterations,
+            "time/total_s": self.seconds,
+        }
+        shares = (metrics[name] / most if metrics else 0 for name, most in limits.items() if most)
+        return max((min(1.0, share) for share in shares), default=None)
 
     def reached(self, progress: Progress, return_mean: float | None) -> str | None:
         """The stop key that ends the run now, if any."""

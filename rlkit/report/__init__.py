@@ -1,1 +1,1 @@
-"""The report: one page and one table about a set of runs."""
+"""The report: a page, figures and tables about a set of runs."""

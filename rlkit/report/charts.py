@@ -1,75 +1,150 @@
-"""The report's charts, as SVG."""
+"""What the report's figures show."""
 
-import io
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.colors import TABLEAU_COLORS
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlkit.report.runs import RunData
-from rlkit.report.statistics import interquartile_mean
+from rlkit.report.aggregates import Aggregates
+from rlkit.report.comparison import Comparison
+from rlkit.report.figures import Chart, shortened
+from rlkit.report.runs import SECONDS, STEPS
+from rlkit.report.statistics import Estimate, interquartile_mean
 
-Groups = dict[str, list[RunData]]
-
-_CURVE_POINTS = 150
-# Labels are users' text, in which a dollar sign is not mathematics.
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-
-
-def _axes(height: float) -> Axes:
-    return Figure(figsize=(9, height), layout="constrained").subplots()
+GREY = "#999999"
+_CURVE_POINTS, _ROW_HEIGHT = 150, 0.45
+_AXES = {STEPS: ("steps", "env steps"), SECONDS: ("seconds", "seconds of training")}
 
 
-def _svg(axes: Axes) -> bytes:
-    buffer, figure = io.BytesIO(), axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(buffer, format="svg")
-    return buffer.getvalue()
+def colours_of(labels: Sequence[str]) -> dict[str, str]:
+    return dict(zip(labels, map(str, TABLEAU_COLORS.values()), strict=False))
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= 60 else f"{label[:28]} ... {label[-28:]}"
+def learning_curves(runs: Comparison, shown: Sequence[str], metric: str, against: str) -> Chart:
+    colours = colours_of(shown)
+    panels = {env: _curves_on(runs, env, colours, metric, against) for env in runs.cells}
+    others = {"other settings": GREY} if len(shown) < len(runs.settings) else {}
+    return Chart(f"curves_{_AXES[against][0]}", panels, colours | others)
 
 
-@matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
-def learning_curves(groups: Groups, metric: str) -> bytes:
-    axes = _axes(4.5 + 0.2 * len(groups))
-    for index, (label, runs) in enumerate(groups.items()):
-        colour = f"C{index}"
-        curves = [curve for run in runs if len((curve := run.series(metric))[0])]
-        if not curves:
-            continue
-        for steps, values in curves:
-            every = max(1, len(steps) // (4 * _CURVE_POINTS))
-            axes.plot(steps[::every], values[::every], color=colour, linewidth=0.5, alpha=0.4)
-        # Only where every seed has data, or the aggregate would change its members on the way.
-        first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
-        grid = np.linspace(first, last, _CURVE_POINTS if first <= last else 0)
-        middle, low, high = interquartile_mean([np.interp(grid, *curve) for curve in curves])
-        marker = "o" if first == last else ""
-        axes.plot(grid, middle, color=colour, linewidth=2, marker=marker, label=_short(label))
-        axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
-    axes.set(xlabel="env steps", ylabel=metric)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if axes.lines:
-        axes.figure.legend(loc="outside lower center", frameon=False)
-    return _svg(axes)
+def _curves_on(
+    runs: Comparison, env: str, colours: dict[str, str], metric: str, against: str
+) -> Callable[[Axes], None]:
+    curves = {
+        setting: {run: curve for run in of if len((curve := run.series(metric, against))[0])}
+        for setting, of in runs.cells[env].items()
+    }
+    bands = {
+        setting: _band(counted)
+        for setting in colours
+        if (counted := [curve for run, curve in curves.get(setting, {}).items() if run.counts])
+    }
+
+    def draw(axes: Axes) -> None:
+        for setting, by_run in curves.items():
+            colour = colours.get(setting, GREY)
+            for run, (x, y) in by_run.items():
+                every = max(1, len(x) // (2 * _CURVE_POINTS))
+                style = "-" if run.counts else ":"
+                axes.plot(x[::every], y[::every], style, color=colour, linewidth=0.6, alpha=0.35)
+                if not run.counts:
+                    axes.plot(x[-1], y[-1], "x", color=colour, markersize=4)
+        for setting, (grid, band) in bands.items():
+            _draw_band(axes, grid, band, colours[setting])
+        axes.set(title=shortened(env, 40), xlabel=_AXES[against][1], ylabel=shortened(metric, 36))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        if against == STEPS:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+    return draw
 
 
-@matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
-def time_split(groups: Groups) -> bytes:
-    axes, rows = _axes(1.4 + 0.35 * len(groups)), range(len(groups))
-    seconds = [[run.seconds() for run in runs] for runs in groups.values()]
-    left = np.zeros(len(groups))
-    for part in seconds[0][0]:
-        means = np.array([np.mean([run[part] for run in group]) for group in seconds])
-        if means.any():
-            axes.barh(rows, means, left=left, label=part)
-        left += means
-    axes.set_yticks(rows, map(_short, groups))
-    axes.invert_yaxis()
-    axes.set_xlabel("seconds of training, mean per run")
-    axes.figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    return _svg(axes)
+def _band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Estimate]:
+    # Only where every seed has data, or the aggregate would change its members on the way.
+    first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    grid = np.linspace(first, last, _CURVE_POINTS if first < last else int(first == last))
+    if not len(grid):
+        return grid, Estimate(grid, grid, grid)
+    return grid, interquartile_mean([np.interp(grid, *curve) for curve in curves])
+
+
+def _draw_band(axes: Axes, x: np.ndarray, band: Estimate, colour: str) -> None:
+    axes.plot(x, band.middle, color=colour, linewidth=1.8, marker="o" * (len(x) == 1))
+    axes.fill_between(x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+
+
+def over_envs(aggregates: Aggregates) -> Chart:
+    colours = colours_of(aggregates.settings)
+
+    def profiles(axes: Axes) -> None:
+        for setting, band in aggregates.profiles.items():
+            _draw_band(axes, aggregates.thresholds, band, colours[setting])
+        axes.set(title="Performance profiles", xlabel="normalised score")
+        axes.set(ylabel="share of runs above it", ylim=(-0.02, 1.02))
+
+    def improvements(axes: Axes) -> None:
+        rows = [
+            (f"over {theirs}", estimate, colours[ours])
+            for (ours, theirs), estimate in aggregates.improvements.items()
+        ]
+        axes.axvline(0.5, color=GREY, linewidth=0.8, linestyle=":")
+        _intervals("Probability of improvement", "of the setting with that colour", rows, axes)
+        axes.set_xlim(-0.02, 1.02)
+
+    rows = [(setting, estimate, colours[setting]) for setting, estimate in aggregates.iqm.items()]
+    panels: dict[str, Callable[[Axes], None]] = {
+        "Interquartile means": partial(_intervals, "Interquartile mean", "normalised score", rows),
+        "Performance profiles": profiles,
+    }
+    if aggregates.improvements:
+        panels["Probabilities of improvement"] = improvements
+    return Chart(
+        "over_envs", panels, colours, _height(max(len(rows), len(aggregates.improvements)))
+    )
+
+
+def _intervals(title: str, unit: str, rows: list[tuple[str, Estimate, str]], axes: Axes) -> None:
+    for place, (_, (middle, low, high), colour) in enumerate(rows):
+        axes.plot(
+            [low, high], [place] * 2, color=colour, linewidth=8, alpha=0.5, solid_capstyle="butt"
+        )
+        axes.plot(middle, place, "|", color=colour, markersize=12, markeredgewidth=2.5)
+    label_rows(axes, [label for label, *_ in rows])
+    axes.set(title=title, xlabel=unit)
+
+
+def time_split(runs: Comparison, shown: Sequence[str]) -> Chart:
+    def draw(env: str, seconds: Mapping[str, list[dict[str, float]]], axes: Axes) -> None:
+        left = np.zeros(len(seconds))
+        for part, colour in colours.items():
+            means = [np.mean([run[part] for run in group]) for group in seconds.values()]
+            axes.barh(range(len(seconds)), means, 0.3, left=left, color=colour)
+            left += means
+        label_rows(axes, list(seconds))
+        axes.set(title=shortened(env, 40), xlabel="seconds, mean per run")
+
+    colours = dict(
+        zip(runs.runs[0].seconds(), ("#9ecae1", "#08519c", "#fdae6b", GREY), strict=True)
+    )
+    panels: dict[str, Callable[[Axes], None]] = {}
+    for env, cells in runs.cells.items():
+        seconds = {s: [run.seconds() for run in cells.get(s, []) if run.counts] for s in shown}
+        if seconds := {setting: group for setting, group in seconds.items() if group}:
+            panels[env] = partial(draw, env, seconds)
+    return Chart("time", panels, colours, 0.9 + _ROW_HEIGHT * len(shown))
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Above the bars, since beside them a long label would leave no room."""
+    for place, label in enumerate(labels):
+        position = {"xy": (0, place), "xycoords": ("axes fraction", "data"), "xytext": (2, 8)}
+        axes.annotate(shortened(label), textcoords="offset points", fontsize=8, **position)  # type: ignore[arg-type]
+    axes.set(yticks=[], ylim=(len(labels) - 0.5, -0.7))
+    axes.spines["left"].set_visible(False)
+
+
+def _height(rows: int) -> float:
+    return max(Chart.height, 0.9 + _ROW_HEIGHT * rows)

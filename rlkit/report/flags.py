@@ -1,11 +1,11 @@
-"""Runs that asked for the same thing and got different things."""
+"""What a reader should know before trusting the figures."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from rlkit.config.rules import spell
+from rlkit.report.comparison import Comparison, label
 from rlkit.report.runs import RunData
-from rlkit.report.tables import finished
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"
 _OUTCOMES = {
@@ -17,7 +17,18 @@ _OUTCOMES = {
 }
 
 
-def mismatches(runs: list[RunData]) -> Iterator[str]:
+def flags_about(runs: Comparison) -> Iterator[str]:
+    yield from runs.left_out
+    for run in runs.runs:
+        if not run.counts and "pruned" not in run.marks:
+            yield f"Run {run.name} is {run.status}, and is left out."
+    for cells in runs.cells.values():
+        yield from _mismatches([run for group in cells.values() for run in group if run.counts])
+    yield from _repeated_seeds(runs)
+
+
+def _mismatches(runs: list[RunData]) -> Iterator[str]:
+    """Runs that asked for the same thing and got different things."""
     for outcome, keys in _OUTCOMES.items():
         got: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for run in runs:
@@ -34,11 +45,11 @@ def mismatches(runs: list[RunData]) -> Iterator[str]:
                 yield f"With {request}, {outcome} {verb} {listed}."
 
 
-def repeated_seeds(groups: dict[str, list[RunData]]) -> Iterator[str]:
-    for label, runs in groups.items():
-        by_seed = defaultdict(list)
-        for run in finished(runs):
-            by_seed[run.config["seed"]].append(run.name)
-        for seed, names in by_seed.items():
-            if len(names) > 1:
-                yield f"In {label}, seed={seed} counts {len(names)} times: {', '.join(names)}."
+def _repeated_seeds(runs: Comparison) -> Iterator[str]:
+    names = defaultdict(list)
+    for run in runs.runs:
+        if run.counts:
+            names[label(run, runs.varying), run.config["seed"]].append(run.name)
+    for (setting, seed), same in names.items():
+        if len(same) > 1:
+            yield f"In {setting}, seed={seed} counts {len(same)} times: {', '.join(same)}."

@@ -1,56 +1,76 @@
-"""The report as one HTML page that needs no other file."""
+"""The pieces of an HTML page that needs no other file, and fits a phone."""
 
 from base64 import b64encode
 from collections.abc import Iterable
 from html import escape
 
-from rlkit.report import charts, tables
-from rlkit.report.runs import RunData
-from rlkit.report.statistics import RESAMPLES
+from rlkit.report.figures import Chart
+from rlkit.report.tables import Row, rounded
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.4rem; overflow-wrap: anywhere } h2 { font-size: 1.15rem; margin-top: 2rem }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: right }
-th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
-img { width: 100% } li { color: #9a3412 } p { color: #555 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
+  overflow-wrap: anywhere }
+h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin-top: 2rem } p { color: #555 }
+.table { overflow-x: auto; margin: 1rem 0 } summary { cursor: pointer }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
+th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
+td { white-space: nowrap } li { color: #9a3412 }
+.panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
+img { width: 100% } .legend span { margin-right: 1.2rem; display: inline-block }
+.legend i { display: inline-block; width: 1.2rem; height: .3rem; margin: 0 .4rem .2rem 0 }
+pre { white-space: pre-wrap; background: #f4f4f4; padding: .6rem }
 """
 
 
-def _table(rows: list[tables.Row]) -> str:
-    def line(tag: str, cells: Iterable[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(c))}</{tag}>" for c in cells) + "</tr>"
-
-    body = "\n".join(line("td", row.values()) for row in rows)
-    return f"<table>{line('th', rows[0])}\n{body}</table>"
-
-
-def _image(svg: bytes, description: str) -> str:
-    return f'<img alt="{description}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
-
-
-def render_page(title: str, groups: dict[str, list[RunData]], metric: str, flags: list[str]) -> str:
-    """`groups` holds finished runs only."""
-    listed = "".join(f"<li>{escape(flag)}</li>" for flag in flags)
+def page(title: str, sections: dict[str, list[str]]) -> str:
+    body = "\n".join(
+        "\n".join([f"<h2>{escape(heading)}</h2>", *parts])
+        for heading, parts in sections.items()
+        if parts
+    )
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title>
 <meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
 <style>{_STYLE}</style></head><body>
 <h1>{escape(title)}</h1>
-<h2>Flags</h2>
-{f"<ul>{listed}</ul>" if flags else "<p>None: runs that asked for the same got the same.</p>"}
-<h2>Outcome</h2>
-{_table(tables.outcome_rows(groups, metric))}
-<p>Interquartile means over seeds, with 95% percentile intervals from {RESAMPLES:,} bootstrap
-resamples. Below 4 seeds this is the plain mean, and below about 10 the intervals are too narrow.
-Where runs stop at a target return, compare their steps and seconds.</p>
-<h2>Learning curves</h2>
-{_image(charts.learning_curves(groups, metric), "Learning curves")}
-<p>Thin lines are single seeds. The thick line and its band end where the first seed stopped.</p>
-<h2>Requested and realized batches</h2>
-{_table(tables.batch_rows(groups))}
-<h2>Where the time went</h2>
-{_image(charts.time_split(groups), "Seconds spent sampling and learning")}
+{body}
 </body></html>
 """
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def code(text: str) -> str:
+    return f"<pre>{escape(text)}</pre>"
+
+
+def bullets(items: Iterable[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
+
+
+def table(rows: list[Row], folded_under: str | None = None) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
+        texts = (rounded(cell) if isinstance(cell, float) else str(cell) for cell in cells)
+        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+
+    if not rows:
+        return ""
+    body = "\n".join(line("td", row.values()) for row in rows)
+    html = f'<div class="table"><table>{line("th", rows[0])}\n{body}</table></div>'
+    if folded_under is None:
+        return html
+    return f"<details><summary>{escape(folded_under)}</summary>{html}</details>"
+
+
+def panels(chart: Chart) -> str:
+    legend = "".join(
+        f'<span><i style="background: {colour}"></i>{escape(label)}</span>'
+        for label, colour in chart.legend.items()
+    )
+    images = "".join(
+        f'<img alt="{escape(about)}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
+        for about, svg in chart.panels_as_svg().items()
+    )
+    return f'<div class="legend">{legend}</div><div class="panels">{images}</div>'

@@ -1,6 +1,5 @@
-"""Runs on disk, grouped over their seeds."""
+"""Runs as they are on disk."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,28 +9,62 @@ import numpy as np
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import as_plain_data, flatten
 from rlkit.config.rules import spell
-from rlkit.tracking.run_dir import RunDir, find_runs, read_json
+from rlkit.errors import ConfigError
+from rlkit.tracking.record import PRUNED
+from rlkit.tracking.results import Row, last_value
+from rlkit.tracking.run_dir import RunDir, read_json
 
-# Runs that differ only in these are repeats of one setting.
-_INCIDENTAL = "seed", "quiet", "strict", "objective", "tracking.", "checkpoints."
+STEPS, SECONDS = "timesteps_total", "time/total_s"
+
+_ENDINGS = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "running"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunData:
     name: str
-    status: str
     config: dict[str, Any]
-    learner: str
-    rows: list[dict[str, float]]
+    record: dict[str, Any]
+    rows: list[Row]
 
-    def series(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
-        """Steps and values, for the iterations that have the metric."""
-        points = [(row["timesteps_total"], row[metric]) for row in self.rows if metric in row]
-        steps, values = np.array(points, float).reshape(-1, 2).T
-        return steps, values
+    @property
+    def status(self) -> str:
+        return self.record.get("status", "of unknown status")
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.record.get("tags", {})
+
+    @property
+    def learner(self) -> str:
+        return f"{self.tags.get('learner')} on {self.tags.get('device')}"
+
+    @property
+    def marks(self) -> list[str]:
+        """How it differs from a run that was trained from scratch to its end in one go."""
+        applies = {
+            "resumed": any(tag.startswith("resume.") for tag in self.tags),
+            "warm-started": bool(self.config["init_from"]) or "forked_from" in self.tags,
+            "pruned": self.tags.get("stop_reason") == PRUNED,
+            _ENDINGS.get(self.status, "unknown"): self.status != "FINISHED",
+        }
+        return [mark for mark, does in applies.items() if does]
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is in the statistics."""
+        return self.status == "FINISHED" and bool(self.rows) and "pruned" not in self.marks
+
+    def spelt(self, key: str) -> str:
+        return spell(self.config.get(key))
+
+    def series(self, metric: str, against: str = STEPS) -> tuple[np.ndarray, np.ndarray]:
+        """For the iterations that have the metric."""
+        points = [(row[against], row[metric]) for row in self.rows if metric in row]
+        positions, values = np.array(points, float).reshape(-1, 2).T
+        return positions, values
 
     def final(self, metric: str) -> float | None:
-        return next((row[metric] for row in reversed(self.rows) if metric in row), None)
+        return last_value(self.rows, metric)
 
     def seconds(self) -> dict[str, float]:
         sampling, learning, evaluating = (
@@ -42,36 +75,27 @@ class RunData:
         return {"sampling": sampling, "learning": learning, "evaluating": evaluating, "other": rest}
 
 
-def load_runs(directory: Path) -> list[RunData]:
-    def load(files: RunDir) -> RunData:
-        record = read_json(files.record)
-        tags = record.get("tags", {})
-        return RunData(
-            name=str(files.path.relative_to(directory.resolve())),
-            status=record.get("status", "of unknown status"),
-            config=flatten(as_plain_data(run_config(files.path))),
-            learner=f"{tags.get('learner')} on {tags.get('device')}",
-            rows=files.read_results(),
-        )
+def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]:
+    """Also a sentence about each that cannot be read."""
+    runs, left_out = [], []
+    for files in found:
+        name, record = files.path.relative_to(top).as_posix(), read_json(files.record)
+        if files.sweep.exists():
+            continue
+        if "error" in record.get("tags", {}) and not files.config.exists():
+            left_out.append(f"Run {name} was refused, and is left out: {record['tags']['error']}")
+            continue
+        try:
+            config = flatten(as_plain_data(run_config(files.path)))
+            runs.append(RunData(name, config, record, _whole(files.read_results())))
+        except (ConfigError, OSError) as error:
+            left_out.append(f"Run {name} is damaged, and is left out: {error}")
+    return runs, left_out
 
-    return [load(files) for files in find_runs(directory) if files.config.exists()]
 
-
-def group_runs(runs: list[RunData]) -> dict[str, list[RunData]]:
-    """By their values of the keys that vary, in the order of those values."""
-    varying = [
-        key
-        for key in dict.fromkeys(key for run in runs for key in run.config)
-        if not key.startswith(_INCIDENTAL) and len({spell(run.config.get(key)) for run in runs}) > 1
-    ]
-
-    def order(run: RunData) -> list[tuple[float, str]]:
-        values = [run.config.get(key) for key in (*varying, "seed")]
-        return [(v, "") if isinstance(v, int | float) else (np.inf, spell(v)) for v in values]
-
-    groups = defaultdict(list)
-    for run in sorted(runs, key=order):
-        groups[" ".join(f"{k}={spell(run.config.get(k))}" for k in varying) or "all runs"].append(
-            run
-        )
-    return dict(groups)
+def _whole(rows: list[Row]) -> list[Row]:
+    for row in rows:
+        values = [row.get(STEPS), row.get(SECONDS), *row.values()]
+        if not all(isinstance(value, int | float) for value in values):
+            raise ConfigError(f"iteration {row['iteration']} of result.jsonl lacks a number.")
+    return rows

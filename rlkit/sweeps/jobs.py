@@ -4,21 +4,29 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
+from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 from rlkit.interrupts import Interrupted
-from rlkit.tracking.run_dir import RunDir, read_json, write_json
+from rlkit.sweeps.placement import free_directory
+from rlkit.sweeps.search_settings import SWEEPER
+from rlkit.tracking.abandoned import settle
+from rlkit.tracking.inbox import attending
+from rlkit.tracking.record import is_running
+from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import without_password
-from rlkit.tracking.sweep import SweepMember, end_sweep, wait_for_jobs
+from rlkit.tracking.sweep import SweepMember, end_sweep, jobs_of, wait_for_jobs
+from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 _SAVING_S = 20
 
@@ -28,26 +36,13 @@ class JobFailedError(TrainingError):
 
 
 class SweepWatcher(Callback):
-    """Tells the jobs what varies, and the command line where the sweep is."""
+    """Opens the sweep's directory for its jobs. `sweep_ending` closes it."""
 
-    started: ClassVar[list[tuple[RunDir, str | None]]] = []
+    ending: ClassVar[ExitStack] = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        arguments = list(config.hydra.overrides.task)
-        params = config.hydra.sweeper.get("params") or {}
-        parsed = OverridesParser.create().parse_overrides(
-            [*(f"{key}={values}" for key, values in params.items()), *arguments]
-        )
-        varying = {
-            o.key_or_group: without_password(str(o.input_line))
-            for o in parsed
-            if o.is_sweep_override()
-        }
         files = RunDir(config.hydra.sweep.dir)
-        files.path.mkdir(parents=True, exist_ok=True)
-        described = {"arguments": list(map(without_password, arguments)), "varying": varying}
-        write_json(files.sweep, described)
-        self.started.append((files, config.tracking.uri))
+        self.ending.enter_context(_open_sweep(files, _command_of(config), config.tracking.uri))
 
         def interrupt(number: int, frame: object) -> None:
             # Parallel jobs got the signal too. The launcher would kill them before they had saved.
@@ -59,26 +54,66 @@ class SweepWatcher(Callback):
             signal.signal(number, interrupt)
 
 
-@contextmanager
-def sweep_ending() -> Iterator[None]:
+def sweep_ending() -> ExitStack:
     """Around Hydra's main: if it ran a sweep, record how that ended."""
-    error: BaseException | None = None
-    try:
-        yield
-    except BaseException as raised:
-        error = raised
-        raise
-    finally:
-        if SweepWatcher.started:
-            end_sweep(*SweepWatcher.started.pop(), error)
+    return SweepWatcher.ending
+
+
+@contextmanager
+def _open_sweep(files: RunDir, command: SweepCommand, uri: str | None) -> Iterator[None]:
+    files.path.mkdir(parents=True, exist_ok=True)
+    earlier = files.sweep.read_bytes() if files.sweep.exists() else None
+    settle([files, *jobs_of(files)], files, uri)
+    with attending(files):
+        command.save(files)
+        error: BaseException | None = None
+        try:
+            yield
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            _hide_passwords(files)
+            if is_running(files):
+                end_sweep(files, uri, error)
+            elif earlier and files.record.exists():  # it started no run, so it is not the sweep's
+                write_atomically(files.sweep, earlier)
+
+
+def _command_of(config: DictConfig) -> SweepCommand:
+    hydra, arguments = config.hydra, list(config.hydra.overrides.task)
+    params = hydra.sweeper.get("params") or {}
+    lines = [*(f"{key}={values}" for key, values in params.items()), *arguments]
+    latest = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(lines)}
+    command = SweepCommand(
+        arguments,
+        {key: str(o.input_line) for key, o in latest.items() if o.is_sweep_override()},
+        [a for a in hydra.overrides.hydra if key_of(a) not in ("hydra.mode", "hydra.sweep.dir")],
+        next((s.path for s in hydra.runtime.config_sources if s.provider == "command-line"), None),
+    )
+    if hydra.sweeper._target_ != SWEEPER:
+        return command
+    search: Any = OmegaConf.to_container(hydra.sweeper, resolve=True)
+    del search["_target_"], search["params"]
+    if isinstance(seeds := search.get("seeds"), list):
+        command.varying["seed"] = f"seed={','.join(map(str, seeds))}"
+    return replace(command, search=search)
+
+
+def _hide_passwords(sweep: RunDir) -> None:
+    """Hydra writes down the whole config, before any job starts."""
+    with suppress(OSError):
+        text = (path := sweep.path / "multirun.yaml").read_text("utf-8")
+        if (hidden := "\n".join(map(without_password, text.split("\n")))) != text:
+            path.write_text(hidden, "utf-8")
 
 
 def membership(hydra: HydraConf) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
-    varying = read_json(files.sweep).get("varying", {})
-    own = [item for item in hydra.overrides.task if item.partition("=")[0].lstrip("+") in varying]
-    name = " ".join(own).replace("\\", "")  # Hydra escapes the colon of module:Class
-    return SweepMember(files, without_password(name) or f"job {hydra.job.num}", tuple(varying))
+    _hide_passwords(files)
+    # A program that took the watcher out of Hydra's callbacks has no such file.
+    command = SweepCommand.load(files) if files.sweep.exists() else SweepCommand([], {})
+    return SweepMember(files, command, int(hydra.job.num), tuple(hydra.overrides.task))
 
 
 @contextmanager
@@ -95,9 +130,9 @@ def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iter
         else:
             warn(f"{name} failed:")
             traceback.print_exc(file=sys.stderr)
-        files = RunDir(hydra.runtime.output_dir)
-        if tree.command == "train" and not files.record.exists():
+        if tree.command in ("train", "rerun") and not member.runs:
+            files = free_directory(member, Path(hydra.runtime.output_dir))
             with suppress(ConfigError):  # the tracking keys may be the very mistake
                 tracking = parse_config({"tracking": tree.tracking}).tracking
-                member.record_refusal(files, tracking, hydra.overrides.task, str(error))
+                member.record_refusal(files, tracking, without_password(str(error)))
         raise JobFailedError(f"Not every job finished. The first to fail was {name}.") from None

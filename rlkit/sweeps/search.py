@@ -4,96 +4,93 @@ Hydra's own Optuna plugin pins Optuna below version 3, whose storage cannot live
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
+from itertools import groupby, islice
 from typing import Any
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep, Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
+from rlkit.atomic import write_atomically
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.compose import finish_config
-from rlkit.config.rules import RejectedError, choice, integer
 from rlkit.config.schema import Config
-from rlkit.errors import ConfigError, TrainingError, did_you_mean
-from rlkit.importing import import_module
+from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.sweeps.continuation import require_same_search
+from rlkit.sweeps.pruning import Pruned
+from rlkit.sweeps.search_settings import SWEEPER, SearchSettings
+from rlkit.sweeps.search_space import distribution_of
 from rlkit.tracking.run_dir import RunDir
-
-_RULES = {
-    "n_trials": integer(1, 10**6),
-    "n_jobs": integer(1, 10**4),
-    "seed": integer(0, 2**31),
-    "direction": choice("maximize", "minimize"),
-}
+from rlkit.tracking.study import STUDY, load_optuna, open_storage, rerun_on_fresh_seeds
+from rlkit.tracking.sweep_command import key_of
 
 
 def register_sweeper() -> None:
     # Hydra accepts only names under hydra_plugins, and would import such a package in every
     # Hydra program on the machine.
-    Plugins.instance().class_name_to_class["hydra_plugins.rlkit.OptunaSweeper"] = OptunaSweeper
+    Plugins.instance().class_name_to_class[SWEEPER] = OptunaSweeper
 
 
 class OptunaSweeper(Sweeper):
     def __init__(self, params: Mapping[str, str] | None, **settings: Any) -> None:
-        self._params, self._settings = params or {}, settings
+        self._params, self._given = params or {}, settings
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
         self.config, self.hydra_context = config, hydra_context
-        self._directory = Path(config.hydra.sweep.dir).resolve()
+        self._files, self._command = RunDir(config.hydra.sweep.dir), config.command
         self.launcher = Plugins.instance().instantiate_launcher(
             hydra_context=hydra_context, task_function=task_function, config=config
         )
 
     def sweep(self, arguments: list[str]) -> None:
-        assert self.launcher is not None
-        optuna = import_module("optuna", "hydra/sweeper=optuna")
-        for name in self._settings.keys() - _RULES.keys():
-            known = [*_RULES, "params"]
-            raise ConfigError(
-                f"There is no key hydra.sweeper.{name}.{did_you_mean(name, known)} "
-                f"The search takes: {', '.join(known)}."
-            )
-        trial_count, at_once, seed, direction = map(self._setting, _RULES)
-        space, fixed = self._search_space(optuna, arguments)
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        optuna = load_optuna()
+        given: Any = OmegaConf.to_container(OmegaConf.create(self._given), resolve=True)
+        settings = SearchSettings.parse(given)
+        settings.build_pruner()  # so that a mistake shows before any trial
+        searched, fixed = self._split(arguments)
+        self._check(settings, searched, fixed)
         study = optuna.create_study(
-            storage=f"sqlite:///{self._directory / 'optuna.db'}",
-            study_name="rlkit",
-            direction=direction,
+            storage=open_storage(self._files),
+            study_name=STUDY,
+            direction=settings.direction,
             load_if_exists=True,
         )
-        config_for = partial(self._config_for, fixed)
-        require_same_search(optuna, study, direction, space, self._directory, config_for)
-        states = optuna.trial.TrialState
-        for trial in study.get_trials(states=[states.RUNNING]):  # left by an interrupted search
-            study.tell(trial.number, state=states.FAIL)
-        done = len(study.trials)
+        space = {key: distribution_of(each, study.trials) for key, each in searched.items()}
+        require_same_search(study, settings, space, self._files, partial(self._config_for, fixed))
+        study.set_user_attr("seeds", settings.seeds)
         # Seeded anew, or a continued search would draw its first trials again.
-        study.sampler = optuna.samplers.TPESampler(seed=seed + done, constant_liar=at_once > 1)
+        study.sampler = optuna.samplers.TPESampler(
+            seed=settings.seed + len(study.trials), constant_liar=settings.n_jobs > 1
+        )
+        trials = _trials_to_run(study, space, settings.n_trials)
+        while batch := list(islice(trials, settings.n_jobs)):
+            # A launcher numbers its jobs consecutively, and those numbers are the trials'.
+            for _, run in groupby(enumerate(batch), lambda each: each[1].number - each[0]):
+                self._run(study, [trial for _, trial in run], fixed)
+        self._announce(study)
 
-        for first in range(done, trial_count, at_once):
-            trials = [study.ask(space) for _ in range(min(at_once, trial_count - first))]
-            jobs = [[*fixed, *_arguments(trial.params)] for trial in trials]
-            self.validate_batch_is_legal(jobs)
-            for trial, job in zip(trials, self.launcher.launch(jobs, first), strict=True):
-                value = _objective(job)
-                study.tell(trial, value, states.FAIL if value is None else states.COMPLETE)
-                print(
-                    f"Trial {trial.number}: {'no result' if value is None else value}", flush=True
-                )
-        if not study.get_trials(states=[states.COMPLETE]):
-            raise TrainingError("No trial gave a value for `objective`, so there is no best one.")
-        self._announce(study.best_trial, study.get_trials(states=[states.FAIL]))
+    def _run(self, study: Any, trials: Sequence[Any], fixed: Sequence[str]) -> None:
+        assert self.launcher is not None
+        jobs = [[*fixed, *_arguments(trial.params)] for trial in trials]
+        self.validate_batch_is_legal(jobs)
+        states = load_optuna().trial.TrialState
+        for trial, job in zip(trials, self.launcher.launch(jobs, trials[0].number), strict=True):
+            if isinstance(value := _objective(job), Pruned):
+                value, state, outcome = None, states.PRUNED, f"pruned at {value:.6g}"
+            elif value is None:
+                state, outcome = states.FAIL, "no result"
+            else:
+                state, outcome = states.COMPLETE, str(value)
+            study.tell(trial.number, value, state, skip_if_finished=True)
+            print(f"Trial {trial.number}: {outcome}", flush=True)
 
     def _config_for(self, fixed: Sequence[str], params: Mapping[str, Any]) -> Config:
         assert self.hydra_context is not None
@@ -104,56 +101,70 @@ class OptunaSweeper(Sweeper):
             del tree["hydra"]
         return finish_config(tree, overrides, {}, run_config)
 
-    def _setting(self, name: str) -> Any:
-        rule, value = _RULES[name], self._settings[name]
-        try:
-            return rule.convert(value)
-        except RejectedError as hint:
-            raise ConfigError(
-                f"hydra.sweeper.{name}={value}: expected {rule.expects}.{hint}"
-            ) from None
-
-    def _search_space(self, optuna: Any, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    def _split(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+        """The overrides that have several values, by key, and the others."""
         assert self.hydra_context is not None
         parser = OverridesParser.create(self.hydra_context.config_loader)
         lines = [*(f"{key}={values}" for key, values in self._params.items()), *arguments]
-        latest = {
-            override.get_key_element(): override for override in parser.parse_overrides(lines)
-        }
-        space = {
-            key: _distribution(optuna, o) for key, o in latest.items() if o.is_sweep_override()
-        }
-        if not space:
+        latest = {each.get_key_element(): each for each in parser.parse_overrides(lines)}
+        searched = {key: each for key, each in latest.items() if each.is_sweep_override()}
+        return searched, [str(o.input_line) for key, o in latest.items() if key not in searched]
+
+    def _check(self, settings: SearchSettings, searched: dict[str, Any], fixed: list[str]) -> None:
+        if not searched:
             raise ConfigError(
                 "hydra/sweeper=optuna has nothing to search. Give a range, as in "
                 "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
             )
-        return space, [str(o.input_line) for key, o in latest.items() if key not in space]
+        if self._command == "rerun":
+            raise ConfigError("command=rerun cannot be searched. Give the run's keys instead.")
+        if self._command != "train" and (settings.pruner or settings.seeds):
+            raise ConfigError("hydra.sweeper.pruner and seeds are for command=train only.")
+        if settings.seeds and "seed" in map(key_of, [*searched, *fixed]):
+            raise ConfigError("hydra.sweeper.seeds sets each run's seed. Leave out seed.")
+        if "seed" in map(key_of, searched):
+            warn(
+                "Notice: seed is searched like any other key, so the best trial may only be the "
+                "luckiest. To score trials by their mean over seeds: 'hydra.sweeper.seeds=[0,1,2]'."
+            )
 
-    def _announce(self, best: Any, failed: Sequence[Any]) -> None:
+    def _announce(self, study: Any) -> None:
+        states = load_optuna().trial.TrialState
+        if not study.get_trials(states=[states.COMPLETE]):
+            raise TrainingError("No trial gave a value for `objective`, so there is no best one.")
+        best, directory = study.best_trial, self._files.path / str(study.best_trial.number)
+        failed, pruned = (
+            [trial.number for trial in study.get_trials(states=[state])]
+            for state in (states.FAIL, states.PRUNED)
+        )
         summary = {
             "trial": best.number,
             "value": best.value,
             "overrides": _arguments(best.params),
-            "run_dir": str(self._directory / str(best.number)),
-            "failed_trials": [trial.number for trial in failed],
+            "run_dir": str(directory),
+            "failed_trials": failed,
+            "pruned_trials": pruned,
+            "on_fresh_seeds": rerun_on_fresh_seeds(self._files, best.number),
         }
-        RunDir(self._directory).best_trial.write_text(
-            yaml.safe_dump(summary, sort_keys=False), "utf-8"
-        )
+        write_atomically(self._files.best_trial, yaml.safe_dump(summary, sort_keys=False).encode())
         lost = f" ({len(failed)} failed)" if failed else ""
         print(f"Best trial{lost}: {best.number}, at {best.value:.6g}:", *_arguments(best.params))
+        if summary["on_fresh_seeds"]:
+            print(
+                f"That value is biased by the choice. On fresh seeds: {summary['on_fresh_seeds']}"
+            )
 
 
-def _distribution(optuna: Any, override: Override) -> Any:
-    kinds, sweep = optuna.distributions, override.value()
-    if not isinstance(sweep, IntervalSweep):
-        return kinds.CategoricalDistribution(list(override.sweep_string_iterator()))
-    kind = kinds.IntDistribution if isinstance(sweep.start, int) else kinds.FloatDistribution
-    try:
-        return kind(sweep.start, sweep.end, log="log" in sweep.tags)
-    except ValueError as error:
-        raise ConfigError(f"{override.input_line}: {error}") from None
+def _trials_to_run(study: Any, space: Mapping[str, Any], total: int) -> Iterator[Any]:
+    """First those that an interruption left, and then new ones, each drawn when it is asked for."""
+    states = load_optuna().trial.TrialState
+    for trial in study.get_trials(states=[states.RUNNING]):
+        if trial.params.keys() == space.keys():
+            yield trial
+        else:  # it was cut off while being drawn
+            study.tell(trial.number, state=states.FAIL)
+    for _ in range(len(study.trials), total):
+        yield study.ask(space)
 
 
 def _arguments(params: Mapping[str, Any]) -> list[str]:

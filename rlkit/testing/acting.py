@@ -72,7 +72,7 @@ def _batches(bench: Bench) -> Iterator[tuple[Learner, Batch]]:
         for model in loop.models.values():  # a fresh policy is near uniform whatever it is shown
             for parameter in model.parameters():
                 fan_in = math.prod(parameter.shape[1:])
-                parameter += 0.3 * torch.randn_like(parameter) / fan_in**0.5
+                parameter.add_(0.3 * torch.randn_like(parameter) / fan_in**0.5)
         for _ in range(2):
             for name, batch in loop.collect().batches.items():
                 yield loop.learners[name], batch

@@ -56,7 +56,7 @@ def _notebook_bar(plan: Plan) -> Iterator[Show]:
         return {"text/plain": text, "text/html": f"<progress{value}></progress> {escape(text)}"}
 
     def draw(metrics: dict[str, float]) -> None:
-        done = _share_done(plan, metrics)
+        done = plan.budget.share_done(metrics)
         handle.update(content(_status_line(metrics) + _time_left(done, metrics), done), raw=True)
 
     def show(metrics: dict[str, float]) -> None:
@@ -84,7 +84,7 @@ def _bar(plan: Plan, console: Console) -> Iterator[Show]:
         latest: dict[str, float] = {}
 
         def show(metrics: dict[str, float]) -> None:
-            done = _share_done(plan, metrics)
+            done = plan.budget.share_done(metrics)
             latest.update(metrics)  # the latest evaluation stays in view
             text = _status_line(latest) + _time_left(done, metrics)
             bar.update(task, description=text, completed=done or 0, total=done and 1)
@@ -102,24 +102,14 @@ def _plain_lines(plan: Plan) -> Iterator[Show]:
         unprinted = metrics
         if metrics["time/total_s"] >= due or "evaluation/return_mean" in metrics:
             print(
-                _status_line(metrics) + _time_left(_share_done(plan, metrics), metrics), flush=True
+                _status_line(metrics) + _time_left(plan.budget.share_done(metrics), metrics),
+                flush=True,
             )
             due, unprinted = metrics["time/total_s"] + _SECONDS_BETWEEN_LINES, None
 
     yield show
     if unprinted is not None:
         print(_status_line(unprinted))
-
-
-def _share_done(plan: Plan, metrics: dict[str, float]) -> float | None:
-    budget = plan.budget
-    limits = {
-        "timesteps_total": budget.timesteps,
-        "iteration": budget.iterations,
-        "time/total_s": budget.seconds,
-    }
-    shares = (min(1.0, metrics[name] / limit) for name, limit in limits.items() if limit)
-    return max(shares, default=None)
 
 
 def _time_left(done: float | None, metrics: dict[str, float]) -> str:

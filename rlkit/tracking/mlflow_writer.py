@@ -1,19 +1,9 @@
-"""The helper process that copies a run into MLflow. Its argument is the run directory,
-and `--revive` lets it make a run anew that was deleted in the store.
+"""Copies one run into MLflow. For the helper process only."""
 
-Standard input brings a line with the store's URI, and later one with the run's end status. If
-input ends without that, the training process was killed.
-"""
-
-import os
 import re
-import signal
-import sys
-import time
-import traceback
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from filelock import FileLock
@@ -28,14 +18,18 @@ from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
 from rlkit.tracking.layout_picture import draw_layout
 from rlkit.tracking.mlflow_store import log_policy, open_experiment
-from rlkit.tracking.record import end_time_ms, final_status
+from rlkit.tracking.record import end_time_ms, is_running
 from rlkit.tracking.results import read_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import Store, without_password
-from rlkit.tracking.tracker import DELETED, RETRYING
 
-_POLL_S = 0.5
+_ONE_AT_A_TIME = Lock()
+"""For matplotlib and MLflow's model logging, which keep global state."""
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
+
+
+class DeletedError(Exception):
+    """The run was deleted in the store, and is to stay so."""
 
 
 class Writer:
@@ -55,20 +49,26 @@ class Writer:
         self._tags_sent: dict[str, str] = {}
         self._files_sent: set[Path] = set()
 
-    def sync(self, status: str | None = None) -> None:
+    def sync(self, status: str | None = None) -> Iterator[str]:
+        """It says how far it has come, at points where it can be left."""
+        if self._client is None:
+            yield "opening the store"
         # After a failure, ask again what the store has: the failed call may have got through.
-        client, self._client = self._client or self._attach(), None
+        client, self._client = self._client or self._attach(is_live=status is None), None
+        if status is not None:
+            client.set_terminated(self._run_id, status, end_time_ms(self._files))
         self._send_new_tags(client)
         for metrics, position in self._unsent_rows():
             client.log_batch(self._run_id, metrics=metrics)
             self._bytes_sent = position
-        # Last, and never in the way of the status: files go to another store, which may be down.
-        try:
-            self._log_new_files(client)
-            if status == "FINISHED":
+            yield f"sent up to step {metrics[-1].step:,}"
+        # Last, since files go to another store, which may be down.
+        yield from self._log_new_files(client)
+        if status == "FINISHED" and self._config and self._config.tracking.log_model:
+            yield "logging the model"
+            try:
                 self._log_model(client)
-        finally:
-            if status is not None:
+            finally:  # that has reopened the run, and ended it anew
                 client.set_terminated(self._run_id, status, end_time_ms(self._files))
         self._client = client
 
@@ -84,16 +84,17 @@ class Writer:
             name, tags = record.get("run_name"), {}
             if config:
                 name = config.tracking.run_name or name or f"{config.env.id} seed={config.seed}"
-            if (
-                "sweep" in record
-                and (sweep := RunDir(files.path / record["sweep"])).record.exists()
-            ):
+            if sweep := self._sweep():
                 tags[MLFLOW_PARENT_RUN_ID] = Writer(self._store, sweep)._open_run()[1].info.run_id
             run = client.create_run(experiment_id, record["started_ms"], tags, name)
             write_json(files.mlflow_link, {"uri": uri, "run_id": run.info.run_id})
         return client, run
 
-    def _attach(self) -> MlflowClient:
+    def _sweep(self) -> RunDir | None:
+        sweep = RunDir(self._files.path / self._record.get("sweep", ""))
+        return sweep if "sweep" in self._record and sweep.record.exists() else None
+
+    def _attach(self, is_live: bool) -> MlflowClient:
         config = self._config
         client, run = self._open_run()
         self._run_id, self._bytes_sent, self._tags_sent = run.info.run_id, 0, {}
@@ -105,7 +106,10 @@ class Writer:
             if _NOT_IN_A_NAME.sub("_", key) not in run.data.params
         ]
         client.log_batch(self._run_id, params=params)
-        client.update_run(self._run_id, "RUNNING")
+        if is_live:
+            client.update_run(self._run_id, "RUNNING")
+            if (sweep := self._sweep()) and is_running(sweep):  # it may be on its second command
+                client.update_run(Writer(self._store, sweep)._open_run()[1].info.run_id, "RUNNING")
         return client
 
     def _send_new_tags(self, client: MlflowClient) -> None:
@@ -114,28 +118,29 @@ class Writer:
             client.log_batch(self._run_id, tags=[RunTag(k, x[:MAX_TAG_VAL_LENGTH]) for k, x in new])
             self._tags_sent = tags
 
-    def _log_new_files(self, client: MlflowClient) -> None:
+    def _log_new_files(self, client: MlflowClient) -> Iterator[str]:
         files = self._files
         if files.layout.exists() and not files.layout_picture.exists():
-            # Drawn here, so that training does not wait for the plotting library.
-            draw_layout(read_json(files.layout), files.layout_picture)
+            with _ONE_AT_A_TIME:  # drawn here, so that training does not wait for matplotlib
+                draw_layout(read_json(files.layout), files.layout_picture)
         for path in files.artifacts:
             if path not in self._files_sent and path.exists():
                 client.log_artifact(self._run_id, str(path))
                 self._files_sent.add(path)
+                yield f"sent {path.name}"
 
     def _log_model(self, client: MlflowClient) -> None:
         files = self._files
-        if self._config and self._config.tracking.log_model:
-            newest = [files.best_checkpoint, *files.numbered_checkpoints()][-1]
-            if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
+        newest = [files.best_checkpoint, *files.numbered_checkpoints()][-1]
+        if client.get_run(self._run_id).data.tags.get("policy_of") != newest.name:
+            with _ONE_AT_A_TIME:
                 uri = log_policy(self._store, self._run_id, files.config, newest)
-                client.set_tag(self._run_id, "policy_uri", uri)
-                client.set_tag(self._run_id, "policy_of", newest.name)
+            client.set_tag(self._run_id, "policy_uri", uri)
+            client.set_tag(self._run_id, "policy_of", newest.name)
 
     def _linked_run(self, client: MlflowClient, uri: str) -> Run | None:
         link = read_json(self._files.mlflow_link)
-        if link.get("uri") != uri:
+        if without_password(link.get("uri", "")) != uri:
             return None
         try:
             run = client.get_run(link["run_id"])
@@ -144,7 +149,7 @@ class Writer:
                 raise
             return None
         if run.info.lifecycle_stage != "active" and not self._revives:
-            os._exit(DELETED)
+            raise DeletedError
         return run if run.info.lifecycle_stage == "active" else None
 
     def _unsent_rows(self) -> Iterator[tuple[list[Metric], int]]:
@@ -162,26 +167,3 @@ class Writer:
                 metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
         if metrics:
             yield metrics, position
-
-
-def main() -> None:
-    # Schedulers signal every process of a job. This one ends when its input does.
-    for number in (signal.SIGTERM, signal.SIGINT):  # on Windows, Ctrl-C reaches it too
-        signal.signal(number, signal.SIG_IGN)
-    store, files = Store(sys.stdin.buffer.readline().decode().strip()), RunDir(sys.argv[1])
-    # The helper of a run that was killed may still be at work when the run is resumed.
-    with FileLock(files.path / ".tracking.lock"), ThreadPoolExecutor(1) as pool:
-        writer = Writer(store, files, revives="--revive" in sys.argv)
-        ending, pause = pool.submit(sys.stdin.readline), 0.0
-        while not wait([ending], pause).done:
-            try:
-                writer.sync()
-                pause = _POLL_S
-            except Exception:
-                why = traceback.format_exc(limit=0)
-                print(f"{time.ctime()}, {RETRYING}: {why}", file=sys.stderr, flush=True)
-                pause = min(2 * pause + _POLL_S, 30)
-        status = ending.result().strip()
-        # Without a status, this helper may have outlived a resumed run that has since ended.
-        writer.sync(status or final_status(files))
-    os._exit(0)  # everything is committed, and unloading MLflow would keep the run waiting a second

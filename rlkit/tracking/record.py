@@ -11,6 +11,8 @@ from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.version import __version__
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
+PRUNED = "pruned"
+"""The stop reason of a trial that its search gave up."""
 
 
 def status_after(error: BaseException) -> Status:
@@ -19,17 +21,22 @@ def status_after(error: BaseException) -> Status:
 
 def record_start(
     files: RunDir, tags: dict[str, str], about: dict[str, Any], resumption: str | None = None
-) -> None:
+) -> str | None:
+    """Return the name of the tag that tells of the resumption, if it is one."""
     versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "numba")}
     versions |= {"rlkit": __version__, "python": platform.python_version()}
     record = read_json(files.record) if resumption else {}
     record.setdefault("started_ms", _now_ms())
     known = record.setdefault("tags", {})
     known |= tags | {f"version.{name}": number for name, number in versions.items()}
-    if resumption:  # as a tag, because MLflow refuses a new value for a param
-        known[f"resume.{1 + sum(tag.startswith('resume.') for tag in known)}"] = resumption
+    name = resumption and f"resume.{1 + sum(tag.startswith('resume.') for tag in known)}"
+    if name:  # as a tag, because MLflow refuses a new value for a param
+        known[name] = resumption
     record.pop("ended_ms", None)
-    write_json(files.record, about | record | {"status": "RUNNING"})
+    if "stop_reason" in known:  # MLflow would keep a tag that was merely left out
+        known["stop_reason"] = ""
+    write_json(files.record, about | record | {"status": "RUNNING", "host": platform.node()})
+    return name
 
 
 def add_tags(files: RunDir, tags: dict[str, str]) -> None:
@@ -37,17 +44,25 @@ def add_tags(files: RunDir, tags: dict[str, str]) -> None:
     write_json(files.record, record | {"tags": record.get("tags", {}) | tags})
 
 
-def record_end(files: RunDir, status: Status) -> None:
+def record_end(files: RunDir, status: Status, when_ms: int | None = None) -> None:
+    ending = {"status": status, "ended_ms": when_ms or _now_ms()}
     with suppress(DiskError):  # which may be the very reason for the end
-        write_json(
-            files.record, read_json(files.record) | {"status": status, "ended_ms": _now_ms()}
-        )
+        write_json(files.record, read_json(files.record) | ending)
 
 
-def final_status(files: RunDir) -> Status:
-    """For a run whose process is gone. If it still says RUNNING, it was killed outright."""
+def is_running(files: RunDir) -> bool:
+    """By its own word, which a run that was killed outright has had no chance to change."""
+    return read_json(files.record).get("status") == "RUNNING"
+
+
+def was_pruned(files: RunDir) -> bool:
+    return read_json(files.record).get("tags", {}).get("stop_reason") == PRUNED
+
+
+def final_status(files: RunDir, unrecorded: Status = "KILLED") -> Status:
+    """For a run whose process is gone."""
     status = read_json(files.record).get("status", "RUNNING")
-    return "KILLED" if status == "RUNNING" else status
+    return unrecorded if status == "RUNNING" else status
 
 
 def end_time_ms(files: RunDir) -> int:

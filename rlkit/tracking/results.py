@@ -1,7 +1,7 @@
 """result.jsonl, which has a row of metrics for each iteration."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlkit.errors import ConfigError
@@ -34,3 +34,7 @@ def _parsed(text: bytes, where: str) -> Row:
     if not isinstance(row, dict) or "iteration" not in row:
         raise ConfigError(f"{where} is not a row of results. Mend that line, or remove it.")
     return row
+
+
+def last_value(rows: Sequence[Row], metric: str) -> float | None:
+    return next((row[metric] for row in reversed(rows) if metric in row), None)

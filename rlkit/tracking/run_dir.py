@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from rlkit.config.saved import CONFIG_FILE
 from rlkit.errors import ConfigError, warn_once
 from rlkit.tracking.results import Row, read_rows
 
+_RUN_LOCK = ".run.lock"
 _NUMBERED = re.compile(r"iteration_([0-9]{6}|[1-9][0-9]{6,})\.pt")
 
 
@@ -37,6 +38,10 @@ class RunDir:
         self.layout_picture = self.path / "batch_layout.png"
         self.sweep, self.best_trial = self.path / "sweep.json", self.path / "best.yaml"
         self.report_page, self.report_table = self.path / "report.html", self.path / "report.csv"
+        self.report_files, self.study = self.path / "report_files", self.path / "optuna.db"
+        self.provenance = self.path / "provenance"
+        self.unsent = self.path / ".unsent"
+        """There from when tracking starts until MLflow has all, or the user has been told."""
         self.mlflow_link = self.path / "mlflow.json"
         self.tracking_log = self.path / "tracking.log"
 
@@ -44,7 +49,8 @@ class RunDir:
     def artifacts(self) -> list[Path]:
         """The files that go to MLflow, where they exist."""
         reports = self.report_page, self.report_table, self.best_trial
-        return [self.plan, self.config, self.layout_picture, *reports]
+        provenance = sorted([*self.provenance.glob("*.json"), *self.provenance.glob("*.diff")])
+        return [self.plan, self.config, self.layout_picture, *reports, *provenance]
 
     def numbered_checkpoints(self) -> list[Path]:
         """Oldest first. A file that rlkit would not have named so is the user's."""
@@ -68,9 +74,14 @@ class RunDir:
                 "another hydra.run.dir."
             )
 
+    @property
+    def is_in_use(self) -> bool:
+        return is_held(self.path / _RUN_LOCK)
+
     @contextmanager
-    def locked(self, wait_s: float = 0) -> Iterator[None]:
-        lock = FileLock(self.path / ".run.lock")
+    def locked(self, wait_s: float = 0.2) -> Iterator[None]:
+        """The default wait is for one who is only looking whether the run is alive."""
+        lock = FileLock(self.path / _RUN_LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=wait_s)
@@ -131,11 +142,31 @@ class RunDir:
 
 def find_runs(directory: Path) -> list[RunDir]:
     """The runs and sweeps at or below a directory."""
-    found = [RunDir(record.parent) for record in sorted(directory.rglob("run.json"))]
-    found = [files for files in found if files.plan.exists() or files.sweep.exists()]
+    marks = (path for name in ("run.json", "result.jsonl") for path in directory.rglob(name))
+    found = [
+        files
+        for files in map(RunDir, sorted({path.parent for path in marks}))
+        if files.plan.exists() or files.sweep.exists() or _has_only_a_record(files)
+    ]
     if not found:
         raise ConfigError(f"runs={directory}: there is no rlkit run in it.")
     return found
+
+
+def _has_only_a_record(files: RunDir) -> bool:
+    """A job that was refused, or a run that has lost files. Other programs write run.json too."""
+    return "version.rlkit" in str(read_json(files.record).get("tags"))
+
+
+def is_held(lock_file: Path) -> bool:
+    """Whether a living process has this lock."""
+    try:
+        with FileLock(lock_file, timeout=0) if lock_file.exists() else nullcontext():
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
 
 
 def remove_if_unused(directory: Path) -> None:

@@ -15,10 +15,15 @@ _SQLITE = "sqlite:///"
 _DEFAULT = Path("outputs/mlflow.db")
 _HIDDEN = "***"
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
+_SECRET_OPTION = re.compile(r"(?i)([?&;]\w*(?:password|passwd|pwd|token|secret)\\?=)[^&;\s'\"]+")
 
 
 def without_password(uri: str) -> str:
-    return _PASSWORD.sub(rf"\1:{_HIDDEN}@", uri)
+    return _SECRET_OPTION.sub(rf"\1{_HIDDEN}", _PASSWORD.sub(rf"\1:{_HIDDEN}@", uri))
+
+
+def has_hidden_password(uri: str) -> bool:
+    return f":{_HIDDEN}@" in uri or f"={_HIDDEN}" in uri
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,11 @@ class Store:
         if ambient and without_password(ambient) == linked:
             linked = ambient
         uri = configured or linked or ambient or f"{_SQLITE}{_DEFAULT}"
-        if f":{_HIDDEN}@" in uri:
+        if has_hidden_password(uri):
             raise ConfigError(f"tracking.uri={uri}: passwords are not saved. Give the key again.")
         if uri.startswith(_SQLITE):
             name, mark, options = uri.removeprefix(_SQLITE).partition("?")
-            path = _launch_directory() / Path(name).expanduser()
+            path = launch_directory() / Path(name).expanduser()
             return cls(cls.at(path.resolve()).uri + mark + options)
         if uri.startswith("file:") or not ("://" in uri or cls(uri).is_server):
             raise ConfigError(
@@ -75,12 +80,12 @@ class Store:
     def how_to_open(self, files: RunDir) -> str:
         if self.is_server:
             return without_password(self.uri)
-        if self.sqlite_file == (_launch_directory() / _DEFAULT).resolve():
+        if self.sqlite_file == (launch_directory() / _DEFAULT).resolve():
             return command_line(command="ui")
         return command_line(command="ui", runs=files.path)
 
 
-def _launch_directory() -> Path:
+def launch_directory() -> Path:
     """The working directory, or where it was before Hydra moved it into a job's own."""
     module = sys.modules.get("hydra.core.hydra_config")
     if module is not None and module.HydraConfig.initialized():

@@ -1,108 +1,111 @@
 """A sweep's directory is recorded like a run's, and is the parent of its jobs in MLflow."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, count
-from pathlib import Path
+from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any
 
 from filelock import FileLock
 
 from rlkit.config.command_line import command_line
-from rlkit.config.saved import NOT_OF_TRAINING, differences, saved_config
-from rlkit.config.schema import Config, TrackingConfig
+from rlkit.config.schema import TrackingConfig
 from rlkit.errors import ConfigError, warn
-from rlkit.tracking.record import Status, record_end, record_start, status_after
+from rlkit.tracking.abandoned import send, settle
+from rlkit.tracking.record import is_running, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import Store, without_password
-from rlkit.tracking.tracker import Tracker
+from rlkit.tracking.store import without_password
+from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 
 @dataclass(frozen=True)
 class SweepMember:
     sweep: RunDir
-    name: str
-    """The job's values of the keys that vary."""
-    varying: tuple[str, ...]
+    command: SweepCommand
+    number: int
+    arguments: tuple[str, ...]
+    runs: list[RunDir] = field(default_factory=list)
+    """Those that this job has joined to the sweep."""
 
-    def directory_for(self, config: Config, offered: Path) -> Path:
-        """Where this job ran before, or else a free place.
+    @property
+    def name(self) -> str:
+        """The job's values of the keys that vary."""
+        own = [item for item in self.arguments if key_of(item) in self.command.varying]
+        name = " ".join(own).replace("\\", "")  # Hydra escapes the colon of module:Class
+        return without_password(name) or f"job {self.number}"
 
-        Hydra numbers a sweep's jobs, so one more value of a key gives most of them another's.
-        """
+    @property
+    def params(self) -> dict[str, str]:
+        return _params(self.arguments)
 
-        def is_this_job(files: RunDir) -> bool:
-            changes = differences(saved_config(files.path), config)
-            return all(
-                key.startswith(NOT_OF_TRAINING) and key not in self.varying for key in changes
-            )
-
-        for files in (RunDir(offered), *_jobs(self.sweep)):
-            with suppress(ConfigError):  # it has no config
-                if is_this_job(files):
-                    return files.path
-        others = (offered.with_name(f"{offered.name}-{number}") for number in count(2))
-        return next(path for path in chain([offered], others) if not RunDir(path).config.exists())
-
-    def join(self, files: RunDir, experiment: str) -> dict[str, str]:
+    def join(self, files: RunDir, experiment: str) -> dict[str, Any]:
         """Return what the job's own record should say of the sweep.
 
         The first job that trains starts the sweep's record, so a sweep of plans has none.
         """
-        with FileLock(self.sweep.path / ".join.lock"):
-            if not _is_running(self.sweep):
-                described = read_json(self.sweep.sweep)
+        command, sweep = self.command, self.sweep
+        with FileLock(sweep.path / ".join.lock"):
+            if not is_running(sweep):
                 about = {
                     "experiment": experiment,
-                    "run_name": f"sweep {' '.join(described['varying']) or self.sweep.path.name}",
-                    "params": _params([*described["arguments"], *described["varying"].values()]),
+                    "run_name": f"sweep {' '.join(command.varying) or sweep.path.name}",
+                    "params": _params([*command.arguments, *command.varying.values()]),
                 }
-                record_start(self.sweep, {}, about)
-        return {"run_name": self.name, "sweep": os.path.relpath(self.sweep.path, files.path)}
+                again = " ".join(command.arguments) if sweep.record.exists() else None
+                record_start(sweep, {}, about, again)
+        self.runs.append(files)
+        where = os.path.relpath(sweep.path, files.path)
+        return {"run_name": self.name, "sweep": where, "params": self.params}
 
-    def record_refusal(
-        self, files: RunDir, tracking: TrackingConfig, arguments: Sequence[str], why: str
-    ) -> None:
+    def record_refusal(self, files: RunDir, tracking: TrackingConfig, why: str) -> None:
         """Mark a job as failed although it never got as far as a plan."""
-        about = {"experiment": tracking.experiment, "params": _params(arguments)}
+        about = {"experiment": tracking.experiment}
+        files.path.mkdir(parents=True, exist_ok=True)
         record_start(files, {"error": why}, about | self.join(files, tracking.experiment))
-        _finish(files, "FAILED", tracking.uri, tracking.enabled)
+        record_end(files, "FAILED")
+        if tracking.enabled:
+            _send(files, self.sweep, tracking.uri)
 
 
 def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> None:
-    if _is_running(files):
-        status = "FINISHED" if error is None else status_after(error)
-        # An interrupted launcher kills its jobs' processes, tracking helpers and all.
-        for job in filter(_is_running, _jobs(files)):
-            _finish(job, "KILLED", uri, job.tracking_log.exists())
-        _finish(files, status, uri, files.mlflow_link.exists())
-        print(f"To compare the runs: {command_line(command='report', runs=files.path)}", flush=True)
+    record_end(files, status := "FINISHED" if error is None else status_after(error))
+    if status != "FINISHED":
+        warn(f"To go on with the sweep: {command_line(resume=files.path)}")
+    wait_for_jobs(files, 1)  # an interrupted launcher has only just killed them
+    settle(jobs := jobs_of(files), files, uri)
+    if files.mlflow_link.exists():
+        _send(files, files, uri)
+    killed = [job for job in jobs if read_json(job.record).get("status") == "KILLED"]
+    if killed and status == "FINISHED":
+        names = ", ".join(str(job.path.relative_to(files.path)) for job in killed)
+        warn(f"Notice: these runs are of an earlier command, and are unfinished: {names}.")
+    print(f"To compare the runs: {command_line(command='report', runs=files.path)}", flush=True)
 
 
 def wait_for_jobs(files: RunDir, seconds: float) -> None:
     """Give the jobs that are running now this long to end."""
     deadline = monotonic() + seconds
-    for job in _jobs(files):
+    for job in filter(is_running, jobs_of(files)):
         with suppress(ConfigError), job.locked(wait_s=max(0, deadline - monotonic())):
             pass
 
 
-def _jobs(files: RunDir) -> list[RunDir]:
-    return [RunDir(record.parent) for record in files.path.glob(f"*/**/{files.record.name}")]
-
-
-def _is_running(files: RunDir) -> bool:
-    return read_json(files.record).get("status") == "RUNNING"
+def jobs_of(sweep: RunDir) -> list[RunDir]:
+    """Every directory that a job has written in."""
+    found = []
+    for directory, below, names in os.walk(sweep.path):
+        below[:] = sorted(name for name in below if not name.startswith("."))
+        if directory != str(sweep.path) and {"run.json", "plan.json"} & set(names):
+            found.append(RunDir(directory))
+            below.clear()
+    return found
 
 
 def _params(arguments: Iterable[str]) -> dict[str, str]:
-    pairs = (without_password(argument).partition("=") for argument in arguments)
-    return {key.lstrip("+~"): value for key, _, value in pairs}
+    return {key_of(item): without_password(item).partition("=")[2] for item in arguments}
 
 
-def _finish(files: RunDir, status: Status, uri: str | None, is_tracked: bool) -> None:
-    record_end(files, status)
-    if is_tracked and (problem := Tracker(Store.locate(uri, files), files).close(status)):
+def _send(files: RunDir, sweep: RunDir, uri: str | None) -> None:
+    if problem := send(files, sweep, uri, print)[1]:
         warn(f"Warning: {problem}")

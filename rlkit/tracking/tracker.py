@@ -1,30 +1,29 @@
 """The training process's end of MLflow tracking.
 
-A helper process (`mlflow_writer`) follows the run directory and does all the talking to MLflow. Its
-seconds of start-up pass while torch loads, a slow store cannot hold up training, and when this
-process is killed outright the helper is still there to say so.
+A helper process follows the run directory and does all the talking to MLflow. Its seconds of
+start-up pass while torch loads, a slow store cannot hold up training, and when this process is
+killed outright the helper is still there to say so. A sweep's jobs share one on each machine.
 """
 
+import math
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from rlkit.atomic import writing
+from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store, without_password
 
-RETRYING = "will try again"
-"""What the helper writes to its log after a failure."""
-
-DELETED = 3
-"""The exit status of a helper that left a deleted run so."""
-
-_CLOSE_TIMEOUT_S, _START_TIMEOUT_S = 120, 60
+_STALL_S = 120
+"""How long to wait for a helper that gets nowhere. One that moves is never cut off."""
+_FIRST_WORD_S, _NEXT_WORD_S, _CHECK_S, _MOST_STARTS = 0.5, 1.5, 0.25, 5
 # A short run waits for the helper, which would spend a second collecting garbage while it imports.
-_HELPER = "import gc; gc.set_threshold(200_000); import rlkit.tracking.mlflow_writer as w; w.main()"
+_HELPER = "import gc; gc.set_threshold(200_000); import rlkit.tracking.helper as h; h.main()"
 _HELPER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default one call to a server that is down takes minutes.
@@ -34,16 +33,101 @@ _HELPER_DEFAULTS = {
 
 
 class Tracker:
-    def __init__(self, store: Store, files: RunDir, revives: bool = True) -> None:
-        """Without `revives`, a run that was deleted in the store is not made again."""
-        self._has_told_of_trouble = False
-        self._store, self._log, self._link = store, files.tracking_log, files.mlflow_link
-        uri, login = store.credentials_apart()
-        with writing(self._log), self._log.open("ab") as log:
+    """Has one run followed into one store.
+
+    Args:
+        owner: The directory whose runs share a helper. By default the run has its own.
+        revives: Whether a run that was deleted in the store is made again.
+        say: Is told what is being waited for.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        files: RunDir,
+        owner: RunDir | None = None,
+        revives: bool = True,
+        say: Callable[[str], object] = lambda line: None,
+    ) -> None:
+        self.store, self._files, self._say = store, files, say
+        self._inbox = Inbox.of(owner or files, without_password(store.uri))
+        self._ticket = self._inbox.new_ticket()
+        self._helper: subprocess.Popen[str] | None = None
+        """The latest that this run started."""
+        self._starts, self._checked_at, self._has_told_of_trouble = 0, -math.inf, False
+        with writing(files.tracking_log), files.tracking_log.open("ab") as log:
             self._log_start = log.tell()
+            files.unsent.touch()
+            self._ticket.open(files, revives)
+        self._keep_a_helper()
+
+    @property
+    def found_it_deleted(self) -> bool:
+        return DELETED in self._news()
+
+    def first_trouble(self) -> str | None:
+        """What went wrong, the first time that this is asked after something has."""
+        self._keep_a_helper()
+        why = None if self._has_told_of_trouble else self._logged(RETRYING)
+        self._has_told_of_trouble |= bool(why)
+        return why and self._complaint("is not getting this run", why)
+
+    def wait_for_run(self) -> None:
+        """Until the store has made the run, or has failed to."""
+        link, ticket = self._files.mlflow_link, self._ticket
+        self._wait(lambda: link.exists() or ticket.is_done or RETRYING in self._news())
+
+    def close(self, status: Status) -> str | None:
+        """Wait until everything is recorded. If it cannot be, say why."""
+        self._ticket.close(status)
+        why = self._wait(lambda: self._ticket.is_done) or self._logged(GAVE_UP)
+        if self._helper is not None and not self._inbox.expects_more:
+            with suppress(subprocess.TimeoutExpired):
+                self._helper.wait(_CHECK_S)
+        if why is None:
+            return None
+        self._files.unsent.unlink(missing_ok=True)  # the user is told, and it is theirs to retry
+        return self._complaint("does not have all of this run", why)
+
+    def _wait(self, is_over: Callable[[], bool]) -> str | None:
+        """Return why the wait was given up, if it was."""
+        progress, moved_at = "starting", time.monotonic()
+        next_word_at = moved_at + _FIRST_WORD_S
+        while not is_over():
+            if not self._keep_a_helper():
+                return self._news().strip().rpartition("\n")[2] or "its helper keeps dying"
+            now, latest = time.monotonic(), self._ticket.progress or progress
+            progress, moved_at = latest, moved_at if latest == progress else now
+            if now - moved_at > _STALL_S:
+                if self._helper is not None:
+                    self._helper.kill()
+                return f"no answer in {_STALL_S} s"
+            if now >= next_word_at:
+                self._say(f"Waiting for MLflow: {progress}.")
+                next_word_at = now + _NEXT_WORD_S
+            time.sleep(0.02)
+        return None
+
+    def _keep_a_helper(self) -> bool:
+        """False if there is none to be had. A shared one can die with the job that started it."""
+        if time.monotonic() < self._checked_at + _CHECK_S:
+            return True
+        self._checked_at = time.monotonic()
+        exit_status = self._helper.poll() if self._helper else 0
+        if exit_status is None or self._inbox.has_a_helper or self._ticket.is_done:
+            return True
+        if exit_status > 0 or self._starts >= _MOST_STARTS:
+            return False
+        self._starts += exit_status < 0
+        self._start_helper()
+        return True
+
+    def _start_helper(self) -> None:
+        uri, login = self.store.credentials_apart()
+        with writing(self._files.tracking_log), self._files.tracking_log.open("ab") as log:
             self._helper = subprocess.Popen(
                 # -P: a user's own random.py or yaml.py must not be imported in MLflow's place.
-                [sys.executable, "-P", "-c", _HELPER, files.path, *["--revive"] * revives],
+                [sys.executable, "-P", "-c", _HELPER, self._inbox.path],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -51,49 +135,19 @@ class Tracker:
                 env=_HELPER_DEFAULTS | dict(os.environ) | login,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
-        with suppress(BrokenPipeError):  # `close` reports a helper that died
-            print(uri, file=self._helper.stdin, flush=True)
+        assert self._helper.stdin is not None
+        with suppress(BrokenPipeError), self._helper.stdin as pipe:
+            print(uri, file=pipe)
 
-    @property
-    def found_it_deleted(self) -> bool:
-        return self._helper.returncode == DELETED
-
-    def first_trouble(self) -> str | None:
-        """What went wrong, the first time that this is asked after something has."""
-        if self._has_told_of_trouble:
-            return None
-        why = self._news().partition(f"{RETRYING}: ")[2].partition("\n")[0]
-        self._has_told_of_trouble = bool(why)
-        return self._complaint("is not getting this run", why) if why else None
-
-    def wait_for_run(self) -> None:
-        """Until the store has made the run, or has failed to."""
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while not self._link.exists() and self._helper.poll() is None:
-            if RETRYING in self._news() or time.monotonic() > deadline:
-                return
-            time.sleep(0.02)
-
-    def close(self, status: Status, timeout: float | None = _CLOSE_TIMEOUT_S) -> str | None:
-        """Wait until everything is recorded. If it cannot be, say why."""
-        try:
-            self._helper.communicate(status + "\n", timeout)
-            why = self._news().strip().rpartition("\n")[2]
-        except subprocess.TimeoutExpired:
-            self._helper.kill()
-            self._helper.wait()
-            why = f"no answer in {timeout} s"
-        if self._helper.returncode in (0, DELETED):
-            return None
-        return self._complaint("does not have all of this run", why)
+    def _logged(self, what: str) -> str | None:
+        return self._news().partition(f"{what}: ")[2].partition("\n")[0] or None
 
     def _news(self) -> str:
-        with suppress(OSError), self._log.open("rb") as log:
+        with suppress(OSError), self._files.tracking_log.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
         return ""
 
     def _complaint(self, what: str, why: str) -> str:
-        return (
-            f"MLflow at {without_password(self._store.uri)} {what}: {why[:500]} (see {self._log})."
-        )
+        store, log = without_password(self.store.uri), self._files.tracking_log
+        return f"MLflow at {store} {what}: {why[:500]} (see {log})."

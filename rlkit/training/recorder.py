@@ -1,5 +1,6 @@
 """The recorder, which describes a run in its directory, in MLflow and on the console."""
 
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +16,7 @@ from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.planning.text import describe_plan
+from rlkit.tracking.provenance import FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import Status, add_tags, final_status, record_end, record_start
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -81,6 +83,8 @@ class Recorder:
         if job.config.resume is None:
             self._describe()
             self._start()
+        if "torch" not in sys.modules:
+            self._say("Loading torch.")
 
     def resume(self, iterations: int, last_row: Row | None, reached: str | None) -> None:
         """Called once the checkpoint has loaded. `last_row` is one that may not be on disk.
@@ -145,6 +149,7 @@ class Recorder:
     def reached(self, reason: str, progress: Progress) -> None:
         how = f"Reached {reason}" if reason.startswith("stop.") else f"Stopped ({reason})"
         self._say(f"{how} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
+        add_tags(self._files, {"stop_reason": reason})
         name = self._job.config.objective
         if self._logged and name not in self._logged and name != DEFAULTS.objective:
             warn(f"Warning: objective={name} was never logged.{did_you_mean(name, self._logged)}")
@@ -161,9 +166,8 @@ class Recorder:
                     copy.unlink(missing_ok=True)
                 return
             record_end(self._files, status)
-            problem, path = self._tracker and self._tracker.close(status), self._files.path
-            self._say(f"Results: {path}")
-            if problem:
+            self._say(f"Results: {(path := self._files.path)}")
+            if problem := self._tracker and self._tracker.close(status):
                 sync = command_line(command="sync", runs=path)
                 warn(f"Warning: {problem} To send the rest: {sync}")
             elif self._store:
@@ -187,9 +191,24 @@ class Recorder:
         job, files, paths = self._job, self._files, self._job.plan.paths
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
         about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
-        record_start(files, tags | self._tags, about, resumption)
+        provenance = Provenance(self._command(), job.config.plugins, paths.device)
+        at_start = read_provenance(files) if resumption else {}
+        if not at_start:  # a resumed run's tags go on saying what started it
+            tags |= provenance.tags()
+        name = record_start(files, tags | self._tags, about, resumption)
         self._has_started = True
-        self._tracker = Tracker(self._store, files) if self._store else None
+        provenance.save(files, name if name and at_start else FIRST)
+        if at_start and (changed := changes(at_start, provenance.facts, ["git", "plugins"])):
+            warn(f"Notice: the code is not what started this run: {'; '.join(changed)}.")
+        if self._store:
+            owner = self._member.sweep if self._member else None
+            self._tracker = Tracker(self._store, files, owner, say=self._say)
+
+    def _command(self) -> list[str]:
+        if self._member:
+            return ["rlkit", *self._member.command.flags, *self._member.arguments]
+        program, *arguments = sys.orig_argv or ["python"]
+        return [Path(program).name, *arguments]
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned_of:

@@ -1,15 +1,17 @@
 import csv
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
-from scipy.stats import bootstrap, trim_mean
 
 import rlkit
 from rlkit.cli.report import write_report
+from rlkit.config.keys import as_plain_data
 from rlkit.config.parse import parse_config
-from rlkit.report.statistics import interquartile_mean
-from rlkit.tracking.run_dir import read_json
+from rlkit.config.schema import TrackingConfig
+from rlkit.report.aggregates import Aggregates
+from rlkit.report.comparison import Comparison
+from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from tests.helpers import keys
 from tests.toys import Counter, Exploding
 
@@ -20,13 +22,89 @@ def report(**settings):
         return Path("runs/report.html").read_text(), list(csv.DictReader(file))
 
 
-def test_the_interquartile_mean_by_hand_and_its_interval_against_scipy():
-    values = [-100, 1, 2, 3, 4, 10, 20, 1000]
-    assert interquartile_mean(values).middle == (2 + 3 + 4 + 10) / 4
-    sample = np.random.default_rng(1).normal(size=30)
-    theirs = bootstrap([sample], lambda x: trim_mean(x, 0.25), method="percentile", rng=0)
-    assert interquartile_mean(sample)[1:] == pytest.approx(theirs.confidence_interval, abs=0.04)
-    assert np.isnan(interquartile_mean([3.0]).low)
+def write_run(name, finals, settings, status="FINISHED", **tags):
+    """Its returns are `finals`, an iteration for each."""
+    files = RunDir(f"runs/{name}")
+    files.describe(as_plain_data(parse_config(settings)), {})
+    write_json(files.record, {"status": status, "tags": tags})
+    for done, value in enumerate(finals, 1):
+        counts = {"iteration": done, "timesteps_total": 10 * done, "time/total_s": done / 2}
+        files.append_result(counts | {"episode/return_mean": value})
+
+
+@pytest.fixture
+def two_envs():
+    """Each env has a gamma of its own, and each algorithm a learning rate on each env."""
+    scores = {
+        "a": {"ppo": [0, 4], "a2c": [6, 10]},
+        "b_é": {"ppo": [-300, -100], "a2c": [-200, -200]},
+    }
+    for place, (env, by_algorithm) in enumerate(scores.items(), 1):
+        for algorithm, finals in by_algorithm.items():
+            for seed, final in enumerate(finals):
+                own = {
+                    "algorithm.gamma": place / 4,
+                    "optimizer.lr": place * 1e-3 / (1 + (algorithm == "ppo")),
+                }
+                settings = {"env.id": env, "algorithm.name": algorithm, "seed": seed} | own
+                write_run(f"{env}/{algorithm}{seed}", [final - 1, final], settings)
+
+
+def test_settings_are_compared_over_envs_as_worked_by_hand(two_envs):
+    page, _ = report()
+    # Scaled, a2c has 0.6, 1, 0.5 and 0.5, and ppo 0, 0.4, 0 and 1.
+    assert "<td>algorithm.name=a2c</td><td>0.55 [0.55, 0.75]</td>" in page
+    assert "<td>algorithm.name=ppo</td><td>0.2 [0, 0.7]</td>" in page
+    assert "<td>algorithm.name=ppo</td><td>0.75 [0.5, 1]</td>" in page
+    assert [page.count(f'<img alt="{env}"') for env in ("a", "b_é")] == [3, 3]
+    latex = Path("runs/report_files/table.tex").read_text()
+    assert r"b\_é & $-$200 {[}$-$200, $-$200] & $-$200 {[}$-$300, $-$100] \\" in latex
+    for figure in ("curves_steps", "curves_seconds", "over_envs", "time"):
+        assert Path(f"runs/report_files/{figure}.pdf").read_bytes().startswith(b"%PDF")
+        assert "<svg" in Path(f"runs/report_files/{figure}.svg").read_text()
+
+
+def test_given_ranges_replace_the_observed_ones(two_envs):
+    def iqm(ranges):
+        runs = Comparison.read("runs", TrackingConfig())
+        return Aggregates(runs, "episode/return_mean", ranges, False).iqm["algorithm.name=a2c"]
+
+    assert iqm({"a": [0, 100], "b_é": [0, -1000]}).middle == pytest.approx((0.1 + 0.2) / 2)
+    for ranges, message in [({"a": [0, 1]}, "lacks b_é"), ({"b_e": [0, 1]}, "Did you mean b_é")]:
+        with pytest.raises(rlkit.ConfigError, match=message):
+            iqm(ranges)
+
+
+def test_the_curves_are_one_tidy_table_in_a_file_and_in_python(two_envs):
+    report()
+    frame, path = rlkit.load_runs("runs"), Path("runs/report_files/curves.csv")
+    assert path.read_bytes().startswith(b"\xef\xbb\xbfrun,env,setting,env.id,optimizer.lr,")
+    assert path.read_bytes().count(b"\r\n") == 1 + 16
+    pd.testing.assert_frame_equal(pd.read_csv(path, keep_default_na=False), frame)
+    finals = frame[frame["iteration"] == 2].groupby(["env", "algorithm.name"])
+    assert finals["episode/return_mean"].mean().tolist() == [8, 2, -200, -200]
+
+
+def test_unusual_runs_are_marked_and_damaged_ones_are_named_and_left_out(capsys):
+    write_run("resumed", [1], {"seed": 0}, **{"resume.1": "after iteration 0"})
+    write_run("again", [5], {"seed": 0})
+    write_run("forked", [3], {"seed": 1}, forked_from="elsewhere")
+    write_run("pruned", [100], {"seed": 2}, stop_reason="pruned")
+    write_run("failed", [100], {"seed": 3}, "FAILED")
+    damage = {"garbled": ("result.jsonl", "{oops\n"), "cut": ("config.yaml", "seed: [")}
+    damage |= {"wordy": ("result.jsonl", '{"iteration": 1, "timesteps_total": "many"}\n')}
+    for name, (file, text) in damage.items():
+        write_run(name, [100], {})
+        Path("runs", name, file).write_text(text)
+    page, rows = report()
+    marks = {"resumed": "resumed", "again": "", "forked": "warm-started"}
+    assert {r["run"]: r["marks"] for r in rows} == marks | {"pruned": "pruned", "failed": "failed"}
+    assert {row["setting_iqm"] for row in rows} == {"3.0"}
+    assert "seed=0 counts 2 times" in page
+    capsys.readouterr()
+    assert len(rlkit.load_runs("runs")) == 5
+    for told in page, capsys.readouterr().err:
+        assert all(f"Run {name} is damaged" in told for name in damage)
 
 
 def test_runs_are_grouped_over_seeds_and_a_different_realized_batch_is_flagged():
@@ -50,7 +128,6 @@ def test_runs_are_grouped_over_seeds_and_a_different_realized_batch_is_flagged()
         in page
     )
     assert "Run broken is FAILED" in page
-    assert page.count("data:image/svg+xml") == 2
     with pytest.raises(rlkit.ConfigError, match="Did you mean episode/length_mean"):
         report(objective="episode/lenght_mean")
 
@@ -64,6 +141,8 @@ def test_users_text_stays_text():
     assert "&lt;script&gt;" in page
     assert "None: runs that asked" in page
     assert sorted(row["run"] for row in rows) == ["'=1+1", "b"]
+    assert "\n'=1+1," in Path("runs/report_files/curves.csv").read_text()
+    assert r"\$\textbackslash{}" in Path("runs/report_files/table.tex").read_text()
 
 
 def test_the_layout_of_the_first_batch_is_saved():

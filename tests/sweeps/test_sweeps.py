@@ -80,12 +80,13 @@ def test_parallel_jobs_are_children_of_one_run_and_lose_no_metric(swept):
 @contextmanager
 def ui(*arguments):
     port = free_port()
-    quiet = {"stdout": None, "stderr": None, "start_new_session": True}
+    quiet = {"stderr": None, "start_new_session": True}
     with start_cli("command=ui", f"port={port}", *arguments, **quiet) as server:
         try:
+            link = next(line for line in server.stdout if "http" in line).split()[2]
             with socket.socket() as probe:
                 wait_until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0)
-            yield server, port
+            yield server, port, link
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 
@@ -96,7 +97,7 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         pytest.skip("no chromium on PATH")
     _, parent, children = family(swept)
     child = children["algorithm.train_batch_size=301 seed=1"]
-    with ui(f"runs={swept}/sweep") as (server, port), playwright.sync_playwright() as driver:
+    with ui(f"runs={swept}/sweep") as (server, port, link), playwright.sync_playwright() as driver:
         processes = [
             psutil.Process(server.pid),
             *psutil.Process(server.pid).children(recursive=True),
@@ -109,8 +110,13 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-quic"])
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         page.set_default_timeout(60_000)
-        runs = f"http://127.0.0.1:{port}/#/experiments/{parent.info.experiment_id}/runs"
-        page.goto(runs)
+        page.goto(link)
+        plot = page.locator(".js-plotly-plot").first
+        lines = "plot => (plot.data ?? []).filter(line => line.y.length).map(line => line.y)"
+        wait_until(lambda: len(plot.evaluate(lines)) == 8)  # realized and requested, of each job
+        assert sorted(plot.evaluate(lines)) == [[301] * 3] * 4 + [[500] * 3] * 4
+
+        page.goto(f"http://127.0.0.1:{port}/#/experiments/{parent.info.experiment_id}/runs")
         page.get_by_role("link", name=parent.info.run_name).click()
         page.get_by_text("301,500").first.wait_for()
         page.get_by_role("link", name=child.info.run_name).click()
@@ -126,7 +132,9 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         requested = []
         page.on("request", lambda request: requested.append(request.url.partition(":")[0]))
         page.goto((swept / "sweep/report.html").as_uri())
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True, True]
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 6
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert requested.count("file") == 1
         browser.close()
 
@@ -157,7 +165,7 @@ def test_ctrl_c_lets_parallel_jobs_save_and_marks_them_killed(tmp_path):
             wait_until(lambda: len(list(Path().glob("sweep/*/result.jsonl"))) == 2)
         finally:
             os.killpg(process.pid, signal.SIGINT)
-        process.communicate(timeout=200)
+        assert "To go on with the sweep: rlkit resume=" in process.communicate(timeout=200)[1]
     assert process.returncode == 128 + signal.SIGINT
     _, parent, children = family(tmp_path)
     assert [run.info.status for run in (parent, *children.values())] == ["KILLED"] * 3
@@ -174,60 +182,68 @@ def test_a_sweep_of_plans_trains_and_tracks_nothing():
     assert not [*Path().rglob("*.db"), *Path().rglob("result.jsonl")]
 
 
-def test_a_search_survives_failures_is_continued_and_names_its_best_trial():
-    pytest.importorskip("optuna")
-    space = "optimizer.lr=tag(log,interval(1e-5,1e-2))", "env.id=CartPole-v1,tests.toys:Exploding"
-    search = "-m", "hydra/sweeper=optuna", *space, *SHORT, UNTRACKED, "objective=train/kl"
-    cli(*search, "hydra.sweeper.n_trials=5")
-    done = cli(*search, "hydra.sweeper.n_trials=8")
-    assert "Trial 4" not in done.stdout
-    configs = [yaml.safe_load(Path(f"sweep/{n}/config.yaml").read_text()) for n in range(8)]
-    assert len({config["optimizer"]["lr"] for config in configs}) == 8
-    failed = [n for n, config in enumerate(configs) if "Exploding" in config["env"]["id"]]
-    values = {n: read_results(f"sweep/{n}")[-1]["train/kl"] for n in range(8) if n not in failed}
-    best = yaml.safe_load(Path("sweep/best.yaml").read_text())
-    assert best["failed_trials"] == failed != []
-    assert (best["trial"], best["value"]) == max(values.items(), key=lambda item: item[1])
-    assert f"optimizer.lr={configs[best['trial']]['optimizer']['lr']}" in best["overrides"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [([], "nothing to search"), (["seed=0,1", "hydra.sweeper.n_trials=0"], "n_trials=0: expected")],
-)
-def test_mistakes_in_a_search(arguments, message):
-    pytest.importorskip("optuna")
-    assert message in cli("-m", "hydra/sweeper=optuna", *arguments, expect=2).stderr
-
-
-def test_a_sweep_that_is_extended_finds_each_jobs_own_run():
-    common = "-m", *SHORT, UNTRACKED, "algorithm.train_batch_size=100", "auto_resume=true"
-    cli(*common, "optimizer.lr=1e-5,3e-3", "seed=0,1")
+def test_a_sweep_that_is_extended_finds_each_jobs_own_run(monkeypatch):
+    secret = "tracking.uri='http://me:hunter2@127.0.0.1:1'"  # never called, since tracking is off
+    common = "-m", *SHORT, UNTRACKED, "algorithm.train_batch_size=100"
+    cli(*common, secret, "optimizer.lr=1e-5,3e-3", "seed=0,1")
+    assert not [p for p in Path("sweep").rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+    assert "passwords are not saved" in cli("resume=sweep", expect=2).stderr
     before = {path: path.read_text() for path in Path("sweep").glob("*/result.jsonl")}
-    cli(*common, "optimizer.lr=1e-5,3e-3", "seed=0,1,2")
+    done = cli(*common, "seed=2,1,0", "optimizer.lr=3e-3,1e-5")
+    assert done.stdout.count("Skipped, since it has finished") == 4
+    assert all(path.read_text() == text for path, text in before.items())
+
+    cli("-m", "command=plan", "seed=7,8", "hydra.sweep.dir=sweep", expect=1)
+    monkeypatch.chdir("sweep/0")
+    assert "working in" in cli("resume=..", "stop.iterations=4").stderr
+    monkeypatch.chdir("../..")
     jobs = []
     for path in Path("sweep").glob("*/config.yaml"):
         config = yaml.safe_load(path.read_text())
-        assert {row["train/lr"] for row in read_results(path.parent)} == {config["optimizer"]["lr"]}
+        assert [r["train/lr"] for r in read_results(path.parent)] == [config["optimizer"]["lr"]] * 4
         jobs.append((config["optimizer"]["lr"], config["seed"]))
     assert sorted(jobs) == [(lr, seed) for lr in (1e-5, 3e-3) for seed in range(3)]
-    assert all(path.read_text() == text for path, text in before.items())
-    shutil.copytree("sweep/0", "sweep/again")
-    assert "seed=0 counts 2 times" in cli("command=report", "runs=sweep").stderr
 
 
-def test_a_search_goes_on_only_as_the_same_search():
-    common = "-m", "hydra/sweeper=optuna", *SHORT, UNTRACKED, "algorithm.train_batch_size=100"
-    search = *common, "algorithm.gamma=0.9,0.99"
-    cli(*search, "hydra.sweeper.n_trials=1")
-    changes = "hydra.sweeper.direction=minimize", "env=acrobot", "objective=train/kl"
-    refusal = cli(*common, "algorithm.gamma=0.9,0.95", *changes, expect=2).stderr
-    assert "direction: maximize -> minimize" in refusal
-    assert "algorithm.gamma: 0.9,0.99 -> 0.9,0.95" in refusal
-    assert "env.id: CartPole-v1 -> Acrobot-v1" in refusal
-    assert "objective: episode/return_mean -> train/kl" in refusal
-    assert "Did you mean n_trials?" in cli(*search, "+hydra.sweeper.trials=2", expect=2).stderr
-    assert "Trial 1:" in cli(*search, "hydra.sweeper.n_trials=2", "quiet=true").stdout
+def test_presets_that_differ_only_in_their_budgets_are_two_jobs():
+    Path("conf/experiment").mkdir(parents=True)
+    for name, iterations in ("short", 1), ("long", 2):
+        text = f"# @package _global_\nstop: {{iterations: {iterations}}}"
+        Path(f"conf/experiment/{name}.yaml").write_text(text)
+    small = *SHORT[1:], UNTRACKED, "algorithm.train_batch_size=100"
+    cli("-m", "--config-dir", "conf", "+experiment=short,long", *small)
+    assert cli("resume=sweep").stdout.count("Skipped") == 2
+    assert [len(read_results(f"sweep/{job}")) for job in (0, 1)] == [1, 2]
+
+
+def test_a_sweep_that_was_killed_with_its_helper_is_settled_by_a_look_and_goes_on(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    endless = "seed=0,1,2", "stop.timesteps_total=null", "checkpoints.every_iterations=1"
+    with start_cli(*launcher, *endless, *SHORT[1:], start_new_session=True) as process:
+        try:
+            wait_until(lambda: len(list(Path().glob("sweep/*/mlflow.json"))) == 2)
+            wait_until(lambda: all(any(Path(f"sweep/{n}").rglob("iter*.pt")) for n in (0, 1)))
+            everyone = psutil.Process(process.pid).children(recursive=True)
+            helpers = [p for p in everyone if "rlkit.tracking.helper" in " ".join(p.cmdline())]
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+        (helper,) = helpers
+        helper.kill()
+        psutil.wait_procs(everyone, timeout=5)
+
+    def statuses():
+        _, parent, children = family(tmp_path)
+        return [run.info.status for run in (parent, *children.values())]
+
+    assert statuses() == ["RUNNING"] * 3
+    seen = rlkit.load_runs("sweep")
+    assert (set(seen["marks"]), statuses()) == ({"interrupted"}, ["KILLED"] * 3)
+    cli("resume=sweep", f"stop.iterations={(total := seen['iteration'].max() + 1)}")
+    assert statuses() == ["FINISHED"] * 4
+    runs = rlkit.load_runs("sweep").groupby("seed")
+    assert runs["iteration"].agg(list).tolist() == [list(range(1, total + 1))] * 3
+    assert runs["marks"].first().tolist() == ["resumed", "resumed", ""]
 
 
 def test_jobs_that_change_directory_share_a_store():

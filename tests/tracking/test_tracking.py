@@ -21,6 +21,7 @@ import rlkit
 from rlkit.tracking.mlflow_store import _create_database
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store
+from rlkit.tracking.tracker import Tracker
 from tests.helpers import (
     assert_has_every_metric,
     cli,
@@ -66,6 +67,7 @@ def test_two_runs_that_start_together_share_a_fresh_store():
         assert (run.info.status, run.info.run_name) == ("FINISHED", f"CartPole-v1 seed={seed}")
         assert run.data.params["algorithm.train_batch_size"] == "301"
         assert run.data.tags["version.torch"] == torch.__version__
+        assert f"seed={seed} hydra.run.dir" in run.data.tags["mlflow.source.name"]
         assert run.data.metrics["batch/realized"] == 301
         assert_has_every_metric(client, run, read_results(f"run{seed}"))
         artifacts = Path(client.download_artifacts(run.info.run_id, ""))
@@ -139,6 +141,24 @@ def serving(database, port):
         server.wait()
 
 
+def test_the_status_goes_first_and_a_backlog_is_waited_for_while_it_moves(client, monkeypatch):
+    result = rlkit.train(Counter, keys({"stop.iterations": 1}, B=8))
+    files = RunDir(result.run_dir)
+    for done in range(2, 2500):
+        files.append_result(result.metrics | {"iteration": done, "timesteps_total": 8 * done})
+    tracker, seen = Tracker(Store.locate(None, files), files, say=lambda line: look(line)), []
+
+    def look(line):
+        if "sent up to step" in line:  # from here on, a patience far shorter than the backlog
+            monkeypatch.setattr("rlkit.tracking.tracker._STALL_S", 5)
+            seen.append(runs(client)[0].info.status)
+
+    monkeypatch.setattr("rlkit.tracking.tracker._NEXT_WORD_S", 0.1)
+    assert tracker.close("FINISHED") is None
+    assert (len(seen) > 1, set(seen)) == (True, {"FINISHED"})
+    assert len(client.get_metric_history(runs(client)[0].info.run_id, "iteration")) == 2499
+
+
 def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
     empty_database, monkeypatch
 ):
@@ -158,7 +178,7 @@ def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
         (run,) = runs(client)
         assert run.info.status == "KILLED"
         assert_has_every_metric(client, run, read_results("run"))
-        assert len(client.list_artifacts(run.info.run_id)) == 3
+        assert len(client.list_artifacts(run.info.run_id)) == 4
     assert not Path("outputs/mlflow.db").exists()
 
 

@@ -3,4 +3,7 @@ n_trials: 20
 n_jobs: 1
 seed: 0
 direction: maximize
+seeds: null
+pruner: null
+pruner_config: {}
 params: null

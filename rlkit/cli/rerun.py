@@ -1,0 +1,69 @@
+"""`command=rerun`: train a run's config again, and say what is not as it was."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rlkit.checkpoints.run_config import run_config
+from rlkit.cli.train import train
+from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
+from rlkit.tracking.provenance import FIRST, changes, read_provenance
+from rlkit.tracking.record import add_tags
+from rlkit.tracking.results import Row
+from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.store import without_password
+from rlkit.tracking.sweep import SweepMember
+
+
+def rerun(
+    asked: Config, named: Sequence[str], directory: Path, member: SweepMember | None
+) -> float | None:
+    if asked.checkpoint is None or asked.resume is not None:
+        raise ConfigError("command=rerun needs checkpoint=RUN_DIR, and no resume.")
+    source = RunDir(asked.checkpoint)
+    saved = run_config(source.path)
+    config = replace(laid_over(saved, asked, named), command="train", checkpoint=None)
+    started: list[RunDir] = []
+
+    def announce(files: RunDir) -> None:
+        started.append(files)
+        add_tags(files, {"rerun_of": str(source.path)})
+        listed = "".join(f"\n  {line}" for line in _differences(source, saved, files, config))
+        print(f"Differences from {source.path}:{listed or ' none.'}", flush=True)
+
+    given = [key for key in named if key not in ("command", "checkpoint")]
+    value = train(config, given, directory, member, announce)
+    if started and not differences(saved, config, NOT_OF_TRAINING):
+        print(_verdict(source.read_results(), started[0].read_results()))
+    return value
+
+
+def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -> Iterator[str]:
+    for key, change in differences(saved, config).items():
+        yield f"{key}: {without_password(change)}"
+    then, now = read_provenance(source), read_provenance(files)
+    if then:
+        yield from changes(then, now, ["git", "plugins", "packages", "hardware"])
+        if then.get("git", {}).get("diff") not in (None, "", now["git"].get("diff")):
+            yield f"its uncommitted changes are in {source.provenance / FIRST}.diff"
+    else:
+        yield "its code, packages and machine were not recorded"
+    old, new = (read_json(each.record).get("tags", {}) for each in (source, files))
+    for tag, what in old.items():
+        if tag in ("device", "learner") and what != new.get(tag):
+            yield f"{tag} in use: {what} -> {new.get(tag)}"
+        elif tag.startswith("resume.") or tag == "forked_from":
+            yield f"it was not trained in one go ({tag}: {what})"
+
+
+def _verdict(then: list[Row], now: list[Row]) -> str:
+    for old, new in zip(then, now, strict=False):
+        for name, value in old.items():
+            if not name.startswith("time/") and new.get(name, value) != value:
+                return (
+                    f"The results first differ in iteration {old['iteration']}, where {name} was "
+                    f"{value} and is {new[name]}."
+                )
+    return f"The {min(len(then), len(now))} iterations that both have are identical, times apart."

@@ -1,0 +1,83 @@
+"""Settings compared over all envs, on scores that are scaled to be alike."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from rlkit.config.rules import list_of, number
+from rlkit.errors import ConfigError, did_you_mean
+from rlkit.report.comparison import Comparison
+from rlkit.report.statistics import iqm_over_envs, performance_profile, probability_of_improvement
+
+MOST_SETTINGS = 10
+"""As many as have colours of their own."""
+_MOST_FOR_ALL_PAIRS, _THRESHOLDS = 4, 101
+_RANGE = list_of(number(), longest=2, shortest=2)
+
+
+class Aggregates:
+    def __init__(
+        self, runs: Comparison, metric: str, ranges: Mapping[str, Any], lower_is_better: bool
+    ) -> None:
+        raw = {
+            env: {name: x for name in cells if len(x := runs.scores(env, name, metric))}
+            for env, cells in runs.cells.items()
+        }
+        raw = {env: by_setting for env, by_setting in raw.items() if by_setting}
+        self.ranges = _given(ranges, list(runs.cells), list(raw)) or {
+            env: _observed(list(by_setting.values()), lower_is_better)
+            for env, by_setting in raw.items()
+        }
+        """By env, the scores that count as 0 and as 1."""
+        scaled = {
+            name: {e: _scaled(raw[e][name], *self.ranges[e]) for e in raw if name in raw[e]}
+            for name in runs.settings
+        }
+        means = {n: np.mean([x.mean() for x in of.values()]) for n, of in scaled.items() if of}
+        best = sorted(means, key=lambda name: -means[name])[:MOST_SETTINGS]
+        self.settings = [name for name in means if name in best]
+        self.envs = [env for env in raw if all(name in raw[env] for name in self.settings)]
+        self.flags = [
+            f"{env} is left out of the figures over envs, since not every setting finished on it."
+            for env in runs.cells
+            if env not in self.envs
+        ]
+        scores = {n: [scaled[n][env] for env in self.envs] for n in self.settings if self.envs}
+        self.iqm = {name: iqm_over_envs(each) for name, each in scores.items()}
+        everything = np.concatenate([[0, 1], *(env for each in scores.values() for env in each)])
+        self.thresholds = np.linspace(everything.min(), everything.max(), _THRESHOLDS)
+        self.profiles = {n: performance_profile(x, self.thresholds) for n, x in scores.items()}
+        ranked = sorted(scores, key=lambda name: -self.iqm[name].middle)
+        self.improvements = {
+            (ours, theirs): probability_of_improvement(scores[ours], scores[theirs])
+            for ours, theirs in combinations(ranked, 2)
+            if len(ranked) <= _MOST_FOR_ALL_PAIRS or ours == ranked[0]
+        }
+
+
+def _scaled(scores: np.ndarray, worst: float, best: float) -> np.ndarray:
+    return (scores - worst) / (best - worst) if best != worst else np.full(len(scores), 0.5)
+
+
+def _observed(scores: list[np.ndarray], lower_is_better: bool) -> tuple[float, ...]:
+    pooled = np.concatenate(scores)
+    return (pooled.max(), pooled.min()) if lower_is_better else (pooled.min(), pooled.max())
+
+
+def _given(
+    ranges: Mapping[str, Any], known: list[str], needed: list[str]
+) -> dict[str, tuple[float, ...]]:
+    """An env's id stands for all of its variants."""
+    ids = {env: env.partition(" {")[0] for env in known}
+    for name in ranges.keys() - {*known, *ids.values()}:
+        raise ConfigError(f"score_ranges.{name}: no run was on it.{did_you_mean(name, known)}")
+    given = {}
+    for env in needed if ranges else []:
+        if (name := env if env in ranges else ids[env]) not in ranges:
+            raise ConfigError(f"score_ranges lacks {name}. Give [worst, best] for every env.")
+        given[env] = _RANGE.check(f"score_ranges.{name}", ranges[name])
+        if given[env][0] == given[env][1]:
+            raise ConfigError(f"score_ranges.{name}: the worst and the best score must differ.")
+    return given

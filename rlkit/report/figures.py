@@ -1,0 +1,68 @@
+"""A figure of several panels, drawn whole for a paper and panel by panel for the page."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+_WIDTH, _MOST_COLUMNS, _LEGEND_LINE = 3.7, 3, 0.2
+_STYLE: Any = {
+    "text.parse_math": False,  # labels are users' text, in which a dollar sign is just that
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.hashsalt": "rlkit",  # the same runs give the same file
+}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """Of its files."""
+    panels: dict[str, Callable[[Axes], None]]
+    """By description."""
+    legend: dict[str, str] = field(default_factory=dict)
+    """Colours, by label."""
+    height: float = 2.7
+
+    @matplotlib.rc_context(_STYLE)
+    def panels_as_svg(self) -> dict[str, bytes]:
+        images = {}
+        for description, draw in self.panels.items():
+            figure = Figure(figsize=(_WIDTH, self.height), layout="constrained")
+            draw(figure.subplots())
+            images[description] = _saved(figure, "svg")
+        return images
+
+    @matplotlib.rc_context(_STYLE)
+    def files(self) -> dict[str, bytes]:
+        columns = min(len(self.panels), _MOST_COLUMNS)
+        rows = -(-len(self.panels) // columns)
+        labels = [shortened(label, 50 * columns) for label in self.legend]
+        across = max(1, 50 * columns // (8 + max(map(len, labels), default=0)))
+        height = rows * self.height + _LEGEND_LINE * -(-len(labels) // across)
+        figure = Figure(figsize=(columns * _WIDTH, height), layout="constrained")
+        for place, draw in enumerate(self.panels.values(), 1):
+            draw(figure.add_subplot(rows, columns, place))
+        if labels:
+            lines = [Line2D([], [], color=colour, linewidth=3) for colour in self.legend.values()]
+            figure.legend(lines, labels, loc="outside lower center", ncols=across, frameon=False)
+        return {f"{self.name}.{kind}": _saved(figure, kind) for kind in _UNDATED}
+
+
+def shortened(label: str, most: int = 50) -> str:
+    half = most // 2 - 2
+    return label if len(label) <= most else f"{label[:half]} ... {label[-half:]}"
+
+
+def _saved(figure: Figure, kind: str) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_UNDATED[kind])
+    return buffer.getvalue()

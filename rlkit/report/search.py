@@ -1,0 +1,95 @@
+"""A search, as its report shows it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from rlkit.report.charts import GREY, label_rows
+from rlkit.report.figures import Chart
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.study import STUDY, load_optuna, open_storage, rerun_on_fresh_seeds
+
+_COLOURS = {"completed": "#1f77b4", "pruned, at its last value": GREY, "best so far": "#ff7f0e"}
+_FEWEST_FOR_IMPORTANCE = 4
+
+
+class Search:
+    def __init__(self, sweep: RunDir) -> None:
+        study = load_optuna().load_study(study_name=STUDY, storage=open_storage(sweep))
+        self.minimises: bool = study.direction.name == "MINIMIZE"
+        self._trials = study.trials
+        self._completed, self._pruned = (
+            [t for t in self._trials if t.state.name == state and t.value is not None]
+            for state in ("COMPLETE", "PRUNED")
+        )
+        best = study.best_trial.number if self._completed else None
+        self.command = None if best is None else rerun_on_fresh_seeds(sweep, best)
+        self.importance = self._importance()
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The best first."""
+        ranked = self._worst_first()[::-1]
+        keys = dict.fromkeys(key for trial in self._trials for key in trial.params)
+        return [
+            {"trial": trial.number, "state": trial.state.name.lower()}
+            | {"value": "-" if trial.value is None else trial.value}
+            | {key: trial.params.get(key, "-") for key in keys}
+            for trial in [*ranked, *(trial for trial in self._trials if trial not in ranked)]
+        ]
+
+    def chart(self) -> Chart:
+        panels = {"The search's history": self._draw_history}
+        if self.importance:
+            panels["The importance of each parameter"] = self._draw_importance
+        return Chart("search", dict(panels), _COLOURS, max(2.7, 0.9 + 0.4 * len(self.importance)))
+
+    def _worst_first(self) -> list[Any]:
+        """A pruned trial ranks below every one that got further."""
+        sign = -1 if self.minimises else 1
+        return [
+            *sorted(self._pruned, key=lambda t: (t.last_step, sign * t.value)),
+            *sorted(self._completed, key=lambda t: (sign * t.value, -t.number)),
+        ]
+
+    def _importance(self) -> dict[str, float]:
+        """By PED-ANOVA, which needs only ranks, so that pruned trials can have their say."""
+        optuna, ranked = load_optuna(), self._worst_first()
+        if len(ranked) < _FEWEST_FOR_IMPORTANCE:
+            return {}
+        shared = [key for key in ranked[0].params if all(key in t.params for t in ranked)]
+        space = {key: _widest([trial.distributions[key] for trial in ranked]) for key in shared}
+        study = optuna.create_study(direction="maximize")
+        for rank, trial in enumerate(ranked):
+            params = {key: trial.params[key] for key in shared}
+            study.add_trial(optuna.create_trial(params=params, distributions=space, value=rank))
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator()
+            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+    def _draw_history(self, axes: Axes) -> None:
+        completed, pruned, record = _COLOURS.values()
+        for trials, style, colour in (self._pruned, "x", pruned), (self._completed, "o", completed):
+            numbers, values = [t.number for t in trials], [t.value for t in trials]
+            axes.plot(numbers, values, style, color=colour, markersize=4)
+        so_far = (np.minimum if self.minimises else np.maximum).accumulate(values)
+        axes.step(numbers, so_far, where="post", color=record, zorder=1)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.set(title="History", xlabel="trial", ylabel="objective")
+
+    def _draw_importance(self, axes: Axes) -> None:
+        axes.barh(range(len(self.importance)), list(self.importance.values()), 0.3, color="#444444")
+        label_rows(axes, list(self.importance))
+        axes.set(title="Importance", xlabel="share in what sets the best trials apart", xlim=(0, 1))
+
+
+def _widest(distributions: list[Any]) -> Any:
+    """A continued search may have moved an interval."""
+    if hasattr(first := distributions[0], "choices"):
+        return first
+    low, high = min(d.low for d in distributions), max(d.high for d in distributions)
+    return type(first)(low, high, log=first.log)

@@ -1,0 +1,53 @@
+"""`resume=SWEEP_DIR`, which stands for the latest command that ran there."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from rlkit.config.command_line import override
+from rlkit.errors import ConfigError, warn
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.store import has_hidden_password
+from rlkit.tracking.sweep_command import SweepCommand, key_of, replaced
+
+
+def with_sweep_resumed(arguments: list[str]) -> list[str]:
+    """The arguments for Hydra. Resuming a sweep also moves to where it was started."""
+    naming = {a: sweep for a in arguments if key_of(a) == "resume" and (sweep := _sweep_in(a))}
+    if not naming:
+        return arguments
+    changes = [argument for argument in arguments if argument not in naming]
+    *_, files = naming.values()
+    for key in {"command", "hydra.run.dir", "hydra.sweep.dir"} & set(map(key_of, changes)):
+        raise ConfigError(f"resume={files.path} goes on with a sweep in place. Leave out {key}.")
+    command = SweepCommand.load(files)
+    if files.study.exists() and command.search is None:
+        raise ConfigError(
+            f"resume={files.path}: the search did not save its settings. Repeat its command, with "
+            "hydra.sweep.dir set to that directory."
+        )
+    whole = replaced([*command.arguments, *command.hydra], changes)
+    for hidden in filter(has_hidden_password, whole):
+        raise ConfigError(f"{hidden}: passwords are not saved. Give the key again.")
+    _move_to((files.path / command.directory).resolve() if command.directory else Path.cwd())
+    flags = [] if {"--config-dir", "-cd"} & set(map(key_of, changes)) else command.flags
+    return ["-m", *flags, *whole, override("hydra.sweep.dir", files.path)]
+
+
+def _sweep_in(argument: str) -> RunDir | None:
+    with suppress(HydraException, OSError):  # Hydra will have its say
+        parsed = OverridesParser.create().parse_override(argument)
+        if not parsed.is_sweep_override() and (files := RunDir(str(parsed.value()))).sweep.exists():
+            return files
+    return None
+
+
+def _move_to(directory: Path) -> None:
+    if not directory.is_dir():
+        warn(f"Notice: the sweep was started in {directory}, which is gone. Going on from here.")
+    elif directory != Path.cwd().resolve():
+        warn(f"Notice: working in {directory}, where the sweep was started.")
+        os.chdir(directory)

@@ -1,0 +1,63 @@
+"""Ends the records of runs that were killed outright, along with whatever was tracking them."""
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from rlkit.config.saved import saved_config
+from rlkit.errors import ConfigError, RlkitError, warn
+from rlkit.tracking.inbox import attending, is_attended
+from rlkit.tracking.record import end_time_ms, final_status, is_running, record_end
+from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.store import Store
+from rlkit.tracking.tracker import Tracker
+
+_SILENCE_S = 600
+"""Not every shared file system shows another machine's locks, so there it takes this too."""
+
+
+def is_alive(files: RunDir) -> bool:
+    if not is_running(files):
+        return False
+    if files.is_in_use or (files.sweep.exists() and is_attended(files)):
+        return True
+    is_elsewhere = read_json(files.record).get("host") != platform.node()
+    return is_elsewhere and time.time() - end_time_ms(files) / 1000 < _SILENCE_S
+
+
+def mark_abandoned(runs: Sequence[RunDir]) -> None:
+    for files in runs:
+        if is_running(files) and not is_alive(files):
+            with suppress(ConfigError), files.locked():  # the directory may be read-only
+                record_end(files, final_status(files), end_time_ms(files))
+                if files.tracking_log.exists() or files.mlflow_link.exists():
+                    files.unsent.touch()
+
+
+def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> None:
+    """Mark those that were abandoned, and tell MLflow of every end that it has not heard of."""
+    mark_abandoned(runs)
+    unsent = [files for files in runs if files.unsent.exists() and not files.is_in_use]
+    if not (unsent := [files for files in unsent if not is_running(files)]):
+        return
+    warn(f"Notice: telling MLflow how {len(unsent)} interrupted runs ended.")
+    with attending(owner):
+        for files in unsent:
+            try:
+                problem = files.unsent.exists() and send(files, owner, uri)[1]
+            except RlkitError as error:
+                problem = str(error)
+            if problem:
+                warn(f"Warning: {problem}")
+                return
+
+
+def send(
+    files: RunDir, owner: RunDir, uri: str | None, say: Callable[[str], object] = lambda line: None
+) -> tuple[Tracker, str | None]:
+    """Give MLflow what it lacks of a run that has ended. Also returns any problem."""
+    if uri is None and not files.mlflow_link.exists() and files.config.exists():
+        uri = saved_config(files.path).tracking.uri
+    tracker = Tracker(Store.locate(uri, files), files, owner, revives=False, say=say)
+    return tracker, tracker.close(final_status(files))

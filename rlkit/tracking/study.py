@@ -1,0 +1,44 @@
+"""optuna.db, in which a search keeps its trials."""
+
+from contextlib import suppress
+from typing import Any
+
+from rlkit.config.command_line import command_line, override
+from rlkit.config.saved import saved_config
+from rlkit.errors import ConfigError
+from rlkit.importing import import_module
+from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.sweep import jobs_of
+
+STUDY = "rlkit"
+_FRESH_SEEDS = 5
+
+
+def load_optuna() -> Any:
+    optuna = import_module("optuna", "hydra/sweeper=optuna")
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna
+
+
+def open_storage(sweep: RunDir) -> Any:
+    patient = {"connect_args": {"timeout": 60}}  # parallel trials take turns to write
+    return load_optuna().storages.RDBStorage(f"sqlite:///{sweep.study}", engine_kwargs=patient)
+
+
+def runs_of_trial(sweep: RunDir, number: int) -> list[RunDir]:
+    """Its directory is a run, or holds one for each seed."""
+    trial = RunDir(sweep.path / str(number))
+    return [files for files in (trial, *jobs_of(trial)) if files.config.exists()]
+
+
+def rerun_on_fresh_seeds(sweep: RunDir, number: int) -> str | None:
+    """The command that trains a trial's config on seeds that the search has not seen."""
+    if not (runs := runs_of_trial(sweep, number)):
+        return None
+    used = set()
+    for files in jobs_of(sweep):
+        with suppress(ConfigError):
+            used.add(saved_config(files.path).seed)
+    fresh = [str(seed) for seed in range(len(used) + _FRESH_SEEDS) if seed not in used]
+    seeds = f"seed={','.join(fresh[:_FRESH_SEEDS])}"
+    return command_line("-m", "command=rerun", override("checkpoint", runs[0].path), seeds)

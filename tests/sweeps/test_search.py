@@ -1,0 +1,170 @@
+"""Real searches, whose trials' values are known beforehand."""
+
+import os
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+import rlkit
+from rlkit.report.search import Search
+from rlkit.sweeps.search_settings import SearchSettings
+from rlkit.sweeps.search_space import distribution_of
+from rlkit.tracking.run_dir import RunDir
+from tests.helpers import cli, read_results
+
+optuna = pytest.importorskip("optuna")
+
+SEARCH = (
+    *("-m", "hydra/sweeper=optuna", "hydra.sweep.dir=sweep", "device=cpu"),
+    *("tracking.enabled=false", "algorithm.train_batch_size=20", "algorithm.num_sgd_iter=1"),
+)
+SCORED = *SEARCH, "callbacks=[tests.sweeps.test_search:Score]", "objective=Score/value"
+
+
+class Score:
+    """Gamma, plus the seed. It kills its process once, where the file `kill` says."""
+
+    @rlkit.hookimpl
+    def on_iteration_end(self, run, metrics):
+        if (
+            order := Path(f"kill.{len(list(Path('sweep').glob('[0-9]')))}.{metrics['iteration']}")
+        ).exists():
+            order.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {"value": run.config.algorithm.gamma + run.config.seed}
+
+
+def study():
+    return optuna.load_study(
+        study_name="rlkit", storage=f"sqlite:///{Path('sweep/optuna.db').resolve()}"
+    )
+
+
+def config_in(directory):
+    return yaml.safe_load(Path(directory, "config.yaml").read_text())
+
+
+def test_a_search_survives_failures_is_continued_and_names_its_best_trial():
+    space = "optimizer.lr=tag(log,interval(1e-5,1e-2))", "env.id=CartPole-v1,tests.toys:Exploding"
+    search = *SEARCH[:5], *space, "stop.iterations=3", "objective=train/kl"
+    cli(*search, "hydra.sweeper.n_trials=5")
+    done = cli("resume=sweep", "hydra.sweeper.n_trials=8")
+    assert "Trial 4" not in done.stdout
+    configs = [config_in(f"sweep/{n}") for n in range(8)]
+    assert len({config["optimizer"]["lr"] for config in configs}) == 8
+    failed = [n for n, config in enumerate(configs) if "Exploding" in config["env"]["id"]]
+    values = {n: read_results(f"sweep/{n}")[-1]["train/kl"] for n in range(8) if n not in failed}
+    best = yaml.safe_load(Path("sweep/best.yaml").read_text())
+    assert best["failed_trials"] == failed != []
+    assert (best["trial"], best["value"]) == max(values.items(), key=lambda item: item[1])
+    assert f"optimizer.lr={configs[best['trial']]['optimizer']['lr']}" in best["overrides"]
+
+
+def test_trials_of_two_seeds_are_pruned_resumed_reported_and_rerun():
+    pruning = (
+        "hydra.sweeper.pruner=threshold",
+        "+hydra.sweeper.pruner_config={lower:1.6,n_warmup_steps:10}",
+    )
+    budget = "stop.iterations=10", "checkpoints.every_iterations=1", "hydra.sweeper.n_trials=8"
+    Path("kill.2.4").touch()
+    space = "algorithm.gamma=interval(0.0,1.0)", "algorithm.vf_loss_coeff=interval(0.1,1)"
+    cli(*SCORED, *space, *pruning, *budget, "hydra.sweeper.seeds=[0,2]", expect=-signal.SIGKILL)
+    before = Path("sweep/1/seed_2/result.jsonl").read_text()
+    assert "Resuming after iteration 3" in cli("resume=sweep").stdout
+    assert Path("sweep/1/seed_2/result.jsonl").read_text().startswith(before)
+
+    trials = study().trials
+    assert (len(trials), {trial.state.name for trial in trials}) == (8, {"COMPLETE", "PRUNED"})
+    for trial in trials:
+        gamma = trial.params["algorithm.gamma"]
+        assert trial.value == pytest.approx(gamma + 1)
+        assert trial.state.name == ("PRUNED" if gamma < 0.6 else "COMPLETE")
+        for seed in (0, 2):
+            assert len(read_results(f"sweep/{trial.number}/seed_{seed}")) == (
+                5 if gamma < 0.6 else 10
+            )
+
+    cli("command=report", "runs=sweep", "objective=Score/value")
+    command = yaml.safe_load(Path("sweep/best.yaml").read_text())["on_fresh_seeds"]
+    page = Path("sweep/report.html").read_text()
+    assert (command in page, "<td>pruned</td><td>no</td>" in page) == (True, True)
+    cli(*shlex.split(command)[1:], "hydra.sweep.dir=fresh")
+    fresh = [config_in(f"fresh/{job}") for job in range(5)]
+    assert [config["seed"] for config in fresh] == [1, 3, 4, 5, 6]
+    assert {c["algorithm"]["gamma"] for c in fresh} == {study().best_params["algorithm.gamma"]}
+    refusal = cli("resume=sweep", "hydra.sweeper.seeds=[0,1]", expect=2).stderr
+    assert "hydra.sweeper.seeds: [0,2] -> [0,1]" in refusal
+
+
+def test_a_search_goes_on_only_as_the_same_search():
+    common = *SEARCH, "stop.iterations=3", "objective=train/entropy"
+    search = *common, "algorithm.gamma=0.9,0.99", "seed=0,1"
+    assert "may only be the luckiest" in cli(*search, "hydra.sweeper.n_trials=1").stderr
+    changes = "hydra.sweeper.direction=minimize", "env=acrobot", "objective=train/kl"
+    refusal = cli(*common, "algorithm.gamma=0.9,0.95", *changes, expect=2).stderr
+    assert "direction: maximize -> minimize" in refusal
+    assert "algorithm.gamma: 0.9,0.99 -> 0.9,0.95" in refusal
+    assert "env.id: CartPole-v1 -> Acrobot-v1" in refusal
+    assert "objective: train/entropy -> train/kl" in refusal
+    assert "Trial 1:" in cli("resume=sweep", "hydra.sweeper.n_trials=2", "quiet=true").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([], "nothing to search"), (["seed=0,1", "hydra.sweeper.seeds=[0,1]"], "Leave out seed")],
+)
+def test_mistakes_in_a_search(arguments, message):
+    assert message in cli(*SEARCH, *arguments, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"n_trials": 0}, "n_trials=0: expected"),
+        ({"trials": 2}, "Did you mean n_trials"),
+        ({"seeds": [1, 1]}, "a seed twice"),
+        ({"pruner": "medain"}, "median"),
+        ({"pruner_config": {"n_warmup_steps": 1}}, "needs a hydra.sweeper.pruner"),
+        ({"pruner": "median", "pruner_config": {"warmup": 1}}, "MedianPruner.*warmup"),
+    ],
+)
+def test_mistakes_in_its_settings(values, message):
+    usual = {"n_trials": 1, "n_jobs": 1, "seed": 0, "direction": "maximize"}
+    with pytest.raises(rlkit.ConfigError, match=message):
+        SearchSettings.parse(usual | values).build_pruner()
+
+
+def test_ranges_stay_ordered():
+    def of(values, trials=()):
+        return distribution_of(OverridesParser.create().parse_override(f"x={values}"), trials)
+
+    kinds = optuna.distributions
+    assert of("range(1,10,4)") == of("range(9,0,-4)") == kinds.IntDistribution(1, 9, step=4)
+    assert of("range(0.1,0.4,0.1)") == kinds.FloatDistribution(0.1, 0.3, step=0.1)
+    assert of("tag(log,range(1,1000000001))") == kinds.IntDistribution(1, 10**9, log=True)
+    choices = kinds.CategoricalDistribution(["1", "2"])
+    earlier = optuna.create_trial(params={"x": "1"}, distributions={"x": choices}, value=0)
+    assert of("range(1,3)", [earlier]) == choices
+    with pytest.raises(rlkit.ConfigError, match="empty"):
+        of("range(3,3)")
+
+
+def test_the_parameter_that_decides_is_the_important_one_even_if_most_trials_were_pruned():
+    def objective(trial):
+        trial.suggest_float("idle", 0, 1)
+        trial.report(value := trial.suggest_float("decisive", 0, 1), 1)
+        if value > 0.05:
+            raise optuna.TrialPruned
+        return value
+
+    storage, sampler = f"sqlite:///{Path('optuna.db').resolve()}", optuna.samplers.RandomSampler(0)
+    optuna.create_study(storage=storage, study_name="rlkit", sampler=sampler).optimize(
+        objective, 50
+    )
+    search = Search(RunDir("."))
+    assert search.importance["decisive"] > 0.7
+    assert [row["value"] for row in search.rows()] == sorted(r["decisive"] for r in search.rows())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.train import train
+from rlkit.config.passwords import without_password
 from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
@@ -13,7 +14,6 @@ from rlkit.tracking.provenance import FIRST, changes, read_provenance
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import without_password
 from rlkit.tracking.sweep import SweepMember
 
 

@@ -7,11 +7,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from rlkit.config.passwords import without_password
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.run_dir import RunDir, find_runs, read_json
-from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.store import Store
 
 _HOST, _OUTPUTS = "127.0.0.1", Path("outputs")
 _TRAINING = "workflowType=machine_learning"

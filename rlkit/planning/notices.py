@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, value_of
+from rlkit.config.passwords import without_password
 from rlkit.config.rules import spell
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
@@ -45,7 +46,8 @@ def idle_keys(
     by_all = {key: why for key, why in by_policy[0].items() if all(key in p for p in by_policy)}
     for key, reason in (dict(_unread(config, env, evaluates_on_request)) | by_all).items():
         if (value := value_of(config, key)) != value_of(DEFAULTS, key):
-            yield Notice(key, value, None, reason)
+            shown = without_password(value) if key == "tracking.uri" else value
+            yield Notice(key, shown, None, reason)
     labels = callback_labels(config.callbacks)
     for name, settings in config.callback_config.items():
         if name not in labels:
@@ -104,7 +106,17 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     if not (has_workers or config.sampler.on_ray):
         for name in ("timeout_s", "max_restarts"):
             yield f"sampler.{name}", "there are no worker processes"
-    for key in ("checkpoint", "policy", "runs", "file", "entry", "out", "port", "evaluation.video"):
+    for key in (
+        "checkpoint",
+        "policy",
+        "runs",
+        "file",
+        "entry",
+        "out",
+        "port",
+        "evaluation.video",
+        "score_ranges",
+    ):
         yield key, "it belongs to another command (to go on training, use resume=)"
     if env.one_per_process:
         yield "evaluation.num_envs", "evaluation borrows all of the training copies"

@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
+from rlkit.config.passwords import without_password
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 from rlkit.interrupts import Interrupted
 from rlkit.sweeps.placement import free_directory
@@ -24,7 +25,6 @@ from rlkit.tracking.abandoned import settle
 from rlkit.tracking.inbox import attending
 from rlkit.tracking.record import is_running
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.store import without_password
 from rlkit.tracking.sweep import SweepMember, end_sweep, jobs_of, wait_for_jobs
 from rlkit.tracking.sweep_command import SweepCommand, key_of
 

@@ -8,9 +8,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from rlkit.config.command_line import override
+from rlkit.config.passwords import has_hidden_password
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.store import has_hidden_password
 from rlkit.tracking.sweep_command import SweepCommand, key_of, replaced
 
 

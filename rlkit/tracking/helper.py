@@ -14,10 +14,11 @@ from threading import Thread
 
 from filelock import FileLock
 
+from rlkit.config.passwords import without_password
 from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox, Ticket
 from rlkit.tracking.record import final_status
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.store import Store
 
 _LOOK_S, _SYNC_S, _LONGEST_PAUSE_S = 0.05, 0.5, 30
 

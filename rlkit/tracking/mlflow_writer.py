@@ -14,6 +14,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
 from rlkit.config.keys import as_plain_data, flatten
+from rlkit.config.passwords import without_password
 from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
 from rlkit.tracking.layout_picture import draw_layout
@@ -21,7 +22,7 @@ from rlkit.tracking.mlflow_store import log_policy, open_experiment
 from rlkit.tracking.record import end_time_ms, is_running
 from rlkit.tracking.results import read_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
-from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.store import Store
 
 _ONE_AT_A_TIME = Lock()
 """For matplotlib and MLflow's model logging, which keep global state."""

@@ -18,9 +18,10 @@ from typing import Any
 import psutil
 
 from rlkit.atomic import write_atomically, writing
+from rlkit.config.passwords import without_password
 from rlkit.plugins.hookspecs import PROJECT
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
-from rlkit.tracking.store import launch_directory, without_password
+from rlkit.tracking.store import launch_directory
 
 FIRST = "start"
 """The name of the first record. Each resume adds one that is named as its tag is."""

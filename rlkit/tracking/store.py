@@ -1,29 +1,18 @@
 """The MLflow store that runs are recorded in."""
 
 import os
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rlkit.config.command_line import command_line
+from rlkit.config.passwords import has_hidden_password, without_password
 from rlkit.errors import ConfigError
 from rlkit.tracking.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
 _DEFAULT = Path("outputs/mlflow.db")
-_HIDDEN = "***"
-_PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*@")
-_SECRET_OPTION = re.compile(r"(?i)([?&;]\w*(?:password|passwd|pwd|token|secret)\\?=)[^&;\s'\"]+")
-
-
-def without_password(uri: str) -> str:
-    return _SECRET_OPTION.sub(rf"\1{_HIDDEN}", _PASSWORD.sub(rf"\1:{_HIDDEN}@", uri))
-
-
-def has_hidden_password(uri: str) -> bool:
-    return f":{_HIDDEN}@" in uri or f"={_HIDDEN}" in uri
 
 
 @dataclass(frozen=True)

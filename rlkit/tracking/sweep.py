@@ -10,12 +10,12 @@ from typing import Any
 from filelock import FileLock
 
 from rlkit.config.command_line import command_line
+from rlkit.config.passwords import without_password
 from rlkit.config.schema import TrackingConfig
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.abandoned import send, settle
 from rlkit.tracking.record import is_running, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import without_password
 from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 

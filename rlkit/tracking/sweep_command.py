@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlkit.config.passwords import without_password
 from rlkit.errors import ConfigError
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
-from rlkit.tracking.store import without_password
 
 
 @dataclass(frozen=True)

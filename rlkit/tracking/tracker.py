@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rlkit.atomic import writing
+from rlkit.config.passwords import without_password
 from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.store import Store
 
 _STALL_S = 120
 """How long to wait for a helper that gets nowhere. One that moves is never cut off."""

@@ -10,6 +10,7 @@ from typing import Any
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.command_line import command_line
 from rlkit.config.keys import DEFAULTS, as_plain_data
+from rlkit.config.passwords import without_password
 from rlkit.config.saved import NOT_OF_TRAINING, differences
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, did_you_mean, warn
@@ -20,7 +21,7 @@ from rlkit.tracking.provenance import FIRST, Provenance, changes, read_provenanc
 from rlkit.tracking.record import Status, add_tags, final_status, record_end, record_start
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import Store, without_password
+from rlkit.tracking.store import Store
 from rlkit.tracking.sweep import SweepMember
 from rlkit.tracking.tracker import Tracker
 

@@ -39,6 +39,7 @@ hydra:
         rlkit command=report runs=DIR                  compare runs on one page
         rlkit command=ui                               open MLflow on localhost
         rlkit command=evaluate checkpoint=RUN_DIR      play episodes with a saved policy
+        rlkit command=tournament checkpoint=RUN_DIR    rate its snapshots, and other players
         rlkit command=export checkpoint=RUN_DIR        write it as ONNX
         rlkit command=import_rllib file=X [out=Y]      turn an RLlib config into an experiment
         rlkit command=plugins                          list what is registered, and by whom

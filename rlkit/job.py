@@ -6,16 +6,17 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 
 from rlkit.config.keys import merged
+from rlkit.config.policies import blamed_on_policy, own_values, policy_config
 from rlkit.config.schema import Config, OptimizerConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
+from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
 from rlkit.envs.source import EnvSource
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.importing import check_options, require_extra
@@ -104,14 +105,12 @@ def prepare_job(
     config: Config,
     named: Collection[str] = (),
     *,
-    policy_configs: Mapping[str, Config] = MappingProxyType({}),
     evaluates_on_request: bool = False,
     machine: Machine | None = None,
 ) -> Job:
     """Make every check that needs nothing built. Only a plugin or a tensor env imports torch.
 
-    `named` has the keys that the user gave, and `policy_configs` the config of each policy whose
-    `model`, `optimizer` or `algorithm` keys are not the run's. The caller closes the job.
+    `named` has the keys that the user gave. The caller closes the job.
     """
     registry = Registry(config.plugins)
     if config.init_from and not (config.resume or Path(config.init_from).exists()):
@@ -120,15 +119,22 @@ def prepare_job(
         require_extra("ray", "sampler=ray")
     callbacks = find_callbacks(config, registry)
     shared = _set_up(config, named, registry, callbacks)
-    own = {name: _set_up(each, (), registry, callbacks) for name, each in policy_configs.items()}
+    own = {}
+    for name in config.multi_agent.policies:
+        if (its_config := policy_config(config, name)) is not config:
+            with blamed_on_policy(name):
+                own[name] = _set_up(its_config, own_values(config, name), registry, callbacks)
     machine = machine or probe_machine(config.device, config.num_learners)
-    needs = (state_needed_by(setup.config, setup.algorithm) for setup in (shared, *own.values()))
-    needs_state = next(filter(None, needs), None)
+    needs_state = {
+        name: state_needed_by(setup.config, setup.algorithm)
+        for name, setup in ({ANY_OTHER: shared} | own).items()
+    }
     source = find_source(config, registry, needs_state, machine.device)
     with ExitStack() as on_failure:
         on_failure.callback(source.close)
         env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
         setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
+        env = _with_flat_boards(env, setups)
         parts = {
             s.name: ModelParts.find(setups[s.name].config.model, s.env, registry)
             for s in env.policies
@@ -136,7 +142,8 @@ def prepare_job(
         setups = {s.name: _with_parts(setups[s.name], parts[s.name], s.env) for s in env.policies}
         plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
         evaluation_env = source, env
-        if config.evaluation.env and (config.evaluation.every_iterations or evaluates_on_request):
+        is_another = config.evaluation.env or config.multi_agent.league.enabled
+        if is_another and (config.evaluation.every_iterations or evaluates_on_request):
             evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
         on_failure.pop_all()
     policies = {}
@@ -165,18 +172,23 @@ def for_evaluation(config: Config) -> Config:
 
 
 def find_source(
-    config: Config, registry: Registry, needs_state: str | None, device: str
+    config: Config,
+    registry: Registry,
+    needs_state: StateNeeds,
+    device: str,
+    evaluates: bool = False,
 ) -> EnvSource:
     env_id, registered = config.env.id, registry.entries["envs"]
     if env_id in registered and not is_gymnasium_id(env_id):
         target = registry.load("envs", env_id, "env.id")
     else:
         target = find_env(env_id, list(registered), registry.failures())
-    return EnvSource(config, target, needs_state, device)
+    opponent = config.evaluation.opponent if evaluates else None
+    return EnvSource(config, target, needs_state, device, opponent)
 
 
 def _other_env(
-    config: Config, env: EnvInfo, registry: Registry, needs_state: str | None, device: str
+    config: Config, env: EnvInfo, registry: Registry, needs_state: StateNeeds, device: str
 ) -> tuple[EnvSource, EnvInfo]:
     if env.one_per_process:
         raise ConfigError(
@@ -185,12 +197,13 @@ def _other_env(
         )
     with ExitStack() as on_failure:
         try:
-            source = find_source(for_evaluation(config), registry, needs_state, device)
+            source = find_source(for_evaluation(config), registry, needs_state, device, True)
             on_failure.callback(source.close)
             copies = min(config.evaluation.num_envs, config.evaluation.episodes)
             other = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION))
         except ConfigError as error:
-            raise ConfigError(f"With evaluation.env laid over env: {error}") from None
+            where = "With evaluation.env laid over env: " * bool(config.evaluation.env)
+            raise ConfigError(f"{where}{error}") from None
         if not other.same_spaces(env):
             raise ConfigError(
                 f"evaluation.env has the spaces {other.observation_space} and {other.action_space}"
@@ -198,6 +211,19 @@ def _other_env(
             )
         on_failure.pop_all()
     return source, other
+
+
+def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
+    """A small board goes to the MLP, which the kernel can run."""
+    if not (env.takes_turns and env.cast):
+        return env
+
+    def fitted(spec: PolicySpec) -> PolicySpec:
+        model = setups[spec.name].config.model
+        is_flat = model.encoder != "cnn" and model.custom_model is None
+        return replace(spec, env=replace(spec.env, flat_boards=is_flat))
+
+    return replace(env, cast=replace(env.cast, policies=tuple(map(fitted, env.team))))
 
 
 def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySetup:

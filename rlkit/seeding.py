@@ -16,6 +16,7 @@ class Stream(IntEnum):
     SHUFFLE = 2
     GLOBALS = 3
     EVALUATION = 4
+    GAMES = 5
 
 
 def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:

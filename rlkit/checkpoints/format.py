@@ -6,7 +6,7 @@ are at the top as well, at no cost in size, for programs that read `content["mod
 
 import io
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch
 from rlkit.atomic import write_atomically
 from rlkit.checkpoints.spaces import describe_env
 from rlkit.envs.info import SOLE_POLICY, PolicySpec
+from rlkit.envs.multi_agent.policies import matches
 from rlkit.errors import ConfigError
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.version import __version__
@@ -62,6 +63,19 @@ def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
             f"{key}: the checkpoint has {problem}. Name one of {', '.join(policies)}."
         )
     return matching[0]
+
+
+def counterpart(content: dict[str, Any], name: str, agents: Sequence[Any], key: str) -> str:
+    """The saved policy of this name, or that played the first agent, or the only trained one."""
+    policies = content["policies"]
+    if name in policies:
+        return name
+    patterns = [str(agent) for agent in agents[:1]]
+    for saved, policy in policies.items():
+        if any(matches(agent, pattern) for agent in policy["agents"] for pattern in patterns):
+            return saved
+    is_alone = sum(not policy["frozen"] for policy in policies.values()) == 1
+    return choose_policy(content, None if is_alone else next(iter(patterns), None), key)
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:

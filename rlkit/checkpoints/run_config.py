@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.config.keys import value_of
+from rlkit.config.policies import code_named_for
 from rlkit.config.rules import spell
 from rlkit.config.saved import (
     ENV_CODE,
@@ -41,7 +42,8 @@ def run_config(run_dir: str | Path) -> Config:
 
 def _refuse_code(config: Config, plain: dict[str, Any], cut: CutShortError) -> None:
     """Unless what is left of the file names it too."""
-    for key in _CAN_NAME_CODE:
+    names_some = any(code_named_for(config, name) for name in config.multi_agent.policies)
+    for key in (*_CAN_NAME_CODE, *["multi_agent.policies"] * names_some):
         section, _, name = key.rpartition(".")
         saved = (plain[section] if section else plain).get(name)
         if names_code(value_of(config, key)) and cut.survivors.get(key) != saved:

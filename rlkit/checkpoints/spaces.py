@@ -23,6 +23,7 @@ def describe_env(env: EnvInfo) -> dict[str, Any]:
         "has_mask_method": env.has_mask_method,
         "state_size": env.state_size,
         "info_keys": list(env.info_keys),
+        "flat_boards": env.flat_boards,
     }
 
 
@@ -33,6 +34,7 @@ def rebuild_env(described: dict[str, Any]) -> EnvInfo:
         has_mask_method=described["has_mask_method"],
         state_size=described.get("state_size", 0),
         info_keys=tuple(described.get("info_keys", ())),
+        flat_boards=described.get("flat_boards", False),
     )
 
 

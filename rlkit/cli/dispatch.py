@@ -38,6 +38,10 @@ def run_command(
             from rlkit.cli.evaluate import evaluate
 
             return evaluate(config, named, RunDir(directory))
+        case "tournament":
+            from rlkit.cli.tournament import hold_tournament
+
+            hold_tournament(config, named, RunDir(directory))
         case "export":
             from rlkit.cli.export import export
 

@@ -16,6 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from rlkit.checkpoints.opponents import with_saved_opponents
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.dispatch import run_command
 from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
@@ -89,8 +90,9 @@ def _run_job(tree: DictConfig) -> float | None:
     try:
         with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():
-                config = finish_config(tree, overrides, {}, run_config)
-                named = named_keys(overrides) if config.checkpoint else given_keys(overrides)
+                config = with_saved_opponents(finish_config(tree, overrides, {}, run_config))
+                is_of_saved = config.checkpoint or config.command == "tournament"
+                named = named_keys(overrides) if is_of_saved else given_keys(overrides)
             stays = config.resume and config.command == "train" and not _forks(hydra_config, member)
             where = Path(config.resume) if config.resume and stays else directory
             return run_command(config, named, where, member)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from rlkit.config.saved import ENV_CODE, MODEL_CODE, overlaid
 from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo
 from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
@@ -32,14 +31,16 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     if video := asked.evaluation.video:
         camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
         config = replace(config, env=replace(config.env, kwargs=kwargs))
-    needs_state = "The checkpoint" if any(saved.env(n).state_size for n in saved.policies) else None
+    for name in config.multi_agent.policies:
+        saved.require_trust(name, ["player"])
+    needs_state = {name: saved.state_need(name) for name in saved.policies}
     device = probe_machine(config.device).device
-    source = find_source(config, Registry(config.plugins), needs_state, device)
+    source = find_source(config, Registry(config.plugins), needs_state, device, evaluates=True)
     copies = min(config.evaluation.num_envs, config.evaluation.episodes)
     env, actors = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION)), []
     for spec in env.policies:
         name = saved.choose(spec.name if spec.agents else None)
-        _require_same_spaces(saved.env(name), spec.env, config.env.id)
+        saved.require_fit(name, spec.env, config.env.id)
         rng = generator(config.seed, Stream.EVALUATION)
         actors.append(TorchActor(saved.network(name, config).to(device), rng))
     with closing(source), camera or nullcontext():
@@ -52,16 +53,8 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     count, mean, deviation, length = (summary[f"evaluation/{name}"] for name in names)
     how = "deterministic" if config.evaluation.deterministic else "sampled"
     print(f"{count} {how} episodes of {length:.5g} steps: return {mean:.5g} +/- {deviation:.3g}")
-    for name in ("success_rate", *config.env.info_keys):
+    for name in ("success_rate", "win_rate", "draw_rate", "loss_rate", *config.env.info_keys):
         if (value := summary.get(f"evaluation/{name}")) is not None:
             print(f"{name} {value:.5g}")
     print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
     return mean
-
-
-def _require_same_spaces(then: EnvInfo, now: EnvInfo, env_id: str) -> None:
-    if not now.same_spaces(then):
-        raise ConfigError(
-            f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, but "
-            f"the policy was trained for {then.observation_space} and {then.action_space}."
-        )

@@ -1,11 +1,11 @@
 """Checks plain values, and makes a `Config` of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, flatten, unknown_key, value_of
-from rlkit.config.rules import spell
+from rlkit.config.rules import POLICY_SECTIONS, spell
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
 
@@ -43,6 +43,8 @@ def parse_config(values: Mapping[str, Any]) -> Config:
                 changes[section][name] = KEYS[key].metadata["rule"].check(key, value)
             except ConfigError as mistake:
                 mistakes.append(str(mistake))
+    for name, policy in changes["multi_agent"].get("policies", {}).items():
+        mistakes += _check_own_keys(f"multi_agent.policies.{name}", policy)
     if mistakes:
         raise ConfigError("\n".join(mistakes))
     changes["algorithm"]["declared"] = declared
@@ -50,3 +52,16 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         changes["model"][f"use_{memory}"] = True
     sections = {name: replace(getattr(DEFAULTS, name), **changes[name]) for name in SECTIONS}
     return Config(**changes[""], **sections)
+
+
+def _check_own_keys(owner: str, policy: dict[str, Any]) -> Iterator[str]:
+    """Convert a policy's own values in place, and yield the mistakes among them."""
+    for section in POLICY_SECTIONS:
+        for name, value in (own := policy.get(section, {})).items():
+            try:
+                if (key := f"{section}.{name}") in KEYS:
+                    own[name] = KEYS[key].metadata["rule"].check(f"{owner}.{key}", value)
+                elif section != "algorithm":
+                    yield f"{owner}: {unknown_key(key)}"
+            except ConfigError as mistake:
+                yield str(mistake)

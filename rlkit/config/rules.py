@@ -13,6 +13,9 @@ from typing import Any
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.references import Reference
 
+POLICY_SECTIONS = "model", "optimizer", "algorithm"
+"""Those of which a policy can have its own."""
+
 
 class RejectedError(Exception):
     """A value broke its rule. The message, if any, is a hint at the fix."""
@@ -172,31 +175,59 @@ def _wrapper(value: Any) -> dict[str, Any]:
     return options | {"id": _code(options.get("id"))}
 
 
+def _entries(value: Any, rules: Mapping[str, Rule], owner: str) -> dict[str, Any]:
+    given = _options(value)
+    for name in given.keys() - rules.keys():
+        raise RejectedError(f" {owner} has '{name}'.{did_you_mean(name, rules)}")
+    entries = {}
+    for name, entry in given.items():
+        try:
+            entries[name] = rules[name].convert(entry)
+        except RejectedError as hint:
+            raise RejectedError(f" Its {name} should be {rules[name].expects}.{hint}") from None
+    return entries
+
+
 def _policy(name: str, value: Any) -> dict[str, Any]:
     _require(bool(re.fullmatch(r"\w[\w-]{0,63}", name)), f" Name '{name}' with letters and digits.")
-    policy = {"frozen": False, "checkpoint": None} | _options(value)
-    for option in policy.keys() - {"agents", "frozen", "checkpoint"}:
-        raise RejectedError(f" {name} has '{option}'.")
-    _require("agents" in policy, f" {name} has no agents.")
-    agents = policy["agents"] if isinstance(policy["agents"], list | tuple) else [policy["agents"]]
-    return {
-        "agents": list(map(_text, agents)),
-        "frozen": _flag(policy["frozen"]),
-        "checkpoint": TEXT.or_null().convert(policy["checkpoint"]),
+    rules = {
+        "agents": Rule("one or more names", _agents),
+        "frozen": FLAG,
+        "checkpoint": TEXT.or_null(),
+        "player": CODE,
+        **dict.fromkeys(POLICY_SECTIONS, OPTIONS),
+        "normalize_obs": FLAG,
+        "critic": choice("independent", "central"),
     }
+    policy = {"agents": None, "frozen": False, "checkpoint": None} | _entries(value, rules, name)
+    _require(policy["agents"] is not None, f" {name} has no agents.")
+    for option in policy.keys() - {"agents", "frozen", "player"} if "player" in policy else ():
+        _require(policy[option] is None, f" {name} is a player, which has no {option}.")
+    return policy
+
+
+def _agents(value: Any) -> list[str]:
+    return list(map(_text, value if isinstance(value, list | tuple) else [value]))
+
+
+def _self_play(value: Any) -> dict[str, Any]:
+    rules = {"enabled": FLAG, "pool_size": integer(0, 1000), "snapshot_every": integer(1, 10**15)}
+    shares = dict.fromkeys(("current", "uniform", "prioritized"), number(0, 1e6))
+    _require(not isinstance(value, bool), " Set multi_agent.self_play.enabled.")
+    given = _entries(value, rules | shares, "It")
+    _require(any(given.get(name, 1) for name in shares), " The three shares cannot all be 0.")
+    return given
 
 
 def _env_changes(value: Any) -> dict[str, Any]:
     rules = {"id": CODE, "kwargs": OPTIONS, "wrappers": list_of(WRAPPER, longest=64)}
-    given = _options(value)
-    for name in given.keys() - rules.keys():
-        raise RejectedError(f" It has '{name}'.{did_you_mean(name, rules)}")
-    return {name: rules[name].convert(x) for name, x in given.items() if x is not None}
+    return _entries({n: x for n, x in _options(value).items() if x is not None}, rules, "It")
 
 
 def _info_key(value: Any) -> str:
     _require(bool(re.fullmatch(r"\w[\w .-]{0,99}(/\w[\w .-]{0,99})?", name := _text(value))))
-    is_taken = re.fullmatch(r"return_(mean|std|min|max)|length_mean|success_rate|episodes", name)
+    taken = r"return_(mean|std|min|max)|length_mean|(success|win|draw|loss)_rate|episodes"
+    is_taken = re.fullmatch(taken, name)
     _require(not is_taken, f" rlkit logs a {name} of its own, so rename it in the env.")
     return name
 
@@ -204,9 +235,10 @@ def _info_key(value: Any) -> str:
 ENV_CHANGES = Rule("a mapping of any of id, kwargs and wrappers", _env_changes)
 INFO_KEY = Rule("a name of letters, digits and _ . - /", _info_key)
 POLICIES = Rule(
-    "a mapping of names to agents, and optionally frozen and checkpoint",
+    "a mapping of names to policies",
     lambda value: {name: _policy(name, policy) for name, policy in _options(value).items()},
 )
+SELF_PLAY = Rule("a mapping of its options", _self_play)
 WRAPPER = Rule("a name, or a mapping of id and options", _wrapper)
 FLAG = Rule("true or false", _flag)
 TEXT = Rule("text", _text)

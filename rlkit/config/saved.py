@@ -31,12 +31,12 @@ _FREE = "model.max_seq_len"
 INCIDENTAL = (
     *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),
     *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", "env.detect_masks"),
-    "score_ranges",
+    *("score_ranges", "tournament."),
 )
 """The keys that say where a run happens and how it is recorded, but not what it is."""
 
 MODEL_CODE = "model.custom_model", "model.memory", "model.distribution"
-ENV_CODE = "env.id", "env.wrappers", "evaluation.env"
+ENV_CODE = "env.id", "env.wrappers", "evaluation.env", "evaluation.opponent"
 """The keys that can make a policy, and an env to play it in, import something."""
 
 NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "objective"

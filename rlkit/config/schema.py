@@ -15,6 +15,7 @@ from rlkit.config.rules import (
     INFO_KEY,
     OPTIONS,
     POLICIES,
+    SELF_PLAY,
     TEXT,
     WRAPPER,
     Rule,
@@ -52,7 +53,7 @@ class EnvConfig:
         CODE,
         "A Gymnasium id, an env that a plugin registered, `module:Class`, `module:factory`, or "
         "`module:Id-v0` to import a module that registers the id. A class or factory may make a "
-        "PettingZoo parallel env.",
+        "PettingZoo env.",
     )
     kwargs: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for the env's constructor.")
     wrappers: tuple[dict[str, Any], ...] = key(
@@ -168,7 +169,8 @@ class ModelConfig:
     encoder: str = key(
         "auto",
         choice("auto", "mlp", "cnn"),
-        "The built-in encoder. `auto` is `cnn` if any part of the observation is an image.",
+        "The built-in encoder. `auto` is `cnn` if any part of the observation is an image. In a "
+        "turn-based game, a board of under 64 cells is one only for `cnn` or a custom model.",
     )
     fcnet_hiddens: tuple[int, ...] = key(
         (64, 64), LAYERS, "Widths of the encoder's dense layers, which follow any convolutions."
@@ -429,12 +431,31 @@ class AlgorithmConfig:
 
 
 @dataclass(frozen=True)
+class SelfPlay:
+    enabled: bool = False
+    pool_size: int = 20
+    snapshot_every: int = 20_000
+    current: float = 0.2
+    uniform: float = 0.4
+    prioritized: float = 0.4
+
+
+@dataclass(frozen=True)
 class MultiAgentConfig:
     policies: dict[str, Any] = key(
         {},
         POLICIES,
         "Policies by name. `agents` is a name or a pattern such as `red_*`, or a list of them. "
-        "`checkpoint` gives the starting weights, and `frozen: true` keeps them.",
+        "`checkpoint` gives the starting weights, and `frozen: true` keeps them. `model`, "
+        "`optimizer`, `algorithm`, `normalize_obs` and `critic` change those for it alone. With "
+        "`player`, it is `random` or a `module:function`.",
+    )
+    self_play: dict[str, Any] = key(
+        {},
+        SELF_PLAY,
+        "With `enabled: true`, one policy plays its own snapshots. The "
+        "[options](games.md#self-play) are `pool_size`, `snapshot_every`, `current`, `uniform` and "
+        "`prioritized`.",
     )
     sharing: str = key(
         "shared",
@@ -446,6 +467,11 @@ class MultiAgentConfig:
         choice("independent", "central"),
         "A `central` value function also sees the env's `state()`. With PPO that is MAPPO.",
     )
+
+    @property
+    def league(self) -> SelfPlay:
+        """`self_play`, with its defaults."""
+        return SelfPlay(**self.self_play)
 
 
 @dataclass(frozen=True)
@@ -480,6 +506,7 @@ class EvaluationConfig:
         "Where its env differs: `id` and `wrappers` replace the training env's, and `kwargs` are "
         "merged over them.",
     )
+    opponent: str = key("random", CODE, "In self-play, whom it plays: also a `module:function`.")
     episodes: int = key(10, integer(1, 10**6), "Episodes per evaluation.")
     deterministic: bool = key(True, FLAG, "Take the likeliest action instead of sampling.")
     num_envs: int = key(8, integer(1, 65_536), "Env copies that share those episodes.")
@@ -487,6 +514,15 @@ class EvaluationConfig:
     video: str | None = key(
         None, TEXT.or_null(), "For `command=evaluate`: film the first episode to this .mp4 or .gif."
     )
+
+
+@dataclass(frozen=True)
+class TournamentConfig:
+    players: tuple[str, ...] = key(
+        (), NAMES, "Each is `random`, a `module:function`, a run or a checkpoint file."
+    )
+    games: int = key(100, integer(1, 10**6), "Games for each pair of players, from each seat.")
+    deterministic: bool = key(False, FLAG, "Take the likeliest action instead of sampling.")
 
 
 @dataclass(frozen=True)
@@ -522,7 +558,10 @@ class TrackingConfig:
 class Config:
     command: str = key(
         "train",
-        choice(*"train plan rerun evaluate export report ui sync plugins import_rllib".split()),  # noqa: SIM905
+        choice(
+            *("train", "plan", "rerun", "evaluate", "tournament", "export", "report", "ui"),
+            *("sync", "plugins", "import_rllib"),
+        ),
         "What to do. `--help` shows each.",
     )
     resume: str | None = key(
@@ -542,7 +581,8 @@ class Config:
     checkpoint: str | None = key(
         None,
         TEXT.or_null(),
-        "For `evaluate` and `export`: a run directory, or a checkpoint file. For `rerun`: a run.",
+        "For `evaluate` and `export`: a run directory, or a checkpoint file. For `tournament`: one "
+        "that enters with its snapshots. For `rerun`: a run.",
     )
     policy: str | None = key(
         None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."
@@ -625,5 +665,6 @@ class Config:
     multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig)
     stop: StopConfig = field(default_factory=StopConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    tournament: TournamentConfig = field(default_factory=TournamentConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     tracking: TrackingConfig = field(default_factory=TrackingConfig)

@@ -44,6 +44,8 @@ class Batch(Mapping[str, np.ndarray]):
     team: Sequence[Seats] = ()
     policy_lag = 0
     """Updates between the weights that sampled it and those that train on it."""
+    has_older_rows = False
+    """Whether some of its actions were chosen while an earlier batch was being sampled."""
     _loose_ends: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(

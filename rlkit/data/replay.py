@@ -13,6 +13,7 @@ import numpy as np
 from rlkit.data.batch import Batch
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, look_up, mask_name
+from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.kernels.ring import Ring, claim_rows, draw_windows, set_leaves
 from rlkit.planning.replay import ReplayPlan
@@ -124,9 +125,11 @@ class ReplayBuffer:
         if state["shape"] != (self.tape.capacity, self.tape.lanes, self._together):
             raise ConfigError(
                 "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
-                "count_steps_by and the number of env copies as they were, or start a new run."
+                "count_steps_by, the number of env copies and the views of added losses as they "
+                "were, or start a new run."
             )
-        for name in self.tape.columns.keys() - state["columns"].keys():
+        lacking = self.tape.columns.keys() - state["columns"].keys()
+        for name in (name for name in lacking if name.startswith(column_of(""))):
             raise ConfigError(
                 f"The saved replay buffer has no column {name}. Leave env.info_keys as it was, or "
                 "start a new run with init_from."

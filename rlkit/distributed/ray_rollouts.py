@@ -17,6 +17,7 @@ from rlkit.job import Job
 from rlkit.sampling.batch_modes import BatchLimitError, Shares
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.opponents import opponents_among
 from rlkit.sampling.rollout import Filled, Poll
 from rlkit.sampling.shards import paste_shard
 
@@ -45,6 +46,8 @@ class RayRollouts:
         self._each = self._plan.env_copies // self._plan.workers
         self._shares, self._restarts = Shares(self._plan.env_copies), Restarts(self._config)
         self._workers: dict[int, Any] = {}
+        self._opponents = opponents_among(collectors)
+        self._snapshots_sent: dict[int, set[int]] = {}
         starts = [self._launch(index, cpus) for index in range(self._plan.workers)]
         try:
             began = monotonic()
@@ -59,10 +62,10 @@ class RayRollouts:
             ) from None
 
     def fill(self, size: int, poll: Poll) -> Filled:
-        states = (collector.actor.model.state_dict() for collector in self._collectors)
+        states = (c.actor.model.state_dict() for c in self._collectors if c is not self._opponents)
         weights = ray.put([{name: x.cpu().numpy() for name, x in s.items()} for s in states])
         sizes = self._shares.split(size).reshape(-1, self._each).sum(1).tolist()
-        asked = [self._workers[i].sample.remote(weights, share) for i, share in enumerate(sizes)]
+        asked = [self._ask(index, weights, share) for index, share in enumerate(sizes)]
         began, parts = monotonic(), []
         for index, answer in enumerate(asked):  # in order, so that timing changes no result
             try:
@@ -73,11 +76,11 @@ class RayRollouts:
                 paste_shard(shard, collector, index * len(shard.taken))
             self._episodes.adopt(share.team_episodes, index * self._each)
             self._episodes.info_names |= share.info_names
+            if self._opponents is not None:
+                self._opponents.results += share.results
             parts.append(share.filled)
-        kept, env_steps, surplus = zip(*parts, strict=True)
-        filled = Filled(
-            list(map(np.concatenate, zip(*kept, strict=True))), sum(env_steps), sum(surplus)
-        )
+        kept, *counts = zip(*parts, strict=True)
+        filled = Filled(list(map(np.concatenate, zip(*kept, strict=True))), *map(sum, counts))
         self._check_limit(filled)
         return filled
 
@@ -100,7 +103,16 @@ class RayRollouts:
             for worker in workers:
                 ray.kill(worker)
 
+    def _ask(self, index: int, weights: Any, size: int) -> Any:
+        """A worker is sent each of self-play's snapshots once."""
+        pool = self._opponents.pool.state_dict() if self._opponents else {}
+        for steps in pool.keys() & self._snapshots_sent[index]:
+            del pool[steps]["weights"]
+        self._snapshots_sent[index] = set(pool)
+        return self._workers[index].sample.remote(weights, size, pool)
+
     def _launch(self, index: int, cpus: int) -> Any:
+        self._snapshots_sent[index] = set()
         actor_class: Any = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(RayWorker)
         worker = self._workers[index] = actor_class.remote()
         copies = range(index * self._each, (index + 1) * self._each)
@@ -115,7 +127,7 @@ class RayRollouts:
             self._restarts.use(f"{worker_name(index, self._each)} {loss}.")
             try:
                 self._replace(index)
-                answer = self._workers[index].sample.remote(weights, size)
+                answer = self._ask(index, weights, size)
                 return self._answer(index, answer, monotonic(), self._config.timeout_s)
             except WorkerLostError as next_loss:
                 loss = next_loss

@@ -11,11 +11,12 @@ from rlkit.envs.local import local_vec_env
 from rlkit.job import Job
 from rlkit.models.factory import build_network
 from rlkit.sampling.actors import make_actor
+from rlkit.sampling.choice import episodes_of, make_stepper
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode
+from rlkit.sampling.opponents import opponents_among, with_opponents
 from rlkit.sampling.rollout import Filled, Rollout
 from rlkit.sampling.shards import Shard, cut_shard
-from rlkit.sampling.stepper import episodes_of, make_stepper
 from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
 
 Weights = list[dict[str, np.ndarray]]
@@ -26,6 +27,8 @@ class Share(NamedTuple):
     shards: list[Shard]
     team_episodes: list[Episode]
     info_names: set[str]
+    results: list[tuple[int, float]]
+    """Of self-play's games."""
 
 
 class RayWorker:
@@ -44,31 +47,38 @@ class RayWorker:
         seed_globals(derive_seed(seed, Stream.GLOBALS, *place), "cpu")
         torch.set_num_threads(1)
         threadpool_limits(1)
-        self._ended: list[list[Episode]] = [[] for _ in range(len(job.env.policies) + 1)]
-        self._collectors = []
+        # For each policy, for self-play's opponents, and for the whole team.
+        self._ended: list[list[Episode]] = [[] for _ in range(len(job.env.policies) + 2)]
+        collectors = []
         for policy, ended in zip(job.policies.values(), self._ended, strict=False):
             actor = make_actor(policy, build_network(policy, "cpu"), *place)
-            self._collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
+            collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
+        self._collectors = with_opponents(job, collectors)
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
         calls = list(map(pickle.loads, pickled_calls))
         envs = local_vec_env(
             job.source, seeds, job.env, infos, first_copy=copies.start, calls=calls
         )
-        self._episodes = episodes_of(job.env, self._collectors, self._ended[-1].append)
-        stepper = make_stepper(envs, self._collectors, self._episodes)
+        self._episodes = episodes_of(job.env, self._collectors, len(copies), self._ended[-1].append)
+        stepper = make_stepper(job.env, envs, self._collectors, self._episodes)
         self._rollout, self._envs = Rollout(job.plan.sampling, stepper), envs
 
-    def sample(self, weights: Weights, size: int) -> Share:
-        for collector, own in zip(self._collectors, weights, strict=True):
+    def sample(self, weights: Weights, size: int, pool: dict[int, Any]) -> Share:
+        results: list[tuple[int, float]] = []
+        if opponents := opponents_among(self._collectors):
+            opponents.pool.load_state_dict(pool)
+            opponents.results = results
+        for collector, own in zip(self._collectors, weights, strict=False):
             collector.actor.model.load_state_dict(
                 {name: torch.tensor(x) for name, x in own.items()}
             )
+        for collector in self._collectors:
             collector.open_batch()
         for ended in self._ended:
             ended.clear()
         filled = self._rollout.fill(size)
         shards = list(map(cut_shard, self._collectors, self._ended))
-        return Share(filled, shards, self._ended[-1], self._episodes.info_names)
+        return Share(filled, shards, self._ended[-1], self._episodes.info_names, results)
 
     def call(self, pickled_call: bytes) -> list[Any]:
         return self._envs.call(pickle.loads(pickled_call))

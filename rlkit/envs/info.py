@@ -39,12 +39,19 @@ class EnvInfo:
     """Whether one in an info would be a surprise, and not something that the user turned down."""
     cautions: tuple[Caution, ...] = ()
     info_keys: tuple[str, ...] = ()
-    team: tuple["PolicySpec", ...] = ()
+    takes_turns: bool = False
+    flat_boards: bool = False
+    """Whether a small array with three axes is plain features, and not an image."""
+    cast: "Cast | None" = None
     """For several agents. The spaces above then describe all of them, packed together."""
+
+    @property
+    def team(self) -> tuple["PolicySpec", ...]:
+        return self.cast.policies if self.cast else ()
 
     @cached_property
     def policies(self) -> tuple["PolicySpec", ...]:
-        return self.team or (PolicySpec(SOLE_POLICY, (), self),)
+        return self.team if self.cast else (PolicySpec(SOLE_POLICY, (), self),)
 
     @property
     def trained_policies(self) -> list["PolicySpec"]:
@@ -74,12 +81,12 @@ class EnvInfo:
         space, choices = self.observation_space, self.actions.choices
         has_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         if not (has_key or self.has_mask_method):
-            return ObservationCodec(space, (), self.state_size)
+            return ObservationCodec(space, (), self.state_size, self.flat_boards)
         if not choices:
             raise ConfigError(
                 f"env.id: the env has an action mask, but {self.action_space} actions."
             )
-        return ObservationCodec(space, choices, self.state_size)
+        return ObservationCodec(space, choices, self.state_size, self.flat_boards)
 
 
 @dataclass(frozen=True)
@@ -97,3 +104,36 @@ class PolicySpec:
     def seats(self) -> int:
         """Lanes in one env copy."""
         return len(self.agents) or 1
+
+
+@dataclass(frozen=True)
+class PlayerSpec:
+    """A scripted player, which acts inside the env and has no lanes."""
+
+    name: str
+    agents: tuple[Any, ...]
+    code: str
+    key: str
+    """The config key that names `code`."""
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Who plays the agents of a PettingZoo env."""
+
+    agents: tuple[Any, ...]
+    policies: tuple[PolicySpec, ...]
+    players: tuple[PlayerSpec, ...] = ()
+    rival: PolicySpec | None = None
+    """In self-play, the lanes of the opponents that are drawn."""
+    is_shuffled: bool = False
+    """Whether the sides' `agents` are roles, which are dealt to the env's agents for each game."""
+
+    @property
+    def seated(self) -> tuple[PolicySpec, ...]:
+        """All that have lanes."""
+        return (*self.policies, self.rival) if self.rival else self.policies
+
+    @property
+    def sides(self) -> tuple[PolicySpec | PlayerSpec, ...]:
+        return *self.seated, *self.players

@@ -33,9 +33,13 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
         import_module(module, setting)
     if name in gym.registry:
         return gym.registry[name]
-    games = getattr(sys.modules.get("pettingzoo"), "parallel_registry", ())
+    games = {
+        game: api
+        for api in ("aec", "parallel")  # an env that has both is stepped in parallel
+        for game in getattr(sys.modules.get("pettingzoo"), f"{api}_registry", ())
+    }
     if module and name in games:
-        return partial(_make_from_pettingzoo, module, name)
+        return partial(_make_from_pettingzoo, module, games[name], name)
     if module and all(part.isidentifier() for part in name.split(".")):
         return _as_factory(import_object(env_id, setting), setting)
     if not module and (name.startswith("ALE/") or "NoFrameskip-" in name):
@@ -73,6 +77,6 @@ def _as_factory(found: Any, setting: str) -> EnvFactory:
     return copy_of_the_env
 
 
-def _make_from_pettingzoo(module: str, env_id: str, /, **kwargs: Any) -> Any:
+def _make_from_pettingzoo(module: str, api: str, env_id: str, /, **kwargs: Any) -> Any:
     import_module(module, f"env.id={env_id}")  # a worker has yet to register it
-    return sys.modules["pettingzoo"].make("parallel", env_id, **kwargs)
+    return sys.modules["pettingzoo"].make(api, env_id, **kwargs)

@@ -20,7 +20,8 @@ from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
 from rlkit.envs.lookup import EnvFactory
 from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_masks_in_infos
 from rlkit.envs.multi_agent.packing import PackedTeam
-from rlkit.envs.multi_agent.policies import assign_policies
+from rlkit.envs.multi_agent.policies import StateNeeds, cast_agents
+from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
 from rlkit.envs.vector.calls import layers
 from rlkit.envs.vector.rsl_rl import RslRlEnv, speaks_rsl_rl
@@ -41,13 +42,11 @@ class EnvSource:
         self,
         config: Config,
         target: EnvSpec | EnvFactory,
-        state_needed_by: str | None,
+        state_needs: StateNeeds,
         device: str,
+        opponent: str | None = None,
     ) -> None:
-        """`state_needed_by` is the setting, if any, that asks for a global state.
-
-        `device` is where a tensor env is made.
-        """
+        """`device` is where a tensor env is made. `opponent` stands in for self-play's pool."""
         refuse_placeholders(config.env.kwargs, "env.kwargs")
         if (
             config.env.horizon
@@ -55,7 +54,8 @@ class EnvSource:
         ):
             raise ConfigError("env.horizon and env.kwargs.max_episode_steps differ. Remove one.")
         self.config, self._sampler, self._device = config.env, config.sampler, device
-        self._multi_agent, self._state_needed_by = config.multi_agent, state_needed_by
+        self._multi_agent, self._state_needs = config.multi_agent, state_needs
+        self._opponent = opponent
         self._setting = f"env.id={config.env.id}"
         self._has_masks_in_infos = False
         self._target = target
@@ -200,10 +200,6 @@ class EnvSource:
         return self.config.horizon or (env.spec and env.spec.max_episode_steps)
 
     def _pack(self, env: Any) -> PackedTeam:
-        if hasattr(env, "agent_iter"):
-            raise ConfigError(
-                f"{self._setting} is an AEC env, whose agents take turns. Name its parallel_env."
-            )
         if self.config.is_batched:
             raise ConfigError(f"{self._setting} has several agents. Set env.vectorize=copies.")
         if any(":" not in wrapper["id"] for wrapper in self.config.wrappers):
@@ -212,10 +208,9 @@ class EnvSource:
                 "as module:Class."
             )
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
-        policies = assign_policies(
-            env, self._multi_agent, self._state_needed_by, self.config.info_keys
-        )
-        return PackedTeam(env, policies, self.config.horizon)
+        env, keys = Turns(env) if hasattr(env, "agent_iter") else env, self.config.info_keys
+        cast = cast_agents(env, self._multi_agent, self._state_needs, keys, self._opponent)
+        return PackedTeam(env, cast, self.config.horizon, keys)
 
     def _has_masks(self, env: Any) -> bool:
         return self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks)

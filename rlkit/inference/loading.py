@@ -1,6 +1,6 @@
 """Loads the policies in a checkpoint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.run_config import run_config
 from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.config.keys import DEFAULTS, unknown_key, value_of
+from rlkit.config.policies import code_named_for, policy_config
 from rlkit.config.saved import MODEL_CODE, names_code, overlaid, parse_saved
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
@@ -44,6 +45,9 @@ class Saved:
     def env(self, policy: str) -> EnvInfo:
         return rebuild_env(self.policies[policy]["env"])
 
+    def state_need(self, policy: str) -> str | None:
+        return "The checkpoint" if self.policies[policy]["env"].get("state_size") else None
+
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
         """The config with the caller's changes. `needs` has the keys that will import code."""
         for name in asked.algorithm.declared.keys() - self.config.algorithm.declared.keys():
@@ -65,7 +69,27 @@ class Saved:
                     )
         return overlaid(base, asked, named, free=() if self.is_trusted else needs)
 
-    def network(self, policy: str, config: Config) -> PolicyNetwork:
+    def require_fit(self, policy: str, now: EnvInfo, env_id: str) -> None:
+        if not now.same_spaces(then := self.env(policy)):
+            raise ConfigError(
+                f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, "
+                f"but the policy was trained for {then.observation_space} and {then.action_space}."
+            )
+
+    def require_trust(self, policy: str, keys: Collection[str]) -> None:
+        """For those of these keys that the policy has its own values of."""
+        for key, value in code_named_for(self.config, policy).items():
+            if key in keys and not self.is_trusted:
+                raise ConfigError(
+                    f"The checkpoint gives {policy} {key}={value}, and code is never imported on "
+                    "a checkpoint's word. If you trust it, use it from its run's directory."
+                )
+
+    def network(self, policy: str, config: Config, **model: Any) -> PolicyNetwork:
+        """`config` is the run's. `model` has keys that stand in for the policy's."""
+        self.require_trust(policy, {*MODEL_CODE} - {f"model.{name}" for name in model})
+        config = policy_config(config, policy)
+        config = replace(config, model=replace(config.model, **model))
         env, kind = self.env(policy), self.policies[policy]["policy_kind"]
         plugins = [each for each in config.plugins if not is_tied_to_its_process(each)]
         is_given = isinstance(config.model.custom_model, Reference)
@@ -104,8 +128,8 @@ def load_policy(
     given: dict[str, Any] = {n: Reference.to(part) for n, part in parts.items() if part is not None}
     needs = [key for key in MODEL_CODE if key.removeprefix("model.") not in given]
     config = saved.config_with(DEFAULTS, (), needs)
+    name = saved.choose(policy)
     if model is not None:  # it can bring the options that were Python objects
-        options = config.model.custom_model_config.items()
+        options = policy_config(config, name).model.custom_model_config.items()
         given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
-    name, config = saved.choose(policy), replace(config, model=replace(config.model, **given))
-    return Policy(saved.network(name, config), saved.env(name))
+    return Policy(saved.network(name, config, **given), saved.env(name))

@@ -130,7 +130,7 @@ class OnPolicyLearner(Learner):
 
     def _count(self, batch: Batch, epoch: Epoch, totals: Totals) -> None:
         self._latest_order = epoch.order
-        if totals.logp_error is not None and not batch.policy_lag:
+        if totals.logp_error is not None and not (batch.policy_lag or batch.has_older_rows):
             self.counts.setdefault("batch/logp_error", totals.logp_error)
         self.counts |= {
             "batch/realized": totals.rows,

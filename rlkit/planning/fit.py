@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rlkit.config.keys import value_of
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
@@ -12,19 +13,21 @@ from rlkit.planning.model import PolicySetup
 from rlkit.planning.replay import ReplayPlan
 
 
-def check_same_cadence(trained: Sequence[PolicySetup]) -> None:
-    """The policies share one sampler, and so one size of batch or of round."""
-    cadences = {
-        ("replay", s.config.algorithm.steps_per_iteration)
-        if s.algorithm.replay
-        else ("batches", s.config.algorithm.train_batch_size)
-        for s in trained
-    }
-    if len(cadences) > 1:
+def pace_setter(trained: Sequence[PolicySetup]) -> PolicySetup:
+    """The policies share one sampler. Those with replay take what the others' batches bring."""
+    if not trained:
         raise ConfigError(
-            "The policies are sampled together, so either all learn from replay, with one "
-            "algorithm.steps_per_iteration, or none does, with one algorithm.train_batch_size."
+            "multi_agent.policies: every policy is frozen or a player, so nothing would train. "
+            "Thaw one, or use command=tournament."
         )
+    on_policy = [setup for setup in trained if not setup.algorithm.replay]
+    key = "algorithm.train_batch_size" if on_policy else "algorithm.steps_per_iteration"
+    if len(values := {value_of(setup.config, key) for setup in on_policy or trained}) > 1:
+        raise ConfigError(
+            f"The policies are sampled together, and have {key}="
+            f"{' and '.join(map(str, sorted(values)))}. Give them the same."
+        )
+    return (on_policy or trained)[0]
 
 
 def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
@@ -34,6 +37,12 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
     central = config.multi_agent.critic == "central"
     if not env.team and (setting := state_needed_by(config, algorithm)):
         raise ConfigError(f"{setting} is for several agents, and {config.env.id} has one.")
+    if config.multi_agent.league.enabled and not env.team:
+        raise ConfigError(
+            f"multi_agent.self_play needs several agents, and {config.env.id} has one."
+        )
+    if algorithm.centralized and env.takes_turns:
+        raise ConfigError(f"{who} trains agents that act together, and {config.env.id} has turns.")
     if algorithm.centralized and config.count_steps_by != "env_steps":
         raise ConfigError(f"{who} trains on whole env steps. Set count_steps_by=env_steps.")
     if central and (algorithm.replay or has_own_heads or whole_model):
@@ -49,14 +58,15 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "tracking.log_model=true logs one policy, and this run trains several. Turn it off, "
             "and load them with rlkit.load_policy."
         )
-    if config.num_learners > 1 and (algorithm.replay or not algorithm.data_parallel):
+    is_for_one_learner = algorithm.replay or not algorithm.data_parallel
+    if config.num_learners > 1 and is_for_one_learner and not policy.frozen:
         raise ConfigError(
             f"num_learners={config.num_learners} does not work with {who}. Set it to 1, or use "
             "ppo or a2c."
         )
     if config.env.vectorize == "tensor" and config.sampler.on_ray:
         raise ConfigError("env.vectorize=tensor stays on the learner's device. Set sampler=local.")
-    if config.sampler.overlap and algorithm.replay:
+    if config.sampler.overlap and algorithm.replay and not policy.frozen:
         raise ConfigError(
             f"sampler.overlap=true does not work with {who}, which learns from replay. Remove it."
         )

@@ -54,6 +54,13 @@ def needs(
         yield f"algorithm.sgd_minibatch_size={rows}", autograd_bytes(model, env, rows)
 
 
+def pool_bytes(config: Config, rival: PolicySpec, sampling: SamplingPlan) -> int:
+    """Self-play's snapshots, and the tape that they act on."""
+    rows = sampling.env_copies * rival.seats * (sampling.tape_rows + history_rows(config.model))
+    snapshots = config.multi_agent.league.pool_size * model_bytes(config.model, rival.env)
+    return snapshots + batch_bytes(config.model, rival.env, rows, 0)
+
+
 def device_needs(
     config: Config,
     spec: PolicySpec,

@@ -1,15 +1,16 @@
 """Where a run will differ from what its config says."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, value_of
 from rlkit.config.passwords import without_password
+from rlkit.config.policies import own_values
 from rlkit.config.rules import spell
-from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo
+from rlkit.config.schema import Config, OptimizerConfig
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.planning.algorithm import LOSS_KEYS
 from rlkit.planning.model import PolicySetup, callback_labels, encoder_name, has_custom_distribution
 
@@ -40,7 +41,7 @@ def idle_keys(
     """A notice for each key that was changed from its default and will not be read."""
     # Of two reasons for one key, the later is the more basic.
     by_policy = [
-        dict(chain(_unread_by_model(setup, spec.env), _unread_by_algorithm(setup)))
+        dict(_unread_by_policy(setup, spec, own_values(config, spec.name)))
         for spec, setup in zip(env.policies, setups.values(), strict=True)
     ]
     by_all = {key: why for key, why in by_policy[0].items() if all(key in p for p in by_policy)}
@@ -48,10 +49,40 @@ def idle_keys(
         if (value := value_of(config, key)) != value_of(DEFAULTS, key):
             shown = without_password(value) if key == "tracking.uri" else value
             yield Notice(key, shown, None, reason)
+    for spec, setup in zip(env.policies, setups.values(), strict=True):
+        unread = dict(_unread_by_policy(setup, spec, ()))
+        for key, value in own_values(config, spec.name).items():
+            is_adopted = spec.frozen and spec.checkpoint and not key.startswith("optimizer.")
+            if key in unread and value != value_of(DEFAULTS, key) and not is_adopted:
+                yield Notice(f"multi_agent.policies.{spec.name}.{key}", value, None, unread[key])
+    yield from _idle_in_self_play(config)
     labels = callback_labels(config.callbacks)
     for name, settings in config.callback_config.items():
         if name not in labels:
             yield Notice(f"callback_config.{name}", settings, None, "it is not in callbacks")
+
+
+def _idle_in_self_play(config: Config) -> Iterator[Notice]:
+    league, why = config.multi_agent.league, None
+    if not league.enabled:
+        why = "multi_agent.self_play.enabled is false"
+    elif not league.pool_size:
+        why = "multi_agent.self_play.pool_size is 0"
+    for name, value in config.multi_agent.self_play.items():
+        if why and name != "enabled" and not (league.enabled and name == "pool_size"):
+            yield Notice(f"multi_agent.self_play.{name}", value, None, why)
+
+
+def _unread_by_policy(
+    setup: PolicySetup, spec: PolicySpec, overridden: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    yield from _unread_by_optimizer(setup.config.optimizer)
+    yield from chain(_unread_by_model(setup, spec.env), _unread_by_algorithm(setup))
+    for key in _starting("optimizer.") if spec.frozen else ():
+        yield key, f"{spec.name} is frozen"
+    for key in overridden:
+        if key in KEYS:
+            yield key, f"multi_agent.policies.{spec.name} has its own"
 
 
 def _starting(*prefixes: str) -> list[str]:
@@ -77,7 +108,7 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
         yield "model.vf_share_memory", "it needs a memory, and vf_share_layers=false"
     if not env.actions.continuous:
         yield "model.log_std_init", "the actions are not continuous"
-    if not any(len(part.shape) == 3 for part in env.observations.parts):
+    if not any(part.is_image and len(part.shape) == 3 for part in env.observations.parts):
         yield "model.image_channels", "the observation has no image with channels"
     if encoder_name(model, env) != "cnn":
         yield "model.conv_filters", "the encoder is not the CNN"
@@ -96,7 +127,6 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
 
 
 def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[tuple[str, str]]:
-    optimizer = config.optimizer
     if not env.team:
         for key in ("count_steps_by", *_starting("multi_agent.")):
             yield key, "the env has one agent"
@@ -116,13 +146,26 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
         "port",
         "evaluation.video",
         "score_ranges",
+        *_starting("tournament."),
     ):
         yield key, "it belongs to another command (to go on training, use resume=)"
+    if config.multi_agent.league.enabled:
+        yield "multi_agent.sharing", "self-play has one policy"
+    else:
+        yield "evaluation.opponent", "multi_agent.self_play.enabled is false"
     if env.one_per_process:
         yield "evaluation.num_envs", "evaluation borrows all of the training copies"
     if config.evaluation.every_iterations is None and not evaluates_on_request:
-        for name in ("env", "episodes", "deterministic", "num_envs", "max_steps"):
+        for name in ("env", "opponent", "episodes", "deterministic", "num_envs", "max_steps"):
             yield f"evaluation.{name}", "evaluation.every_iterations is not set"
+    if config.init_from is None:
+        yield "init_strict", "init_from is not set"
+    if not config.tracking.enabled:
+        for name in ("uri", "experiment", "run_name", "log_model"):
+            yield f"tracking.{name}", "tracking.enabled is false"
+
+
+def _unread_by_optimizer(optimizer: OptimizerConfig) -> Iterator[tuple[str, str]]:
     for name in {
         "sgd": ("eps", "beta1", "beta2", "alpha"),
         "rmsprop": ("beta1", "beta2"),
@@ -133,13 +176,8 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     else:
         for name in ("eps", "beta1", "beta2", "momentum", "alpha"):
             yield f"optimizer.{name}", f"{optimizer.name} takes it from optimizer.custom_config"
-    if config.init_from is None:
-        yield "init_strict", "init_from is not set"
     if not isinstance(optimizer.schedule, str):
         yield "optimizer.lr", "optimizer.schedule lists the rates"
-    if not config.tracking.enabled:
-        for name in ("uri", "experiment", "run_name", "log_model"):
-            yield f"tracking.{name}", "tracking.enabled is false"
 
 
 def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:

@@ -45,10 +45,14 @@ class Plan:
     """Where `device=auto` had a choice."""
     remarks: tuple[str, ...] = ()
     """What the env's protocol forces on the run."""
+    opponents: tuple[str, ...] = ()
+    """In words, the sides that have no network of their own."""
 
     @property
     def first_trained(self) -> PolicyPlan:
-        return next(policy for policy in self.policies.values() if not policy.frozen)
+        """The one that sets the pace: beside one that learns from batches, replay follows."""
+        trained = (policy for policy in self.policies.values() if not policy.frozen)
+        return min(trained, key=lambda policy: isinstance(policy.learning, ReplayPlan))
 
     @property
     def learning(self) -> LearningPlan | ReplayPlan:
@@ -71,7 +75,7 @@ class Plan:
     def end(self) -> tuple[int | None, int | None]:
         """The last iteration if all batches are the smallest, and the last step if it is known."""
         sampling, budget = self.sampling, self.budget
-        if sampling.counts_agent_steps:
+        if sampling.counts_agent_steps and not sampling.takes_turns:
             return budget.iterations, None
         each = _rounded_up(self.steps_per_iteration, sampling.smallest_batch)
         last = budget.most_iterations(each)

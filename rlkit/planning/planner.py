@@ -11,7 +11,7 @@ from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
 from rlkit.planning.device import faster_device
-from rlkit.planning.fit import check_adaptive_rate, check_best_by, check_fit, check_same_cadence
+from rlkit.planning.fit import check_adaptive_rate, check_best_by, check_fit, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
@@ -34,9 +34,9 @@ def make_plan(
     for spec in env.policies:
         check_fit(setups[spec.name], env, spec)
     trained = [setups[spec.name] for spec in env.trained_policies]
-    check_same_cadence(trained)
+    pace = pace_setter(trained)
     check_best_by(config)
-    sampling = plan_sampling(trained[0].config, env, bool(trained[0].algorithm.replay))
+    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay))
     if sampling.workers and not (machine.is_posix or sampling.on_ray):
         raise ConfigError(
             f"sampler.num_workers={sampling.workers}: workers share open files with the training "
@@ -64,7 +64,8 @@ def make_plan(
     if config.strict and notices:
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
-    return Plan(sampling, policies, budget, needed, notices, on_device, why, remarks)
+    opponents = tuple(_opponents(config, env))
+    return Plan(sampling, policies, budget, needed, notices, on_device, why, remarks, opponents)
 
 
 def _plan_policy(
@@ -73,7 +74,7 @@ def _plan_policy(
     config, length = setup.config, sequence_length(setup)
     learning: LearningPlan | ReplayPlan
     if setup.algorithm.replay:
-        learning = plan_replay(config, sampling.env_copies, spec.seats)
+        learning = plan_replay(config, sampling.env_copies, spec)
     else:
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
@@ -104,6 +105,9 @@ def _check_memory(
         keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
         for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
+    if env.cast and (rival := env.cast.rival):
+        config = next(iter(setups.values())).config
+        by_fix["multi_agent.self_play.pool_size"] = memory.pool_bytes(config, rival, sampling)
     if not (sampling.on_ray and next(iter(setups.values())).config.sampler.address):
         by_fix[f"sampler.num_workers={sampling.workers}"] = memory.worker_bytes(sampling)
     needed = sum(by_fix.values())
@@ -149,6 +153,20 @@ def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterat
     may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)
     if env.one_per_process and may_evaluate:
         yield "evaluation borrows the training copies, whose episodes then start again"
+    if env.takes_turns and env.cast and len(env.trained_policies) == len(env.cast.sides):
+        yield "every seat is trained, so episode/return_mean is their sum: 0 in a zero-sum game"
+
+
+def _opponents(config: Config, env: EnvInfo) -> Iterator[str]:
+    for player in env.cast.players if env.cast else ():
+        yield f"{player.name} ({player.code}): {', '.join(map(str, player.agents))}"
+    if (league := config.multi_agent.league).enabled:
+        past = (league.uniform + league.prioritized) * bool(league.pool_size)
+        share = past and past / (past + league.current)
+        pool = (
+            f"one of up to {league.pool_size} snapshots, taken every {league.snapshot_every} steps"
+        )
+        yield "itself, from any seat" + f"; in {share:.0%} of the games {pool}" * bool(share)
 
 
 def _adjustments(

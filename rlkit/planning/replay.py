@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from rlkit.config.schema import Config
+from rlkit.envs.info import PolicySpec
 from rlkit.errors import ConfigError
 
 
@@ -28,9 +29,9 @@ class ReplayPlan:
         return self.draw_size * self.agents_per_step
 
 
-def plan_replay(config: Config, copies: int, seats: int) -> ReplayPlan:
-    algorithm = config.algorithm
-    together = seats if config.count_steps_by == "env_steps" else 1
+def plan_replay(config: Config, copies: int, spec: PolicySpec) -> ReplayPlan:
+    algorithm, seats = config.algorithm, spec.seats
+    together = seats if config.count_steps_by == "env_steps" and not spec.env.takes_turns else 1
     lanes = copies * seats // together
     # Half of a lane's rows can be final observations.
     if algorithm.buffer_size < (least := 2 * lanes * algorithm.n_step):

@@ -30,6 +30,8 @@ class SamplingPlan:
     """Whether the sizes above count the steps of trained agents, and not env steps."""
     on_ray: bool = False
     overlap: bool = False
+    takes_turns: bool = False
+    """Whether a step is one decision of a trained policy, in the budget too."""
 
 
 def env_copies(config: Config) -> int:
@@ -43,7 +45,8 @@ def env_copies(config: Config) -> int:
 
 
 def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
-    plan = replace(_plan_locally(config, env, replay), overlap=config.sampler.overlap)
+    plan = _plan_locally(config, env, replay)
+    plan = replace(plan, overlap=config.sampler.overlap, takes_turns=env.takes_turns)
     if config.sampler.on_ray:  # where each worker can have a batched env of its own
         return replace(plan, on_ray=True, workers=max(1, config.sampler.num_workers))
     return plan
@@ -56,6 +59,7 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     if replay:
         size = copies * (1 if asked == "auto" else asked)
     by_agent = bool(env.team) and config.count_steps_by == "agent_steps" and not replay
+    by_agent |= env.takes_turns
     if config.batch_mode.name == "complete_episodes":
         return _whole_episodes(config, env, copies, size, by_agent)
 
@@ -68,6 +72,8 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
         return SamplingPlan("lockstep", 0, copies, size, size, largest, share, fragment, rows)
     if by_agent:
         rows = size + 1 if any(spec.frozen for spec in env.policies) else share + 1
+        if env.takes_turns and env.cast:  # each step of a copy is somebody's turn
+            rows = 2 * len(env.cast.agents) * share + 1
         return SamplingPlan(
             "exact_agent_steps", workers, copies, size, size, size, share, fragment, rows, True
         )

@@ -22,6 +22,7 @@ _MOST_NAMES = 4
 def describe_plan(plan: Plan, env_id: str) -> str:
     sampling, learning, is_team = plan.sampling, plan.learning, bool(plan.first_trained.agents)
     step = "step" if not is_team else "agent step" if sampling.counts_agent_steps else "env step"
+    step = "decision" if sampling.takes_turns else step
     if isinstance(learning, ReplayPlan):
         lines = [
             ("cadence", _cadence(sampling, learning)),
@@ -34,6 +35,14 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("sampling", _sampling(sampling, step, fragments=True)),
             ("learning", _learning(sampling, learning, is_team)),
         ]
+    for name, policy in plan.policies.items():
+        if not policy.frozen and (own := policy.learning) != learning:
+            if isinstance(own, ReplayPlan):
+                text = f"{_cadence(sampling, own)}; a buffer of {_buffer(own, policy.paths)}"
+            else:
+                text = _learning(sampling, own, is_team)
+            if not any(text == said for _, said in lines):
+                lines.append(("learning", f"{name}: {text}"))
     held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
     held += ", the workers" * bool(sampling.workers)
     on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
@@ -44,6 +53,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     paths = dict.fromkeys(policy.paths for policy in plan.policies.values() if not policy.frozen)
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
+        *(("opponent", text) for text in plan.opponents),
         *(
             ("network", f"{name}: " * is_team + str(policy.network))
             for name, policy in plan.policies.items()
@@ -96,7 +106,7 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     if replay.ratio is None:
         return f"{steps}, then 1 update of {size}" + f": ratio {size / new:g}" * is_exact
     updates = Fraction(str(replay.ratio)) * new / size
-    if not (is_exact and replay.counts_env_steps):
+    if not (is_exact and replay.counts_env_steps) or sampling.counts_agent_steps:
         count = "updates"
     elif updates.denominator == 1:
         count = _some(int(updates), "update")

@@ -1,6 +1,7 @@
 """A figure of several panels, drawn whole for a paper and panel by panel for the page."""
 
 import io
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,9 @@ _STYLE: Any = {
     "svg.hashsalt": "rlkit",  # the same runs give the same file
 }
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+# Hydra prints every library's INFO lines, and embedding a font in a PDF logs a hundred.
+logging.getLogger("fontTools").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)

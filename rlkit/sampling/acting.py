@@ -40,7 +40,7 @@ class ActingLanes:
         """These lanes' actions. Their rows also get the model's other outputs."""
         slots, inputs = self.inputs(lanes)
         checks.check_masks(lanes, inputs["obs"], self._codec)
-        row = self.actor.act(inputs, explore)
+        row = self._decide(lanes, inputs, explore)
         self.tape.write(slots, row)
         return row["action"]
 
@@ -49,3 +49,6 @@ class ActingLanes:
         tape, rows, slots = self.tape, self.tape.cursor[lanes], self._shown[lanes]
         obs, age = tape.columns["obs"].take(slots, axis=0), tape.columns["age"][slots]
         return slots, acting_inputs(tape, self.actor.views, lanes, rows, obs, age)
+
+    def _decide(self, lanes: np.ndarray, inputs: Columns, explore: bool) -> Columns:
+        return self.actor.act(inputs, explore)

@@ -36,6 +36,8 @@ class Collector(ActingLanes):
         self.spec, self.views, self.bootstraps = spec, views, bootstraps
         self.episodes = Episodes(len(self.lanes), on_episode_end, spec.env, spec.agents)
         self.start = self.tape.cursor.copy()
+        self.held = np.zeros_like(self.start)
+        """How many of each lane's latest rows the last batch has left for the next."""
         self.broken_off = 0
 
     @property
@@ -44,8 +46,9 @@ class Collector(ActingLanes):
         return self.tape.cursor - self.start
 
     def open_batch(self) -> None:
-        self.tape.final_obs.clear()
-        self.start, self.broken_off = self.tape.cursor.copy(), 0
+        tape = self.tape
+        self.start, self.broken_off = tape.cursor - self.held, 0
+        tape.final_obs = {at: x for at, x in tape.final_obs.items() if at[1] >= self.start[at[0]]}
         self.actor.refresh()
 
     def reserve(self, steps: int) -> None:
@@ -84,8 +87,8 @@ class Collector(ActingLanes):
         if reward[~is_open].any() and not self.spec.frozen:
             warn_once(
                 f"Warning: policy {self.spec.name} was paid for a decision that an earlier batch "
-                "had taken, and cannot learn from such rewards. With ppo or a2c and "
-                "batch_mode=complete_episodes, there are none."
+                "had taken, and has not learned from that reward. From now on, the last decision "
+                "of an agent that is out of play waits until its episode ends."
             )
         lanes, reward, terminated = lanes[is_open], reward[is_open], terminated[is_open]
         slots = tape.slots(lanes, tape.cursor[lanes] - 1)

@@ -17,6 +17,9 @@ Value = TypeVar("Value")
 Scores = dict[str, list[Any]]
 """Of some episodes: `returns`, `lengths`, `successes`, and the sums of each info column."""
 
+_OUTCOME = "game."
+"""Scores also have each of a game's outcomes, under this and its name."""
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -34,6 +37,8 @@ class Episode:
     """`is_success` or `success` in that info."""
     info_sums: Mapping[str, float] = field(default_factory=dict)
     """The sum over its steps of each of `env.info_keys`."""
+    _outcomes: Mapping[str, float] = field(default_factory=dict, repr=False)
+    """Of a whole game, as its `Referee` gave them."""
 
 
 def policy_prefix(policy: str) -> str:
@@ -50,6 +55,9 @@ def scores_of(episodes: Sequence[Episode]) -> Scores:
         "lengths": [e.length for e in episodes],
     }
     scores["successes"] = [e.success for e in episodes if e.success is not None]
+    for episode in episodes:
+        for name, value in episode._outcomes.items():
+            scores.setdefault(_OUTCOME + name, []).append(value)
     keys = episodes[0].info_sums if episodes else ()
     return scores | {column_of(key): [e.info_sums[key] for e in episodes] for key in keys}
 
@@ -58,10 +66,17 @@ def summarize(scores: Mapping[str, Collection[float]], prefix: str) -> dict[str,
     if not scores.get("returns"):
         return {}
     returns = np.fromiter(scores["returns"], float)
-    names = {"returns": "return_mean", "lengths": "length_mean", "successes": "success_rate"}
-    means = {names.get(n) or n.partition(".")[2]: fmean(x) for n, x in scores.items() if x}
+    means = {_metric(name, prefix): fmean(values) for name, values in scores.items() if values}
     spread = {"return_std": returns.std(), "return_min": returns.min(), "return_max": returns.max()}
-    return {prefix + name: float(value) for name, value in (means | spread).items()}
+    return means | {prefix + name: float(value) for name, value in spread.items()}
+
+
+def _metric(score: str, prefix: str) -> str:
+    names = {"returns": "return_mean", "lengths": "length_mean", "successes": "success_rate"}
+    name = names.get(score) or score.partition(".")[2]
+    policy, _, own = name.partition("/")
+    is_a_policys = own and score.startswith(_OUTCOME)
+    return policy_prefix(policy) + prefix + own if is_a_policys else prefix + name
 
 
 class Episodes:
@@ -85,7 +100,10 @@ class Episodes:
         self._on_end = on_end
         self._held: list[tuple[Scores, Sequence[Episode]]] | None = None
 
-    def record(self, lanes: np.ndarray, result: StepResult) -> None:
+    def record(
+        self, lanes: np.ndarray, result: StepResult, outcomes: Mapping[int, Any] | None = None
+    ) -> None:
+        """`outcomes` has those of the games that ended, by lane."""
         self.age[lanes] += 1
         self._return[lanes] += result.reward
         if result.reported is not None:
@@ -97,13 +115,14 @@ class Episodes:
             return
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
         scores, episodes = {"returns": returns, "lengths": lengths}, []
-        if self._on_end is not None or self._keys or result.final_info:
+        if self._on_end is not None or self._keys or result.final_info or outcomes:
             ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
             for lane, *end in zip(*ends, strict=True):
                 agent = self._agents[lane % len(self._agents)]
                 info = result.final_info.get(lane, {})
                 sums = dict(zip(self._keys, self._sums[lane].tolist(), strict=True))
-                episodes.append(Episode(lane, *end, info, agent, self._success_in(info), sums))  # type: ignore[call-arg]
+                more = agent, self._success_in(info), sums, (outcomes or {}).get(lane, {})
+                episodes.append(Episode(lane, *end, info, *more))  # type: ignore[call-arg]
             scores = scores_of(episodes)
         self.finished += len(finished)
         self.restart(finished)
@@ -112,6 +131,12 @@ class Episodes:
     def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
         """For a lane between two episodes. It counts in the next, so that the mean is right."""
         self._return[lanes] += reward
+
+    def sit_out(self, lanes: np.ndarray) -> None:
+        """Their games ended before they had a turn. What they were paid counts all the same."""
+        if count := len(lanes):
+            self.age[lanes], ended = -1, np.ones(count, bool)  # `record` counts a step
+            self.record(lanes, StepResult(np.zeros(count), ended, ~ended, {}, {}))
 
     def adopt(self, episodes: list[Episode], first_lane: int) -> None:
         """Take in episodes that were played elsewhere, on lanes that start here at `first_lane`."""
@@ -125,7 +150,7 @@ class Episodes:
             self._held.append((scores, episodes))
             return
         for name, values in scores.items():
-            self._recent[name].extend(values)
+            self._recent.setdefault(name, deque(maxlen=EPISODE_WINDOW)).extend(values)
         if self._on_end is not None:
             for episode in episodes:
                 self._on_end(episode)
@@ -163,4 +188,5 @@ class Episodes:
         return {name: list(values) for name, values in self._recent.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._recent = {name: deque(state.get(name, ()), EPISODE_WINDOW) for name in self._recent}
+        names = [*self._recent, *(name for name in state if name.startswith(_OUTCOME))]
+        self._recent = {name: deque(state.get(name, ()), EPISODE_WINDOW) for name in names}

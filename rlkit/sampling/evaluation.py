@@ -15,10 +15,10 @@ from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
 from rlkit.planning.sampling import env_copies
 from rlkit.sampling.actors import Actor
+from rlkit.sampling.choice import episodes_of, make_stepper
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode, scores_of, summarize, under_policy
 from rlkit.sampling.rollout import Poll
-from rlkit.sampling.stepper import episodes_of, make_stepper
 from rlkit.seeding import OwnGenerators, Stream, derive_seed, generator, seed_globals
 
 
@@ -58,7 +58,7 @@ class Evaluator:
             actor.rng = rng
             actor.refresh()
         wrap = camera.point_at if camera else lambda env: env
-        device = str(self._actors[0].model.device)
+        device = next((str(actor.model.device) for actor in self._actors), "cpu")
         with OwnGenerators(device).active():  # envs and custom distributions may draw from them
             seed_globals(seeds[0], device)
             envs = local_vec_env(self._source, seeds, self._env, True, wrap, self._first_copy)
@@ -85,7 +85,8 @@ class Evaluator:
             )
             for spec, actor in zip(self._env.policies, self._actors, strict=True)
         ]
-        stepper = make_stepper(envs, collectors, episodes_of(self._env, collectors, ended))
+        episodes = episodes_of(self._env, collectors, count, ended)
+        stepper = make_stepper(self._env, envs, collectors, episodes)
         in_lockstep = self._source.config.is_batched
         while owed.any():
             poll()

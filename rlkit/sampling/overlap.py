@@ -105,8 +105,8 @@ class OverlappingSampler(HostSampler):
             raise failure
 
     def _copy_weights(self) -> None:
-        for collector in self.collectors:
-            collector.actor.model.load_state_dict(self._trained[collector.spec.name].state_dict())
+        for collector, model in zip(self.collectors, self._trained.values(), strict=False):
+            collector.actor.model.load_state_dict(model.state_dict())
         if (device := self.collectors[0].actor.model.device).type == "cuda":
             torch.cuda.current_stream(device).synchronize()
 

@@ -15,9 +15,10 @@ from rlkit.errors import TrainingError
 from rlkit.job import Job
 from rlkit.planning.sampling import SamplingPlan
 from rlkit.sampling.batch_modes import BATCH_MODES
+from rlkit.sampling.choice import make_stepper
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
-from rlkit.sampling.stepper import EnvStepper, make_stepper
+from rlkit.sampling.stepper import EnvStepper
 from rlkit.seeding import env_seed
 
 Poll = Callable[[], None]
@@ -30,6 +31,10 @@ class Filled(NamedTuple):
     """For each collector, how many of each lane's new rows go into the batch."""
     env_steps: int
     surplus: int
+    played: int
+    """All the steps that the envs took."""
+    carried: int
+    """Trained policies' rows whose actions had been chosen before the batch was opened."""
 
 
 class Rollouts(Protocol):
@@ -51,7 +56,7 @@ class Rollout:
         self._plan, self._stepper = plan, stepper
         self._mode = BATCH_MODES[plan.mode](plan, stepper)
         self._trained = [index for index, c in enumerate(stepper.collectors) if not c.spec.frozen]
-        self._left_out = self._ticks = 0
+        self._left_out = self._ticks = self._carried = 0
         self._before: np.ndarray | None = None
         """Each copy's steps when the unfinished batch, if any, was opened."""
         self._reserve(plan.share)
@@ -59,9 +64,9 @@ class Rollout:
     def fill(self, size: int, poll: Poll = lambda: None) -> Filled:
         plan, stepper, acted = self._plan, self._stepper, []
         if self._before is None:
-            self._before, self._ticks = stepper.steps.copy(), 0
-            self._mode.open_batch(size)
+            self._open_batch(size)
         before = self._before
+        assert before is not None
         with stepper.bad_steps_explained():
             while np.count_nonzero(owing := self._mode.owing(taken := self._taken(before))):
                 poll()
@@ -69,22 +74,30 @@ class Rollout:
                 if ticks > self._room:
                     planned = plan.tape_rows - 1
                     self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
-                if plan.counts_agent_steps and ticks > plan.largest_batch + _MOST_IDLE_STEPS:
+                if plan.counts_agent_steps and ticks > _MOST_IDLE_STEPS + 100 * taken.sum():
                     raise TrainingError(
                         f"The trained policies' agents took {taken.sum()} steps in {ticks} of the "
-                        "env's, so the batch may never fill. Set count_steps_by=env_steps."
+                        "env's, so the batch may never fill. "
+                        + (
+                            "Set env.horizon."
+                            if plan.takes_turns
+                            else "Set count_steps_by=env_steps."
+                        )
                     )
                 acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0])
         self._before = None
-        kept, env_steps = (
-            [collector.taken for collector in stepper.collectors],
-            int((stepper.steps - before).sum()),
-        )
+        kept, played = stepper.settled(), int((stepper.steps - before).sum())
         is_exact = plan.mode != "whole_episodes" and plan.largest_batch == plan.batch_size
         surplus = int(taken.sum()) - size if is_exact else 0
-        if surplus:
+        if stepper.holds_rows:
+            self._hold_back(surplus, kept)
+            surplus = 0
+        elif surplus:
             self._leave_out(surplus, kept, acted)
-        return Filled(kept, env_steps - (0 if plan.counts_agent_steps else surplus), surplus)
+        env_steps = played - (0 if plan.counts_agent_steps else surplus)
+        if plan.takes_turns:
+            env_steps = sum(int(kept[index].sum()) for index in self._trained)
+        return Filled(kept, env_steps, surplus, played, self._carried)
 
     def call(self, call: Call) -> list[Any]:
         return self._stepper.envs.call(call)
@@ -96,6 +109,14 @@ class Rollout:
         restarts = self._stepper.envs.restarts
         return {} if restarts is None else {"sampler/restarts": restarts}
 
+    def _open_batch(self, size: int) -> None:
+        stepper = self._stepper
+        self._before, self._ticks = stepper.steps.copy(), 0
+        if stepper.holds_rows:
+            held = np.concatenate([stepper.collectors[index].taken for index in self._trained])
+            self._ticks, self._carried = int(held.max()), int(held.sum() + stepper.open_rows())
+        self._mode.open_batch(size)
+
     def _reserve(self, steps: int) -> None:
         self._room = steps
         for collector in self._stepper.collectors:
@@ -105,10 +126,16 @@ class Rollout:
         """Each copy's steps so far, as the batch counts them."""
         if not self._plan.counts_agent_steps:
             return self._stepper.steps - before
-        collectors = self._stepper.collectors
-        return np.sum(
-            [collectors[i].taken.reshape(len(before), -1).sum(1) for i in self._trained], 0
-        )
+        settled = self._stepper.settled()
+        return np.sum([settled[i].reshape(len(before), -1).sum(1) for i in self._trained], 0)
+
+    def _hold_back(self, surplus: int, kept: list[np.ndarray]) -> None:
+        """The longest lanes' last rows wait for the next batch, as do those that may change."""
+        for _ in range(surplus):
+            longest = max((kept[index] for index in self._trained), key=np.max)
+            longest[longest.argmax()] -= 1
+        for collector, count in zip(self._stepper.collectors, kept, strict=True):
+            collector.held = collector.taken - count
 
     def _leave_out(self, surplus: int, kept: list[np.ndarray], acted: list[np.ndarray]) -> None:
         """Drop rows of the last step, in rotation: with B < N, every lane must get its turn."""
@@ -139,6 +166,6 @@ def open_local_rollout(
         envs = local_vec_env(job.source, seeds, job.env, keep_infos, calls=calls.to_repeat())
     with ExitStack() as on_failure:
         on_failure.callback(envs.close)
-        stepper = make_stepper(envs, collectors, episodes, plan.mode == "whole_episodes")
+        stepper = make_stepper(job.env, envs, collectors, episodes, plan.mode == "whole_episodes")
         on_failure.pop_all()
     return Rollout(plan, stepper)

@@ -16,10 +16,11 @@ from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.interrupts import Interrupted
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
+from rlkit.sampling.choice import episodes_of
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
+from rlkit.sampling.opponents import opponents_among
 from rlkit.sampling.rollout import Filled, Poll, Rollouts
-from rlkit.sampling.stepper import episodes_of
 
 OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int, CallLog], Rollouts]
 
@@ -39,7 +40,8 @@ class Sampler(ABC):
 
     def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
         self._job, self._plan, self._progress = job, job.plan.sampling, progress
-        self.collectors, self.episodes = collectors, episodes_of(job.env, collectors)
+        self.collectors, self.opponents = collectors, opponents_among(collectors)
+        self.episodes = episodes_of(job.env, collectors, self._plan.env_copies)
         self.calls = CallLog()
         self._is_broken = False
 
@@ -137,6 +139,8 @@ class HostSampler(Sampler):
 
     def take_metrics(self) -> dict[str, float]:
         counts, self._counts = self._counts, Counter()
+        if self.opponents is not None:
+            counts["self_play/pool_size"] = len(self.opponents.pool.snapshots)
         return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}
 
     def close(self) -> None:
@@ -149,6 +153,8 @@ class HostSampler(Sampler):
         self._rollouts.close()
         for episodes in (self.episodes, *(each.episodes for each in self.collectors)):
             episodes.restart(slice(None))
+        for collector in self.collectors:
+            collector.held[:] = 0
         parts = self._job, self.collectors, self.episodes, self._progress.iterations
         calls = CallLog() if self._keeps_its_envs else self.calls
         self._rollouts, self._ended_before = self._open_rollouts(*parts, calls), None
@@ -171,6 +177,7 @@ class HostSampler(Sampler):
             if np.count_nonzero(kept) and not collector.spec.frozen:
                 batch = collector.batch(kept, plan.fragment_length)
                 batch.agents, batch.team = collector.spec.agents, team
+                batch.has_older_rows = filled.carried > 0
                 sample.batches[collector.spec.name] = batch
                 longest = max(counts["batch/fragment_length"], batch.longest_fragment)
                 counts["batch/fragment_length"] = longest
@@ -178,6 +185,10 @@ class HostSampler(Sampler):
                     ended = int(np.count_nonzero(batch.episode_ends)) - collector.broken_off
         counts["batch/episodes"] += ended
         counts["batch/surplus"] += filled.surplus
+        if plan.takes_turns:
+            counts.update({"batch/decisions": filled.played, "batch/carried": filled.carried})
+        if self.opponents is not None:
+            self.opponents.close_batch(self._progress.timesteps)
         size = sample.agent_steps if plan.counts_agent_steps else sample.env_steps
         if not plan.smallest_batch <= size <= plan.largest_batch:
             raise RuntimeError(f"A batch of {size} steps breaks the plan: {plan}.")

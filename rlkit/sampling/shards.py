@@ -18,9 +18,10 @@ class Shard(NamedTuple):
 
 
 def cut_shard(collector: Collector, episodes: list[Episode]) -> Shard:
-    tape, slots = collector.tape, _new_slots(collector, collector.lanes, collector.taken)
+    taken = collector.taken - collector.held
+    tape, slots = collector.tape, _new_slots(collector, collector.lanes, taken)
     return Shard(
-        collector.taken,
+        taken,
         {name: column.take(slots, axis=0) for name, column in tape.columns.items()},
         {(lane, row - collector.start[lane]): obs for (lane, row), obs in tape.final_obs.items()},
         episodes,

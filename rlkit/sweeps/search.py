@@ -18,6 +18,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from rlkit.atomic import write_atomically
+from rlkit.checkpoints.opponents import with_saved_opponents
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.compose import finish_config
 from rlkit.config.schema import Config
@@ -99,7 +100,7 @@ class OptunaSweeper(Sweeper):
         tree = self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
         with open_dict(tree):
             del tree["hydra"]
-        return finish_config(tree, overrides, {}, run_config)
+        return with_saved_opponents(finish_config(tree, overrides, {}, run_config))
 
     def _split(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
         """The overrides that have several values, by key, and the others."""

@@ -1,5 +1,6 @@
 """Progress displays: a bar in a terminal or a notebook, and plain lines anywhere else."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -15,10 +16,13 @@ from rlkit.planning.plan import Plan
 Show = Callable[[dict[str, float]], None]
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
+_TRAINED = re.compile("policy/([^/]+)/batch/realized")
 _SCORES = {
     "episode/return_mean": "return",
     "episode/success_rate": "success",
+    "episode/win_rate": "wins",
     "evaluation/return_mean": "eval",
+    "evaluation/win_rate": "eval wins",
     "evaluation/success_rate": "eval success",
 }
 
@@ -26,6 +30,10 @@ _SCORES = {
 def _status_line(metrics: dict[str, float]) -> str:
     scores = [f"{label} {metrics[name]:.5g}" for name, label in _SCORES.items() if name in metrics]
     scores = ["return -"] * ("episode/return_mean" not in metrics) + scores
+    trained = [found[1] for name in metrics if (found := _TRAINED.fullmatch(name))]
+    for policy in trained if len(trained) in (2, 3) else ():  # whose returns may add up to 0
+        if (own := metrics.get(f"policy/{policy}/episode/return_mean")) is not None:
+            scores.append(f"{policy} {own:.3g}")
     return (
         f"iteration {metrics['iteration']}  steps {metrics['timesteps_total']:,}  "
         f"batch {metrics['batch/realized']}  {'  '.join(scores)}  "

@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import Container, OmegaConf
 
+from rlkit.checkpoints.opponents import with_saved_opponents
 from rlkit.checkpoints.run_config import resumed_if_asked, run_config
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
@@ -57,7 +58,7 @@ def config_from_arguments(
     config = compose_config(arguments, values, config_dir, Registry().config_dirs(), run_config)
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
-    return config, named
+    return with_saved_opponents(config), named
 
 
 def _read_if_a_file(overrides: Any) -> Any:

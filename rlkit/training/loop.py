@@ -27,6 +27,7 @@ from rlkit.sampling.collector import Collector
 from rlkit.sampling.diagnostics import Diagnostics
 from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
 from rlkit.sampling.evaluation import Evaluator, Played
+from rlkit.sampling.opponents import with_opponents
 from rlkit.sampling.overlap import OverlappingSampler
 from rlkit.sampling.rollout import Poll, Rollouts, open_local_rollout
 from rlkit.sampling.sampler import HostSampler, Sample, Sampler
@@ -127,7 +128,7 @@ class TrainingLoop:
             return metrics | next(iter(by_policy.values())) | tally
         metrics["agent_steps_total"] = progress.agent_steps
         metrics |= team_metrics(self.plan, by_policy, tally)
-        for collector in self.sampler.collectors:
+        for collector in self._collectors:
             name = collector.spec.name
             metrics |= under_policy(name, collector.episodes.metrics() | by_policy.get(name, {}))
         return metrics | tally
@@ -166,8 +167,8 @@ class TrainingLoop:
 
     def state_dict(self, with_buffers: bool = True) -> dict[str, Any]:
         """On the CPU, and nothing but tensors and plain data."""
-        policies = {}
-        for collector in self.sampler.collectors:
+        policies, opponents = {}, self.sampler.opponents
+        for collector in self._collectors:
             name = collector.spec.name
             own = {
                 "model": self.models[name].state_dict(),
@@ -183,12 +184,14 @@ class TrainingLoop:
             "progress": asdict(self.progress),
             "episodes": self.sampler.episodes.state_dict(),
             "calls": storable_calls(self.sampler.calls),
-        }
+        } | ({"pool": opponents.pool.state_dict()} if opponents else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_policies(state, self.models)
         policies = from_storable(state["policies"])
-        for collector in self.sampler.collectors:
+        if self.sampler.opponents:
+            self.sampler.opponents.pool.load_state_dict(state["pool"])
+        for collector in self._collectors:
             own = policies[collector.spec.name]
             self.models[collector.spec.name].load_weights(own["model"])
             collector.actor.rng.bit_generator.state = own["random"]["actions"]
@@ -228,6 +231,7 @@ class TrainingLoop:
                 bootstraps=policy.algorithm.estimates_advantages,
             )
             collectors.append(collector)
+        self._collectors, collectors = collectors, with_opponents(job, collectors)
         if job.plan.paths.on_device:
             return TensorSampler(job, collectors, self.progress)
         open_rollouts = _open_ray_rollouts if job.plan.sampling.on_ray else open_local_rollout

@@ -6,6 +6,7 @@ from statistics import fmean
 from rlkit.learning.learner import Learner
 from rlkit.learning.on_policy import OnPolicyLearner
 from rlkit.planning.plan import Plan
+from rlkit.planning.replay import ReplayPlan
 from rlkit.sampling.sampler import Sample
 
 _OVER_POLICIES: dict[str, Callable[[list[float]], float]] = {
@@ -20,13 +21,17 @@ def team_metrics(
     plan: Plan, by_policy: Mapping[str, dict[str, float]], tally: Mapping[str, float]
 ) -> dict[str, float]:
     """The `batch/` figures of all policies together, counted as `count_steps_by` says."""
-    requested = [own.pop("batch/requested") for own in by_policy.values()]
-    sizes = [own["batch/realized"] for own in by_policy.values()]
-    metrics = {"batch/requested": requested[0]}
+    replaying = {name for name, p in plan.policies.items() if isinstance(p.learning, ReplayPlan)}
+    requested = {name: own.pop("batch/requested") for name, own in by_policy.items()}
+    metrics = {"batch/requested": requested[min(requested, key=replaying.__contains__)]}
     if plan.replays:
-        metrics |= {"batch/realized": max(sizes), "batch/new_steps": tally["batch/env_steps"]}
+        largest = max(own["batch/realized"] for own in by_policy.values())
+        metrics |= {"batch/realized": largest, "batch/new_steps": tally["batch/env_steps"]}
     elif plan.sampling.counts_agent_steps:
-        metrics["batch/realized"] = sum(sizes)
+        metrics["batch/realized"] = sum(
+            own["batch/new_steps" if name in replaying else "batch/realized"]
+            for name, own in by_policy.items()
+        )
     else:
         metrics["batch/realized"] = tally["batch/realized"]
     for name, combine in _OVER_POLICIES.items():

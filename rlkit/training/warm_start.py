@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rlkit.checkpoints.format import choose_policy
+from rlkit.checkpoints.format import counterpart
 from rlkit.checkpoints.manager import open_checkpoint
+from rlkit.config.policies import policy_config
 from rlkit.config.saved import parse_saved, unfitting
 from rlkit.errors import ConfigError, warn
 from rlkit.job import Job, PolicyJob
@@ -31,11 +32,9 @@ class WarmStart:
         self._policy, self._setting = policy, f"{key}={path}"
         self._is_init_from = key == "init_from"
         self._is_strict = policy.config.init_strict or not self._is_init_from
-        self._config, spec, saved = parse_saved(content["config"]), policy.spec, content["policies"]
-        wanted = spec.name if spec.name in saved else next(map(str, spec.agents), None)
-        is_the_only = len(saved) == 1 and self._is_init_from
-        name = next(iter(saved)) if is_the_only else choose_policy(content, wanted, key)
-        self._saved = saved[name]
+        name = counterpart(content, policy.name, policy.spec.agents, key)
+        self._saved = content["policies"][name]
+        self._config = policy_config(parse_saved(content["config"]), name)
         self._networks_loaded: set[str] = set()
         progress = content["progress"]
         self.origin = (

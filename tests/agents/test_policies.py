@@ -60,7 +60,6 @@ def test_the_plan_says_who_plays_whom(options, expected):
         (UNLIKE, {"tracking.log_model": True}, "logs one policy"),
         ("CartPole-v1", {"multi_agent.critic": "central"}, "CartPole-v1 has one"),
         ("CartPole-v1", {"count_steps_by": "agent_steps", "strict": True}, "has one agent"),
-        ("mpe2.simple_spread_v4:env", {}, "Name its parallel_env"),
     ],
 )
 def test_mistakes(env, options, message):

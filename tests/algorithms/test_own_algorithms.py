@@ -13,8 +13,6 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.config.parse import parse_config
-from rlkit.job import prepare_job
 from tests.helpers import (
     ROOT,
     cli,
@@ -278,17 +276,3 @@ def test_a_loss_that_is_only_returned_gets_a_warning(capsys):
     with loop_for(Counter, {"algorithm.name": algorithm}, B=8) as loop:
         iterate(loop), iterate(loop)
     assert len(re.findall(r"trained no network.*run\.step", capsys.readouterr().err)) == 1
-
-
-def test_each_policy_of_a_job_has_its_own_config_and_algorithm():
-    shared = keys({"env.id": "tests.teams:Scripted", "multi_agent.sharing": "separate"}, B=40, N=1)
-    own = shared | {"algorithm.name": "a2c", "optimizer.lr": 0.25, "model.fcnet_hiddens": [3]}
-    job = prepare_job(parse_config(shared), policy_configs={"b": parse_config(own)})
-    with loop_of(job) as loop:
-        row, state = iterate(loop), loop.state_dict()["policies"]
-    assert [row[f"policy/{name}/batch/updates"] for name in "ab"] == [10, 1]
-    assert [row[f"policy/{name}/train/lr"] for name in "ab"] == [5e-4, 0.25]
-    assert [state[name]["model"]["body.value_head.weight"].shape[1] for name in "ab"] == [64, 3]
-    replaying = parse_config(shared | {"algorithm.name": "dqn"})
-    with pytest.raises(rlkit.ConfigError, match="sampled together"):
-        prepare_job(parse_config(shared), policy_configs={"b": replaying})

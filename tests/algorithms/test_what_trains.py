@@ -188,8 +188,17 @@ def test_an_agent_that_did_not_move_is_paid_on_its_last_decision(workers):
     assert not batch["next_value"].any()
 
 
-def test_pay_that_comes_after_the_batch_is_told_of(capsys):
-    with loop_for(Duel, B=3, N=1) as loop:
+def test_once_an_env_has_paid_the_absent_their_rows_wait_for_the_next_batch(capsys):
+    for by, sizes in {"env_steps": [2, 4] * 2, "agent_steps": [3] * 4}.items():
+        with loop_for(Duel, {"count_steps_by": by}, B=3, N=1) as loop:
+            rewards = [collect(loop)["reward"].tolist() for _ in range(4)]
+        assert sorted(np.concatenate(rewards)) == [-1] * 6 + [1] * 6
+        assert list(map(len, rewards)) == sizes
+    assert not capsys.readouterr().err
+
+
+def test_the_first_such_pay_is_told_of_if_it_comes_too_late(capsys):
+    with loop_for(Duel, B=1, N=1) as loop:
         collect(loop)
         collect(loop)
     assert "an earlier batch had taken" in capsys.readouterr().err
@@ -227,8 +236,8 @@ def test_a_target_takes_its_networks_buffers():
     assert target.module.running_mean.tolist() == [7, 7]
 
 
-def test_an_opponent_of_another_activation_is_refused():
+def test_weights_of_another_activation_are_refused_as_a_start():
     base = keys({"stop.iterations": 1}, B=50)
     rlkit.train(overrides=base | team() | {"model.fcnet_activation": "relu"}, run_dir="old")
     with pytest.raises(rlkit.ConfigError, match=r"model.fcnet_activation: relu -> tanh"):
-        rlkit.train(overrides=base | team(str(Path("old")), frozen=True))
+        rlkit.train(overrides=base | team(str(Path("old"))))

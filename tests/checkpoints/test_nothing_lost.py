@@ -231,5 +231,7 @@ def test_a_directory_that_cannot_be_written_is_named():
     Path("file").touch()
     with pytest.raises(rlkit.ConfigError, match=r"Cannot write in .*file/run"):
         resume(2, "file/run")
-    Path("run/report.csv").symlink_to("/dev/full")
-    assert "report.csv: No space left" in cli("command=report", "runs=run", expect=1).stderr
+    Path("run/report.csv.partial").symlink_to("/dev/full")
+    failed = cli("command=report", "runs=run", expect=1)
+    assert "report.csv: No space left" in failed.stderr
+    assert "[HYDRA]" not in failed.stdout

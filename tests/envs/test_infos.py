@@ -109,7 +109,7 @@ def test_sums_and_successes_survive_a_resume_and_reach_replay():
     settings |= {"algorithm.num_steps_sampled_before_learning_starts": 4}
     run_dir = rlkit.train(Costly, keys(settings, B=4, N=1, F=6)).run_dir
     more = {"resume": run_dir, "stop.iterations": 2, "env.kwargs.cost": 10}
-    more["callbacks"] = [SimpleNamespace(views=Seen.views)]
+    more["callbacks"] = [SimpleNamespace(views=Seen.views, loss=Seen().loss)]
     assert rlkit.train(None, more).metrics["episode/cost"] == (2 * 6 + 2 * 30) / 4
 
 

@@ -32,7 +32,7 @@ def test_batch_k_is_sampled_by_the_weights_from_before_update_k_minus_1(extra):
             row = learn(loop, batch)
             assert (row["batch/realized"], row["batch/policy_lag"]) == (31, min(k, 1))
             assert ("batch/logp_error" in row) == (k == 0)
-            assert len(loop.sampler.episodes._returns) == len(ledger.ends & set(trained))
+            assert len(loop.state_dict()["episodes"]["returns"]) == len(ledger.ends & set(trained))
         loop.sampler.settle()
     assert sorted(trained) == sorted(ledger.steps[: 4 * 31])
 

@@ -202,7 +202,7 @@ def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):
     printed = capsys.readouterr()
     assert (len(result.history), result.mlflow_run_id) == (3, None)
     assert "does not have all of this run" in printed.err
-    files = b"".join(path.read_bytes() for path in result.run_dir.rglob("*.*"))
+    files = b"".join(path.read_bytes() for path in result.run_dir.rglob("*") if path.is_file())
     assert b"hunter2" not in files + printed.err.encode() + printed.out.encode()
 
 

@@ -157,6 +157,8 @@ def test_evaluate_reads_its_keys_without_a_notice():
             "evaluation/episodes": 3,
             "evaluation/return_mean": 6,
             "evaluation/return_std": 0,
+            "evaluation/return_min": 6,
+            "evaluation/return_max": 6,
             "evaluation/length_mean": 6,
         }
 

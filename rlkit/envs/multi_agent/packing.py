@@ -1,79 +1,70 @@
-"""A PettingZoo parallel env as one Gymnasium env, so that copies and workers step it unchanged.
+"""A PettingZoo env as one Gymnasium env, so that copies and workers step it unchanged.
 
-Its observation is the bytes of one record, which says for every agent what the last step did and
-what it sees now. Its action is every agent's, end to end. Its reward is the sum of theirs.
+Its observation is the bytes of one record. Its action is every seated agent's, end to end. Its
+reward is the sum of the trained agents'.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.info import Cast, EnvInfo
+from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
+from rlkit.envs.multi_agent.seating import Seating
+from rlkit.envs.multi_agent.turns import ByAgent, Turns
 from rlkit.envs.reports import numbers_in, success_in
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import TrainingError
-
-
-def record_layout(policies: Sequence[PolicySpec]) -> np.dtype[np.void]:
-    """By policy, arrays with an entry for each of its agents."""
-
-    def of(spec: PolicySpec) -> np.dtype[np.void]:
-        codec, each = spec.env.observations, (spec.seats,)
-        fields = [
-            *((name, np.float64, each) for name in ("reward", "success")),
-            ("reported", np.float64, (*each, len(spec.env.info_keys))),
-            *((name, codec.dtype, each + codec.shape) for name in ("obs", "final_obs")),
-            *((flag, np.bool_, each) for flag in ("present", "terminated", "truncated")),
-        ]
-        return np.dtype(fields, align=True)
-
-    return np.dtype([(spec.name, of(spec)) for spec in policies], align=True)
-
-
-def action_spans(policies: Sequence[PolicySpec]) -> dict[str, slice]:
-    """By policy, where its agents' actions are."""
-    spans, end = {}, 0
-    for spec in policies:
-        spans[spec.name] = slice(end, end := end + spec.seats * spec.env.actions.width)
-    return spans
+from rlkit.seeding import Stream, generator
 
 
 class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
-    def __init__(self, env: Any, policies: tuple[PolicySpec, ...], horizon: int | None) -> None:
-        self.env, self._policies, self._horizon = env, policies, horizon
+    def __init__(
+        self, env: Any, cast: Cast, horizon: int | None, info_keys: tuple[str, ...]
+    ) -> None:
+        self.env, self._cast, self._horizon, self._info_keys = env, cast, horizon, info_keys
         self.metadata = getattr(env, "metadata", {})
-        layout, self._spans = record_layout(policies), action_spans(policies)
+        layout, (self._spans, width) = record_layout(cast), action_spans(cast.seated)
         self._bytes = np.zeros(layout.itemsize, np.uint8)
         record = self._bytes.view(layout)
         self._fields = {
-            spec.name: {name: record[spec.name][name][0] for name in layout[spec.name].fields}  # type: ignore[union-attr]
-            for spec in policies
+            part: {name: record[part][name][0] for name in layout[part].names or ()}
+            for part in layout.names or ()
         }
-        self._seats = {agent: (spec, i) for spec in policies for i, agent in enumerate(spec.agents)}
-        self._has_state = bool(policies[0].env.state_size)
-        self._info_keys = policies[0].env.info_keys
-        self._present: list[Any] = []
-        self._absent: dict[Any, bool] = {}
-        """Those that have acted in this episode, and whether they left without a word."""
-        self._age = 0
+        self._game = self._fields.pop(GAME)
+        self._seating, self._rng = Seating(cast, env), generator(0, Stream.GAMES)
+        self._takes_turns = isinstance(env, Turns)
+        self._has_state = any(spec.env.state_size for spec in cast.seated)
         self.observation_space = spaces.Box(0, 255, self._bytes.shape, np.uint8)
-        self.action_space = spaces.Box(-np.inf, np.inf, (self._spans[policies[-1].name].stop,))
+        self.action_space = spaces.Box(-np.inf, np.inf, (width,))
 
     def describe(self) -> EnvInfo:
         limit = getattr(getattr(self.env, "unwrapped", self.env), "max_cycles", None)
-        horizon = min((steps for steps in (self._horizon, limit) if steps), default=None)
-        spaces = self.observation_space, self.action_space
-        return EnvInfo(*spaces, horizon, info_keys=self._info_keys, team=self._policies)
+        limit = limit and limit * (len(self._cast.agents) if self._takes_turns else 1)
+        return EnvInfo(
+            self.observation_space,
+            self.action_space,
+            min((steps for steps in (self._horizon, limit) if steps), default=None),
+            info_keys=self._info_keys,
+            takes_turns=self._takes_turns,
+            cast=self._cast,
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
         """What the last step did stays in the record, since the sampler has yet to read it."""
         observations, infos = self.env.reset(seed=seed)
         if not self.env.agents:
             raise TrainingError("The env has no agents after reset(). It needs at least one.")
-        self._age, self._absent = 0, {}
+        self._rng = self._rng if seed is None else generator(seed, Stream.GAMES)
+        self._seating.deal(self._rng)
+        self._age, self._returns = 0, dict.fromkeys(self._cast.agents, 0.0)
+        self._open: dict[Any, float] = {}
+        """Those whose latest decision is not complete, and what it has earned so far."""
+        self._absent: dict[Any, bool] = {}
+        """Those that have acted in this episode and left, and whether that was without a word."""
         self._admit(list(self.env.agents), observations, infos, self._state())
         return self._bytes, infos
 
@@ -82,31 +73,30 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             self._actions_of_those_present(action)
         )
         self._age += 1
-        state = self._state()
-        ended = {a for a in self._present if terminations.get(a) or truncations.get(a)}
+        self._open |= dict.fromkeys(self._present, 0.0)
+        total, state = self._pay(rewards, terminations), self._state()
+        ended = {a for a in self._open if terminations.get(a) or truncations.get(a)}
         staying = [agent for agent in self.env.agents if agent not in ended]
-        staying = [] if self._age == self._horizon else staying
-        cut_short = False
-        self._pay_the_absent(rewards, terminations)
-        for agent in self._present:
-            spec, seat = self._seats[agent]
-            fields, terminated = self._fields[spec.name], bool(terminations.get(agent))
+        waiting = self.env.waiting if self._takes_turns else ()
+        if self._age == self._horizon:
+            if waiting:
+                observations |= self.env.observe_the_waiting()
+            staying, waiting = [], ()
+        closing, cut_short = [agent for agent in self._open if agent not in waiting], False
+        for agent in closing:
+            terminated = bool(terminations.get(agent))
             # An agent that leaves without a word has not said that its future is worthless.
             truncated = agent not in staying and not terminated
-            fields["reward"][seat] = np.asarray(rewards.get(agent, 0)).item()
-            fields["terminated"][seat], fields["truncated"][seat] = terminated, truncated
-            if self._info_keys:
-                fields["reported"][seat] = self._reported(agent, infos)
+            cut_short |= truncated
+            self._close(agent, terminated, truncated, observations, infos, state)
             if agent not in staying:
-                fields["success"][seat] = success_in(infos.get(agent))  # None becomes NaN
                 self._absent[agent] = agent not in ended
-            if truncated:
-                cut_short, fields["final_obs"][seat] = True, fields["obs"][seat]
-                if agent in observations:
-                    fields["final_obs"][seat] = self._encode(agent, observations, infos, state)
-        own_infos = {agent: infos[agent] for agent in self._present if agent in infos}
+        if not staying:
+            self._end_game()
+        seating = self._seating
+        told = (agent for agent in closing if agent in infos and agent not in seating.untrained)
+        own_infos = {seating.roles[agent]: infos[agent] for agent in told}
         self._admit(staying, observations, infos, state)
-        total = float(sum(np.asarray(reward).item() for reward in rewards.values()))
         return self._bytes, total, not (staying or cut_short), cut_short and not staying, own_infos
 
     def render(self) -> Any:
@@ -115,38 +105,107 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     def close(self) -> None:
         self.env.close()
 
-    def _pay_the_absent(self, rewards: Mapping[Any, Any], terminations: Mapping[Any, Any]) -> None:
-        """The stepper adds what is written here to each one's last decision."""
-        for fields in self._fields.values():
-            fields["reward"][:], fields["terminated"][:] = 0, False
-        for agent, was_waiting in self._absent.items():
-            spec, seat = self._seats[agent]
-            fields = self._fields[spec.name]
-            fields["reward"][seat] = np.asarray(rewards.get(agent, 0)).item()
-            fields["terminated"][seat] = was_waiting and bool(terminations.get(agent))
+    def _actions_of_those_present(self, packed: np.ndarray) -> ByAgent:
+        actions, decoded = {}, {}
+        for agent in self._present:
+            if agent in self._seen_by_players:
+                seen = self._seen_by_players[agent]
+                actions[agent] = self._seating.players[agent].act(agent, *seen, self._rng)
+                continue
+            spec, seat = self._seating.places[agent]
+            if spec.name not in decoded:
+                codec = spec.env.actions
+                samples = packed[self._spans[spec.name]].reshape(spec.seats, *codec.shape)
+                decoded[spec.name] = codec.decode_each(samples.astype(codec.dtype))
+            actions[agent] = decoded[spec.name][seat]
+        return actions
 
-    def _actions_of_those_present(self, packed: np.ndarray) -> dict[Any, Any]:
-        actions: dict[Any, Any] = {}
-        for spec in self._policies:
-            codec = spec.env.actions
-            samples = packed[self._spans[spec.name]].reshape(spec.seats, *codec.shape)
-            actions |= zip(spec.agents, codec.decode_each(samples.astype(codec.dtype)), strict=True)
-        return {agent: actions[agent] for agent in self._present}
+    def _pay(self, rewards: Mapping[Any, Any], terminations: Mapping[Any, Any]) -> float:
+        """Return the trained agents' sum. The stepper adds an absent one's to its last decision."""
+        self._clear("reward", "credit", "terminated", "closes", "sat_out")
+        total = 0.0
+        for agent, paid in rewards.items():
+            if not (reward := paid if type(paid) in (int, float) else np.asarray(paid).item()):
+                continue
+            total += 0 if agent in self._seating.untrained else reward
+            if agent in self._returns:
+                self._returns[agent] += reward
+            if agent in self._open:
+                self._open[agent] += reward
+            elif agent in self._absent:
+                self._write(agent, reward=reward)
+            elif self._takes_turns:
+                self._write(agent, credit=reward)
+        for agent, left_without_a_word in self._absent.items():
+            if left_without_a_word and terminations.get(agent):
+                self._write(agent, terminated=True)
+        return total
+
+    def _close(
+        self,
+        agent: Any,
+        terminated: bool,
+        truncated: bool,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any],
+        state: Any,
+    ) -> None:
+        reward = self._open.pop(agent)
+        if agent in self._seating.players:
+            return
+        self._write(agent, closes=True, reward=reward, terminated=terminated, truncated=truncated)
+        if self._info_keys:
+            self._write(agent, reported=self._reported(agent, infos))
+        if terminated or truncated:
+            self._write(agent, success=success_in(infos.get(agent)))  # None becomes NaN
+        if truncated:
+            spec, seat = self._seating.places[agent]
+            final = self._fields[spec.name]["obs"][seat]
+            if agent in observations:
+                final = self._encode(agent, observations, infos, state)
+                # Out of turn it may have no legal action, and a Q-value of none is no bootstrap.
+                codec = spec.env.observations
+                if codec.mask_size and codec.first_dead_end(final[None]) is not None:
+                    codec.float_region(final[None])[0, : codec.mask_size] = 1
+            self._write(agent, final_obs=final)
+
+    def _end_game(self) -> None:
+        self._game["returns"][:] = list(self._returns.values())
+        self._game["sides"][:] = self._seating.sides
+        for agent in self._returns.keys() - self._absent.keys() if self._takes_turns else ():
+            self._write(agent, sat_out=True)
 
     def _admit(self, agents: list[Any], observations: Any, infos: Any, state: Any) -> None:
         self._present = agents
-        for fields in self._fields.values():
-            fields["present"][:] = False
+        self._seen_by_players: ByAgent = {}
+        self._clear("present", "waits", "away")
         for agent in agents:
-            if agent not in self._seats or agent not in observations:
-                problem = (
-                    "has no observation" if agent in self._seats else "is not a possible agent"
-                )
+            if agent not in self._returns or agent not in observations:
+                is_known = agent in self._returns
+                problem = "has no observation" if is_known else "is not a possible agent"
                 raise TrainingError(f"The env lists {agent} in its agents, and it {problem}.")
-            spec, seat = self._seats[agent]
-            fields = self._fields[spec.name]
-            fields["obs"][seat] = self._encode(agent, observations, infos, state)
-            fields["present"][seat] = True
+            self._absent.pop(agent, None)
+            if agent in self._seating.players:
+                self._seen_by_players[agent] = observations[agent], infos.get(agent, {})
+            else:
+                self._write(
+                    agent, present=True, obs=self._encode(agent, observations, infos, state)
+                )
+        for agent in self._open:
+            self._write(agent, waits=True)
+        for agent in self._absent:
+            self._write(agent, away=True)
+
+    def _clear(self, *names: str) -> None:
+        for fields in self._fields.values():
+            for name in names:
+                fields[name].fill(0)
+
+    def _write(self, agent: Any, **values: Any) -> None:
+        if place := self._seating.places.get(agent):
+            fields, seat = self._fields[place[0].name], place[1]
+            for name, value in values.items():
+                fields[name][seat] = value
 
     def _reported(self, agent: Any, infos: Mapping[Any, Any]) -> list[float]:
         try:
@@ -160,8 +219,10 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     def _encode(
         self, agent: Any, observations: Mapping[Any, Any], infos: Mapping[Any, Any], state: Any
     ) -> np.ndarray:
-        codec = self._seats[agent][0].env.observations
-        mask = infos.get(agent, {}).get(MASK_KEY, np.ones(codec.mask_size))
+        codec = self._seating.places[agent][0].env.observations
+        mask = infos.get(agent, {}).get(MASK_KEY)
+        if mask is None and codec.mask_size and not codec.has_mask_key:
+            mask = np.ones(codec.mask_size)
         try:
             stored = codec.encode(observations[agent], mask)
         except ValueError as error:

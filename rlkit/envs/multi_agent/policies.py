@@ -1,6 +1,7 @@
 """Which policy plays which of a PettingZoo env's agents."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,66 +9,124 @@ from typing import Any
 import numpy as np
 
 from rlkit.config.schema import MultiAgentConfig
-from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.info import Cast, EnvInfo, PlayerSpec, PolicySpec
+from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError
+from rlkit.references import short_name
+
+LEARNER, OPPONENT = "learner", "opponent"
+ANY_OTHER = ""
+
+StateNeeds = Mapping[str, str | None]
+"""By policy, or for `ANY_OTHER`, the setting that asks for a global state."""
 
 _KEY = "multi_agent.policies"
 
 
-def assign_policies(
-    env: Any, config: MultiAgentConfig, state_needed_by: str | None, info_keys: tuple[str, ...]
-) -> tuple[PolicySpec, ...]:
+def cast_agents(
+    env: Any,
+    config: MultiAgentConfig,
+    state_needs: StateNeeds,
+    info_keys: tuple[str, ...],
+    opponent: str | None,
+) -> Cast:
+    """With self-play, a scripted `opponent` stands in for the pool."""
     _, infos = env.reset(seed=0)  # only a running env shows its state and its masks
-    state_size = _state_size(env, state_needed_by) if state_needed_by else 0
+    needed_by = next(filter(None, state_needs.values()), None)
+    state_size = _state_size(env, needed_by) if needed_by else 0
     has_masks = any(MASK_KEY in infos.get(agent, ()) for agent in env.agents)
     met = {
         agent: EnvInfo(
             env.observation_space(agent),
             env.action_space(agent),
             has_mask_method=has_masks,
-            state_size=state_size,
             info_keys=info_keys,
+            takes_turns=isinstance(env, Turns),
         )
         for agent in env.possible_agents
     }
-    policies = {name: _named_policy(name, policy, met) for name, policy in config.policies.items()}
+
+    def with_state(spec: PolicySpec) -> PolicySpec:
+        is_needed = state_needs.get(spec.name, state_needs.get(ANY_OTHER))
+        return replace(spec, env=replace(spec.env, state_size=state_size if is_needed else 0))
+
+    if config.league.enabled:
+        learner = with_state(PolicySpec(LEARNER, (LEARNER,), _common_env(config, met)))
+        return _against_itself(learner, tuple(met), opponent)
+    sides = _fixed_sides(config, met)
+    policies = (with_state(side) for side in sides if isinstance(side, PolicySpec))
+    return Cast(tuple(met), tuple(policies), tuple(s for s in sides if isinstance(s, PlayerSpec)))
+
+
+def matches(agent: Any, pattern: str) -> bool:
+    return str(agent) == pattern or fnmatchcase(str(agent), pattern)
+
+
+def _common_env(config: MultiAgentConfig, met: dict[Any, EnvInfo]) -> EnvInfo:
+    (first, env), *rest = met.items()
+    if config.policies:
+        raise ConfigError(f"multi_agent.self_play fills every seat itself. Remove {_KEY}.")
+    if not rest:
+        raise ConfigError(f"multi_agent.self_play needs an opponent, and {first} is alone.")
+    for other in (agent for agent, theirs in rest if theirs != env):
+        raise ConfigError(
+            f"multi_agent.self_play puts one policy in any seat, and {first} and {other} have "
+            f"different spaces. Give them a policy each, in {_KEY}."
+        )
+    return env
+
+
+def _against_itself(learner: PolicySpec, agents: tuple[Any, ...], opponent: str | None) -> Cast:
+    roles = tuple(f"{OPPONENT}_{number}" for number in range(len(agents) - 1))
+    if opponent is None:
+        rival = PolicySpec(OPPONENT, roles, learner.env, frozen=True)
+        return Cast(agents, (learner,), rival=rival, is_shuffled=True)
+    name = _free_name([short_name(opponent)], [LEARNER])
+    player = PlayerSpec(name, roles, opponent, "evaluation.opponent")
+    return Cast(agents, (learner,), (player,), is_shuffled=True)
+
+
+def _fixed_sides(
+    config: MultiAgentConfig, met: dict[Any, EnvInfo]
+) -> list[PolicySpec | PlayerSpec]:
+    sides = {name: _named_side(name, policy, met) for name, policy in config.policies.items()}
     for agent in met:
-        if len(owners := [name for name, spec in policies.items() if agent in spec.agents]) > 1:
+        if len(owners := [name for name, spec in sides.items() if agent in spec.agents]) > 1:
             raise ConfigError(f"{_KEY}: {agent} is in {' and '.join(owners)}. Choose one.")
-    others = [agent for agent in met if all(agent not in spec.agents for spec in policies.values())]
+    others = [agent for agent in met if all(agent not in spec.agents for spec in sides.values())]
     while others:
         first, alone = others[0], config.sharing == "separate"
         agents = [agent for agent in others[: 1 if alone else None] if met[agent] == met[first]]
-        name = _free_name(agents, taken=policies)
-        policies[name] = PolicySpec(name, tuple(agents), met[first])
+        name = _free_name(agents, taken=sides)
+        sides[name] = PolicySpec(name, tuple(agents), met[first])
         others = [agent for agent in others if agent not in agents]
-    if all(spec.frozen for spec in policies.values()):
-        raise ConfigError(f"{_KEY}: every policy is frozen, so nothing would train. Thaw one.")
-    return tuple(policies.values())
+    return list(sides.values())
 
 
-def _named_policy(name: str, policy: dict[str, Any], met: dict[Any, EnvInfo]) -> PolicySpec:
+def _named_side(
+    name: str, policy: dict[str, Any], met: dict[Any, EnvInfo]
+) -> PolicySpec | PlayerSpec:
     agents: set[Any] = set()
     for pattern in policy["agents"] or [""]:
-        matching = {a for a in met if str(a) == pattern or fnmatchcase(str(a), pattern)}
-        if not matching:
+        if not (matching := {agent for agent in met if matches(agent, pattern)}):
             raise ConfigError(
                 f"{_KEY}.{name}.agents: '{pattern}' matches none of {', '.join(map(str, met))}."
             )
         agents |= matching
     first, *rest = (agent for agent in met if agent in agents)
+    if "player" in policy:
+        return PlayerSpec(name, (first, *rest), policy["player"], f"{_KEY}.{name}.player")
     for other in rest:
         if met[other] != met[first]:
             raise ConfigError(
                 f"{_KEY}.{name}.agents: {first} and {other} have different spaces, so they cannot "
                 "share a model. Give them a policy each."
             )
-    spec = PolicySpec(name, (first, *rest), met[first])
-    return replace(spec, frozen=policy["frozen"], checkpoint=policy["checkpoint"])
+    return PolicySpec(name, (first, *rest), met[first], policy["frozen"], policy["checkpoint"])
 
 
-def _free_name(agents: list[Any], taken: dict[str, PolicySpec]) -> str:
+def _free_name(agents: list[Any], taken: Collection[str]) -> str:
     """A lone agent's own name, or what several have before their numbers, fit for a metric."""
     names = [re.sub(r"\W+", "_", str(agent)) for agent in agents]
     stems = {re.sub(r"_?\d+$", "", name) for name in names}

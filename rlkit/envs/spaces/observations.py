@@ -17,7 +17,7 @@ from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
 from rlkit.errors import ConfigError
 
 MASK_KEY = "action_mask"
-_SMALLEST_GREY_IMAGE = 8
+_SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
 _BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
 
 
@@ -30,6 +30,7 @@ class Part:
     is_bytes: bool
     start: int = 0
     """Among the features, which are the parts' values end to end."""
+    is_flat: bool = False
 
     @property
     def span(self) -> slice:
@@ -39,7 +40,11 @@ class Part:
     def is_image(self) -> bool:
         if len(self.shape) == 2:
             return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
-        return len(self.shape) == 3
+        return len(self.shape) == 3 and not self.is_flat
+
+    @property
+    def is_a_small_board(self) -> bool:
+        return len(self.shape) == 3 and math.prod(sorted(self.shape)[1:]) < _SMALLEST_LARGE_BOARD
 
     def has_channels_last(self, setting: str) -> bool:
         """For an image with three axes, by `model.image_channels`."""
@@ -92,7 +97,11 @@ def _part(space: Space[Any]) -> Part:
 
 class ObservationCodec:
     def __init__(
-        self, space: Space[Any], mask_groups: tuple[int, ...] = (), state_size: int = 0
+        self,
+        space: Space[Any],
+        mask_groups: tuple[int, ...] = (),
+        state_size: int = 0,
+        flat_boards: bool = False,
     ) -> None:
         """`mask_groups` has the size of each choice that the action mask covers, if any.
 
@@ -109,7 +118,7 @@ class ObservationCodec:
         self.parts = sorted(parts, key=lambda part: part.is_bytes)
         self.features = 0
         for part in self.parts:
-            part.start = self.features
+            part.start, part.is_flat = self.features, flat_boards and part.is_a_small_board
             self.features = part.span.stop
         if self.features == state_size:
             raise ConfigError(f"env.id: the observation space {space} holds nothing to observe.")

@@ -1,0 +1,29 @@
+# @package _global_
+# Tic-tac-toe by self-play. Needs the pettingzoo extra.
+env:
+  # Its masks already keep out the illegal moves that PettingZoo's slow wrappers check for.
+  id: pettingzoo.classic.tictactoe_v3:raw_env
+  normalize_reward: false
+multi_agent:
+  self_play:
+    enabled: true
+    snapshot_every: 20_000
+sampler:
+  num_envs_per_worker: 128
+model:
+  fcnet_hiddens: [128, 128]
+  fcnet_activation: relu
+algorithm:
+  train_batch_size: 4096
+  sgd_minibatch_size: 256
+  num_sgd_iter: 4
+  gamma: 1.0
+  entropy_coeff: 0.05
+optimizer:
+  lr: 1e-3
+  schedule: linear
+evaluation:
+  every_iterations: 20
+  episodes: 200
+stop:
+  timesteps_total: 490_000

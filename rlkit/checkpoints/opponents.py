@@ -1,0 +1,54 @@
+"""Gives each frozen policy the settings that its checkpoint was trained with."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.keys import KEYS, value_of
+from rlkit.config.policies import LONE_KEYS, policy_config
+from rlkit.config.saved import MODEL_CODE, names_code, parse_saved
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
+
+_ALGORITHM_WITH = {"actor_critic": "ppo", "q": "dqn", "squashed": "sac"}
+"""A frozen policy needs no more of its algorithm than the heads."""
+
+
+def with_saved_opponents(config: Config) -> Config:
+    """They become part of the run's config, so that a resume does without the checkpoints."""
+    if config.resume:
+        return config
+    policies = dict(config.multi_agent.policies)
+    for name, own in policies.items():
+        if own["frozen"] and own["checkpoint"] and Path(own["checkpoint"]).exists():
+            policies[name] = _as_trained(config, name, own)
+    return replace(config, multi_agent=replace(config.multi_agent, policies=policies))
+
+
+def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any]:
+    from rlkit.checkpoints.format import counterpart  # these import torch
+    from rlkit.checkpoints.manager import open_checkpoint
+
+    key = f"multi_agent.policies.{name}.checkpoint"
+    content, run_dir = open_checkpoint(Path(own["checkpoint"]), key)
+    saved = counterpart(content, name, own["agents"], key)
+    then = policy_config(run_config(run_dir) if run_dir else parse_saved(content["config"]), saved)
+    changed = {k: x for k in KEYS if (x := value_of(then, k)) != value_of(config, k)}
+    for code in changed.keys() & MODEL_CODE if run_dir is None else ():
+        if names_code(changed[code]) and code.removeprefix("model.") not in own.get("model", {}):
+            raise ConfigError(
+                f"{key}: the checkpoint has {code}={changed[code]}, and code is never imported on "
+                f"a checkpoint's word. If you trust it, give {name} that {code} yourself."
+            )
+    model = {k.removeprefix("model."): x for k, x in changed.items() if k.startswith("model.")}
+    kind, algorithm = content["policies"][saved]["policy_kind"], dict[str, Any]()
+    if "algorithm.name" in changed:
+        if kind not in _ALGORITHM_WITH and run_dir is None and names_code(then.algorithm.name):
+            raise ConfigError(f"{key}: its algorithm is code. Give the run's directory instead.")
+        algorithm["name"] = _ALGORITHM_WITH.get(kind, then.algorithm.name)
+    if kind == "q" and (algorithm or "algorithm.dueling" in changed):
+        algorithm["dueling"] = then.algorithm.dueling
+    sections = {"model": model, "algorithm": algorithm}
+    lone = {short: changed[k] for short, k in LONE_KEYS.items() if k in changed}
+    return lone | own | {s: keys | own.get(s, {}) for s, keys in sections.items() if keys}

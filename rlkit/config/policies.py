@@ -1,0 +1,52 @@
+"""A policy's config: the run's, with what `multi_agent.policies` gives that policy laid over it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rlkit.config.keys import KEYS, declared_values, value_of
+from rlkit.config.parse import parse_config
+from rlkit.config.rules import POLICY_SECTIONS
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
+
+LONE_KEYS = {"normalize_obs": "env.normalize_obs", "critic": "multi_agent.critic"}
+"""By their names in a policy."""
+
+_FOR_ANY_ALGORITHM = "algorithm.gamma", "algorithm.train_batch_size"
+_CAN_NAME_CODE = (
+    *("player", "model.custom_model", "model.memory", "model.distribution", "optimizer.name"),
+    *("algorithm.name", "algorithm.advantage_estimator"),
+)
+
+
+def own_values(config: Config, policy: str) -> dict[str, Any]:
+    """By the run's keys that they stand in for."""
+    own = config.multi_agent.policies.get(policy, {})
+    values = {f"{s}.{name}": x for s in POLICY_SECTIONS for name, x in own.get(s, {}).items()}
+    return values | {key: own[name] for name, key in LONE_KEYS.items() if name in own}
+
+
+def policy_config(config: Config, policy: str) -> Config:
+    if not (own := own_values(config, policy)):
+        return config
+    values = {key: value_of(config, key) for key in KEYS} | declared_values(config)
+    if own.get("algorithm.name", config.algorithm.name) != config.algorithm.name:
+        theirs = {key for key in values if key.startswith("algorithm.")} - {*_FOR_ANY_ALGORITHM}
+        values = {key: value for key, value in values.items() if key not in theirs}
+    with blamed_on_policy(policy):
+        return parse_config(values | own)
+
+
+def code_named_for(config: Config, policy: str) -> dict[str, str]:
+    """Those of its own values that would import something."""
+    values = config.multi_agent.policies.get(policy, {}) | own_values(config, policy)
+    return {key: values[key] for key in _CAN_NAME_CODE if ":" in (values.get(key) or "")}
+
+
+@contextmanager
+def blamed_on_policy(policy: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"For multi_agent.policies.{policy}: {error}") from None

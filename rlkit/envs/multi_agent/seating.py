@@ -1,0 +1,38 @@
+"""Who sits where in one game."""
+
+from typing import Any
+
+import numpy as np
+
+from rlkit.envs.info import Cast, PolicySpec
+from rlkit.envs.multi_agent.players import Player
+
+
+class Seating:
+    """Its mappings are by the env's agents."""
+
+    def __init__(self, cast: Cast, env: Any) -> None:
+        self._cast = cast
+        self._sides = {role: i for i, side in enumerate(cast.sides) for role in side.agents}
+        self._places = {role: (p, i) for p in cast.seated for i, role in enumerate(p.agents)}
+        self._players = {
+            role: Player(spec, env.action_space(cast.agents[0] if cast.is_shuffled else role))
+            for spec in cast.players
+            for role in spec.agents
+        }
+        self._seat(list(self._sides if cast.is_shuffled else cast.agents))
+
+    def deal(self, rng: np.random.Generator) -> None:
+        if self._cast.is_shuffled:
+            roles = list(self._sides)
+            self._seat([roles[index] for index in rng.permutation(len(roles))])
+
+    def _seat(self, roles: list[Any]) -> None:
+        self.roles = dict(zip(self._cast.agents, roles, strict=True))
+        self.sides = [self._sides[role] for role in roles]
+        self.places: dict[Any, tuple[PolicySpec, int]] = self._by_agent(self._places)
+        self.players: dict[Any, Player] = self._by_agent(self._players)
+        self.untrained = {*self.players, *(a for a, (p, _) in self.places.items() if p.frozen)}
+
+    def _by_agent(self, by_role: dict[Any, Any]) -> dict[Any, Any]:
+        return {agent: by_role[role] for agent, role in self.roles.items() if role in by_role}

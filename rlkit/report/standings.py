@@ -1,0 +1,74 @@
+"""A tournament's results, as tables and as a page."""
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rlkit.report.figures import Chart, shortened
+from rlkit.report.page import page, panels, paragraph, table
+from rlkit.report.ratings import rate
+from rlkit.report.tables import Row
+
+_KINDS = "wins", "draws", "losses"
+
+
+class Standings:
+    def __init__(self, names: Sequence[str], results: np.ndarray) -> None:
+        """`results[i, j]` has i's wins, draws and losses from the first seat against j."""
+        self._names, self._results = names, results
+        self._both = results + results.transpose(1, 0, 2)[..., ::-1]
+        self._ratings = rate(self._both @ [1, 0.5, 0])
+        self._order = np.argsort(-self._ratings.values, kind="stable").tolist()
+
+    def rating_rows(self) -> list[Row]:
+        """Best first."""
+        columns = dict(zip(("rating", "low", "high"), self._ratings, strict=True))
+        return [
+            {"player": self._names[i]}
+            | {name: round(column[i]) for name, column in columns.items()}
+            | dict(zip(_KINDS, self._both[i].sum(0).tolist(), strict=True))
+            for i in self._order
+        ]
+
+    def match_rows(self) -> list[Row]:
+        return [
+            {"first": self._names[i], "second": self._names[j]}
+            | dict(zip(_KINDS, self._results[i, j].tolist(), strict=True))
+            | {"win_rate": float(self._results[i, j, 0] / self._results[i, j].sum())}
+            for i, j in permutations(range(len(self._names)), 2)
+        ]
+
+    def page(self, title: str) -> str:
+        chart = Chart("ratings", {"Ratings": self._draw}, height=0.8 + 0.2 * len(self._names))
+        method = (
+            "Bradley-Terry ratings with 95% intervals. Their mean is 0, and 400 points are odds of "
+            "ten to one. A draw is half a win, and each pair is given one more."
+        )
+        cells = (
+            "Each cell has the row's wins / draws against the column, in percent of their games."
+        )
+        sections = {
+            "Ratings": [panels(chart), table(self.rating_rows()), paragraph(method)],
+            "Win rates": [table(self._grid(self._both)), paragraph(cells)],
+            "Win rates from the first seat": [table(self._grid(self._results))],
+        }
+        return page(title, sections)
+
+    def _grid(self, results: np.ndarray) -> list[Row]:
+        def cell(counts: np.ndarray) -> str:
+            shares = 100 * counts / max(1, counts.sum())
+            return f"{shares[0]:.0f} / {shares[1]:.0f}" if counts.any() else ""
+
+        return [
+            {"": self._names[i]} | {self._names[j]: cell(results[i, j]) for j in self._order}
+            for i in self._order
+        ]
+
+    def _draw(self, axes: Axes) -> None:
+        values, lows, _ = (column[self._order[::-1]] for column in self._ratings)
+        axes.errorbar(values, range(len(values)), xerr=values - lows, fmt="o", markersize=3)
+        labels = [shortened(self._names[i], 24) for i in self._order[::-1]]
+        axes.set_yticks(range(len(values)), labels)
+        axes.set_xlabel("rating")

@@ -1,0 +1,84 @@
+"""The collector of self-play's opponents, where each env copy has drawn its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlkit.config.schema import SelfPlay
+from rlkit.envs.info import PolicySpec
+from rlkit.job import Job
+from rlkit.sampling.actors import Actor, Columns, GraphedActor, TorchActor
+from rlkit.sampling.collector import Collector
+from rlkit.sampling.pool import CURRENT, Pool
+
+_UNDRAWN = -2
+
+
+class Opponents(Collector):
+    """Its `actor` is the learner's own. All the lanes that one opponent plays act in one call."""
+
+    def __init__(self, spec: PolicySpec, copies: int, actor: Actor, config: SelfPlay) -> None:
+        super().__init__(spec, copies, actor, None)
+        self.pool = Pool(config)
+        self.results: list[tuple[int, float]] = []
+        """The opponent and the learner's score, of the games that the pool has yet to hear of."""
+        self._drawn = np.full(copies, _UNDRAWN)
+        self._actors = {CURRENT: actor}
+
+    def draw(self, copies: np.ndarray) -> None:
+        """For those of these copies that are starting a game."""
+        if len(starting := copies[self._drawn[copies] == _UNDRAWN]):
+            members, odds = self.pool.odds()
+            self._drawn[starting] = self.actor.rng.choice(members, len(starting), p=odds)
+            for member in set(self._drawn[starting].tolist()) - self._actors.keys():
+                self._actors[member] = self._revive(member)
+
+    def end_game(self, copy: int, score: float) -> None:
+        self.results.append((int(self._drawn[copy]), score))
+        self._drawn[copy] = _UNDRAWN
+
+    def kind(self, copy: int) -> str:
+        return "current" if self._drawn[copy] == CURRENT else "past"
+
+    def open_batch(self) -> None:
+        super().open_batch()
+        needed = {CURRENT, *self.pool.snapshots, *self._drawn.tolist()}
+        self._actors = {member: a for member, a in self._actors.items() if member in needed}
+
+    def close_batch(self, steps: int) -> None:
+        """The pool changes only here. The weights that sampled have trained on so many `steps`."""
+        results, self.results = self.results, []
+        self.pool.note(results)
+        self.pool.offer(self.actor.model, steps)
+
+    def _decide(self, lanes: np.ndarray, inputs: Columns, explore: bool) -> Columns:
+        drawn, row = self._drawn[lanes // self.spec.seats], Columns()
+        for member in np.unique(drawn).tolist():
+            own = (drawn == member).nonzero()[0]
+            part = self._actors[member].act({n: x[own] for n, x in inputs.items()}, explore)
+            row = row or {n: np.empty((len(lanes), *x.shape[1:]), x.dtype) for n, x in part.items()}
+            for name, column in part.items():
+                row[name][own] = column
+        return row
+
+    def _revive(self, member: int) -> Actor:
+        # A kernel's table has only the parameters that are not frozen.
+        model = self.actor.model.copy().requires_grad_()
+        model.load_state_dict(self.pool.snapshots[member].weights)
+        # Recording a graph for each would cost more than it saves, and stall the learner.
+        kind = TorchActor if isinstance(self.actor, GraphedActor) else type(self.actor)
+        actor = kind(model, self.actor.rng)
+        actor.refresh()
+        return actor
+
+
+def with_opponents(job: Job, collectors: Sequence[Collector]) -> list[Collector]:
+    """The policies' collectors, and after them self-play's if the job has it."""
+    if not (job.env.cast and (rival := job.env.cast.rival)):
+        return list(collectors)
+    (learner,), league = collectors, job.config.multi_agent.league
+    return [learner, Opponents(rival, len(learner.lanes), learner.actor, league)]
+
+
+def opponents_among(collectors: Sequence[Collector]) -> Opponents | None:
+    return next((each for each in collectors if isinstance(each, Opponents)), None)

@@ -1,0 +1,62 @@
+"""Who won a game, as values whose means are rates."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from rlkit.envs.info import Cast
+
+
+def result(own: float, other: float) -> float:
+    """1 for a win, a half for a draw and 0 for a loss."""
+    return (1 + (own > other) - (own < other)) / 2
+
+
+class Referee:
+    """A side's score is the mean return of its agents. It wins if no other side's is as high."""
+
+    def __init__(self, cast: Cast) -> None:
+        self._cast, self._names = cast, [side.name for side in cast.sides]
+        self._seats = [f"as_{re.sub(r'[^A-Za-z0-9_]+', '_', str(agent))}" for agent in cast.agents]
+        trained = [spec.name for spec in cast.policies if not spec.frozen]
+        self._followed = trained[0] if len(trained) == 1 else None
+
+    def outcomes(
+        self, returns: Sequence[float], sides: Sequence[int], rival: str | None = None
+    ) -> dict[str, float]:
+        """By `POLICY/metric`, or for the only trained policy by the bare metric too.
+
+        `rival` says what kind of opponent self-play had drawn.
+        """
+        if len(self._names) == 1:
+            return dict(self._between_seats(returns))
+        by_side = defaultdict(list)
+        for side, total in zip(sides, returns, strict=True):
+            by_side[self._names[side]].append(total)
+        scores, outcomes = {name: fmean(totals) for name, totals in by_side.items()}, {}
+        drawn = self._cast.rival and self._cast.rival.name
+        for name in (name for name in scores if name != drawn):
+            others = {rival if n == drawn else n: x for n, x in scores.items() if n != name}
+            overall = result(scores[name], max(others.values()))
+            outcomes |= _rates(f"{name}/", overall)
+            outcomes |= _rates("", overall) if name == self._followed else {}
+            for other, score in others.items():
+                outcomes |= _rates(f"{name}/against_{other}/", result(scores[name], score))
+            for seat, side in zip(self._seats, sides, strict=True):
+                if self._cast.is_shuffled and self._names[side] == name:
+                    outcomes |= _rates(f"{name}/{seat}/", overall)
+        return outcomes | {f"{p.name}/return_mean": scores[p.name] for p in self._cast.players}
+
+    def _between_seats(self, returns: Sequence[float]) -> Iterator[tuple[str, Any]]:
+        for index, seat in enumerate(self._seats if len(returns) > 1 else ()):
+            best_other = max(total for other, total in enumerate(returns) if other != index)
+            yield from _rates(
+                f"{self._names[0]}/{seat}/", result(returns[index], best_other)
+            ).items()
+
+
+def _rates(prefix: str, outcome: float) -> dict[str, float]:
+    kinds = {"win_rate": 1, "draw_rate": 0.5, "loss_rate": 0}
+    return {prefix + name: float(outcome == value) for name, value in kinds.items()}

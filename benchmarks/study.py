@@ -94,7 +94,7 @@ def recompute(finals: dict[tuple[str, float], list[float]], page: str) -> None:
         spelt = f"{middle:,.0f}" if abs(middle) >= 1000 else f"{middle:.4g}"
         assert f"<td>{spelt} [" in page, name
         low, high = bootstrap(data, statistic, method="percentile", rng=0).confidence_interval
-        theirs = page.partition(f"<td>{spelt} [")[2].partition("]")[0]
+        theirs = "] or [".join(x.partition("]")[0] for x in page.split(f"<td>{spelt} [")[1:])
         print(f"{name}: {spelt}; SciPy's interval [{low:.4g}, {high:.4g}], the report's [{theirs}]")
 
 

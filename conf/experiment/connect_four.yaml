@@ -11,7 +11,7 @@ multi_agent:
 sampler:
   num_envs_per_worker: 128
 model:
-  fcnet_hiddens: [128, 128]
+  fcnet_hiddens: [256, 256]
   fcnet_activation: relu
 algorithm:
   train_batch_size: 4096

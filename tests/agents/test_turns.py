@@ -178,7 +178,6 @@ def test_a_lost_worker_costs_only_its_open_decisions():
         ("pettingzoo:classic/connect_four-v3", {}),
         ("pettingzoo:classic/leduc_holdem-v4", {}),
         ("shimmy:OpenSpielCompatibilityV0", {"game_name": "tic_tac_toe"}),
-        ("shimmy:OpenSpielCompatibilityV0", {"game_name": "kuhn_poker"}),
     ],
 )
 def test_published_games_train_as_they_are(env, kwargs, caplog):

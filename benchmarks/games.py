@@ -1,0 +1,102 @@
+"""Self-play on board games: `python -m benchmarks.games [tic_tac_toe] [connect_four] [pool]`."""
+
+import argparse
+import csv
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from benchmarks.commands import results, seconds_for
+
+_DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
+_UNTRACKED = "tracking.enabled=false", "num_threads=1"
+
+
+def takes_or_blocks(observation: Any, action_mask: np.ndarray, rng: np.random.Generator) -> int:
+    """Connect four: win now if it can, or else stop the other from doing so, or else anything."""
+    board, legal = observation["observation"], rng.permutation(np.flatnonzero(action_mask)).tolist()
+    landing = (5 - board.sum((0, 2))).tolist()
+    for stones in (board[..., 0].tolist(), board[..., 1].tolist()):
+        for column in legal:
+            if _makes_four(stones, landing[column], column):
+                return column
+    return legal[0]
+
+
+def _makes_four(stones: list[list[int]], row: int, column: int) -> bool:
+    def run(down: int, right: int) -> int:
+        r, c, length = row + down, column + right, 0
+        while 0 <= r < 6 and 0 <= c < 7 and stones[r][c]:
+            r, c, length = r + down, c + right, length + 1
+        return length
+
+    return any(run(down, right) + run(-down, -right) >= 3 for down, right in _DIRECTIONS)
+
+
+def play(home: str, table: str, *arguments: str) -> list[dict[str, str]]:
+    with TemporaryDirectory() as out:
+        seconds_for(home, "command=tournament", *arguments, f"hydra.run.dir={out}")
+        return list(csv.DictReader(Path(out, table).read_text().splitlines()))
+
+
+def against(home: str, run: str, player: str, outcome: str) -> str:
+    """Of 1,000 games from each seat, with the likeliest action."""
+    rules = "tournament.games=1000", "tournament.deterministic=true"
+    first, second = play(home, "matches.csv", f"tournament.players=[{run},{player}]", *rules)
+    opposite = {"wins": "losses", "losses": "wins"}[outcome]
+    return f"{int(first[outcome]) / 1000:.1%}, {int(second[opposite]) / 1000:.1%}"
+
+
+def ladder(home: str, run: str) -> str:
+    """The last policy and the snapshot nearest to a quarter of the way, in the whole ladder."""
+    rows = play(home, "ratings.csv", f"checkpoint={run}", "tournament.games=50")
+    by_step = {int(row["player"][5:].replace(",", "")): row for row in rows}
+    quarter = min(by_step, key=lambda step: abs(step - max(by_step) / 4))
+    return " | ".join(
+        "{rating} [{low}, {high}]".format(**by_step[s]) for s in (quarter, max(by_step))
+    )
+
+
+def learn(home: str, game: str, seed: int, changes: list[str]) -> str:
+    run = f"{game}_{seed}"
+    arguments = f"+experiment={game}", f"seed={seed}", f"hydra.run.dir={run}", *changes
+    seconds = seconds_for(home, *arguments, *_UNTRACKED)
+    decisions = sum(row["batch/decisions"] for row in results(Path(home, run)))
+    if game == "tic_tac_toe":
+        scores = [against(home, run, "random", "losses")]
+    else:
+        players = "random", "benchmarks.games:takes_or_blocks"
+        scores = [*(against(home, run, player, "wins") for player in players), ladder(home, run)]
+    return f"| {game} | {seed} | {decisions:,} | {seconds:.0f} | {' | '.join(scores)} |"
+
+
+def pool(home: str) -> str:
+    def rate(size: int, turn: int) -> float:
+        run, league = f"pool_{size}_{turn}", "multi_agent.self_play"
+        keys = f"{league}.pool_size={size}", f"{league}.snapshot_every=1", "stop.iterations=30"
+        seconds_for(home, "+experiment=connect_four", *keys, f"hydra.run.dir={run}", *_UNTRACKED)
+        return median(row["time/steps_per_s"] for row in results(Path(home, run))[21:])
+
+    ratios = sorted(rate(20, turn) / rate(0, turn) for turn in range(3))
+    return "A pool of 20 against none: {1:.2f} of the speed ({0:.2f} to {2:.2f})".format(*ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["tic_tac_toe", "connect_four", "pool"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--set", nargs="+", default=[], help="changes to the experiments")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as home:
+        for part in arguments.parts:
+            for seed in arguments.seeds if part != "pool" else ():
+                print(learn(home, part, seed, arguments.set), flush=True)
+        if "pool" in arguments.parts:
+            print(pool(home))
+
+
+if __name__ == "__main__":
+    main()

@@ -89,3 +89,13 @@ def middling(observation):
 
 def first_legal(observation, action_mask):
     return int(action_mask.argmax())
+
+
+def league(**options):
+    return {"multi_agent.self_play": {"enabled": True, "snapshot_every": 1, **options}}
+
+
+def always(loop, number):
+    """Make the learner of HigherWins name this."""
+    bias = loop.models["learner"].body.policy_head.bias.data
+    bias[:], bias[number] = 0, 50

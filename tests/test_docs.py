@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 
 import rlkit
 from tests.helpers import ROOT, cli, keys, read_results
@@ -82,6 +83,20 @@ def test_a_goal_env_from_a_curriculum_to_a_batched_evaluation():
     assert second["episode/length_mean"].iloc[-1] < 0.9 * second["episode/length_mean"].iloc[0]
     assert names["arrived"].mean() >= 0.95
     assert Path("tuning.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_games_page_at_a_small_size():
+    train, rate = map(shlex.split, blocks("docs/games.md", "sh")[0].splitlines())
+    assert " eval wins " in cli(*train[1:], *UNTRACKED, "stop.iterations=1").stdout
+    assert "step 4,096" in cli(*rate[1:], "tournament.games=5").stdout
+
+    exec(blocks("docs/games.md", "python")[0], names := {})
+    Path("game.yaml").write_text(blocks("docs/games.md", "yaml")[0])
+    values = OmegaConf.to_container(OmegaConf.load("game.yaml")) | keys({"stop.iterations": 1})
+    assert rlkit.train(overrides=values).metrics["policy/noughts/batch/realized"] == 64
+    bot = {"agents": "player_2", "player": names["centre_first"]}
+    values["multi_agent"]["policies"]["noughts"] = bot
+    assert rlkit.train(overrides=values).metrics["episode/win_rate"] < 0.55  # 0.58 against random
 
 
 def test_stepping_a_trainer(capsys):

@@ -25,5 +25,8 @@ optimizer:
 evaluation:
   every_iterations: 20
   episodes: 200
+checkpoints:
+  best_by: evaluation/return_mean
 stop:
+  # The opponents decide as often again.
   timesteps_total: 490_000

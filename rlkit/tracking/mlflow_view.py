@@ -31,11 +31,12 @@ def page_with_charts(store: Store, run_id: str | None, experiment: str) -> str |
         experiment_id = named.experiment_id
     else:
         return None
-    sweeps = client.search_runs([experiment_id], "run_name LIKE 'sweep %'", max_results=10)
     view = {
         "compareRunCharts": [_chart(title, metrics) for title, metrics in _CHARTS.items()],
         "compareRunSections": [{"uuid": _KEY, "name": _KEY, "display": True, "isReordered": True}],
-        "runsExpanded": {sweep.info.run_id: True for sweep in sweeps},
+        # Sorted by its usual name for this, the UI folds a sweep's jobs away, and draws none.
+        "orderByKey": "attributes.`created`",
+        "isAccordionReordered": True,
         "runsHiddenMode": "FIRST_20_RUNS",
     }
     client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{_KEY}", json.dumps(view))

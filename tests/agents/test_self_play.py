@@ -15,18 +15,9 @@ import rlkit
 from rlkit.config.schema import SelfPlay
 from rlkit.report.ratings import rate
 from rlkit.sampling.pool import CURRENT, Pool
-from tests.games import TIC_TAC_TOE, HigherWins, Script
-from tests.helpers import cli, collect, iterate, keys, loop_for, make_job, model_of
+from tests.games import TIC_TAC_TOE, HigherWins, Script, always, league
+from tests.helpers import cli, collect, iterate, keys, loop_for, make_job
 from tests.teams import Rendezvous, Unlike
-
-
-def league(**options):
-    return {"multi_agent.self_play": {"enabled": True, "snapshot_every": 1, **options}}
-
-
-def always(loop, number):
-    bias = model_of(loop).body.policy_head.bias.data
-    bias[:] = 50.0 * (torch.arange(5) == number)
 
 
 def test_the_odds_by_hand():

@@ -12,6 +12,7 @@ import rlkit
 from rlkit.distributed.environment import environment
 from rlkit.distributed.ray_session import offline_environment
 from rlkit.envs.vector.worker_failures import WorkerError
+from tests.games import HigherWins, Script, always, league
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results
 from tests.toys import Levelled
 
@@ -74,6 +75,19 @@ def test_a_team_with_exact_agent_steps(cluster):
         rows = [iterate(loop) for _ in range(3)]
     assert [row["batch/realized"] for row in rows] == [51] * 3
     assert (rows[-1]["episode/return_mean"], rows[-1]["batch/episodes"]) == (23, 4)
+
+
+def test_turns_and_self_play(cluster):
+    with loop_for(Script, on(cluster), B=7, N=1) as loop:
+        rows = [tuple(row) for _ in range(6) for row in collect(loop)["obs"].tolist()]
+    assert len(rows) == len(set(rows)) == 6 * 7
+    options = on(cluster) | league(current=0, uniform=0, prioritized=1)
+    with loop_for(HigherWins, options, B=100, N=2) as loop:
+        for steps, number in enumerate((0, 4, 2, 2, 2)):
+            always(loop, number)
+            loop.progress.timesteps = min(steps, 1)
+            rewards = collect(loop)["reward"]
+    assert rewards.mean() < -0.9  # it is given the snapshot that beats it
 
 
 def test_two_trainers_share_ray_and_call_reaches_their_copies(cluster):

@@ -32,6 +32,7 @@ SUITES = {
         "+experiment=mountaincar_curiosity stop.timesteps_total=200_000",
         "+experiment=mountaincar_curiosity stop.timesteps_total=200_000 callbacks=[]",
     ],
+    "constrained": ["+experiment=rough_road", "+experiment=rough_road callbacks=[]"],
 }
 SILENT = ["quiet=true", "tracking.enabled=false", "num_threads=1"]
 HEADER = "| run | steps | median | each seed |\n|---|---|---|---|"
@@ -55,6 +56,8 @@ def table_row(run: str, each_seed: list[History]) -> str:
     steps = [last["timesteps_total"] for last in lasts]
     span = " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
     each = ", ".join(f"{value:.4g}" for value in returns)
+    if "episode/cost" in lasts[0]:
+        each += "; costs " + ", ".join(f"{last['episode/cost']:.3g}" for last in lasts)
     return f"| `{run}` | {span} | **{median(returns):.4g}** | {each} |"
 
 

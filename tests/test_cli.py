@@ -134,3 +134,8 @@ def test_a_missing_package_is_named_with_the_way_to_install_it(hidden, arguments
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(f"import sys; sys.modules['{hidden}'] = None")
     assert fix in cli(*arguments.split(), env={"PYTHONPATH": "site"}, expect=2).stderr
+
+
+def test_a_command_without_a_plan_names_the_keys_that_it_does_not_read():
+    said = cli("command=plugins", "optimizer.lr=0.1", "quiet=true").stderr
+    assert said == "Notice: command=plugins does not read optimizer.lr.\n"

@@ -3,9 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlkit.config.keys import KEYS
 from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, warn
 from rlkit.tracking.run_dir import RunDir, remove_if_unused
 from rlkit.tracking.sweep import SweepMember
+
+_READ_BY_ALL = "command", "quiet", "strict", "plugins", "device", "tracking.enabled"
+_READ_BY = {
+    "evaluate": ("checkpoint", "env.", "evaluation.", "model.", "seed", "fast_path"),
+    "tournament": ("checkpoint", "env.", "evaluation.max_steps", "tournament.", "seed"),
+    "export": ("checkpoint", "policy", "out", "model."),
+    "report": ("runs", "objective", "score_ranges", "tracking.uri"),
+    "ui": ("runs", "port", "tracking.uri", "tracking.experiment"),
+    "sync": ("runs", "tracking."),
+    "plugins": (),
+    "import_rllib": ("file", "entry", "out"),
+}
+"""For the commands that make no plan, which would say what has no effect."""
 
 
 def run_command(
@@ -16,6 +31,8 @@ def run_command(
     `named` has the keys that the user gave. Each command imports only what it needs, since torch
     and the plotting library take seconds to load.
     """
+    if (read := _READ_BY.get(config.command)) is not None:
+        _note_unread(config, [k for k in named if not k.startswith((*read, *_READ_BY_ALL))])
     match config.command:
         case "train" if member is not None and member.command.search:
             from rlkit.cli.trial import run_trial
@@ -68,3 +85,11 @@ def run_command(
 
             import_rllib(config)
     return None
+
+
+def _note_unread(config: Config, named: Sequence[str]) -> None:
+    if unread := [key for key in named if key in KEYS]:
+        message = f"command={config.command} does not read {', '.join(unread)}."
+        if config.strict:
+            raise ConfigError(f"{message} With strict=true that is an error: leave it out.")
+        warn(f"Notice: {message}")

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlkit.config.explain import explained_hydra_errors
 from rlkit.config.keys import KEYS, SECTIONS, flatten, set_value
 from rlkit.config.parse import parse_config
-from rlkit.config.rules import POLICY_SECTIONS
+from rlkit.config.rules import POLICY_SECTIONS, choice
 from rlkit.config.saved import overlaid, saved_config
 from rlkit.config.schema import Config
 from rlkit.config.sources import rlkit_sources
@@ -55,7 +55,7 @@ def finish_config(
     for key, value in values.items():
         set_value(flat, key, value)
     if isinstance(policies := flat.get("multi_agent.policies"), Mapping):
-        flat["multi_agent.policies"] = {n: _with_presets(own) for n, own in policies.items()}
+        flat["multi_agent.policies"] = {n: _with_presets(n, own) for n, own in policies.items()}
     config = parse_config(flat)
     if config.resume is None:
         return config
@@ -93,10 +93,12 @@ def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _with_presets(policy: Any) -> Any:
+def _with_presets(name: str, policy: Any) -> Any:
     """A policy's `algorithm: dqn` stands for that preset's keys."""
     for group in POLICY_SECTIONS if isinstance(policy, Mapping) else ():
         if isinstance(option := policy.get(group), str):
+            known = GlobalHydra.instance().config_loader().get_group_options(group)
+            choice(*known).check(f"multi_agent.policies.{name}.{group}", option)
             keys = _plain(hydra.compose(f"{group}/{option}"), resolve=True)
             policy = {**policy, group: {k.removeprefix(f"{group}."): x for k, x in keys.items()}}
     return policy

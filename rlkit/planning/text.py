@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from rlkit.envs.multi_agent.policies import LEARNER
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.memory import format_bytes
 from rlkit.planning.paths import Paths
@@ -38,7 +39,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     for name, policy in plan.policies.items():
         if not policy.frozen and (own := policy.learning) != learning:
             if isinstance(own, ReplayPlan):
-                text = f"{_cadence(sampling, own)}; a buffer of {_buffer(own, policy.paths)}"
+                text = f"{_draws(own)}, from a buffer of {_buffer(own, policy.paths)}"
             else:
                 text = _learning(sampling, own, is_team)
             if not any(text == said for _, said in lines):
@@ -50,7 +51,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     if sampling.overlap:
         lines.insert(2, ("overlap", "each batch after the first is from weights 1 update old"))
     lines += [("env", remark) for remark in plan.remarks]
-    paths = dict.fromkeys(policy.paths for policy in plan.policies.values() if not policy.frozen)
+    paths = dict.fromkeys(_path(each.paths) for each in plan.policies.values() if not each.frozen)
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         *(("opponent", text) for text in plan.opponents),
@@ -64,7 +65,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             f"at most {format_bytes(plan.memory_bytes)} for {held} and the model{on_device}",
         ),
         *[("device", f"{plan.paths.device} ({plan.why_this_device})")] * bool(plan.why_this_device),
-        *(("backend", _path(each)) for each in paths),
+        *(("backend", text) for text in paths),
     ]
     return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
 
@@ -115,6 +116,12 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     return f"{steps}, then {count} of {size}: ratio {replay.ratio:g}"
 
 
+def _draws(replay: ReplayPlan) -> str:
+    if replay.ratio is None:
+        return f"1 update of {replay.draw_size} after each round of sampling"
+    return f"updates of {replay.draw_size} at the ratio {replay.ratio:g}"
+
+
 def _buffer(replay: ReplayPlan, paths: Paths) -> str:
     size = replay.lane_rows * replay.lanes // replay.agents_per_step
     unit = "steps" if replay.counts_env_steps else "agent steps"
@@ -124,7 +131,7 @@ def _buffer(replay: ReplayPlan, paths: Paths) -> str:
 
 
 def _policy(name: str, policy: PolicyPlan) -> str:
-    agents = policy.agents
+    agents = ("any seat",) if policy.agents == (LEARNER,) else policy.agents
     if len(agents) > _MOST_NAMES:
         agents = (*agents[: _MOST_NAMES - 1], f"{len(agents) - _MOST_NAMES + 1} more")
     return f"{name}{' (frozen)' * policy.frozen}: {', '.join(agents)}"

@@ -35,7 +35,8 @@ class Referee:
         by_side = defaultdict(list)
         for side, total in zip(sides, returns, strict=True):
             by_side[self._names[side]].append(total)
-        scores, outcomes = {name: fmean(totals) for name, totals in by_side.items()}, {}
+        scores = {name: fmean(totals) for name, totals in by_side.items()}
+        outcomes: dict[str, float] = {}
         drawn = self._cast.rival and self._cast.rival.name
         for name in (name for name in scores if name != drawn):
             others = {rival if n == drawn else n: x for n, x in scores.items() if n != name}

@@ -9,6 +9,7 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
 from rlkit.envs.vector.base import BadStepError, StepResult, VecEnv
+from rlkit.sampling.checks import check_rewards
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.opponents import opponents_among
@@ -68,7 +69,7 @@ class TeamStepper(EnvStepper):
         return np.sum([side.record["present"].sum(1) for side in self._trained], axis=0)
 
     def open_rows(self) -> int:
-        return sum(np.count_nonzero(side.record["waits"]) for side in self._trained)
+        return sum(int(side.record["waits"].sum()) for side in self._trained)
 
     def settled(self) -> list[np.ndarray]:
         counts = super().settled()
@@ -126,6 +127,7 @@ class TeamStepper(EnvStepper):
             self._pays_the_absent = self.holds_rows = True
         if self._takes_turns:
             lanes = side.lanes(copies, credit != 0)
+            check_rewards(lanes, credit.ravel()[lanes])
             collector.episodes.credit(lanes, credit.ravel()[lanes])
             collector.episodes.sit_out(side.lanes(copies, record["sat_out"]))
 
@@ -135,7 +137,9 @@ class TeamStepper(EnvStepper):
         outcomes, opponents = {}, self._opponents
         for copy in copies[result.terminated | result.truncated].tolist():
             returns, sides = (self._games[name][copy].tolist() for name in ("returns", "sides"))
-            own = self._referee.outcomes(returns, sides, opponents and opponents.kind(copy))
+            own = self._referee.outcomes(
+                returns, sides, opponents.kind(copy) if opponents else None
+            )
             if opponents is not None:
                 opponents.end_game(copy, own["win_rate"] + own["draw_rate"] / 2)
             outcomes[copy] = own

@@ -115,6 +115,11 @@ def test_mistakes(changes, message):
         make_job(Script, own(mine={"agents": "o", **changes}) | {"strict": True})
 
 
+def test_a_preset_that_does_not_exist():
+    with pytest.raises(rlkit.ConfigError, match=r"policies.q.algorithm=DQN: .* one of a2c, dqn"):
+        rlkit.train(Script, own(q={"agents": "o", "algorithm": "DQN"}))
+
+
 def test_an_illegal_move_names_its_player():
     options = own(bot={"agents": "player_1", "player": lambda observation: 0})
     with pytest.raises(rlkit.TrainingError, match=r"bot.player=.* chose 0 for player_1, not one"):

@@ -109,8 +109,8 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         actions, decoded = {}, {}
         for agent in self._present:
             if agent in self._seen_by_players:
-                seen = self._seen_by_players[agent]
-                actions[agent] = self._seating.players[agent].act(agent, *seen, self._rng)
+                seen, info = self._seen_by_players[agent]
+                actions[agent] = self._seating.players[agent].act(agent, seen, info, self._rng)
                 continue
             spec, seat = self._seating.places[agent]
             if spec.name not in decoded:

@@ -11,16 +11,19 @@ multi_agent:
 sampler:
   num_envs_per_worker: 128
 model:
-  fcnet_hiddens: [256, 256]
+  fcnet_hiddens: [512, 128]
   fcnet_activation: relu
+  vf_share_layers: true
 algorithm:
   train_batch_size: 4096
   sgd_minibatch_size: 256
-  num_sgd_iter: 4
-  gamma: 1.0
-  entropy_coeff: 0.05
+  num_sgd_iter: 6
+  # A short horizon teaches it to take and block wins, and varied games to do so anywhere.
+  gamma: 0.8
+  gae_lambda: 0.7
+  entropy_coeff: 0.15
 optimizer:
-  lr: 1e-3
+  lr: 2e-3
   schedule: linear
 evaluation:
   every_iterations: 20

@@ -34,7 +34,7 @@ class Pool:
         """The opponents, and their probabilities.
 
         A priority is the square of what the learner's score falls short of 1, as in prioritized
-        fictitious self-play (Vinyals et al., 2019).
+        fictitious self-play.
         """
         config, members = self._config, np.array([CURRENT, *self.snapshots])
         if not self.snapshots:

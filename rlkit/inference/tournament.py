@@ -94,7 +94,10 @@ class Tournament:
             if entrant.code:
                 Player(PlayerSpec("", (), entrant.code, _KEY), env.team[0].env.action_space)
         for entrant in entrants:
-            self._evaluator((entrant, entrant), config.seed)
+            try:
+                self._evaluator((entrant, entrant), config.seed)
+            except ConfigError as error:
+                raise ConfigError(f"The player {entrant.name}: {error}") from None
 
     def matches(self) -> Iterator[tuple[int, int, np.ndarray]]:
         """Who had the first seat and who the second, and the first's wins, draws and losses."""

@@ -23,7 +23,10 @@ SUITES = {
         "+experiment=recall model.attention_memory_training=8",
         *(f"+experiment=popgym_repeat_previous model={m}" for m in ("lstm", "attention", "mlp")),
     ],
-    "algorithms": [f"+experiment={x}" for x in ("cartpole_a2c", "cartpole_dqn", "pendulum_sac")],
+    "algorithms": [
+        *(f"+experiment=cartpole_{name}" for name in ("a2c", "dqn", "pqn")),
+        *(f"+experiment=pendulum_{name}" for name in ("sac", "td3")),
+    ],
     "mujoco": [f"+experiment={name}" for name in ("halfcheetah", "hopper", "walker2d")],
     "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
     "curiosity": [

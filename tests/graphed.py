@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 
 import rlkit
+from tests.games import league
 from tests.helpers import keys
 from tests.simulators import Clocks, Legged
 from tests.toys import Sampled
@@ -38,6 +39,7 @@ _PRIORITIES = {
 _DQN = _REPLAY | _PRIORITIES | {"algorithm.name": "dqn", "algorithm.target_update_interval": 3}
 _DQN |= {"algorithm.epsilon": [[0, 1], [128, 0.1]]}
 _SAC = _REPLAY | {"algorithm.name": "sac"}
+_PQN = keys({"algorithm.name": "pqn", "model.layer_norm": True}, **PPO)
 _LSTM = {"model.use_lstm": True, "model.max_seq_len": 4, "model.lstm_cell_size": 8}
 _ATTENTION = {
     "model.use_attention": True,
@@ -130,6 +132,10 @@ COMBINATIONS = {
     "dqn, cnn on frames": _DQN | env(IMAGE) | {"model.frame_stack": 3},
     "sac": _SAC | env(None, BOX) | _PRIORITIES,
     "sac, dict, bf16": _SAC | env(MIXED, BOX) | {"precision": "bf16"},
+    "td3": _SAC | env(None, BOX) | _PRIORITIES | {"algorithm.name": "td3"},
+    "pqn": _PQN | {"env.id": Masked},
+    "self-play": _PPO | {"env.id": "tests.games:Script"} | league(),
+    "tensor, pqn": _PQN | _TENSOR | {"env.id": "tensor_cartpole"},
     "tensor": _PPO | _TENSOR | {"env.id": "tensor_cartpole"},
     "tensor, lstm, a loss": _PPO | _TENSOR | _LSTM | {"env.id": Clocks, "callbacks": [Careful]},
     "tensor, dqn": _DQN | _TENSOR | {"env.id": "tensor_cartpole", "model.frame_stack": 2},

@@ -2,7 +2,7 @@
 # Connect four by self-play. Needs the pettingzoo extra.
 env:
   # Its masks already keep out the illegal moves that PettingZoo's slow wrappers check for.
-  id: pettingzoo.classic.connect_four_v3:raw_env
+  id: pettingzoo.classic.connect_four.connect_four:raw_env
   normalize_reward: false
 multi_agent:
   self_play:

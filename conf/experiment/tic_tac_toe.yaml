@@ -2,7 +2,7 @@
 # Tic-tac-toe by self-play. Needs the pettingzoo extra.
 env:
   # Its masks already keep out the illegal moves that PettingZoo's slow wrappers check for.
-  id: pettingzoo.classic.tictactoe_v3:raw_env
+  id: pettingzoo.classic.tictactoe.tictactoe:raw_env
   normalize_reward: false
 multi_agent:
   self_play:

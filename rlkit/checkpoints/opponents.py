@@ -11,7 +11,7 @@ from rlkit.config.saved import MODEL_CODE, names_code, parse_saved
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
 
-_ALGORITHM_WITH = {"actor_critic": "ppo", "q": "dqn", "squashed": "sac"}
+_ALGORITHM_WITH = {"actor_critic": "ppo", "q": "dqn", "squashed": "sac", "deterministic": "td3"}
 """A frozen policy needs no more of its algorithm than the heads."""
 
 
@@ -44,9 +44,7 @@ def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any
     model = {k.removeprefix("model."): x for k, x in changed.items() if k.startswith("model.")}
     kind, algorithm = content["policies"][saved]["policy_kind"], dict[str, Any]()
     if "algorithm.name" in changed:
-        if kind not in _ALGORITHM_WITH and run_dir is None and names_code(then.algorithm.name):
-            raise ConfigError(f"{key}: its algorithm is code. Give the run's directory instead.")
-        algorithm["name"] = _ALGORITHM_WITH.get(kind, then.algorithm.name)
+        algorithm["name"] = _ALGORITHM_WITH[kind]
     if kind == "q" and (algorithm or "algorithm.dueling" in changed):
         algorithm["dueling"] = then.algorithm.dueling
     sections = {"model": model, "algorithm": algorithm}

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rlkit.config.rllib_names import rllib_hint
+from rlkit.config.sb3_names import sb3_hint
 from rlkit.config.schema import Config
 from rlkit.errors import did_you_mean
 from rlkit.references import placeholder
@@ -90,7 +91,8 @@ def unknown_key(key: str, declared: Sequence[str] = ()) -> str:
     if elsewhere:
         hint = f" Did you mean {' or '.join(elsewhere)}?"
     else:
-        hint = rllib_hint(key) or did_you_mean(key, [*keys, *SECTIONS, "+experiment"])
+        hint = rllib_hint(key) or sb3_hint(key)
+        hint = hint or did_you_mean(key, [*keys, *SECTIONS, "+experiment"])
     if section in SECTIONS:
         hint += f"\n{section} has: {', '.join(known.split('.')[1] for known in siblings)}."
     return f"There is no key {key}.{hint or ' --help lists them all.'}"

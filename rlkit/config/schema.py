@@ -180,6 +180,9 @@ class ModelConfig:
         choice("tanh", "relu", "elu", "silu", "linear"),
         "The activation after each dense layer.",
     )
+    layer_norm: bool = key(
+        False, FLAG, "Normalise each dense layer's output before its activation."
+    )
     conv_filters: tuple[tuple[int, ...], ...] | Auto = key(
         "auto",
         list_of(list_of(WIDTH, longest=3, shortest=3), longest=64).or_auto(),
@@ -329,7 +332,9 @@ class OptimizerConfig:
 @dataclass(frozen=True)
 class AlgorithmConfig:
     name: str = key(
-        "ppo", CODE, "`ppo`, `a2c`, `dqn`, `sac`, one that a plugin registered, or `module:name`."
+        "ppo",
+        CODE,
+        "`ppo`, `a2c`, `pqn`, `dqn`, `sac`, `td3`, one that a plugin registered, or `module:name`.",
     )
     custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for a plugin's algorithm.")
     train_batch_size: int = key(
@@ -402,7 +407,9 @@ class AlgorithmConfig:
         0.4, level(1), "How far importance weights undo that preference: not at all at 0."
     )
     epsilon: Level = key(
-        ((0, 1.0), (10_000, 0.05)), level(1), "In DQN, the share of actions that are random."
+        ((0, 1.0), (10_000, 0.05)),
+        level(1),
+        "In DQN and PQN, the share of actions that are random.",
     )
     double_q: bool = key(True, FLAG, "The online network picks the action that the target values.")
     dueling: bool = key(True, FLAG, "Separate heads for a state's value and its advantages.")

@@ -34,6 +34,7 @@ class Policy:
         self._actor = TorchActor(model, np.random.default_rng())
         self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
+        self._state: np.ndarray | None = None
 
     def reset(self, rows: Any = None) -> None:
         """Forget every episode, or those of some rows: indices, or a bool for each row."""
@@ -82,6 +83,27 @@ class Policy:
             seed_globals(seed, device)  # a custom distribution may draw from these
             return self._actions.decode(self._step(deterministic))
 
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """Stable-Baselines3's method, for one observation or a batch: the actions, and a state.
+
+        The memory stays in the policy, so `state` is None to forget, or else the latest returned.
+        """
+        if state is not None and state is not self._state:
+            raise ValueError("predict can go on only from the state that it returned last.")
+        if state is None or episode_start is not None:
+            self.reset(None if state is None else np.asarray(episode_start, bool).reshape(-1))
+        act = self.act if self._is_single(observation) else self.act_batch
+        actions = act(observation, deterministic=deterministic, action_mask=action_masks)
+        self._state = self._age.copy() if self._lanes.history else None
+        return actions, self._state
+
     def distribution(
         self, observations: Any, *, reward: Any = None, action_mask: Any = None, info: Any = None
     ) -> Distribution:
@@ -89,12 +111,7 @@ class Policy:
 
         It has a row for each, on the model's own scale of actions. Nothing is remembered.
         """
-        path, part = self._first_leaf
-        try:
-            is_single = np.shape(at(observations, path)) == part.space.shape
-        except (LookupError, TypeError, ValueError):
-            is_single = False
-        encode = self._encode_one if is_single else self._encode
+        encode = self._encode_one if self._is_single(observations) else self._encode
         self._show(encode(observations, action_mask), reward, info)
         return self._forward()[0]
 
@@ -115,6 +132,13 @@ class Policy:
             action_mask = np.ones(self._observations.mask_size)
         self._show(self._encode_one(observation, action_mask), reward, info)
         return float(self._forward()[1][0])
+
+    def _is_single(self, observations: Any) -> bool:
+        path, part = self._first_leaf
+        try:
+            return np.shape(at(observations, path)) == part.space.shape
+        except (LookupError, TypeError, ValueError):
+            return False
 
     def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:
         self._require_mask(mask)

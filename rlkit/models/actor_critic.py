@@ -80,7 +80,9 @@ class ActorCritic(Body):
             return Trunk(encoders.reading(keys), joined, extra, make_memory)
 
         def dense(trunk: Trunk) -> Dense:
-            return Dense(trunk.width, config.post_fcnet_hiddens, config.fcnet_activation)
+            return Dense(
+                trunk.width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm
+            )
 
         self.trunk = trunk(config.policy_inputs)
         self.value_trunk = (

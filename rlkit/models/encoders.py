@@ -25,10 +25,14 @@ class MLP(Dense):
     """Flattens every part of the observation into one vector."""
 
     def __init__(
-        self, spec: ModelSpec, hiddens: Sequence[int] = (64, 64), activation: str = "tanh"
+        self,
+        spec: ModelSpec,
+        hiddens: Sequence[int] = (64, 64),
+        activation: str = "tanh",
+        layer_norm: bool = False,
     ) -> None:
         fan_in = sum(math.prod(shape) for _, shape in leaves(spec.observation_shape))
-        super().__init__(fan_in, hiddens, activation)
+        super().__init__(fan_in, hiddens, activation, layer_norm)
 
     def forward(self, obs: Any) -> Tensor:
         if isinstance(obs, Tensor):
@@ -45,11 +49,13 @@ class CNN(Dense):
         hiddens: Sequence[int] = (64, 64),
         activation: str = "tanh",
         filters: Filters = "auto",
+        layer_norm: bool = False,
     ) -> None:
         shapes = [shape for _, shape in leaves(spec.observation_shape)]
         readers = [_convolutions(s, filters) if len(s) == 3 else nn.Flatten() for s in shapes]
         outputs = [read(torch.zeros(1, *s)) for read, s in zip(readers, shapes, strict=True)]
-        super().__init__(sum(output.shape[1] for output in outputs), hiddens, activation)
+        fan_in = sum(output.shape[1] for output in outputs)
+        super().__init__(fan_in, hiddens, activation, layer_norm)
         self.readers = nn.ModuleList(readers)
 
     def forward(self, obs: Any) -> Tensor:
@@ -77,7 +83,7 @@ class _Joined(Dense):
     """A custom encoder's features and one more vector, on their way into an MLP."""
 
     def __init__(self, encoder: nn.Module, fan_in: int, config: ModelConfig) -> None:
-        super().__init__(fan_in, config.fcnet_hiddens, config.fcnet_activation)
+        super().__init__(fan_in, config.fcnet_hiddens, config.fcnet_activation, config.layer_norm)
         self.encoder = encoder
 
     def forward(self, both: Any) -> Tensor:

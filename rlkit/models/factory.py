@@ -44,6 +44,7 @@ class ModelFactory:
         options, self._who = model.custom_model_config, f"model.custom_model={name}"
         if model.custom_model is None:
             options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
+            options |= {"layer_norm": True} if model.layer_norm else {}
             options |= {"filters": model.conv_filters} if name == "cnn" else {}
         check_options(registered, options, "model.custom_model_config", positional=1)
 

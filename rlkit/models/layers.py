@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,10 +33,13 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 class Dense(nn.Module):
     """Linear layers, each followed by the activation. With no `hiddens`, the identity."""
 
-    def __init__(self, fan_in: int, hiddens: Sequence[int], activation: str) -> None:
+    def __init__(
+        self, fan_in: int, hiddens: Sequence[int], activation: str, layer_norm: bool = False
+    ) -> None:
         super().__init__()
         widths = [fan_in, *hiddens]
         self.layers = nn.ModuleList(orthogonal(nn.Linear(*pair)) for pair in pairwise(widths))
+        self.norms = nn.ModuleList(map(nn.LayerNorm, hiddens if layer_norm else ()))
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
         self.kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
@@ -51,7 +54,7 @@ class Dense(nn.Module):
 
     def fuse(self) -> None:
         """On a CPU, run all layers as one step of autograd. That has no second derivative."""
-        if None not in self.kinds:
+        if None not in self.kinds and not self.norms:
             self._fused = list(self.layers.parameters())
 
     def forward(self, features: Tensor) -> Tensor:
@@ -59,8 +62,8 @@ class Dense(nn.Module):
             if torch.is_grad_enabled():
                 return _Fused.apply(features, self.kinds, *self._fused)
             return torch.from_numpy(_outputs(self.kinds, _arrays(features, *self._fused))[-1])
-        for layer, kind in zip(self.layers, self.kinds, strict=True):
-            features = layer(features)
+        for layer, norm, kind in zip_longest(self.layers, self.norms, self.kinds):
+            features = layer(features) if norm is None else norm(layer(features))
             features = features if kind == activations.NONE else self.activation(features)
         return features
 

@@ -26,7 +26,7 @@ class _Headed(Body):
         self.views = frame_views(config)
         encoders = encoders.reading(config.policy_inputs)
         self._feed, (self.encoder, width) = encoders.feed, encoders.make()
-        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
+        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm)
         self.head = after.with_head(outputs, gain)
         self.register_buffer("exploration", torch.ones(()))
 
@@ -90,7 +90,7 @@ class Critic(nn.Module):
         super().__init__()
         encoders = encoders.reading(config.value_inputs)
         self._feed, (self.encoder, width) = encoders.feed, encoders.make(joined=actions.width)
-        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation)
+        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm)
         self.head = after.with_head(1, gain=1.0)
 
     def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:

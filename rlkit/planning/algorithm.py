@@ -15,7 +15,10 @@ from rlkit.errors import ConfigError
 PolicyKind = Literal["actor_critic", "q", "squashed", "deterministic"]
 
 _ALWAYS = "name", "custom_config", "train_batch_size", "gamma"
-_ADVANTAGES = "advantage_estimator", "normalize_advantages"
+_WITHOUT_REPLAY = {
+    "actor_critic": ("advantage_estimator", "normalize_advantages"),
+    "q": ("advantage_estimator",),
+}
 _REPLAY = (
     *("num_steps_sampled_before_learning_starts", "replay_ratio"),
     *("buffer_size", "steps_per_iteration", "n_step"),
@@ -107,14 +110,14 @@ class AlgorithmSpec:
 
     @property
     def estimates_advantages(self) -> bool:
-        return not self.replay and self.policy in ("actor_critic", "q")
+        return not self.replay and self.policy in _WITHOUT_REPLAY
 
     @property
     def takes_options(self) -> bool:
         return isinstance(self.make, str) or len(inspect.signature(self.make).parameters) > 1
 
     def reads(self, name: str) -> bool:
-        family = _REPLAY if self.replay else _ADVANTAGES * self.estimates_advantages
+        family = _REPLAY if self.replay else _WITHOUT_REPLAY.get(self.policy, ())
         return name in (*_ALWAYS, *family, *_BY_POLICY[self.policy], *self.keys)
 
 

@@ -60,7 +60,8 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
     policy = _Tower(model, env, model.policy_inputs, 0)
     if kind != "actor_critic":
         outputs += {"q": setup.config.algorithm.dueling, "squashed": outputs}.get(kind, 0)
-        policy.dense(*model.post_fcnet_hiddens, outputs)
+        policy.dense(*model.post_fcnet_hiddens)
+        policy.head(outputs)
         return NetworkPlan(tuple(policy.layers), (), policy.count())
     value = _Tower(model, env, model.value_inputs, env.state_size)
     past_actions, past_rewards = model.past_steps
@@ -72,11 +73,11 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
         tower.dense(*model.post_fcnet_hiddens)
     if model.vf_share_layers:
         value.share()
-    value.dense(1)
+    value.head(1)
     if has_custom_distribution(model, env):
         policy.unknown(short_name(model.distribution or ""))
     else:
-        policy.dense(outputs)
+        policy.head(outputs)
     return NetworkPlan(
         tuple(policy.layers), tuple(value.layers), policy.count(value.weights + actions.continuous)
     )
@@ -104,7 +105,11 @@ class _Tower:
 
     def dense(self, *widths: int) -> None:
         for width in widths:
-            self._add(str(width), (self.width + 1) * width, width)
+            self.head(width)
+            self.weights += 2 * width * self._model.layer_norm
+
+    def head(self, width: int) -> None:
+        self._add(str(width), (self.width + 1) * width, width)
 
     def memory(self, extra: int) -> None:
         model, fan_in = self._model, self.width + extra

@@ -119,7 +119,7 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
     if setup.algorithm.policy in ("squashed", "deterministic"):  # critics have layers after it
         unread.remove("fcnet_hiddens")
     elif setup.whole_model or not model.post_fcnet_hiddens:
-        unread.append("fcnet_activation")
+        unread += ["fcnet_activation", "layer_norm"]
     if setup.whole_model:
         unread += ["frame_stack", "post_fcnet_hiddens", "vf_share_layers", "log_std_init"]
     for name in unread:

@@ -175,6 +175,7 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
         f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
         str(model.memory): model.has_memory and not (model.use_lstm or model.use_attention),
         f"{model.distribution} distribution": has_custom_distribution(model, env),
+        "layer norm": model.layer_norm,
         "images": any(part.is_image for part in codec.parts),
         "bytes mixed with floats": codec.is_mixed,
     }

@@ -55,3 +55,5 @@ def register_algorithms(register: Register) -> None:
     register("a2c", "rlkit.algorithms.a2c:A2C")
     register("dqn", "rlkit.algorithms.dqn:DQN")
     register("sac", "rlkit.algorithms.sac:SAC")
+    register("td3", "rlkit.algorithms.td3:TD3")
+    register("pqn", "rlkit.algorithms.pqn:PQN")

@@ -1,4 +1,4 @@
-"""DQN and SAC against Stable-Baselines3 and known values, and with the rest of rlkit."""
+"""DQN, SAC and TD3 against Stable-Baselines3 and known values, and with the rest of rlkit."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 import rlkit
 from rlkit.cli.export import export
+from rlkit.config.compose import compose_config
 from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
 from rlkit.tracking.run_dir import RunDir
@@ -101,6 +102,28 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
     networks = peer.actor, peer.critic, peer.critic_target
     theirs = [*(p for network in networks for p in network.parameters()), peer.log_ent_coef]
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [sb3.TD3, sb3.DDPG])
+def test_td3_and_ddpg_make_the_updates_of_stable_baselines(kind):
+    preset = compose_config([f"algorithm={kind.__name__.lower()}"]).algorithm.declared
+    options = AS_SB3 | {"algorithm.name": "td3", "optimizer.grad_clip": None, "algorithm.tau": 0.3}
+    options |= {f"algorithm.{name}": value for name, value in preset.items()}
+    env = partial(Sampled, None, ACTIONS["sac"])
+    peer = kind(
+        "MlpPolicy", env(), 1e-2, tau=0.3, policy_kwargs={"net_arch": [16, 16]}, device="cpu"
+    )
+    with loop_for(env, options, B=64) as loop:
+        td3 = learner_of(loop).algorithm
+        ours = model_of(loop), td3.target_policy.module, td3.critics.module, td3.targets.module
+        theirs = peer.actor, peer.actor_target, peer.critic, peer.critic_target
+        for own, other in zip(ours, theirs, strict=True):
+            copy_weights(own.parameters(), other.parameters())
+        before = weights(model_of(loop))
+        update_both(loop, peer)
+    ours, theirs = ([p for each in side for p in each.parameters()] for side in (ours, theirs))
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+    assert (ours[0] - before["body.encoder.layers.0.weight"]).abs().max() > 1e-2
 
 
 @pytest.mark.parametrize(("double", "target"), [(True, 1 + 0.5 * 4), (False, 1 + 0.5 * 10)])

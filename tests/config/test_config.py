@@ -38,7 +38,8 @@ def save_experiment(content, name="mine.yaml"):
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
-    fitting = {"algorithm=sac": ["env=pendulum"], "model=cnn": ["env.id=tests.toys:tiny_images"]}
+    fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("sac", "td3", "ddpg")}
+    fitting["model=cnn"] = ["env.id=tests.toys:tiny_images"]
     env = fitting.get(choice, [])
     config = compose_config([choice.replace("experiment=", "+experiment="), *env, "strict=true"])
     try:
@@ -210,3 +211,16 @@ def test_a_capital_suffix_and_sections_left_empty():
 
 def test_text_is_spelt_as_it_was_written():
     assert spell({"name": "Ünï"}) == '{"name":"Ünï"}'
+
+
+@pytest.mark.parametrize(
+    ("key", "ours"),
+    [
+        ("learning_rate", "optimizer.lr"),
+        ("algorithm.batch_size", "algorithm.sgd_minibatch_size"),
+        ("policy_kwargs.net_arch", "model.fcnet_hiddens"),
+    ],
+)
+def test_a_name_of_stable_baselines_gets_ours(key, ours):
+    with pytest.raises(rlkit.ConfigError, match=f"Stable-Baselines3's name for {ours}"):
+        compose_config([f"{key}=1"])

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -9,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 import rlkit
-from tests.helpers import collect, fresh_model, loop_for, make_job, model_of
+from tests.helpers import collect, fresh_model, keys, loop_for, make_job, model_of
 from tests.toys import Counter, Sampled
 
 BOX = spaces.Box(-1, 1, (3,))
@@ -113,3 +114,29 @@ def test_the_number_of_rows_cannot_change_under_a_memory():
         policy.act(np.ones(1))
     policy.reset()
     assert policy.act_batch(np.ones((3, 1))).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"model.use_lstm": True}, {"model.frame_stack": 3}], ids=str
+)
+def test_the_evaluation_of_stable_baselines_takes_it(options):
+    evaluation = pytest.importorskip("stable_baselines3.common.evaluation")
+    from stable_baselines3.common.env_util import make_vec_env
+
+    policy = rlkit.train("Pendulum-v1", keys(options | {"stop.iterations": 1}, B=64)).policy
+    envs = make_vec_env("Pendulum-v1", 2, seed=5, env_kwargs={"max_episode_steps": 9})
+    theirs, _ = evaluation.evaluate_policy(policy, envs, 4, return_episode_rewards=True)
+    ours = []
+    for env, seed in ((gym.make("Pendulum-v1", max_episode_steps=9), seed) for seed in (5, 6)):
+        for episode in range(2):
+            observation, total = env.reset(seed=None if episode else seed)[0], 0
+            policy.reset()
+            for _ in range(9):
+                observation, reward, *_ = env.step(policy.act(observation))
+                total += reward
+            ours.append(total)
+    assert sorted(theirs) == pytest.approx(sorted(ours), abs=1e-4)
+    action, state = policy.predict(observation)
+    assert (action.shape, state is None) == ((1,), not options)
+    with pytest.raises(ValueError, match="returned last"):
+        policy.predict(observation, state=np.zeros(1))

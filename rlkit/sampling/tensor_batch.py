@@ -20,6 +20,7 @@ class TensorBatch(Mapping[str, Tensor]):
     """What `Batch` is to a tape on the host, with the same columns in the same order."""
 
     policy_lag = 0
+    has_older_rows = False
 
     def __init__(self, tape: TensorTape, fragment_length: int, views: Mapping[str, View]) -> None:
         self.tape, self.views, lanes, steps = tape, views, len(tape.lanes), tape.steps

@@ -116,7 +116,7 @@ def test_mistakes(changes, message):
 
 
 def test_a_preset_that_does_not_exist():
-    with pytest.raises(rlkit.ConfigError, match=r"policies.q.algorithm=DQN: .* one of a2c, dqn"):
+    with pytest.raises(rlkit.ConfigError, match=r"policies.q.algorithm=DQN: .* Did you mean dqn"):
         rlkit.train(Script, own(q={"agents": "o", "algorithm": "DQN"}))
 
 

@@ -86,7 +86,7 @@ def ui(*arguments):
             link = next(line for line in server.stdout if "http" in line).split()[2]
             with socket.socket() as probe:
                 wait_until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0)
-            yield server, port, link
+            yield server, link
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 
@@ -97,7 +97,7 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         pytest.skip("no chromium on PATH")
     _, parent, children = family(swept)
     child = children["algorithm.train_batch_size=301 seed=1"]
-    with ui(f"runs={swept}/sweep") as (server, port, link), playwright.sync_playwright() as driver:
+    with ui(f"runs={swept}/sweep") as (server, link), playwright.sync_playwright() as driver:
         processes = [
             psutil.Process(server.pid),
             *psutil.Process(server.pid).children(recursive=True),
@@ -112,11 +112,14 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         page.set_default_timeout(60_000)
         page.goto(link)
         plot = page.locator(".js-plotly-plot").first
-        lines = "plot => (plot.data ?? []).filter(line => line.y.length).map(line => line.y)"
-        wait_until(lambda: len(plot.evaluate(lines)) == 8)  # realized and requested, of each job
-        assert sorted(plot.evaluate(lines)) == [[301] * 3] * 4 + [[500] * 3] * 4
+        traces = "plot => (plot.data ?? []).map(each => [each.name, each.line.dash, each.y])"
 
-        page.goto(f"http://127.0.0.1:{port}/#/experiments/{parent.info.experiment_id}/runs")
+        def lines():  # MLflow draws each twice, for its smoothing
+            return {(job, dash): y for job, dash, y in plot.evaluate(traces) if y}
+
+        wait_until(lambda: len(lines()) == 8)  # realized and requested, of each job
+        assert sorted(lines().values()) == [[301] * 3] * 4 + [[500] * 3] * 4
+
         page.get_by_role("link", name=parent.info.run_name).click()
         page.get_by_text("301,500").first.wait_for()
         page.get_by_role("link", name=child.info.run_name).click()

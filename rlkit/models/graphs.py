@@ -152,7 +152,8 @@ class CompiledGraph:
         if self._compiled is None:
             graph = make_fx(lambda: self._step())()
             self._storages = _make_storages_the_inputs(graph)
-            # With torch's own random numbers, the result is the eager one.
+            # With torch's own random numbers, the result is the eager one. Before 2.13, torch may
+            # reorder the draws.
             options: Any = {"fallback_random": True}
             self._compiled = torch.compile(graph.forward, dynamic=False, options=options)
             return

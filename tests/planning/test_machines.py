@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import pytest
 
 import rlkit
@@ -33,6 +34,9 @@ def test_windows_has_no_workers():
         prepare_job(parse_config(keys(workers=2)), machine=windows)
 
 
+@pytest.mark.skipif(
+    not hasattr(numba.config, "CACHE_LOCATOR_CLASSES"), reason="numba cannot be kept to one place"
+)
 def test_nowhere_to_keep_compiled_kernels():
     # Numba tries only the place that it is given, which is below a file.
     nowhere = {

@@ -21,7 +21,7 @@ _HUGE = 1e6
 
 def to_onnx(step: PortableStep) -> bytes:
     example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
-    rows = torch.export.Dim("rows")
+    rows = torch.export.Dim("rows", max=2**31 - 1)  # torch 2.6 refuses an unbounded one
     shapes = (tuple({0: rows} for _ in example),)
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)

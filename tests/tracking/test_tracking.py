@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -66,7 +67,7 @@ def test_two_runs_that_start_together_share_a_fresh_store():
         assert outputs[seed][0].splitlines()[-1] == "MLflow UI: rlkit command=ui"
         assert (run.info.status, run.info.run_name) == ("FINISHED", f"CartPole-v1 seed={seed}")
         assert run.data.params["algorithm.train_batch_size"] == "301"
-        assert run.data.tags["version.torch"] == torch.__version__
+        assert run.data.tags["version.torch"] == version("torch")
         assert f"seed={seed} hydra.run.dir" in run.data.tags["mlflow.source.name"]
         assert run.data.metrics["batch/realized"] == 301
         assert_has_every_metric(client, run, read_results(f"run{seed}"))

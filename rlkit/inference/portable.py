@@ -21,7 +21,7 @@ def _name(root: str, path: Path) -> str:
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
-    return torch.from_numpy(np.zeros(0, dtype)).dtype
+    return torch.tensor(np.zeros(0, dtype)).dtype
 
 
 class PortableStep(nn.Module):
@@ -112,7 +112,7 @@ class PortableStep(nn.Module):
     def _views(self, now: dict[str, Tensor], past: dict[str, Tensor]) -> dict[str, Tensor]:
         views = {}
         for name, view in self.network.acting_views.items():
-            rows, shifts = past[view.column], torch.from_numpy(view.shifts.reshape(-1))
+            rows, shifts = past[view.column], torch.tensor(view.shifts.reshape(-1))
             index = rows.shape[1] + shifts
             if view.column in now:
                 rows = torch.cat([rows, now[view.column].float().unsqueeze(1)], 1)
@@ -138,7 +138,7 @@ def _features(part: Part, given: Tensor) -> Tensor:
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     owner = np.repeat(np.arange(len(counts)), counts)
     meaning = np.concatenate([np.arange(count) for count in counts]) + np.ravel(space.start)[owner]
-    return (flat.index_select(1, torch.from_numpy(owner)) == torch.from_numpy(meaning)).float()
+    return (flat.index_select(1, torch.tensor(owner)) == torch.tensor(meaning)).float()
 
 
 def _decode(part: Choices | Continuous, samples: Tensor) -> Tensor:
@@ -146,7 +146,7 @@ def _decode(part: Choices | Continuous, samples: Tensor) -> Tensor:
         values = samples.long() + torch.tensor(part.start.tolist())
     else:
         centre, radius, low, high = (
-            torch.from_numpy(bound.astype(np.float32))
+            torch.tensor(bound.astype(np.float32))
             for bound in (part.centre, part.radius, part.low, part.high)
         )
         values = centre + radius * samples

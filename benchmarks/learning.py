@@ -27,6 +27,11 @@ SUITES = {
         *(f"+experiment=cartpole_{name}" for name in ("a2c", "dqn", "pqn")),
         *(f"+experiment=pendulum_{name}" for name in ("sac", "td3")),
     ],
+    "replay": [
+        "+experiment=bit_flip",
+        "+experiment=bit_flip algorithm.hindsight=null",
+        *(f"+experiment=cartpole_memory_dqn model={model}" for model in ("lstm", "mlp")),
+    ],
     "mujoco": [f"+experiment={name}" for name in ("halfcheetah", "hopper", "walker2d")],
     "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
     "curiosity": [
@@ -59,6 +64,8 @@ def table_row(run: str, each_seed: list[History]) -> str:
     steps = [last["timesteps_total"] for last in lasts]
     span = " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
     each = ", ".join(f"{value:.4g}" for value in returns)
+    if "evaluation/success_rate" in lasts[0]:
+        each += "; success " + ", ".join(f"{last['evaluation/success_rate']:g}" for last in lasts)
     if "episode/cost" in lasts[0]:
         each += "; costs " + ", ".join(f"{last['episode/cost']:.3g}" for last in lasts)
     return f"| `{run}` | {span} | **{median(returns):.4g}** | {each} |"

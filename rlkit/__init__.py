@@ -11,6 +11,7 @@ from rlkit.version import __version__
 
 if TYPE_CHECKING:
     from rlkit.data.batch import Batch
+    from rlkit.data.drawn import DrawnSteps
     from rlkit.data.trajectories import Trajectory
     from rlkit.data.views import View
     from rlkit.inference.loading import load_policy
@@ -36,6 +37,7 @@ __all__ = [
     "ConfigError",
     "Distribution",
     "Draw",
+    "DrawnSteps",
     "Episode",
     "Key",
     "Memory",
@@ -66,6 +68,7 @@ _HOMES = {
     "Batch": "rlkit.data.batch",
     "Distribution": "rlkit.models.distributions",
     "Draw": "rlkit.learning.minibatches",
+    "DrawnSteps": "rlkit.data.drawn",
     "Episode": "rlkit.sampling.episodes",
     "Key": "rlkit.planning.algorithm",
     "Memory": "rlkit.models.memory",

@@ -133,6 +133,7 @@ def prepare_job(
     with ExitStack() as on_failure:
         on_failure.callback(source.close)
         env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
+        env = replace(env, keeps_terminal_obs=bool(shared.transforms))
         setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
         env = _with_flat_boards(env, setups)
         parts = {
@@ -279,6 +280,7 @@ def _set_up(
         capturable_model=custom is None or getattr(model, "capturable", False),
         losses={callback.label: callback.capturable for callback in losses},
         needs_arrays=tuple(callback.label for callback in callbacks if callback.needs_arrays),
+        transforms=tuple(callback.label for callback in callbacks if callback.transforms_draws),
     )
 
 

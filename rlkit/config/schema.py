@@ -235,6 +235,12 @@ class ModelConfig:
     )
     memory_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that memory.")
     max_seq_len: int = key(20, STEPS, "Models with memory train on chunks of this many steps.")
+    burn_in: int | Auto = key(
+        "auto",
+        integer(0, 10_000).or_auto(),
+        "With replay: steps before each chunk that only refresh its stored state. `auto` is "
+        "`max_seq_len`.",
+    )
     use_lstm: bool = key(False, FLAG, "Put an LSTM after the encoder.")
     lstm_cell_size: int = key(64, WIDTH, "Its width.")
     lstm_use_prev_action: bool = key(
@@ -405,6 +411,14 @@ class AlgorithmConfig:
     )
     prioritized_replay_beta: Level = key(
         0.4, level(1), "How far importance weights undo that preference: not at all at 0."
+    )
+    hindsight: str | None = key(
+        None,
+        choice("future", "final", "episode").or_null(),
+        "Give drawn steps a goal that their episode achieved: later, at its end, or at any time.",
+    )
+    hindsight_goals: float = key(
+        4.0, positive(1e6), "Steps that are relabelled for each one that keeps its goal."
     )
     epsilon: Level = key(
         ((0, 1.0), (10_000, 0.05)),

@@ -164,6 +164,12 @@ class Batch(Mapping[str, np.ndarray]):
         after = self.lanes[ends], self.rows[ends] + 1, next_obs, self["age"][ends] + 1
         return ends, acting_inputs(self.tape, views, *after)
 
+    def terminations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The terminated rows and the observations they led to, from envs that keep those."""
+        ends = self["terminated"].nonzero()[0]
+        finals = [self.tape.final_obs[self.lanes[end], self.rows[end]] for end in ends]
+        return ends, np.reshape(finals, (len(ends), *self["obs"].shape[1:]))
+
     def loose_ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need a bootstrap from outside the batch, and the observations they led to.
 

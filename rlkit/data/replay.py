@@ -2,7 +2,8 @@
 
 Row r + 1 always holds the observation that step r led to. Where no step was taken from that
 observation, because the episode was truncated or the env was lost, it has a row to itself that is
-never drawn. So each observation is stored once, and views work for it as for any other.
+never drawn. So each observation is stored once, and views work for it as for any other. Nothing
+needs the observation after a termination, unless callbacks transform draws.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, look_up, mask_name
 from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.kernels.ring import Ring, claim_rows, draw_windows, set_leaves
+from rlkit.kernels.ring import Ring, claim_rows, find_leaves, follow_windows, set_leaves
 from rlkit.planning.replay import ReplayPlan
 
 _IS_STEP = "is_step"
@@ -46,12 +47,13 @@ class ReplayBuffer:
     """If set, `read` gives slots in place of observations. The tape's column stays unused."""
 
     def __init__(self, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> None:
-        """`history` is how far back views look."""
+        """`history` is how far back views and any burn-in look."""
         self._together, lanes = plan.agents_per_step, plan.lanes
         kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
         self.tape = Tape(kept | {_IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
         self._tree = np.zeros(2 * self.tape.capacity * lanes)
-        self._top_priority = 1.0
+        self._top_priority, self._longest_episode = 1.0, 0
+        self._keeps_terminal_obs = plan.keeps_terminal_obs
         named = {n: self.tape.columns[n] for n in ("age", _IS_STEP, "terminated", "reward")}
         self._ring = Ring(
             self.tape.cursor, **named, tree=self._tree, history=history, together=self._together
@@ -62,36 +64,67 @@ class ReplayBuffer:
         skips, rows = batch.episode_ends, np.empty(batch.size, np.int64)
         if self._together > 1:  # after every end, so that the agents' rows stay side by side
             self._require_side_by_side(batch)
-        else:
+        elif not self._keeps_terminal_obs:
             skips = skips & ~batch["terminated"]
         claim_rows(self._ring, batch.lanes, batch["age"], skips, self._top_priority, rows)
-        loose, next_obs = batch.loose_ends()
-        self._write(
-            batch.lanes[loose], rows[loose] + 1, {"obs": next_obs, "age": batch["age"][loose] + 1}
-        )
+        reached = [batch.loose_ends()]
+        if self._keeps_terminal_obs:
+            reached.append(batch.terminations())
+            self._longest_episode = max(self._longest_episode, int(batch["age"].max()) + 1)
+        for ends, obs in reached:
+            self._write(
+                batch.lanes[ends], rows[ends] + 1, {"obs": obs, "age": batch["age"][ends] + 1}
+            )
         columns = {n: x for n, x in batch.numeric_columns().items() if n not in _NOT_KEPT}
+        if "state" in self.tape.columns:
+            columns["state"] = batch["state"]
         self._write(batch.lanes, rows, columns)
 
-    def draw(self, count: int, n_step: int, rng: np.random.Generator) -> Windows:
-        rows = count * self._together
+    def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The slots of random steps, by priority. For agents drawn together, the first's."""
+        steps = np.empty(count, np.int64)
+        find_leaves(self._tree, rng.random(count), steps)
+        return steps
+
+    def windows(self, steps: np.ndarray, n_step: int) -> Windows:
+        rows = len(steps) * self._together
         places, lengths = np.empty((2, rows), np.int64), np.empty(rows, np.int64)
         rewards = np.zeros((rows, n_step), np.float32)
-        draw_windows(self._ring, rng.random(count), places, rewards, lengths)
+        follow_windows(self._ring, steps, places, rewards, lengths)
         return Windows(places[0], places[1], rewards, lengths)
+
+    def shifted(self, slots: np.ndarray, shifts: Any) -> np.ndarray:
+        return (slots + shifts * self.tape.lanes) % (self.tape.capacity * self.tape.lanes)
+
+    def has_step(self, slots: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+        is_step = self.tape.columns[_IS_STEP][self.shifted(slots, ahead)]
+        return is_step & (ahead < self._until_newest(slots))
+
+    def episode_span(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far away the oldest and the newest observations of these rows' episodes are."""
+        ages, newest = self.tape.columns["age"], self._until_newest(slots)
+        age = ages[slots].astype(np.int64)
+        # Age keeps step with the shift up to the episode's end, and is behind it ever after.
+        last = np.zeros_like(slots)
+        for bit in reversed(range(self._longest_episode.bit_length())):
+            further = last + (1 << bit)
+            fits = (further <= newest) & (ages[self.shifted(slots, further)] == age + further)
+            last[fits] = further[fits]
+        return -np.minimum(age, self.tape.capacity - 1 - newest), last
 
     def read(
         self, slots: np.ndarray, views: Mapping[str, View], whole: bool
     ) -> dict[str, np.ndarray]:
         """A model's inputs at these slots, and with `whole` the other columns too."""
         tape = self.tape
-        names = tape.columns.keys() - {_IS_STEP} if whole else ("obs", "age")
+        names = tape.columns.keys() - {_IS_STEP, "state"} if whole else ("obs", "age")
         elsewhere = "obs" if self.store else None
         columns = {
             n: slots if n == elsewhere else tape.columns[n].take(slots, axis=0) for n in names
         }
         for name, view in views.items():
-            places, lanes = np.divmod(slots, tape.lanes)
-            rows = tape.cursor[lanes] - (tape.cursor[lanes] - places) % tape.capacity
+            lanes = slots % tape.lanes
+            rows = tape.cursor[lanes] - self._until_newest(slots)
             lookup = look_up(tape, view, lanes, rows, columns["age"])
             if view.shifts.max() > 0:  # a last observation is past the end of its episode
                 is_newest = np.isin(lookup.slots, tape.slots(np.arange(tape.lanes), tape.cursor))
@@ -100,12 +133,11 @@ class ReplayBuffer:
             columns[mask_name(name)] = lookup.mask
         return columns
 
-    def priorities(self, windows: Windows) -> np.ndarray:
-        """One for each step of the draw. Agents that are drawn together share it."""
-        return self._tree[len(self._tree) // 2 + windows.starts[:: self._together]]
+    def priorities(self, steps: np.ndarray) -> np.ndarray:
+        return self._tree[len(self._tree) // 2 + steps]
 
-    def prioritize(self, windows: Windows, priorities: np.ndarray) -> None:
-        set_leaves(self._tree, windows.starts[:: self._together].copy(), priorities)
+    def prioritize(self, steps: np.ndarray, priorities: np.ndarray) -> None:
+        set_leaves(self._tree, steps, priorities)
         self._top_priority = max(self._top_priority, float(priorities.max()))
 
     def state_dict(self) -> dict[str, Any]:
@@ -119,14 +151,20 @@ class ReplayBuffer:
             "columns": columns | ({"obs": self.store.first(used)} if self.store else {}),
             "priorities": self._tree[len(self._tree) // 2 :][:used],
             "top_priority": self._top_priority,
+            "keeps_terminal_obs": self._keeps_terminal_obs,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["shape"] != (self.tape.capacity, self.tape.lanes, self._together):
             raise ConfigError(
                 "The saved replay buffer has another shape. Leave algorithm.buffer_size, "
-                "count_steps_by, the number of env copies and the views of added losses as they "
-                "were, or start a new run."
+                "count_steps_by, model.burn_in, the number of env copies and the views of added "
+                "losses as they were, or start a new run."
+            )
+        if self._keeps_terminal_obs and not state.get("keeps_terminal_obs"):
+            raise ConfigError(
+                "The saved replay buffer lacks the last observations that algorithm.hindsight and "
+                "transform_draw need. Leave those off, or start a new run with init_from."
             )
         lacking = self.tape.columns.keys() - state["columns"].keys()
         for name in (name for name in lacking if name.startswith(column_of(""))):
@@ -139,6 +177,12 @@ class ReplayBuffer:
             self._put(name, np.arange(len(column)), column)
         set_leaves(self._tree, np.arange(len(state["priorities"])), state["priorities"])
         self._top_priority = state["top_priority"]
+        self._longest_episode = int(self.tape.columns["age"].max())
+
+    def _until_newest(self, slots: np.ndarray) -> np.ndarray:
+        """How many rows each slot is behind its lane's cursor."""
+        places, lanes = np.divmod(slots, self.tape.lanes)
+        return (self.tape.cursor[lanes] - places) % self.tape.capacity
 
     def _write(self, lanes: np.ndarray, rows: np.ndarray, values: dict[str, np.ndarray]) -> None:
         fits = rows > self.tape.cursor[lanes] - self.tape.capacity  # an episode can outrun the ring

@@ -32,6 +32,8 @@ class EnvInfo:
     """Whether a tensor env says that its step can be recorded as a CUDA graph."""
     gives_final_obs: bool = True
     """False for a simulator whose protocol has no observation after a time-out."""
+    keeps_terminal_obs: bool = False
+    """Whether somebody wants the observation after a termination, which no value needs."""
     one_per_process: bool = False
     """Whether no second one may be made, so that evaluation has to borrow the training env."""
     can_reset: bool = True

@@ -22,6 +22,7 @@ from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_ma
 from rlkit.envs.multi_agent.packing import PackedTeam
 from rlkit.envs.multi_agent.policies import StateNeeds, cast_agents
 from rlkit.envs.multi_agent.turns import Turns
+from rlkit.envs.spare import SpareEnv
 from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
 from rlkit.envs.vector.calls import layers
 from rlkit.envs.vector.rsl_rl import RslRlEnv, speaks_rsl_rl
@@ -61,6 +62,7 @@ class EnvSource:
         self._target = target
         self._kept: VectorEnv[Any, Any, Any] | None = None
         self._simulator: RslRlEnv | None = None
+        self.spare = SpareEnv(self._make_one)
 
     @property
     def fixed_copies(self) -> int | None:
@@ -76,13 +78,12 @@ class EnvSource:
         """
         if self.config.vectorize == "tensor":
             return self._describe_batched(self._keep(copies, seed))
-        is_batched = self.config.is_batched and self._batched_creator() is not None
-        env: Any = self.make_batched(1) if is_batched else self.make_copy()
+        env = self._make_one()
         try:
             if isinstance(env, PackedTeam):
                 return env.describe()
             self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
-            if is_batched:
+            if isinstance(env, VectorEnv):
                 return self._describe_batched(env)
             return EnvInfo(
                 env.observation_space,
@@ -101,12 +102,13 @@ class EnvSource:
         return self._simulator.take_log() if self._simulator else {}
 
     def close(self) -> None:
+        self.spare.close()
         kept, self._kept = self._kept, None
         if kept is not None:
             close_env(kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None, "_simulator": None}
+        return vars(self) | {"_kept": None, "_simulator": None, "spare": SpareEnv(self._make_one)}
 
     def make_copy(self, copy: int = 0) -> gym.Env[Any, Any]:
         """`copy` is its number in the run."""
@@ -167,6 +169,12 @@ class EnvSource:
             _check_tensor_env(envs, copies, self._setting)
         envs = apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
         return VectorInfoMasks(envs) if self._has_masks_in_infos else envs
+
+    def _make_one(self) -> Any:
+        if self.fixed_copies:
+            raise ConfigError(f"{self._setting}: a process can have only one, so none is spare.")
+        is_batched = self.config.is_batched and self._batched_creator() is not None
+        return self.make_batched(1) if is_batched else self.make_copy()
 
     def _keep(self, copies: int, seed: int) -> VectorEnv[Any, Any, Any]:
         if self._batched_creator() is None:

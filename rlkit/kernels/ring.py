@@ -86,13 +86,18 @@ def claim_rows(
 
 
 @kernel
-def draw_windows(
-    ring: Ring, shares: np.ndarray, places: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
+def find_leaves(tree: np.ndarray, shares: np.ndarray, leaves: np.ndarray) -> None:
+    for i, share in enumerate(shares):
+        leaves[i] = find_leaf(tree, share)
+
+
+@kernel
+def follow_windows(
+    ring: Ring, steps: np.ndarray, places: np.ndarray, rewards: np.ndarray, lengths: np.ndarray
 ) -> None:
     """Fill `places` [2, rows] with the slots where windows start and bootstrap, which is -1 after a
     termination, and `rewards` [rows, n], which starts as zeros."""
-    for draw, share in enumerate(shares):
-        leaf = find_leaf(ring.tree, share)
+    for draw, leaf in enumerate(steps):
         for seat in range(ring.together):
             i, slot, length = draw * ring.together + seat, leaf + seat, 0
             places[0, i] = slot

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.data.sequences import BURN_IN, SEQUENCE
 from rlkit.data.views import View, mask_name
 from rlkit.learning.minibatches import Draw
 from rlkit.models.arrays import gather
@@ -33,6 +34,9 @@ class DeviceObservations:
         return replace(draw, rows=self._read(draw.rows), next_rows=self._read(draw.next_rows))
 
     def _read(self, rows: dict[str, Tensor]) -> dict[str, Tensor]:
-        viewed = (name for name in self._views if name in rows)
-        views = {name: gather(self._rows, rows[name], rows[mask_name(name)]) for name in viewed}
-        return rows | views | {"obs": self._rows.index_select(0, rows["obs"])}
+        read = dict(rows)
+        for prefix in (p for p in ("", SEQUENCE, BURN_IN) if f"{p}obs" in rows):
+            read[f"{prefix}obs"] = self._rows.index_select(0, rows[f"{prefix}obs"])
+            for name in (prefix + view for view in self._views if prefix + view in rows):
+                read[name] = gather(self._rows, rows[name], rows[mask_name(name)])
+        return read

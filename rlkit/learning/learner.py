@@ -69,6 +69,7 @@ class Learner(ABC):
         self.policy, self.model, self.progress, self.group = policy, model, progress, group
         self.who = f"Algorithm {config.algorithm.name}"
         self.factory = ModelFactory.for_policy(policy)
+        self.spare_env = job.source.spare
         self.rng = policy.generator(Stream.SHUFFLE)
         self.counts: dict[str, float] = {}
         """This iteration's metrics that are not the algorithm's own."""

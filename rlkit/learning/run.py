@@ -1,6 +1,7 @@
 """The `Run`: what algorithms and callbacks are given to work with."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -80,6 +81,10 @@ class Run:
         """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
         return self._controls.call(name, *args, **kwargs)
 
+    def spare_env(self) -> Any:
+        """An env in this process that nothing steps. It gets the calls that the copies get."""
+        return self._learner.spare_env.get()
+
     def save(self) -> Path:
         """Write a checkpoint that is never rotated out.
 
@@ -120,7 +125,7 @@ class Run:
 
     def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
         """What a critic takes: `obs` as models get it, and `global_state` if there is one."""
-        return self._learner.model.inputs(rows, self._learner.model.acting_views)
+        return self._learner.model.critic_inputs(rows)
 
     def scalar(self, value: float, schedule: Schedule = "constant") -> Tensor:
         """A number that a graphed step reads afresh each time, where it would freeze a float.
@@ -134,7 +139,7 @@ class Run:
 
         With `count`, that many of them in one module, whose value is [count, rows].
         """
-        make = self._learner.factory.critic
+        make = partial(self._learner.factory.critic, bool(self._learner.policy.algorithm.replay))
         critic = make() if count is None else Ensemble(make() for _ in range(count))
         return critic.to(self.device)
 

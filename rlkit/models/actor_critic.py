@@ -1,50 +1,19 @@
 """The standard model: encoder, optional memory, optional MLP after it, heads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
-from rlkit.data.views import View, mask_name
+from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.body import Body
 from rlkit.models.distributions import Distribution, standard_distribution
-from rlkit.models.encoders import Encoders, frame_views
+from rlkit.models.encoders import Encoders
 from rlkit.models.layers import Dense, orthogonal
-from rlkit.models.memory import Memory
-
-MakeMemory = Callable[[int], Memory]
-
-
-class Trunk(nn.Module):
-    """An encoder, and the memory that reads it together with `extra` more features."""
-
-    def __init__(
-        self, encoders: Encoders, joined: int, extra: int, make_memory: MakeMemory | None
-    ) -> None:
-        super().__init__()
-        self._feed = encoders.feed
-        self.encoder, width = encoders.make(joined)
-        self.memory = make_memory and make_memory(width + extra)
-        self.width: int = width if self.memory is None else self.memory.width
-
-    def forward(
-        self,
-        inputs: Mapping[str, Any],
-        extras: list[Tensor],
-        age: Tensor,
-        state: Tensor | None,
-        joined: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        features = self._feed(self.encoder, inputs, joined)
-        if self.memory is None:
-            return features, None
-        if extras:
-            features = torch.cat([features, *extras], 1)
-        output, states = self.memory(features.unflatten(0, age.shape), age, state)
-        return output.flatten(0, 1), states.flatten(0, 1)
+from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
 
 
 class ActorCritic(Body):
@@ -63,21 +32,12 @@ class ActorCritic(Body):
         """
         super().__init__()
         self.has_central_critic = global_state_size > 0
-        self._actions = actions
         self.distribution = custom[0] if custom else standard_distribution(actions)
-        past_actions, past_rewards = config.past_steps
-        views = {
-            "past_actions": ("action", past_actions, range(-past_actions, 0)),
-            "past_rewards": ("reward", past_rewards, range(-past_rewards, 0)),
-        }
-        self.views = {name: View(of, span) for name, (of, used, span) in views.items() if used}
-        self.views = frame_views(config) | self.views
-        action_features = sum(actions.choices) + actions.continuous
-        outputs = custom[1] if custom else action_features
+        self.views = trunk_views(config)
+        outputs = custom[1] if custom else sum(actions.choices) + actions.continuous
 
         def trunk(keys: tuple[str, ...] | None, joined: int = 0) -> Trunk:
-            extra = past_actions * action_features + past_rewards
-            return Trunk(encoders.reading(keys), joined, extra, make_memory)
+            return Trunk(encoders.reading(keys), actions, make_memory, joined)
 
         def dense(trunk: Trunk) -> Dense:
             return Dense(
@@ -114,29 +74,15 @@ class ActorCritic(Body):
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """What the two heads are given, and the states."""
-        extras = self._past_steps(inputs)
         if self.value_trunk is None:
-            features, states = self.trunk(inputs, extras, age, state)
+            features, states = self.trunk(inputs, age, state)
             value_features = features
         else:
             own, critics = (None, None) if state is None else state.chunk(2, -1)
-            features, states = self.trunk(inputs, extras, age, own)
+            features, states = self.trunk(inputs, age, own)
             joined = inputs["global_state"] if self.has_central_critic else None
-            value_features, critics = self.value_trunk(inputs, extras, age, critics, joined)
+            value_features, critics = self.value_trunk(inputs, age, critics, joined)
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
         value_features = features if self.value_post is None else self.value_post(value_features)
         return features, value_features, states
-
-    def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:
-        extras = [inputs["past_rewards"]] if "past_rewards" in self.views else []
-        if "past_actions" in self.views:
-            happened, choices = inputs[mask_name("past_actions")], self._actions.choices
-            actions = inputs["past_actions"].reshape(*happened.shape, -1)
-            one_hots = [
-                actions[..., index, None] == torch.arange(count, device=actions.device)
-                for index, count in enumerate(choices)
-            ]
-            features = torch.cat([*one_hots, actions[..., len(choices) :].float()], -1)
-            extras.append((features * happened[..., None]).flatten(1))
-        return extras

@@ -78,8 +78,9 @@ class ModelFactory:
             network.privileged = tuple(k for k in self._env.observations.tree if k not in keys)
         return network
 
-    def critic(self) -> Critic:
-        critic = Critic(self._encoders, self._env.actions, self._config.model).eval()
+    def critic(self, reads_sequences: bool) -> Critic:
+        memory = self._memory if reads_sequences and self._parts.memory else None
+        critic = Critic(self._encoders, self._env.actions, memory).eval()
         if self._use_kernels:
             fuse_layers(critic)
         return critic
@@ -88,7 +89,8 @@ class ModelFactory:
         config, actions = self._config, self._env.actions
         if self._is_whole:
             return Unrolled(self._make_whole(), actions, self._who, config.precision)
-        parts = self._encoders, actions, config.model
+        memory = self._memory if self._parts.memory else None
+        parts = self._encoders, actions, memory
         match kind:
             case "q":
                 return QValues(*parts, config.algorithm.dueling)
@@ -96,9 +98,10 @@ class ModelFactory:
                 return SquashedActor(*parts)
             case "deterministic":
                 return DeterministicActor(*parts)
-        memory = self._memory if self._parts.memory else None
         custom = self._parts.custom_distribution(self._env)
-        return ActorCritic(*parts, self._env.state_size, memory, custom)
+        return ActorCritic(
+            self._encoders, actions, config.model, self._env.state_size, memory, custom
+        )
 
     def _memory(self, features: int) -> Memory:
         assert self._parts.memory is not None

@@ -9,11 +9,12 @@ from torch import nn
 from rlkit.kernels import activations
 from rlkit.kernels.mlp import LAYER, Network, transpose_weights
 from rlkit.kernels.unroll import LSTM_SCRATCH, RECURRENCE
-from rlkit.models.actor_critic import ActorCritic, Trunk
+from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.flat import FlatParameters, aligned
 from rlkit.models.lstm import LSTM
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.trunk import Trunk
 
 
 def scratch(*shape: int) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlkit.data.sequences import POSITION
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, acting_inputs, mask_name
 from rlkit.envs.info import EnvInfo
@@ -18,6 +20,7 @@ from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.distributions import Distribution
 from rlkit.models.flat import FlatParameters
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.sequences import Sequences
 
 _VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
 
@@ -40,8 +43,8 @@ class PolicyNetwork(nn.Module):
         self._flat: FlatParameters | None = None
         self._viewable = [*_VIEWABLE, *env.info_columns, *body.columns]
         self.check_views(body.views, who)
-        self._input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
-        self.acting_views = self._input_views | (
+        self.input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
+        self.acting_views = self.input_views | (
             {"state": body.state_view} if body.state_view else {}
         )
         self.tape_columns = {
@@ -93,10 +96,12 @@ class PolicyNetwork(nn.Module):
         self, rows: Mapping[str, Tensor], length: int = 1
     ) -> tuple[Output, Tensor | None]:
         """Also what the value head was given, if the body has one."""
-        age = rows["age"].view(length, -1)
-        params, value, states, *features = self.body(
-            self.inputs(rows, self._input_views), age, rows.get("state")
-        )
+        if POSITION in rows:
+            outputs = self._over_sequences(rows)
+        else:
+            inputs, age = self.inputs(rows, self.input_views), rows["age"].view(length, -1)
+            outputs = self.body(inputs, age, rows.get("state"))
+        params, value, states, *features = outputs
         if masked := self.filter.codec.mask_size:
             logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
             params = torch.cat([logits, params[:, masked:]], 1)
@@ -117,7 +122,7 @@ class PolicyNetwork(nn.Module):
     def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """What the heads of an actor-critic without memory are given."""
         body: Any = self.body
-        return body.features(self.inputs(rows, self._input_views), rows["age"][None], None)[:2]
+        return body.features(self.inputs(rows, self.input_views), rows["age"][None], None)[:2]
 
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """The observation and these views, as a body gets them."""
@@ -132,6 +137,11 @@ class PolicyNetwork(nn.Module):
                 values = self.filter.unpack(features * mask[..., None])
             inputs[name], inputs[mask_name(name)] = values, mask
         return inputs
+
+    def critic_inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
+        if POSITION not in rows:
+            return self.inputs(rows, self.acting_views)
+        return self.inputs(rows, self.input_views) | {"sequences": self._sequences(rows)}
 
     def check_views(self, views: Mapping[str, View], who: str) -> None:
         viewable = [name for name in self._viewable if name != "dist_params"]
@@ -153,6 +163,17 @@ class PolicyNetwork(nn.Module):
                 "run."
             )
         self.load_state_dict(saved)
+
+    def _sequences(self, rows: Mapping[str, Tensor]) -> Sequences:
+        return Sequences.of(rows, partial(self.inputs, views=self.input_views))
+
+    def _over_sequences(self, rows: Mapping[str, Tensor]) -> list[Any]:
+        """The body's outputs for the rows of a draw."""
+        body, drawn = self.body, self._sequences(rows)
+        assert body.state_view is not None
+        state = drawn.first_state(lambda *x: body(*x)[:3], body.state_view.shift, body.state_shape)
+        outputs = body(drawn.inputs, drawn.age, state)
+        return [x if x is None else x.index_select(0, drawn.position) for x in outputs]
 
     @torch.no_grad()
     def _try_out(self, env: EnvInfo, who: str) -> int:

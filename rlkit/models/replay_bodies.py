@@ -1,39 +1,50 @@
 """The networks of algorithms that learn from replay."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlkit.config.schema import ModelConfig
+from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.kernels.sac import LOG_STD_RANGE
 from rlkit.models.body import Body
-from rlkit.models.encoders import Encoders, frame_views
+from rlkit.models.encoders import Encoders
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
+from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
 
 
-class _Headed(Body):
-    """An encoder, the layers after it, and one head."""
+class _Headed(Trunk, Body):
+    """A trunk, the layers after it, and one head."""
 
     columns: tuple[str, ...] = ()
     exploration: Tensor
 
-    def __init__(self, encoders: Encoders, config: ModelConfig, outputs: int, gain: float) -> None:
-        super().__init__()
-        self.views = frame_views(config)
-        encoders = encoders.reading(config.policy_inputs)
-        self._feed, (self.encoder, width) = encoders.feed, encoders.make()
-        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm)
-        self.head = after.with_head(outputs, gain)
+    def __init__(
+        self,
+        encoders: Encoders,
+        actions: ActionCodec,
+        make_memory: MakeMemory | None,
+        outputs: int,
+        gain: float,
+    ) -> None:
+        config = encoders.config
+        super().__init__(encoders.reading(config.policy_inputs), actions, make_memory)
+        self.views = trunk_views(config)
+        self.head = _dense(self.width, config.post_fcnet_hiddens, config).with_head(outputs, gain)
         self.register_buffer("exploration", torch.ones(()))
+        if self.memory is not None:
+            self.state_view = View("state", self.memory.state_shift)
+            self.state_shape = (self.memory.state_width,)
 
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, None, None]:
-        return self._parameters_from(self.head(self._feed(self.encoder, inputs, None))), None, None
+    ) -> tuple[Tensor, None, Tensor | None]:
+        features, states = self.encode(inputs, age, state)
+        return self._parameters_from(self.head(features)), None, states
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
@@ -47,9 +58,9 @@ class QValues(_Headed):
     values_its_actions = True
 
     def __init__(
-        self, encoders: Encoders, actions: ActionCodec, config: ModelConfig, dueling: bool
+        self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None, dueling: bool
     ) -> None:
-        super().__init__(encoders, config, actions.choices[0] + dueling, gain=1.0)
+        super().__init__(encoders, actions, memory, actions.choices[0] + dueling, gain=1.0)
         self.dueling = dueling
 
     def value_from(self, params: Tensor) -> Tensor:
@@ -65,8 +76,8 @@ class QValues(_Headed):
 class SquashedActor(_Headed):
     distribution = Squashed
 
-    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
-        super().__init__(encoders, config, 2 * actions.continuous, gain=0.01)
+    def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
+        super().__init__(encoders, actions, memory, 2 * actions.continuous, gain=0.01)
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         mean, log_std = outputs.chunk(2, 1)
@@ -76,26 +87,36 @@ class SquashedActor(_Headed):
 class DeterministicActor(_Headed):
     distribution = Noisy
 
-    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
-        super().__init__(encoders, config, actions.continuous, gain=0.01)
+    def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
+        super().__init__(encoders, actions, memory, actions.continuous, gain=0.01)
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         return torch.cat([outputs, self.exploration.log().expand_as(outputs)], 1)
 
 
-class Critic(nn.Module):
-    """`(inputs, action) -> value [rows]`, on an encoder of its own."""
+class Critic(Trunk):
+    """`(inputs, action) -> value [rows]`, on a trunk of its own.
 
-    def __init__(self, encoders: Encoders, actions: ActionCodec, config: ModelConfig) -> None:
-        super().__init__()
-        encoders = encoders.reading(config.value_inputs)
-        self._feed, (self.encoder, width) = encoders.feed, encoders.make(joined=actions.width)
-        after = Dense(width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm)
+    The action joins the observation, or follows a memory, which holds only what has happened.
+    """
+
+    def __init__(
+        self, encoders: Encoders, actions: ActionCodec, make_memory: MakeMemory | None
+    ) -> None:
+        config, joined = encoders.config, 0 if make_memory else actions.width
+        super().__init__(encoders.reading(config.value_inputs), actions, make_memory, joined)
+        hiddens = config.post_fcnet_hiddens or (config.fcnet_hiddens if make_memory else ())
+        after = _dense(self.width + actions.width - joined, hiddens, config)
         self.head = after.with_head(1, gain=1.0)
 
     def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
         action = action.float().view(len(action), -1)
-        return self.head(self._feed(self.encoder, inputs, action)).squeeze(1)
+        if self.memory is None:
+            return self.head(self.encode(inputs, joined=action)[0]).squeeze(1)
+        drawn, memory = inputs["sequences"].afresh(), self.memory
+        state = drawn.first_state(self.encode, memory.state_shift, (memory.state_width,))
+        features = self.encode(drawn.inputs, drawn.age, state)[0].index_select(0, drawn.position)
+        return self.head(torch.cat([features, action], 1)).squeeze(1)
 
 
 class Ensemble(nn.ModuleList):
@@ -103,3 +124,7 @@ class Ensemble(nn.ModuleList):
 
     def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
         return torch.stack([critic(inputs, action) for critic in self])
+
+
+def _dense(fan_in: int, hiddens: Sequence[int], config: ModelConfig) -> Dense:
+    return Dense(fan_in, hiddens, config.fcnet_activation, config.layer_norm)

@@ -21,7 +21,7 @@ _WITHOUT_REPLAY = {
 }
 _REPLAY = (
     *("num_steps_sampled_before_learning_starts", "replay_ratio"),
-    *("buffer_size", "steps_per_iteration", "n_step"),
+    *("buffer_size", "steps_per_iteration", "n_step", "hindsight", "hindsight_goals"),
 )
 _BY_POLICY = {
     "actor_critic": (),

@@ -77,13 +77,7 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "command=evaluate."
         )
     _check_inputs(setup, policy.env)
-    if (model.has_memory or setup.recurrent_model) and (algorithm.replay or has_own_heads):
-        whole = f"model.custom_model={model.custom_model}"
-        memory = model.memory_setting if model.has_memory else whole
-        why = "replays single steps" if algorithm.replay else "brings its own heads"
-        raise ConfigError(
-            f"{memory} does not work with {who}, which {why}. Use model.frame_stack, or ppo or a2c."
-        )
+    _check_transforms(setup, env)
     if model.distribution and (has_own_heads or whole_model):
         culprit = f"model.custom_model={model.custom_model}" if whole_model else who
         raise ConfigError(
@@ -126,6 +120,41 @@ def check_adaptive_rate(setup: PolicySetup, learning: LearningPlan | ReplayPlan)
             "optimizer.schedule=adaptive_kl measures how far a batch's earlier updates have moved "
             f"an actor-critic, and algorithm.name={setup.config.algorithm.name} makes no such "
             "updates here. Use ppo with several epochs or minibatches, or another schedule."
+        )
+
+
+def _check_transforms(setup: PolicySetup, env: EnvInfo) -> None:
+    config, hindsight = setup.config, setup.config.algorithm.hindsight
+    if not (hindsight or setup.transforms):
+        return
+    who = f"algorithm.hindsight={hindsight}" if hindsight else f"Callback {setup.transforms[0]}"
+    if not setup.algorithm.replay:
+        raise ConfigError(
+            f"{who} transforms draws, and algorithm.name={config.algorithm.name} has no replay. "
+            "Remove it, or use dqn, sac or td3."
+        )
+    if env.team or config.env.vectorize == "tensor":
+        other = "several agents" if env.team else "env.vectorize=tensor"
+        raise ConfigError(
+            f"{who} does not work with {other}, where the last observation of a terminated episode "
+            "is not kept. Remove it."
+        )
+    if not hindsight:
+        return
+    if config.model.has_memory or setup.recurrent_model:
+        memory = config.model.memory_setting if config.model.has_memory else "a recurrent model"
+        raise ConfigError(
+            f"{who} does not work with {memory}, whose stored states hold the old goals. Use "
+            "model.frame_stack."
+        )
+    tree = env.observations.tree if isinstance(env.observations.tree, dict) else {}
+    achieved, desired = (
+        getattr(tree.get(f"{x}_goal"), "shape", 0) for x in ("achieved", "desired")
+    )
+    if achieved == 0 or achieved != desired:
+        raise ConfigError(
+            f"{who} needs a Dict observation with an achieved_goal and a desired_goal of one "
+            f"shape, and {config.env.id} has {env.observation_space}."
         )
 
 

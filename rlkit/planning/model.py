@@ -27,6 +27,8 @@ class PolicySetup:
     """For each callback that adds a loss, whether it is capturable."""
     needs_arrays: tuple[str, ...] = ()
     """The callbacks whose hooks have to be given NumPy arrays."""
+    transforms: tuple[str, ...] = ()
+    """Those that transform draws."""
 
 
 def callback_labels(names: Sequence[str]) -> list[str]:

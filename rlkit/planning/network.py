@@ -58,15 +58,18 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
         return NetworkPlan((inputs, short_name(model.custom_model or "")), (), None)
     outputs = sum(actions.choices) + actions.continuous
     policy = _Tower(model, env, model.policy_inputs, 0)
+    past_actions, past_rewards = model.past_steps
+    past = past_actions * outputs + past_rewards
+    if model.has_memory:
+        policy.memory(past)
     if kind != "actor_critic":
         outputs += {"q": setup.config.algorithm.dueling, "squashed": outputs}.get(kind, 0)
         policy.dense(*model.post_fcnet_hiddens)
         policy.head(outputs)
         return NetworkPlan(tuple(policy.layers), (), policy.count())
     value = _Tower(model, env, model.value_inputs, env.state_size)
-    past_actions, past_rewards = model.past_steps
-    for tower in (policy, value) if model.has_memory else ():
-        tower.memory(past_actions * outputs + past_rewards)
+    if model.has_memory:
+        value.memory(past)
     if model.shares_trunk:
         value.share()
     for tower in (policy, value):

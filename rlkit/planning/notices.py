@@ -104,6 +104,7 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
         yield from ((key, "model.use_attention is false") for key in _starting("model.attention_"))
     if not (model.has_memory or setup.recurrent_model):
         yield "model.max_seq_len", "the model has no memory"
+        yield "model.burn_in", "the model has no memory"
     if not model.has_memory or model.vf_share_layers:
         yield "model.vf_share_memory", "it needs a memory, and vf_share_layers=false"
     if not env.actions.continuous:
@@ -193,6 +194,10 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
     if not algorithm.prioritized_replay:
         for key in _starting("algorithm.prioritized_replay_"):
             yield key, "algorithm.prioritized_replay is false"
+    if not algorithm.hindsight:
+        yield "algorithm.hindsight_goals", "algorithm.hindsight is not set"
+    if not spec.replay:
+        yield "model.burn_in", f"{algorithm.name} has no replay"
     if not spec.takes_options:
         yield "algorithm.custom_config", f"{algorithm.name} takes no options"
     for name in LOSS_KEYS:
@@ -201,5 +206,5 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
     if spec.policy == "q":
         yield "model.value_inputs", f"{algorithm.name} has one network, which reads policy_inputs"
     if spec.policy != "actor_critic":
-        for name in ("vf_share_layers", "log_std_init"):
+        for name in ("vf_share_layers", "vf_share_memory", "log_std_init"):
             yield f"model.{name}", f"{algorithm.name} brings its own heads"

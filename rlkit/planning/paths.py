@@ -69,6 +69,7 @@ def choose_paths(
         is_graphed = acts_on_gpu and config.fast_path and _model_is_capturable(setup)
         actor = "cuda_graph" if is_graphed else "torch"
     has_two_towers = is_actor_critic and not config.model.shares_trunk
+    replays_untouched = bool(setup.algorithm.replay) and not setup.transforms
     return Paths(
         machine.device,
         learner,
@@ -79,7 +80,7 @@ def choose_paths(
         compiled=config.compile and learner in ("cuda_graph", "compiled"),
         on_device=on_device,
         why_on_host=why_on_host,
-        replay_on_device=machine.is_gpu and bool(setup.algorithm.replay) and config.fast_path,
+        replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,
     )
 
 
@@ -170,6 +171,7 @@ def _first(reasons: Mapping[str, object]) -> str | None:
 def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
     config = setup.config
     model, codec, name = config.model, env.observations, encoder_name(config.model, env)
+    has_own_heads = setup.algorithm.policy != "actor_critic"
     lacks = {
         model.fcnet_activation: model.fcnet_activation not in KERNEL_ACTIVATIONS,
         f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
@@ -183,6 +185,7 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
         "fast_path=false": not config.fast_path,
         f"{name} is not the built-in MLP": model.custom_model is not None or name != "mlp",
         "the kernel has no deterministic policy": setup.algorithm.policy == "deterministic",
+        "the kernel has no memory for these heads": model.has_memory and has_own_heads,
         "the critic is central": config.multi_agent.critic == "central",
         "the model has attention": model.use_attention,
         "the LSTM is fed earlier steps": any(model.past_steps),

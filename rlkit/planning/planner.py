@@ -74,7 +74,7 @@ def _plan_policy(
     config, length = setup.config, sequence_length(setup)
     learning: LearningPlan | ReplayPlan
     if setup.algorithm.replay:
-        learning = plan_replay(config, sampling.env_copies, spec)
+        learning = plan_replay(config, sampling.env_copies, spec, length)
     else:
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)

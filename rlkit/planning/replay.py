@@ -23,13 +23,23 @@ class ReplayPlan:
     lane_rows: int
     """What the buffer holds of each lane."""
     steps_per_iteration: int
+    sequence_length: int | None = None
+    """For a model with memory, which is drawn sequences of this many steps."""
+    burn_in: int = 0
+    """Steps before each sequence, which only bring its stored state up to date."""
+    keeps_terminal_obs: bool = False
+
+    @property
+    def sequences(self) -> int:
+        return -(-self.draw_size // (self.sequence_length or 1))
 
     @property
     def draw_rows(self) -> int:
         return self.draw_size * self.agents_per_step
 
 
-def plan_replay(config: Config, copies: int, spec: PolicySpec) -> ReplayPlan:
+def plan_replay(config: Config, copies: int, spec: PolicySpec, length: int | None) -> ReplayPlan:
+    """`length` is `model.max_seq_len`, for a model with memory."""
     algorithm, seats = config.algorithm, spec.seats
     together = seats if config.count_steps_by == "env_steps" and not spec.env.takes_turns else 1
     lanes = copies * seats // together
@@ -39,6 +49,7 @@ def plan_replay(config: Config, copies: int, spec: PolicySpec) -> ReplayPlan:
             f"algorithm.buffer_size={algorithm.buffer_size} is too small for {copies} env copies "
             f"and algorithm.n_step={algorithm.n_step}. Set it to {least} or more."
         )
+    burn_in = length and (length if config.model.burn_in == "auto" else config.model.burn_in)
     return ReplayPlan(
         draw_size=algorithm.train_batch_size,
         counts_env_steps=together == seats,
@@ -48,6 +59,9 @@ def plan_replay(config: Config, copies: int, spec: PolicySpec) -> ReplayPlan:
         lanes=copies * seats,
         lane_rows=-(-algorithm.buffer_size // lanes),
         steps_per_iteration=algorithm.steps_per_iteration,
+        sequence_length=length and min(length, algorithm.train_batch_size),
+        burn_in=burn_in or 0,
+        keeps_terminal_obs=spec.env.keeps_terminal_obs,
     )
 
 

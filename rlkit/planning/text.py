@@ -29,6 +29,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("cadence", _cadence(sampling, learning)),
             ("sampling", _sampling(sampling, step, fragments=False)),
             ("buffer", _buffer(learning, plan.paths)),
+            *[("draw", _sequences(learning))] * bool(learning.sequence_length),
         ]
     else:
         lines = [
@@ -120,6 +121,14 @@ def _draws(replay: ReplayPlan) -> str:
     if replay.ratio is None:
         return f"1 update of {replay.draw_size} after each round of sampling"
     return f"updates of {replay.draw_size} at the ratio {replay.ratio:g}"
+
+
+def _sequences(replay: ReplayPlan) -> str:
+    length = replay.sequence_length or 1
+    whole, rest = divmod(replay.draw_size, length)
+    sizes = f"{whole} x {length}" + f" + 1 x {rest}" * bool(rest)
+    burn_in = f"{replay.sequences} x {replay.burn_in} more of burn-in, which are not trained on"
+    return f"sequences of {sizes} steps, after {burn_in if replay.burn_in else 'no burn-in'}"
 
 
 def _buffer(replay: ReplayPlan, paths: Paths) -> str:

@@ -40,6 +40,7 @@ def register_callbacks(register: Register) -> None:
 def register_envs(register: Register) -> None:
     register("envpool", "rlkit.envs.builtin.envpool:EnvPool")
     register("tensor_cartpole", "rlkit.envs.builtin.tensor_cartpole:TensorCartPole")
+    register("bit_flip", "rlkit.envs.builtin.bit_flip:BitFlip")
     register("recall", "rlkit.envs.builtin.memory_tasks:Recall")
     register("cartpole_no_velocity", "rlkit.envs.builtin.memory_tasks:cartpole_no_velocity")
 

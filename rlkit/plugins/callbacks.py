@@ -17,6 +17,7 @@ from rlkit.plugins.registry import Registry
 
 _ON_THE_HOST = "postprocess_trajectory", "on_episode_end"
 _ON_A_BATCH = "postprocess_batch", "on_train_batch"
+_HINDSIGHT = "rlkit.callbacks.hindsight:Hindsight"
 
 
 class CallbackFactory(NamedTuple):
@@ -29,11 +30,12 @@ class CallbackFactory(NamedTuple):
     capturable: bool
     needs_arrays: bool
     """Whether its hooks have to be given NumPy arrays or episodes, which only the host has."""
+    transforms_draws: bool
 
 
 def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory, ...]:
-    found = []
-    for name, label in zip(config.callbacks, callback_labels(config.callbacks), strict=True):
+    found, names = [], (_HINDSIGHT,) * bool(config.algorithm.hindsight) + config.callbacks
+    for name, label in zip(names, callback_labels(names), strict=True):
         entry = registry.find("callbacks", name, "callbacks")
         settings = config.callback_config.get(label) or {}
         if not isinstance(settings, Mapping):
@@ -44,7 +46,8 @@ def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory,
         capturable = getattr(sample, "capturable", False)
         on_host = _ON_THE_HOST + _ON_A_BATCH * (not capturable)
         needs_arrays = any(implements(sample, hook) for hook in on_host)
-        found.append(CallbackFactory(label, who, make, adds_loss, capturable, needs_arrays))
+        flags = adds_loss, capturable, needs_arrays, implements(sample, "transform_draw")
+        found.append(CallbackFactory(label, who, make, *flags))
     return tuple(found)
 
 

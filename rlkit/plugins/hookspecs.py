@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from rlkit.data.batch import Batch
+    from rlkit.data.drawn import DrawnSteps
     from rlkit.data.trajectories import Trajectory
     from rlkit.learning.run import Run
     from rlkit.models.distributions import Distribution
@@ -84,6 +85,10 @@ class CallbackHooks:
     @hookspec
     def on_train_batch(self, batch: "Batch", run: "Run") -> None:
         """The batch as the learner is about to get it."""
+
+    @hookspec
+    def transform_draw(self, steps: "DrawnSteps", run: "Run") -> None:
+        """With replay: change the steps of each draw, before the algorithm gets them."""
 
     @hookspec
     def loss(

@@ -42,7 +42,7 @@ class Sampler(ABC):
         self._job, self._plan, self._progress = job, job.plan.sampling, progress
         self.collectors, self.opponents = collectors, opponents_among(collectors)
         self.episodes = episodes_of(job.env, collectors, self._plan.env_copies)
-        self.calls = CallLog()
+        self.calls = job.source.spare.log = CallLog()
         self._is_broken = False
 
     def collect(self, poll: Poll = lambda: None) -> Sample:
@@ -67,6 +67,7 @@ class Sampler(ABC):
         except WorkerLostError as loss:
             self._is_broken = True
             raise TrainingError(f"In call('{call.name}'), a worker {loss}.") from None
+        self._job.source.spare.call(call)
         # The caller may go on to change a list or an array that it passed.
         self.calls.add(call._replace(args=_own(call.args), kwargs=_own(call.kwargs)), answers)
         return answers
@@ -77,6 +78,8 @@ class Sampler(ABC):
             self.calls.resume(saved)
             for call in self.calls.to_repeat() if self._keeps_its_envs else ():
                 self._call(call)
+            for call in self.calls.to_repeat():
+                self._job.source.spare.call(call)
             self._restart()
 
     def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027

@@ -103,6 +103,8 @@ class _ForReplay:
             return column if name == "obs" and not obs_on_host else column.cpu().numpy()
 
         self._columns = {name: moved(name, x) for name, x in batch.numeric_columns().items()}
+        if "state" in batch.tape.columns:
+            self._columns["state"] = moved("state", batch["state"])
         self.size, self.lanes = batch.size, self["lane"]
         self.episode_ends = self["terminated"] | self["truncated"]
         ends, next_obs = batch.loose_ends()

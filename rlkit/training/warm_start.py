@@ -19,7 +19,12 @@ from rlkit.models.network import PolicyNetwork, misfits
 _MODEL = "model.", "env.normalize_obs"
 # These set only where training starts, or how the model's code is found.
 _NOT_OF_THE_MODEL = (
-    *("model.max_seq_len", "model.log_std_init", "model.attention_init_gru_gate_bias"),
+    *(
+        "model.max_seq_len",
+        "model.burn_in",
+        "model.log_std_init",
+        "model.attention_init_gru_gate_bias",
+    ),
     *("model.custom_model", "model.memory"),
 )
 _MOST_LISTED = 12

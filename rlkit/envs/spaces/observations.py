@@ -175,29 +175,42 @@ class ObservationCodec:
         byte_parts = stored.reshape(len(stored), -1)[:, 4 * self.floats :][:, : self.bytes]
         return np.concatenate([floats, byte_parts], axis=1, dtype=np.float32)
 
+    def entry(self, stored: np.ndarray, key: str) -> np.ndarray:
+        """A leaf of a Dict observation, [rows, ...], as the env gave it."""
+        space, values = self.tree[key].space, self._region(stored, self.tree[key])
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            index = values.nonzero()[1].reshape(len(stored), len(counts))
+            values = index - (counts.cumsum() - counts) + np.ravel(space.start)
+        return values.astype(space.dtype).reshape(len(stored), *space.shape)
+
+    def set_entry(self, stored: np.ndarray, key: str, given: Any) -> None:
+        self._region(stored, self.tree[key])[:] = self.tree[key].values(given, len(stored))
+
     def first_dead_end(self, stored: np.ndarray) -> int | None:
         """The first row whose mask leaves some choice without a legal action."""
         masks = self.float_region(stored)[:, : self.mask_size]
         stuck = np.flatnonzero(~np.logical_or.reduceat(masks != 0, self._group_starts, 1).all(1))
         return int(stuck[0]) if len(stuck) else None
 
+    def _region(self, stored: np.ndarray, part: Part) -> np.ndarray:
+        """A view, [rows, size], of where a part is."""
+        if part.is_bytes:
+            flat = stored.reshape(len(stored), math.prod(self.shape))
+            return flat[:, 3 * self.floats + self.mask_size :][:, part.span]
+        return self.float_region(stored)[:, self.mask_size :][:, part.span]
+
     def _encode(self, given: Any, mask: Any, rows: int, batched: Any) -> np.ndarray:
         stored = np.zeros((rows, *self.shape), self.dtype)
-        floats, flat = self.float_region(stored), stored.reshape(rows, -1)
         path: tuple[Any, ...] = (MASK_KEY,)
         try:
             if self.mask_size:
                 mask = np.reshape(given[MASK_KEY] if self.has_mask_key else mask, (rows, -1))
                 if mask.shape[1] != self.mask_size:
                     raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
-                floats[:, : self.mask_size] = mask != 0
+                self.float_region(stored)[:, : self.mask_size] = mask != 0
             for path, part in self.leaves:
-                values = part.values(batched(at(given, path)), rows)
-                if part.is_bytes:
-                    start = 3 * self.floats + self.mask_size + part.start
-                    flat[:, start : start + values.shape[1]] = values
-                else:
-                    floats[:, self.mask_size :][:, part.span] = values
+                self._region(stored, part)[:] = part.values(batched(at(given, path)), rows)
         except (LookupError, TypeError) as error:
             raise ValueError(
                 f"the observation{spell_path(path)} cannot be read: {error!r}"

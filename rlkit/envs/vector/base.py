@@ -26,7 +26,7 @@ class StepResult(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     final_obs: dict[int, np.ndarray]
-    """By copy, the last observation of each episode that was truncated."""
+    """By copy, the last observation of each episode that was truncated, or if asked, that ended."""
     final_info: dict[int, dict[str, Any]]
     """By copy, the last info of each episode that ended: all of it if asked, or its success."""
     lost: Sequence[int] = ()

@@ -55,7 +55,8 @@ class GymVecEnv:
         result = StepResult(
             np.asarray(reward)[copies], terminated[copies], truncated[copies], {}, {}
         )
-        for copy in np.flatnonzero(truncated & ~terminated).tolist():
+        wanted = ended if self._info.keeps_terminal_obs else truncated & ~terminated
+        for copy in np.flatnonzero(wanted).tolist():
             final = self.obs[copy]
             if already_reset and "final_obs" not in info:
                 raise BadStepError(

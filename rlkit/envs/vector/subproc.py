@@ -136,8 +136,8 @@ class SubprocVecEnv:
                 final_info |= {first + copy: info for copy, info in news[0].items()}
                 names += news[1]
         terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
-        cut_short = copies[truncated & ~terminated].tolist()
-        final_obs = {copy: shared["final_obs"][copy].copy() for copy in cut_short}
+        wanted = np.where(terminated, self._info.keeps_terminal_obs, truncated)
+        final_obs = {copy: shared["final_obs"][copy].copy() for copy in copies[wanted].tolist()}
         reported = shared["reported"][copies] if self._info.info_keys else None
         ends = terminated, truncated, final_obs, final_info
         return StepResult(shared["reward"][copies], *ends, lost, reported, names)

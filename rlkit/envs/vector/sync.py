@@ -29,6 +29,7 @@ class SyncVecEnv:
         codec = info.observations
         self._encode, self._decode = codec.encode, info.actions.decode_each
         self._asks_for_mask = info.has_mask_method and not codec.has_mask_key
+        self._keeps_terminal_obs = info.keeps_terminal_obs
         self._reader = InfoReader(info.info_keys, bool(info.team), keep_infos)
         self.obs = np.zeros((len(seeds), *codec.shape), codec.dtype)
         self.ready = np.ones(len(seeds), bool)
@@ -77,7 +78,7 @@ class SyncVecEnv:
                 )
                 if info and (last := self._reader.last(info)):
                     result.final_info[copy] = last
-                if not terminated:
+                if self._keeps_terminal_obs or not terminated:
                     self._store(copy, observation)
                     result.final_obs[copy] = self.obs[copy].copy()
                 observation = env.reset()[0]

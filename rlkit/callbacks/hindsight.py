@@ -1,0 +1,112 @@
+"""Hindsight experience replay (Andrychowicz et al., arXiv:1707.01495)."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import rlkit
+
+
+class Hindsight:
+    """Replaces the goals of drawn steps with ones that their episodes achieved."""
+
+    @rlkit.hookimpl
+    def on_run_start(self, run: rlkit.Run) -> None:
+        self._config, self._rng = run.config, np.random.default_rng([run.config.seed, *b"goals"])
+        env = run.spare_env()
+        if (reward := _method(env, "compute_reward")) is None:
+            raise rlkit.ConfigError(
+                f"algorithm.hindsight: {run.config.env.id} has no method "
+                "compute_reward(achieved_goal, desired_goal, info). Add it, or remove the key."
+            )
+        terminated = _method(env, "compute_terminated")
+        self._reward, self._terminated = _OnRows(reward), terminated and _OnRows(terminated)
+        self._has_checked = False
+
+    @rlkit.hookimpl
+    def transform_draw(self, steps: rlkit.DrawnSteps) -> None:
+        algorithm, (first, last) = self._config.algorithm, steps.episode
+        share = algorithm.hindsight_goals / (algorithm.hindsight_goals + 1)
+        chosen = self._rng.random(steps.size) < share
+        earliest = {"future": 1, "final": last, "episode": first + 1}[str(algorithm.hindsight)]
+        goals = steps.observed("achieved_goal", self._rng.integers(earliest, last + 1))
+
+        n_step = np.arange(algorithm.n_step)
+        window = np.minimum(n_step, steps.lengths[:, None] - 1)
+        achieved = steps.observed("achieved_goal", window + 1)
+        infos = np.full(window.shape, {})
+        if keys := self._config.env.info_keys:
+            columns = (steps.column(f"info.{key}", window).flat for key in keys)
+            infos.flat[:] = [
+                dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)
+            ]
+        if not self._has_checked:
+            self._check_rewards(steps, achieved[:, 0], infos[:, 0])
+
+        relabelled = np.nonzero(chosen[:, None] & (n_step == window))
+        if len(relabelled[0]):
+            arguments = achieved[relabelled], goals[relabelled[0]], infos[relabelled]
+            steps.set_observed("desired_goal", goals[chosen], chosen)
+            steps.rewards[relabelled] = self._clipped(self._reward(*arguments))
+            if self._terminated:
+                steps.terminated[relabelled] = self._terminated(*arguments)
+
+    @rlkit.hookimpl
+    def state_dict(self) -> Any:
+        return self._rng.bit_generator.state
+
+    @rlkit.hookimpl
+    def load_state_dict(self, state: Any) -> None:
+        self._rng.bit_generator.state = state
+
+    def _clipped(self, rewards: np.ndarray) -> np.ndarray:
+        limit = self._config.env.clip_reward
+        return rewards if limit is None else rewards.clip(-limit, limit)
+
+    def _check_rewards(self, steps: rlkit.DrawnSteps, achieved: Any, infos: Any) -> None:
+        self._has_checked, paid = True, steps.rewards[:, 0]
+        computed = self._clipped(self._reward(achieved, steps.observed("desired_goal"), infos))
+        # A few may differ, where an env moves the goal as soon as it is reached.
+        if (differs := ~np.isclose(computed, paid, rtol=1e-3, atol=1e-4)).mean() > 0.1:
+            _tell(
+                f"Warning: the env's compute_reward gives {computed[differs][0]:g} for a step "
+                f"that paid {paid[differs][0]:g}, so relabelled steps are paid on other terms. "
+                "Move what wrappers or callbacks add into it, and list the infos that it reads "
+                "in env.info_keys."
+            )
+
+
+def _tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _method(env: Any, name: str) -> Callable[..., Any] | None:
+    has_wrappers = hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr(name)
+    return env.get_wrapper_attr(name) if has_wrappers else getattr(env.unwrapped, name, None)
+
+
+class _OnRows:
+    """A goal env's method, for many steps. Only some take them all at once, so that is tried."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        self._takes_rows: bool | None = None
+
+    def __call__(self, *arguments: np.ndarray) -> np.ndarray:
+        if self._takes_rows:
+            return np.ravel(self._method(*arguments))
+        each = np.ravel([self._method(*row) for row in zip(*arguments, strict=True)])
+        if self._takes_rows is None and len(np.unique(each)) > 1:
+            try:
+                together = np.ravel(self._method(*arguments))
+                self._takes_rows = together.shape == each.shape and np.allclose(together, each)
+            except Exception:  # whatever one that was written for a single step runs into
+                self._takes_rows = False
+            if not self._takes_rows:
+                name = getattr(self._method, "__name__", "method")
+                _tell(f"Notice: the env's {name} takes one step at a time, which is slower.")
+        return each

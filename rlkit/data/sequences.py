@@ -1,0 +1,69 @@
+"""Draws for a model with memory: runs of one lane's steps, each after a burn-in.
+
+A draw still has a row for each of its steps, so an algorithm need not know. What the model needs
+to arrive at those rows travels beside their columns, under the names below.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlkit.data.replay import ReplayBuffer
+from rlkit.data.views import View
+from rlkit.planning.replay import ReplayPlan
+
+SEQUENCE, BURN_IN = "sequence/", "burn_in/"
+POSITION, STORED_STATE = "sequences/position", "sequences/state"
+
+Columns = dict[str, np.ndarray]
+
+
+class DrawnSequences:
+    def __init__(self, buffer: ReplayBuffer, plan: ReplayPlan, rng: np.random.Generator) -> None:
+        assert plan.sequence_length is not None
+        self._buffer, self._burn_in, self._length = buffer, plan.burn_in, plan.sequence_length
+        self.firsts = buffer.choose(plan.sequences, rng)
+        places = np.arange(plan.draw_size)
+        self.owner, step = np.divmod(places, self._length)
+        """Each step's sequence. The last sequence has as many steps as the draw lacks."""
+        # A last observation is no step, and a sequence may run past the newest. Others stand in,
+        # from any sequence, so that a step's odds do not depend on what came of it.
+        is_step = buffer.has_step(self.firsts[self.owner], step)
+        self.repeats = int(np.count_nonzero(~is_step))
+        places[~is_step] = rng.choice(places[is_step], self.repeats)
+        self.owner, step = self.owner[places], step[places]
+        self.steps = buffer.shifted(self.firsts[self.owner], step)
+
+        seats = np.arange(plan.agents_per_step)
+        self._starts = (self.firsts[:, None] + seats).ravel()
+        in_time = step * plan.sequences + self.owner
+        self._position = (in_time[:, None] * len(seats) + seats).ravel()
+
+    @property
+    def burn_in_steps(self) -> int:
+        """Those that are of the same episode as their sequence's first step."""
+        return int(self._buffer.tape.columns["age"][self.firsts].clip(max=self._burn_in).sum())
+
+    def columns(
+        self, views: Mapping[str, View], state: View, ahead: np.ndarray, n_step: int
+    ) -> tuple[Columns, Columns]:
+        """For the draw's rows, and for the rows that are so many steps `ahead` of each."""
+        buffer, starts, count = self._buffer, self._starts, len(self._starts)
+        trail = np.arange(-state.history, 0) - self._burn_in
+        shared = {
+            STORED_STATE: buffer.tape.columns["state"][buffer.shifted(starts[:, None], trail)]
+        }
+        if self._burn_in:
+            shared |= self._read(BURN_IN, np.arange(-self._burn_in, 0), views)
+        later = self._read(SEQUENCE, np.arange(self._length + n_step), views)
+        now = {n: x[: len(x) // (self._length + n_step) * self._length] for n, x in later.items()}
+        return (
+            shared | now | {POSITION: self._position},
+            shared | later | {POSITION: self._position + ahead * count},
+        )
+
+    def _read(self, prefix: str, shifts: np.ndarray, views: Mapping[str, View]) -> Columns:
+        slots = self._buffer.shifted(self._starts, shifts[:, None])
+        columns = self._buffer.read(slots.ravel(), views, whole=False)
+        columns["age"] = columns["age"].reshape(slots.shape)
+        return {prefix + name: column for name, column in columns.items()}

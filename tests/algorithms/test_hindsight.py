@@ -1,0 +1,228 @@
+"""Hindsight replay and the hook under it, against episodes that the envs wrote down."""
+
+from collections import Counter
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from stable_baselines3.common.envs import BitFlippingEnv
+
+import rlkit
+from rlkit import testing
+from rlkit.envs.info import EnvInfo
+from tests import toys
+from tests.helpers import iterate, keys, learner_of, loop_for, make_job, weights
+
+STARTS = "algorithm.num_steps_sampled_before_learning_starts"
+IDLE = {"algorithm.name": "dqn", STARTS: 10**6, "algorithm.steps_per_iteration": 80}
+QUICK = {STARTS: 20, "algorithm.steps_per_iteration": 40, "algorithm.hindsight": "future"}
+PLACE = spaces.Box(-1, 10**6, (2,), np.float64)
+
+
+class Walk(gym.Env):
+    """It achieves (the episode's number, the step's), and never the goal of (-1, -1)."""
+
+    observation_space = spaces.Dict(observation=PLACE, achieved_goal=PLACE, desired_goal=PLACE)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, lengths=(5,), episodes=None):
+        self.lengths, self.episodes = lengths, [] if episodes is None else episodes
+        self.bonus = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.number = len(self.episodes)
+        self.episodes.append(0)
+        return self.observe(), {}
+
+    def observe(self):
+        place = np.array([self.number, self.episodes[self.number]], float)
+        return {"observation": place, "achieved_goal": place, "desired_goal": -np.ones(2)}
+
+    def step(self, action):
+        self.episodes[self.number] += 1
+        obs, step = self.observe(), self.episodes[self.number]
+        is_over, info = step == self.lengths[self.number % len(self.lengths)], {"toll": step}
+        reward = self.compute_reward(obs["achieved_goal"], obs["desired_goal"], info)
+        return obs, reward, is_over and self.number % 2, is_over and not self.number % 2, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return 100.0 * (achieved_goal == desired_goal).all() - info.get("toll", 0) + self.bonus
+
+    def set_bonus(self, bonus):
+        self.bonus = bonus
+
+
+class Arriving(Walk):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return bool((achieved_goal == desired_goal).all())
+
+
+def drawn(env, options, **sizes):
+    options = IDLE | {"env.info_keys": ["toll"], "algorithm.hindsight": "future"} | options
+    with loop_for(env, options, **sizes) as loop:
+        loop.start()
+        iterate(loop)
+        return learner_of(loop).draw()
+
+
+def parts(obs):
+    """The goal and the place, which are packed after the achieved goal."""
+    return obs[..., 2:4].int().tolist(), obs[..., 4:].int().tolist()
+
+
+@settings(max_examples=40)
+@given(
+    kind=st.sampled_from([Walk, Arriving]),
+    strategy=st.sampled_from(["future", "final", "episode"]),
+    lengths=st.lists(st.integers(1, 30), min_size=1, max_size=3),
+    n_step=st.integers(1, 3),
+    size=st.sampled_from([14, 1000]),
+    mode=st.sampled_from([None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]),
+)
+def test_every_row_is_what_its_episode_would_have_been(kind, strategy, lengths, n_step, size, mode):
+    episodes = []
+    env = partial(kind, lengths, episodes)
+    options = {"algorithm.hindsight": strategy, "algorithm.n_step": n_step, "algorithm.gamma": 0.5}
+    options |= {"algorithm.buffer_size": size, "env.vectorize": "native" if mode else "copies"}
+    draw = drawn(goal_batch(env, mode) if mode else env, options, B=100, N=2)
+    rows = zip(*parts(draw.rows["obs"]), *parts(draw.next_rows["obs"]), strict=True)
+    relabelled = 0
+    for row, (goal, (episode, step), next_goal, next_place) in enumerate(rows):
+        last, is_new = episodes[episode], goal != [-1, -1]
+        relabelled += is_new
+        assert next_goal == goal
+        if is_new:
+            assert goal[0] == episode
+            assert {"future": step + 1, "final": last, "episode": 1}[strategy] <= goal[1] <= last
+        fell = episode % 2 and last == lengths[episode % len(lengths)]
+        reward, discount = 0, 1
+        for reached in range(step + 1, min(step + n_step, last) + 1):
+            reward += discount * (100 * (reached == goal[1]) - reached)
+            ends = reached == goal[1] if is_new and kind is Arriving else fell and reached == last
+            discount *= 0 if ends else 0.5
+        assert (draw.reward[row], draw.discount[row]) == (reward, discount)
+        assert not discount or next_place == [episode, reached]
+    assert 60 < relabelled < 95
+
+
+def goal_batch(make, mode):
+    def batched(num_envs):
+        envs = toys.batched(make, mode)(num_envs)
+        envs.compute_reward = envs.envs[0].compute_reward
+        envs.compute_terminated = getattr(envs.envs[0], "compute_terminated", None)
+        return envs
+
+    return batched
+
+
+@pytest.mark.parametrize(("strategy", "goals"), [("future", [3, 4]), ("episode", [1, 2, 3, 4])])
+def test_goals_are_uniform_and_their_share_is_as_asked(strategy, goals):
+    options = {"algorithm.hindsight": strategy, "algorithm.hindsight_goals": 1}
+    draw = drawn(partial(Walk, [4]), options, B=8000, N=1)
+    rows = zip(*parts(draw.rows["obs"]), strict=True)
+    counts = Counter(goal[1] for goal, place in rows if place[1] == 2)
+    shares = {goal: count / counts.total() for goal, count in counts.items()}
+    assert shares == pytest.approx({-1: 0.5} | dict.fromkeys(goals, 0.5 / len(goals)), abs=0.04)
+
+
+def test_every_frame_gets_the_goal_and_rewards_are_clipped():
+    draw = drawn(Walk, {"model.frame_stack": 3, "env.clip_reward": 2}, B=200, N=1)
+    for rows in (draw.rows, draw.next_rows):
+        expected = rows["obs"][:, None, 2:4] * rows["frames_mask"][..., None]
+        assert torch.equal(rows["frames"][..., 2:4], expected)
+    assert set(draw.reward.tolist()) == {-2, -1, 2}
+    assert torch.equal(draw.rows["reward"], draw.reward)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(4, start=2),
+        spaces.MultiDiscrete([2, 3], start=[1, 0]),
+        spaces.MultiBinary([2, 2]),
+        spaces.Box(0, 255, (8, 8, 1), np.uint8),
+        spaces.Box(-1, 1, ()),
+    ],
+)
+def test_a_goal_of_any_space_is_read_and_replaced(space):
+    whole = spaces.Dict(a=spaces.Box(0, 9, (3,), np.uint8), goal=space, z=PLACE, seed=0)
+    codec = EnvInfo(whole, spaces.Discrete(2), has_mask_method=True).observations
+    first, second = whole.sample(), whole.sample()
+    stored = codec.encode(first, [1, 0])[None]
+    assert np.array_equal(codec.entry(stored, "goal")[0], first["goal"])
+    codec.set_entry(stored, "goal", [second["goal"]])
+    assert np.array_equal(stored[0], codec.encode(first | {"goal": second["goal"]}, [1, 0]))
+
+
+def test_rewards_on_other_terms_and_a_slow_method_are_announced(capsys):
+    drawn(Walk, {}, B=50)
+    assert "Warning" not in (said := capsys.readouterr().err)
+    assert "compute_reward takes one step at a time" in said
+    drawn(Walk, {"env.info_keys": []}, B=50)
+    assert "compute_reward gives 0 for a step that paid -" in capsys.readouterr().err
+
+
+def test_a_call_to_the_envs_changes_relabelled_rewards_too():
+    seen = []
+
+    def transform_draw(steps):
+        seen.append(steps.rewards[steps.rows["obs"][:, 2] >= 0].min())
+
+    options = keys(QUICK | {"algorithm.name": "dqn", "callbacks": [transform_draw]}, B=20)
+    with rlkit.Trainer(Walk, options | {"env.info_keys": ["toll"]}, run_dir="run") as trainer:
+        trainer.step()
+        trainer.call("set_bonus", 1000)
+        before = len(seen)
+        trainer.step()
+    rlkit.train(overrides={"resume": "run", "stop.iterations": 3, "callbacks": [transform_draw]})
+    assert max(seen[:before]) < 0
+    assert min(seen[before:]) > 990
+    assert len(seen) == before + 10
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
+def test_it_resumes_on_the_goal_env_of_stable_baselines(name):
+    env = partial(BitFlippingEnv, 4, continuous=name != "dqn", discrete_obs_space=name == "dqn")
+    options = keys(QUICK | {"algorithm.name": name, "algorithm.prioritized_replay": True}, B=16)
+    testing.check_checkpoint_round_trip(env, options)
+
+
+def test_workers_change_nothing():
+    options = QUICK | {"algorithm.name": "dqn", "env.kwargs": {"bits": 3}, "stop.iterations": 3}
+    alone = rlkit.train("bit_flip", keys(options, B=16, N=4))
+    split = rlkit.train("bit_flip", keys(options, B=16, N=2, workers=2))
+    models = (result.policy._model for result in (alone, split))
+    torch.testing.assert_close(*map(weights, models), rtol=0, atol=0)
+
+
+def test_what_cannot_work_is_refused():
+    def transform_draw(steps):
+        steps.column("action", steps.episode[1])
+
+    def shrinking(steps):
+        steps.rewards = steps.rewards[1:]
+
+    shrinking.__name__, hook = "transform_draw", {"callbacks": [transform_draw]}
+    dqn = QUICK | {"algorithm.name": "dqn", "algorithm.hindsight": None, "stop.iterations": 1}
+    for env, options, message in [
+        (toys.Counter, hook, "ppo has no replay"),
+        ("tests.teams:Unlike", dqn | hook, "does not work with several agents"),
+        ("tensor_cartpole", dqn | hook | {"env.vectorize": "tensor"}, "env.vectorize=tensor"),
+    ]:
+        with pytest.raises(rlkit.ConfigError, match=message):
+            make_job(env, options)
+    with pytest.raises(rlkit.ConfigError, match="has no method compute_reward"):
+        rlkit.train(partial(toys.Sampled, Walk.observation_space), keys(dqn | QUICK))
+    with pytest.raises(IndexError, match="outside what the buffer has"):
+        rlkit.train(toys.Counter, keys(dqn | hook, B=8))
+    with pytest.raises(rlkit.TrainingError, match="changed the size of a draw"):
+        rlkit.train(toys.Counter, keys(dqn | {"callbacks": [shrinking]}, B=8))
+    rlkit.train("bit_flip", keys(dqn, B=8), run_dir="run")
+    with pytest.raises(rlkit.ConfigError, match="lacks the last observations"):
+        rlkit.train(overrides=["resume=run", "stop.iterations=2", "algorithm.hindsight=final"])

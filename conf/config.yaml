@@ -42,6 +42,7 @@ hydra:
         rlkit command=tournament checkpoint=RUN_DIR    rate its snapshots, and other players
         rlkit command=export checkpoint=RUN_DIR        write it as ONNX
         rlkit command=import_rllib file=X [out=Y]      turn an RLlib config into an experiment
+        rlkit command=import_sb3 file=X entry=ENV      the same for an entry of the RL Zoo
         rlkit command=plugins                          list what is registered, and by whom
         rlkit command=sync runs=DIR                    send MLflow what it has missed
         rlkit --config-dir conf +experiment=mine       train your own conf/experiment/mine.yaml

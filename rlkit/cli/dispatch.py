@@ -19,6 +19,7 @@ _READ_BY = {
     "sync": ("runs", "tracking."),
     "plugins": (),
     "import_rllib": ("file", "entry", "out"),
+    "import_sb3": ("file", "entry", "out", "algorithm.name"),
 }
 """For the commands that make no plan, which would say what has no effect."""
 
@@ -81,9 +82,13 @@ def run_command(
 
             list_plugins(config)
         case "import_rllib":
-            from rlkit.cli.import_rllib import import_rllib
+            from rlkit.cli.imports import import_rllib
 
             import_rllib(config)
+        case "import_sb3":
+            from rlkit.cli.imports import import_sb3
+
+            import_sb3(config, named)
     return None
 
 

@@ -11,7 +11,8 @@ RLLIB_NAMES = {
     "sampler.num_envs_per_worker": ["num_envs_per_env_runner", "num_envs_per_worker"],
     "sampler.rollout_fragment_length": ["rollout_fragment_length", "sample_batch_size"],
     "batch_mode.name": ["batch_mode"],
-    "optimizer.lr": ["lr"],
+    "optimizer.lr": ["critic_lr", "optimization.critic_learning_rate", "lr"],
+    "optimizer.eps": ["adam_epsilon"],
     "optimizer.schedule": ["lr_schedule"],
     "optimizer.grad_clip": ["grad_clip"],
     "algorithm.train_batch_size": [
@@ -33,9 +34,31 @@ RLLIB_NAMES = {
             "entropy_coeff",
             "kl_coeff",
             "kl_target",
+            *("n_step", "epsilon", "double_q", "dueling", "prioritized_replay"),
+            *("tau", "initial_alpha", "target_entropy"),
         )
     },
-    "model.post_fcnet_hiddens": ["model.head_fcnet_hiddens", "model.post_fcnet_hiddens"],
+    "algorithm.num_steps_sampled_before_learning_starts": [
+        "num_steps_sampled_before_learning_starts",
+        "replay_buffer_config.learning_starts",
+        "learning_starts",
+    ],
+    "algorithm.replay_ratio": ["training_intensity"],
+    "algorithm.buffer_size": ["replay_buffer_config.capacity", "buffer_size"],
+    "algorithm.steps_per_iteration": [
+        "min_sample_timesteps_per_iteration",
+        "timesteps_per_iteration",
+    ],
+    **{
+        f"algorithm.prioritized_replay_{name}": [
+            f"replay_buffer_config.{name}",
+            f"replay_buffer_config.prioritized_replay_{name}",
+            f"prioritized_replay_{name}",
+        ]
+        for name in ("alpha", "beta")
+    },
+    "model.burn_in": ["burn_in_len", "replay_buffer_config.replay_burn_in"],
+    "model.post_fcnet_hiddens": ["hiddens", "model.head_fcnet_hiddens", "model.post_fcnet_hiddens"],
     "model.vf_share_layers": ["vf_share_layers", "model.vf_share_layers"],  # as its PPO has it
     **{
         f"model.{name}": [f"model.{name}"]
@@ -64,12 +87,9 @@ RLLIB_NAMES = {
     ],
 }
 
-# The importer takes PPO for one agent, so these only serve as hints.
+# These need more than a new name, so here they only serve as hints.
 _OTHER_NAMES = {
-    "algorithm.num_steps_sampled_before_learning_starts": ["learning_starts"],
-    "algorithm.replay_ratio": ["training_intensity"],
-    "algorithm.buffer_size": ["capacity", "replay_buffer_config"],
-    "algorithm.steps_per_iteration": ["min_sample_timesteps_per_iteration"],
+    "algorithm.buffer_size and algorithm.prioritized_replay": ["replay_buffer_config"],
     "algorithm.target_update_interval, which counts updates": ["target_network_update_freq"],
     "multi_agent": ["multiagent"],
     "multi_agent.policies": ["policy_mapping_fn", "policies_to_train"],

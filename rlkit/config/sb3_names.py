@@ -26,6 +26,8 @@ SB3_NAMES = {
     "noise_std": "algorithm.action_noise",
     "target_policy_noise": "algorithm.target_noise",
     "n_critics": "algorithm.num_critics, in TD3",
+    "goal_selection_strategy": "algorithm.hindsight",
+    "n_sampled_goal": "algorithm.hindsight_goals",
     "policy_kwargs": "the model section",
     "net_arch": "model.fcnet_hiddens",
     "activation_fn": "model.fcnet_activation",
@@ -35,6 +37,8 @@ SB3_NAMES = {
     "n_eval_episodes": "evaluation.episodes",
     "tensorboard_log": "callbacks=[tensorboard]",
 }
+
+SB3_ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "ELU": "elu", "SiLU": "silu"}
 
 
 def sb3_hint(key: str) -> str:

@@ -581,7 +581,7 @@ class Config:
         "train",
         choice(
             *("train", "plan", "rerun", "evaluate", "tournament", "export", "report", "ui"),
-            *("sync", "plugins", "import_rllib"),
+            *("sync", "plugins", "import_rllib", "import_sb3"),
         ),
         "What to do. `--help` shows each.",
     )
@@ -594,7 +594,8 @@ class Config:
     init_from: str | None = key(
         None,
         TEXT.or_null(),
-        "A run directory or a checkpoint file whose weights a new run starts from.",
+        "A run directory, a checkpoint file or a Stable-Baselines3 `.zip` whose weights a new run "
+        "starts from.",
     )
     init_strict: bool = key(
         True, FLAG, "Refuse it unless all of it fits. Otherwise load what does, and list the rest."
@@ -611,10 +612,12 @@ class Config:
     runs: str | None = key(
         None, TEXT.or_null(), "For `report`, `ui` and `sync`: a directory that holds runs."
     )
-    file: str | None = key(None, TEXT.or_null(), "For `import_rllib`: the YAML or JSON to read.")
-    entry: str | None = key(None, TEXT.or_null(), "Which of that file's experiments, if several.")
+    file: str | None = key(None, TEXT.or_null(), "For the importers: the file to read.")
+    entry: str | None = key(
+        None, TEXT.or_null(), "Which of that file's experiments, or for `import_sb3` which env."
+    )
     out: str | None = key(
-        None, TEXT.or_null(), "For `export` and `import_rllib`: the file to write."
+        None, TEXT.or_null(), "For `export` and the importers: the file to write."
     )
     port: int = key(5000, integer(1, 65_535), "For `ui`: the port on 127.0.0.1.")
     objective: str = key(

@@ -17,7 +17,8 @@ from rlkit.config.saved import MODEL_CODE, names_code, overlaid, parse_saved
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
-from rlkit.inference.policy import Policy
+from rlkit.inference.policy import EitherLayoutPolicy, Policy
+from rlkit.inference.sb3 import sb3_checkpoint
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.parts import ModelParts
@@ -102,9 +103,15 @@ class Saved:
         return network
 
 
+def open_weights(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
+    """As `open_checkpoint`, and also for a Stable-Baselines3 model."""
+    is_theirs = path.suffix.lower() == ".zip" and path.is_file()
+    return (sb3_checkpoint(path), None) if is_theirs else open_checkpoint(path, key)
+
+
 def open_saved(path: str | Path) -> Saved:
     """`path` is a run directory, for its newest checkpoint, or a checkpoint file."""
-    content, run_dir = open_checkpoint(Path(path), "checkpoint")
+    content, run_dir = open_weights(Path(path), "checkpoint")
     config = run_config(run_dir) if run_dir else parse_saved(content["config"])
     return Saved(config, content, is_trusted=run_dir is not None)
 
@@ -119,6 +126,8 @@ def load_policy(
 ) -> Policy:
     """The policy in a checkpoint file, or in a run directory's newest checkpoint, on the CPU.
 
+    A `.zip` is taken for a Stable-Baselines3 model.
+
     `model`, `memory` and `distribution` are the classes of custom parts that cannot be found by
     their saved names. Where several policies were trained, `policy` is the name of one, or of one
     of its agents.
@@ -132,4 +141,5 @@ def load_policy(
     if model is not None:  # it can bring the options that were Python objects
         options = policy_config(config, name).model.custom_model_config.items()
         given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
-    return Policy(saved.network(name, config, **given), saved.env(name))
+    kind = EitherLayoutPolicy if saved.content.get("takes_channels_first") else Policy
+    return kind(saved.network(name, config, **given), saved.env(name))

@@ -198,6 +198,17 @@ class Policy:
         return self._actor.forward(self._lanes.inputs(self._lanes.lanes)[1])
 
 
+class EitherLayoutPolicy(Policy):
+    """For images, where it is not known whether the env has their channels first or last."""
+
+    def _is_single(self, observations: Any) -> bool:
+        return np.ndim(observations) == 3
+
+    def _whole(self, given: Any, *rows: int) -> Any:
+        is_last = np.shape(given)[-3:] == self.observation_space.shape
+        return given if is_last else np.moveaxis(given, -3, -1)
+
+
 def _entries(info: Any, key: str) -> Any:
     """From one info, a vector env's, or a list of them. As in training, what is missing is 0."""
     if isinstance(info, list):

@@ -77,6 +77,10 @@ class Run:
         """A batch's `obs` as float32 [rows, feature_count]: unscaled, with categories one-hot."""
         return self._learner.policy.spec.env.observations.flatten(obs)
 
+    def encode_actions(self, actions: Any) -> np.ndarray:
+        """Actions as a vector env takes them, as a batch's `action` column would hold them."""
+        return self._learner.policy.spec.env.actions.encode(actions)
+
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
         return self._controls.call(name, *args, **kwargs)

@@ -7,16 +7,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlkit.checkpoints.format import counterpart
-from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.config.policies import policy_config
 from rlkit.config.saved import parse_saved, unfitting
 from rlkit.errors import ConfigError, warn
+from rlkit.inference.loading import open_weights
 from rlkit.job import Job, PolicyJob
 from rlkit.learning.learner import Learner
 from rlkit.learning.networks import saved_networks
 from rlkit.models.network import PolicyNetwork, misfits
 
-_MODEL = "model.", "env.normalize_obs"
+_MODEL = "model.", "env.normalize_obs", "algorithm.dueling"
 # These set only where training starts, or how the model's code is found.
 _NOT_OF_THE_MODEL = (
     *(
@@ -25,7 +25,7 @@ _NOT_OF_THE_MODEL = (
         "model.log_std_init",
         "model.attention_init_gru_gate_bias",
     ),
-    *("model.custom_model", "model.memory"),
+    *("model.custom_model", "model.memory", "model.encoder"),
 )
 _MOST_LISTED = 12
 
@@ -49,9 +49,9 @@ class WarmStart:
 
     def load_model(self, model: PolicyNetwork, learner: Learner | None) -> None:
         config, weights = self._policy.config, dict(self._saved["model"])
-        if self._is_strict:
-            self._report(misfits(model, weights))
         changes = unfitting(self._config, config, _MODEL, _NOT_OF_THE_MODEL)
+        if self._is_strict:
+            self._report(misfits(model, weights), changes)
         if changes and self._is_strict:
             raise ConfigError(
                 f"{self._setting} was trained with other settings, and would not act as it "
@@ -87,7 +87,7 @@ class WarmStart:
     def _way_out(self) -> str:
         return ", or set init_strict=false to load what fits" * self._is_init_from
 
-    def _report(self, changes: Mapping[str, str]) -> None:
+    def _report(self, changes: Mapping[str, str], settings: str = "") -> None:
         if not changes:
             return
         if not self._is_strict:
@@ -95,6 +95,7 @@ class WarmStart:
             return
         listed = "; ".join([*changes.values()][:_MOST_LISTED])
         listed += f"; and {len(changes) - _MOST_LISTED} more" * (len(changes) > _MOST_LISTED)
+        listed += f". Of its settings, this run changes {settings}" * bool(settings)
         raise ConfigError(
             f"{self._setting} has other shapes than this run: {listed}. Give this run the "
             f"checkpoint's model keys and spaces{self._way_out}."
@@ -107,7 +108,7 @@ def warm_starts(job: Job) -> dict[str, WarmStart]:
     for name, policy in job.policies.items():
         key = f"multi_agent.policies.{name}.checkpoint" if policy.spec.checkpoint else "init_from"
         if path := policy.spec.checkpoint or job.config.init_from:
-            opened[path] = opened.get(path) or open_checkpoint(Path(path), key)[0]
+            opened[path] = opened.get(path) or open_weights(Path(path), key)[0]
             starts[name] = WarmStart(policy, key, path, opened[path])
     return starts
 

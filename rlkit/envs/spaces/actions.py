@@ -26,6 +26,9 @@ class Choices:
     def convert(self, samples: np.ndarray) -> np.ndarray:
         return samples.astype(np.int64) + self.start
 
+    def invert(self, actions: np.ndarray) -> np.ndarray:
+        return actions - self.start
+
 
 class Continuous:
     """Maps [-1, 1] onto each dimension that has two bounds, and clips to whichever it has."""
@@ -48,6 +51,9 @@ class Continuous:
         if self.is_integer:
             scaled = scaled.round()
         return np.minimum(np.maximum(scaled, self.low), self.high)
+
+    def invert(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.centre) / np.where(self.radius > 0, self.radius, 1)
 
 
 def _part(space: Space[Any]) -> Choices | Continuous:
@@ -96,6 +102,15 @@ class ActionCodec:
             return values.reshape(len(samples), *part.space.shape)
 
         return map_leaves(convert, self._tree, tuple)
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """The samples that `decode` would turn into this batched action."""
+        parts = sorted(self.leaves, key=lambda leaf: self.spans[leaf[1]].start)
+        columns = [
+            part.invert(np.reshape(at(actions, path), (-1, math.prod(part.space.shape))))
+            for path, part in parts
+        ]
+        return np.concatenate(columns, 1).astype(self.dtype).reshape(-1, *self.shape)
 
     def decode_each(self, samples: np.ndarray) -> Sequence[Any]:
         """One action for each row."""

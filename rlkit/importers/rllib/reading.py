@@ -31,6 +31,10 @@ def read_rllib(path: Path, entry: str | None) -> dict[str, Any]:
     if isinstance(content.get("config"), dict):
         inner = {key: value for key, value in content.pop("config").items() if value is not None}
         content |= inner
+    return flattened(content)
+
+
+def flattened(content: dict[Any, Any]) -> dict[str, Any]:
     flat = {str(key): value for key, value in content.items()}
     for section, prefix in [("stop", "stop"), *((name, "model") for name in _MODEL_SECTIONS)]:
         if isinstance(flat.get(section), dict) and "grid_search" not in flat[section]:

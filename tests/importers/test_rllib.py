@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.cli.import_rllib import import_rllib
+from rlkit.cli.imports import import_rllib
 from rlkit.config.compose import compose_config
 from rlkit.config.keys import value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.rllib_names import RLLIB_NAMES
-from rlkit.importers.rllib.values import env_id
+from rlkit.importers.env_ids import env_id
 from rlkit.job import prepare_job
 from tests.helpers import ROOT, cli, fresh_model
 
@@ -161,9 +161,7 @@ def test_the_manual_maps_every_renamed_key():
             assert name == ours.rpartition(".")[2] or name[0] == "_" or f"`{name}`" in manual
 
 
-@pytest.mark.parametrize(
-    ("key", "algorithm"), [("twin_q", "SAC"), ("double_q", "DQN"), ("vtrace", "IMPALA")]
-)
+@pytest.mark.parametrize(("key", "algorithm"), [("policy_delay", "DDPG"), ("vtrace", "IMPALA")])
 def test_the_params_of_another_algorithm_are_refused(key, algorithm):
     with pytest.raises(rlkit.ConfigError, match=f"it is for {algorithm}"):
         imported(written("params.json", json.dumps({"env": "CartPole-v1", key: False})))
@@ -181,3 +179,74 @@ def test_shared_layers_and_a_linear_activation():
     assert config.model.vf_share_layers is False
     network, obs = fresh_model(prepare_job(config)).body.trunk.encoder, torch.randn(3, 4)
     torch.testing.assert_close(network(5 * obs), 5 * network(obs))
+
+
+def test_dqn_counts_its_target_interval_in_updates():
+    text = """x:
+      run: DQN
+      env: CartPole-v1
+      config:
+        n_step: 3
+        num_envs_per_env_runner: 2
+        hiddens: [32]
+        num_atoms: 51
+        lambda: 0.9
+        target_network_update_freq: 600
+        exploration_config: {epsilon_timesteps: 500}
+        replay_buffer_config: {type: MultiAgentReplayBuffer, capacity: 2000, alpha: 0.5}
+    """
+    config = imported(written("x.yaml", text))
+    expected = {
+        "algorithm.name": "dqn",
+        "sampler.rollout_fragment_length": 3,
+        "algorithm.target_update_interval": 100,
+        "algorithm.train_batch_size": 32,
+        "algorithm.buffer_size": 2000,
+        "algorithm.prioritized_replay": False,
+        "algorithm.epsilon": ((0, 1), (500, 0.02)),
+        "model.post_fcnet_hiddens": (32,),
+        "optimizer.grad_clip": 40,
+    }
+    assert_holds(config, expected)
+    assert prepare_job(config).plan.notices == ()
+    assert re.search("Not carried.* num_atoms, lambda", Path(OUT).read_text())
+
+
+def test_sac_is_known_by_its_keys():
+    params = {"env": "Pendulum-v1", "twin_q": True, "tau": 0.01, "training_intensity": 64}
+    params |= {"policy_model_config": {"fcnet_hiddens": [32], "custom_model": None}}
+    params |= {"optimization": {"critic_learning_rate": 1e-3, "actor_learning_rate": 1e-4}}
+    config = imported(written("params.json", json.dumps(params)))
+    expected = {
+        "algorithm.name": "sac",
+        "algorithm.tau": 0.01,
+        "algorithm.replay_ratio": 64,
+        "algorithm.prioritized_replay": True,
+        "model.fcnet_hiddens": (32,),
+        "model.fcnet_activation": "relu",
+        "optimizer.lr": 1e-3,
+    }
+    assert_holds(config, expected)
+    assert prepare_job(config).plan.notices == ()
+    assert "optimization.actor_learning_rate" in Path(OUT).read_text()
+
+
+def test_a2c_with_a_policy_for_each_agent():
+    text = """x:
+      run: A2C
+      env: mpe2.simple_spread_v4:parallel_env
+      config:
+        multiagent:
+          policies:
+            agent_0: [null, null, null, {gamma: 0.5, model: {fcnet_hiddens: [8]}, horizon: 3}]
+            agent_1: null
+            agent_2: null
+          policies_to_train: [agent_0, agent_1]
+          count_steps_by: agent_steps
+    """
+    job = prepare_job(imported(written("x.yaml", text)))
+    first, second, third = job.policies.values()
+    assert (first.config.algorithm.gamma, first.config.model.fcnet_hiddens) == (0.5, (8,))
+    assert (second.config.algorithm.name, second.config.algorithm.entropy_coeff) == ("a2c", 0.01)
+    assert (third.spec.frozen, job.config.count_steps_by) == (True, "agent_steps")
+    assert "policies.agent_0.env.horizon" in Path(OUT).read_text()

@@ -1,0 +1,72 @@
+"""A Minari dataset as an env, so that batches, views and memories are made as for any other."""
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+import gymnasium as gym
+import minari
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+import rlkit
+
+_MOST_STEPS = 2**24  # a step's number travels as a float32
+
+
+class Demonstrations:
+    """A whole dataset, in memory."""
+
+    def __init__(self, dataset: minari.MinariDataset) -> None:
+        if not 0 < dataset.total_steps <= _MOST_STEPS:
+            raise rlkit.ConfigError(
+                f"env.kwargs.dataset={dataset.id} has {dataset.total_steps:,} steps, and can have "
+                f"from 1 to {_MOST_STEPS:,}."
+            )
+        self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
+        self.episodes = [episode for episode in dataset.iterate_episodes() if len(episode)]
+        self.first_rows = np.cumsum([0, *map(len, self.episodes)])
+
+
+_open: WeakValueDictionary[str, Demonstrations] = WeakValueDictionary()
+
+
+class Playback(gym.Env[Any, Any]):
+    """Plays random episodes, whatever it is told. `info["row"]` is the step's number among all."""
+
+    def __init__(self, demonstrations: Demonstrations) -> None:
+        self.demonstrations = demonstrations
+        self.observation_space = demonstrations.observation_space
+        self.action_space = demonstrations.action_space
+        self._batched = batch_space(self.observation_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        index = self.np_random.integers(len(self.demonstrations.episodes))
+        self._episode, self._step = self.demonstrations.episodes[index], 0
+        self._first_row = self.demonstrations.first_rows[index]
+        self._observations = iterate(self._batched, self._episode.observations)
+        return next(self._observations), {}
+
+    def step(self, action: Any) -> Any:
+        episode, step = self._episode, self._step
+        self._step += 1
+        is_last, info = self._step == len(episode), {"row": self._first_row + step}
+        terminated = is_last and bool(episode.terminations[step])
+        ends = terminated, is_last and not terminated
+        return next(self._observations), float(episode.rewards[step]), *ends, info
+
+
+def make_env(dataset: str = "", live: bool = False) -> gym.Env[Any, Any]:
+    """With `live`, the env that the dataset was recorded in."""
+    try:
+        found = minari.load_dataset(dataset)
+    except (FileNotFoundError, ValueError):
+        raise rlkit.ConfigError(
+            f"env.kwargs.dataset={dataset}: Minari has no such dataset here. `minari list local` "
+            "shows those that it has, and `minari download ID` fetches one."
+        ) from None
+    if live:
+        return found.recover_environment(eval_env=True)
+    key = str(found.storage.data_path)
+    demonstrations = _open[key] = _open.get(key) or Demonstrations(found)
+    return Playback(demonstrations)

@@ -1,0 +1,42 @@
+"""`command=import_rllib` and `command=import_sb3`: another library's config as an experiment."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlkit.atomic import unused_path, write_atomically
+from rlkit.config.schema import Config
+from rlkit.errors import ConfigError, warn
+from rlkit.importers.experiment import Experiment
+from rlkit.importers.rllib import translation as rllib
+from rlkit.importers.rllib.reading import read_rllib
+from rlkit.importers.sb3 import translation as sb3
+from rlkit.importers.sb3.reading import read_entry
+
+
+def import_rllib(config: Config) -> None:
+    if config.file is None:
+        raise ConfigError("command=import_rllib needs file=PATH: RLlib's YAML or params.json.")
+    _write(rllib.translate(read_rllib(Path(config.file), config.entry)), config.out)
+
+
+def import_sb3(config: Config, named: Sequence[str] = ()) -> None:
+    if config.file is None or config.entry is None:
+        raise ConfigError(
+            "command=import_sb3 needs file=PATH, such as the RL Zoo's ppo.yml, and entry=ENV_ID."
+        )
+    path = Path(config.file)
+    algorithm = config.algorithm.name if "algorithm.name" in named else path.stem
+    _write(
+        sb3.translate(algorithm.lower(), config.entry, *read_entry(path, config.entry)), config.out
+    )
+
+
+def _write(experiment: Experiment, out: str | None) -> None:
+    if out is None:
+        print(experiment.text(), end="")
+        return
+    path = unused_path(out)
+    for remark in experiment.remarks():
+        warn(remark)
+    write_atomically(path, experiment.text().encode())
+    print(f"Experiment: {path}")

@@ -1,0 +1,142 @@
+"""Which of RLlib's algorithms a config is for, and what is particular to each."""
+
+from typing import Any
+
+from rlkit.errors import ConfigError
+from rlkit.importers.experiment import Experiment
+
+# RLlib's defaults, where they differ from ours.
+_ALWAYS = {
+    "env.normalize_reward": False,
+    "sampler.num_envs_per_worker": 1,
+    "model.fcnet_hiddens": [256, 256],
+    "model.lstm_cell_size": 256,
+    "optimizer.grad_clip": None,
+    "optimizer.eps": 1e-8,
+}
+_REPLAY = _ALWAYS | {"algorithm.prioritized_replay": True, "model.burn_in": 0}
+DEFAULTS_OF_RLLIB: dict[str, dict[str, Any]] = {
+    "ppo": _ALWAYS
+    | {
+        "sampler.num_workers": 2,
+        "optimizer.lr": 5e-5,
+        "algorithm.train_batch_size": 4000,
+        "algorithm.sgd_minibatch_size": 128,
+        "algorithm.num_sgd_iter": 30,
+        "algorithm.gae_lambda": 1.0,
+        "algorithm.clip_param": 0.3,
+        "algorithm.vf_loss_coeff": 1.0,
+        "algorithm.kl_coeff": 0.2,
+    },
+    "a2c": _ALWAYS
+    | {
+        "sampler.num_workers": 2,
+        "optimizer.lr": 1e-4,
+        "optimizer.grad_clip": 40,
+        "algorithm.train_batch_size": 32,
+        "algorithm.entropy_coeff": 0.01,
+        "algorithm.normalize_advantages": False,
+    },
+    "dqn": _REPLAY
+    | {
+        "model.post_fcnet_hiddens": [256],
+        "optimizer.grad_clip": 40,
+        "algorithm.train_batch_size": 32,
+        "algorithm.buffer_size": 50_000,
+    },
+    "sac": _REPLAY
+    | {
+        "model.fcnet_activation": "relu",
+        "optimizer.lr": 3e-4,
+        "algorithm.train_batch_size": 256,
+        "algorithm.buffer_size": 10**6,
+        "algorithm.num_steps_sampled_before_learning_starts": 1500,
+        "algorithm.steps_per_iteration": 100,
+    },
+}
+# A params.json does not name its algorithm. Each of these keys belongs to one.
+_SIGNS = {
+    "DDPG or TD3": ("policy_delay", "actor_hiddens", "smooth_target_policy"),
+    "CQL": ("bc_iters", "min_q_weight"),
+    "SAC": ("twin_q", "target_entropy", "initial_alpha", "q_model_config"),
+    "DQN": ("double_q", "dueling", "num_atoms", "noisy"),
+    "IMPALA or APPO": ("vtrace", "vtrace_clip_rho_threshold", "learner_queue_size"),
+    "MARWIL or BC": ("bc_logstd_coeff", "moving_average_sqd_adv_norm_start"),
+    "A2C": ("microbatch_size",),
+    "an algorithm with replay": (
+        "target_network_update_freq",
+        "replay_buffer_config",
+        "buffer_size",
+    ),
+}
+_SIGNS_OF_PPO = {"clip_param", "kl_coeff", "vf_clip_param", "sgd_minibatch_size"}
+_IMPORTED = "only PPO, A2C, DQN and SAC can be imported"
+
+
+def take_algorithm(theirs: dict[str, Any], result: Experiment) -> str:
+    if "run" in theirs:
+        if (algorithm := str(theirs.pop("run"))).lower() not in DEFAULTS_OF_RLLIB:
+            raise ConfigError(f"The file has run: {algorithm}, and {_IMPORTED}.")
+        return algorithm.lower()
+    for algorithm, signs in _SIGNS.items():
+        if found := [key for key in signs if theirs.get(key, {}) != {}]:
+            if algorithm.lower() in DEFAULTS_OF_RLLIB:
+                return algorithm.lower()
+            raise ConfigError(
+                f"The file has {found[0]}, so it is for {algorithm}, and {_IMPORTED}. If it is "
+                "for one of those after all, add run: NAME."
+            )
+    if not _SIGNS_OF_PPO & theirs.keys():
+        result.notes.append("The file does not say which algorithm it is for. PPO is assumed.")
+    return "ppo"
+
+
+def spell_out(algorithm: str, theirs: dict[str, Any], result: Experiment) -> None:
+    """Turn the sections and the switches of its own into plain keys."""
+    if algorithm == "a2c":
+        result.notes.append("A2C's loss is a mean over the rows, and its value loss has no 1/2.")
+    if algorithm not in ("dqn", "sac"):
+        return
+    for name in ("replay_buffer_config", "exploration_config", "optimization"):
+        if isinstance(theirs.get(name), dict):
+            theirs |= {f"{name}.{key}": x for key, x in theirs.pop(name).items() if x is not None}
+    if kind := theirs.pop("replay_buffer_config.type", None):
+        theirs["prioritized_replay"] = "Prioritized" in str(kind)
+    if algorithm == "dqn":
+        _spell_epsilon(theirs)
+        return
+    policy, critic = (theirs.pop(f"{name}_model_config", {}) for name in ("policy", "q"))
+    if not (isinstance(policy, dict) and isinstance(critic, dict)):
+        raise ConfigError("policy_model_config and q_model_config should hold keys and values.")
+    theirs |= {f"model.{key}": value for key, value in (critic | policy).items() if value}
+    if any(policy.get(key, value) != value for key, value in critic.items()):
+        result.notes.append("The critics get the policy's layers.")
+    result.notes.append("One learning rate, the critics', serves the policy and the temperature.")
+    if theirs.pop("twin_q", True) is not True:
+        result.left_out["twin_q"] = "SAC has two critics"
+
+
+def _spell_epsilon(theirs: dict[str, Any]) -> None:
+    names = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
+    if "epsilon" not in theirs and any(f"exploration_config.{name}" in theirs for name in names):
+        first, last, steps = (theirs.pop(f"exploration_config.{n}", x) for n, x in names.items())
+        theirs["epsilon"] = [[0, first], [steps, last]]
+    if theirs.get("exploration_config.type") == "EpsilonGreedy":
+        del theirs["exploration_config.type"]
+
+
+def count_in_updates(interval: Any, result: Experiment) -> None:
+    """RLlib's interval between copies to the target network is in env steps."""
+
+    def first(key: str) -> Any:
+        return result.values.get(key, ["auto"])[0]
+
+    copies = max(1, result.values.get("sampler.num_workers", [0])[0])
+    copies *= first("sampler.num_envs_per_worker")
+    if (ratio := first("algorithm.replay_ratio")) == "auto":
+        per_step = 1 / (copies * first("sampler.rollout_fragment_length"))
+    else:
+        per_step = ratio / first("algorithm.train_batch_size")
+    result.values["algorithm.target_update_interval"] = [
+        max(1, round(steps * per_step)) for steps in interval
+    ]

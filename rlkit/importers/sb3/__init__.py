@@ -1,0 +1,1 @@
+"""Translates the RL Zoo's Stable-Baselines3 settings into rlkit experiments."""

@@ -1,0 +1,205 @@
+"""A Stable-Baselines3 model as the content of a checkpoint, with a network that acts the same."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlkit.checkpoints.format import describe_policy
+from rlkit.checkpoints.sb3_zip import Sb3Model, class_name, read_sb3_zip
+from rlkit.config.keys import as_plain_data
+from rlkit.config.parse import parse_config
+from rlkit.config.sb3_names import SB3_ACTIVATIONS
+from rlkit.envs.info import SOLE_POLICY, EnvInfo
+from rlkit.envs.spaces.actions import Continuous
+from rlkit.errors import ConfigError, warn
+from rlkit.models.factory import ModelFactory
+from rlkit.models.replay_bodies import Ensemble
+from rlkit.planning.algorithm import PolicyKind
+from rlkit.plugins.parts import ModelParts
+from rlkit.plugins.registry import Registry
+
+Layer = tuple[Tensor, Tensor]
+
+# By the module of the policy's class: its heads, and the prefixes of its layers in their order.
+_KINDS: dict[str, tuple[PolicyKind, str, str]] = {
+    "common": (
+        "actor_critic",
+        r"(pi_)?features_extractor",
+        r"mlp_extractor\.policy_net|action_net",
+    ),
+    "dqn": ("q", r"q_net\.features_extractor", r"q_net\.q_net"),
+    "sac": ("squashed", r"actor\.features_extractor", r"actor\.(latent_pi|mu|log_std)"),
+    "td3": ("deterministic", r"actor\.features_extractor", r"actor\.mu"),
+}
+
+
+def sb3_checkpoint(path: Path) -> dict[str, Any]:
+    theirs = read_sb3_zip(path)
+    kind, extractor, layers = _check(theirs, path)
+    cnn = _layers(theirs, extractor)[:4]
+    policy = _layers(theirs, layers)
+    if kind == "squashed":  # one layer gives both the mean and the deviation
+        weights, biases = zip(*policy[-2:], strict=True)
+        policy[-2:] = [(torch.cat(weights), torch.cat(biases))]
+    if isinstance(theirs.action_space, spaces.MultiBinary):  # we have a logit for 0 as well
+        weight, bias = (torch.stack([0 * x, x], 1).flatten(0, 1) for x in policy[-1])
+        policy[-1] = weight, bias
+    env = _env(theirs)
+    config = parse_config(_model_keys(theirs, env, kind, cnn, policy, path))
+    factory = ModelFactory(config, env, ModelParts.find(config.model, env, Registry(())), False)
+    with torch.random.fork_rng([]), torch.no_grad():
+        network, added = factory.network(kind), {}
+        body: Any = network.body
+        gain = _input_gain(theirs, network.filter.scale)
+        if kind == "actor_critic":
+            _fill([body.trunk, body.post, body.policy_head], cnn + policy, gain, path)
+            _take_value(theirs, body, cnn, gain, path)
+            _to_unit_actions(theirs, body, env)
+        else:
+            _fill([body], cnn + policy, gain, path)
+            body.exploration.fill_(theirs.data.get("exploration_rate", 1e-12))
+        if kind in ("squashed", "deterministic") and not cnn and gain == 1:
+            added = _critics(theirs, factory)
+    own = describe_policy(env.policies[0], kind) | {"model": network.state_dict()} | added
+    return {
+        "config": as_plain_data(config),
+        "policies": {SOLE_POLICY: own},
+        "progress": {"iterations": 0, "timesteps": theirs.data.get("num_timesteps", 0)},
+        "takes_channels_first": bool(_is_image(theirs.observation_space)),
+    }
+
+
+def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:
+    data, options = theirs.data, theirs.data.get("policy_kwargs", {})
+    module = data.get("policy_class", {}).get("__module__", "")
+    extractor = class_name(options.get("features_extractor_class", "NatureCNN"))
+    found = re.fullmatch(r"stable_baselines3\.(common|dqn|sac|td3)\.policies", module)
+    if not found or extractor not in ("NatureCNN", "FlattenExtractor"):
+        what = f"the features extractor {extractor}" if found else f"a policy from {module}"
+        raise ConfigError(
+            f"{path} has {what}, whose code only a pickle could load, and that is never done. The "
+            "MlpPolicy and CnnPolicy of PPO, A2C, DQN, SAC, TD3 and DDPG can be read."
+        )
+    if data.get("use_sde") or any("shared_net" in name for name in theirs.weights):
+        what = "gSDE" if data.get("use_sde") else "shared layers in net_arch"
+        raise ConfigError(f"{path} was trained with {what}, which rlkit does not have.")
+    # Only the on-policy algorithms keep unnormalised observations just for VecNormalize.
+    is_normalized = found[1] == "common" and data.get("_last_original_obs")
+    beside = [*path.parent.glob("vecnormalize.pkl"), *path.parent.glob(f"{path.stem}/vecn*.pkl")]
+    if is_normalized or beside:
+        warn(
+            f"Warning: {path} seems to have been trained with VecNormalize, whose statistics are "
+            "in a pickle that is never loaded. It acts well only on observations normalised by it."
+        )
+    return _KINDS[found[1]]
+
+
+def _layers(theirs: Sb3Model, prefix: str) -> list[Layer]:
+    names = [name for name in theirs.weights if re.fullmatch(rf"({prefix})\.(.*\.)?weight", name)]
+    return [(theirs.weights[n], theirs.weights[n.removesuffix("weight") + "bias"]) for n in names]
+
+
+def _is_image(space: Any) -> bool:
+    """To them. They then put its channels first, and save it so."""
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
+    return bool(is_bytes and space.low.max() == 0 and space.high.min() == 255)
+
+
+def _env(theirs: Sb3Model) -> EnvInfo:
+    seen: Any = theirs.observation_space
+    if _is_image(seen):
+        seen = spaces.Box(0, 255, (*seen.shape[1:], seen.shape[0]), np.uint8)
+    return EnvInfo(seen, theirs.action_space)
+
+
+def _model_keys(
+    theirs: Sb3Model,
+    env: EnvInfo,
+    kind: PolicyKind,
+    cnn: list[Layer],
+    policy: list[Layer],
+    path: Path,
+) -> dict[str, Any]:
+    options, widths = theirs.data.get("policy_kwargs", {}), [len(bias) for _, bias in policy[:-1]]
+    name = class_name(options.get("activation_fn", "Tanh" if kind == "actor_critic" else "ReLU"))
+    name = "ReLU" if cnn and not widths else name
+    if name not in (["ReLU"] if cnn else SB3_ACTIVATIONS):
+        has = "one activation for all layers after convolutions" if cnn else "no such activation"
+        raise ConfigError(f"{path} has {name} in its layers, and rlkit has {has}.")
+    keys: dict[str, Any] = {"model.fcnet_activation": SB3_ACTIVATIONS[name]}
+    keys |= {"algorithm.dueling": False} if kind == "q" else {}
+    if env.observations.parts[0].is_image:
+        keys["model.encoder"] = "cnn" if cnn else "mlp"
+        shape = env.observation_space.shape or ()
+        if len(shape) == 3 and (shape[-1] <= shape[0]) != _is_image(theirs.observation_space):
+            keys["model.image_channels"] = "first" if shape[-1] <= shape[0] else "last"
+    if not cnn:
+        return keys | {"model.fcnet_hiddens": widths}
+    value = _layers(theirs, r"mlp_extractor\.value_net")
+    is_shared = options.get("share_features_extractor", True) not in (False, "False")
+    return keys | {
+        "model.fcnet_hiddens": [len(cnn[-1][1])],
+        "model.post_fcnet_hiddens": widths,
+        "model.vf_share_layers": kind == "actor_critic" and is_shared and not (widths or value),
+    }
+
+
+def _input_gain(theirs: Sb3Model, our_scale: Tensor) -> float:
+    """We scale any bytes, and they scale only images, unless told not to."""
+    scales = theirs.data.get("policy_kwargs", {}).get("normalize_images", True)
+    is_scaled = _is_image(theirs.observation_space) and scales not in (False, "False")
+    return float(torch.tensor(1 / 255 if is_scaled else 1.0) / our_scale[0])
+
+
+def _in_order(modules: list[nn.Module]) -> Iterator[Any]:
+    for module in modules:
+        yield from (part for part in module.modules() if isinstance(part, nn.Conv2d))
+        yield from (part for part in module.modules() if isinstance(part, nn.Linear))
+
+
+def _fill(modules: list[nn.Module], layers: list[Layer], gain: float, path: Path | None) -> bool:
+    """Whether they fit. With a `path`, they have to."""
+    ours = list(_in_order(modules))
+    if [part.weight.shape for part in ours] != [weight.shape for weight, _ in layers]:
+        if path:
+            raise ConfigError(f"{path} has layers that are not those of a standard policy.")
+        return False
+    for part, (weight, bias) in zip(ours, layers, strict=True):
+        part.weight.copy_(weight * gain if part is ours[0] else weight)
+        part.bias.copy_(bias)
+    return True
+
+
+def _take_value(theirs: Sb3Model, body: Any, cnn: list[Layer], gain: float, path: Path) -> None:
+    layers = _layers(theirs, r"mlp_extractor\.value_net|value_net")
+    if body.value_trunk is None:
+        _fill([body.value_head], layers, 1, path)
+        return
+    tower = [body.value_trunk, body.value_post, body.value_head]
+    if not _fill(tower, (_layers(theirs, "vf_features_extractor") or cnn) + layers, gain, None):
+        warn(f"Notice: the critic of {path} has other widths than its policy, so it starts afresh.")
+
+
+def _to_unit_actions(theirs: Sb3Model, body: Any, env: EnvInfo) -> None:
+    """Their Gaussian is in the env's units, and ours is over [-1, 1] where there are bounds."""
+    if isinstance(box := env.actions.leaves[0][1], Continuous):
+        centre, radius = torch.tensor(box.centre), torch.tensor(box.radius).clamp(min=1e-12)
+        body.policy_head.weight.div_(radius[:, None])
+        body.policy_head.bias.sub_(centre).div_(radius)
+        body.log_std.copy_(theirs.weights["log_std"] - radius.log())
+
+
+def _critics(theirs: Sb3Model, factory: ModelFactory) -> dict[str, Any]:
+    names = dict.fromkeys(n.split(".")[1] for n in theirs.weights if n.startswith("critic.qf"))
+    critics = Ensemble(factory.critic(reads_sequences=False) for _ in names)
+    fit = _fill(list(critics), _layers(theirs, r"critic\.qf\d+"), 1, None)
+    added: dict[str, Any] = {"networks/critics": critics.state_dict()} if fit else {}
+    if theirs.log_alpha is not None:
+        added["networks/temperature"] = {"0": theirs.log_alpha.detach().reshape(())}
+    return added

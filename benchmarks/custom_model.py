@@ -1,17 +1,24 @@
-"""The built-in MLP and PPO as a user would bring them, which the kernel therefore cannot run."""
+"""Those changes as a user of rlkit would bring them."""
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
+import rlkit
+from benchmarks.towers import normed_layers, penalty
 from rlkit.algorithms.ppo import PPO
 
 
 class Tower(nn.Sequential):
     def __init__(self, spec: Any) -> None:
-        (features,) = spec.observation_shape
-        super().__init__(nn.Linear(features, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh())
+        super().__init__(*normed_layers(*spec.observation_shape))
+
+
+class Penalty:
+    @rlkit.hookimpl
+    def loss(self, distribution: rlkit.Distribution, value: Tensor) -> Tensor:
+        return penalty(distribution.params, value)
 
 
 class OwnPPO(PPO):
-    pass
+    """A kernel stands in only for the original."""

@@ -11,6 +11,8 @@ REQUIREMENTS = {
     "sb3": ("stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "gymnasium[mujoco]"),
     "rllib": ("ray[rllib]==2.61.0", "torch", "gymnasium[mujoco]", "psutil"),
     "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),
+    "sbx": ("sbx-rl==0.28.0", "gymnasium[mujoco]"),
+    "rltools": ("rltools==2.2.1", "mkl", "mkl-include", "gymnasium[mujoco]"),
 }
 
 

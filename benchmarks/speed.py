@@ -80,7 +80,7 @@ def compare(workload: str, options: argparse.Namespace, home: str) -> Iterator[s
         return measure(library, workload, threads, options.seconds, home)
 
     def best_threads(library: str) -> int:
-        if library == "rejax":  # which uses every core
+        if library in ("rejax", "sbx"):  # JAX uses every core
             return counts[-1]
         return options.threads or max(counts, key=lambda count: run(library, count).steps_per_s)
 

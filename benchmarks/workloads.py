@@ -17,6 +17,12 @@ class Workload:
     algorithm: str = "ppo"
     lstm: int | None = None
     """The width of one LSTM that reads the observations and feeds both towers."""
+    lstm_comes_last: bool = False
+    """Whether the `hiddens` are shared and come before it."""
+    base: str | None = None
+    """The workload that this is a change to."""
+    change: str | None = None
+    """What a peer has to be given too."""
     ours: tuple[str, ...] = ()
     """More arguments for rlkit."""
     peers: tuple[str, ...] = ("sb3",)
@@ -30,20 +36,45 @@ _ALL = "sb3", "rllib", "rejax"
 _SMALL = Workload("CartPole-v1", copies=20, steps=200, minibatch=128, epochs=30)
 _WIDE = Workload("CartPole-v1", copies=512, steps=64, minibatch=8192, epochs=4)
 _MUJOCO = Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=10)
-_CUSTOM = "model.custom_model=benchmarks.custom_model:Tower"
+_LSTM = replace(_SMALL, minibatch=400, epochs=10, lstm=64)
+_MEMORY = replace(_LSTM, lstm_comes_last=True)
+_SAC = Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac")
+_WORKERS, _COMPILE = ("sampler.num_workers=auto",), "compile=true"
+_ENCODER = "model.custom_model=benchmarks.custom_model:Tower"
+_ATTENTION = "model.use_lstm=false", "model.use_attention=true"
+
+
+def _small(change: str | None, *ours: str) -> Workload:
+    return replace(_SMALL, base="small", change=change, ours=ours)
+
+
+def _memory(*ours: str) -> Workload:
+    """Stable-Baselines3 has neither of these changes."""
+    return replace(_MEMORY, base="memory", ours=ours, peers=())
+
 
 WORKLOADS = {
-    "small": replace(_SMALL, peers=_ALL),
+    "small": replace(_SMALL, peers=(*_ALL, "sbx")),
     "seed": replace(_SMALL, hiddens=(256, 256), peers=_ALL),
     "wide": replace(_WIDE, vectorize="native", peers=_ALL),
-    "wide-copies": _WIDE,
-    "lstm": replace(_SMALL, minibatch=400, epochs=10, lstm=64, peers=("sb3", "rllib")),
-    "mujoco": replace(_MUJOCO, peers=("sb3", "rllib")),
-    "custom": replace(_SMALL, ours=(_CUSTOM,)),
-    "custom-compiled": replace(_SMALL, ours=(_CUSTOM, "compile=true")),
+    "wide-copies": replace(_WIDE, ours=_WORKERS),
+    "lstm": replace(_LSTM, peers=("sb3", "rllib")),
+    "mujoco": replace(_MUJOCO, ours=_WORKERS, peers=("sb3", "rllib", "sbx", "rltools")),
     # Stable-Baselines3's defaults.
     "dqn": Workload("CartPole-v1", copies=1, steps=4, minibatch=32, epochs=1, algorithm="dqn"),
-    "sac": Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac"),
+    "sac": replace(_SAC, peers=("sb3", "sbx", "rltools")),
+    "sac-small": replace(_SAC, hiddens=(64, 64), minibatch=100, peers=("sb3", "rltools")),
+    "td3": replace(_SAC, algorithm="td3", peers=("sb3", "sbx")),
+    "loss": _small("loss", "callbacks=[benchmarks.custom_model:Penalty]"),
+    "silu": _small("silu", "model.fcnet_activation=silu"),
+    "frames": _small("frames", "model.frame_stack=2"),
+    "encoder": _small("encoder", _ENCODER),
+    "encoder-compiled": _small("encoder", _ENCODER, _COMPILE),
+    "plugin-compiled": _small(None, "algorithm.name=benchmarks.custom_model:OwnPPO", _COMPILE),
+    "memory": replace(_MEMORY, peers=()),
+    "previous-action": _memory("model.lstm_use_prev_action=true"),
+    "attention": _memory(*_ATTENTION),
+    "attention-compiled": _memory(*_ATTENTION, _COMPILE),
 }
 
 LEARNING_RATE = 3e-4

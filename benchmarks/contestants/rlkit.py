@@ -19,7 +19,7 @@ def arguments(work: Workload) -> list[str]:
         "env.vectorize": work.vectorize,
         "sampler.num_envs_per_worker": work.copies,
         "optimizer.lr": LEARNING_RATE,
-        "optimizer.grad_clip": None if work.algorithm == "sac" else GRAD_CLIP,
+        "optimizer.grad_clip": None if work.algorithm in ("sac", "td3") else GRAD_CLIP,
         "algorithm.name": work.algorithm,
         "model.fcnet_hiddens": work.hiddens,
     }
@@ -44,6 +44,8 @@ def arguments(work: Workload) -> list[str]:
     if work.lstm:
         keys |= {"model.use_lstm": True, "model.vf_share_memory": True, "model.fcnet_hiddens": []}
         keys |= {"model.lstm_cell_size": work.lstm, "model.post_fcnet_hiddens": work.hiddens}
+    if work.lstm_comes_last:
+        keys |= {"model.fcnet_hiddens": work.hiddens, "model.post_fcnet_hiddens": []}
     return [*(f"{key}={spell(value)}" for key, value in keys.items()), *work.ours]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from rlkit.kernels.jit import kernel
 
-NONE, TANH, RELU, ELU = range(4)
-BY_NAME = {"tanh": TANH, "relu": RELU, "elu": ELU}
+NONE, TANH, RELU, ELU, SILU = range(5)
+BY_NAME = {"linear": NONE, "tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU}
 
 ZERO, HALF, ONE = map(np.float32, (0, 0.5, 1))
 
@@ -61,8 +61,20 @@ def activate(kind: int, values: np.ndarray) -> None:
 
 
 @kernel
+def silu(values: np.ndarray, slopes: np.ndarray) -> None:
+    """Unlike the others' slopes, its own cannot be told from its outputs."""
+    for i in range(len(values)):
+        gate = ONE / (ONE + exp(-values[i]))
+        values[i] *= gate
+        slopes[i] = gate + values[i] * (ONE - gate)
+
+
+@kernel
 def backpropagate(kind: int, outputs: np.ndarray, gradient: np.ndarray) -> None:
-    """Turn the gradient at an activation's outputs into the gradient at its inputs."""
+    """Turn the gradient at an activation's outputs into the gradient at its inputs.
+
+    For `SILU`, `outputs` has its slopes.
+    """
     if kind == TANH:
         for i in range(len(gradient)):
             gradient[i] *= ONE - outputs[i] * outputs[i]
@@ -72,6 +84,9 @@ def backpropagate(kind: int, outputs: np.ndarray, gradient: np.ndarray) -> None:
     elif kind == ELU:
         for i in range(len(gradient)):
             gradient[i] *= ONE if outputs[i] > ZERO else outputs[i] + ONE
+    elif kind == SILU:
+        for i in range(len(gradient)):
+            gradient[i] *= outputs[i]
 
 
 @kernel

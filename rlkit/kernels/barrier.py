@@ -14,6 +14,8 @@ from rlkit.kernels.jit import kernel
 
 LINE = 8
 """64-bit numbers to a cache line. Each thread writes to lines of its own."""
+BOTH = 2
+"""In place of side 0 or 1, for a thread that does the work of both."""
 GONE = 2**62
 """A thread's count once it will come to no more barriers."""
 
@@ -64,6 +66,8 @@ def wait_at_barrier(counts: np.ndarray, side: int, number: int) -> bool:
 
     Whatever it wrote before it came can then be read.
     """
+    if side == BOTH:
+        return True
     publish(counts, side * LINE, number)
     spins = 0
     while read(counts, (1 - side) * LINE) < number:

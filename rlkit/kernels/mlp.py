@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.kernels.activations import activate, backpropagate, clamp
+from rlkit.kernels.activations import SILU, activate, backpropagate, clamp, silu
 from rlkit.kernels.blas import FIRST, NEITHER, SECOND, matmul
 from rlkit.kernels.jit import kernel, view_kernel
 from rlkit.kernels.transpose import transpose
@@ -24,6 +24,8 @@ LAYER = np.dtype(
         # Offsets into the tile's activations. The observations are at 0.
         ("input", np.int64),
         ("output", np.int64),
+        # What the activation's backward pass reads: the output, or its slopes.
+        ("kept", np.int64),
         # 1 if a later layer reads the same input, so that their gradients add up.
         ("shares_input", np.int64),
         # For an LSTM, the offset into a row of the states.
@@ -61,14 +63,24 @@ class Network(NamedTuple):
 @kernel
 def transpose_weights(net: Network, layers: np.ndarray) -> None:
     for layer in layers:
+        if layer.weight == layer.end:
+            continue
         weight, transposed = net.parameters[layer.weight :], net.transposed[layer.weight :]
         transpose(weight, layer.fan_out, layer.fan_in, transposed)
 
 
 @kernel
 def load_tile(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
-    """Gather and normalise these `rows` of `obs` [B, D]. Padding, which is -1, gets row 0."""
+    """Gather and normalise these `rows` of `obs` [B, D]. Padding, which is -1, gets row 0.
+
+    Any columns after the features go, as they are, to just after the whole tile's features.
+    """
     width = len(net.obs_shift)
+    more = obs.shape[1] - net.mask_size - width
+    for r in range(len(rows) if more else 0):
+        source = obs[max(0, rows[r]), net.mask_size + width :]
+        for d in range(more):
+            net.activations[len(net.tile) * width + r * more + d] = source[d]
     for r in range(len(rows)):
         source, target = obs[max(0, rows[r]), net.mask_size :], net.activations[r * width :]
         for d in range(width):
@@ -85,7 +97,10 @@ def dense(net: Network, layer: Any, rows: int) -> None:
         matmul(y, 1.0, x, net.transposed[layer.weight :], rows, fan_in, fan_out, NEITHER)
     else:
         matmul(y, 1.0, x, net.parameters[layer.weight :], rows, fan_in, fan_out, SECOND)
-    activate(layer.activation, y)
+    if layer.activation == SILU:
+        silu(y, net.activations[layer.kept :])
+    else:
+        activate(layer.activation, y)
 
 
 @view_kernel
@@ -109,7 +124,7 @@ def backward(
         layer = layers[index]
         fan_in, fan_out = layer.fan_in, layer.fan_out
         x, dy = net.activations[layer.input :], deltas[layer.output : layer.output + rows * fan_out]
-        backpropagate(layer.activation, net.activations[layer.output :], dy)
+        backpropagate(layer.activation, net.activations[layer.kept :], dy)
         matmul(gradient[layer.weight :], 1.0, dy, x, fan_out, rows, fan_in, FIRST)
         matmul(gradient[layer.bias :], 1.0, net.ones, dy, 1, rows, fan_out, NEITHER)
         if layer.input > 0:
@@ -123,6 +138,6 @@ def backward_to_input(net: Network, rows: int, deltas: np.ndarray) -> None:
     for index in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[index]
         dy = deltas[layer.output : layer.output + rows * layer.fan_out]
-        backpropagate(layer.activation, net.activations[layer.output :], dy)
+        backpropagate(layer.activation, net.activations[layer.kept :], dy)
         weight = net.parameters[layer.weight :]
         matmul(deltas[layer.input :], 0.0, dy, weight, rows, layer.fan_out, layer.fan_in, NEITHER)

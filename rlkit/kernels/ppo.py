@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.kernels.barrier import LINE, wait_at_barrier
+from rlkit.kernels.barrier import BOTH, LINE, wait_at_barrier
 from rlkit.kernels.jit import kernel, view_kernel
 from rlkit.kernels.mlp import Network, backward, load_tile, transpose_weights
-from rlkit.kernels.optimizers import Optimizer, step_span, sum_of_squares
-from rlkit.kernels.ppo_loss import BOTH, POLICY, VALUE, Objective, Rows, differentiate
+from rlkit.kernels.optimizers import Optimizer, step, step_span, sum_of_squares
+from rlkit.kernels.ppo_loss import POLICY, VALUE, Objective, Rows, differentiate
 from rlkit.kernels.unroll import backward_through_time, forward
 
 
@@ -28,8 +28,6 @@ class Shared(NamedTuple):
     """What the two sides have in common. All of it starts as zeros."""
 
     gradient: np.ndarray
-    counts: np.ndarray
-    """For `wait_at_barrier`."""
     squares: np.ndarray
     """Of each side's gradient, for even and for odd minibatches, since one side can run ahead."""
 
@@ -47,8 +45,9 @@ def run_epoch(
     work: np.ndarray,
     deltas: np.ndarray,
     shared: Shared,
-    side: int,
     totals: Any,
+    counts: np.ndarray,
+    side: int,
 ) -> None:
     """Minibatch i is `order[bounds[i]:bounds[i + 1]]`. The caller counts the optimizer's steps.
 
@@ -81,7 +80,7 @@ def run_epoch(
             squares[POLICY * LINE] = of_log_std + _squares(net.layers[:split], gradient)
         if side != POLICY:
             squares[VALUE * LINE] = _squares(net.layers[split:], gradient)
-        if side != BOTH and not wait_at_barrier(shared.counts, side, minibatch + 1):
+        if not wait_at_barrier(counts, side, minibatch + 1):
             return
         norm = math.sqrt(squares[POLICY * LINE] + squares[VALUE * LINE])
         number = optimizer.steps[0] + minibatch + 1
@@ -108,6 +107,46 @@ def differentiate_heads(
     forward(net, net.layers, len(rows), None)
     differentiate(net, objective, data, rows, work, deltas, gradient, BOTH, totals)
     backward(net, net.layers, len(rows), deltas, gradient)
+
+
+@kernel
+def forward_minibatch(net: Network, obs: np.ndarray, rows: np.ndarray) -> None:
+    """For a network without memory, whose tile has room for them all."""
+    load_tile(net, obs, rows)
+    forward(net, net.layers, len(rows), None)
+
+
+@kernel
+def finish_minibatch(
+    net: Network,
+    optimizer: Optimizer,
+    objective: Objective,
+    data: Rows,
+    rows: np.ndarray,
+    at_outputs: np.ndarray,
+    at_value: np.ndarray,
+    at_features: np.ndarray,
+    work: np.ndarray,
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+    totals: Any,
+) -> None:
+    """The rest of its update, with another loss's gradients at the heads, which may be empty."""
+    differentiate(net, objective, data, rows, work, deltas, gradient, BOTH, totals)
+    _add(at_outputs, deltas[net.layers[net.policy_head].output :])
+    _add(at_value, deltas[net.layers[-1].output :])
+    backward(net, net.layers[-1:], len(rows), deltas, gradient)
+    _add(at_features, deltas[net.layers[-1].input :])
+    backward(net, net.layers[:-1], len(rows), deltas, gradient)
+    totals.grad_norm += step(optimizer, net.parameters, gradient)
+    totals.updates += 1
+    transpose_weights(net, net.layers)
+
+
+@kernel
+def _add(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] += source[i]
 
 
 @view_kernel

@@ -14,7 +14,8 @@ from rlkit.kernels.jit import kernel, reordering_kernel
 from rlkit.kernels.mlp import Network
 from rlkit.kernels.optimizers import dot
 
-POLICY, VALUE, BOTH = range(3)
+POLICY, VALUE = 0, 1
+"""The two sides."""
 
 TOTALS = np.dtype(
     [

@@ -9,6 +9,8 @@ from rlkit.kernels.mlp import Network, backward, dense
 
 RECURRENCE = -1
 """In place of an activation: the layer is an LSTM's loop, from its gates' inputs to its h."""
+JOIN = -2
+"""Likewise: it has no weights, and puts the previous step's reward and action after its input."""
 LSTM_SCRATCH = 8
 """Such a layer's room in the activations, in multiples of its output."""
 
@@ -20,10 +22,18 @@ def forward(net: Network, layers: np.ndarray, rows: int, length: int | None) -> 
     It is None where there is no LSTM, whose code then costs no time to compile.
     """
     for layer in layers:
-        if layer.activation != RECURRENCE:
+        if layer.activation >= 0:
             dense(net, layer, rows)
             continue
         if length is None:
+            continue
+        if layer.activation == JOIN:
+            first, joined, room = layer.fan_in, layer.fan_out, net.activations
+            past = room[len(net.tile) * len(net.obs_shift) :]
+            _copy_rows(room[layer.input :], first, room[layer.output :], joined, rows, first)
+            _copy_rows(
+                past, joined - first, room[layer.output + first :], joined, rows, joined - first
+            )
             continue
         batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
         start, states = _part(own, 6, batch, rows, size, 2)[0], _part(own, 4, batch, rows, size, 2)
@@ -49,6 +59,16 @@ def forward(net: Network, layers: np.ndarray, rows: int, length: int | None) -> 
                 net.states[b, layer.state + j] = states[-1, b, j]
 
 
+@kernel
+def _copy_rows(
+    source: np.ndarray, stride: int, target: np.ndarray, target_stride: int, rows: int, width: int
+) -> None:
+    for r in range(rows):
+        one, other = source[r * stride :], target[r * target_stride :]
+        for j in range(width):
+            other[j] = one[j]
+
+
 @view_kernel
 def _part(room: np.ndarray, first: int, batch: int, rows: int, size: int, count: int) -> np.ndarray:
     """[L, B, count * size] of an LSTM's room: its h, h and c before, tanh(c), states and start."""
@@ -69,10 +89,16 @@ def backward_through_time(
     """As `mlp.backward`, for layers of either kind."""
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
-        if layer.activation != RECURRENCE:
+        if layer.activation >= 0:
             backward(net, layers[index : index + 1], rows, deltas, gradient)
             continue
         if length is None:
+            continue
+        if layer.activation == JOIN:
+            first = layer.fan_in
+            _copy_rows(
+                deltas[layer.output :], layer.fan_out, deltas[layer.input :], first, rows, first
+            )
             continue
         batch, size, own = rows // length, layer.fan_in, net.activations[layer.output :]
         gates = slice(layer.input, layer.input + 4 * rows * size)

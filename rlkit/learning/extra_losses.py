@@ -1,6 +1,8 @@
 """Loss terms from callbacks and from whole models."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
@@ -26,18 +28,23 @@ class ExtraLosses:
         self._sums = MetricSums("A loss")
 
     def add_to(self, per_row: Tensor, minibatch: Minibatch, run: object) -> Tensor:
-        if not self.exist:
-            return per_row
+        total = self.total(minibatch, run) if self.exist else None
+        return per_row if total is None else per_row + total
+
+    def total(self, minibatch: Minibatch, run: object) -> Tensor | None:
+        """For each row."""
         body, value, terms = self._model.body, minibatch.value, []
         if body.has_loss:
             inputs = self._model.inputs(minibatch.rows, body.views)
             terms.append(("model", "The model", body.loss(inputs, minibatch.distribution, value)))
         for callback in self._callbacks:
-            arguments = vars(minibatch) | {"rows": dict(minibatch.rows)}
+            # Its own, since it may change them. Gathering them is not free.
+            rows = dict(minibatch.rows) if callback.reads_rows else None
+            arguments = vars(minibatch) | {"rows": rows}
             terms.append(
                 (callback.label, callback.who, callback.call("loss", **arguments, run=run))
             )
-        logged = {}
+        logged: dict[str, Tensor] = {}
         for label, who, term in terms:
             if term is None:
                 continue
@@ -47,10 +54,9 @@ class ExtraLosses:
                     f"should be a tensor with one value for each of the {len(value)} rows."
                 )
             self.parameters.follow(who, term)
-            per_row = per_row + term
-            logged[f"loss/{label}"] = term.expand_as(value)
+            logged[f"loss/{label}"] = term if term.ndim else term.expand_as(value)
         self._sums.add(logged, minibatch.mask)
-        return per_row
+        return reduce(add, logged.values()) if logged else None
 
     def take_metrics(self) -> dict[str, float]:
         """Each term's mean over this learner's rows since the last call."""

@@ -187,12 +187,16 @@ class Networks:
             network.is_stepped_by_its_owner = True
 
     def step_policy(self, per_row_loss: Tensor, joining: Sequence[Network]) -> Tensor:
-        others = [network._optimizer for network in dict.fromkeys((*joining, *self.heads))]
+        others = self._followers(joining)
         self.optimizer.backward(per_row_loss, self.weights.like(per_row_loss), others=others)
-        for other in others:
+        self.step_followers(joining)
+        return self.optimizer.step()
+
+    def step_followers(self, joining: Sequence[Network]) -> None:
+        """The networks that take their step with the policy's, which have their gradients."""
+        for other in self._followers(joining):
             self._group.sum(other.parameters.grad)
             other.step()
-        return self.optimizer.step()
 
     def trainable(self) -> list[int]:
         """The parameters that would be trained now, by identity."""
@@ -215,6 +219,9 @@ class Networks:
         self._unclaimed = saved_networks(state)
         for name in self.added.keys() & self._unclaimed.keys():
             self.added[name].load_state_dict(self._unclaimed.pop(name))
+
+    def _followers(self, joining: Sequence[Network]) -> list[FlatOptimizer]:
+        return [network._optimizer for network in dict.fromkeys((*joining, *self.heads))]
 
     def _keep(self, name: str, part: Any) -> None:
         if self.added.setdefault(name, part) is not part:

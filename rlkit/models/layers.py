@@ -42,7 +42,7 @@ class Dense(nn.Module):
         self.norms = nn.ModuleList(map(nn.LayerNorm, hiddens if layer_norm else ()))
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
-        self.kinds = [activations.BY_NAME.get(activation)] * len(hiddens)
+        self.kinds = [activations.BY_NAME[activation]] * len(hiddens)
         self._fused: list[Tensor] = []
 
     def with_head(self, outputs: int, gain: float) -> "Dense":
@@ -54,7 +54,7 @@ class Dense(nn.Module):
 
     def fuse(self) -> None:
         """On a CPU, run all layers as one step of autograd. That has no second derivative."""
-        if None not in self.kinds and not self.norms:
+        if activations.SILU not in self.kinds and not self.norms:
             self._fused = list(self.layers.parameters())
 
     def forward(self, features: Tensor) -> Tensor:

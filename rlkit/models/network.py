@@ -41,6 +41,7 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         self.filter, self.body = obs_filter, body
         self._flat: FlatParameters | None = None
+        self.action_codec = env.actions
         self._viewable = [*_VIEWABLE, *env.info_columns, *body.columns]
         self.check_views(body.views, who)
         self.input_views = {n: view for n, view in body.views.items() if view.known_when_acting}

@@ -36,8 +36,9 @@ class Trunk(nn.Module):
         self._feed, self._choices = encoders.feed, actions.choices
         self._past_actions, self._past_rewards = encoders.config.past_steps
         self.encoder, width = encoders.make(joined)
-        past = self._past_actions * (sum(actions.choices) + actions.continuous) + self._past_rewards
-        self.memory = make_memory and make_memory(width + past)
+        per_action = sum(actions.choices) + actions.continuous
+        self.past_width = self._past_actions * per_action + self._past_rewards
+        self.memory = make_memory and make_memory(width + self.past_width)
         self.width: int = width if self.memory is None else self.memory.width
 
     def encode(

@@ -8,7 +8,6 @@ from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import encoder_name
-from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
@@ -68,7 +67,7 @@ def device_needs(
     spec: PolicySpec,
     sampling: SamplingPlan,
     learning: LearningPlan | ReplayPlan,
-    paths: Paths,
+    replay_on_device: bool,
 ) -> Iterator[tuple[str, int]]:
     """The same on a GPU, but for what a simulator and a custom model's activations take."""
     model, env, lanes = config.model, spec.env, sampling.env_copies * spec.seats
@@ -79,7 +78,7 @@ def device_needs(
     if isinstance(learning, ReplayPlan):
         rows, passes, key = learning.draw_rows, 4, "train_batch_size"
         held = lanes * (learning.lane_rows + history_rows(model)) * env.observations.nbytes
-        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held * paths.replay_on_device
+        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held * replay_on_device
     else:
         rows, passes, key = learning.minibatch_size, 1, "sgd_minibatch_size"
         # The new batch arrives while a graph still holds the last one.

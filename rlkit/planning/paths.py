@@ -8,13 +8,12 @@ from typing import Any, Literal
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.planning.machine import Machine
+from rlkit.planning.memory import tower_weights
 from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribution
 from rlkit.planning.sampling import env_copies
 
 BackendKind = Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
 ActorKind = Literal["kernel", "cuda_graph", "torch"]
-
-KERNEL_ACTIVATIONS = ("tanh", "relu", "elu")
 
 # A kernel stands in for the step of exactly one class. Were that declared in the class, an edited
 # copy of it would go on being trained by the maths of the original.
@@ -27,6 +26,8 @@ _KERNELS = {
 # A core does this much work in about 0.1 ms, which is what a trip to a GPU and back is
 # estimated to cost. Below it, acting stays on the CPU even when learning is on the GPU.
 _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
+# In one pass over a draw. Below, waking a thread costs what it saves. Above, BLAS gets every core.
+_SAC_MULTIPLY_ADDS_TO_PAIR = 1_000_000, 100_000_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Paths:
     reason: str
     learners: int = 1
     paired: bool = False
-    """Whether the kernel may give the policy and the value function a thread each."""
+    """Whether the kernel may give two towers, or two critics, a thread each."""
     compiled: bool = False
     """Whether torch.compile runs the step, on its own or inside a CUDA graph."""
     on_device: bool = False
@@ -68,7 +69,11 @@ def choose_paths(
     if no_kernel or too_large or out_of_reach or on_device:
         is_graphed = acts_on_gpu and config.fast_path and _model_is_capturable(setup)
         actor = "cuda_graph" if is_graphed else "torch"
-    has_two_towers = is_actor_critic and not config.model.shares_trunk
+    has_two_sides = is_actor_critic and not (config.model.shares_trunk or setup.losses)
+    if kernel_for(setup.algorithm) == "sac":
+        least, most = _SAC_MULTIPLY_ADDS_TO_PAIR
+        work = config.algorithm.train_batch_size * tower_weights(config.model, env)
+        has_two_sides = least <= work and (work < most or config.num_threads == 2)
     replays_untouched = bool(setup.algorithm.replay) and not setup.transforms
     return Paths(
         machine.device,
@@ -76,7 +81,7 @@ def choose_paths(
         actor,
         reason,
         config.num_learners,
-        paired=learner == "kernel" and has_two_towers and config.num_threads in ("auto", 2),
+        paired=learner == "kernel" and has_two_sides and config.num_threads in ("auto", 2),
         compiled=config.compile and learner in ("cuda_graph", "compiled"),
         on_device=on_device,
         why_on_host=why_on_host,
@@ -101,14 +106,18 @@ def _choose_backend(
     other_maths = _first(
         {
             f"{config.algorithm.name} has no kernel": not kernel,
-            **{f"callback {label} adds a loss": True for label in setup.losses},
             "the model adds a loss": setup.model_has_loss,
             "the kernel has no adaptive rate": config.optimizer.schedule == "adaptive_kl",
             f"the kernel has no {config.optimizer.name}": not config.optimizer.is_fused,
         }
     )
-    if not (on_gpu or other_maths or no_kernel):
-        return "kernel", f"the built-in {'LSTM' if config.model.use_lstm else 'MLP'}"
+    added = _first({f"callback {label} adds a loss": True for label in setup.losses})
+    # The kernel can run around a loss that autograd adds, for PPO without memory.
+    runs_around = kernel == "ppo" and not (config.model.has_memory or config.compile)
+    if not (on_gpu or other_maths or no_kernel or (added and not runs_around)):
+        around = f", with autograd on its heads: {added}" if added else ""
+        return "kernel", f"the built-in {'LSTM' if config.model.use_lstm else 'MLP'}{around}"
+    other_maths = other_maths or added
     if on_gpu or config.compile:
         if reason := _cannot_be_recorded(setup):
             return "torch", reason
@@ -173,7 +182,6 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
     model, codec, name = config.model, env.observations, encoder_name(config.model, env)
     has_own_heads = setup.algorithm.policy != "actor_critic"
     lacks = {
-        model.fcnet_activation: model.fcnet_activation not in KERNEL_ACTIVATIONS,
         f"{type(env.action_space).__name__} actions": env.actions.shape and env.actions.choices,
         str(model.memory): model.has_memory and not (model.use_lstm or model.use_attention),
         f"{model.distribution} distribution": has_custom_distribution(model, env),
@@ -188,8 +196,6 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
         "the kernel has no memory for these heads": model.has_memory and has_own_heads,
         "the critic is central": config.multi_agent.critic == "central",
         "the model has attention": model.use_attention,
-        "the LSTM is fed earlier steps": any(model.past_steps),
-        "the model stacks frames": model.frame_stack > 1,
         "the model reads only some keys": model.policy_inputs or model.value_inputs,
         f"precision={config.precision}": config.precision != "float32",
     }

@@ -103,6 +103,7 @@ def _check_memory(
     for spec in env.policies:
         config, policy = setups[spec.name].config, policies[spec.name]
         keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
+        keeps_graph |= policy.paths.learner == "kernel" and bool(setups[spec.name].losses)
         for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
     if env.cast and (rival := env.cast.rival):
@@ -133,8 +134,8 @@ def _fit_on_the_device(
         for spec in env.policies:
             plan = policies[spec.name]
             if plan.paths.device != "cpu":
-                arguments = setups[spec.name].config, spec, sampling, plan.learning, plan.paths
-                by_fix.update(dict(memory.device_needs(*arguments)))
+                arguments = setups[spec.name].config, spec, sampling, plan.learning
+                by_fix.update(dict(memory.device_needs(*arguments, plan.paths.replay_on_device)))
         if by_fix.total() <= machine.device_memory_bytes:
             return policies, by_fix.total()
         policies = {

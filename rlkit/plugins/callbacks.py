@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from inspect import isroutine
+from inspect import isroutine, signature
 from typing import Any, NamedTuple
 
 from rlkit.config.schema import Config
@@ -72,6 +72,10 @@ class Callback:
             instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
         self.hooks = bind(instance, CallbackHooks, factory.who)
+        loss = instance.function if isinstance(instance, LoneHook) else getattr(instance, "loss", 0)
+        self.reads_rows = "loss" in self.hooks and (
+            not loss or "rows" in signature(loss).parameters
+        )
 
     def call(self, hook: str, **arguments: Any) -> Any:
         with self.blamed(hook):

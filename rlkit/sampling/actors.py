@@ -10,6 +10,7 @@ from rlkit.job import PolicyJob
 from rlkit.kernels import acting, dqn, sac
 from rlkit.models.distributions import Categorical, Gaussian
 from rlkit.models.graphs import CALLS_TO_RECORD, CAPTURING, Recorder
+from rlkit.models.kernel_inputs import KernelInputs
 from rlkit.models.kernel_network import KernelNetwork, kernel_stack
 from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.replay_bodies import QValues
@@ -104,14 +105,13 @@ class KernelActor(Actor):
         self._is_discrete = kernel.net.log_std < 0
         self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
         (self._params,) = model.tape_columns["dist_params"].shape
-        self._obs_width = kernel.net.mask_size + len(kernel.net.obs_shift)
 
     def refresh(self) -> None:
         self._kernel.refresh()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        rows = len(inputs["obs"])
-        obs = inputs["obs"].reshape(rows, self._obs_width)
+        obs = self._kernel.inputs(inputs)
+        rows = len(obs)
         params = np.zeros((rows, self._params), np.float32)
         noise = self._noise(self.rng, rows, self._params) if explore else params.copy()
         action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
@@ -130,18 +130,18 @@ class HeadKernelActor(Actor):
 
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
         super().__init__(model, rng)
-        self._net = kernel_stack(model.body, model.flat, model.filter, _TILE_ROWS)
+        self._inputs = KernelInputs(model)
+        self._net = kernel_stack(model.body, model.flat, self._inputs, _TILE_ROWS)
         self._outputs = int(self._net.layers[-1]["fan_out"])
-        self._obs_width = self._net.mask_size + len(self._net.obs_shift)
         self._dueling = model.body.dueling if isinstance(model.body, QValues) else None
         self._epsilon = model.body.get_buffer("exploration").numpy()
 
     def refresh(self) -> None:
-        """This actor shares the model's memory."""
+        self._inputs.refresh()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         rows = len(inputs["obs"])
-        obs, value = inputs["obs"].reshape(rows, self._obs_width), np.empty(rows, np.float32)
+        obs, value = self._inputs(inputs), np.empty(rows, np.float32)
         if self._dueling is None:
             action = np.zeros((rows, self._outputs // 2), np.float32)
             noise = Gaussian.noise(self.rng, rows, self._outputs) if explore else action.copy()

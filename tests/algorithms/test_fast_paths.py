@@ -3,7 +3,6 @@
 import re
 from functools import partial
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +14,9 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.learning.backends.numba.second_core import SecondCore
-from rlkit.planning.paths import KERNEL_ACTIVATIONS
+from rlkit.models.layers import ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, loop_for, model_of, weights
+from tests.helpers import iterate, keys, learner_of, loop_for, model_of, untimed, weights
 from tests.toys import Sampled
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
@@ -26,7 +25,7 @@ MASKED = spaces.Dict(action_mask=spaces.MultiBinary(5), b=spaces.Discrete(2), a=
 OPTIONS = {
     "model.fcnet_hiddens": [[64, 64], [], [7], [130, 3, 17]],
     "model.post_fcnet_hiddens": [[], [9]],
-    "model.fcnet_activation": KERNEL_ACTIVATIONS,
+    "model.fcnet_activation": list(ACTIVATIONS),
     "model.vf_share_layers": [False, True],
     "model.log_std_init": [0, -0.5],
     "env.normalize_obs": [False, True],
@@ -169,6 +168,7 @@ class Gated(torch.nn.Module):
 
 def whole_run(env, options, **sizes):
     with loop_for(env, options, epochs=2, **sizes) as loop:
+        loop.start()
         rows = [iterate(loop) for _ in range(3)]
     metrics = {name: x for name, x in rows[-1].items() if not name.startswith("time/")}
     return loop.plan.paths.learner, metrics, weights(model_of(loop))
@@ -227,6 +227,24 @@ def test_memory_on_the_gpu(memory):
     torch.testing.assert_close(gpu[2], cpu[2], rtol=1e-3, atol=1e-4)
 
 
+class AlwaysPaired(SecondCore):
+    is_worth_trying = True
+
+
+@pytest.mark.parametrize("rows", [1, 33])
+def test_two_critics_on_two_threads_give_the_same_bits_as_on_one(rows):
+    options = {"algorithm.name": "sac", "algorithm.num_steps_sampled_before_learning_starts": 8}
+    options |= {"algorithm.steps_per_iteration": 200, "algorithm.prioritized_replay": True}
+    ends = []
+    for is_paired in (False, True):
+        with loop_for(partial(Sampled, None, ACTIONS[3]), options, B=rows) as loop:
+            if is_paired:
+                learner_of(loop).backend._second_core = AlwaysPaired()
+            metrics = untimed([iterate(loop)])
+            ends.append((metrics, learner_of(loop).networks.state_dict(), weights(model_of(loop))))
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
 @settings(max_examples=25)
 @every_option
 def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
@@ -234,9 +252,9 @@ def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
     for threads in (1, 2):
         both = options | {"model.vf_share_layers": False, "num_threads": threads}
         parts = make_learner("kernel", both, env, M=minibatch)
-        assert (parts.backend._second_core is not None) == (threads == 2)
+        assert parts.job.plan.paths.paired == (threads == 2)
         if threads == 2:
-            parts.backend._second_core = SimpleNamespace(is_worth_trying=True, note=lambda *_: None)
+            parts.backend._second_core = AlwaysPaired()
         parts.load(batch := stale_batch(parts, 700), 1e-3, 0.1, 0.1)
         epoch = draw_epoch(TrainingData(batch), parts.job.plan.learning, np.arange)
         totals = [parts.backend.run_epoch(epoch) for _ in range(3)]
@@ -271,6 +289,9 @@ def test_the_second_core_is_given_up_only_while_it_slows_things_down():
             "model.lstm_cell_size": st.sampled_from([3, 16]),
             "model.max_seq_len": st.sampled_from([1, 7, 140]),
             "model.fcnet_activation": st.sampled_from(["tanh", "relu", "silu"]),
+            "model.lstm_use_prev_action": st.booleans(),
+            "model.lstm_use_prev_reward": st.booleans(),
+            "model.frame_stack": st.integers(1, 2),
         }
     ),
     actions=st.sampled_from(ACTIONS[1:]),
@@ -280,6 +301,76 @@ def test_a_run_with_an_lstm_is_the_same_on_both_cpu_paths(options, actions):
     sizes = {"B": 190, "M": 170, "N": 9 if options["model.max_seq_len"] == 1 else 4}
     env = partial(Sampled, None, actions)
     plain, fast = (whole_run(env, options | {"fast_path": f}, **sizes) for f in (False, True))
-    assert fast[0] == ("torch" if options["model.fcnet_activation"] == "silu" else "kernel")
+    assert fast[0] == "kernel"
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
+
+
+class Everything:
+    """A loss on all that a loss can reach."""
+
+    views = {"next": rlkit.View("obs", 1)}  # noqa: RUF012
+
+    @rlkit.hookimpl
+    def on_run_start(self, run):
+        self.head = run.add_value_head("more")
+
+    @rlkit.hookimpl
+    def loss(self, rows, distribution, value, features, run):
+        again = run.minibatch(rows).value * rows["next_mask"]
+        on_heads = distribution.entropy() + value.square() + (self.head(features) - 1).square()
+        return on_heads + again.square() + run.model.body.policy_head.bias.sum()
+
+
+class MaskedSampled(Sampled):
+    def action_masks(self):
+        return np.array([1, self.np_random.integers(2), 0, 1, 1])
+
+
+@settings(max_examples=20)
+@given(
+    options=st.fixed_dictionaries(
+        {
+            "model.fcnet_hiddens": st.sampled_from([[], [9, 4]]),
+            "model.vf_share_layers": st.booleans(),
+            "model.frame_stack": st.integers(1, 3),
+            "env.normalize_obs": st.booleans(),
+            "callbacks": st.sampled_from([[], [Everything], [Everything]]),
+        }
+    ),
+    observed=st.sampled_from([*OBSERVATIONS, spaces.Tuple(OBSERVATIONS[::2])]),
+    is_masked=st.booleans(),
+)
+def test_the_kernel_on_frames_and_around_an_added_loss(options, observed, is_masked):
+    is_masked &= observed is not OBSERVATIONS[1]  # which would mix bytes with floats
+    env = partial(MaskedSampled if is_masked else Sampled, observed, ACTIONS[1 if is_masked else 3])
+    options = options | {"optimizer.eps": 1e-3}
+    plain, fast = (whole_run(env, options | {"fast_path": f}, B=300, M=140) for f in (False, True))
+    assert fast[0] == "kernel"
+    assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
+
+
+class Hooked:
+    @rlkit.hookimpl
+    def on_run_start(self, run):
+        run.model.body.trunk.encoder.register_forward_hook(lambda *x: setattr(self, "seen", x[2]))
+
+    @rlkit.hookimpl
+    def loss(self):
+        return self.seen.square().mean(1)
+
+
+class Differentiating:
+    @rlkit.hookimpl
+    def loss(self, value, run):
+        weight = run.model.body.value_head.weight
+        return torch.autograd.grad(value.mean(), weight, create_graph=True)[0].square().sum()
+
+
+@pytest.mark.parametrize("callback", [Hooked, Differentiating])
+def test_a_loss_that_reaches_behind_the_heads_runs_eagerly(callback, capsys):
+    options = {"callbacks": [callback], "optimizer.eps": 1e-3}
+    plain, fast = (whole_run(None, options | {"fast_path": f}, B=64, M=32) for f in (False, True))
+    assert "which the kernel cannot serve" in capsys.readouterr().err
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)

@@ -302,7 +302,8 @@ class Masked(Sampled):
         {
             "model.fcnet_hiddens": st.sampled_from([[16, 8], [], [5]]),
             "model.post_fcnet_hiddens": st.sampled_from([[], [7]]),
-            "model.fcnet_activation": st.sampled_from(["tanh", "relu", "elu"]),
+            "model.fcnet_activation": st.sampled_from(["tanh", "relu", "elu", "silu"]),
+            "model.frame_stack": st.integers(1, 2),
             "env.normalize_obs": st.booleans(),
             "algorithm.prioritized_replay": st.booleans(),
             "algorithm.n_step": st.integers(1, 3),

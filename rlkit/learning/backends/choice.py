@@ -7,6 +7,7 @@ from rlkit.learning.backends.eager import EagerDraws, EagerEpochs
 from rlkit.learning.backends.graphed import GraphedDraws, GraphedEpochs
 from rlkit.learning.backends.numba.ppo import PpoKernel
 from rlkit.learning.backends.numba.ppo_heads import PpoHeadsKernel
+from rlkit.learning.backends.numba.ppo_losses import PpoLossesKernel
 from rlkit.learning.backends.numba.replay import DqnKernel, SacKernel
 from rlkit.planning.paths import kernel_for
 
@@ -22,7 +23,9 @@ def epoch_backend(learner: "OnPolicyLearner") -> EpochBackend:
         return GraphedEpochs(learner, units)
     if paths.learner == "torch":
         return EagerEpochs(learner)
-    return PpoKernel(learner) if paths.learner == "kernel" else PpoHeadsKernel(learner)
+    if paths.learner == "heads":
+        return PpoHeadsKernel(learner)
+    return PpoLossesKernel(learner) if learner.extra_losses.exist else PpoKernel(learner)
 
 
 def draw_backend(learner: "OffPolicyLearner") -> DrawBackend:

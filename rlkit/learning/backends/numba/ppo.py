@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.data.views import mask_name
 from rlkit.kernels import ppo, ppo_loss
-from rlkit.kernels.barrier import GONE, LINE
-from rlkit.kernels.jit import clock
+from rlkit.kernels.barrier import LINE
 from rlkit.learning.backends.numba.second_core import SecondCore
 from rlkit.learning.metric_sums import Totals
 from rlkit.models.kernel_network import KernelNetwork, scratch
@@ -28,8 +27,13 @@ _PER_ROW = {
 }
 
 
-def kernel_rows(data: TrainingData) -> ppo_loss.Rows:
+def kernel_rows(data: TrainingData, network: KernelNetwork | None = None) -> ppo_loss.Rows:
+    """Without a network, its observations are read only for their action masks."""
     obs, action, *rest = (np.asarray(data.columns[name]) for name in ppo_loss.Rows._fields)
+    if network is not None:
+        views = {name: lookup.gather() for name, lookup in data.lookups.items()}
+        masks = {mask_name(name): lookup.mask for name, lookup in data.lookups.items()}
+        obs = network.inputs({"obs": obs} | views | masks)
     return ppo_loss.Rows(
         obs.reshape(len(obs), -1),
         action.astype(np.float32).reshape(len(obs), -1),
@@ -80,35 +84,23 @@ class PpoKernel(PpoKernelBase):
         self._nets = net, net._replace(activations=scratch(size), **own)
         self._deltas = scratch(size), scratch(size)
         self._work = [scratch(*ppo_loss.work_shape(net)) for net in self._nets]
-        self._second_core = SecondCore() if learner.policy.plan.paths.paired else None
-        self._helper = ThreadPoolExecutor(1)
+        self._second_core = SecondCore(learner.policy.plan.paths.paired)
 
     def load(self, data: TrainingData) -> None:
         self._network.refresh()
         self._step = self._optimizer.for_kernel()
-        self._rows, self._chunks = kernel_rows(data), None
+        self._rows, self._chunks = kernel_rows(data, self._network), None
         if data.chunks is not None and data.state is not None:
             age = np.asarray(data.columns["age"])
             self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)
 
     def run_epoch(self, epoch: Epoch) -> Totals:
-        core, started = self._second_core, clock()
-        objective = self._objective(epoch)
-        shared = ppo.Shared(self._gradient, np.zeros(2 * LINE, np.int64), np.zeros(2 * LINE))
+        objective, shared = self._objective(epoch), ppo.Shared(self._gradient, np.zeros(2 * LINE))
         run = partial(self._run, objective, np.asarray(epoch.order), epoch.bounds, shared)
-        if core is not None and core.is_worth_trying:
-            try:
-                value_side = self._helper.submit(run, ppo_loss.VALUE)
-                totals = run(ppo_loss.POLICY)
-            except BaseException:
-                shared.counts[ppo_loss.POLICY * LINE] = GONE
-                raise
-            totals["value_loss"] = value_side.result()["value_loss"]
-        else:
-            totals = run(ppo_loss.BOTH)
+        totals, *value_side = self._second_core.run(run, epoch.sizes.sum())
+        if value_side:
+            totals["value_loss"] = value_side[0]["value_loss"]
         self._step.steps[0] += totals["updates"]
-        if core is not None:
-            core.note(clock() - started, totals["rows"])
         return self._totals(totals)
 
     def _run(
@@ -117,22 +109,11 @@ class PpoKernel(PpoKernelBase):
         order: np.ndarray,
         bounds: np.ndarray,
         shared: ppo.Shared,
+        counts: np.ndarray,
         side: int,
     ) -> Any:
         totals, own = np.zeros(1, ppo_loss.TOTALS)[0], side == ppo_loss.VALUE
-        ppo.run_epoch(
-            self._nets[own],
-            self._step,
-            objective,
-            self._rows,
-            self._chunks,
-            self._length,
-            order,
-            bounds,
-            self._work[own],
-            self._deltas[own],
-            shared,
-            side,
-            totals,
-        )
+        data = self._rows, self._chunks, self._length, order, bounds
+        room = self._work[own], self._deltas[own], shared, totals
+        ppo.run_epoch(self._nets[own], self._step, objective, *data, *room, counts, side)
         return totals

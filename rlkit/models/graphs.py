@@ -7,18 +7,17 @@ first call is never the recorded one, so it may allocate there what it keeps.
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
 from threading import RLock
 from typing import Any, Self
 
 import torch
-from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rlkit.errors import ConfigError, warn
 from rlkit.job import GraphMode, PolicyJob
+from rlkit.models.compiling import TracedStep
 from rlkit.models.host_reads import blamed_line, first_obstacle
 
 Step = Callable[[], None]
@@ -55,12 +54,13 @@ class Recorder:
 
     @classmethod
     def for_acting(cls, policy: PolicyJob, device: torch.device) -> Self:
-        return cls("Acting", device, policy.graphs, compiled=False, as_cuda_graph=True)
+        compiled = policy.plan.paths.actor == "compiled"
+        return cls("Acting", device, policy.graphs, compiled, as_cuda_graph=not compiled)
 
     def __call__(self, step: Step) -> Step:
         if self.mode == "off":
             return step
-        graph = CompiledGraph(step) if self.compiled else step
+        graph = CompiledGraph(step, self.device) if self.compiled else step
         if self.as_cuda_graph and self.device.type == "cuda":
             graph = CudaGraph(graph, self.device)
         elif self.as_cuda_graph:
@@ -142,60 +142,32 @@ class CudaGraph:
 
 
 class CompiledGraph:
-    """Its first call notes the step's operations, backward ones included, for torch.compile."""
+    """Its first call traces the step, and its second compiles that."""
 
-    def __init__(self, step: Step) -> None:
-        self._step = step
-        self._compiled: Callable[..., None] | None = None
+    def __init__(self, step: Step, device: torch.device) -> None:
+        self._step, self._is_on_a_cpu = step, device.type == "cpu"
+        self._traced: TracedStep | None = None
+        self._compiled: Step | None = None
 
     def __call__(self) -> None:
-        if self._compiled is None:
-            graph = make_fx(lambda: self._step())()
-            self._storages = _make_storages_the_inputs(graph)
-            # With torch's own random numbers, the result is the eager one. Before 2.13, torch may
-            # reorder the draws.
-            options: Any = {"fallback_random": True}
-            self._compiled = torch.compile(graph.forward, dynamic=False, options=options)
+        if self._traced is None:
+            self._traced = TracedStep(self._step)
             return
+        self._compiled = self._compiled or self._compile(self._traced)
         try:
-            with torch.no_grad():
-                self._compiled(*self._storages)
+            self._compiled()
         except torch._dynamo.exc.TorchDynamoException as error:
             raise CaptureError(
                 f"torch.compile, which needs a C++ compiler, says '{_gist(error)}'"
             ) from None
 
-
-def _make_storages_the_inputs(module: fx.GraphModule) -> list[Tensor]:
-    """Turn the tensors that a graph holds into views of its arguments, and return those.
-
-    Parameters are views of a flat buffer, which the optimizer writes. A compiler that did not know
-    this would be free to read them before that write.
-    """
-    graph, first = module.graph, next(iter(module.graph.nodes))
-    inputs: dict[tuple[int, torch.dtype], tuple[fx.Node, Tensor]] = {}
-    for node in graph.find_nodes(op="get_attr"):
-        held = attrgetter(node.target)(module)
-        if not isinstance(held, Tensor) or not held.numel():
-            continue
-        storage = held.untyped_storage()
-        if (key := (storage.data_ptr(), held.dtype)) not in inputs:
-            with graph.inserting_before(first):
-                whole = held.detach().new_empty(0).set_(storage)
-                inputs[key] = graph.placeholder(f"storage_{len(inputs)}"), whole
-        source, start, shape = inputs[key][0], held.storage_offset(), list(held.shape)
-        with graph.inserting_after(node):
-            view = graph.call_function(_view, (source, start, shape, held.stride()))
-        node.replace_all_uses_with(view)
-    graph.eliminate_dead_code(lambda node: node.op != "get_attr")
-    module.recompile()
-    return [whole for _, whole in inputs.values()]
-
-
-def _view(whole: Tensor, start: int, shape: list[int], strides: tuple[int, ...]) -> Tensor:
-    view = whole.as_strided(shape, strides, start)
-    # Writes through a slice compile to far better code.
-    return whole[start : start + view.numel()].view(shape) if view.is_contiguous() else view
+    def _compile(self, traced: TracedStep) -> Step:
+        try:
+            # On a GPU, the CUDA graph around it already leaves Python out.
+            return traced.ahead_of_time() if self._is_on_a_cpu else traced.just_in_time()
+        except Exception as error:  # it takes fewer operations, and has no one error for the others
+            warn(f"Notice: compiling to C++ failed with '{_gist(error)}'. Trying torch.compile.")
+            return traced.just_in_time()
 
 
 class ReplayedGraph(TorchDispatchMode):

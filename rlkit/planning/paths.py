@@ -13,7 +13,7 @@ from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribut
 from rlkit.planning.sampling import env_copies
 
 BackendKind = Literal["kernel", "heads", "cuda_graph", "compiled", "torch"]
-ActorKind = Literal["kernel", "cuda_graph", "torch"]
+ActorKind = Literal["kernel", "cuda_graph", "compiled", "torch"]
 
 # A kernel stands in for the step of exactly one class. Were that declared in the class, an edited
 # copy of it would go on being trained by the maths of the original.
@@ -68,7 +68,9 @@ def choose_paths(
     actor: ActorKind = "kernel"
     if no_kernel or too_large or out_of_reach or on_device:
         is_graphed = acts_on_gpu and config.fast_path and _model_is_capturable(setup)
-        actor = "cuda_graph" if is_graphed else "torch"
+        elsewhere = config.sampler.on_ray or config.sampler.overlap  # tracing is for one thread
+        is_compiled = learner == "compiled" and not (on_device or elsewhere)
+        actor = "cuda_graph" if is_graphed else "compiled" if is_compiled else "torch"
     has_two_sides = is_actor_critic and not (config.model.shares_trunk or setup.losses)
     if kernel_for(setup.algorithm) == "sac":
         least, most = _SAC_MULTIPLY_ADDS_TO_PAIR

@@ -60,7 +60,7 @@ class TorchActor(Actor):
 
 
 class GraphedActor(TorchActor):
-    """The forward pass is a graph between two pinned buffers, and actions are drawn on the host."""
+    """The forward pass is a graph between two fixed buffers, and actions are drawn on the host."""
 
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator, record: Recorder) -> None:
         super().__init__(model, rng)
@@ -156,7 +156,7 @@ class HeadKernelActor(Actor):
 def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:
     """`place` tells apart the actors of one policy."""
     rng = policy.generator(Stream.ACTIONS, *place)
-    if policy.plan.paths.actor == "cuda_graph":
+    if policy.plan.paths.actor in ("cuda_graph", "compiled"):
         return GraphedActor(model, rng, Recorder.for_acting(policy, model.device))
     if policy.plan.paths.actor == "torch":
         return TorchActor(model, rng)

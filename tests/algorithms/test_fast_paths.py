@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -175,7 +176,7 @@ def whole_run(env, options, **sizes):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_custom_model_with_torch_compile(device):
+def test_a_custom_model_with_torch_compile(device, capsys):
     options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}
     plain, fast = (whole_run(None, options | {"compile": c}, B=150, M=64) for c in (False, True))
     assert (plain[0], fast[0]) == (
@@ -183,6 +184,14 @@ def test_a_custom_model_with_torch_compile(device):
     )
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
+    if device == "cpu":  # a later run loads what was compiled, and nothing else of the first
+        with patch("torch.export.export", side_effect=AssertionError):
+            plain, fast = (
+                whole_run(None, options | {"compile": c, "seed": 1}, B=150, M=64)
+                for c in (False, True)
+            )
+        assert "Notice" not in capsys.readouterr().err
+        torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 
 
 def test_a_step_that_cannot_be_compiled_names_its_line_and_runs_eagerly(capsys):
@@ -192,7 +201,7 @@ def test_a_step_that_cannot_be_compiled_names_its_line_and_runs_eagerly(capsys):
     }
     fell_back = whole_run(None, options | {"compile": True}, B=64)
     notice = capsys.readouterr().err
-    assert notice.count("Notice") == 1
+    assert notice.count("Notice") == 2  # for acting, and for the step
     assert re.search(r"test_fast_paths.py, line \d+: if self.branches and obs.sum\(\) > 0", notice)
     plain = whole_run(None, options | {"fast_path": False}, B=64)
     torch.testing.assert_close(fell_back[2], plain[2], rtol=1e-4, atol=1e-5)

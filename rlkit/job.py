@@ -18,6 +18,7 @@ from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
 from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
 from rlkit.envs.source import EnvSource
+from rlkit.envs.timing import step_seconds
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.importing import check_options, require_extra
 from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
@@ -134,6 +135,8 @@ def prepare_job(
         on_failure.callback(source.close)
         env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
         env = replace(env, keeps_terminal_obs=bool(shared.transforms))
+        if config.sampler.num_workers == "auto" and not (env.team or config.env.is_batched):
+            env = replace(env, step_seconds=step_seconds(source, env))
         setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
         env = _with_flat_boards(env, setups)
         parts = {

@@ -108,10 +108,11 @@ class EnvConfig:
 
 @dataclass(frozen=True)
 class SamplerConfig:
-    num_workers: int = key(
+    num_workers: int | Auto = key(
         0,
-        integer(0, 4096),
-        "Processes that step envs. With 0, the training process does.",
+        integer(0, 4096).or_auto(),
+        "Processes that step envs. With 0, the training process does. With `auto` it shares "
+        "`num_envs_per_worker` copies with as many workers as the env's speed makes worthwhile.",
     )
     backend: str = key(
         "processes",
@@ -143,6 +144,11 @@ class SamplerConfig:
     max_restarts: int = key(
         10, integer(0, 10**6), "How many workers may be replaced before the run gives up."
     )
+
+    @property
+    def asked_workers(self) -> int:
+        """The number that multiplies the copies."""
+        return 0 if self.num_workers == "auto" else self.num_workers
 
     @property
     def on_ray(self) -> bool:

@@ -124,7 +124,7 @@ class RayRollouts:
         """Nothing of a lost worker's share has arrived, so its replacement samples all of it."""
         while True:
             ray.kill(self._workers[index])
-            self._restarts.use(f"{worker_name(index, self._each)} {loss}.")
+            self._restarts.use(f"{worker_name(index, self._plan.worker_copies[index])} {loss}.")
             try:
                 self._replace(index)
                 answer = self._ask(index, weights, size)
@@ -148,7 +148,7 @@ class RayRollouts:
         try:
             return ray.get(answer)
         except RayTaskError as error:
-            name = worker_name(index, self._each)
+            name = worker_name(index, self._plan.worker_copies[index])
             if isinstance(error.cause, RlkitError):
                 kind = ConfigError if isinstance(error.cause, ConfigError) else TrainingError
                 raise kind(f"{name}, which numbers its own from 0: {error.cause}") from None

@@ -40,6 +40,8 @@ class EnvInfo:
     expects_no_mask: bool = False
     """Whether one in an info would be a surprise, and not something that the user turned down."""
     cautions: tuple[Caution, ...] = ()
+    step_seconds: float | None = None
+    """If it has been timed."""
     info_keys: tuple[str, ...] = ()
     takes_turns: bool = False
     flat_boards: bool = False

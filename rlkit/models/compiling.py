@@ -40,7 +40,7 @@ class TracedStep:
 
     def ahead_of_time(self) -> Callable[[], Any]:
         """One C++ function with no Python between its operations, which later runs only load."""
-        from torch._inductor.runtime.runtime_utils import cache_dir
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
 
         path = Path(cache_dir(), f"rlkit-{self._digest()}.pt2")
         if not path.exists():

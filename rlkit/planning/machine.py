@@ -25,6 +25,7 @@ class Machine:
     plans_for_a_gpu: bool = False
     """Whether a CPU is to take the backends that a GPU would, to check them."""
     is_posix: bool = os.name == "posix"
+    cores: int = 1
 
     @property
     def is_gpu(self) -> bool:
@@ -51,7 +52,10 @@ def probe_machine(device: str, learners: int = 1) -> Machine:
     device = _resolve(device)
     if learners > 1:
         _check_learners(device, learners)
-    return Machine(device, memory, math.inf if device == "cpu" else _gpu_memory(device))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return Machine(
+        device, memory, math.inf if device == "cpu" else _gpu_memory(device), cores=cores
+    )
 
 
 def _memory_limits() -> Iterator[int]:

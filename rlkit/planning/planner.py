@@ -36,7 +36,8 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     pace = pace_setter(trained)
     check_best_by(config)
-    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay))
+    cores = machine.cores if machine.is_posix else 1
+    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), cores)
     if sampling.workers and not (machine.is_posix or sampling.on_ray):
         raise ConfigError(
             f"sampler.num_workers={sampling.workers}: workers share open files with the training "
@@ -188,7 +189,7 @@ def _adjustments(
             if length := learning.sequence_length:
                 reason = f"it is whole chunks of model.max_seq_len={length}, from one batch"
             yield Notice("algorithm.sgd_minibatch_size", asked, learning.minibatch_size, reason)
-    if (workers := config.sampler.num_workers) > sampling.workers:
+    if (workers := config.sampler.asked_workers) > sampling.workers:
         reason = f"one batched env holds all {sampling.env_copies} copies"
         yield Notice("sampler.num_workers", workers, 0, reason)
     for paths in (policy.paths for policy in policies.values() if not policy.frozen):

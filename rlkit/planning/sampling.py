@@ -1,6 +1,7 @@
 """The plan's numbers for the sampler."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 from rlkit.config.schema import Config
@@ -8,6 +9,8 @@ from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 
 MAX_ENV_COPIES = 1_000_000
+# What a step costs the training process for having workers at all, and for each of them.
+_HAND_OVER_S, _PER_WORKER_S = 50e-6, 15e-6
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,18 @@ class SamplingPlan:
     overlap: bool = False
     takes_turns: bool = False
     """Whether a step is one decision of a trained policy, in the budget too."""
+    own_copies: int = 0
+    """Those that the training process steps beside its workers."""
+
+    @property
+    def worker_copies(self) -> list[range]:
+        count, first = self.env_copies - self.own_copies, self.own_copies
+        bounds = (first + count * worker // self.workers for worker in range(self.workers + 1))
+        return [range(*pair) for pair in pairwise(bounds)]
 
 
 def env_copies(config: Config) -> int:
-    copies = max(1, config.sampler.num_workers) * config.sampler.num_envs_per_worker
+    copies = max(1, config.sampler.asked_workers) * config.sampler.num_envs_per_worker
     if copies > MAX_ENV_COPIES:
         raise ConfigError(
             f"sampler.num_workers x sampler.num_envs_per_worker is {copies:,} env copies. "
@@ -44,16 +55,31 @@ def env_copies(config: Config) -> int:
     return copies
 
 
-def plan_sampling(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
+def plan_sampling(config: Config, env: EnvInfo, replay: bool, cores: int) -> SamplingPlan:
+    """`cores` is how many may step envs."""
     plan = _plan_locally(config, env, replay)
     plan = replace(plan, overlap=config.sampler.overlap, takes_turns=env.takes_turns)
+    if config.sampler.num_workers == "auto" and (env.team or config.sampler.on_ray):
+        other = "several agents" if env.team else "sampler=ray"
+        raise ConfigError(f"sampler.num_workers=auto does not work with {other}. Give a number.")
+    if env.step_seconds is not None:
+        return _shared_out(plan, env.step_seconds, cores)
     if config.sampler.on_ray:  # where each worker can have a batched env of its own
-        return replace(plan, on_ray=True, workers=max(1, config.sampler.num_workers))
+        return replace(plan, on_ray=True, workers=max(1, config.sampler.asked_workers))
     return plan
 
 
+def _shared_out(plan: SamplingPlan, step_seconds: float, cores: int) -> SamplingPlan:
+    def tick_seconds(workers: int) -> float:
+        stepping = -(-plan.env_copies // (workers + 1)) * step_seconds
+        return stepping + (workers and _HAND_OVER_S + workers * _PER_WORKER_S)
+
+    workers = min(range(min(cores, plan.env_copies)), key=tick_seconds)
+    return replace(plan, workers=workers, own_copies=workers and plan.env_copies // (workers + 1))
+
+
 def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
-    workers, asked = config.sampler.num_workers, config.sampler.rollout_fragment_length
+    workers, asked = config.sampler.asked_workers, config.sampler.rollout_fragment_length
     copies = env_copies(config)
     size = config.algorithm.train_batch_size
     if replay:
@@ -101,7 +127,7 @@ def _whole_episodes(
             f"copies x {share} steps. Set it to {smallest} or more."
         )
     rows = 1 + (min(cap, share - 1 + env.horizon) if env.horizon else cap)
-    workers = config.sampler.num_workers
+    workers = config.sampler.asked_workers
     return SamplingPlan(
         "whole_episodes", workers, copies, size, smallest, cap, share, None, rows, by_agent
     )

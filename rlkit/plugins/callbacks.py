@@ -72,7 +72,9 @@ class Callback:
             instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
         self.hooks = bind(instance, CallbackHooks, factory.who)
-        loss = instance.function if isinstance(instance, LoneHook) else getattr(instance, "loss", 0)
+        loss: Any = (
+            instance.function if isinstance(instance, LoneHook) else getattr(instance, "loss", 0)
+        )
         self.reads_rows = "loss" in self.hooks and (
             not loss or "rows" in signature(loss).parameters
         )

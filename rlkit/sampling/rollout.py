@@ -158,9 +158,8 @@ def open_local_rollout(
     plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
     keep_infos = any(collector.episodes.has_listener for collector in collectors)
     if plan.workers:
-        envs: VecEnv = SubprocVecEnv(
-            job.source.make_copy, seed_of, job.env, keep_infos, job.config.sampler, calls
-        )
+        making = job.source.make_copy, seed_of, job.env, keep_infos
+        envs: VecEnv = SubprocVecEnv(*making, job.config.sampler, plan.worker_copies, calls)
     else:
         seeds = [seed_of(copy, 0) for copy in range(plan.env_copies)]
         envs = local_vec_env(job.source, seeds, job.env, keep_infos, calls=calls.to_repeat())

@@ -14,7 +14,11 @@ import pytest
 import torch
 
 import rlkit
+from rlkit.config.parse import parse_config
+from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.worker_failures import WorkerError
+from rlkit.job import prepare_job
+from rlkit.planning.machine import Machine
 from tests.helpers import (
     cli,
     collect,
@@ -22,11 +26,14 @@ from tests.helpers import (
     keys,
     learn,
     loop_for,
+    loop_of,
     model_of,
     start_cli,
+    untimed,
     wait_until,
     weights,
 )
+from tests.toys import Counter, Sampled
 from tests.troubled import Troubled
 
 
@@ -154,3 +161,44 @@ def test_a_never_ending_env_with_large_infos_needs_no_more_memory(workers):
         for _ in range(20):
             iterate(loop)
         assert resident() - before < 20e6  # keeping the infos would take 400 MB
+
+
+class Slow(Sampled):
+    """Only its middle action is legal."""
+
+    def __init__(self, seconds, copy_index):
+        super().__init__()
+        self.seconds, self.copy = seconds, copy_index
+
+    def action_masks(self):
+        return np.array([0, 1, 0])
+
+    def place(self):
+        return self.copy, os.getpid()
+
+    def step(self, action):
+        assert action == 1
+        time.sleep(self.seconds)
+        *step, _ = super().step(action)
+        return *step, {"is_success": self.copy % 2}
+
+
+def on_cores(cores, env):
+    options = keys({"env.id": env}, workers="auto", N=5, B=52)
+    return prepare_job(parse_config(options), machine=Machine("cpu", 10**10, cores=cores))
+
+
+def test_auto_shares_out_a_slow_env_to_the_same_result():
+    assert on_cores(8, Counter).plan.sampling.workers == 0
+    ends = []
+    for cores, shares in ((1, [5]), (3, [1, 2, 2])):
+        with loop_of(on_cores(cores, partial(Slow, 0.001))) as loop:
+            copies, processes = zip(*loop.sampler.call(Call("place", (), {})), strict=True)
+            rows = untimed([iterate(loop) for _ in range(2)])
+        assert (copies, processes[0]) == ((0, 1, 2, 3, 4), os.getpid())
+        assert [processes.count(each) for each in dict.fromkeys(processes)] == shares
+        rows[-1].pop("sampler/restarts", None)
+        ends.append((rows[-1], weights(model_of(loop))))
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+    with pytest.raises(rlkit.ConfigError, match="auto does not work with several agents"):
+        on_cores(2, "tests.teams:Unlike")

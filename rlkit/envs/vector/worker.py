@@ -8,24 +8,23 @@ message that is not empty is a `Call`, and gets a list of answers or an error.
 import ctypes
 import os
 import pickle
-import select
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rlkit.envs.vector.channel import Channel
 from rlkit.errors import RlkitError
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
     from rlkit.envs.vector.calls import Call
+    from rlkit.envs.vector.sync import SyncVecEnv
 
 _PR_SET_PDEATHSIG = 1
-_LINGER_S = 0.002
 
 
 class Assignment(NamedTuple):
@@ -38,37 +37,47 @@ class Assignment(NamedTuple):
     calls: "list[Call]"
 
 
-def _linger(incoming: "select.poll") -> None:
-    """Stay awake for the next step, giving way to other work: an idle core is slow to wake."""
-    until = time.monotonic() + _LINGER_S
-    while not incoming.poll(0) and time.monotonic() < until:
-        os.sched_yield()
+def open_envs(job: Assignment, arrays: dict[str, Any]) -> "tuple[SyncVecEnv, dict[str, Any]]":
+    """Its envs, and their part of the shared memory."""
+    from rlkit.envs.vector.sync import SyncVecEnv
+
+    own = slice(job.first_copy, job.first_copy + len(job.seeds))
+    shared = {name: array[own] for name, array in arrays.items()}
+    envs = SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos, job.first_copy, job.calls)
+    shared["obs"][:] = envs.obs
+    envs.obs = shared["obs"]
+    return envs, shared
 
 
-def _serve(connection: Connection, shared_file: int) -> None:
-    sys.path[:] = connection.recv()  # before anything of the user's is unpickled
+def step_envs(envs: "SyncVecEnv", shared: dict[str, Any]) -> tuple[Any, Any]:
+    """Returns what has no place in shared memory: final infos, and new names in infos."""
+    copies = shared["acting"].nonzero()[0]
+    result = envs.step(copies, shared["action"][copies])
+    for name in ("reward", "terminated", "truncated"):
+        shared[name][copies] = getattr(result, name)
+    for copy, final in result.final_obs.items():
+        shared["final_obs"][copy] = final
+    if result.reported is not None:
+        shared["reported"][copies] = result.reported
+    return result.final_info, result.info_names
+
+
+def _serve(channel: Channel, shared_file: int) -> None:
+    sys.path[:] = pickle.loads(channel.receive())  # before anything of the user's is unpickled
     import cloudpickle
 
     from rlkit.envs.vector.shared_memory import map_shared_file
-    from rlkit.envs.vector.sync import SyncVecEnv
     from rlkit.seeding import seed_globals
 
-    job: Assignment = connection.recv()
-    own = slice(job.first_copy, job.first_copy + len(job.seeds))
-    arrays = map_shared_file(shared_file, job.info, job.all_copies)
-    shared = {name: array[own] for name, array in arrays.items()}
+    job: Assignment = pickle.loads(channel.receive())
     seed_globals(job.seeds[0])
-    parts = job.make, job.seeds, job.info, job.keep_infos, job.first_copy, job.calls
-    with closing(SyncVecEnv(*parts)) as envs:
-        shared["obs"][:] = envs.obs
-        envs.obs = shared["obs"]
-        answer, incoming = b"", select.poll()
-        incoming.register(connection, select.POLLIN)
+    envs, shared = open_envs(job, map_shared_file(shared_file, job.info, job.all_copies))
+    with closing(envs):
+        answer = b""
         while True:
             try:
-                connection.send_bytes(answer)
-                _linger(incoming)
-                message = connection.recv_bytes()
+                channel.send(answer)
+                message = channel.receive()
             except (EOFError, ConnectionError):
                 return
             if message:
@@ -77,15 +86,7 @@ def _serve(connection: Connection, shared_file: int) -> None:
                 except Exception as error:
                     answer = _report(error)
                 continue
-            copies = shared["acting"].nonzero()[0]
-            result = envs.step(copies, shared["action"][copies])
-            for name in ("reward", "terminated", "truncated"):
-                shared[name][copies] = getattr(result, name)
-            for copy, final in result.final_obs.items():
-                shared["final_obs"][copy] = final
-            if result.reported is not None:
-                shared["reported"][copies] = result.reported
-            news = result.final_info, result.info_names
+            news = step_envs(envs, shared)
             answer = cloudpickle.dumps(news) if any(news) else b""
 
 
@@ -106,12 +107,12 @@ def main() -> None:
     die_with_parent(parent)
     # Schedulers signal every process of a job. The parent decides when its workers stop.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    connection = Connection(descriptor)
+    channel = Channel(Connection(descriptor))
     try:
-        _serve(connection, shared_file)
+        _serve(channel, shared_file)
     except Exception as error:
         with suppress(ConnectionError):
-            connection.send_bytes(_report(error))
+            channel.send(_report(error))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ class WorkerLostError(Exception):
     """A worker died or stopped answering."""
 
 
-def worker_name(index: int, copies: int) -> str:
-    return f"Worker {index} (env copies {index * copies} to {(index + 1) * copies - 1})"
+def worker_name(index: int, copies: range) -> str:
+    return f"Worker {index} (env copies {copies[0]} to {copies[-1]})"
 
 
 class Restarts:

@@ -1,7 +1,7 @@
 """PPO's step for a custom encoder on the CPU: autograd up to its features, then the kernel."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,12 @@ class PpoHeadsKernel(PpoKernelBase):
     def __init__(self, learner: "OnPolicyLearner") -> None:
         super().__init__(learner)
         self._model, size = learner.model, learner.plan.minibatch_size
+        # On a small dense layer's GELU, it spends as long again as the arithmetic takes. The switch
+        # is the whole process's, so a thread that samples would feel it.
+        config, modules = learner.policy.config, list(self._model.modules())
+        is_dense = all(x.ndim < 3 for x in self._model.parameters())
+        is_dense &= not any(isinstance(module, torch.nn.RNNBase) for module in modules)
+        self._gains_by_onednn = not is_dense or config.precision == "bf16" or config.sampler.overlap
         self._net = kernel_heads(self._model, size)
         self._deltas = scratch(len(self._net.activations))
         self._work = scratch(*ppo_loss.work_shape(self._net))
@@ -38,6 +44,14 @@ class PpoHeadsKernel(PpoKernelBase):
         self._batch = DeviceBatch(self._model, TrainingData(inputs, data.lookups))
 
     def run_epoch(self, epoch: Epoch) -> Totals:
+        before, onednn = torch.backends.mkldnn.enabled, cast(Any, torch.backends.mkldnn)
+        onednn.enabled = before and self._gains_by_onednn
+        try:
+            return self._run_epoch(epoch)
+        finally:
+            onednn.enabled = before
+
+    def _run_epoch(self, epoch: Epoch) -> Totals:
         objective = self._objective(epoch)
         order, totals = np.asarray(epoch.order), np.zeros(1, ppo_loss.TOTALS)[0]
         for start, end in pairwise(epoch.bounds.tolist()):

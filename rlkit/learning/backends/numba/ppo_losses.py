@@ -1,5 +1,6 @@
 """PPO's step with added losses: the kernel forward and backward, and autograd on the heads."""
 
+from collections.abc import Collection
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ class PpoLossesKernel(PpoKernelBase):
     That is one with hooks on the model's layers, or one that differentiates the heads itself.
     """
 
-    columns = None
+    columns: Collection[str] | None = None
 
     def __init__(self, learner: "OnPolicyLearner") -> None:
         super().__init__(learner)
@@ -68,7 +69,8 @@ class PpoLossesKernel(PpoKernelBase):
                 self._give_way("a loss differentiates the model itself")
                 self.load(self._data)
                 return self.run_epoch(epoch)
-            ppo.finish_minibatch(*shared, rows, *added, *room, totals)
+            at_outputs, at_value, at_features = added
+            ppo.finish_minibatch(*shared, rows, at_outputs, at_value, at_features, *room, totals)
         return self._totals(totals)
 
     def _differentiate(self, index: np.ndarray) -> list[np.ndarray]:

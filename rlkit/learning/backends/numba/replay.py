@@ -83,7 +83,7 @@ class SacKernel(_ReplayKernel):
 
     def __init__(self, learner: "OffPolicyLearner") -> None:
         super().__init__(learner)
-        algorithm, (width,) = self._algorithm, learner.model.action_codec.shape
+        algorithm, width = self._algorithm, learner.model.action_codec.width
         self._critic_optimizer = algorithm.critics._optimizer
         self._temperature = algorithm.log_alpha._optimizer
         self._sums_by_side = np.zeros((2, LINE))

@@ -74,6 +74,12 @@ def fuse_layers(module: nn.Module) -> None:
             part.fuse()
 
 
+def is_all_fused(module: nn.Module) -> bool:
+    """Whether torch multiplies none of its weights."""
+    fused = {x for part in module.modules() if isinstance(part, Dense) for x in part._fused}
+    return all(x in fused and x.is_cpu for x in module.parameters())
+
+
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().numpy() for tensor in tensors]
 

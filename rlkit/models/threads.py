@@ -7,6 +7,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from rlkit.job import Job, PolicyJob
+from rlkit.models.layers import is_all_fused
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.replay import ReplayPlan
 
@@ -23,8 +24,11 @@ class ThreadLimits:
         elif count == "auto":
             is_large = any(_is_worth_sharing(p, models[p.name]) for p in job.policies.values())
             count = max(1, torch.get_num_threads() // job.config.num_learners) if is_large else 1
-        # Idle threads of torch's would slow down the kernel's BLAS.
-        torch_is_idle = all(each.learner == "kernel" for each in paths) and not job.callbacks
+        # Idle threads of torch's would slow down the BLAS of kernels and fused layers.
+        torch_is_idle = not job.callbacks and all(
+            each.plan.paths.learner == "kernel" or is_all_fused(models[each.name])
+            for each in job.trained_policies
+        )
         self._torch, self._blas = 1 if torch_is_idle else count, count
         self._pools = ThreadpoolController()  # finding the libraries takes milliseconds
 

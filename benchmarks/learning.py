@@ -14,6 +14,7 @@ SUITES = {
     "defaults": [
         "env=cartpole stop.timesteps_total=100_000",
         "env=acrobot stop.timesteps_total=500_000",
+        "env=lunar_lander",
         "+experiment=lunar_lander",
         "+experiment=pendulum",
     ],
@@ -27,6 +28,12 @@ SUITES = {
         *(f"+experiment=cartpole_{name}" for name in ("a2c", "dqn", "pqn")),
         *(f"+experiment=pendulum_{name}" for name in ("sac", "td3")),
     ],
+    "cue": ["+experiment=cue", "+experiment=cue_attention"],
+    "repeat_first": [
+        "+experiment=popgym_repeat_previous env.id=popgym:popgym-RepeatFirstHard-v0 "
+        "model.lstm_use_prev_action=true model.lstm_cell_size=32 stop.timesteps_total=3_000_000"
+    ],
+    "sac": ["+experiment=halfcheetah_sac"],
     "replay": [
         "+experiment=bit_flip",
         "+experiment=bit_flip algorithm.hindsight=null",

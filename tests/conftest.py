@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 # As if the environment had been activated, for the tests that run `rlkit`.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 torch.set_num_threads(1)  # test files run side by side
+
+
+def pytest_collection_finish():
+    """The libraries are all imported by now, and no collection need go through them again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ from tests.helpers import cli, keys, loop_for, read_results, untimed
 from tests.toys import Counter
 
 
+@pytest.mark.slow
 def test_the_returned_policy_plays_what_was_learned():
     result = rlkit.train(overrides=keys(), experiment="cartpole")
     assert result.stop_reason == "stop.episode_return_mean"
@@ -25,6 +26,7 @@ def test_the_returned_policy_plays_what_was_learned():
     assert steps > 400
 
 
+@pytest.mark.slow
 def test_python_and_the_command_line_give_the_same_run():
     arguments = ["stop.iterations=2", "seed=7", "tracking.enabled=false", "device=cpu"]
     result = rlkit.train("Acrobot-v1", arguments)
@@ -60,6 +62,7 @@ def test_every_public_name_exists():
     assert all(getattr(rlkit, name) for name in rlkit.__all__)
 
 
+@pytest.mark.slow
 def test_kernels_compile_off_the_clock_and_are_reused_by_the_next_process(tmp_path):
     program = (
         "import numpy as np; from rlkit.kernels.scans import accumulate as f; "

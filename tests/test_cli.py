@@ -10,6 +10,8 @@ import pytest
 
 from tests.helpers import ROOT, cli, read_results, start_cli
 
+pytestmark = pytest.mark.slow
+
 UNTRACKED = "tracking.enabled=false", "device=cpu"
 
 

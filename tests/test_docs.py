@@ -23,6 +23,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_from_an_empty_folder_to_an_installed_plugin(tmp_path):
     page, site = "docs/plugins.md", {"PYTHONPATH": str(tmp_path / "site")}
     Path("steady.py").write_text(blocks(page, "python")[0])
@@ -43,6 +44,7 @@ def test_from_an_empty_folder_to_an_installed_plugin(tmp_path):
     assert "steady/switches" in read_results("run")[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -64,6 +66,7 @@ def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
     assert metrics.get("batch/logp_error", 0) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_goal_env_from_a_curriculum_to_a_batched_evaluation():
     exec("\n".join(blocks("docs/how-to.md", "python")), names := {})
     first, second = (names[name].to_dataframe() for name in ("first", "second"))
@@ -85,6 +88,7 @@ def test_a_goal_env_from_a_curriculum_to_a_batched_evaluation():
     assert Path("tuning.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_games_page_at_a_small_size():
     train, rate = map(shlex.split, blocks("docs/games.md", "sh")[0].splitlines())
     assert " eval wins " in cli(*train[1:], *UNTRACKED, "stop.iterations=1").stdout
@@ -99,16 +103,19 @@ def test_the_games_page_at_a_small_size():
     assert rlkit.train(overrides=values).metrics["episode/win_rate"] < 0.55  # 0.58 against random
 
 
+@pytest.mark.slow
 def test_stepping_a_trainer(capsys):
     exec(blocks("docs/python.md", "python")[0], {})
     assert capsys.readouterr().out.splitlines()[-1] == "2048 3 5"
 
 
+@pytest.mark.slow
 def test_checking_without_a_gpu(capsys):
     exec(blocks("docs/gpu.md", "python")[0], {})
     assert int(capsys.readouterr().out) > 100
 
 
+@pytest.mark.slow
 def test_training_from_python(capsys):
     exec(blocks("docs/getting-started.md", "python")[0], {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")

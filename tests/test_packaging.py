@@ -9,6 +9,8 @@ import pytest
 
 from tests.helpers import ROOT, read_results
 
+pytestmark = pytest.mark.slow
+
 PIP = sys.executable, "-m", "pip", "--quiet"
 
 

@@ -659,7 +659,7 @@ class Config:
     num_threads: int | Auto = key(
         "auto",
         integer(1, 1024).or_auto(),
-        "CPU threads. `auto` is up to 2 for PPO's kernel with separate towers. Otherwise it is 1, "
+        "CPU threads. `auto` is up to 2 for the kernels of SAC, and of PPO with separate towers. Otherwise it is 1, "
         "or torch's own choice with images or when weights times minibatch rows reach 1e8.",
     )
     fast_path: bool = key(
@@ -668,7 +668,7 @@ class Config:
     compile: bool = key(
         False,
         FLAG,
-        "Use torch.compile on the algorithm's step, where the CPU kernel cannot run the model.",
+        "Compile the algorithm's step, and on a CPU acting too, where the CPU kernel cannot run the model.",
     )
     count_steps_by: str = key(
         "env_steps",

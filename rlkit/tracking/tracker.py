@@ -24,7 +24,9 @@ _STALL_S = 120
 """How long to wait for a helper that gets nowhere. One that moves is never cut off."""
 _FIRST_WORD_S, _NEXT_WORD_S, _CHECK_S, _MOST_STARTS = 0.5, 1.5, 0.25, 5
 # A short run waits for the helper, which would spend a second collecting garbage while it imports.
-_HELPER = "import gc; gc.set_threshold(200_000); import rlkit.tracking.helper as h; h.main()"
+_HELPER = (
+    "import gc; gc.set_threshold(200_000); import rlkit.tracking.helper as h; h.main(); gc.freeze()"
+)
 _HELPER_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default one call to a server that is down takes minutes.

@@ -18,6 +18,7 @@ def own(**policies):
     return {"multi_agent.policies": policies}
 
 
+@pytest.mark.slow
 def test_two_learning_rates_models_and_algorithms():
     changes = {"algorithm": {"name": "a2c"}, "model": {"fcnet_hiddens": [3]}}
     options = own(b={"agents": "b", "optimizer": {"lr": "25e-2"}, **changes})
@@ -29,6 +30,7 @@ def test_two_learning_rates_models_and_algorithms():
         assert loaded._model.body.value_head.in_features == width
 
 
+@pytest.mark.slow
 def test_ppo_against_dqn_from_a_preset_and_a_resume():
     options = own(q={"agents": "o", "algorithm": "dqn"}) | {"stop.iterations": 2}
     rlkit.train(HigherWins, keys(options, B=800, epochs=2), run_dir="run")
@@ -39,6 +41,7 @@ def test_ppo_against_dqn_from_a_preset_and_a_resume():
     assert row["policy/q/episode/win_rate"] == row["policy/x/episode/loss_rate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trained_with",
     [
@@ -126,6 +129,7 @@ def test_an_illegal_move_names_its_player():
         rlkit.train(TIC_TAC_TOE, keys(options))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_alone_imports_no_player():
     options = own(bot={"agents": "player_1", "player": first_legal}) | ONE
     shutil.copy(rlkit.train(TIC_TAC_TOE, keys(options, B=20)).checkpoint, "alone.pt")

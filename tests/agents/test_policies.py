@@ -67,6 +67,7 @@ def test_mistakes(env, options, message):
         make_job(env, options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("critic", ["independent", "central"])
 def test_agents_with_different_spaces_learn_and_can_be_used(critic):
     options = {"stop.iterations": 12, "multi_agent.critic": critic, "optimizer.lr": 3e-3}

@@ -127,6 +127,7 @@ def test_ratings_are_the_likeliest_and_their_intervals_cover():
     assert ratings.values == pytest.approx((best - best.mean()) * 400 / math.log(10), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_tournament_of_snapshots_and_scripts():
     options = league(snapshot_every=400) | {"optimizer.lr": 0.01, "stop.iterations": 6}
     rlkit.train("tests.games:HigherWins", keys(options, B=100), run_dir="<run>")

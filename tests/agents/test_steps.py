@@ -90,6 +90,7 @@ def test_only_a_central_critic_sees_the_state():
     assert value[0] != value[1]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     size=st.integers(1, 60),

@@ -75,6 +75,7 @@ def expected_rows(turns, trained):
     return rows
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     scripts(),

@@ -175,6 +175,7 @@ def whole_run(env, options, **sizes):
     return loop.plan.paths.learner, metrics, weights(model_of(loop))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_custom_model_with_torch_compile(device, capsys):
     options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}

@@ -66,6 +66,7 @@ def test_a_copy_of_the_file_trains_to_the_same_bits(name, monkeypatch):
 ORDERED_DRAWS = pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reorders random draws")
 
 
+@pytest.mark.slow
 @ORDERED_DRAWS
 def test_a_copy_runs_under_compile(monkeypatch, capsys):
     name, steady = "sac", {"optimizer.eps": 1e-3}

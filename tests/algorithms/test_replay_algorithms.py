@@ -200,6 +200,7 @@ class Bonus:
         return rows["reward"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a2c", "dqn", "sac"])
 def test_encoders_callbacks_workers_evaluation_and_export_work(name):
     env = partial(Sampled, None, ACTIONS.get(name))

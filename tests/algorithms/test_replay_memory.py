@@ -185,6 +185,7 @@ def test_a_sequence_is_prioritised_by_its_errors_and_weighted_as_one():
     assert draw.weight.tolist() == pytest.approx([1 / 290, 1 / 290, 1, 1], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "memory"), [("dqn", "attention"), ("sac", "lstm"), ("td3", "gru"), ("pqn", "lstm")]
 )

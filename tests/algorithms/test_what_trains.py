@@ -159,6 +159,7 @@ def test_rare_rewards_keep_their_ratio():
     assert scaler.scale(batch["reward"])[batch["terminated"]].tolist() == [5, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
     settings = {"model.use_lstm": True, "stop.iterations": 15, "seed": seed}

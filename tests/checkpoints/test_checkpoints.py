@@ -105,6 +105,7 @@ def far_away():
     return Sampled(spaces.Box(999, 1001, (3,)), spaces.Box(300, 500, (1,)))
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_actions_for_raw_observations():
     policy = train(3, f"{__name__}:far_away", extra={"env.normalize_obs": True}).policy
     program = (
@@ -210,6 +211,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole():
     assert [row["iteration"] for row in resume().history] == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_with_no_other_argument_and_a_live_one_does_not():
     settings = "tracking.enabled=false", "checkpoints.every_iterations=7", "stop.iterations=60"
     with start_cli(*settings, "sampler=workers", "device=cpu", "hydra.run.dir=run") as process:
@@ -242,6 +244,7 @@ def test_format_1_still_opens(name):
     assert [row["iteration"] for row in resume(3).history] == [1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "facmac", "team"])
 def test_format_2_still_opens(name):
     """As above. Each policy has observations, and the actions that it took for them."""

@@ -94,6 +94,7 @@ class HangsInEvaluation(Counter):
         return super().step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_while_an_evaluation_hangs_leaves_a_checkpoint(number):
     env = "env.id=tests.checkpoints.test_nothing_lost:HangsInEvaluation"
@@ -146,6 +147,7 @@ def test_checkpoints_without_results_are_not_trained_over():
         train(2)
 
 
+@pytest.mark.slow
 def test_resuming_into_another_directory_is_a_fork():
     train(2)
     before = contents("run")
@@ -216,6 +218,7 @@ def test_a_printed_command_can_be_pasted(name):
     assert compose_config([argument]).runs == str(Path(name).resolve())
 
 
+@pytest.mark.slow
 def test_and_runs_where_rlkit_is_not_on_the_path():
     plain = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(ROOT)}
     arguments = *QUICK, "evaluation.every_iterations=2", "evaluation.max_steps=2"
@@ -226,6 +229,7 @@ def test_and_runs_where_rlkit_is_not_on_the_path():
     assert len(read_results("é, [1]")) == 3
 
 
+@pytest.mark.slow
 def test_a_directory_that_cannot_be_written_is_named():
     train(1)
     Path("file").touch()

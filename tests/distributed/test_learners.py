@@ -24,6 +24,8 @@ from tests.helpers import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 UNTRACKED = "tracking.enabled=false", "device=cpu"
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True, "stop.iterations": 2}
 

@@ -16,6 +16,8 @@ from tests.games import HigherWins, Script, always, league
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results
 from tests.toys import Levelled
 
+pytestmark = pytest.mark.slow
+
 TROUBLED = "tests.troubled:Troubled"
 
 

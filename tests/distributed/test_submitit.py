@@ -5,9 +5,12 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
 import rlkit
 from tests.helpers import keys, read_results, start_cli, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_pre_empted_job_saves_and_resumes():

@@ -113,6 +113,7 @@ def test_an_import_error_inside_the_users_module_is_not_hidden(tmp_path, monkeyp
         make_job("needy:Env")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
@@ -164,6 +165,7 @@ def test_vector_wrappers_apply_to_a_batched_env():
         assert set(collect(t)["reward"]) == {0.25}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("package", "experiment"),
     [

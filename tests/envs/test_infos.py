@@ -69,6 +69,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_infos_become_columns_and_sums(way):
     env, how = WAYS[way]
@@ -93,6 +94,7 @@ def test_a_tensor_envs_infos(on_host):
     assert result.metrics["episode/success_rate"] == pytest.approx(4 / 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_each_agent_has_its_own_and_the_env_their_sum(workers):
     settings = {"env.info_keys": ["cost"], "multi_agent.sharing": "separate", "callbacks": [Seen]}
@@ -160,6 +162,7 @@ class Scaled(Counter):
         return self.t * self.scale
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings", "said"),
     [

@@ -44,6 +44,7 @@ class TwoLegal(gym.Env):
         return self.observe(), float(np.sum(action) % 2), False, self.t == 5, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["key", "method"])
 @pytest.mark.parametrize(
     ("extra", "choices"),

@@ -98,6 +98,7 @@ class OnlyOne(Counter):
         return super().step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -213,6 +214,7 @@ class Placed(Counter):
         self.place = env_config.worker_index, env_config.vector_index, env_config.num_workers
 
 
+@pytest.mark.slow
 def test_an_rllib_env_learns_its_place():
     with rlkit.Trainer(Placed, keys(B=8, N=2, workers=2)) as trainer:
         assert trainer.call("place") == [(1, 0, 2), (1, 1, 2), (2, 0, 2), (2, 1, 2)]

@@ -110,6 +110,7 @@ def test_a_bad_part_is_named(given, message):
         codec.encode(given)
 
 
+@pytest.mark.slow
 def test_blackjack_trains_unwrapped_on_the_kernel():
     result = rlkit.train("Blackjack-v1", keys({"stop.timesteps_total": 120_000}))
     assert result.plan["paths"]["learner"] == "kernel"

@@ -99,6 +99,7 @@ def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
     assert not workers_of()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "report"),
     [("exit", "exited with code 7"), ("kill", "was killed by SIGKILL"), ("hang", "did not answer")],
@@ -124,6 +125,7 @@ def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report
     assert f") {report}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_restarts_have_a_limit():
     settings = "env.id=tests.troubled:Troubled", "env.kwargs.trouble=exit", "tracking.enabled=false"
     done = cli(*settings, "sampler.num_workers=1", "sampler.max_restarts=2", expect=1)
@@ -132,6 +134,7 @@ def test_restarts_have_a_limit():
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
 def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(number):
     env = "env.id=tests.troubled:Troubled", "env.kwargs={trouble:hang,once:hanging}"

@@ -16,6 +16,8 @@ from tests.helpers import cli, keys
 from tests.models.test_memory import MODELS, with_model
 from tests.toys import Sampled
 
+pytestmark = pytest.mark.slow
+
 onnxruntime = pytest.importorskip("onnxruntime")
 FAR = spaces.Box(999, 1001, (3,)), spaces.Box(300, 500, (2,))
 

@@ -85,6 +85,7 @@ def test_recomputed_log_probabilities_equal_the_sampled_ones(model, mode):
             assert learn(loop, batch)["batch/logp_error"] < 1e-4
 
 
+@pytest.mark.slow
 @each_model
 def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
     """A fresh policy that has seen one episode and nothing else is the reference."""
@@ -137,6 +138,7 @@ def test_padding_changes_no_loss_and_no_gradient(model):
     torch.testing.assert_close(padded_weights, exact_weights)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     sizes=st.fixed_dictionaries(

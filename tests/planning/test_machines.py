@@ -34,6 +34,7 @@ def test_windows_has_no_workers():
         prepare_job(parse_config(keys(workers=2)), machine=windows)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(numba.config, "CACHE_LOCATOR_CLASSES"), reason="numba cannot be kept to one place"
 )
@@ -61,6 +62,7 @@ print((1024 * int(peak.split()[1]) - before) / loop.plan.memory_bytes)
 """
 
 
+@pytest.mark.slow
 def test_attention_stays_within_its_plan():
     share = subprocess.check_output([sys.executable, "-c", GROWTH], cwd=ROOT)
     assert 0.3 < float(share) < 1

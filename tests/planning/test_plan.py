@@ -59,7 +59,7 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", gpu=8e9, **
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by CPU kernel"),
         ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda (all of"),
         ({"fast_path": False}, "eager torch on cpu (fast_path=false)"),
-        ({"settings": {"model.fcnet_activation": "silu"}}, "torch on cpu (the kernel has no silu)"),
+        ({"settings": {"model.layer_norm": True}}, "torch on cpu (the kernel has no layer norm)"),
         (
             {"settings": {"model.custom_model": "a:B"}},
             "kernel heads on cpu, acting by eager torch (a:B is not the built-in MLP)",

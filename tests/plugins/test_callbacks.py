@@ -110,6 +110,7 @@ class FinalInfo:
         return episode.info
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["copies", "workers", "native", "sync"])
 def test_an_episodes_last_info_arrives(how):
     env, extra = partial(Informative, 3), using("FinalInfo")
@@ -148,7 +149,7 @@ def test_own_advantages_and_columns_reach_the_loss_aligned(lstm):
     assert sum(checked) == 2 * 46
     assert metrics["loss/policy"] == pytest.approx(-(11 - 3), abs=1e-4)
     assert metrics["loss/OwnAdvantages"] == 1
-    assert loop.plan.paths.learner == "torch"
+    assert loop.plan.paths.learner == ("torch" if lstm else "kernel")
 
 
 class PreferFirst:

@@ -170,6 +170,7 @@ PARTS = {
 BUILT_IN = "ppo, lstm, masks", "ppo, attention", "ppo, whole model", "ppo, team", "dqn", "sac"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PARTS, *BUILT_IN])
 def test_what_is_shipped_passes_the_checks(name):
     settings = PARTS.get(name) or options_of(name)

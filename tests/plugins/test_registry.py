@@ -117,6 +117,7 @@ LOCAL = """
 """
 
 
+@pytest.mark.slow
 def test_a_single_file_is_a_plugin_and_its_env_reaches_workers(tmp_path):
     (tmp_path / "random.py").write_text(textwrap.dedent(LOCAL))
     with loop_for("short", {"plugins": ["random.py"]}, workers=1, N=1, B=9) as loop:

@@ -50,6 +50,7 @@ def two_envs():
                 write_run(f"{env}/{algorithm}{seed}", [final - 1, final], settings)
 
 
+@pytest.mark.slow
 def test_settings_are_compared_over_envs_as_worked_by_hand(two_envs):
     page, _ = report()
     # Scaled, a2c has 0.6, 1, 0.5 and 0.5, and ppo 0, 0.4, 0 and 1.
@@ -75,6 +76,7 @@ def test_given_ranges_replace_the_observed_ones(two_envs):
             iqm(ranges)
 
 
+@pytest.mark.slow
 def test_the_curves_are_one_tidy_table_in_a_file_and_in_python(two_envs):
     report()
     frame, path = rlkit.load_runs("runs"), Path("runs/report_files/curves.csv")
@@ -107,6 +109,7 @@ def test_unusual_runs_are_marked_and_damaged_ones_are_named_and_left_out(capsys)
         assert all(f"Run {name} is damaged" in told for name in damage)
 
 
+@pytest.mark.slow
 def test_runs_are_grouped_over_seeds_and_a_different_realized_batch_is_flagged():
     for mode in ("truncate_episodes", "complete_episodes"):
         for seed, length in enumerate([7, 11]):
@@ -132,6 +135,7 @@ def test_runs_are_grouped_over_seeds_and_a_different_realized_batch_is_flagged()
         report(objective="episode/lenght_mean")
 
 
+@pytest.mark.slow
 def test_users_text_stays_text():
     for directory, note in [("=1+1", "<script>alert(1)</script>"), ("b", r"$\broken{$")]:
         settings = keys({"stop.iterations": 1, "env.kwargs": {"note": note}}, B=16)

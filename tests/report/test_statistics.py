@@ -17,6 +17,7 @@ X = list((np.sin(GRID) * 0.4 + [0.3, 0.5, 0.8]).round(1).T)
 Y = list((np.cos(GRID) * 0.3 + [0.2, 0.5, 0.6]).round(1).T)
 
 
+@pytest.mark.slow
 def test_the_interquartile_mean_by_hand_and_its_interval_against_scipy():
     values = [-100, 1, 2, 3, 4, 10, 20, 1000]
     assert interquartile_mean(values).middle == (2 + 3 + 4 + 10) / 4

@@ -18,7 +18,7 @@ from tests.toys import Counter, Ledger
 OVERLAP = {"sampler.overlap": True}
 
 
-@pytest.mark.parametrize("extra", [{}, {"model.fcnet_activation": "silu"}], ids=["kernel", "torch"])
+@pytest.mark.parametrize("extra", [{}, {"model.layer_norm": True}], ids=["kernel", "torch"])
 def test_batch_k_is_sampled_by_the_weights_from_before_update_k_minus_1(extra):
     ledger, versions, trained = Ledger([3, 20]), [], []
     with loop_for(ledger.make, OVERLAP | extra, N=3, B=31, epochs=2) as loop:
@@ -80,6 +80,7 @@ def assert_same(first, second):
     torch.testing.assert_close(*pair, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_neither_timing_nor_workers_change_the_result():
     slow_sampler = rlkit.train(partial(Slow, 0.002), options())
     assert_same(rlkit.train(Slow, options(callback_seconds=0.15)), slow_sampler)
@@ -102,6 +103,7 @@ def test_the_two_really_run_at_once():
     )
 
 
+@pytest.mark.slow
 def test_an_interrupt_changes_nothing_and_nothing_runs_between_calls():
     with rlkit.Trainer(partial(Slow, 0.005), options(N=1)) as trainer:
         trainer.call("set_wrapper_attr", "alarm", 80)

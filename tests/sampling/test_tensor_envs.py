@@ -98,6 +98,7 @@ def test_sampling_on_the_device_follows_the_distribution():
     assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((5, 2), abs=0.05)
 
 
+@pytest.mark.slow
 @on_any_device
 def test_it_learns_evaluates_and_resumes(device):
     options = keys({"device": device, "stop.iterations": 4, "evaluation.every_iterations": 4})

@@ -16,6 +16,8 @@ from rlkit.sweeps.search_space import distribution_of
 from rlkit.tracking.run_dir import RunDir
 from tests.helpers import cli, read_results
 
+pytestmark = pytest.mark.slow
+
 optuna = pytest.importorskip("optuna")
 
 SEARCH = (

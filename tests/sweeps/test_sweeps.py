@@ -23,6 +23,8 @@ from tests.helpers import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 SHORT = "stop.iterations=3", "device=cpu", "hydra.sweep.dir=sweep"
 UNTRACKED = "tracking.enabled=false"
 

@@ -14,7 +14,10 @@ from rlkit.config.parse import parse_config
 from tests.helpers import cli, keys, read_results, untimed
 from tests.toys import Counter
 
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="no git on PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("git"), reason="no git on PATH"),
+]
 
 ENV = """
 from tests.toys import Counter

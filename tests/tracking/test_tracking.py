@@ -34,6 +34,8 @@ from tests.helpers import (
 )
 from tests.toys import Counter
 
+pytestmark = pytest.mark.slow
+
 SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
 
 

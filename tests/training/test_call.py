@@ -11,6 +11,7 @@ from tests.toys import Levelled, batched
 WRAPPED = {"env.wrappers": ["TimeAwareObservation"], "env.horizon": 50}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "extra"),
     [
@@ -40,6 +41,7 @@ def test_it_reaches_a_team_and_a_tensor_env():
         assert trainer.call("_longest") == [500] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_mistake_is_explained_and_the_envs_go_on(workers):
     with rlkit.Trainer(Levelled, keys(N=1, B=24, workers=workers)) as trainer:

@@ -10,6 +10,8 @@ from jupyter_client.manager import KernelManager
 
 from tests.helpers import ROOT, read_results
 
+pytestmark = pytest.mark.slow
+
 CELL = """
 import gymnasium as gym, rlkit, torch
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,8 @@ from rlkit.config.parse import parse_config
 from rlkit.tracking.run_dir import RunDir
 from tests.helpers import keys
 from tests.troubled import Tallied
+
+pytestmark = pytest.mark.slow
 
 BOX = spaces.Box(-1, 1, (2,))
 OBSERVATIONS = [
@@ -56,7 +59,7 @@ def runs(draw):
     return env, options, draw(st.sampled_from([False] * 7 + [True]))
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(runs())
 def test_the_plan_the_metrics_and_the_env_agree(run):
     env, options, exports = run

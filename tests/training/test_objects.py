@@ -39,6 +39,7 @@ class Pay:
         self.rewards = set(batch["reward"])
 
 
+@pytest.mark.slow
 def test_local_classes_and_functions_work_everywhere_with_workers_too():
     seen = {}
 
@@ -146,6 +147,7 @@ def test_a_resume_says_how_to_give_again_what_cannot(key, value):
     assert len(rlkit.train(None, again | {key: value}).history) == 2
 
 
+@pytest.mark.slow
 def test_a_scripts_model_is_asked_for_and_can_move_to_a_module():
     program = (
         "import rlkit, torch\n"

@@ -133,6 +133,7 @@ def test_other_shapes_are_named_or_left_out(capsys):
         assert name in notice or torch.equal(now[name], then[name])
 
 
+@pytest.mark.slow
 def test_a_warm_started_run_resumes_without_its_source():
     source = rlkit.train("CartPole-v1", SMALL | {"stop.iterations": 1}).checkpoint
     tuned = rlkit.train("CartPole-v1", SMALL | {"init_from": source, "stop.iterations": 1})
@@ -199,6 +200,7 @@ class Fragile(Levelled):
         return super().step(action)
 
 
+@pytest.mark.slow
 def test_a_replaced_worker_gets_the_level_and_its_numbers_again(tmp_path):
     settings = keys({"env.kwargs.marker": str(tmp_path / "died")}, B=20, workers=1, N=2)
     with rlkit.Trainer(Fragile, settings) as trainer:
@@ -211,6 +213,7 @@ def test_a_replaced_worker_gets_the_level_and_its_numbers_again(tmp_path):
         assert (trainer.call("level"), trainer.call("index")) == ([5, 5], [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "how"),
     [
@@ -231,6 +234,7 @@ def test_a_resumed_run_gets_the_calls_again(env, how):
             assert resumed.step()["episode/return_min"] == 8
 
 
+@pytest.mark.slow
 def test_each_copy_knows_its_number():
     with rlkit.Trainer(Fragile, keys(B=8, workers=2, N=2)) as trainer:
         assert trainer.call("index") == [0, 1, 2, 3]

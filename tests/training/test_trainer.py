@@ -69,6 +69,7 @@ def numbered(run_dir):
     return [int(path.stem[-6:]) for path in sorted(Path(run_dir).glob("checkpoints/iteration_*"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", SETUPS)
 def test_two_trainers_stepped_in_turn_each_equal_their_run_alone(setup):
     env, extra = SETUPS[setup]
@@ -213,6 +214,7 @@ def test_a_callback_calls_saves_and_stops(capsys):
         assert trainer.fit().stop_reason == "stop.iterations"
 
 
+@pytest.mark.slow
 def test_a_kill_just_after_a_callbacks_save_loses_no_row():
     program = (
         "import os, rlkit\n"
@@ -244,6 +246,7 @@ class Alarming(gym.Wrapper):
         return super().step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_interrupt_in_sampling_changes_nothing(workers):
     extra = {"stop.iterations": 3, "sampler.num_workers": workers, "model.use_lstm": True}
@@ -258,6 +261,7 @@ def test_an_interrupt_in_sampling_changes_nothing(workers):
     assert status_of(trainer.run_dir) == "FINISHED"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("then", "workers"), [("hang", 0), ("hang", 1), ("raise", 0)])
 def test_envs_that_were_left_inside_a_step_are_started_again(then, workers, capsys):
     extra = {"stop.iterations": 3, "sampler.num_workers": workers, "model.use_lstm": True}
@@ -298,6 +302,7 @@ def test_a_hook_may_evaluate_but_not_step():
         assert trainer.step()["on_iteration_end/score"] == 4
 
 
+@pytest.mark.slow
 def test_a_trainer_that_is_dropped_or_forgotten_closes_itself():
     gc.disable()
     try:
@@ -322,6 +327,7 @@ def test_a_second_trainer_in_a_directory_goes_on_from_the_first_or_is_refused():
     assert "closed" in repr(first)
 
 
+@pytest.mark.slow
 def test_fit_knows_the_mlflow_run_which_stays_open_until_close():
     extra = {"tracking.enabled": True, "stop.iterations": 1}
     with rlkit.Trainer(Counter, options(extra)) as trainer:

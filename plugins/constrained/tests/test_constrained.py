@@ -11,6 +11,7 @@ def train(tmp_path, settings):
     return rlkit.train(None, QUIET | settings, experiment="rough_road", run_dir=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_cost_ends_at_the_limit_where_plain_ppo_doubles_it(seed, tmp_path):
     held = train(tmp_path / "held", {"seed": seed}).metrics

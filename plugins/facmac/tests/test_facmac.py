@@ -9,6 +9,7 @@ QUIET = {"quiet": True, "tracking.enabled": False, "device": "cpu"}
 FACMAC = QUIET | {"algorithm": "facmac"}
 
 
+@pytest.mark.slow
 def test_two_agents_learn_to_split_a_job(tmp_path):
     options = {
         "algorithm.train_batch_size": 64,

@@ -26,6 +26,7 @@ def scripted(choose):
     return SimpleNamespace(reset=lambda: None, act=lambda obs, **_: choose(obs))
 
 
+@pytest.mark.slow
 def test_a_balancer_is_cloned_trained_on_and_recorded():
     expert = scripted(lambda obs: int(obs @ [0.1, 0.5, 10, 2] > 0))
     record(expert, gym.make("CartPole-v1"), "pole/expert-v0", episodes=10)

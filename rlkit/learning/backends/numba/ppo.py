@@ -1,7 +1,7 @@
 """PPO's step on the CPU kernel: one call for each epoch, or two side by side."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -27,15 +27,16 @@ _PER_ROW = {
 }
 
 
-def kernel_rows(data: TrainingData, network: KernelNetwork | None = None) -> ppo_loss.Rows:
-    """Without a network, its observations are read only for their action masks."""
+def kernel_rows(
+    data: TrainingData, inputs: Callable[[Any], np.ndarray], views: Collection[str] = ()
+) -> ppo_loss.Rows:
+    """`inputs` makes the kernel's observations, of the stored ones and these views."""
     obs, action, *rest = (np.asarray(data.columns[name]) for name in ppo_loss.Rows._fields)
-    if network is not None:
-        views = {name: lookup.gather() for name, lookup in data.lookups.items()}
-        masks = {mask_name(name): lookup.mask for name, lookup in data.lookups.items()}
-        obs = network.inputs({"obs": obs} | views | masks)
+    lookups = {name: x for name, x in data.lookups.items() if name in views}
+    viewed = {name: lookup.gather() for name, lookup in lookups.items()}
+    viewed |= {mask_name(name): lookup.mask for name, lookup in lookups.items()}
     return ppo_loss.Rows(
-        obs.reshape(len(obs), -1),
+        inputs({"obs": obs} | viewed),
         action.astype(np.float32).reshape(len(obs), -1),
         *(column.astype(np.float32, copy=False) for column in rest),
     )
@@ -89,7 +90,8 @@ class PpoKernel(PpoKernelBase):
     def load(self, data: TrainingData) -> None:
         self._network.refresh()
         self._step = self._optimizer.for_kernel()
-        self._rows, self._chunks = kernel_rows(data, self._network), None
+        inputs = self._network.inputs
+        self._rows, self._chunks = kernel_rows(data, inputs, inputs.views), None
         if data.chunks is not None and data.state is not None:
             age = np.asarray(data.columns["age"])
             self._chunks = ppo.Chunks(data.chunks, data.state.gather(), age)

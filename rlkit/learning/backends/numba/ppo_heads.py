@@ -1,5 +1,6 @@
 """PPO's step for a custom encoder on the CPU: autograd up to its features, then the kernel."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, cast
 
@@ -39,7 +40,7 @@ class PpoHeadsKernel(PpoKernelBase):
         )
 
     def load(self, data: TrainingData) -> None:
-        self._rows = kernel_rows(data)
+        self._rows = kernel_rows(data, self._masks)
         inputs = {name: data.columns[name] for name in ("obs", "age")}
         self._batch = DeviceBatch(self._model, TrainingData(inputs, data.lookups))
 
@@ -50,6 +51,11 @@ class PpoHeadsKernel(PpoKernelBase):
             return self._run_epoch(epoch)
         finally:
             onednn.enabled = before
+
+    def _masks(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """All that the kernel reads of the observations."""
+        codec = self._model.filter.codec
+        return np.array(codec.float_region(columns["obs"])[:, : codec.mask_size], np.float32)
 
     def _run_epoch(self, epoch: Epoch) -> Totals:
         objective = self._objective(epoch)

@@ -49,7 +49,8 @@ class PpoLossesKernel(PpoKernelBase):
             return
         self._network.refresh()
         self._step = self._optimizer.for_kernel()
-        self._rows, self._batch = kernel_rows(data, self._network), DeviceBatch(self._model, data)
+        self._rows = kernel_rows(data, self._network.inputs, self._network.inputs.views)
+        self._batch = DeviceBatch(self._model, data)
 
     def run_epoch(self, epoch: Epoch) -> Totals:
         if self._eager is not None:

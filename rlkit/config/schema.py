@@ -659,8 +659,9 @@ class Config:
     num_threads: int | Auto = key(
         "auto",
         integer(1, 1024).or_auto(),
-        "CPU threads. `auto` is up to 2 for the kernels of SAC, and of PPO with separate towers. Otherwise it is 1, "
-        "or torch's own choice with images or when weights times minibatch rows reach 1e8.",
+        "CPU threads. `auto` is up to 2 for the kernels of SAC, and of PPO with separate towers. "
+        "Otherwise it is 1, or torch's own choice with images or when weights times minibatch rows "
+        "reach 1e8.",
     )
     fast_path: bool = key(
         True, FLAG, "Use the CPU kernel or CUDA graphs where the model allows it."
@@ -668,7 +669,8 @@ class Config:
     compile: bool = key(
         False,
         FLAG,
-        "Compile the algorithm's step, and on a CPU acting too, where the CPU kernel cannot run the model.",
+        "Compile the algorithm's step, and on a CPU acting too. Where the CPU kernel can run the "
+        "model it is faster, and is used instead unless `strict=true`.",
     )
     count_steps_by: str = key(
         "env_steps",

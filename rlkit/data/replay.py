@@ -151,8 +151,7 @@ class ReplayBuffer:
             "columns": columns | ({"obs": self.store.first(used)} if self.store else {}),
             "priorities": self._tree[len(self._tree) // 2 :][:used],
             "top_priority": self._top_priority,
-            "keeps_terminal_obs": self._keeps_terminal_obs,
-        }
+        } | ({"keeps_terminal_obs": True} if self._keeps_terminal_obs else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["shape"] != (self.tape.capacity, self.tape.lanes, self._together):

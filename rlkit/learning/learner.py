@@ -247,11 +247,6 @@ class Learner(ABC):
         if self.policy.plan.paths.learner in ("kernel", "heads"):
             if set(before) <= set(trainable):  # a callback has added a network of its own
                 return
-            if self.policy.config.strict:
-                raise ConfigError(
-                    "The kernel trains every layer, and some are frozen. With strict=true that is "
-                    "an error: set fast_path=false."
-                )
             warn("Notice: the kernel trains every layer, and some are frozen. Using eager torch.")
             plan = self.policy.plan
             plan = replace(plan, paths=replace(plan.paths, learner="torch"))

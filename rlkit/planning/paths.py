@@ -116,7 +116,8 @@ def _choose_backend(
     added = _first({f"callback {label} adds a loss": True for label in setup.losses})
     # The kernel can run around a loss that autograd adds, for PPO without memory.
     runs_around = kernel == "ppo" and not (config.model.has_memory or config.compile)
-    if not (on_gpu or other_maths or no_kernel or (added and not runs_around)):
+    insists = config.compile and config.strict
+    if not (on_gpu or other_maths or no_kernel or insists or (added and not runs_around)):
         around = f", with autograd on its heads: {added}" if added else ""
         return "kernel", f"the built-in {'LSTM' if config.model.use_lstm else 'MLP'}{around}"
     other_maths = other_maths or added

@@ -203,7 +203,7 @@ def test_it_trains_resumes_and_is_the_same_on_workers(name, memory):
     models = (result.policy._model for result in (alone, split))
     torch.testing.assert_close(*map(weights, models), rtol=0, atol=0)
     # It refuses to write a file that does not act as the policy does.
-    export(parse_config({"checkpoint": "run", "out": "policy.pt2"}), [], RunDir("exported"))
+    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("exported"))
 
 
 @pytest.mark.parametrize("counted", ["env_steps", "agent_steps"])

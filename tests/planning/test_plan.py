@@ -58,6 +58,8 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", gpu=8e9, **
         ({}, "CPU kernel (the built-in MLP)"),
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by CPU kernel"),
         ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda (all of"),
+        ({"settings": {"compile": True}}, "CPU kernel"),
+        ({"settings": {"compile": True, "strict": True}}, "torch.compile on cpu"),
         ({"fast_path": False}, "eager torch on cpu (fast_path=false)"),
         ({"settings": {"model.layer_norm": True}}, "torch on cpu (the kernel has no layer norm)"),
         (

@@ -66,7 +66,7 @@ def make_env(dataset: str = "", live: bool = False) -> gym.Env[Any, Any]:
             "shows those that it has, and `minari download ID` fetches one."
         ) from None
     if live:
-        return found.recover_environment(eval_env=True)
+        return found.recover_environment(eval_env="eval_env_spec" in found.storage.metadata)
     key = str(found.storage.data_path)
     demonstrations = _open[key] = _open.get(key) or Demonstrations(found)
     return Playback(demonstrations)

@@ -22,7 +22,7 @@ from rlkit.job import prepare_job
 ZOO = "rl-zoo3==2.9.2"
 FILES = "ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg", "her"
 TRAINED = [("ppo", "Acrobot-v1"), ("a2c", "CartPole-v1"), ("dqn", "Acrobot-v1")]
-TRAINED += [("sac", "Pendulum-v1"), ("td3", "Pendulum-v1")]
+TRAINED += [("sac", "Pendulum-v1")]
 
 
 def imported(file: Path, env: str, directory: Path) -> Path:

@@ -35,7 +35,11 @@ def faster_device(
     passes = {"actor_critic": 1 if config.model.shares_trunk else 2, "q": 5 / 3}.get(heads, 6)
     rows = learning.draw_rows if isinstance(learning, ReplayPlan) else learning.minibatch_size
     work = rows * passes * memory.tower_weights(config.model, spec.env) / 1e6
-    cpu = _CPU_OVERHEAD[on_cpu.paths.learner] + _CPU_FOR_A_MILLION_MULTIPLY_ADDS * work
+    around_a_loss = on_cpu.paths.learner == "kernel" and setup.losses
+    cpu = (
+        _CPU_OVERHEAD["heads" if around_a_loss else on_cpu.paths.learner]
+        + _CPU_FOR_A_MILLION_MULTIPLY_ADDS * work
+    )
     backend = on_gpu.paths.learner
     gpu = _GPU_UPDATE[backend] * max(1, passes / 3) + _GPU_ACTING * (heads != "actor_critic")
     gpu += _GPU_LSTM_STEP[backend] * config.model.use_lstm * config.model.max_seq_len

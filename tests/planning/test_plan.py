@@ -152,7 +152,7 @@ def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
         ({"B": 32_768, "M": 8192}, "cuda", "5.5 ms on the CPU"),
         ({"settings": {"model.fcnet_hiddens": [256, 256]}}, "cuda", "1.3 ms on the CPU"),
         ({"settings": {"algorithm.name": "dqn"}, "B": 32}, "cpu", "0.4 on the GPU"),
-        ({"settings": {"model.fcnet_activation": "silu"}}, "cuda", "1.2 ms on the CPU"),
+        ({"settings": {"model.layer_norm": True}}, "cuda", "1.2 ms on the CPU"),
         ({"observations": IMAGE}, "cuda", "convolutions"),
     ],
 )

@@ -55,7 +55,8 @@ def products_s(work: Workload, features: int, outputs: int) -> float:
 
 def against_the_floor(name: str) -> str:
     work = WORKLOADS[name]
-    job = prepare_job(compose_config([*arguments(work), "device=cpu", "num_threads=1"]))
+    one_core = "device=cpu", "num_threads=1", "sampler.num_workers=0"
+    job = prepare_job(compose_config([*arguments(work), *one_core]))
     sizes = job.env.observations.features, sum(job.env.actions.choices) + job.env.actions.continuous
     rounds, epochs, run_epoch = [], list[float](), ppo.run_epoch
 

@@ -89,7 +89,9 @@ def compare(workload: str, options: argparse.Namespace, home: str) -> Iterator[s
     for name in libraries:
         typical = Measurement(*map(median, zip(*(each[name] for each in rounds), strict=True)))
         ratios = [each["rlkit"].steps_per_s / each[name].steps_per_s for each in rounds]
-        ratio = f"**{median(ratios):.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"  # noqa: RUF001
+        digits = 1 if median(ratios) >= 2 else 2
+        low, middle, high = (f"{pick(ratios):.{digits}f}" for pick in (min, median, max))
+        ratio = f"**{middle}×** ({low} to {high})"  # noqa: RUF001
         label, ratio = (f"`{workload}`", "") if name == "rlkit" else ("", ratio)
         yield (
             f"| {label} | {name} | {typical.steps_per_s:,.0f} | {ratio} | {threads[name]} "

@@ -39,6 +39,7 @@ _MUJOCO = Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=1
 _LSTM = replace(_SMALL, minibatch=400, epochs=10, lstm=64)
 _MEMORY = replace(_LSTM, lstm_comes_last=True)
 _SAC = Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac")
+_TD3 = replace(_SAC, algorithm="td3", peers=("sb3", "sbx"))
 _WORKERS, _COMPILE = ("sampler.num_workers=auto",), "compile=true"
 _ENCODER = "model.custom_model=benchmarks.custom_model:Tower"
 _ATTENTION = "model.use_lstm=false", "model.use_attention=true"
@@ -64,7 +65,8 @@ WORKLOADS = {
     "dqn": Workload("CartPole-v1", copies=1, steps=4, minibatch=32, epochs=1, algorithm="dqn"),
     "sac": replace(_SAC, peers=("sb3", "sbx", "rltools")),
     "sac-small": replace(_SAC, hiddens=(64, 64), minibatch=100, peers=("sb3", "rltools")),
-    "td3": replace(_SAC, algorithm="td3", peers=("sb3", "sbx")),
+    "td3": _TD3,
+    "td3-compiled": replace(_TD3, ours=(_COMPILE,)),
     "loss": _small("loss", "callbacks=[benchmarks.custom_model:Penalty]"),
     "silu": _small("silu", "model.fcnet_activation=silu"),
     "frames": _small("frames", "model.frame_stack=2"),

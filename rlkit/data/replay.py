@@ -117,7 +117,9 @@ class ReplayBuffer:
     ) -> dict[str, np.ndarray]:
         """A model's inputs at these slots, and with `whole` the other columns too."""
         tape = self.tape
-        names = tape.columns.keys() - {_IS_STEP, "state"} if whole else ("obs", "age")
+        # In one order for every process, or a compiled step would not be found in the cache.
+        stored = [name for name in tape.columns if name not in (_IS_STEP, "state")]
+        names = stored if whole else ("obs", "age")
         elsewhere = "obs" if self.store else None
         columns = {
             n: slots if n == elsewhere else tape.columns[n].take(slots, axis=0) for n in names

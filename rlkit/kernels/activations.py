@@ -52,12 +52,14 @@ def activate(kind: int, values: np.ndarray) -> None:
             p = (((_P4 * s + _P3) * s + _P2) * s + _P1) * s + ONE
             q = (((_Q4 * s + _Q3) * s + _Q2) * s + _Q1) * s + ONE
             values[i] = x * p / q
+    # Adding zero makes every value a store. Otherwise the stores are masked, which on AMD's AVX2
+    # takes five times as long.
     elif kind == RELU:
         for i in range(len(values)):
-            values[i] = ZERO if values[i] < ZERO else values[i]
+            values[i] = ZERO if values[i] < ZERO else values[i] + ZERO
     elif kind == ELU:
         for i in range(len(values)):
-            values[i] = exp(values[i]) - ONE if values[i] < ZERO else values[i]
+            values[i] = exp(values[i]) - ONE if values[i] < ZERO else values[i] + ZERO
 
 
 @kernel

@@ -106,7 +106,8 @@ class _Fused(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         output, *weights = _arrays(*context.saved_tensors)
-        delta, wanted = np.array(gradient.numpy(), order="C"), context.needs_input_grad
+        delta = gradient.clone(memory_format=torch.contiguous_format).numpy()
+        wanted = context.needs_input_grad
         gradients: list[Any] = [None] * len(wanted)
         for index in reversed(range(len(weights))):
             activations.backpropagate(context.kinds[index], output.ravel(), delta.ravel())

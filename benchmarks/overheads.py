@@ -42,7 +42,7 @@ def sweep(home: str) -> Iterator[str]:
     while process.status() != psutil.STATUS_ZOMBIE:
         with suppress(psutil.Error):
             sizes = [
-                p.memory_info().rss >> 20 for p in (process, *process.children(recursive=True))
+                p.memory_info().rss // 10**6 for p in (process, *process.children(recursive=True))
             ]
             peak, parts = max((peak, parts), (sum(sizes), sizes))
         sleep(0.5)

@@ -154,3 +154,8 @@ def witnessed(minibatches):
 def tiny_images():
     """The env of the `cnn` checkpoint fixture, so its spaces must not change."""
     return Sampled(spaces.Box(0, 255, (4, 4, 2), np.uint8), spaces.MultiDiscrete([2, 3]))
+
+
+def stacked_frames():
+    """The env of the `frames` checkpoint fixture, so its spaces must not change."""
+    return gym.wrappers.FrameStackObservation(Sampled(spaces.Box(0, 255, (8, 8, 3), np.uint8)), 2)

@@ -245,10 +245,14 @@ def test_format_1_still_opens(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "facmac", "team"])
-def test_format_2_still_opens(name):
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [(2, name) for name in ("ppo", "dqn", "sac", "facmac", "team")]
+    + [(3, name) for name in ("ppo", "gru", "frames", "dqn", "sac", "td3", "team")],
+)
+def test_later_formats_still_open(number, name):
     """As above. Each policy has observations, and the actions that it took for them."""
-    shutil.copytree(FIXTURE.with_name("format_2") / name, "run")
+    shutil.copytree(FIXTURE.with_name(f"format_{number}") / name, "run")
     for policy_name, steps in json.loads(Path("run/expected.json").read_text()).items():
         policy = rlkit.load_policy("run", policy=policy_name)
         for observation, action in steps:
@@ -257,17 +261,25 @@ def test_format_2_still_opens(name):
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
     policies = read_checkpoint(resumed.checkpoint)["policies"].values()
     policy = next(each for each in policies if not each["frozen"])
-    assert policy["updates"] == policy["optimizer"]["steps"]
+    assert policy["updates"] // (2 if name == "td3" else 1) == policy["optimizer"]["steps"]
     if name == "ppo":
         assert [row["train/kl_coeff"] for row in resumed.history] == [0.2, 0.1, 0.05]
         assert policy["obs_moments"]["count"] == 3 * 64
-    elif name != "team":
+    elif name in ("dqn", "sac", "td3", "facmac"):
         buffer = policy["buffer"]
         assert (buffer["priorities"]["__ndarray__"] > 0).sum() == 3 * 20
 
 
-def test_an_mlflow_model_of_format_2_still_opens():
-    fixtures = FIXTURE.with_name("format_2")
+@pytest.mark.slow
+def test_a_sweep_of_format_3_is_extended():
+    shutil.copytree(FIXTURE.with_name("format_3") / "sweep", "sweep")
+    assert cli("resume=sweep", "seed=0,1,2").stdout.count("Skipped, since it has finished") == 2
+    assert [len(read_results(f"sweep/{job}")) for job in range(3)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("number", [2, 3])
+def test_an_earlier_mlflow_model_still_opens(number):
+    fixtures = FIXTURE.with_name(f"format_{number}")
     steps = json.loads((fixtures / "ppo/expected.json").read_text())["default"]
     observations, actions = zip(*steps, strict=True)
     model = pytest.importorskip("mlflow.pyfunc").load_model(str(fixtures / "mlflow_model"))

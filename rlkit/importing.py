@@ -3,8 +3,10 @@
 import importlib
 import importlib.util
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from operator import attrgetter
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +65,18 @@ def import_object(path: str, setting: str) -> Any:
         raise ConfigError(
             f"{setting}: module '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}"
         ) from None
+
+
+def own_modules() -> dict[str, Path]:
+    """Return the files of the imported modules that are neither rlkit's nor installed."""
+    installed = tuple(str(Path(prefix, "lib")).lower() for prefix in (sys.prefix, sys.base_prefix))
+    files = ((n, getattr(m, "__dict__", {}).get("__file__")) for n, m in list(sys.modules.items()))
+    return {
+        name: Path(file)
+        for name, file in files
+        if isinstance(file, str) and name.partition(".")[0] != "rlkit"
+        if "-packages" not in file and not file.lower().startswith(installed)
+    }
 
 
 def check_options(

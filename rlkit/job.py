@@ -14,6 +14,7 @@ import numpy as np
 from rlkit.config.keys import merged
 from rlkit.config.policies import blamed_on_policy, own_values, policy_config
 from rlkit.config.schema import Config, OptimizerConfig
+from rlkit.envs.differences import stored_differences
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
 from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
@@ -149,13 +150,17 @@ def prepare_job(
         is_another = config.evaluation.env or config.multi_agent.league.enabled
         if is_another and (config.evaluation.every_iterations or evaluates_on_request):
             evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
+        if config.evaluation.every_iterations:
+            evaluation_env[1].refuse_playback()
         on_failure.pop_all()
+    per_worker = plan.sampling.env_copies // max(1, config.sampler.asked_workers)
+    source.sampler = replace(config.sampler, num_envs_per_worker=per_worker)
     policies = {}
     for index, spec in enumerate(env.policies):
         setup = setups[spec.name]
         policies[spec.name] = PolicyJob(
             spec,
-            setup.config,
+            replace(setup.config, sampler=source.sampler),
             setup.algorithm,
             plan.policies[spec.name],
             parts[spec.name],
@@ -181,6 +186,7 @@ def find_source(
     needs_state: StateNeeds,
     device: str,
     evaluates: bool = False,
+    is_float64: bool | None = None,
 ) -> EnvSource:
     env_id, registered = config.env.id, registry.entries["envs"]
     if env_id in registered and not is_gymnasium_id(env_id):
@@ -188,7 +194,7 @@ def find_source(
     else:
         target = find_env(env_id, list(registered), registry.failures())
     opponent = config.evaluation.opponent if evaluates else None
-    return EnvSource(config, target, needs_state, device, opponent)
+    return EnvSource(config, target, needs_state, device, opponent, is_float64)
 
 
 def _other_env(
@@ -201,17 +207,17 @@ def _other_env(
         )
     with ExitStack() as on_failure:
         try:
-            source = find_source(for_evaluation(config), registry, needs_state, device, True)
+            wide = env.policies[0].env.is_float64
+            source = find_source(for_evaluation(config), registry, needs_state, device, True, wide)
             on_failure.callback(source.close)
             copies = min(config.evaluation.num_envs, config.evaluation.episodes)
             other = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION))
         except ConfigError as error:
             where = "With evaluation.env laid over env: " * bool(config.evaluation.env)
             raise ConfigError(f"{where}{error}") from None
-        if not other.same_spaces(env):
+        if found := stored_differences(env, other):
             raise ConfigError(
-                f"evaluation.env has the spaces {other.observation_space} and {other.action_space}"
-                f", but the policy is trained for {env.observation_space} and {env.action_space}."
+                f"evaluation.env has other spaces than the training env: {'; '.join(found)}."
             )
         on_failure.pop_all()
     return source, other
@@ -244,7 +250,7 @@ def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySe
 
 def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
     entry = registry.find("optimizers", config.name, "optimizer.name")
-    if not config.is_fused:
+    if not config.is_built_in:
         make = entry.load("optimizer.name")
         for name in {"lr", "weight_decay"} & config.custom_config.keys():
             raise ConfigError(f"optimizer.custom_config.{name}: set optimizer.{name} instead.")

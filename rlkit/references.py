@@ -6,6 +6,9 @@ from typing import Any, Self
 
 from rlkit.errors import ConfigError
 
+HIDDEN = "<hidden>"
+"""What stands for a secret in everything that leaves a run's directory."""
+
 _UNNAMED, _OBJECT = "(...)", "<Python object "
 
 
@@ -65,8 +68,16 @@ def holds_placeholder(value: object) -> bool:
     return isinstance(value, str) and value.startswith(_OBJECT)
 
 
+def _holds_hidden(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_holds_hidden, value.values()))
+    return isinstance(value, str) and (HIDDEN in value or ":***@" in value)
+
+
 def refuse_placeholders(options: Mapping[str, Any], key: str) -> None:
     for name, value in options.items():
+        if _holds_hidden(value):
+            raise ConfigError(f"{key}.{name} is a secret, which was not saved. Give the key again.")
         if holds_placeholder(value):
             raise LostObjectError(f"{key}.{name}={value}")
 

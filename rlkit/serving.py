@@ -10,7 +10,8 @@ from rlkit.inference.loading import load_policy
 
 class ServedPolicy:
     def __init__(self, path: str) -> None:
-        self.policy = load_policy(Path(path))
+        # Whoever loads an MLflow model has already let it choose the module that loads it.
+        self.policy = load_policy(Path(path), trust_code=True)
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
         """The likeliest action for each observation. With memory, they are one episode in order."""

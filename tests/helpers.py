@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
@@ -116,6 +118,10 @@ def cli(*arguments, env=None, expect=0):
         stdout, stderr = process.communicate(timeout=300)
     assert process.returncode == expect, stdout + stderr
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def saved_policy(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["policies"]["default"]
 
 
 def read_results(run_dir):

@@ -104,3 +104,26 @@ class Legged:
 
     def close(self):
         Legged.alive -= 1
+
+
+class TalliedTensors(VectorEnv):
+    """Counts its steps, and pays 1 for each of `length` steps."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+    def __init__(self, observation_space, action_space, length, num_envs, device):
+        self.single_observation_space, self.single_action_space = observation_space, action_space
+        self.length, self.num_envs, self.steps = length, num_envs, 0
+
+    def observe(self):
+        return torch.rand(self.num_envs, *self.single_observation_space.shape)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.steps, self.t = self.steps + 1, (self.t + 1) % self.length
+        over, timed_out = torch.full((self.num_envs,), self.t == 0), self.length % 2 == 0
+        ends = over & (not timed_out), over & timed_out
+        return self.observe(), torch.ones(self.num_envs), *ends, {"final_obs": self.observe()}

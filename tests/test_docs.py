@@ -63,7 +63,7 @@ def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     metrics = rlkit.train(None, keys(setting | {"stop.iterations": 2}, B=160)).metrics
     assert metrics["batch/realized"] == 160
-    assert metrics.get("batch/logp_error", 0) < 1e-4
+    assert "batch/new_steps" in metrics or metrics["batch/logp_error"] < 1e-4
 
 
 @pytest.mark.slow

@@ -68,3 +68,46 @@ class Tallied(gym.Env):
         self.steps, self.t = self.steps + 1, self.t + 1
         over, timed_out = self.t == self.length, self.length % 2 == 0
         return self.observation_space.sample(), 1.0, over and not timed_out, over and timed_out, {}
+
+
+class TalliedGoals(Tallied):
+    """The same as a goal env, which pays 1 for any goal and so ends at none."""
+
+    def __init__(self, observation_space, action_space, length):
+        goals = dict.fromkeys(("achieved_goal", "desired_goal"), gym.spaces.Box(0, 1, (1,)))
+        super().__init__(gym.spaces.Dict(goals | {"rest": observation_space}), action_space, length)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return np.ones(achieved_goal.shape[:-1])
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return np.zeros(achieved_goal.shape[:-1], bool)
+
+
+class TalliedTeam:
+    """Two agents, each in a `Tallied` of its own."""
+
+    possible_agents = ("first", "second")
+
+    def __init__(self, *arguments):
+        self.games, self.steps = {agent: Tallied(*arguments) for agent in self.possible_agents}, 0
+
+    def observation_space(self, agent):
+        return self.games[agent].observation_space
+
+    def action_space(self, agent):
+        return self.games[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return {agent: game.reset(seed=seed)[0] for agent, game in self.games.items()}, {}
+
+    def step(self, actions):
+        results = zip(*(self.games[agent].step(x) for agent, x in actions.items()), strict=True)
+        step = [dict(zip(actions, part, strict=True)) for part in results]
+        self.agents = [agent for agent in actions if not (step[2][agent] or step[3][agent])]
+        self.steps += 1
+        return step
+
+    def close(self):
+        pass

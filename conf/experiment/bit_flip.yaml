@@ -5,7 +5,6 @@ defaults:
 
 env:
   id: bit_flip
-  normalize_reward: false
 model:
   fcnet_hiddens: [256]
   fcnet_activation: relu

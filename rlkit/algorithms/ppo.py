@@ -18,7 +18,7 @@ class PPO:
     spec = rlkit.AlgorithmSpec(
         keys=(
             *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),
-            *("gae_lambda", "clip_param", "vf_clip_range", "vf_loss_coeff"),
+            *("gae_lambda", "clip_param", "vf_clip_range", "vf_loss_cap", "vf_loss_coeff"),
             *("entropy_coeff", "entropy_schedule", "kl_coeff", "kl_target", "target_kl"),
         ),
         capturable=True,
@@ -46,6 +46,8 @@ class PPO:
         if (reach := config.vf_clip_range) is not None:
             value = rows["value"] + (value - rows["value"]).clamp(-reach, reach)
         value_loss = (value - rows["value_target"]).square()
+        if config.vf_loss_cap is not None:
+            value_loss = value_loss.clamp(max=config.vf_loss_cap)
         loss = policy_loss + config.vf_loss_coeff * value_loss
 
         # A term that is only logged stays out of the backward pass.

@@ -25,7 +25,7 @@ class Hindsight:
             )
         terminated = _method(env, "compute_terminated")
         self._reward, self._terminated = _OnRows(reward), terminated and _OnRows(terminated)
-        self._has_checked = False
+        self._has_checked = self._ends_at_its_goal = False
 
     @rlkit.hookimpl
     def transform_draw(self, steps: rlkit.DrawnSteps) -> None:
@@ -47,6 +47,9 @@ class Hindsight:
         if not self._has_checked:
             self._check_rewards(steps, achieved[:, 0], infos[:, 0])
 
+        if not self._terminated and steps.terminated.any():
+            self._lift_ends_at_the_goal(steps, achieved, infos, chosen)
+
         relabelled = np.nonzero(chosen[:, None] & (n_step == window))
         if len(relabelled[0]):
             arguments = achieved[relabelled], goals[relabelled[0]], infos[relabelled]
@@ -54,18 +57,35 @@ class Hindsight:
             steps.rewards[relabelled] = self._clipped(self._reward(*arguments))
             if self._terminated:
                 steps.terminated[relabelled] = self._terminated(*arguments)
+            elif self._ends_at_its_goal:
+                steps.terminated[relabelled] |= self._is_at_the_goal(*arguments)
 
     @rlkit.hookimpl
     def state_dict(self) -> Any:
-        return self._rng.bit_generator.state
+        return self._rng.bit_generator.state | {"ends_at_its_goal": self._ends_at_its_goal}
 
     @rlkit.hookimpl
     def load_state_dict(self, state: Any) -> None:
         self._rng.bit_generator.state = state
+        self._ends_at_its_goal = state.get("ends_at_its_goal", False)
 
     def _clipped(self, rewards: np.ndarray) -> np.ndarray:
         limit = self._config.env.clip_reward
         return rewards if limit is None else rewards.clip(-limit, limit)
+
+    def _is_at_the_goal(self, achieved: Any, desired: Any, infos: Any) -> np.ndarray:
+        """Whether steps are paid as the goal itself would be."""
+        return self._reward(achieved, desired, infos) == self._reward(desired, desired, infos)
+
+    def _lift_ends_at_the_goal(
+        self, steps: rlkit.DrawnSteps, achieved: Any, infos: Any, chosen: np.ndarray
+    ) -> None:
+        """Without `compute_terminated`, one such end shows that reaching any goal would be one."""
+        rows, places = np.nonzero(steps.terminated)
+        desired = steps.observed("desired_goal")[rows]
+        at_goal = self._is_at_the_goal(achieved[rows, places], desired, infos[rows, places])
+        self._ends_at_its_goal |= bool(at_goal.any())
+        steps.terminated[rows, places] = ~(at_goal & chosen[rows])
 
     def _check_rewards(self, steps: rlkit.DrawnSteps, achieved: Any, infos: Any) -> None:
         self._has_checked, paid = True, steps.rewards[:, 0]

@@ -10,7 +10,8 @@ from rlkit.config.schema import CheckpointConfig
 
 class Best:
     def __init__(self, config: CheckpointConfig) -> None:
-        self._metric, self._mode = config.best_by, config.best_mode
+        self._metric = config.best_by
+        self._mode = "max" if config.best_by == "iteration" else config.best_mode
         self._sign = 1 if self._mode == "max" else -1
         self._value = -self._sign * math.inf
         self.stale = 0

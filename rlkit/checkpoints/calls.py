@@ -14,7 +14,7 @@ def storable_calls(log: CallLog) -> list[Any]:
         try:
             if not _is_public(call):
                 raise TrainingError
-            stored.append(to_storable([*call, times], "call"))
+            stored.append(to_storable([*call[:3], times], "call"))
         except TrainingError:
             warn_once(
                 f"Warning: a resumed run will not get call('{call.name}') again. A checkpoint "

@@ -1,7 +1,7 @@
 """The checkpoint format: a dict of tensors and plain data, saved by torch.
 
-Each policy's entries are under `policies`, however many there are. In a file, a lone agent's
-are at the top as well, at no cost in size, for programs that read `content["model"]`.
+Each policy's entries are under `policies`, however many there are. The large columns of a replay
+buffer are in blocks beside the file.
 """
 
 import io
@@ -13,14 +13,16 @@ from typing import Any
 import torch
 
 from rlkit.atomic import write_atomically
+from rlkit.checkpoints.blocks import names_in, with_blocks_stored
 from rlkit.checkpoints.spaces import describe_env
 from rlkit.envs.info import SOLE_POLICY, PolicySpec
 from rlkit.envs.multi_agent.policies import matches
 from rlkit.errors import ConfigError
 from rlkit.planning.algorithm import PolicyKind
+from rlkit.tracking.run_dir import REPLAY_BLOCKS
 from rlkit.version import __version__
 
-FORMAT = 3
+FORMAT = 4
 
 
 class DamagedCheckpointError(ConfigError):
@@ -29,9 +31,7 @@ class DamagedCheckpointError(ConfigError):
 
 def with_header(state: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
     """A training loop's state, and what makes it stand on its own."""
-    sole = state["policies"].get(SOLE_POLICY, {})
-    shortcuts = {} if sole.get("agents") else sole
-    return {"format": FORMAT, "rlkit_version": __version__, "config": config} | shortcuts | state
+    return {"format": FORMAT, "rlkit_version": __version__, "config": config} | state
 
 
 def describe_policy(spec: PolicySpec, kind: PolicyKind) -> dict[str, Any]:
@@ -78,10 +78,13 @@ def counterpart(content: dict[str, Any], name: str, agents: Sequence[Any], key: 
     return choose_policy(content, None if is_alone else next(iter(patterns), None), key)
 
 
-def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, content: dict[str, Any]) -> set[str]:
+    """Return the names of the blocks that it needs."""
+    content = with_blocks_stored(content, path.with_name(REPLAY_BLOCKS))
     buffer = io.BytesIO()  # torch reports a full disk as an obscure RuntimeError
     torch.save(content, buffer)
     write_atomically(path, buffer.getbuffer())
+    return set(names_in(content))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -104,7 +107,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} has format {written_as}, and rlkit {__version__} reads up to {FORMAT}. "
             "Upgrade rlkit."
         )
-    return content if written_as == FORMAT else _from_format_2(content)
+    # Format 3 differs only in what it has inside the file, and in entries that have defaults.
+    return content if written_as >= 3 else _from_format_2(content)
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlkit.atomic import writing
 from rlkit.checkpoints.best import Best
+from rlkit.checkpoints.blocks import names_in, remove_blocks
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
 from rlkit.errors import ConfigError, warn
@@ -77,6 +78,8 @@ class CheckpointManager:
         self._kept: dict[str, int] = dict(resumed["kept"]) if resumed else {}
         """The files that were asked for, and the step that each is from."""
         self._unsaved_best: dict[str, Any] | None = None
+        self._blocks: dict[Path, set[str]] = {}
+        """Those that each checkpoint needs, as far as it has been written or read."""
 
     @property
     def is_due(self) -> bool:
@@ -103,12 +106,14 @@ class CheckpointManager:
         self.save_best()
         # With replay, weights from halfway through the next iteration have this name too.
         if self._kept.get(path.name, steps) == steps or not path.exists():
-            write_checkpoint(path, self._snapshot(with_buffers=True))
+            self._blocks[path] = write_checkpoint(path, self._snapshot(with_buffers=True))
         # One with a later number than this is not of this run's making.
         numbered = self._files.numbered_checkpoints()
         rotating = [p for p in numbered[: numbered.index(path) + 1] if p.name not in self._kept]
         for old in rotating[: -self._config.keep]:
             old.unlink()
+        if self._files.replay.exists():
+            self._remove_unused_blocks()
         self._last = replace(self._progress) if self.is_due else self._last
         return path
 
@@ -118,6 +123,15 @@ class CheckpointManager:
         if self._unsaved_best is not None:
             write_checkpoint(self._files.best_checkpoint, self._unsaved_best)
             self._unsaved_best = None
+
+    def _remove_unused_blocks(self) -> None:
+        known, self._blocks = self._blocks, {}
+        for path in self._files.numbered_checkpoints():
+            with suppress(DamagedCheckpointError):
+                self._blocks[path] = (
+                    known[path] if path in known else {*names_in(read_checkpoint(path))}
+                )
+        remove_blocks(self._files.replay, but=set().union(*self._blocks.values()))
 
     def _snapshot(self, with_buffers: bool) -> dict[str, Any]:
         return self._content(with_buffers) | self.best.state_dict() | {"kept": dict(self._kept)}

@@ -7,9 +7,9 @@ from typing import Any
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import KEYS, value_of
 from rlkit.config.policies import LONE_KEYS, policy_config
-from rlkit.config.saved import MODEL_CODE, names_code, parse_saved
+from rlkit.config.saved import parse_saved
 from rlkit.config.schema import Config
-from rlkit.errors import ConfigError
+from rlkit.config.trust import MODEL_CODE, refuse_unvouched, risky_settings, unvouched
 
 _ALGORITHM_WITH = {"actor_critic": "ppo", "q": "dqn", "squashed": "sac", "deterministic": "td3"}
 """A frozen policy needs no more of its algorithm than the heads."""
@@ -35,12 +35,11 @@ def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any
     saved = counterpart(content, name, own["agents"], key)
     then = policy_config(run_config(run_dir) if run_dir else parse_saved(content["config"]), saved)
     changed = {k: x for k in KEYS if (x := value_of(then, k)) != value_of(config, k)}
-    for code in changed.keys() & MODEL_CODE if run_dir is None else ():
-        if names_code(changed[code]) and code.removeprefix("model.") not in own.get("model", {}):
-            raise ConfigError(
-                f"{key}: the checkpoint has {code}={changed[code]}, and code is never imported on "
-                f"a checkpoint's word. If you trust it, give {name} that {code} yourself."
-            )
+    adopted = [
+        code for code in MODEL_CODE if code.removeprefix("model.") not in own.get("model", {})
+    ]
+    risky = unvouched(risky_settings(then, adopted), config, run_dir)
+    refuse_unvouched(risky, f"{key}={own['checkpoint']}")
     model = {k.removeprefix("model."): x for k, x in changed.items() if k.startswith("model.")}
     kind, algorithm = content["policies"][saved]["policy_kind"], dict[str, Any]()
     if "algorithm.name" in changed:

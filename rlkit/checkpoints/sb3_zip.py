@@ -32,11 +32,15 @@ def read_sb3_zip(path: Path) -> Sb3Model:
         with zipfile.ZipFile(path) as archive:
             if any(member.file_size > _LARGEST_MEMBER for member in archive.infolist()):
                 raise ConfigError(f"{path} unpacks to more than {_LARGEST_MEMBER:,} bytes.")
-            data = json.loads(archive.read("data"))
-            weights, others = (
-                torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
-                for name in ("policy.pth", "pytorch_variables.pth")
-            )
+            data, members = json.loads(archive.read("data")), archive.namelist()
+            if "parameter_list" in members:
+                raise ConfigError(
+                    f"{path} is a TensorFlow model of Stable-Baselines 2, which cannot be read."
+                )
+            weights = _tensors(archive, "policy.pth")
+            # Before version 0.10 the second had another name, and was not always written.
+            extra = (name for name in ("pytorch_variables.pth", "tensors.pth") if name in members)
+            others = next((_tensors(archive, name) for name in extra), None)
         seen, actions = (_space(data[f"{n}_space"], path) for n in ("observation", "action"))
         return Sb3Model(data, dict(weights), (others or {}).get("log_ent_coef"), seen, actions)
     except ConfigError:
@@ -46,6 +50,10 @@ def read_sb3_zip(path: Path) -> Sb3Model:
             f"{path} is damaged, is not a Stable-Baselines3 model, or holds more than tensors in "
             f"its weights ({type(error).__name__})."
         ) from None
+
+
+def _tensors(archive: zipfile.ZipFile, name: str) -> Any:
+    return torch.load(io.BytesIO(archive.read(name)), map_location="cpu", weights_only=True)
 
 
 def class_name(text: str) -> str:

@@ -24,6 +24,7 @@ def describe_env(env: EnvInfo) -> dict[str, Any]:
         "state_size": env.state_size,
         "info_keys": list(env.info_keys),
         "flat_boards": env.flat_boards,
+        "is_float64": env.is_float64,
     }
 
 
@@ -35,6 +36,7 @@ def rebuild_env(described: dict[str, Any]) -> EnvInfo:
         state_size=described.get("state_size", 0),
         info_keys=tuple(described.get("info_keys", ())),
         flat_boards=described.get("flat_boards", False),
+        is_float64=described.get("is_float64", False),
     )
 
 

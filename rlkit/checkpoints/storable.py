@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlkit.data.blocked import BlockedArray
 from rlkit.errors import TrainingError
 
 _ARRAY = "__ndarray__"
@@ -17,6 +18,8 @@ def to_storable(value: Any, who: str, copy: bool = True) -> Any:
         return value.detach().to("cpu", copy=copy)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return {_ARRAY: torch.from_numpy(value.copy() if copy else value)}
+    if isinstance(value, BlockedArray):  # which is stored as its checkpoint is written
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) in (bool, int, float, str, bytes, type(None)):

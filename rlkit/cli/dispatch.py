@@ -6,10 +6,11 @@ from pathlib import Path
 from rlkit.config.keys import KEYS
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, warn
-from rlkit.tracking.run_dir import RunDir, remove_if_unused
+from rlkit.tracking.run_dir import RunDir, find_runs, remove_if_unused
+from rlkit.tracking.store import trust_store_of
 from rlkit.tracking.sweep import SweepMember
 
-_READ_BY_ALL = "command", "quiet", "strict", "plugins", "device", "tracking.enabled"
+_READ_BY_ALL = "command", "quiet", "strict", "plugins", "device", "tracking.enabled", "trust_code"
 _READ_BY = {
     "evaluate": ("checkpoint", "env.", "evaluation.", "model.", "seed", "fast_path"),
     "tournament": ("checkpoint", "env.", "evaluation.max_steps", "tournament.", "seed"),
@@ -18,8 +19,8 @@ _READ_BY = {
     "ui": ("runs", "port", "tracking.uri", "tracking.experiment"),
     "sync": ("runs", "tracking."),
     "plugins": (),
-    "import_rllib": ("file", "entry", "out"),
-    "import_sb3": ("file", "entry", "out", "algorithm.name"),
+    "import_rllib": ("file", "entry", "out", "import_strict"),
+    "import_sb3": ("file", "entry", "out", "import_strict", "algorithm.name"),
 }
 """For the commands that make no plan, which would say what has no effect."""
 
@@ -34,6 +35,9 @@ def run_command(
     """
     if (read := _READ_BY.get(config.command)) is not None:
         _note_unread(config, [k for k in named if not k.startswith((*read, *_READ_BY_ALL))])
+    if config.trust_code and config.runs and config.command in ("report", "ui", "sync"):
+        for files in find_runs(Path(config.runs)):
+            trust_store_of(files)
     match config.command:
         case "train" if member is not None and member.command.search:
             from rlkit.cli.trial import run_trial
@@ -67,7 +71,7 @@ def run_command(
         case "report":
             from rlkit.cli.report import write_report
 
-            write_report(config)
+            write_report(config, named)
         case "ui":
             from rlkit.cli.ui import open_ui
 

@@ -24,7 +24,7 @@ from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.registry import Registry
-from rlkit.sweeps.jobs import membership, own_failure, sweep_ending
+from rlkit.sweeps.jobs import as_typed, membership, own_failure, sweep_ending
 from rlkit.sweeps.resumption import with_sweep_resumed
 from rlkit.sweeps.search import register_sweeper
 from rlkit.tracking.run_dir import remove_if_unused
@@ -86,7 +86,7 @@ def _run_job(tree: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
     member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
-    overrides = hydra_config.overrides.task
+    overrides = as_typed(hydra_config.overrides.task)
     try:
         with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():

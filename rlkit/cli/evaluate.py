@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
-from rlkit.config.saved import ENV_CODE, MODEL_CODE, overlaid
+from rlkit.config.saved import overlaid
 from rlkit.config.schema import Config
+from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
@@ -22,7 +23,7 @@ from rlkit.tracking.run_dir import RunDir, write_json
 def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     if asked.checkpoint is None:
         raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
-    saved = open_saved(asked.checkpoint)
+    saved = open_saved(asked.checkpoint, asked)
     config = saved.config_with(asked, named, [*ENV_CODE, *MODEL_CODE])
     config = for_evaluation(config)
     if any(key.partition(".")[0] == "env" for key in named):  # the caller has the last word
@@ -35,7 +36,8 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
         saved.require_trust(name, ["player"])
     needs_state = {name: saved.state_need(name) for name in saved.policies}
     device = probe_machine(config.device).device
-    source = find_source(config, Registry(config.plugins), needs_state, device, evaluates=True)
+    registry = Registry(config.plugins)
+    source = find_source(config, registry, needs_state, device, True, saved.is_float64)
     copies = min(config.evaluation.num_envs, config.evaluation.episodes)
     env, actors = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION)), []
     for spec in env.policies:

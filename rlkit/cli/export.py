@@ -1,13 +1,12 @@
 """`command=export`: a saved policy as an ONNX file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from rlkit.atomic import unused_path, write_atomically
-from rlkit.config.saved import MODEL_CODE
 from rlkit.config.schema import Config
+from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
 from rlkit.inference.loading import open_saved
@@ -25,10 +24,10 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     import_module("onnxscript", "command=export")
     runtime = import_module("onnxruntime", "command=export")
     path = unused_path(asked.out or files.path / "policy.onnx")
-    saved = open_saved(asked.checkpoint)
+    saved = open_saved(asked.checkpoint, asked)
     config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
-    network, env = saved.network(name, replace(config, fast_path=False)), saved.env(name)
+    network, env = saved.network(name, config), saved.env(name)
     step = PortableStep(network, env)
 
     model = to_onnx(step)

@@ -16,23 +16,21 @@ from rlkit.importers.sb3.reading import read_entry
 def import_rllib(config: Config) -> None:
     if config.file is None:
         raise ConfigError("command=import_rllib needs file=PATH: RLlib's YAML or params.json.")
-    _write(rllib.translate(read_rllib(Path(config.file), config.entry)), config.out)
+    _write(rllib.translate(read_rllib(Path(config.file), config.entry)), config)
 
 
 def import_sb3(config: Config, named: Sequence[str] = ()) -> None:
-    if config.file is None or config.entry is None:
-        raise ConfigError(
-            "command=import_sb3 needs file=PATH, such as the RL Zoo's ppo.yml, and entry=ENV_ID."
-        )
-    path = Path(config.file)
-    algorithm = config.algorithm.name if "algorithm.name" in named else path.stem
-    _write(
-        sb3.translate(algorithm.lower(), config.entry, *read_entry(path, config.entry)), config.out
-    )
+    if config.file is None:
+        raise ConfigError("command=import_sb3 needs file=PATH, such as the RL Zoo's ppo.yml.")
+    entry = read_entry(Path(config.file), config.entry)
+    algorithm = config.algorithm.name if "algorithm.name" in named else entry.algorithm
+    _write(sb3.translate(algorithm.lower(), entry.env, entry.settings, entry.name), config)
 
 
-def _write(experiment: Experiment, out: str | None) -> None:
-    if out is None:
+def _write(experiment: Experiment, config: Config) -> None:
+    if config.import_strict:
+        experiment.refuse_losses()
+    if (out := config.out) is None:
         print(experiment.text(), end="")
         return
     path = unused_path(out)

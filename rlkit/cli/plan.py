@@ -1,5 +1,7 @@
 """`command=plan`: say what a run would do. Training starts with the same step."""
 
+from rlkit.config.signatures import sign
+from rlkit.config.trust import all_risky_settings
 from rlkit.job import Job
 from rlkit.tracking.run_dir import RunDir
 from rlkit.training.recorder import announce_plan, as_built, shareable
@@ -9,6 +11,7 @@ def show_plan(job: Job, files: RunDir) -> None:
     job.close()
     files.require_unused()
     files.describe(shareable(job.config), job.plan.as_plain_data())
+    sign(files.path, all_risky_settings(job.config))
     announce_plan(job, quiet=False)
     unknown = [policy for policy in job.policies.values() if not policy.plan.network.parameters]
     if unknown:  # their code has brought torch in already

@@ -1,6 +1,9 @@
 """`command=report`: compare a sweep, or any set of runs."""
 
+from collections.abc import Sequence
+
 from rlkit.atomic import write_atomically, writing
+from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.report import tables
@@ -8,11 +11,12 @@ from rlkit.report.comparison import Comparison
 from rlkit.report.contents import Report
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.search import Search
-from rlkit.tracking.abandoned import is_alive, send
+from rlkit.tracking.abandoned import has_own_store, is_alive, send
 from rlkit.tracking.run_dir import RunDir
 
 
-def write_report(config: Config) -> None:
+def write_report(config: Config, named: Sequence[str] = ()) -> None:
+    """Unless an `objective` is `named`, runs that agree on theirs are compared by it."""
     if config.runs is None:
         raise ConfigError("command=report needs runs=DIR: a sweep, or a directory above some runs.")
     files, metric = RunDir(config.runs), config.objective
@@ -23,6 +27,9 @@ def write_report(config: Config) -> None:
             "".join(f"\n{s}" for s in runs.left_out),
         )
         raise ConfigError(f"runs={config.runs}: none of its {count} runs has finished.{reasons}")
+    is_chosen = "objective" in named or metric != DEFAULTS.objective
+    if not is_chosen and len(own := {run.config["objective"] for run in done}) == 1:
+        metric = own.pop()
     logged = {name for run in done for row in run.rows for name in row}
     if metric not in logged:
         raise ConfigError(f"objective={metric}: no run logged it.{did_you_mean(metric, logged)}")
@@ -42,6 +49,7 @@ def write_report(config: Config) -> None:
     print(f"Report: {files.report_page}\nTable: {files.report_table}")
     print(f"Figures, LaTeX and curves: {files.report_files}", flush=True)
     is_tracked = config.tracking.enabled and files.mlflow_link.exists() and not is_alive(files)
+    is_tracked &= bool(config.tracking.uri) or has_own_store(files)
     if is_tracked and (problem := send(files, files, config.tracking.uri)[1]):
         warn(f"Warning: {problem}")
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.train import train
-from rlkit.config.passwords import without_password
 from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
 from rlkit.config.schema import Config
+from rlkit.config.secrets import without_password
+from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
-from rlkit.tracking.provenance import FIRST, changes, read_provenance
+from rlkit.tracking.provenance import CODE, FIRST, changes, read_provenance
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -25,6 +26,7 @@ def rerun(
     source = RunDir(asked.checkpoint)
     saved = run_config(source.path)
     config = replace(laid_over(saved, asked, named), command="train", checkpoint=None)
+    require_trust(config, asked, source.path)
     started: list[RunDir] = []
 
     def announce(files: RunDir) -> None:
@@ -45,7 +47,9 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
         yield f"{key}: {without_password(change)}"
     then, now = read_provenance(source), read_provenance(files)
     if then:
-        yield from changes(then, now, ["git", "plugins", "packages", "hardware"])
+        yield from changes(then, now, [*CODE, "inputs", "hardware"])
+        if then.get("directory") != now["directory"]:
+            yield f"working directory: {then.get('directory')} -> {now['directory']}"
         if then.get("git", {}).get("diff") not in (None, "", now["git"].get("diff")):
             yield f"its uncommitted changes are in {source.provenance / FIRST}.diff"
     else:
@@ -61,9 +65,9 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
 def _verdict(then: list[Row], now: list[Row]) -> str:
     for old, new in zip(then, now, strict=False):
         for name, value in old.items():
-            if not name.startswith("time/") and new.get(name, value) != value:
+            if not name.startswith("time/") and new.get(name) != value:
                 return (
                     f"The results first differ in iteration {old['iteration']}, where {name} was "
-                    f"{value} and is {new[name]}."
+                    f"{value} and is {new.get(name, 'absent')}."
                 )
     return f"The {min(len(then), len(now))} iterations that both have are identical, times apart."

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.progress import track
 
 from rlkit.atomic import write_atomically
-from rlkit.config.saved import ENV_CODE
 from rlkit.config.schema import Config
+from rlkit.config.trust import ENV_CODE
 from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
@@ -55,8 +55,8 @@ def hold_tournament(asked: Config, named: Sequence[str], files: RunDir) -> None:
 
 
 def _entrants(asked: Config) -> list[Entrant]:
-    entrants = [*ladder(open_saved(asked.checkpoint))] if asked.checkpoint else []
-    entrants += map(Entrant.named, asked.tournament.players)
+    entrants = [*ladder(open_saved(asked.checkpoint, asked))] if asked.checkpoint else []
+    entrants += (Entrant.named(player, asked) for player in asked.tournament.players)
     if len(entrants) < 2:
         raise ConfigError(
             "command=tournament needs two players or more. Give "

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from rlkit.config.passwords import without_password
 from rlkit.config.schema import Config
+from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.run_dir import RunDir, find_runs, read_json

@@ -20,6 +20,7 @@ from rlkit.config.rules import POLICY_SECTIONS, choice
 from rlkit.config.saved import overlaid, saved_config
 from rlkit.config.schema import Config
 from rlkit.config.sources import rlkit_sources
+from rlkit.config.trust import require_trust
 
 CONFIG_MODULE = "rlkit.conf"
 
@@ -59,7 +60,8 @@ def finish_config(
     config = parse_config(flat)
     if config.resume is None:
         return config
-    return overlaid(config_of_run(config.resume), config, [*named_keys(overrides), *values])
+    resumed = overlaid(config_of_run(config.resume), config, [*named_keys(overrides), *values])
+    return require_trust(resumed, config, config.resume)
 
 
 def named_keys(overrides: Sequence[str]) -> list[str]:

@@ -14,10 +14,6 @@ LONE_KEYS = {"normalize_obs": "env.normalize_obs", "critic": "multi_agent.critic
 """By their names in a policy."""
 
 _FOR_ANY_ALGORITHM = "algorithm.gamma", "algorithm.train_batch_size"
-_CAN_NAME_CODE = (
-    *("player", "model.custom_model", "model.memory", "model.distribution", "optimizer.name"),
-    *("algorithm.name", "algorithm.advantage_estimator"),
-)
 
 
 def own_values(config: Config, policy: str) -> dict[str, Any]:
@@ -36,12 +32,6 @@ def policy_config(config: Config, policy: str) -> Config:
         values = {key: value for key, value in values.items() if key not in theirs}
     with blamed_on_policy(policy):
         return parse_config(values | own)
-
-
-def code_named_for(config: Config, policy: str) -> dict[str, str]:
-    """Those of its own values that would import something."""
-    values = config.multi_agent.policies.get(policy, {}) | own_values(config, policy)
-    return {key: values[key] for key in _CAN_NAME_CODE if ":" in (values.get(key) or "")}
 
 
 @contextmanager

@@ -8,13 +8,15 @@ RLLIB_NAMES = {
     "env.clip_reward": ["clip_rewards"],
     "device": ["num_gpus_per_learner", "num_gpus"],
     "sampler.num_workers": ["num_env_runners", "num_rollout_workers", "num_workers"],
-    "sampler.num_envs_per_worker": ["num_envs_per_env_runner", "num_envs_per_worker"],
+    "sampler.num_envs_per_worker": ["num_envs_per_env_runner", "num_envs_per_worker", "num_envs"],
     "sampler.rollout_fragment_length": ["rollout_fragment_length", "sample_batch_size"],
     "batch_mode.name": ["batch_mode"],
-    "optimizer.lr": ["critic_lr", "optimization.critic_learning_rate", "lr"],
+    "optimizer.lr": ["actor_lr", "optimization.actor_learning_rate", "lr"],
+    "optimizer.critic_lr": ["critic_lr", "optimization.critic_learning_rate"],
     "optimizer.eps": ["adam_epsilon"],
     "optimizer.schedule": ["lr_schedule"],
-    "optimizer.grad_clip": ["grad_clip"],
+    "optimizer.grad_clip": ["grad_clip", "grad_norm_clipping"],
+    "algorithm.vf_loss_cap": ["vf_clip_param"],
     "algorithm.train_batch_size": [
         "train_batch_size_per_learner",
         "_train_batch_size_per_learner",
@@ -96,8 +98,9 @@ _OTHER_NAMES = {
 }
 
 NO_EQUIVALENT = {
-    "vf_clip_param": "it caps the squared error, where algorithm.vf_clip_range limits the change "
-    "in the predicted value",
+    "noisy": "rlkit has no noisy layers, and explores by algorithm.epsilon",
+    "num_atoms": "rlkit's Q-values are not distributions",
+    "twin_q": "SAC has two critics",
     "framework": "rlkit always uses torch",
     "attention_memory_inference": "it follows model.attention_memory_training",
     "free_log_std": "the log standard deviation is always a free parameter",

@@ -19,6 +19,7 @@ from rlkit.config.keys import (
 from rlkit.config.parse import parse_config
 from rlkit.config.rules import spell
 from rlkit.config.schema import Config
+from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
 from rlkit.references import holds_placeholder, is_tied_to_its_process
 
@@ -28,24 +29,23 @@ CONFIG_FILE = "config.yaml"
 _FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent.", "init_"
 _FREE = "model.max_seq_len"
 
+BEFORE_THEY_EXISTED = {"env.detect_masks": False, "model.convolve_stacks": False}
+"""The values that do what a run did which was saved without these keys."""
+
 INCIDENTAL = (
     *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),
-    *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", "env.detect_masks"),
-    *("score_ranges", "tournament."),
+    *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", *BEFORE_THEY_EXISTED),
+    *("score_ranges", "tournament.", "trust_code"),
 )
 """The keys that say where a run happens and how it is recorded, but not what it is."""
-
-MODEL_CODE = "model.custom_model", "model.memory", "model.distribution"
-ENV_CODE = "env.id", "env.wrappers", "evaluation.env", "evaluation.opponent"
-"""The keys that can make a policy, and an env to play it in, import something."""
 
 NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "objective"
 
 
 class CutShortError(ConfigError):
-    def __init__(self, path: Path, survivors: dict[str, Any]) -> None:
+    def __init__(self, path: Path) -> None:
         super().__init__(f"{path} was cut short. Restore it from a backup, or from MLflow.")
-        self.path, self.survivors = path, survivors
+        self.path = path
 
 
 def saved_config(run_dir: str | Path) -> Config:
@@ -63,26 +63,20 @@ def saved_config(run_dir: str | Path) -> Config:
         raise ConfigError(f"{path} does not hold a config.")
     # Every release has written that section last.
     if "tracking.run_name" not in flatten(values):
-        raise CutShortError(path, flatten(values))
+        raise CutShortError(path)
     return parse_saved(values)
 
 
 def parse_saved(values: Mapping[str, Any]) -> Config:
     """A run from before a key existed goes on as it began."""
-    return parse_config({"env.detect_masks": False} | flatten(values))
-
-
-def names_code(value: Any) -> bool:
-    """Whether a key with this value could run anything but what is installed and registered."""
-    if isinstance(value, dict):
-        return any(names_code(part) for name, part in value.items() if name != "kwargs")
-    return ":" in value if isinstance(value, str) else bool(value)
+    return parse_config(BEFORE_THEY_EXISTED | flatten(values) | {"trust_code": False})
 
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:
     """For `auto_resume`, where the command is the whole config, as it was the first time."""
-    named = [key for key in KEYS if key != "env.detect_masks"]
-    return overlaid(saved, replace(asked, resume=str(directory)), named)
+    named = [key for key in KEYS if key not in BEFORE_THEY_EXISTED]
+    config = overlaid(saved, replace(asked, resume=str(directory)), named)
+    return require_trust(config, asked, directory)
 
 
 def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
@@ -127,10 +121,19 @@ def _is_given_again(old: Any, new: Any) -> bool:
     return old == new or is_lost or holds_placeholder(old) or holds_placeholder(new)
 
 
+def comparable(config: Config) -> dict[str, Any]:
+    """Return plain values by key, with one spelling for settings that mean the same."""
+    values = flatten(as_plain_data(config))
+    if config.batch_mode.name != "complete_episodes":
+        values["sampler.num_envs_per_worker"] = config.sampler.most_envs_per_worker
+    return values
+
+
 def differences(old: Config, new: Config, ignoring: tuple[str, ...] = ()) -> dict[str, str]:
-    before: dict[str, Any] = flatten(as_plain_data(old))
+    before = comparable(old)
     return {
         key: f"{spell(before.get(key))} -> {spell(value)}"
-        for key, value in flatten(as_plain_data(new)).items()
-        if value != before.get(key) and not key.startswith(("resume", "command", *ignoring))
+        for key, value in comparable(new).items()
+        if value != before.get(key)
+        and not key.startswith(("resume", "command", "trust_code", *ignoring))
     }

@@ -33,6 +33,8 @@ Points = tuple[tuple[int, float], ...]
 Schedule = str | Points
 Level = float | Points
 
+USUAL_COPIES = 8
+
 ROWS = integer(1, 10**9)
 WIDTH = integer(1, 16_384)
 LAYERS = list_of(WIDTH, longest=64)
@@ -124,7 +126,11 @@ class SamplerConfig:
         TEXT.or_null(),
         "The Ray cluster to join, which implies `backend=ray`. If null, Ray is started here.",
     )
-    num_envs_per_worker: int = key(8, integer(1, 65_536), "Env copies per worker.")
+    num_envs_per_worker: int | Auto = key(
+        "auto",
+        integer(1, 65_536).or_auto(),
+        "Env copies per worker. `auto` is 8, or fewer where whole episodes would inflate a batch.",
+    )
     rollout_fragment_length: int | Auto = key(
         "auto",
         ROWS.or_auto(),
@@ -149,6 +155,10 @@ class SamplerConfig:
     def asked_workers(self) -> int:
         """The number that multiplies the copies."""
         return 0 if self.num_workers == "auto" else self.num_workers
+
+    @property
+    def most_envs_per_worker(self) -> int:
+        return USUAL_COPIES if self.num_envs_per_worker == "auto" else self.num_envs_per_worker
 
     @property
     def on_ray(self) -> bool:
@@ -199,6 +209,11 @@ class ModelConfig:
         "auto",
         choice("auto", "first", "last"),
         "Where the env's images have their channels. `auto` takes the shorter end, or the last.",
+    )
+    convolve_stacks: bool = key(
+        True,
+        FLAG,
+        "The built-in CNN takes an array with four axes for a stack of images, frames first.",
     )
     frame_stack: int = key(
         1, integer(1, 1000), "Give the encoder this many of the latest observations, oldest first."
@@ -311,6 +326,12 @@ class OptimizerConfig:
     )
     custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for such an optimizer.")
     lr: float = key(5e-4, positive(10), "Learning rate.")
+    critic_lr: float | None = key(
+        None,
+        positive(10).or_null(),
+        "The rate of the value function's own layers, or of the critics. It follows the schedule "
+        "in proportion. If null, `lr`.",
+    )
     schedule: Schedule = key(
         "constant",
         schedule(10, "adaptive_kl"),
@@ -336,7 +357,14 @@ class OptimizerConfig:
         return {"lr": self.lr} | decay | self.custom_config
 
     @property
-    def is_fused(self) -> bool:
+    def critic_factor(self) -> float:
+        """The critics' rate as a multiple of the policy's. A list of rates counts as its peak."""
+        listed = () if isinstance(self.schedule, str) else self.schedule
+        peak = max((rate for _, rate in listed), default=0) or self.lr
+        return (self.critic_lr or peak) / peak
+
+    @property
+    def is_built_in(self) -> bool:
         """Whether rlkit has a version of its own, which kernels and graphs can run."""
         return self.name in ("adam", "adamw", "sgd", "rmsprop")
 
@@ -381,6 +409,9 @@ class AlgorithmConfig:
         None,
         positive(1e9).or_null(),
         "Clip the change in each predicted value since sampling to +/- this, in the value loss.",
+    )
+    vf_loss_cap: float | None = key(
+        None, positive(1e15).or_null(), "Cap each row's squared error at this, as RLlib does."
     )
     entropy_coeff: float = key(0.0, number(0, 1e6), "Weight of the entropy bonus.")
     entropy_schedule: Schedule = key("constant", schedule(1e6), "How that weight changes.")
@@ -606,6 +637,12 @@ class Config:
     init_strict: bool = key(
         True, FLAG, "Refuse it unless all of it fits. Otherwise load what does, and list the rest."
     )
+    trust_code: bool = key(
+        False,
+        FLAG,
+        "Let a run or a checkpoint that somebody else made name code to import, or a server to "
+        "contact.",
+    )
     checkpoint: str | None = key(
         None,
         TEXT.or_null(),
@@ -624,6 +661,12 @@ class Config:
     )
     out: str | None = key(
         None, TEXT.or_null(), "For `export` and the importers: the file to write."
+    )
+    import_strict: bool = key(
+        True,
+        FLAG,
+        "For the importers: refuse a setting that changes what is learned and has no equivalent. "
+        "Otherwise list it.",
     )
     port: int = key(5000, integer(1, 65_535), "For `ui`: the port on 127.0.0.1.")
     objective: str = key(

@@ -90,6 +90,7 @@ def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) ->
     if config_dir is not None and not Path(config_dir).is_dir():
         raise ConfigError(f"The config directory {config_dir} does not exist.")
     ConfigStore.instance().store(name="rlkit_schema", node=_defaults())
+    ConfigStore.instance().store("rlkit_search", _search_defaults(), "hydra/sweeper")
     Plugins.instance().register(DirectorySource)
     Plugins.instance().register(ExtraDirectories)
     token = _directories.set(
@@ -106,6 +107,12 @@ def _drop_empty_sections(config: DictConfig) -> None:
     for section, value in list(config.items_ex(resolve=False)):
         if section in SECTIONS and value is None:
             del config[section]
+
+
+def _search_defaults() -> DictConfig:
+    defaults = OmegaConf.create({"pruner_config": {}})
+    OmegaConf.set_struct(defaults.pruner_config, False)  # so that an option needs no leading +
+    return defaults
 
 
 def _defaults() -> DictConfig:

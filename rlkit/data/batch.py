@@ -15,11 +15,11 @@ class RowCountError(ValueError):
     """A column was given with the wrong number of rows."""
 
 
-def as_column(name: str, values: Any, rows: int) -> np.ndarray:
+def as_column(name: str, values: Any, rows: int, floats: Any = np.float32) -> np.ndarray:
     column = np.asarray(values)
     if column.shape[:1] != (rows,):
         raise RowCountError(f"gave '{name}' the shape {column.shape}, where there are {rows} rows")
-    return column.astype(np.float32) if column.dtype == np.float64 else column
+    return column.astype(floats) if column.dtype == np.float64 else column
 
 
 def chunk_table(position: np.ndarray, length: int) -> np.ndarray:
@@ -87,7 +87,8 @@ class Batch(Mapping[str, np.ndarray]):
         return self._columns[name]
 
     def __setitem__(self, name: str, values: Any) -> None:
-        column = as_column(name, values, self.size)
+        is_wide = name in self._stored and self._stored[name].dtype == np.float64
+        column = as_column(name, values, self.size, np.float64 if is_wide else np.float32)
         if name in self._stored:
             stored = self._stored[name]
             if column.shape[1:] != stored.shape[1:]:

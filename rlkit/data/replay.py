@@ -6,12 +6,13 @@ never drawn. So each observation is stored once, and views work for it as for an
 needs the observation after a termination, unless callbacks transform draws.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from rlkit.data.batch import Batch
+from rlkit.data.blocked import BlockedArray, Span, blocked, blocks_of
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, look_up, mask_name
 from rlkit.envs.reports import column_of
@@ -39,7 +40,7 @@ class ObservationStore(Protocol):
 
     def write(self, slots: np.ndarray, values: Any) -> None: ...
 
-    def first(self, count: int) -> np.ndarray: ...
+    def read(self, start: int, stop: int) -> np.ndarray: ...
 
 
 class ReplayBuffer:
@@ -54,6 +55,9 @@ class ReplayBuffer:
         self._tree = np.zeros(2 * self.tape.capacity * lanes)
         self._top_priority, self._longest_episode = 1.0, 0
         self._keeps_terminal_obs = plan.keeps_terminal_obs
+        self._is_changed = np.zeros(self.tape.capacity * lanes, bool)
+        """For each slot, whether it has been written since the last `state_dict`."""
+        self._saved_blocks: dict[str, dict[Span, str]] = {}
         named = {n: self.tape.columns[n] for n in ("age", _IS_STEP, "terminated", "reward")}
         self._ring = Ring(
             self.tape.cursor, **named, tree=self._tree, history=history, together=self._together
@@ -143,15 +147,24 @@ class ReplayBuffer:
         self._top_priority = max(self._top_priority, float(priorities.max()))
 
     def state_dict(self) -> dict[str, Any]:
-        """Views of the rows in use, and not copies."""
+        """The rows in use, as views or as blocks that have yet to be read."""
         tape = self.tape
         used = min(tape.capacity, int(tape.cursor.max()) + 1) * tape.lanes
-        columns = {name: column[:used] for name, column in tape.columns.items()}
+        for names in self._saved_blocks.values():
+            for span in [span for span in names if self._is_changed[slice(*span)].any()]:
+                del names[span]
+        self._is_changed[:] = False
+        self._saved_blocks.pop(_IS_STEP, None)  # which also changes where nothing is written
+        columns = {
+            name: blocked(self._reader(name), used, self._saved_blocks.setdefault(name, {}))
+            for name in tape.columns
+        }
+        priorities = self._tree[len(self._tree) // 2 :]
         return {
             "shape": (tape.capacity, tape.lanes, self._together),
             "cursor": tape.cursor,
-            "columns": columns | ({"obs": self.store.first(used)} if self.store else {}),
-            "priorities": self._tree[len(self._tree) // 2 :][:used],
+            "columns": columns,
+            "priorities": blocked(lambda start, stop: priorities[start:stop], used, {}),
             "top_priority": self._top_priority,
         } | ({"keeps_terminal_obs": True} if self._keeps_terminal_obs else {})
 
@@ -175,10 +188,20 @@ class ReplayBuffer:
             )
         self.tape.cursor[:] = state["cursor"]
         for name, column in state["columns"].items():
-            self._put(name, np.arange(len(column)), column)
-        set_leaves(self._tree, np.arange(len(state["priorities"])), state["priorities"])
+            for slots, rows in blocks_of(column):
+                self._put(name, slots, rows)
+            self._saved_blocks[name] = (
+                dict(column.names) if isinstance(column, BlockedArray) else {}
+            )
+        for slots, priorities in blocks_of(state["priorities"]):
+            set_leaves(self._tree, slots, priorities)
         self._top_priority = state["top_priority"]
         self._longest_episode = int(self.tape.columns["age"].max())
+
+    def _reader(self, name: str) -> Callable[[int, int], np.ndarray]:
+        if name == "obs" and self.store:
+            return self.store.read
+        return lambda start, stop: self.tape.columns[name][start:stop]
 
     def _until_newest(self, slots: np.ndarray) -> np.ndarray:
         """How many rows each slot is behind its lane's cursor."""
@@ -189,6 +212,7 @@ class ReplayBuffer:
         fits = rows > self.tape.cursor[lanes] - self.tape.capacity  # an episode can outrun the ring
         slots = self.tape.slots(lanes, rows)[fits]
         everything = len(slots) == len(fits)
+        self._is_changed[slots] = True
         for name, value in values.items():
             self._put(name, slots, value if everything else value[fits])
 

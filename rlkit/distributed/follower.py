@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import sys
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ from torch._C._distributed_c10d import FileStore, Store
 
 from rlkit.distributed.learners import messages, tensor_group
 from rlkit.envs.vector.worker import die_with_parent
+from rlkit.interrupts import leave_signals_to_the_run
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
 from rlkit.learning.group import LearnerLostError
@@ -23,9 +23,7 @@ from rlkit.plugins.callbacks import implementing
 
 
 def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
-    # Schedulers signal every process of a job. The first learner decides when this one stops.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    leave_signals_to_the_run()
     with messages(store, rank, count), suppress(LearnerLostError):  # the first one reports that
         dist.broadcast_object_list(box := [b""])
         job: Job = pickle.loads(box[0])

@@ -14,6 +14,7 @@ from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.job import Job
+from rlkit.models.python_state import settings_of
 from rlkit.sampling.batch_modes import BatchLimitError, Shares
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
@@ -62,8 +63,9 @@ class RayRollouts:
             ) from None
 
     def fill(self, size: int, poll: Poll) -> Filled:
-        states = (c.actor.model.state_dict() for c in self._collectors if c is not self._opponents)
-        weights = ray.put([{name: x.cpu().numpy() for name, x in s.items()} for s in states])
+        models = [c.actor.model for c in self._collectors if c is not self._opponents]
+        states = ({name: x.cpu().numpy() for name, x in m.state_dict().items()} for m in models)
+        weights = ray.put(list(zip(states, map(settings_of, models), strict=True)))
         sizes = self._shares.split(size).reshape(-1, self._each).sum(1).tolist()
         asked = [self._ask(index, weights, share) for index, share in enumerate(sizes)]
         began, parts = monotonic(), []

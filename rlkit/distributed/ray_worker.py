@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from rlkit.envs.local import local_vec_env
 from rlkit.job import Job
 from rlkit.models.factory import build_network
+from rlkit.models.python_state import apply_settings
 from rlkit.sampling.actors import make_actor
 from rlkit.sampling.choice import episodes_of, make_stepper
 from rlkit.sampling.collector import Collector
@@ -19,7 +20,8 @@ from rlkit.sampling.rollout import Filled, Rollout
 from rlkit.sampling.shards import Shard, cut_shard
 from rlkit.seeding import Stream, derive_seed, env_seed, seed_globals
 
-Weights = list[dict[str, np.ndarray]]
+Weights = list[tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]]
+"""For each policy, its state dict and its modules' settings."""
 
 
 class Share(NamedTuple):
@@ -68,7 +70,8 @@ class RayWorker:
         if opponents := opponents_among(self._collectors):
             opponents.pool.load_state_dict(pool)
             opponents.results = results
-        for collector, own in zip(self._collectors, weights, strict=False):
+        for collector, (own, settings) in zip(self._collectors, weights, strict=False):
+            apply_settings(collector.actor.model, settings)
             collector.actor.model.load_state_dict(
                 {name: torch.tensor(x) for name, x in own.items()}
             )

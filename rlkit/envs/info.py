@@ -46,6 +46,10 @@ class EnvInfo:
     takes_turns: bool = False
     flat_boards: bool = False
     """Whether a small array with three axes is plain features, and not an image."""
+    is_float64: bool = False
+    """Whether observations are stored in double precision, until they are normalised."""
+    is_playback: bool = False
+    """Whether it replays recorded steps, whatever actions it is given."""
     cast: "Cast | None" = None
     """For several agents. The spaces above then describe all of them, packed together."""
 
@@ -65,16 +69,12 @@ class EnvInfo:
     def info_columns(self) -> tuple[str, ...]:
         return tuple(map(column_of, self.info_keys))
 
-    def same_spaces(self, other: "EnvInfo") -> bool:
-        """Whether a policy that was built for one can act in the other."""
-        layouts = {
-            tuple(
-                (p.agents, p.env.observations.shape, p.env.actions.choices, p.env.actions.width)
-                for p in env.policies
+    def refuse_playback(self) -> None:
+        if self.is_playback:
+            raise ConfigError(
+                "An evaluation needs an env that obeys actions, and this one plays recorded steps "
+                "back. Name another in evaluation.env."
             )
-            for env in (self, other)
-        }
-        return len(layouts) == 1
 
     @cached_property
     def actions(self) -> ActionCodec:
@@ -85,12 +85,12 @@ class EnvInfo:
         space, choices = self.observation_space, self.actions.choices
         has_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         if not (has_key or self.has_mask_method):
-            return ObservationCodec(space, (), self.state_size, self.flat_boards)
-        if not choices:
+            choices = ()
+        elif not choices:
             raise ConfigError(
                 f"env.id: the env has an action mask, but {self.action_space} actions."
             )
-        return ObservationCodec(space, choices, self.state_size, self.flat_boards)
+        return ObservationCodec(space, choices, self.state_size, self.flat_boards, self.is_float64)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class EnvContext(dict[str, Any]):
 
     def __init__(self, settings: dict[str, Any], copy: int, sampler: SamplerConfig) -> None:
         super().__init__(settings)
-        worker, place = divmod(copy, sampler.num_envs_per_worker)
+        worker, place = divmod(copy, sampler.most_envs_per_worker)
         self.num_workers, self.remote, self.recreated_worker = sampler.asked_workers, False, False
         is_on_a_worker = worker < sampler.asked_workers
         self.worker_index, self.vector_index = (worker + 1, place) if is_on_a_worker else (0, copy)

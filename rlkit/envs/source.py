@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,13 +21,13 @@ from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
 from rlkit.envs.lookup import EnvFactory
 from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_masks_in_infos
 from rlkit.envs.multi_agent.packing import PackedTeam
-from rlkit.envs.multi_agent.policies import StateNeeds, cast_agents
+from rlkit.envs.multi_agent.policies import StateNeeds, cast_agents, outgrows_float32
 from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.spare import SpareEnv
 from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
 from rlkit.envs.vector.calls import layers
 from rlkit.envs.vector.rsl_rl import RslRlEnv, speaks_rsl_rl
-from rlkit.envs.vector.tensors import Lent
+from rlkit.envs.vector.tensors import Lent, on_host
 from rlkit.envs.wrappers import apply_wrappers
 from rlkit.errors import ConfigError
 from rlkit.importing import check_options, import_module, own_copy
@@ -46,20 +47,27 @@ class EnvSource:
         state_needs: StateNeeds,
         device: str,
         opponent: str | None = None,
+        is_float64: bool | None = None,
     ) -> None:
-        """`device` is where a tensor env is made. `opponent` stands in for self-play's pool."""
+        """`device` is where a tensor env is made. `opponent` stands in for self-play's pool.
+
+        `is_float64` is how a trained policy wants its observations. Otherwise `describe` decides.
+        """
         refuse_placeholders(config.env.kwargs, "env.kwargs")
         if (
             config.env.horizon
             and config.env.kwargs.get("max_episode_steps", config.env.horizon) != config.env.horizon
         ):
             raise ConfigError("env.horizon and env.kwargs.max_episode_steps differ. Remove one.")
-        self.config, self._sampler, self._device = config.env, config.sampler, device
+        self.config, self.sampler, self._device = config.env, config.sampler, device
         self._multi_agent, self._state_needs = config.multi_agent, state_needs
         self._opponent = opponent
         self._setting = f"env.id={config.env.id}"
         self._has_masks_in_infos = False
         self._target = target
+        policies = config.multi_agent.policies.values()
+        self._normalizes = config.env.normalize_obs or any(p.get("normalize_obs") for p in policies)
+        self._is_float64 = is_float64
         self._kept: VectorEnv[Any, Any, Any] | None = None
         self._simulator: RslRlEnv | None = None
         self.spare = SpareEnv(self._make_one)
@@ -77,15 +85,16 @@ class EnvSource:
         for `make_batched` to hand out.
         """
         if self.config.vectorize == "tensor":
-            return self._describe_batched(self._keep(copies, seed))
+            envs = self._keep(copies, seed)
+            return self._in_precision(self._describe_batched(envs), envs)
         env = self._make_one()
         try:
             if isinstance(env, PackedTeam):
                 return env.describe()
             self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
             if isinstance(env, VectorEnv):
-                return self._describe_batched(env)
-            return EnvInfo(
+                return self._in_precision(self._describe_batched(env), env)
+            info = EnvInfo(
                 env.observation_space,
                 env.action_space,
                 self._horizon(env),
@@ -93,7 +102,9 @@ class EnvSource:
                 expects_no_mask=self.config.detect_masks,
                 cautions=tuple(cautions(env, self.config.kwargs)),
                 info_keys=self.config.info_keys,
+                is_playback=bool(getattr(env.unwrapped, "metadata", {}).get("playback")),
             )
+            return self._in_precision(info, env)
         finally:
             close_env(env)
 
@@ -157,7 +168,7 @@ class EnvSource:
             else:
                 envs = creator(num_envs=copies, **kwargs)
         if is_tensor and speaks_rsl_rl(envs):
-            envs = RslRlEnv(envs)
+            envs = RslRlEnv(envs, self._device)
             self._simulator = self._simulator or envs
         if not isinstance(envs, VectorEnv):
             fix = "tensor" if speaks_rsl_rl(envs) else "copies"
@@ -169,6 +180,13 @@ class EnvSource:
             _check_tensor_env(envs, copies, self._setting)
         envs = apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
         return VectorInfoMasks(envs) if self._has_masks_in_infos else envs
+
+    def _in_precision(self, info: EnvInfo, env: Any) -> EnvInfo:
+        if self._is_float64 is None:
+            self._is_float64 = self._normalizes and info.observations.outgrows_float32(
+                lambda: on_host(env.reset(seed=0)[0])
+            )
+        return replace(info, is_float64=self._is_float64)
 
     def _make_one(self) -> Any:
         if self.fixed_copies:
@@ -217,7 +235,10 @@ class EnvSource:
             )
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
         env, keys = Turns(env) if hasattr(env, "agent_iter") else env, self.config.info_keys
-        cast = cast_agents(env, self._multi_agent, self._state_needs, keys, self._opponent)
+        if self._is_float64 is None:
+            self._is_float64 = self._normalizes and outgrows_float32(env)
+        needs = self._state_needs
+        cast = cast_agents(env, self._multi_agent, needs, keys, self._opponent, self._is_float64)
         return PackedTeam(env, cast, self.config.horizon, keys)
 
     def _has_masks(self, env: Any) -> bool:
@@ -260,7 +281,7 @@ class EnvSource:
         if VectorEnv in getattr(factory, "__mro__", ()):
             raise ConfigError(f"{self._setting} is a vector env: set env.vectorize=native.")
         if takes_config_dict(factory, kwargs):
-            env = factory(EnvContext(kwargs, copy, self._sampler))
+            env = factory(EnvContext(kwargs, copy, self.sampler))
         else:
             kwargs = _numbered(factory, copy) | kwargs
             check_options(factory, kwargs, "env.kwargs")

@@ -20,6 +20,20 @@ class Experiment:
     left_out: dict[str, str] = field(default_factory=dict)
     """Their keys, and why."""
     notes: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    """Those of the keys that are left out which change what is learned."""
+
+    def lose(self, theirs: str, why: str) -> None:
+        self.left_out[theirs] = why
+        self.lost.append(theirs)
+
+    def refuse_losses(self) -> None:
+        if self.lost:
+            listed = "".join(f"\n  {key}: {self.left_out[key]}" for key in dict.fromkeys(self.lost))
+            raise ConfigError(
+                f"These settings change what is learned, and cannot be carried over:{listed}\n"
+                "Change them in the file, or set import_strict=false to import the rest."
+            )
 
     def set(self, ours: str, theirs: str, *values: Any) -> list[Any]:
         """Check the values, which come from their key of that name."""

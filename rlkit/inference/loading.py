@@ -11,10 +11,18 @@ from rlkit.checkpoints.format import choose_policy
 from rlkit.checkpoints.manager import open_checkpoint
 from rlkit.checkpoints.run_config import run_config
 from rlkit.checkpoints.spaces import rebuild_env
-from rlkit.config.keys import DEFAULTS, unknown_key, value_of
-from rlkit.config.policies import code_named_for, policy_config
-from rlkit.config.saved import MODEL_CODE, names_code, overlaid, parse_saved
+from rlkit.config.keys import DEFAULTS, unknown_key
+from rlkit.config.policies import policy_config
+from rlkit.config.saved import overlaid, parse_saved
 from rlkit.config.schema import Config
+from rlkit.config.trust import (
+    MODEL_CODE,
+    refuse_unvouched,
+    risky_settings,
+    risky_settings_of_policy,
+    unvouched,
+)
+from rlkit.envs.differences import stored_differences
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.inference.policy import EitherLayoutPolicy, Policy
@@ -33,12 +41,19 @@ _FROM_THE_CALLER = "command", "device", "quiet", "strict", "callbacks", "callbac
 class Saved:
     config: Config
     content: dict[str, Any]
-    is_trusted: bool
-    """Whether the config is a run directory's config.yaml. One inside a file may import nothing."""
+    path: Path
+    run_dir: Path | None
+    """None for a file on its own."""
+    asked: Config
+    """What the user has given, and so vouches for."""
 
     @property
     def policies(self) -> dict[str, dict[str, Any]]:
         return self.content["policies"]
+
+    @property
+    def is_float64(self) -> bool:
+        return any(policy["env"].get("is_float64") for policy in self.policies.values())
 
     def choose(self, wanted: str | None) -> str:
         return choose_policy(self.content, wanted, "policy")
@@ -54,37 +69,27 @@ class Saved:
         for name in asked.algorithm.declared.keys() - self.config.algorithm.declared.keys():
             raise ConfigError(unknown_key(f"algorithm.{name}"))
         base = replace(self.config, **{key: getattr(DEFAULTS, key) for key in _FROM_THE_CALLER})
-        if not self.is_trusted:
+        if not (self.run_dir or asked.trust_code):  # its model may well do without them
             base = replace(base, plugins=())
-            for key in needs:
-                parts = value_of(base, key)
-                value = (
-                    {n: x for n, x in parts.items() if f"{key}.{n}" not in named}
-                    if isinstance(parts, dict)
-                    else parts
-                )
-                if names_code(value) and key not in named:
-                    raise ConfigError(
-                        f"The checkpoint has {key}={value}, and code is never imported on a "
-                        f"checkpoint's word. If you trust it, give {key} yourself."
-                    )
-        return overlaid(base, asked, named, free=() if self.is_trusted else needs)
+        is_foreign = not self.run_dir or self._unvouched(risky_settings(base, needs))
+        config = overlaid(base, asked, named, free=needs if is_foreign else ())
+        refuse_unvouched(self._unvouched(risky_settings(config, ["plugins", *needs])), self.path)
+        return config
 
     def require_fit(self, policy: str, now: EnvInfo, env_id: str) -> None:
-        if not now.same_spaces(then := self.env(policy)):
+        if found := stored_differences(self.env(policy), now):
             raise ConfigError(
-                f"env.id={env_id} has the spaces {now.observation_space} and {now.action_space}, "
-                f"but the policy was trained for {then.observation_space} and {then.action_space}."
+                f"env.id={env_id} has other spaces than the policy was trained for: "
+                f"{'; '.join(found)}."
             )
 
     def require_trust(self, policy: str, keys: Collection[str]) -> None:
         """For those of these keys that the policy has its own values of."""
-        for key, value in code_named_for(self.config, policy).items():
-            if key in keys and not self.is_trusted:
-                raise ConfigError(
-                    f"The checkpoint gives {policy} {key}={value}, and code is never imported on "
-                    "a checkpoint's word. If you trust it, use it from its run's directory."
-                )
+        settings = risky_settings_of_policy(self.config, policy, keys)
+        refuse_unvouched(self._unvouched(settings), self.path)
+
+    def _unvouched(self, settings: list[str]) -> list[str]:
+        return unvouched(settings, self.asked, self.run_dir)
 
     def network(self, policy: str, config: Config, **model: Any) -> PolicyNetwork:
         """`config` is the run's. `model` has keys that stand in for the policy's."""
@@ -98,7 +103,7 @@ class Saved:
         parts = ModelParts.find(config.model, env, Registry(plugins if needs_plugins else ()))
         with torch.random.fork_rng([]):  # initial weights would use up the caller's random numbers
             plain = replace(config, precision="float32")  # as the weights are
-            network = ModelFactory(plain, env, parts, config.fast_path).network(kind)
+            network = ModelFactory(plain, env, parts).network(kind)
         network.load_weights(self.policies[policy]["model"])
         return network
 
@@ -109,11 +114,11 @@ def open_weights(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
     return (sb3_checkpoint(path), None) if is_theirs else open_checkpoint(path, key)
 
 
-def open_saved(path: str | Path) -> Saved:
+def open_saved(path: str | Path, asked: Config = DEFAULTS) -> Saved:
     """`path` is a run directory, for its newest checkpoint, or a checkpoint file."""
     content, run_dir = open_weights(Path(path), "checkpoint")
     config = run_config(run_dir) if run_dir else parse_saved(content["config"])
-    return Saved(config, content, is_trusted=run_dir is not None)
+    return Saved(config, content, Path(path), run_dir, asked)
 
 
 def load_policy(
@@ -123,6 +128,7 @@ def load_policy(
     policy: str | None = None,
     memory: Callable[..., Any] | None = None,
     distribution: Callable[..., Any] | None = None,
+    trust_code: bool = False,
 ) -> Policy:
     """The policy in a checkpoint file, or in a run directory's newest checkpoint, on the CPU.
 
@@ -130,13 +136,13 @@ def load_policy(
 
     `model`, `memory` and `distribution` are the classes of custom parts that cannot be found by
     their saved names. Where several policies were trained, `policy` is the name of one, or of one
-    of its agents.
+    of its agents. With `trust_code`, a run that somebody else made may name code to import.
     """
-    saved = open_saved(path)
+    saved = open_saved(path, asked := replace(DEFAULTS, trust_code=trust_code))
     parts = {"custom_model": model, "memory": memory, "distribution": distribution}
     given: dict[str, Any] = {n: Reference.to(part) for n, part in parts.items() if part is not None}
     needs = [key for key in MODEL_CODE if key.removeprefix("model.") not in given]
-    config = saved.config_with(DEFAULTS, (), needs)
+    config = saved.config_with(asked, (), needs)
     name = saved.choose(policy)
     if model is not None:  # it can bring the options that were Python objects
         options = policy_config(config, name).model.custom_model_config.items()

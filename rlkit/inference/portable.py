@@ -13,6 +13,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.actions import Choices, Continuous
 from rlkit.envs.spaces.nested import Path
 from rlkit.envs.spaces.observations import MASK_KEY, Part
+from rlkit.errors import ConfigError
 from rlkit.models.network import PolicyNetwork
 
 
@@ -38,6 +39,11 @@ class PortableStep(nn.Module):
         for view in network.acting_views.values():
             self._history[view.column] = max(view.history, self._history.get(view.column, 0))
         codec = env.observations
+        if env.is_float64 and "obs" in self._history:
+            raise ConfigError(
+                "command=export keeps earlier observations in float32, and this policy's need "
+                "float64. Rescale them in the env, or train without model.frame_stack."
+            )
         self._shapes = {name: network.tape_columns[name].shape for name in self._history}
         self._shapes["obs"] = (codec.mask_size + codec.features,)
         self._widths = [
@@ -49,7 +55,8 @@ class PortableStep(nn.Module):
         ]
         self._has_value = network.can_value_alone and not network.privileged
         self.inputs: dict[str, tuple[tuple[int, ...], Any]] = {
-            _name("obs", path): (part.space.shape, _input_dtype(part)) for path, part in self.leaves
+            _name("obs", path): (part.space.shape, _input_dtype(part, codec.float_dtype))
+            for path, part in self.leaves
         }
         """The shape of one row, and the dtype."""
         if codec.mask_size:
@@ -125,16 +132,16 @@ class PortableStep(nn.Module):
         return views
 
 
-def _input_dtype(part: Part) -> Any:
+def _input_dtype(part: Part, of_floats: Any) -> Any:
     if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
         return np.int64
-    return part.space.dtype if part.is_bytes else np.float32
+    return part.space.dtype if part.is_bytes else of_floats
 
 
 def _features(part: Part, given: Tensor) -> Tensor:
     space, flat = part.space, given.unsqueeze(-1).flatten(1)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return flat.float()
+        return flat if flat.is_floating_point() else flat.float()
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     owner = np.repeat(np.arange(len(counts)), counts)
     meaning = np.concatenate([np.arange(count) for count in counts]) + np.ravel(space.start)[owner]

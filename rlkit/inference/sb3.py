@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from rlkit.checkpoints.format import describe_policy
 from rlkit.checkpoints.sb3_zip import Sb3Model, class_name, read_sb3_zip
+from rlkit.checkpoints.storable import to_storable
+from rlkit.checkpoints.vec_normalize import find_vec_normalize, read_vec_normalize
 from rlkit.config.keys import as_plain_data
 from rlkit.config.parse import parse_config
 from rlkit.config.sb3_names import SB3_ACTIVATIONS
@@ -19,6 +21,7 @@ from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError, warn
 from rlkit.models.factory import ModelFactory
+from rlkit.models.obs_filter import NORMALIZED_LIMIT
 from rlkit.models.replay_bodies import Ensemble
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.plugins.parts import ModelParts
@@ -51,12 +54,17 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
         weight, bias = (torch.stack([0 * x, x], 1).flatten(0, 1) for x in policy[-1])
         policy[-1] = weight, bias
     env = _env(theirs)
-    config = parse_config(_model_keys(theirs, env, kind, cnn, policy, path))
-    factory = ModelFactory(config, env, ModelParts.find(config.model, env, Registry(())), False)
+    normalizers = _normalizers(theirs, kind, env, path)
+    keys = {"env.normalize_obs": "obs_moments" in normalizers}
+    config = parse_config(keys | _model_keys(theirs, env, kind, cnn, policy, path))
+    factory = ModelFactory(config, env, ModelParts.find(config.model, env, Registry(())))
     with torch.random.fork_rng([]), torch.no_grad():
         network, added = factory.network(kind), {}
         body: Any = network.body
         gain = _input_gain(theirs, network.filter.scale)
+        if moments := normalizers.get("obs_moments"):
+            gain, deviation = 1.0, np.sqrt(moments["variance"] + moments["least_variance"])
+            network.filter.standardize(moments["mean"], deviation)
         if kind == "actor_critic":
             _fill([body.trunk, body.post, body.policy_head], cnn + policy, gain, path)
             _take_value(theirs, body, cnn, gain, path)
@@ -67,6 +75,7 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
         if kind in ("squashed", "deterministic") and not cnn and gain == 1:
             added = _critics(theirs, factory)
     own = describe_policy(env.policies[0], kind) | {"model": network.state_dict()} | added
+    own |= to_storable(normalizers, str(path))
     return {
         "config": as_plain_data(config),
         "policies": {SOLE_POLICY: own},
@@ -89,15 +98,35 @@ def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:
     if data.get("use_sde") or any("shared_net" in name for name in theirs.weights):
         what = "gSDE" if data.get("use_sde") else "shared layers in net_arch"
         raise ConfigError(f"{path} was trained with {what}, which rlkit does not have.")
-    # Only the on-policy algorithms keep unnormalised observations just for VecNormalize.
-    is_normalized = found[1] == "common" and data.get("_last_original_obs")
-    beside = [*path.parent.glob("vecnormalize.pkl"), *path.parent.glob(f"{path.stem}/vecn*.pkl")]
-    if is_normalized or beside:
-        warn(
-            f"Warning: {path} seems to have been trained with VecNormalize, whose statistics are "
-            "in a pickle that is never loaded. It acts well only on observations normalised by it."
-        )
     return _KINDS[found[1]]
+
+
+def _normalizers(theirs: Sb3Model, kind: PolicyKind, env: EnvInfo, path: Path) -> dict[str, Any]:
+    # The on-policy algorithms keep raw observations only under VecNormalize. Others always do.
+    is_known = kind == "actor_critic" and "_last_original_obs" in theirs.data
+    if is_known and not theirs.data["_last_original_obs"]:
+        return {}
+    if (found := find_vec_normalize(path)) is None:
+        if is_known:
+            raise ConfigError(
+                f"{path} was trained with VecNormalize, and acts wrongly without its statistics. "
+                f"Put them beside it, as {path.stem}_vecnormalize.pkl."
+            )
+        return {}
+    saved, codec = read_vec_normalize(found), env.observations
+    if (obs := saved.obs_moments) and (
+        len(obs["mean"]) != codec.features or codec.parts[0].is_image
+    ):
+        raise ConfigError(f"{found} does not fit {path}, which observes {env.observation_space}.")
+    if obs and saved.clip_obs != NORMALIZED_LIMIT:
+        raise ConfigError(
+            f"{found} has clip_obs={saved.clip_obs:g}, and rlkit clips at {NORMALIZED_LIMIT:g}."
+        )
+    returns = saved.return_moments and {
+        name: value.reshape(()) if name in ("mean", "variance") else value
+        for name, value in saved.return_moments.items()
+    }
+    return {name: x for name, x in {"obs_moments": obs, "return_moments": returns}.items() if x}
 
 
 def _layers(theirs: Sb3Model, prefix: str) -> list[Layer]:

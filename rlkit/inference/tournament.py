@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlkit.config.saved import MODEL_CODE
 from rlkit.config.schema import Config, EvaluationConfig, MultiAgentConfig
+from rlkit.config.trust import MODEL_CODE
 from rlkit.envs.info import PlayerSpec, PolicySpec
 from rlkit.envs.multi_agent.players import RANDOM, Player
 from rlkit.errors import ConfigError
@@ -38,11 +38,11 @@ class Entrant:
     _networks: dict[str, PolicyNetwork] = field(default_factory=dict)
 
     @classmethod
-    def named(cls, text: str) -> "Entrant":
+    def named(cls, text: str, asked: Config) -> "Entrant":
         """`random`, a checkpoint with or without `@POLICY`, or a `module:function`."""
         path, _, policy = text.rpartition("@") if not Path(text).exists() else (text, "", "")
         if text != RANDOM and path and Path(path).exists():
-            return cls(text, saved=open_saved(path), policy=policy or None)
+            return cls(text, saved=open_saved(path, asked), policy=policy or None)
         if text != RANDOM and ":" not in text:
             raise ConfigError(
                 f"{_KEY}: {text} is not {RANDOM}, a module:function, a run or a file."
@@ -60,7 +60,8 @@ class Entrant:
         name = self.policy_for(str(spec.agents[0]))
         self.saved.require_fit(name, spec.env, config.env.id)
         if name not in self._networks:
-            own = self.saved.config_with(Config(plugins=config.plugins), (), MODEL_CODE)
+            asked = Config(plugins=self.saved.asked.plugins, trust_code=config.trust_code)
+            own = self.saved.config_with(asked, (), MODEL_CODE)
             network = self._networks[name] = self.saved.network(name, own)
             if self.snapshot is not None:
                 network.load_weights(self.saved.content["pool"][self.snapshot]["weights"])
@@ -126,7 +127,8 @@ class Tournament:
         )
         cast = MultiAgentConfig(policies=policies)
         config = replace(self._config, seed=seed, multi_agent=cast, evaluation=evaluation)
-        source = find_source(config, self._registry, needs_state, "cpu")
+        is_float64 = any(entrant.saved.is_float64 for entrant in pair if entrant.saved)
+        source = find_source(config, self._registry, needs_state, "cpu", is_float64=is_float64)
         env = source.describe(1, seed)
         actors = [by_side[spec.name].actor_for(spec, config) for spec in env.policies]
         return Evaluator(config, source, env, actors)

@@ -63,13 +63,18 @@ class DeviceBatch:
 
     def padded(self, units: Tensor) -> Minibatch:
         """For rows or chunks that end in some -1. It reads nothing back from the device."""
-        rows, mask = self.padded_rows(units)
-        if self._state is None:
-            return Minibatch._of(self._model, rows, mask)
-        rows["state"] = self._gather_view(self._state, units.where(units >= 0, units[0]))
-        minibatch = Minibatch._of(self._model, rows, mask, length=len(mask) // len(units))
-        del rows["state"]
+        rows, length, mask = self.inputs(units)
+        minibatch = Minibatch._of(self._model, rows, mask, length)
+        if self._state is not None:
+            del rows["state"]
         return minibatch
+
+    def inputs(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], int, Tensor]:
+        """Return what the model takes, which is the rows and their steps in time, and the mask."""
+        rows, mask = self.padded_rows(units)
+        if self._state is not None:
+            rows["state"] = self._gather_view(self._state, units.where(units >= 0, units[0]))
+        return rows, len(mask) // len(units), mask
 
     def padded_rows(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], Tensor]:
         """Their columns, time-major, and which rows are not padding."""

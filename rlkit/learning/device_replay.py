@@ -26,8 +26,8 @@ class DeviceObservations:
         index, rows = (torch.as_tensor(x, device=self._rows.device) for x in (slots, values))
         self._rows.index_copy_(0, index, rows)
 
-    def first(self, count: int) -> np.ndarray:
-        return self._rows[:count].cpu().numpy()
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._rows[start:stop].cpu().numpy()
 
     def fill_in(self, draw: Draw) -> Draw:
         """A draw on the device, with observations in the place of their slots."""

@@ -70,6 +70,8 @@ class Drawer:
             now, then = now | leading[0], then | leading[1]
             self._count(sequences)
         if (scaler := self._learner.postprocessor.reward_scaler) is not None:
+            if self._transforms:
+                scaler.allow_for(rewards)
             # By today's statistics, however old the step.
             rewards = scaler.scale(rewards).astype(np.float32)
         return Draw(

@@ -1,11 +1,9 @@
 """The learner, which trains one policy and holds all the state that belongs to it alone."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from inspect import ismethod
 from typing import Any, NamedTuple
 
 import torch
@@ -21,21 +19,24 @@ from rlkit.importing import check_options, import_object
 from rlkit.job import Job, PolicyJob
 from rlkit.learning.adaptive_rate import AdaptiveRate
 from rlkit.learning.backends.base import Backend
+from rlkit.learning.changes import Changes
 from rlkit.learning.extra_losses import ExtraLosses
 from rlkit.learning.group import LearnerGroup, LearnerLostError
 from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.model_checks import check_layers
 from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import RunningMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
+from rlkit.models.python_state import apply_settings, settings_of
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
 from rlkit.seeding import Stream
 
-_ENCODER = re.compile(r"body\.((value_)?trunk\.)?encoder")
+_IN_EVERY_ROUND = "postprocess_trajectory", "postprocess_batch", "on_train_batch", "on_episode_end"
 
 
 class UndoneUpdateError(TrainingError):
@@ -79,7 +80,9 @@ class Learner(ABC):
 
         self.callbacks = [Callback(factory) for factory in job.callbacks]
         self.views = self._all_views()
+        model.trains_in_eval_mode = policy.algorithm.recomputes_what_it_sampled
         self.networks = Networks(model, policy, group)
+        self._first_weights = model.flat.data.clone()
         self._adaptive_rate = None
         if config.optimizer.schedule == "adaptive_kl":
             self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
@@ -90,19 +93,29 @@ class Learner(ABC):
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = None
         if config.env.normalize_obs:
-            self.obs_moments = RunningMoments((policy.spec.env.observations.features,))
+            codec = policy.spec.env.observations
+            self.obs_moments = RunningMoments((codec.features,), codec.float_dtype)
         self.algorithm = self._make_algorithm()
         self.networks.leave_to_the_algorithm()
-        self._trainable = self.networks.trainable()
-        self._check_encoder()
+        check_layers(policy, model)
+        self._checked_settings = settings_of(model)
+        losses = (callback.instance for callback in implementing(self.callbacks, "loss"))
+        self._changes = Changes(model, self.networks, [self.algorithm, *losses])
+        self._may_change_in_any_round = any(
+            implementing(self.callbacks, hook) for hook in _IN_EVERY_ROUND
+        )
+        self._has_followed_changes = False
 
     @property
     def runs_its_own_loop(self) -> bool:
         """Whether the algorithm has an `update`. Its `step`, if any, is then its own business."""
-        return hasattr(self.algorithm, "update")
+        return hasattr(self.algorithm, "update") and not self.policy.algorithm.replay
 
     def start_batch(self) -> None:
         """Called before each batch is sampled."""
+        if not self._has_followed_changes:
+            self._has_followed_changes = True
+            self.follow_changes()
         config = self.policy.config.algorithm
         levels = {"q": config.epsilon, "deterministic": config.action_noise}
         if (exploration := levels.get(self.policy.algorithm.policy)) is not None:
@@ -120,7 +133,9 @@ class Learner(ABC):
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
             on_device = self.policy.plan.paths.on_device
-            decode: Any = self.model.filter.unscaled if on_device else self.run.features
+            decode: Any = (
+                self.model.filter.unscaled if on_device else self.model.filter.codec.flatten
+            )
             self.obs_moments.update(batch["obs"], decode)
             self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
 
@@ -133,6 +148,8 @@ class Learner(ABC):
 
     def end_iteration(self) -> dict[str, float]:
         """The iteration's metrics."""
+        self._changes.accept()
+        self._has_followed_changes = False
         learned = self._take_means()
         if self._is_in_an_iteration:
             learned |= self._hook("end_iteration", dict(learned)) or {}
@@ -142,6 +159,30 @@ class Learner(ABC):
         requested = self.policy.config.algorithm.train_batch_size
         learned = checked_metrics(learned | self.extra_losses.take_metrics(), self.who)
         return {"batch/requested": requested, "batch/realized": 0, **counts, **learned}
+
+    def follow_changes(self) -> None:
+        """Take in hooks, frozen layers and attributes that have changed since the last update."""
+        self.networks.require_all_known()
+        if not self._changes.follow():
+            return
+        if (settings := settings_of(self.model)) != self._checked_settings:
+            self._checked_settings = settings
+            check_layers(self.policy, self.model)
+            self._changes.accept()
+        plan, sampler = self.policy.plan, self.policy.config.sampler
+        if sampler.on_ray and self.model.revision.has_hooks > self._changes.was_built_with_hooks:
+            raise ConfigError(
+                "sampler=ray acts with copies of the model, which a hook that is added to it later "
+                "cannot reach. Register the hook in the model's constructor."
+            )
+        if why := self._why_eager():
+            warn(f"Notice: {why}. Using eager torch.")
+            plan = replace(plan, paths=replace(plan.paths, learner="torch"))
+            self.policy = replace(self.policy, plan=plan)
+        if why or plan.paths.is_graphed:
+            updates = self.backend.updates
+            self._renew_backend()
+            self.backend.updates = updates
 
     def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         if self._adaptive_rate is not None:
@@ -230,46 +271,30 @@ class Learner(ABC):
             self._adaptive_rate.start_batch()
         for scalar, start, schedule in self._scheduled:
             scalar.fill_(self._budget.scheduled(start, schedule, progress))
-        if not self._is_in_an_iteration:
+        if starts := not self._is_in_an_iteration:
             self._is_in_an_iteration = True
             self.extra_losses.parameters.start_iteration()
             self._hook("start_iteration")
-            self.networks.require_all_known()
-        self._follow_freezing()
+        if starts or self._may_change_in_any_round:
+            self.follow_changes()
         self._train(batch, env_steps)
         if self._adaptive_rate is not None:
             self.counts["train/lr"] = self.networks.optimizer.lr.item()
 
-    def _follow_freezing(self) -> None:
-        if (trainable := self.networks.trainable()) == self._trainable:
-            return
-        before, self._trainable = self._trainable, trainable
-        if self.policy.plan.paths.learner in ("kernel", "heads"):
-            if set(before) <= set(trainable):  # a callback has added a network of its own
-                return
-            warn("Notice: the kernel trains every layer, and some are frozen. Using eager torch.")
-            plan = self.policy.plan
-            plan = replace(plan, paths=replace(plan.paths, learner="torch"))
-            self.policy = replace(self.policy, plan=plan)
-        updates = self.backend.updates
-        self._renew_backend()
-        self.backend.updates = updates
-
-    def _check_encoder(self) -> None:
-        modules = self.model.named_modules()
-        encoders = (module for name, module in modules if _ENCODER.fullmatch(name))
-        if methods := {
-            m for e in encoders for m in ("loss", "custom_loss") if ismethod(getattr(e, m, None))
-        }:
-            warn(
-                f"Notice: model.custom_model={self.policy.config.model.custom_model} is an "
-                f"encoder, so rlkit does not call its {methods.pop()} method. To add a loss, make "
-                "it an rlkit.Model, or use a callback's loss hook."
-            )
+    def _why_eager(self) -> str | None:
+        paths = self.policy.plan.paths
+        if paths.learner != "torch" and (hooked := self._changes.hooked):
+            return f"{hooked} has a hook, which the kernel cannot serve, nor can a graph"
+        if paths.learner == "kernel" and not self._changes.is_as_built:
+            return "the kernel trains the layers as they were built, and some are frozen or changed"
+        if paths.learner == "heads" and self.networks.has_frozen_parameters:
+            return "the kernel trains every layer, and some are frozen"
+        return None
 
     def _update_together(self, batch: Batch) -> None:
         weights = to_storable(self.model.state_dict(), "The model")
         state = self.state_dict(with_buffer=False) | {"model": weights}
+        state["settings"] = settings_of(self.model)
         portable = batch.portable(self.model.body.state_view)
         try:
             self.group.broadcast(Order(self.policy.name, portable, self.progress, state))
@@ -280,13 +305,15 @@ class Learner(ABC):
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
+        apply_settings(self.model, state["settings"])
         self.load_state_dict(from_storable(state))
 
     def _check_for_steps(self) -> None:
         self._has_checked_for_steps = True
-        if not (self.runs_its_own_loop or self.networks.have_stepped):
-            warn(
-                f"Warning: {self.who} has trained no network. What its step returns is only "
+        optimizes_by_itself = not torch.equal(self.model.flat.data, self._first_weights)
+        if not (self.runs_its_own_loop or self.networks.have_stepped or optimizes_by_itself):
+            raise TrainingError(
+                f"{self.who} has trained no network. What its step returns is only "
                 "logged: give the loss to run.step(minibatch, loss)."
             )
 
@@ -299,7 +326,9 @@ class Learner(ABC):
         algorithm = make(self.run, **options)
         if not hasattr(algorithm, "update") and not hasattr(algorithm, "step"):
             raise ConfigError(f"{setting} has no step method. Add one, which makes one update.")
-        if spec.capturable and hasattr(algorithm, "update"):
+        if spec.replay and hasattr(algorithm, "update") and not hasattr(algorithm, "step"):
+            raise ConfigError(f"{setting} learns from replay. Rename its update method to step.")
+        if spec.capturable and not spec.replay and hasattr(algorithm, "update"):
             raise ConfigError(
                 f"{setting} is declared capturable, and only a step can be recorded. Turn its "
                 "update method into one, or remove capturable=True."

@@ -1,12 +1,11 @@
 """Follows added losses to the parameters that they depend on, so that none is left untrained."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from rlkit.errors import TrainingError
 from rlkit.learning.networks import Network, Networks
+from rlkit.learning.reach import leaves_of
 
 
 class LossParameters:
@@ -25,10 +24,19 @@ class LossParameters:
 
     def follow(self, who: str, term: Tensor) -> None:
         """Once in an iteration for each loss."""
-        if who in self._followed or term.grad_fn is None:
+        if who in self._followed:
             return
         self._followed.add(who)
-        for parameter in _leaves(term):
+        leaves = list(leaves_of(term))
+        owners = map(self._networks.owner_of, leaves)
+        is_idle = all(owner is not None and owner.is_stepped_by_its_owner for owner in owners)
+        if is_idle and not self._networks.has_frozen_parameters:
+            raise TrainingError(
+                f"{who} has a loss that reaches no parameter which it could train. Look for a "
+                "detach() or a no_grad() on the way, or return None. A network that has its own "
+                "step() takes no gradient from it."
+            )
+        for parameter in leaves:
             if parameter in self._networks.optimizer.parameters.offsets:
                 continue
             if (owner := self._networks.owner_of(parameter)) is not None:
@@ -50,13 +58,3 @@ class LossParameters:
                 'trained and saved, give their module to run.add_network("name", module) in '
                 "on_run_start. If they are meant to stay, call requires_grad_(False) on it."
             )
-
-
-def _leaves(tensor: Tensor) -> Iterator[Tensor]:
-    seen, pending = set(), [tensor.grad_fn]
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node.variable

@@ -10,14 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlkit.errors import TrainingError
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.job import PolicyJob
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.optimizer import FlatOptimizer
+from rlkit.learning.reach import leaves_of
 from rlkit.learning.torch_optimizer import TorchOptimizer
 from rlkit.models.flat import FlatParameters
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.replay_bodies import Critic
 
 _PREFIX = "networks/"
 
@@ -42,7 +44,7 @@ class Network:
 
     def __init__(self, module: nn.Module, optimizer: FlatOptimizer, weights: RowWeights) -> None:
         self.module, self._optimizer, self._weights = module, optimizer, weights
-        self.is_stepped_by_its_owner = False
+        self.is_stepped_by_its_owner = self._has_been_stepped = False
 
     def __call__(self, *arguments: Any) -> Any:
         return self.module(*arguments)
@@ -53,7 +55,9 @@ class Network:
         Returns the norm that the gradient had.
         """
         optimizer, rows = self._optimizer, self._weights.rows
-        self.is_stepped_by_its_owner = True
+        if not self._has_been_stepped:
+            _require_reach(loss, [optimizer], f"a {type(self.module).__name__}")
+        self.is_stepped_by_its_owner = self._has_been_stepped = True
         optimizer.parameters.grad.zero_()
         if rows is None or loss.ndim == 0:
             optimizer.backward(loss.mean(), own_only=True)
@@ -87,7 +91,7 @@ class Target:
         shared: dict[int, Any] = {
             id(m): m for m in module.modules() if isinstance(m, ObservationFilter)
         }
-        self.module = deepcopy(module, shared | {id(source): None})
+        self.module = deepcopy(module, shared | {id(source): None}).eval()
         self._source, self._flat = source.data, FlatParameters(self.module, gradients=False)
         self._followed = module
         pairs = zip(self.module.named_buffers(), module.buffers(), strict=True)
@@ -133,11 +137,14 @@ class Networks:
     ) -> None:
         config = policy.config.optimizer
         kind: Callable[..., FlatOptimizer] = FlatOptimizer
-        if not config.is_fused:
+        if not config.is_built_in:
             kind = partial(TorchOptimizer, policy.optimizer.load("optimizer.name"))
         how = {"use_kernel": policy.config.fast_path, "is_graphed": policy.plan.paths.is_graphed}
         self._make_optimizer: Callable[..., FlatOptimizer] = partial(kind, config=config, **how)
-        self.optimizer = self._make_optimizer(model.flat, combine=group.sum)
+        self.optimizer = self._make_optimizer(
+            model.flat, combine=group.sum, critics=model.body.critic_parameters()
+        )
+        self._has_stepped_the_policy = False
         self.heads: list[Network] = []
         """Those that always take their step with the policy's."""
         self.weights = RowWeights()
@@ -159,9 +166,26 @@ class Networks:
         """Of the added networks."""
         return {name: network.module for name, network in self._networks.items()}
 
-    def add(self, name: str, module: nn.Module, lr: float | None) -> Network:
+    @property
+    def trained(self) -> list[nn.Module]:
+        """The policy network, and the added ones."""
+        return list(self._optimizers)
+
+    @property
+    def has_frozen_parameters(self) -> bool:
+        flats = (optimizer.parameters for optimizer in self._optimizers.values())
+        return not all(parameter.requires_grad for flat in flats for parameter in flat.offsets)
+
+    def add(
+        self, name: str, module: nn.Module, lr: float | None, is_critic: bool = False
+    ) -> Network:
+        """A module from `make_critic` counts as a critic wherever it is."""
+        for other in self._optimizers:
+            refuse_shared_parameters(other, module, f"The network '{name}' and another")
         flat = FlatParameters(module.to(self.optimizer.lr.device))
-        optimizer = self._optimizers[module] = self._make_optimizer(flat)
+        parts = [module] if is_critic else [m for m in module.modules() if isinstance(m, Critic)]
+        critics = [p for part in parts for p in part.parameters()] if lr is None else []
+        optimizer = self._optimizers[module] = self._make_optimizer(flat, critics=critics)
         if lr is None:
             optimizer.lr = self.optimizer.lr
         else:
@@ -188,6 +212,9 @@ class Networks:
 
     def step_policy(self, per_row_loss: Tensor, joining: Sequence[Network]) -> Tensor:
         others = self._followers(joining)
+        if not self._has_stepped_the_policy:
+            _require_reach(per_row_loss, [self.optimizer, *others], "the policy")
+            self._has_stepped_the_policy = True
         self.optimizer.backward(per_row_loss, self.weights.like(per_row_loss), others=others)
         self.step_followers(joining)
         return self.optimizer.step()
@@ -198,12 +225,9 @@ class Networks:
             self._group.sum(other.parameters.grad)
             other.step()
 
-    def trainable(self) -> list[int]:
-        """The parameters that would be trained now, by identity."""
-        return [id(p) for optimizer in self._optimizers.values() for p in optimizer.trainable()]
-
     def require_all_known(self) -> None:
         for module, optimizer in self._optimizers.items():
+            optimizer.parameters.gather()
             for name, parameter in module.named_parameters():
                 if parameter.requires_grad and parameter not in optimizer.parameters.offsets:
                     raise TrainingError(
@@ -228,6 +252,25 @@ class Networks:
             raise ValueError(f"The algorithm already has a network called '{name}'.")
         if name in self._unclaimed:
             part.load_state_dict(self._unclaimed.pop(name))
+
+
+def refuse_shared_parameters(first: nn.Module, second: nn.Module, who: str) -> None:
+    """Each parameter lives in the flat buffer of one optimizer."""
+    taken = {parameter for parameter in first.parameters() if parameter.requires_grad}
+    if shared := [name for name, parameter in second.named_parameters() if parameter in taken]:
+        raise ConfigError(
+            f"{who} hold the same parameter, {shared[0]}, and only one optimizer can train it. "
+            "Give each a layer of its own, or freeze the shared one."
+        )
+
+
+def _require_reach(loss: Tensor, optimizers: Sequence[FlatOptimizer], trained: str) -> None:
+    wanted = {parameter for optimizer in optimizers for parameter in optimizer.parameters.offsets}
+    if all(parameter.requires_grad for parameter in wanted) and wanted.isdisjoint(leaves_of(loss)):
+        raise TrainingError(
+            f"The loss that was given to {trained} reaches none of its parameters, so it would "
+            "train nothing. Look for a detach(), a no_grad() or a held() on the way."
+        )
 
 
 def saved_networks(state: Mapping[str, Any]) -> dict[str, Any]:

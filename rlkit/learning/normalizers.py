@@ -11,20 +11,24 @@ from rlkit.data.batch import Batch
 from rlkit.models.arrays import Array, EpisodeSums, float64
 
 REWARD_LIMIT = 10.0
+_LEAST_VARIANCE, _LEAST_VARIANCE_UP_TO_FORMAT_3 = 1e-20, 1e-8
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
 
 
 class RunningMoments:
     """The mean and variance of every row seen so far."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
+        """`dtype` is what the rows were rounded to."""
+        self._rounding, self._least_variance = 8 * float(np.finfo(dtype).eps), _LEAST_VARIANCE
         self.count = 0
         self.mean = np.zeros(shape)
         self.variance = np.zeros(shape)
 
     @property
     def std(self) -> np.ndarray:
-        return np.sqrt(self.variance + 1e-8)
+        """Never so small that rounding, or the noise of a simulator's zero, would be blown up."""
+        return np.sqrt(self.variance + (self._rounding * self.mean) ** 2 + self._least_variance)
 
     def update(self, rows: Array, decode: Callable[[Array], Array] = lambda rows: rows) -> None:
         """A tensor stays on its device, and is read back once."""
@@ -43,10 +47,12 @@ class RunningMoments:
         self.variance += share * (variance - self.variance + (1 - share) * gap**2)
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        moments = {"count": self.count, "mean": self.mean, "variance": self.variance}
+        return moments | {"least_variance": self._least_variance}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+        self._least_variance = state.get("least_variance", _LEAST_VARIANCE_UP_TO_FORMAT_3)
 
 
 class RewardScaler:
@@ -60,19 +66,30 @@ class RewardScaler:
         self.moments = RunningMoments(())
         self._returns = EpisodeSums(lanes, gamma)
         self._largest = 0.0
+        self._is_off = False
+        """True for a critic that has learned in raw units, and has to stay in them."""
 
     def update(self, batch: Batch) -> None:
         self.moments.update(self._returns.of(batch))
         if batch.size:
-            self._largest = max(self._largest, float(abs(batch["reward"]).max()))
+            self.allow_for(batch["reward"])
+
+    def allow_for(self, rewards: Array) -> None:
+        """Also for those that no step has paid, such as a relabelled one."""
+        self._largest = max(self._largest, float(abs(rewards).max()))
+
+    def keep_raw_units(self) -> None:
+        self._is_off = True
 
     def scale(self, rewards: Array) -> Array:
         """In float64."""
-        return float64(rewards) / max(float(self.moments.std), self._largest / REWARD_LIMIT)
+        divisor = max(float(self.moments.std), self._largest / REWARD_LIMIT)
+        return float64(rewards) / (1.0 if self._is_off else divisor)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.moments.state_dict() | {"largest": self._largest}
+        return self.moments.state_dict() | {"largest": self._largest, "is_off": self._is_off}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.moments.load_state_dict(state)
         self._largest = state.get("largest", 0.0)
+        self._is_off = state.get("is_off", False)

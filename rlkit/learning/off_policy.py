@@ -4,6 +4,7 @@ from typing import Any
 
 from rlkit.checkpoints.storable import to_storable
 from rlkit.data.batch import Batch
+from rlkit.data.blocked import whole
 from rlkit.learning.backends.base import DrawBackend
 from rlkit.learning.backends.choice import draw_backend
 from rlkit.learning.drawer import Drawer
@@ -25,7 +26,7 @@ class OffPolicyLearner(Learner):
         self._cadence = Cadence(self.plan)
         self._sampled = 0
         self._earlier = Totals(0, 0, {})
-        """Of this iteration's updates on a backend that has been replaced."""
+        """Of this iteration's updates that the backend no longer counts."""
         self.networks.weights.value = 1 / self.plan.draw_rows
         self.backend = draw_backend(self)
 
@@ -33,14 +34,21 @@ class OffPolicyLearner(Learner):
         return self._drawer.draw()
 
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        own = {"cadence": self._cadence.state_dict()}
+        self._earlier = self._earlier.merged(self.backend.take_totals())
+        own: dict[str, Any] = {"cadence": self._cadence.state_dict()}
+        own["iteration"] = self._sampled, *self._earlier
         own |= {"buffer": self.buffer.state_dict()} if with_buffer else {}
         return super().state_dict(with_buffer) | to_storable(own, self.who, copy=False)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._cadence.load_state_dict(state["cadence"])
+        self._sampled, *totals = state.get("iteration", (0, 0, 0, {}))
+        self._earlier = Totals(*totals)
         if "buffer" in state:
+            columns = state["buffer"]["columns"]
+            if self.policy.spec.env.is_float64 and not state["env"].get("is_float64"):
+                columns["obs"] = self.model.filter.codec.from_float32(whole(columns["obs"]))
             self.buffer.load_state_dict(state["buffer"])
 
     def _renew_backend(self) -> None:

@@ -21,6 +21,7 @@ from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.returns import explained_variance
 from rlkit.planning.learning import LearningPlan
 from rlkit.plugins.metrics import checked_metrics
+from rlkit.seeding import Stream
 
 
 class OnPolicyLearner(Learner):
@@ -81,6 +82,26 @@ class OnPolicyLearner(Learner):
         self.postprocessor.show(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
+        self._run_epochs(batch)
+        if self.model.trains_in_eval_mode:
+            self._move_running_statistics(batch)
+
+    def _move_running_statistics(self, batch: Batch) -> None:
+        """Make one pass in training mode, now that nothing needs the policy that acted."""
+        model = self.model
+        if not any(part.training and [*part.buffers(False)] for part in model.mode_dependent):
+            return
+        data = self._data(batch, ())
+        count = max(1, batch.size // max(2, self.plan.minibatch_size))
+        order = self.policy.generator(Stream.SHUFFLE, self.progress.iterations).permutation(
+            data.units
+        )
+        on_device = DeviceBatch(model, data)
+        with torch.no_grad():
+            for units in np.array_split(order, count) if batch.size > 1 else ():
+                model.outputs(*on_device.inputs(torch.as_tensor(units, device=model.device))[:2])
+
+    def _run_epochs(self, batch: Batch) -> None:
         if self.runs_its_own_loop:
             # Unless it goes through `minibatches`, all that is known is what it was given.
             self.counts["batch/realized"], self._latest_order = batch.size, slice(None)
@@ -130,7 +151,10 @@ class OnPolicyLearner(Learner):
 
     def _count(self, batch: Batch, epoch: Epoch, totals: Totals) -> None:
         self._latest_order = epoch.order
-        if totals.logp_error is not None and not (batch.policy_lag or batch.has_older_rows):
+        is_comparable = not (
+            batch.policy_lag or batch.has_older_rows or self.policy.algorithm.offline
+        )
+        if totals.logp_error is not None and is_comparable:
             self.counts.setdefault("batch/logp_error", totals.logp_error)
         self.counts |= {
             "batch/realized": totals.rows,

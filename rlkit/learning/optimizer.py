@@ -5,7 +5,7 @@ because a CUDA graph needs the rate and the step count on the device for all fou
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -24,8 +24,19 @@ class FlatOptimizer:
         use_kernel: bool = False,
         is_graphed: bool = False,
         combine: Callable[[Tensor], object] = lambda gradient: None,
+        critics: Collection[Tensor] = (),
     ) -> None:
-        """`combine` adds the other learners' gradients, in place."""
+        """`combine` adds the other learners' gradients, in place. `critics` get `critic_lr`."""
+        self._critics = set(critics) & parameters.offsets.keys() if config.critic_lr else set()
+        self._rate_factors = None
+        if self._critics:
+            factors = {
+                p: config.critic_factor if p in self._critics else 1 for p in parameters.offsets
+            }
+            self._rate_factors = parameters.joined(
+                [torch.full_like(p, x) for p, x in factors.items()]
+            )
+            use_kernel = False
         self._combine = combine
         self._kernel = use_kernel and parameters.data.is_cpu and not is_graphed
         self._is_graphed = is_graphed
@@ -66,6 +77,8 @@ class FlatOptimizer:
         if not (wanted := [parameter for each in everyone for parameter in each.trainable()]):
             return
         if not self._is_graphed:
+            for each in everyone:
+                each.parameters.gather()
             loss.backward(slope, inputs=wanted if own_only else None)
             return
         slopes = torch.autograd.grad(loss, wanted, slope, materialize_grads=True)
@@ -105,8 +118,9 @@ class FlatOptimizer:
     def _move(self, data: Tensor, grad: Tensor) -> None:
         config, first, second = self._config, self.first_moment, self.second_moment
         b1, b2 = self._first_decay, self._second_decay
+        rate = self.lr if self._rate_factors is None else self.lr * self._rate_factors
         if config.name == "adamw":
-            data.mul_(1 - self.lr * config.weight_decay)
+            data.mul_(1 - rate * config.weight_decay)
         elif config.weight_decay:
             grad.add_(data, alpha=config.weight_decay)
 
@@ -119,7 +133,7 @@ class FlatOptimizer:
         else:
             deviation = (second / (1 - b2**self.steps)).sqrt_().add_(config.eps)
             direction = first.lerp_(grad, 1 - b1) / deviation.mul_(1 - b1**self.steps)
-        data.addcmul_(direction, self.lr, value=-1)
+        data.addcmul_(direction, rate, value=-1)
 
     def for_kernel(self) -> optimizers.Optimizer:
         """This optimizer at its present rate, on the same memory."""

@@ -75,7 +75,9 @@ class Run:
 
     def features(self, obs: np.ndarray) -> np.ndarray:
         """A batch's `obs` as float32 [rows, feature_count]: unscaled, with categories one-hot."""
-        return self._learner.policy.spec.env.observations.flatten(obs)
+        return self._learner.policy.spec.env.observations.flatten(obs).astype(
+            np.float32, copy=False
+        )
 
     def encode_actions(self, actions: Any) -> np.ndarray:
         """Actions as a vector env takes them, as a batch's `action` column would hold them."""

@@ -31,7 +31,8 @@ class ValueHead:
                 f"The value head '{name}' needs the standard actor-critic, and not a whole model "
                 f"or the heads of {learner.policy.config.algorithm.name}. Use run.add_network."
             )
-        self._network = learner.networks.add(name, orthogonal(nn.Linear(width, 1), gain=1.0), None)
+        layer = orthogonal(nn.Linear(width, 1), gain=1.0)
+        self._network = learner.networks.add(name, layer, lr=None, is_critic=True)
         learner.networks.heads.append(self._network)
 
     def __call__(self, features: Tensor) -> Tensor:

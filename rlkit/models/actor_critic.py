@@ -61,6 +61,10 @@ class ActorCritic(Body):
             self.state_view = View("state", memory.state_shift)
             self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
 
+    def critic_parameters(self) -> list[Tensor]:
+        own = self.value_trunk, self.value_post, self.value_head
+        return [parameter for part in own if part is not None for parameter in part.parameters()]
+
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:

@@ -37,6 +37,10 @@ class Body(nn.Module):
         """For a body that returns no value, given its parameters after any action mask."""
         return params.new_zeros(params.shape[0])
 
+    def critic_parameters(self) -> list[Tensor]:
+        """Return those that only the value function uses."""
+        return []
+
     def loss(
         self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
     ) -> Tensor | None:

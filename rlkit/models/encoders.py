@@ -9,16 +9,19 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
 from rlkit.envs.spaces.nested import leaves, map_leaves
+from rlkit.envs.spaces.observations import Part
 from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
 from rlkit.models.feed import Feed
 from rlkit.models.layers import Dense, orthogonal
+from rlkit.models.modes import in_eval_mode
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
-from rlkit.planning.network import Filters, fitted_filters
+from rlkit.planning.network import Filters, fitted_filters, image_shape
 
 
 class MLP(Dense):
@@ -50,9 +53,11 @@ class CNN(Dense):
         activation: str = "tanh",
         filters: Filters = "auto",
         layer_norm: bool = False,
+        config: ModelConfig = DEFAULTS.model,
     ) -> None:
+        """`config` says how stacks of images are read."""
         shapes = [shape for _, shape in leaves(spec.observation_shape)]
-        readers = [_convolutions(s, filters) if len(s) == 3 else nn.Flatten() for s in shapes]
+        readers = [_reader(shape, filters, config) for shape in shapes]
         outputs = [read(torch.zeros(1, *s)) for read, s in zip(readers, shapes, strict=True)]
         fan_in = sum(output.shape[1] for output in outputs)
         super().__init__(fan_in, hiddens, activation, layer_norm)
@@ -64,19 +69,29 @@ class CNN(Dense):
 
 
 class _Convolutions(nn.Sequential):
+    stacks_channels_last = False
+
     def forward(self, input: Tensor) -> Tensor:
+        if input.ndim == 5:
+            input = (input.movedim(-1, 2) if self.stacks_channels_last else input).flatten(1, 2)
         # A GPU's tensor cores take channels last, and would transpose around every layer.
         layout = torch.channels_last if input.is_cuda else None
         return super().forward(input.contiguous(memory_format=layout) if layout else input)
 
 
-def _convolutions(shape: tuple[int, ...], filters: Filters) -> nn.Module:
-    channels = shape[0]
+def _reader(shape: tuple[int, ...], filters: Filters, config: ModelConfig) -> nn.Module:
+    if (image := image_shape(shape, config)) is None:
+        return nn.Flatten()
+    channels = image[0]
     layers: list[nn.Module] = []
-    for outputs, kernel, stride in fitted_filters(filters, shape):
+    for outputs, kernel, stride in fitted_filters(filters, image):
         layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
         channels = outputs
-    return _Convolutions(*layers, nn.Flatten())
+    reader = _Convolutions(*layers, nn.Flatten())
+    if len(shape) == 4:
+        frame = Part(None, shape[1:], is_bytes=False)
+        reader.stacks_channels_last = frame.has_channels_last(config.image_channels)
+    return reader
 
 
 class _Joined(Dense):
@@ -124,8 +139,8 @@ class Encoders:
         if not isinstance(made, nn.Module):
             raise ConfigError(f"{self.who} made a {type(made).__name__}, not a torch.nn.Module.")
         blank = map_leaves(lambda part: torch.zeros(PROBE_ROWS, *part), spec.observation_shape)
-        with torch.no_grad():
-            features = made.eval()(blank)
+        with torch.no_grad(), in_eval_mode(made.modules()):
+            features = made(blank)
         check_shape(self.who, "features", features, (PROBE_ROWS, None))
         return made, features.shape[1]
 

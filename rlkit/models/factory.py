@@ -19,8 +19,8 @@ from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.encoders import Encoders
 from rlkit.models.feed import Feed
-from rlkit.models.layers import fuse_layers
 from rlkit.models.memory import Memory
+from rlkit.models.modes import in_eval_mode, start_training
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
@@ -33,10 +33,9 @@ from rlkit.plugins.parts import ModelParts
 
 
 class ModelFactory:
-    def __init__(self, config: Config, env: EnvInfo, parts: ModelParts, use_kernels: bool) -> None:
-        """With `use_kernels`, dense layers and the LSTM may call NumPy code, unlike any graph."""
+    def __init__(self, config: Config, env: EnvInfo, parts: ModelParts) -> None:
         self._parts, registered = parts, parts.encoder.load("model.custom_model")
-        self._config, self._env, self._use_kernels = config, env, use_kernels
+        self._config, self._env = config, env
         self._is_whole = getattr(getattr(registered, "func", registered), "is_whole_model", False)
         if isinstance(registered, nn.Module):
             registered = _copier(registered)
@@ -45,7 +44,7 @@ class ModelFactory:
         if model.custom_model is None:
             options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
             options |= {"layer_norm": True} if model.layer_norm else {}
-            options |= {"filters": model.conv_filters} if name == "cnn" else {}
+            options |= {"filters": model.conv_filters, "config": model} if name == "cnn" else {}
         check_options(registered, options, "model.custom_model_config", positional=1)
 
         frames = 1 if self._is_whole else model.frame_stack
@@ -63,16 +62,10 @@ class ModelFactory:
 
     @classmethod
     def for_policy(cls, policy: PolicyJob) -> Self:
-        config, paths = policy.config, policy.plan.paths
-        has_graphs = paths.is_graphed or paths.actor == "cuda_graph"
-        use_kernels = config.fast_path and config.precision == "float32" and not has_graphs
-        return cls(config, policy.spec.env, policy.parts, use_kernels)
+        return cls(policy.config, policy.spec.env, policy.parts)
 
     def network(self, kind: PolicyKind) -> PolicyNetwork:
         body = self._body(kind)
-        # The LSTM's kernel has no second derivative either, so nothing is lost beside it.
-        if self._use_kernels and (kind != "actor_critic" or self._config.model.use_lstm):
-            fuse_layers(body)
         network = PolicyNetwork(self._filter(), body, self._env, self._who)
         if (keys := self._config.model.policy_inputs) is not None:
             network.privileged = tuple(k for k in self._env.observations.tree if k not in keys)
@@ -80,9 +73,8 @@ class ModelFactory:
 
     def critic(self, reads_sequences: bool) -> Critic:
         memory = self._memory if reads_sequences and self._parts.memory else None
-        critic = Critic(self._encoders, self._env.actions, memory).eval()
-        if self._use_kernels:
-            fuse_layers(critic)
+        critic = Critic(self._encoders, self._env.actions, memory)
+        start_training(critic)
         return critic
 
     def _body(self, kind: PolicyKind) -> Body:
@@ -113,9 +105,9 @@ class ModelFactory:
             raise ConfigError(f"{who} should be an rlkit.Memory that sets width and state_width.")
         shifts = np.shape(memory.state_shift)
         state = torch.zeros(PROBE_ROWS, *shifts, memory.state_width)
-        with torch.no_grad():
+        with torch.no_grad(), in_eval_mode(memory.modules()):
             blank = torch.zeros(1, PROBE_ROWS, features), torch.zeros(1, PROBE_ROWS).int(), state
-            output, states = memory.eval()(*blank)
+            output, states = memory(*blank)
         check_shape(who, "output", output[0], (PROBE_ROWS, memory.width))
         check_shape(who, "state", states[0], (PROBE_ROWS, memory.state_width))
         return memory

@@ -30,9 +30,27 @@ class FlatParameters:
         self.data = torch.zeros(size, device=next(module.parameters()).device)
         self.grad, self._zeros = torch.zeros_like(self.data), self.data.new_zeros(ALIGNMENT)
         data, grad = self.by_name(self.data), self.by_name(self.grad)
-        for name, parameter in self._named.items():
-            parameter.data = data[name].copy_(parameter.data)
-            parameter.grad = grad[name] if gradients else None
+        self._homes = [
+            (parameter, data[name], grad[name] if gradients else None)
+            for name, parameter in self._named.items()
+        ]
+        for parameter in self._named.values():
+            parameter.grad = None
+        self.gather()
+
+    @property
+    def named(self) -> dict[str, Tensor]:
+        return dict(self._named)
+
+    def gather(self) -> None:
+        """Bring back what `zero_grad()` or `p.data = ...` has taken out of the buffers."""
+        for parameter, data, grad in self._homes:
+            if parameter.data_ptr() != data.data_ptr():
+                parameter.data = data.copy_(parameter.detach())
+            if grad is not None and parameter.grad is not grad:
+                parameter.grad = (
+                    grad.zero_() if parameter.grad is None else grad.copy_(parameter.grad)
+                )
 
     def joined(self, parts: Sequence[Tensor]) -> Tensor:
         """A vector that is laid out like `data`, from a tensor for each parameter."""

@@ -1,7 +1,9 @@
 """The policy network: an observation filter and a body."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +21,7 @@ from rlkit.kernels.acting import ILLEGAL_LOGIT
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.distributions import Distribution
 from rlkit.models.flat import FlatParameters
+from rlkit.models.modes import in_eval_mode, mode_dependent, start_training
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.sequences import Sequences
 
@@ -31,11 +34,25 @@ class Output(NamedTuple):
     states: Tensor | None
 
 
+@dataclass
+class Revision:
+    """What actors need to know of changes to the Python side of a network."""
+
+    number: int = 0
+    has_hooks: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.number or self.has_hooks)
+
+
 class PolicyNetwork(nn.Module):
     """Maps rows as they are stored to an action distribution and a value for each."""
 
     privileged: tuple[str, ...] = ()
     """The keys of a Dict observation that its actions do not depend on."""
+    trains_in_eval_mode = False
+    """True where training has to recompute the very log-probabilities that were sampled."""
 
     def __init__(self, obs_filter: ObservationFilter, body: Body, env: EnvInfo, who: str) -> None:
         super().__init__()
@@ -57,8 +74,9 @@ class PolicyNetwork(nn.Module):
         }
         if body.state_view:
             self.tape_columns["state"] = Column(body.state_shape, np.float32)
-        # For good: with dropout or batch statistics, the policy trained is not the one that acted.
-        self.eval()
+        self.revision = Revision()
+        start_training(self)
+        self.mode_dependent = mode_dependent(self)
         width = self._try_out(env, who)
         if "dist_params" in body.columns:
             self.tape_columns["dist_params"] = Column((width,), np.float32)
@@ -96,7 +114,14 @@ class PolicyNetwork(nn.Module):
     def with_features(
         self, rows: Mapping[str, Tensor], length: int = 1
     ) -> tuple[Output, Tensor | None]:
-        """Also what the value head was given, if the body has one."""
+        """Return the output, and what the value head was given if the body has one."""
+        if not self.mode_dependent:
+            return self.outputs(rows, length)
+        with self._in_the_right_mode():
+            return self.outputs(rows, length)
+
+    def outputs(self, rows: Mapping[str, Tensor], length: int = 1) -> tuple[Output, Tensor | None]:
+        """As `with_features`, with every layer in the mode that it rests in."""
         if POSITION in rows:
             outputs = self._over_sequences(rows)
         else:
@@ -123,7 +148,8 @@ class PolicyNetwork(nn.Module):
     def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """What the heads of an actor-critic without memory are given."""
         body: Any = self.body
-        return body.features(self.inputs(rows, self.input_views), rows["age"][None], None)[:2]
+        with self._in_the_right_mode():
+            return body.features(self.inputs(rows, self.input_views), rows["age"][None], None)[:2]
 
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """The observation and these views, as a body gets them."""
@@ -165,6 +191,18 @@ class PolicyNetwork(nn.Module):
             )
         self.load_state_dict(saved)
 
+    def blank_inputs(self) -> dict[str, Tensor]:
+        """Return a few rows of zeros, as an actor would give them."""
+        tape, lanes = Tape(self.tape_columns, PROBE_ROWS, 1), np.arange(PROBE_ROWS)
+        blank = tape.cursor, tape.columns["obs"], tape.columns["age"]
+        inputs = acting_inputs(tape, self.acting_views, lanes, *blank)
+        return {name: torch.from_numpy(x).to(self.device) for name, x in inputs.items()}
+
+    def _in_the_right_mode(self) -> AbstractContextManager[None]:
+        """Only a call that works out gradients is a training one."""
+        trains = torch.is_grad_enabled() and not self.trains_in_eval_mode
+        return in_eval_mode(() if trains else self.mode_dependent)
+
     def _sequences(self, rows: Mapping[str, Tensor]) -> Sequences:
         return Sequences.of(rows, partial(self.inputs, views=self.input_views))
 
@@ -179,10 +217,7 @@ class PolicyNetwork(nn.Module):
     @torch.no_grad()
     def _try_out(self, env: EnvInfo, who: str) -> int:
         """Take a step on blank inputs, check the shapes, and return the parameters' width."""
-        tape, lanes = Tape(self.tape_columns, PROBE_ROWS, 1), np.arange(PROBE_ROWS)
-        blank = tape.cursor, tape.columns["obs"], tape.columns["age"]
-        inputs = acting_inputs(tape, self.acting_views, lanes, *blank)
-        distribution = self({name: torch.from_numpy(x) for name, x in inputs.items()}).distribution
+        distribution = self(self.blank_inputs()).distribution
         action = distribution.sample(np.random.default_rng(0))
         check_shape(who, "sampled action", action.float(), (PROBE_ROWS, *env.actions.shape))
         check_shape(who, "log-probability", distribution.log_prob(action), (PROBE_ROWS,))

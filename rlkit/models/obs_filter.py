@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.spaces.observations import ObservationCodec, Part
 
-_NORMALIZED_LIMIT = 10.0
+NORMALIZED_LIMIT = 10.0
 
 
 class ObservationFilter(nn.Module):
@@ -25,10 +25,11 @@ class ObservationFilter(nn.Module):
     def __init__(self, codec: ObservationCodec, normalize: bool, channels: str) -> None:
         super().__init__()
         self.codec = codec
-        self.limit = _NORMALIZED_LIMIT if normalize else math.inf
+        self.limit = NORMALIZED_LIMIT if normalize else math.inf
         self._is_identity = not (normalize or codec.bytes)
         self._channels = channels
-        self.register_buffer("shift", torch.zeros(codec.features))
+        self._dtype = getattr(torch, codec.float_dtype.name)
+        self.register_buffer("shift", torch.zeros(codec.features, dtype=self._dtype))
         self.register_buffer("scale", torch.ones(codec.features))
         for part in codec.parts:
             if part.is_bytes and part.space.high.max() == 255:
@@ -38,15 +39,15 @@ class ObservationFilter(nn.Module):
         """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""
         flat = self.unscaled(stored)
         if self._is_identity:
-            return flat
-        scaled = (flat - self.shift) * self.scale
+            return flat.float()
+        scaled = (flat - self.shift).float() * self.scale
         return scaled if self.limit == math.inf else scaled.clamp(-self.limit, self.limit)
 
     def unscaled(self, stored: Tensor) -> Tensor:
         codec = self.codec
         flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
         if codec.is_mixed and flat.dtype == torch.uint8:
-            byte_parts = flat[:, 4 * codec.floats :][:, : codec.bytes]
+            byte_parts = flat[:, codec.float_bytes :][:, : codec.bytes]
             flat = torch.cat([self.floats(flat), byte_parts], 1)
         return flat[:, codec.mask_size :] if codec.mask_size else flat
 
@@ -54,7 +55,7 @@ class ObservationFilter(nn.Module):
         """The mask and the float parts."""
         flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
         is_packed = self.codec.is_mixed and flat.dtype == torch.uint8
-        return (flat.view(torch.float32) if is_packed else flat)[:, : self.codec.floats]
+        return (flat.view(self._dtype) if is_packed else flat)[:, : self.codec.floats]
 
     def legal_actions(self, stored: Tensor) -> Tensor:
         return self.floats(stored)[:, : self.codec.mask_size] != 0

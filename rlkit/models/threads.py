@@ -7,8 +7,8 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from rlkit.job import Job, PolicyJob
-from rlkit.models.layers import is_all_fused
 from rlkit.models.network import PolicyNetwork
+from rlkit.planning.model import has_images
 from rlkit.planning.replay import ReplayPlan
 
 # An update of this size takes a core about 10 ms. Threads spin while they wait for each other, so
@@ -24,10 +24,9 @@ class ThreadLimits:
         elif count == "auto":
             is_large = any(_is_worth_sharing(p, models[p.name]) for p in job.policies.values())
             count = max(1, torch.get_num_threads() // job.config.num_learners) if is_large else 1
-        # Idle threads of torch's would slow down the BLAS of kernels and fused layers.
+        # Idle threads of torch's would slow down the BLAS of kernels.
         torch_is_idle = not job.callbacks and all(
-            each.plan.paths.learner == "kernel" or is_all_fused(models[each.name])
-            for each in job.trained_policies
+            each.plan.paths.learner == "kernel" for each in job.trained_policies
         )
         self._torch, self._blas = 1 if torch_is_idle else count, count
         self._pools = ThreadpoolController()  # finding the libraries takes milliseconds
@@ -49,7 +48,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def _is_worth_sharing(policy: PolicyJob, model: PolicyNetwork) -> bool:
-    if any(part.is_image for part in model.filter.codec.parts):  # convolutions reuse each weight
+    if has_images(policy.config.model, policy.spec.env):  # convolutions reuse each weight
         return True
     learning = policy.plan.learning
     rows = learning.draw_rows if isinstance(learning, ReplayPlan) else learning.minibatch_size

@@ -33,10 +33,6 @@ EPOCH_KEYS = (
     *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),
     "gae_lambda",
 )
-LOSS_KEYS = (
-    *("clip_param", "vf_clip_range", "kl_coeff", "kl_target", "target_kl"),
-    *("vf_loss_coeff", "entropy_coeff", "entropy_schedule"),
-)
 _LARGEST_INTEGER = 10**15
 
 
@@ -97,6 +93,9 @@ class AlgorithmSpec:
     capturable: bool = False
     """Whether its `step` can be recorded once, and then repeated without running any Python."""
 
+    offline: bool = False
+    """Whether it learns from recorded actions, and not from those that its policy takes."""
+
     def __post_init__(self) -> None:
         if self.policy not in _BY_POLICY:
             raise ValueError(f"An algorithm's policy is one of {', '.join(_BY_POLICY)}.")
@@ -111,6 +110,11 @@ class AlgorithmSpec:
     @property
     def estimates_advantages(self) -> bool:
         return not self.replay and self.policy in _WITHOUT_REPLAY
+
+    @property
+    def recomputes_what_it_sampled(self) -> bool:
+        """Whether training starts from the log-probabilities with which the policy acted."""
+        return self.policy == "actor_critic" and not (self.replay or self.offline)
 
     @property
     def takes_options(self) -> bool:
@@ -129,13 +133,12 @@ def check_algorithm(
     `named` has the keys that the user gave.
     """
     declared = getattr(getattr(found, "func", found), "spec", None)
-    tolerated: Collection[str] = ()
     if isinstance(found, AlgorithmSpec):
         spec = found
     elif isinstance(declared, AlgorithmSpec):
         spec = replace(declared, make=found)
-    else:  # it does not say which keys it reads, so those of the usual losses earn only a notice
-        spec, tolerated = AlgorithmSpec(found, keys=EPOCH_KEYS), LOSS_KEYS
+    else:
+        spec = AlgorithmSpec(found, keys=EPOCH_KEYS)
     if not (callable(spec.make) or (isinstance(spec.make, str) and spec.make)):
         raise ConfigError(
             f"algorithm.name={config.algorithm.name} cannot be called with the run. Give the "
@@ -144,7 +147,7 @@ def check_algorithm(
     if config.optimizer.schedule == "adaptive_kl":
         spec = replace(spec, keys=(*spec.keys, "kl_target"))
     config = _with_own_keys(config, spec)
-    _refuse_unread_keys(config, spec, named, tolerated)
+    _refuse_unread_keys(config, spec, named)
     return config, spec
 
 
@@ -163,20 +166,18 @@ def _with_own_keys(config: Config, spec: AlgorithmSpec) -> Config:
     return replace(config, algorithm=replace(config.algorithm, declared=values))
 
 
-def _refuse_unread_keys(
-    config: Config, algorithm: AlgorithmSpec, named: Collection[str], tolerated: Collection[str]
-) -> None:
+def _refuse_unread_keys(config: Config, algorithm: AlgorithmSpec, named: Collection[str]) -> None:
     """A key counts as set if the user `named` it, or if it is not at its default."""
     unread = [
         f"{key}={spell(value_of(config, key))}"
         for key in KEYS
         if (name := key.removeprefix("algorithm.")) != key
-        and not (algorithm.reads(name) or name in tolerated)
+        and not algorithm.reads(name)
         and (key in named or value_of(config, key) != value_of(DEFAULTS, key))
     ]
     if unread:
         raise ConfigError(
             f"algorithm.name={config.algorithm.name} does not use {', '.join(unread)}. Remove "
             f"{'them' if unread[1:] else 'it'}, from the experiment too if it was written for "
-            "another algorithm."
+            "another algorithm. An algorithm of your own lists the keys that it reads in its spec."
         )

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from rlkit.config.keys import value_of
+from rlkit.config.keys import DEFAULTS, value_of
 from rlkit.config.schema import Config
+from rlkit.envs.cautions import NOT_SAVED
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.planning.algorithm import state_needed_by
 from rlkit.planning.learning import LearningPlan
-from rlkit.planning.model import PolicySetup
+from rlkit.planning.model import PolicySetup, has_images
 from rlkit.planning.replay import ReplayPlan
 
 
@@ -76,8 +77,16 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "process can have only one such env, and it has no reset(). Add one, or use "
             "command=evaluate."
         )
+    has_critics = algorithm.policy in ("squashed", "deterministic") or not has_own_heads
+    if config.optimizer.critic_lr and (whole_model or not has_critics):
+        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
+        raise ConfigError(
+            f"optimizer.critic_lr needs a critic with layers of its own, and {culprit} is one "
+            "network. Set only optimizer.lr."
+        )
     _check_inputs(setup, policy.env)
     _check_transforms(setup, env)
+    _check_env(setup, env)
     if model.distribution and (has_own_heads or whole_model):
         culprit = f"model.custom_model={model.custom_model}" if whole_model else who
         raise ConfigError(
@@ -104,12 +113,47 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         )
 
 
-def check_best_by(config: Config) -> None:
+def choose_best_by(config: Config, env: EnvInfo) -> str:
+    """Return the metric that ranks checkpoints. Some runs' training returns rank nothing."""
     metric = config.checkpoints.best_by
+    if metric == DEFAULTS.checkpoints.best_by and (why := _why_returns_rank_nothing(config, env)):
+        if config.stop.patience:
+            raise ConfigError(
+                f"stop.patience counts values of {metric}, and {why}. Set "
+                "checkpoints.best_by=evaluation/return_mean, with evaluation.every_iterations."
+            )
+        return "iteration"
     if "evaluation" in metric.split("/")[:-1] and config.evaluation.every_iterations is None:
         raise ConfigError(
             f"checkpoints.best_by={metric} comes from evaluations during training. Set "
             "evaluation.every_iterations."
+        )
+    return metric
+
+
+def _why_returns_rank_nothing(config: Config, env: EnvInfo) -> str | None:
+    if config.multi_agent.league.enabled:
+        return "in self-play that is against opponents which keep changing"
+    if env.takes_turns and env.cast and len(env.trained_policies) == len(env.cast.sides):
+        return "with every seat trained that is the sum of all sides' returns"
+    return "a recording has no returns of the policy's own" if env.is_playback else None
+
+
+def _check_env(setup: PolicySetup, env: EnvInfo) -> None:
+    config = setup.config
+    for key, wrapper, why in env.cautions:
+        if why == NOT_SAVED and not config.resume:
+            raise ConfigError(f"{key} has {wrapper}: {why}.")
+    if env.is_playback and not setup.algorithm.offline:
+        raise ConfigError(
+            f"env.id={config.env.id} plays recorded steps back, whatever it is told, and "
+            f"algorithm.name={config.algorithm.name} would take their rewards for those of its own "
+            "actions. Use an algorithm that learns from recorded actions, such as bc."
+        )
+    if env.is_playback and config.stop.episode_return_mean is not None:
+        raise ConfigError(
+            f"stop.episode_return_mean: the returns in env.id={config.env.id} are not the "
+            "policy's. Use stop.patience, with checkpoints.best_by=evaluation/return_mean."
         )
 
 
@@ -160,8 +204,7 @@ def _check_transforms(setup: PolicySetup, env: EnvInfo) -> None:
 
 def _check_inputs(setup: PolicySetup, env: EnvInfo) -> None:
     model, tree = setup.config.model, env.observations.tree
-    has_image = any(part.is_image for part in env.observations.parts)
-    if model.encoder == "cnn" and not (has_image or model.custom_model):
+    if model.encoder == "cnn" and not (has_images(model, env) or model.custom_model):
         raise ConfigError(
             f"model.encoder=cnn needs an image, and {env.observation_space} has none. "
             "Set model.encoder=auto."

@@ -46,7 +46,7 @@ def needs(
         row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS
         row += _FLOAT * _state_width(model)
         kept = learning.lane_rows + history + learning.burn_in
-        held = 2 * row * lanes * kept  # saving it makes a copy
+        held = row * lanes * kept
         yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held
         rows = learning.draw_rows
         yield f"algorithm.train_batch_size={size}", 2 * autograd_bytes(model, env, rows)

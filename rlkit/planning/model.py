@@ -50,7 +50,12 @@ def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
         return model.custom_model
     if model.encoder != "auto":
         return model.encoder
-    return "cnn" if any(part.is_image for part in env.observations.parts) else "mlp"
+    return "cnn" if has_images(model, env) else "mlp"
+
+
+def has_images(model: ModelConfig, env: EnvInfo) -> bool:
+    parts = env.observations.parts
+    return any(part.is_image or (part.is_a_stack and model.convolve_stacks) for part in parts)
 
 
 def has_custom_distribution(model: ModelConfig, env: EnvInfo) -> bool:

@@ -35,6 +35,16 @@ class NetworkPlan:
         return "; ".join([*towers, *size])
 
 
+def image_shape(shape: Sequence[int], model: ModelConfig) -> tuple[int, ...] | None:
+    """Return [C, H, W] for an input that is convolved. A stack's frames count as channels."""
+    if len(shape) == 3:
+        return tuple(shape)
+    if not (model.convolve_stacks and Part(None, tuple(shape), False).is_a_stack):
+        return None
+    channels, *sides = Part(None, tuple(shape[1:]), False).shape_as_input(model.image_channels)
+    return shape[0] * channels, *sides
+
+
 def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int, int]]:
     """The channels, kernel and stride of each convolution over an image [C, H, W]."""
     side = min(shape[1:])
@@ -103,7 +113,7 @@ class _Tower:
             return
         if encoder_name(model, env) == "cnn":
             self.layers = [" + ".join("x".join(map(str, shape)) for shape in shapes)]
-            self.width = sum(self._convolve(s) if len(s) == 3 else math.prod(s) for s in shapes)
+            self.width = sum(map(self._convolve, shapes))
         self.dense(*model.fcnet_hiddens)
 
     def dense(self, *widths: int) -> None:
@@ -146,8 +156,10 @@ class _Tower:
         return self._model.frame_stack * first, *rest
 
     def _convolve(self, shape: Any) -> int:
-        channels, *sides = shape
-        for outputs, kernel, stride in fitted_filters(self._model.conv_filters, shape):
+        if (image := image_shape(shape, self._model)) is None:
+            return math.prod(shape)
+        channels, *sides = image
+        for outputs, kernel, stride in fitted_filters(self._model.conv_filters, image):
             self._add(f"conv {outputs}", (channels * kernel**2 + 1) * outputs, math.nan)
             channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
         return channels * math.prod(sides)

@@ -6,12 +6,11 @@ from itertools import chain
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, value_of
-from rlkit.config.passwords import without_password
 from rlkit.config.policies import own_values
 from rlkit.config.rules import spell
 from rlkit.config.schema import Config, OptimizerConfig
+from rlkit.config.secrets import without_password
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.planning.algorithm import LOSS_KEYS
 from rlkit.planning.model import PolicySetup, callback_labels, encoder_name, has_custom_distribution
 
 
@@ -109,7 +108,8 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
         yield "model.vf_share_memory", "it needs a memory, and vf_share_layers=false"
     if not env.actions.continuous:
         yield "model.log_std_init", "the actions are not continuous"
-    if not any(part.is_image and len(part.shape) == 3 for part in env.observations.parts):
+    parts = env.observations.parts
+    if not any(part.is_a_stack or (part.is_image and len(part.shape) == 3) for part in parts):
         yield "model.image_channels", "the observation has no image with channels"
     if encoder_name(model, env) != "cnn":
         yield "model.conv_filters", "the encoder is not the CNN"
@@ -145,6 +145,7 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
         "entry",
         "out",
         "port",
+        "import_strict",
         "evaluation.video",
         "score_ranges",
         *_starting("tournament."),
@@ -172,7 +173,7 @@ def _unread_by_optimizer(optimizer: OptimizerConfig) -> Iterator[tuple[str, str]
         "rmsprop": ("beta1", "beta2"),
     }.get(optimizer.name, ("momentum", "alpha")):
         yield f"optimizer.{name}", f"{optimizer.name} does not use it"
-    if optimizer.is_fused:
+    if optimizer.is_built_in:
         yield "optimizer.custom_config", f"{optimizer.name} takes its settings from the other keys"
     else:
         for name in ("eps", "beta1", "beta2", "momentum", "alpha"):
@@ -200,9 +201,6 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
         yield "model.burn_in", f"{algorithm.name} has no replay"
     if not spec.takes_options:
         yield "algorithm.custom_config", f"{algorithm.name} takes no options"
-    for name in LOSS_KEYS:
-        if not spec.reads(name):
-            yield f"algorithm.{name}", f"{algorithm.name} does not read it"
     if spec.policy == "q":
         yield "model.value_inputs", f"{algorithm.name} has one network, which reads policy_inputs"
     if spec.policy != "actor_critic":

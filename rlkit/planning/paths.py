@@ -110,7 +110,9 @@ def _choose_backend(
             f"{config.algorithm.name} has no kernel": not kernel,
             "the model adds a loss": setup.model_has_loss,
             "the kernel has no adaptive rate": config.optimizer.schedule == "adaptive_kl",
-            f"the kernel has no {config.optimizer.name}": not config.optimizer.is_fused,
+            f"the kernel has no {config.optimizer.name}": not config.optimizer.is_built_in,
+            "the kernel has no cap on the value loss": config.algorithm.vf_loss_cap,
+            "the kernel has one learning rate": config.optimizer.critic_lr,
         }
     )
     added = _first({f"callback {label} adds a loss": True for label in setup.losses})
@@ -141,7 +143,7 @@ def _cannot_be_recorded(setup: PolicySetup) -> str | None:
     }
     reasons = {f"{who} is not declared capturable": not ok for who, ok in declared.items()}
     return _first(
-        reasons | {f"{config.optimizer.name} runs in Python": not config.optimizer.is_fused}
+        reasons | {f"{config.optimizer.name} runs in Python": not config.optimizer.is_built_in}
     )
 
 
@@ -191,6 +193,7 @@ def _beyond_the_kernel(setup: PolicySetup, env: EnvInfo) -> str | None:
         "layer norm": model.layer_norm,
         "images": any(part.is_image for part in codec.parts),
         "bytes mixed with floats": codec.is_mixed,
+        "float64": env.is_float64,
     }
     reasons = {
         "fast_path=false": not config.fast_path,

@@ -47,6 +47,8 @@ class Plan:
     """What the env's protocol forces on the run."""
     opponents: tuple[str, ...] = ()
     """In words, the sides that have no network of their own."""
+    best_by: str = "episode/return_mean"
+    """The metric that chooses best.pt. With `iteration`, that is the latest."""
 
     @property
     def first_trained(self) -> PolicyPlan:

@@ -11,7 +11,7 @@ from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
 from rlkit.planning.device import faster_device
-from rlkit.planning.fit import check_adaptive_rate, check_best_by, check_fit, pace_setter
+from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
@@ -35,7 +35,7 @@ def make_plan(
         check_fit(setups[spec.name], env, spec)
     trained = [setups[spec.name] for spec in env.trained_policies]
     pace = pace_setter(trained)
-    check_best_by(config)
+    best_by = choose_best_by(config, env)
     cores = machine.cores if machine.is_posix else 1
     sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), cores)
     if sampling.workers and not (machine.is_posix or sampling.on_ray):
@@ -66,7 +66,9 @@ def make_plan(
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
     opponents = tuple(_opponents(config, env))
-    return Plan(sampling, policies, budget, needed, notices, on_device, why, remarks, opponents)
+    return Plan(
+        sampling, policies, budget, needed, notices, on_device, why, remarks, opponents, best_by
+    )
 
 
 def _plan_policy(
@@ -150,6 +152,10 @@ def _fit_on_the_device(
 
 
 def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[str]:
+    if env.is_playback:
+        yield "it plays a recording back, whose returns are logged as data/, and not as episode/"
+    if env.policies[0].env.is_float64:
+        yield "observations are stored as float64, since float32 would blur their large values"
     if not env.gives_final_obs:
         yield "a time-out bootstraps from the last value, unless its step has extras['final_obs']"
     may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)

@@ -11,6 +11,9 @@ from rlkit.errors import ConfigError
 MAX_ENV_COPIES = 1_000_000
 # What a step costs the training process for having workers at all, and for each of them.
 _HAND_OVER_S, _PER_WORKER_S = 50e-6, 15e-6
+# Copies that finish their episodes may add this share to a batch before their number is lowered.
+_TOLERATED_EXCESS = 0.25
+_ASSUMED_HORIZON = 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class SamplingPlan:
     """Whether a step is one decision of a trained policy, in the budget too."""
     own_copies: int = 0
     """Those that the training process steps beside its workers."""
+    why_fewer_copies: str | None = None
+    """Where `sampler.num_envs_per_worker=auto` came to fewer than usual."""
 
     @property
     def worker_copies(self) -> list[range]:
@@ -46,7 +51,7 @@ class SamplingPlan:
 
 
 def env_copies(config: Config) -> int:
-    copies = max(1, config.sampler.asked_workers) * config.sampler.num_envs_per_worker
+    copies = max(1, config.sampler.asked_workers) * config.sampler.most_envs_per_worker
     if copies > MAX_ENV_COPIES:
         raise ConfigError(
             f"sampler.num_workers x sampler.num_envs_per_worker is {copies:,} env copies. "
@@ -87,7 +92,9 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     by_agent = bool(env.team) and config.count_steps_by == "agent_steps" and not replay
     by_agent |= env.takes_turns
     if config.batch_mode.name == "complete_episodes":
-        return _whole_episodes(config, env, copies, size, by_agent)
+        fewer = copies if replay else _copies_for_whole_episodes(config, env, by_agent)
+        why = f"more could inflate a batch of {size}" if fewer < copies else None
+        return replace(_whole_episodes(config, env, fewer, size, by_agent), why_fewer_copies=why)
 
     share = -(-size // copies)
     fragment = share if asked == "auto" else min(asked, share)
@@ -108,6 +115,20 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
     )
 
 
+def _copies_for_whole_episodes(config: Config, env: EnvInfo, by_agent: bool) -> int:
+    """Each copy can overshoot its share by an episode, so a small batch is given few."""
+    sampler, workers = config.sampler, max(1, config.sampler.asked_workers)
+    if sampler.num_envs_per_worker != "auto":
+        return env_copies(config)
+    episode = (env.horizon or _ASSUMED_HORIZON) * _counted_per_step(env, by_agent)
+    affordable = int(_TOLERATED_EXCESS * config.algorithm.train_batch_size / episode)
+    return workers * min(max(1, affordable // workers), sampler.most_envs_per_worker)
+
+
+def _counted_per_step(env: EnvInfo, by_agent: bool) -> int:
+    return sum(spec.seats for spec in env.trained_policies) if by_agent else 1
+
+
 def _whole_episodes(
     config: Config, env: EnvInfo, copies: int, size: int, by_agent: bool
 ) -> SamplingPlan:
@@ -117,7 +138,7 @@ def _whole_episodes(
             f"of env.vectorize={config.env.vectorize} cannot. Set env.vectorize=copies."
         )
     cap, share = config.batch_mode.max_batch_size, -(-size // copies)
-    per_step = sum(spec.seats for spec in env.trained_policies) if by_agent else 1
+    per_step = _counted_per_step(env, by_agent)
     if cap == "auto":
         cap = size + copies * env.horizon * per_step if env.horizon else max(20 * size, 100_000)
     smallest = copies * share

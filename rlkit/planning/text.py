@@ -90,6 +90,7 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
         copies += f" on {_some(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
         copies += " and here" * bool(plan.own_copies)
     if plan.mode == "whole_episodes":
+        copies += f" ({plan.why_fewer_copies})" if plan.why_fewer_copies else ""
         return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
     if plan.mode != "exact_shares":

@@ -69,7 +69,7 @@ class Callback:
     def __init__(self, factory: CallbackFactory) -> None:
         self.label, self.who = factory.label, factory.who
         with self.blamed("__init__"):
-            instance = factory.make()
+            instance = self.instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
         self.hooks = bind(instance, CallbackHooks, factory.who)
         loss: Any = (

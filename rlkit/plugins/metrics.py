@@ -14,12 +14,15 @@ from rlkit.plugins.callbacks import Callback, implementing
 _NAME = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*")
 _LONGEST_NAME = 250
 
+NOT_FINITE = "not_finite/"
+"""Before a metric's name, it marks a row in which that was NaN or infinite, which JSON lacks."""
+
 EPISODE_WINDOW = 100
 """How many of the latest episodes a metric is averaged over."""
 
 
 def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float]:
-    """Plain numbers under legal names. None, NaN and infinity are left out."""
+    """Return plain numbers under legal names. None is left out, and NaN or infinity is marked."""
     if metrics is None:
         return {}
     if not isinstance(metrics, Mapping):
@@ -39,6 +42,8 @@ def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float
             raise TrainingError(f"{who} returned {value!r} for '{name}', not a number.") from None
         if math.isfinite(number):
             checked[name] = number
+        elif plain is not None:
+            checked[NOT_FINITE + name] = 1
     return checked
 
 
@@ -54,13 +59,15 @@ class CallbackMetrics:
     def _episode_ended(self, episode: object) -> None:
         for callback in self._episode_listeners:
             returned = callback.call("on_episode_end", episode=episode, run=self._run)
-            for name, value in checked_metrics(
-                returned, callback.who, f"{callback.label}/"
-            ).items():
-                self._recent[name].append(value)
+            checked = checked_metrics(returned, callback.who, f"{callback.label}/")
+            for name, value in checked.items():
+                is_finite = not name.startswith(NOT_FINITE)
+                self._recent[name.removeprefix(NOT_FINITE)].append(value if is_finite else math.nan)
 
     def add_to(self, metrics: dict[str, float], prefix: str) -> None:
-        metrics |= {prefix + name: fmean(values) for name, values in self._recent.items()}
+        for name, values in self._recent.items():
+            finite = list(filter(math.isfinite, values))
+            metrics |= {prefix + name: fmean(finite)} if finite else {NOT_FINITE + prefix + name: 1}
         for callback in self._iteration_listeners:
             returned = callback.call("on_iteration_end", metrics=dict(metrics), run=self._run)
             metrics |= checked_metrics(returned, callback.who, f"{prefix}{callback.label}/")

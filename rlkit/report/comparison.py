@@ -13,7 +13,7 @@ from rlkit.tracking.run_dir import RunDir, find_runs
 
 _INCIDENTAL = (
     *("seed", "quiet", "strict", "objective", "auto_resume", "score_ranges"),
-    *("tracking.", "checkpoints."),
+    *("tracking.", "checkpoints.", "trust_code"),
 )
 _ENV = "env.id", "env.kwargs"
 

@@ -26,7 +26,7 @@ class Report:
         is_searched = {run.config["objective"] for run in runs.runs} == {metric}
         minimises = search is not None and search.minimises and is_searched
         self.aggregates = aggregates = Aggregates(runs, metric, ranges, minimises)
-        self.flags = [*flags_about(runs), *aggregates.flags]
+        self.flags = [*flags_about(runs, metric), *aggregates.flags]
         self.outcomes = tables.outcome_rows(runs, metric)
         about = f"Final {metric}: interquartile means over seeds, with 95% bootstrap intervals."
         self.files = {

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+
+from rlkit.errors import warn_once
 
 _WIDTH, _MOST_COLUMNS, _LEGEND_LINE = 3.7, 3, 0.2
 _STYLE: Any = {
@@ -68,5 +71,17 @@ def shortened(label: str, most: int = 50) -> str:
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_UNDATED[kind])
+    """An SVG whose text the font cannot draw keeps it as text, for the viewer's fonts."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", "Glyph .* missing")
+        figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_UNDATED[kind])
+        if caught and kind == "svg":
+            with matplotlib.rc_context({"svg.fonttype": "none"}):
+                figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_UNDATED[kind])
+        elif caught:
+            warn_once(
+                "Notice: the PDF figures' font lacks some characters of the labels. The SVG ones "
+                "have them. To choose another font, set font.family in a matplotlibrc."
+            )
     return buffer.getvalue()

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rlkit.config.rules import spell
+from rlkit.plugins.metrics import NOT_FINITE
 from rlkit.report.comparison import Comparison, label
-from rlkit.report.runs import RunData
+from rlkit.report.runs import STEPS, RunData
+from rlkit.tracking.provenance import CODE, changes
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"
 _OUTCOMES = {
@@ -17,13 +19,18 @@ _OUTCOMES = {
 }
 
 
-def flags_about(runs: Comparison) -> Iterator[str]:
+def flags_about(runs: Comparison, metric: str) -> Iterator[str]:
     yield from runs.left_out
     for run in runs.runs:
         if not run.counts and "pruned" not in run.marks:
             yield f"Run {run.name} is {run.status}, and is left out."
+        elif run.final(metric) is None and run.final(NOT_FINITE + metric):
+            yield f"In run {run.name}, {metric} ended as NaN or infinity, so it has no score."
     for cells in runs.cells.values():
-        yield from _mismatches([run for group in cells.values() for run in group if run.counts])
+        groups = [[run for run in group if run.counts] for group in cells.values()]
+        yield from _mismatches(of_env := [run for group in groups for run in group])
+        yield from _changed_code(of_env)
+        yield from (flag for group in groups for flag in _cut_short(group))
     yield from _repeated_seeds(runs)
 
 
@@ -43,6 +50,23 @@ def _mismatches(runs: list[RunData]) -> Iterator[str]:
                 listed = "; ".join(f"{v} in {', '.join(names)}" for v, names in by_value.items())
                 verb = "was" if outcome == "the learner" else "averaged"
                 yield f"With {request}, {outcome} {verb} {listed}."
+
+
+def _changed_code(runs: list[RunData]) -> Iterator[str]:
+    records = [(run.name, record) for run in runs for record in run.provenance]
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, record in records[1:]:
+        if changed := changes(records[0][1], record, CODE):
+            names["; ".join(changed)][name] = None
+    for change, changed_in in names.items():
+        yield f"Other code than {records[0][0]}'s trained {', '.join(changed_in)}: {change}."
+
+
+def _cut_short(runs: list[RunData]) -> Iterator[str]:
+    longest = max((run.rows[-1][STEPS] for run in runs), default=0)
+    for run in runs:
+        if not run.tags.get("stop_reason") and (steps := run.rows[-1][STEPS]) < longest:
+            yield f"Run {run.name} was closed at step {steps:,}, and others reach {longest:,}."
 
 
 def _repeated_seeds(runs: Comparison) -> Iterator[str]:

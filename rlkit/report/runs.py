@@ -1,5 +1,6 @@
 """Runs as they are on disk."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rlkit.checkpoints.run_config import run_config
-from rlkit.config.keys import as_plain_data, flatten
 from rlkit.config.rules import spell
+from rlkit.config.saved import comparable
+from rlkit.config.secrets import without_secrets
 from rlkit.errors import ConfigError
 from rlkit.tracking.record import PRUNED
 from rlkit.tracking.results import Row, last_value
@@ -25,6 +27,8 @@ class RunData:
     config: dict[str, Any]
     record: dict[str, Any]
     rows: list[Row]
+    provenance: Sequence[dict[str, Any]] = ()
+    """Of its start, and of each resume."""
 
     @property
     def status(self) -> str:
@@ -79,15 +83,18 @@ def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]
     """Also a sentence about each that cannot be read."""
     runs, left_out = [], []
     for files in found:
-        name, record = files.path.relative_to(top).as_posix(), read_json(files.record)
+        name = files.path.relative_to(top).as_posix()
+        record = without_secrets(read_json(files.record))
         if files.sweep.exists():
             continue
         if "error" in record.get("tags", {}) and not files.config.exists():
             left_out.append(f"Run {name} was refused, and is left out: {record['tags']['error']}")
             continue
         try:
-            config = flatten(as_plain_data(run_config(files.path)))
-            runs.append(RunData(name, config, record, _whole(files.read_results())))
+            config = comparable(run_config(files.path))
+            code = [read_json(path) for path in sorted(files.provenance.glob("*.json"))]
+            rows = _whole(files.read_results())
+            runs.append(RunData(name, without_secrets(config), record, rows, code))
         except (ConfigError, OSError) as error:
             left_out.append(f"Run {name} is damaged, and is left out: {error}")
     return runs, left_out

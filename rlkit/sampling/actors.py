@@ -64,11 +64,19 @@ class GraphedActor(TorchActor):
 
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator, record: Recorder) -> None:
         super().__init__(model, rng)
+        self._record, self._revision = record, model.revision.number
         self._graph = record(self._step)
         self._inputs: Staging | None = None
         self._outputs: Staging | None = None
 
+    def refresh(self) -> None:
+        if self._revision != self.model.revision.number:
+            self._revision, self._inputs = self.model.revision.number, None
+            self._graph = self._record(self._step)
+
     def forward(self, inputs: Columns) -> Output:
+        if self.model.revision.has_hooks:
+            return super().forward(inputs)
         rows = {name: torch.from_numpy(column) for name, column in inputs.items()}
         with torch.inference_mode(False), torch.no_grad():
             if self._inputs is None:
@@ -98,7 +106,9 @@ class GraphedActor(TorchActor):
             self._outputs.device[name].copy_(result)
 
 
-class KernelActor(Actor):
+class KernelActor(TorchActor):
+    """It leaves a model that has been changed to torch."""
+
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
         super().__init__(model, rng)
         kernel = self._kernel = KernelNetwork(model)
@@ -110,6 +120,8 @@ class KernelActor(Actor):
         self._kernel.refresh()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        if not self.model.revision.is_plain:
+            return super().act(inputs, explore)
         obs = self._kernel.inputs(inputs)
         rows = len(obs)
         params = np.zeros((rows, self._params), np.float32)
@@ -125,7 +137,7 @@ class KernelActor(Actor):
         return row | {"state": state} if "state" in inputs else row
 
 
-class HeadKernelActor(Actor):
+class HeadKernelActor(TorchActor):
     """For Q-values and squashed Gaussians, on the CPU."""
 
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
@@ -140,6 +152,8 @@ class HeadKernelActor(Actor):
         self._inputs.refresh()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        if not self.model.revision.is_plain:
+            return super().act(inputs, explore)
         rows = len(inputs["obs"])
         obs, value = self._inputs(inputs), np.empty(rows, np.float32)
         if self._dueling is None:

@@ -22,7 +22,13 @@ def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCod
     floats = codec.float_region(obs)
     if np.count_nonzero(np.isfinite(floats)) < floats.size:
         row, feature = np.argwhere(~np.isfinite(floats))[0]
-        raise BadStepError(int(lanes[row]), f"the observation holds {floats[row, feature]}")
+        value = floats[row, feature]
+        may_overflow = floats.dtype == np.float32 and any(
+            p.is_wider_than_float32 for p in codec.parts
+        )
+        if may_overflow and np.isinf(value):
+            value = f"a number outside float32's range of ±{_LARGEST_REWARD:.2g}"
+        raise BadStepError(int(lanes[row]), f"the observation holds {value}")
 
 
 def check_masks(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:

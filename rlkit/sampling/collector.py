@@ -10,7 +10,6 @@ from rlkit.data.tape import Column
 from rlkit.data.views import View
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.vector.base import StepResult
-from rlkit.errors import warn_once
 from rlkit.sampling import checks
 from rlkit.sampling.acting import ActingLanes
 from rlkit.sampling.actors import Actor
@@ -70,6 +69,7 @@ class Collector(ActingLanes):
         checks.check_observations(self.lanes, obs, self._codec)
         for lane, final in result.final_obs.items():
             checks.check_observations(np.array([lane]), final[None], self._codec)
+            self._codec.open_dead_ends(final[None])
             tape.final_obs[lane, tape.cursor[lane]] = final
         more.update(reward=result.reward, terminated=result.terminated, truncated=result.truncated)
         if result.reported is not None:
@@ -84,12 +84,6 @@ class Collector(ActingLanes):
         checks.check_rewards(lanes, reward)
         self.episodes.credit(lanes, reward)
         tape, is_open = self.tape, self.taken[lanes] > 0
-        if reward[~is_open].any() and not self.spec.frozen:
-            warn_once(
-                f"Warning: policy {self.spec.name} was paid for a decision that an earlier batch "
-                "had taken, and has not learned from that reward. From now on, the last decision "
-                "of an agent that is out of play waits until its episode ends."
-            )
         lanes, reward, terminated = lanes[is_open], reward[is_open], terminated[is_open]
         slots = tape.slots(lanes, tape.cursor[lanes] - 1)
         tape.columns["reward"][slots] += reward

@@ -35,11 +35,11 @@ class Diagnostics:
         if plan.mode == "whole_episodes" and not self._job.plan.replays:
             size = sample.agent_steps if plan.counts_agent_steps else size
             if size > 2 * plan.batch_size:
+                fewer = "Use fewer env copies, or set" if plan.env_copies > 1 else "Set"
                 self._say(
                     "size",
                     f"whole episodes made a batch of {size} steps, for {plan.batch_size} requested."
-                    " Lower sampler.num_envs_per_worker, or set env.horizon or "
-                    "batch_mode=truncate_episodes.",
+                    f" {fewer} env.horizon or batch_mode=truncate_episodes.",
                 )
         if self._steps >= self._next_look:
             for name, batch in sample.batches.items():

@@ -51,6 +51,7 @@ class Evaluator:
         return every is not None and (is_last or iteration % every == 0)
 
     def play(self, camera: Camera | None = None, poll: Poll = lambda: None) -> Played:
+        self._env.refuse_playback()
         count = self._source.fixed_copies or min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]
         rng = generator(self._seed, Stream.EVALUATION)

@@ -44,6 +44,7 @@ class Opponents(Collector):
         super().open_batch()
         needed = {CURRENT, *self.pool.snapshots, *self._drawn.tolist()}
         self._actors = {member: a for member, a in self._actors.items() if member in needed}
+        self._actors[CURRENT] = self.actor
 
     def close_batch(self, steps: int) -> None:
         """The pool changes only here. The weights that sampled have trained on so many `steps`."""

@@ -14,6 +14,7 @@ from rlkit.interrupts import Interrupted
 from rlkit.job import Job
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.budget import Progress
+from rlkit.sampling.actors import Actor, TorchActor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.rollout import Poll
 from rlkit.sampling.sampler import HostSampler, OpenRollouts, Sample
@@ -78,7 +79,7 @@ class OverlappingSampler(HostSampler):
             batch.detach(self._trained[policy].body.state_view)
         for episodes in self._all_episodes:
             episodes.release()
-        self._counts["batch/policy_lag"], self._lag = self._lag, 1
+        self.counts["batch/policy_lag"], self._lag = self._lag, 1
         self._copy_weights()
         now = self._progress
         after = replace(
@@ -106,9 +107,17 @@ class OverlappingSampler(HostSampler):
 
     def _copy_weights(self) -> None:
         for collector, model in zip(self.collectors, self._trained.values(), strict=False):
+            if collector.actor.model.revision != model.revision:
+                self._replace(collector.actor, model)
             collector.actor.model.load_state_dict(model.state_dict())
         if (device := self.collectors[0].actor.model.device).type == "cuda":
             torch.cuda.current_stream(device).synchronize()
+
+    def _replace(self, old: Actor, model: PolicyNetwork) -> None:
+        """Copy a network whose hooks or attributes have changed."""
+        new = TorchActor(model.copy(), old.rng)
+        for collector in self.collectors:
+            collector.actor = new if collector.actor is old else collector.actor
 
     def _serve(self) -> None:
         device = self.collectors[0].actor.model.device

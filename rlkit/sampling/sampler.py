@@ -44,6 +44,8 @@ class Sampler(ABC):
         self.episodes = episodes_of(job.env, collectors, self._plan.env_copies)
         self.calls = job.source.spare.log = CallLog()
         self._is_broken = False
+        self.counts: Counter[str] = Counter()
+        """This iteration's metrics so far."""
 
     def collect(self, poll: Poll = lambda: None) -> Sample:
         """`poll` may pause it between steps. The next call then goes on with that batch."""
@@ -69,16 +71,15 @@ class Sampler(ABC):
             raise TrainingError(f"In call('{call.name}'), a worker {loss}.") from None
         self._job.source.spare.call(call)
         # The caller may go on to change a list or an array that it passed.
-        self.calls.add(call._replace(args=_own(call.args), kwargs=_own(call.kwargs)), answers)
+        self.calls.add(call._replace(args=_own(call.args), kwargs=_own(call.kwargs)))
         return answers
 
     def resume_calls(self, saved: Sequence[tuple[Call, int]]) -> None:
         """Begin new episodes, in envs that have had a checkpoint's calls."""
         if saved:
-            self.calls.resume(saved)
-            for call in self.calls.to_repeat() if self._keeps_its_envs else ():
-                self._call(call)
-            for call in self.calls.to_repeat():
+            for call in self.calls.resume(saved):
+                if self._keeps_its_envs:
+                    self._call(call)
                 self._job.source.spare.call(call)
             self._restart()
 
@@ -135,13 +136,12 @@ class HostSampler(Sampler):
         self._rollouts = open_rollouts(
             job, collectors, self.episodes, progress.iterations, self.calls
         )
-        self._counts: Counter[str] = Counter()
         self._ended_before: int | None = None
         """How many episodes had ended when the unfinished batch, if any, was opened."""
         self._filled: Filled | None = None
 
     def take_metrics(self) -> dict[str, float]:
-        counts, self._counts = self._counts, Counter()
+        counts, self.counts = self.counts, Counter()
         if self.opponents is not None:
             counts["self_play/pool_size"] = len(self.opponents.pool.snapshots)
         return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}
@@ -172,7 +172,7 @@ class HostSampler(Sampler):
         return self._filled, self.episodes.finished - self._ended_before
 
     def _collect(self, poll: Poll) -> Sample:
-        plan, counts, (filled, ended) = self._plan, self._counts, self._fill(poll)
+        plan, counts, (filled, ended) = self._plan, self.counts, self._fill(poll)
         self._ended_before = None
         team = [Seats(c.spec.agents, c.tape, c.start) for c in self.collectors if c.spec.agents]
         sample = Sample({}, filled.env_steps)

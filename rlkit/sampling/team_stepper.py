@@ -52,7 +52,6 @@ class TeamStepper(EnvStepper):
         self._trained = [side for side in self._sides if not side.collector.spec.frozen]
         self._games, self._opponents = records[GAME], opponents_among(collectors)
         self._takes_turns = self.holds_rows = env.takes_turns
-        self._pays_the_absent = False
         is_a_contest = env.takes_turns or len(env.cast.sides) > 1
         self._referee = Referee(env.cast) if is_a_contest else None
         self._actions = np.zeros((len(records), width), np.float32)
@@ -73,7 +72,8 @@ class TeamStepper(EnvStepper):
 
     def settled(self) -> list[np.ndarray]:
         counts = super().settled()
-        for side, count in zip(self._sides, counts, strict=True) if self._pays_the_absent else ():
+        for side, count in zip(self._sides, counts, strict=True):
+            # An agent that has left may still be paid, so its last row waits for the episode's end.
             count -= side.record["away"].ravel() & (count > 0) & (not side.collector.spec.frozen)
         return counts
 
@@ -90,6 +90,9 @@ class TeamStepper(EnvStepper):
                 self._record(side, lanes, result)
                 if len(lanes) < len(copies) * side.collector.spec.seats:
                     self._pay_the_others(side, copies)
+        self.holds_rows = self.holds_rows or any(
+            side.record["away"].any() for side in self._trained
+        )
         self.steps[copies] += 1
         self.episodes.record(copies, result, self._judge(copies, result))
         return closed
@@ -124,7 +127,6 @@ class TeamStepper(EnvStepper):
         reward, credit, terminated = record["reward"], record["credit"], record["terminated"]
         if len(lanes := side.lanes(copies, ((reward != 0) | terminated) & ~record["closes"])):
             collector.amend(lanes, reward.ravel()[lanes], terminated.ravel()[lanes])
-            self._pays_the_absent = self.holds_rows = True
         if self._takes_turns:
             lanes = side.lanes(copies, credit != 0)
             check_rewards(lanes, credit.ravel()[lanes])

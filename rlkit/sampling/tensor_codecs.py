@@ -23,12 +23,16 @@ class TensorCodecs:
             bounds = (getattr(self._actions, name) for name in ("centre", "radius", "low", "high"))
             self._bounds = [torch.tensor(x, dtype=torch.float32, device=device) for x in bounds]
 
-    def encode(self, observations: Any, mask: Tensor | None) -> Tensor:
+    def encode(self, observations: Any, mask: Tensor | None, is_final: bool = False) -> Tensor:
         """As they are stored. It may be the env's own memory."""
+        float_type = getattr(torch, self._codec.float_dtype.name)
         codec, floats, as_bytes = self._codec, list[Tensor](), list[Tensor]()
         if codec.mask_size:
             mask = observations[MASK_KEY] if codec.has_mask_key else mask
-            floats.append((self._checked(mask, (codec.mask_size,), "action mask") != 0).float())
+            legal = self._checked(mask, (codec.mask_size,), "action mask") != 0
+            if is_final:  # a Q-value of no action would be no bootstrap
+                legal = legal | ~legal.any(1, keepdim=True)
+            floats.append(legal.to(float_type))
         for path, part in codec.leaves:
             what = f"observation{spell_path(path)}"
             given = self._checked(at(observations, path), part.space.shape, what)
@@ -37,7 +41,9 @@ class TensorCodecs:
                     f"The env's {what} is {given.dtype}, and its space says {part.space.dtype}. "
                     "Make them the same."
                 )
-            (as_bytes if part.is_bytes else floats).append(_features(part, given))
+            (as_bytes if part.is_bytes else floats).append(
+                _features(part, given).to(torch.uint8 if part.is_bytes else float_type)
+            )
         parts = floats or as_bytes
         if codec.is_mixed:
             parts = [torch.cat(floats, 1).view(torch.uint8), *as_bytes]
@@ -65,7 +71,7 @@ class TensorCodecs:
 def _features(part: Part, given: Tensor) -> Tensor:
     space, flat = part.space, given.reshape(len(given), -1)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return flat.to(torch.uint8 if part.is_bytes else torch.float32)
+        return flat
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     one_hots = [
         flat[:, index, None] == torch.arange(start, start + count, device=flat.device)

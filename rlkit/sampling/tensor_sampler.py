@@ -38,7 +38,7 @@ class TensorSampler(Sampler):
 
     def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
         super().__init__(job, collectors, progress)
-        (self._collector,), (policy,), plan = collectors, job.policies.values(), self._plan
+        (self._collector,), plan = collectors, self._plan
         model = self._model = self._collector.actor.model
         columns = model.tape_columns | {"final_obs": model.tape_columns["obs"]}
         columns["success"] = columns["reward"]
@@ -51,15 +51,9 @@ class TensorSampler(Sampler):
         self._reader, self._has_success = InfoReader(job.env.info_keys, False, False), False
         self._missed_a_final = torch.zeros((), dtype=torch.bool, device=model.device)
         self._expects_finals = job.env.gives_final_obs
-        self._counts: Counter[str] = Counter()
         self._steps_left = 0
 
-        self._choose: Step = self._act
-        self._advance: Step = self._tick
-        if policy.plan.paths.actor == "cuda_graph" and job.env.capturable:
-            self._advance = Recorder.for_acting(policy, model.device)(self._tick)
-        elif policy.plan.paths.actor == "cuda_graph":  # a simulator's step runs as it is
-            self._choose = Recorder.for_acting(policy, model.device)(self._act)
+        self._record_steps()
         self._envs = job.source.make_batched(plan.env_copies)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -67,7 +61,7 @@ class TensorSampler(Sampler):
             on_failure.pop_all()
 
     def take_metrics(self) -> dict[str, float]:
-        counts, self._counts = self._counts, Counter()
+        counts, self.counts = self.counts, Counter()
         return {**self.episodes.metrics(), **counts, "batch/surplus": 0}
 
     def close(self) -> None:
@@ -79,6 +73,18 @@ class TensorSampler(Sampler):
 
     def _call(self, call: Call) -> list[Any]:
         return call_batched(self._envs, call)
+
+    def _record_steps(self) -> None:
+        (policy,), model = self._job.policies.values(), self._model
+        self._revision = model.revision.number
+        self._choose: Step = self._act
+        self._advance: Step = self._tick
+        if policy.plan.paths.actor != "cuda_graph" or model.revision.has_hooks:
+            return
+        if self._job.env.capturable:
+            self._advance = Recorder.for_acting(policy, model.device)(self._tick)
+        else:  # a simulator's step runs as it is
+            self._choose = Recorder.for_acting(policy, model.device)(self._act)
 
     def _restart(self) -> None:
         seed = env_seed(self._job.config.seed, self._progress.iterations, 0, 0)
@@ -92,6 +98,8 @@ class TensorSampler(Sampler):
     @torch.no_grad()
     def _collect(self, poll: Poll) -> Sample:
         tape, plan = self._tape, self._plan
+        if self._revision != self._model.revision.number:
+            self._record_steps()
         if not self._steps_left:
             tape.open_batch()
             self._steps_left = tape.steps
@@ -102,7 +110,7 @@ class TensorSampler(Sampler):
         self._check()
         batch = TensorBatch(tape, plan.fragment_length or tape.steps, self._collector.views)
         self._count_episodes(batch)
-        self._counts["batch/fragment_length"] = batch.longest_fragment
+        self.counts["batch/fragment_length"] = batch.longest_fragment
         if self._collector.bootstraps:
             self._bootstrap(batch)
         return Sample({self._collector.spec.name: cast(Batch, batch)}, batch.size)
@@ -114,7 +122,7 @@ class TensorSampler(Sampler):
         reward, terminated, truncated = (x.to(device).reshape(len(tape.lanes)) for x in results)
         terminated, truncated, masks = terminated.bool(), truncated.bool(), self._masks()
         if (final := final_observations(info)) is not None:
-            final = self._codecs.encode(final, masks)
+            final = self._codecs.encode(final, masks, is_final=True)
         else:  # the last observation stands in
             final = tape.read("obs")
             self._missed_a_final |= (truncated & ~terminated).any()
@@ -166,7 +174,7 @@ class TensorSampler(Sampler):
         by_row |= {"successes": batch["success"]} if self._has_success else {}
         by_row["lengths"], latest = batch["age"] + 1, ends[-EPISODE_WINDOW:]
         self.episodes.score({name: values[latest].tolist() for name, values in by_row.items()})
-        self._counts["batch/episodes"] += len(ends)
+        self.counts["batch/episodes"] += len(ends)
 
     def _check(self) -> None:
         """With one read from the device."""

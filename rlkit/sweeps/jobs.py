@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
-from rlkit.config.passwords import without_password
+from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 from rlkit.interrupts import Interrupted
 from rlkit.sweeps.placement import free_directory
@@ -80,15 +80,24 @@ def _open_sweep(files: RunDir, command: SweepCommand, uri: str | None) -> Iterat
                 write_atomically(files.sweep, earlier)
 
 
+def as_typed(arguments: Any) -> list[str]:
+    """Reading Hydra's list of arguments would resolve an interpolation in one."""
+    return cast(list[str], OmegaConf.to_container(arguments, resolve=False))
+
+
 def _command_of(config: DictConfig) -> SweepCommand:
-    hydra, arguments = config.hydra, list(config.hydra.overrides.task)
+    hydra, arguments = config.hydra, as_typed(config.hydra.overrides.task)
     params = hydra.sweeper.get("params") or {}
     lines = [*(f"{key}={values}" for key, values in params.items()), *arguments]
     latest = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(lines)}
     command = SweepCommand(
         arguments,
         {key: str(o.input_line) for key, o in latest.items() if o.is_sweep_override()},
-        [a for a in hydra.overrides.hydra if key_of(a) not in ("hydra.mode", "hydra.sweep.dir")],
+        [
+            a
+            for a in as_typed(hydra.overrides.hydra)
+            if key_of(a) not in ("hydra.mode", "hydra.sweep.dir")
+        ],
         next((s.path for s in hydra.runtime.config_sources if s.provider == "command-line"), None),
     )
     if hydra.sweeper._target_ != SWEEPER:
@@ -113,7 +122,7 @@ def membership(hydra: HydraConf) -> SweepMember:
     _hide_passwords(files)
     # A program that took the watcher out of Hydra's callbacks has no such file.
     command = SweepCommand.load(files) if files.sweep.exists() else SweepCommand([], {})
-    return SweepMember(files, command, int(hydra.job.num), tuple(hydra.overrides.task))
+    return SweepMember(files, command, int(hydra.job.num), tuple(as_typed(hydra.overrides.task)))
 
 
 @contextmanager

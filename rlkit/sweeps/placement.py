@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.checkpoints.run_config import run_config
-from rlkit.config.keys import as_plain_data, flatten
-from rlkit.config.saved import INCIDENTAL, NOT_OF_TRAINING, differences, repeated
+from rlkit.config.saved import INCIDENTAL, NOT_OF_TRAINING, comparable, differences, repeated
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.record import final_status, was_pruned
@@ -23,7 +22,7 @@ _NOT_OF_THE_JOB = "command", "resume"
 
 def directory_for(member: SweepMember, config: Config, offered: Path) -> RunDir:
     """Where this job ran before, or else a free place. Its budget may have changed since."""
-    wanted = flatten(as_plain_data(config))
+    wanted = comparable(config)
     matches: dict[RunDir, int] = {}
     namesake = None
     for files in jobs_of(member.sweep):
@@ -99,4 +98,4 @@ def _settings(files: RunDir) -> dict[str, Any] | None:
 
 @lru_cache(maxsize=10_000)
 def _read_settings(directory: Path, written_at: int) -> dict[str, Any]:
-    return flatten(as_plain_data(run_config(directory)))
+    return comparable(run_config(directory))

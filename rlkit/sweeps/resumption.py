@@ -8,7 +8,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from rlkit.config.command_line import override
-from rlkit.config.passwords import has_hidden_password
+from rlkit.config.secrets import has_hidden_password
+from rlkit.config.signatures import is_signed
+from rlkit.config.trust import refuse_unvouched
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep_command import SweepCommand, key_of, replaced
@@ -32,7 +34,12 @@ def with_sweep_resumed(arguments: list[str]) -> list[str]:
     whole = replaced([*command.arguments, *command.hydra], changes)
     for hidden in filter(has_hidden_password, whole):
         raise ConfigError(f"{hidden}: passwords are not saved. Give the key again.")
-    _move_to((files.path / command.directory).resolve() if command.directory else Path.cwd())
+    if "trust_code=true" in map(str.lower, changes) or is_signed(files.path, command.whole):
+        _move_to((files.path / command.directory).resolve() if command.directory else Path.cwd())
+    else:  # nor does it choose the working directory, from which modules are imported
+        replaced_keys = set(map(key_of, changes))
+        risky = [each for each in command.risky_arguments if key_of(each) not in replaced_keys]
+        refuse_unvouched(risky, files.path)
     flags = [] if {"--config-dir", "-cd"} & set(map(key_of, changes)) else command.flags
     return ["-m", *flags, *whole, override("hydra.sweep.dir", files.path)]
 

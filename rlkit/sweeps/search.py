@@ -58,6 +58,9 @@ class OptunaSweeper(Sweeper):
         settings.build_pruner()  # so that a mistake shows before any trial
         searched, fixed = self._split(arguments)
         self._check(settings, searched, fixed)
+        is_local = any(name in type(self.launcher).__name__ for name in ("Basic", "Joblib"))
+        if settings.pruner and not is_local and not self._files.database.exists():
+            self._files.journal.touch()
         study = optuna.create_study(
             storage=open_storage(self._files),
             study_name=STUDY,

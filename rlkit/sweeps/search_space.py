@@ -24,7 +24,8 @@ def distribution_of(override: Override, trials: Sequence[Any]) -> Any:
             spacing = {"step": abs(sweep.step)}
         else:
             return kinds.CategoricalDistribution(list(override.sweep_string_iterator()))
-        kind = kinds.IntDistribution if isinstance(low, int) else kinds.FloatDistribution
+        is_whole = all(isinstance(number, int) for number in (low, high, *spacing.values()))
+        kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
         return kind(low, high, log="log" in sweep.tags, **spacing)
     except ValueError as error:
         raise ConfigError(f"{override.input_line}: {error}") from None

@@ -12,6 +12,7 @@ import torch
 
 from rlkit.config.schema import Config
 from rlkit.job import Job, prepare_job
+from rlkit.learning.model_checks import MixedRowsError
 from rlkit.learning.run import NoControls
 from rlkit.planning.budget import Progress
 from rlkit.planning.machine import probe_machine
@@ -47,10 +48,11 @@ class Bench:
             # An instance would otherwise carry its state from one loop to the next.
             callbacks = (c._replace(make=partial(_copy_of, c.make)) for c in job.callbacks)
             own = change(replace(job, callbacks=tuple(callbacks)))
-            with (
-                closing(TrainingLoop(own, NoControls(), progress or Progress())) as loop,
-                loop.threads.applied(),
-            ):
+            try:
+                loop = TrainingLoop(own, NoControls(), progress or Progress())
+            except MixedRowsError as error:
+                raise AssertionError(str(error)) from None
+            with closing(loop), loop.threads.applied():
                 loop.start()
                 yield loop
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from rlkit.config.saved import saved_config
+from rlkit.config.signatures import is_signed
 from rlkit.errors import ConfigError, RlkitError, warn
 from rlkit.tracking.inbox import attending, is_attended
 from rlkit.tracking.record import end_time_ms, final_status, is_running, record_end
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import Store
+from rlkit.tracking.store import Store, has_foreign_store
 from rlkit.tracking.tracker import Tracker
 
 _SILENCE_S = 600
@@ -39,7 +40,8 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
     """Mark those that were abandoned, and tell MLflow of every end that it has not heard of."""
     mark_abandoned(runs)
     unsent = [files for files in runs if files.unsent.exists() and not files.is_in_use]
-    if not (unsent := [files for files in unsent if not is_running(files)]):
+    unsent = [files for files in unsent if not is_running(files) and (uri or has_own_store(files))]
+    if not unsent:
         return
     warn(f"Notice: telling MLflow how {len(unsent)} interrupted runs ended.")
     with attending(owner):
@@ -53,11 +55,25 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
                 return
 
 
+def has_own_store(files: RunDir) -> bool:
+    """Whether the store that the run names, if any, is one that this user chose."""
+    if (configured := _configured_uri(files)) is not None:
+        return is_signed(files.path, f"tracking.uri={configured}")
+    return not has_foreign_store(files)
+
+
+def _configured_uri(files: RunDir) -> str | None:
+    """For a run that never reached its store."""
+    with suppress(ConfigError):
+        return None if files.mlflow_link.exists() else saved_config(files.path).tracking.uri
+    return None
+
+
 def send(
     files: RunDir, owner: RunDir, uri: str | None, say: Callable[[str], object] = lambda line: None
 ) -> tuple[Tracker, str | None]:
     """Give MLflow what it lacks of a run that has ended. Also returns any problem."""
-    if uri is None and not files.mlflow_link.exists() and files.config.exists():
-        uri = saved_config(files.path).tracking.uri
+    if uri is None and has_own_store(files):
+        uri = _configured_uri(files)
     tracker = Tracker(Store.locate(uri, files), files, owner, revives=False, say=say)
     return tracker, tracker.close(final_status(files))

@@ -4,7 +4,6 @@ Its argument is its inbox, and standard input brings the store's URI.
 """
 
 import os
-import signal
 import sys
 import time
 import traceback
@@ -14,7 +13,8 @@ from threading import Thread
 
 from filelock import FileLock
 
-from rlkit.config.passwords import without_password
+from rlkit.config.secrets import without_password
+from rlkit.interrupts import leave_signals_to_the_run
 from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox, Ticket
 from rlkit.tracking.record import final_status
 from rlkit.tracking.run_dir import RunDir
@@ -24,9 +24,7 @@ _LOOK_S, _SYNC_S, _LONGEST_PAUSE_S = 0.05, 0.5, 30
 
 
 def main() -> None:
-    # Schedulers signal every process of a job. This one ends when its runs have.
-    for number in (signal.SIGTERM, signal.SIGINT):  # on Windows, Ctrl-C reaches it too
-        signal.signal(number, signal.SIG_IGN)
+    leave_signals_to_the_run()
     store, inbox = Store(sys.stdin.buffer.readline().decode().strip()), Inbox(Path(sys.argv[1]))
     if (claim := inbox.claim()) is None:
         return

@@ -6,11 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow
+import yaml
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from rlkit.tracking.run_dir import RunDir
+from rlkit.config.secrets import without_secrets
+from rlkit.tracking.run_dir import RunDir, read_json, write_json, write_yaml
 from rlkit.tracking.store import Store
 from rlkit.version import __version__
 
@@ -18,12 +20,21 @@ _ARTIFACTS = "mlartifacts"
 _SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
+def copy_without_secrets(source: Path, destination: Path) -> None:
+    if source.suffix == ".json":
+        write_json(destination, without_secrets(read_json(source)))
+    elif source.suffix == ".yaml":
+        write_yaml(destination, without_secrets(yaml.safe_load(source.read_bytes())))
+    else:
+        shutil.copyfile(source, destination)
+
+
 def log_policy(store: Store, run_id: str, config: Path, checkpoint: Path) -> str:
     mlflow.set_tracking_uri(store.uri)
     with TemporaryDirectory() as directory, mlflow.start_run(run_id):
         copy = RunDir(Path(directory, "run"))
         copy.checkpoints.mkdir(parents=True)
-        shutil.copy(config, copy.config)
+        copy_without_secrets(config, copy.config)
         shutil.copy(checkpoint, copy.checkpoints)
         logged = mlflow.pyfunc.log_model(
             name="policy",

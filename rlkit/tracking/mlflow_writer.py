@@ -1,8 +1,9 @@
-"""Copies one run into MLflow. For the helper process only."""
+"""Copies one run into MLflow, without its secrets. For the helper process only."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
@@ -14,11 +15,11 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
 from rlkit.config.keys import as_plain_data, flatten
-from rlkit.config.passwords import without_password
 from rlkit.config.rules import spell
 from rlkit.config.saved import saved_config
+from rlkit.config.secrets import without_password, without_secrets
 from rlkit.tracking.layout_picture import draw_layout
-from rlkit.tracking.mlflow_store import log_policy, open_experiment
+from rlkit.tracking.mlflow_store import copy_without_secrets, log_policy, open_experiment
 from rlkit.tracking.record import end_time_ms, is_running
 from rlkit.tracking.results import read_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
@@ -87,7 +88,9 @@ class Writer:
                 name = config.tracking.run_name or name or f"{config.env.id} seed={config.seed}"
             if sweep := self._sweep():
                 tags[MLFLOW_PARENT_RUN_ID] = Writer(self._store, sweep)._open_run()[1].info.run_id
-            run = client.create_run(experiment_id, record["started_ms"], tags, name)
+            run = client.create_run(
+                experiment_id, record["started_ms"], tags, without_secrets(name)
+            )
             write_json(files.mlflow_link, {"uri": uri, "run_id": run.info.run_id})
         return client, run
 
@@ -103,7 +106,7 @@ class Writer:
         values = flatten(as_plain_data(config)) if config else self._record["params"]
         params = [
             Param(_NOT_IN_A_NAME.sub("_", key), spell(value)[:MAX_PARAM_VAL_LENGTH])
-            for key, value in values.items()
+            for key, value in without_secrets(values).items()
             if _NOT_IN_A_NAME.sub("_", key) not in run.data.params
         ]
         client.log_batch(self._run_id, params=params)
@@ -116,7 +119,10 @@ class Writer:
     def _send_new_tags(self, client: MlflowClient) -> None:
         tags = read_json(self._files.record).get("tags", {}) | {"run_dir": str(self._files.path)}
         if new := tags.items() - self._tags_sent.items():
-            client.log_batch(self._run_id, tags=[RunTag(k, x[:MAX_TAG_VAL_LENGTH]) for k, x in new])
+            client.log_batch(
+                self._run_id,
+                tags=[RunTag(k, without_secrets(x)[:MAX_TAG_VAL_LENGTH]) for k, x in new],
+            )
             self._tags_sent = tags
 
     def _log_new_files(self, client: MlflowClient) -> Iterator[str]:
@@ -126,7 +132,9 @@ class Writer:
                 draw_layout(read_json(files.layout), files.layout_picture)
         for path in files.artifacts:
             if path not in self._files_sent and path.exists():
-                client.log_artifact(self._run_id, str(path))
+                with TemporaryDirectory() as directory:
+                    copy_without_secrets(path, copy := Path(directory, path.name))
+                    client.log_artifact(self._run_id, str(copy))
                 self._files_sent.add(path)
                 yield f"sent {path.name}"
 

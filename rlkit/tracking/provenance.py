@@ -18,7 +18,8 @@ from typing import Any
 import psutil
 
 from rlkit.atomic import write_atomically, writing
-from rlkit.config.passwords import without_password
+from rlkit.config.secrets import without_password, without_secrets
+from rlkit.importing import own_modules
 from rlkit.plugins.hookspecs import PROJECT
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import launch_directory
@@ -26,23 +27,38 @@ from rlkit.tracking.store import launch_directory
 FIRST = "start"
 """The name of the first record. Each resume adds one that is named as its tag is."""
 
+CODE = "git", "plugins", "modules", "packages"
+"""The parts of a record that say what code ran."""
+
 _GIT_TIMEOUT_S, _MOST_DIFF_BYTES = 10, 1_000_000
 _DIFF = "diff", "--no-ext-diff", "--no-textconv", "--no-color"
+_SECRET_FILE = re.compile(
+    r"(?i)(^|[/._-])(env|netrc|pem|keys?|secrets?|credentials?|tokens?)($|[._-])"
+)
 _INSTALLED = re.compile(r"([^-]+)-([^-]+)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _GIT_TAGS = {"commit": "commit", "branch": "branch", "remote": "repoURL", "dirty": "dirty"}
 
 
 class Provenance:
-    """No environment variable is read for it, and passwords in URIs are left out."""
+    """No environment variable is read for it, and secrets are left out."""
 
-    def __init__(self, command: Sequence[str], plugins: Sequence[str], device: str) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        plugins: Sequence[str],
+        device: str,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        """`inputs` are the runs or files whose weights this one starts from."""
         git, self._diff = _project()
         self.facts: dict[str, Any] = {
-            "command": shlex.join(map(without_password, command)),
+            "command": without_secrets(shlex.join(map(_hidden_argument, command))),
             "directory": str(launch_directory()),
             "git": git,
             "packages": {"python": platform.python_version()} | _packages(),
             "plugins": _installed_plugins() | {name: _fingerprint(Path(name)) for name in plugins},
+            "modules": {name: _fingerprint(path) for name, path in own_modules().items()},
+            "inputs": {path: _weights_in(Path(path)) for path in inputs},
             "hardware": _hardware(device),
         }
 
@@ -72,7 +88,8 @@ def changes(then: dict[str, Any], now: dict[str, Any], parts: Sequence[str]) -> 
         f"{part}.{name}: {old.get(name) or 'none'} -> {new.get(name) or 'none'}"
         for part in parts
         for old, new in [(then.get(part, {}), now.get(part, {}))]
-        for name in old | new
+        # Which modules a process has imported depends on the runs that it made before.
+        for name in (sorted(old.keys() & new.keys()) if part == "modules" else old | new)
         if old.get(name) != new.get(name)
     ]
 
@@ -86,30 +103,58 @@ def _project() -> tuple[dict[str, str], bytes]:
     if not (found := next(filter(None, roots), None)):
         return {}, b""
     root = Path(found)
-    diff = without_password(_git(root, *_DIFF, "HEAD") + "".join(_untracked_code(root)))
-    content = diff.encode(errors="surrogateescape")
+    patches = dict(_patches(root))
+    diff = "".join(patches.values()).encode(errors="surrogateescape")
     facts = {
         "commit": _git(root, "rev-parse", "--quiet", "--verify", "HEAD").strip(),
         "branch": _git(root, "branch", "--show-current").strip(),
         # A token often stands there alone, as the user's name.
         "remote": re.sub("(?<=://).*@", "", _git(root, "remote", "get-url", "origin").strip()),
         "dirty": str(bool(diff)).lower(),
-        "diff": sha256(content).hexdigest()[:12] * bool(diff),
+        "diff": sha256(diff).hexdigest()[:12] * bool(diff),
     }
-    if len(content) > _MOST_DIFF_BYTES:
-        content = content[:_MOST_DIFF_BYTES] + f"\n[cut here, of {len(content)} bytes]\n".encode()
-    return facts, content
+    # A file's changes are whole or absent, so that the diff always applies.
+    kept, left_out = "", ""
+    for name, patch in patches.items():
+        if _holds_secrets(name, patch):
+            left_out += f"# Left out, since it may hold a secret: {name}\n"
+        elif len(kept) + len(patch) > _MOST_DIFF_BYTES:
+            left_out += f"# Left out, since it is too large: {name}\n"
+        else:
+            kept += patch
+    return facts, (left_out + kept).encode(errors="surrogateescape")
 
 
-def _untracked_code(root: Path) -> Iterator[str]:
-    """Only what has been imported: other untracked files may be data, or secrets."""
-    modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    imported = {module.get("__file__") for module in modules}
+def _patches(root: Path) -> Iterator[tuple[str, str]]:
+    """By file. Of untracked ones only imported modules count: others may be data."""
+    for patch in re.split(r"(?m)^(?=diff --git )", _git(root, *_DIFF, "HEAD"))[1:]:
+        yield patch.partition("\n")[0].rpartition(" b/")[2], patch
+    imported = set(own_modules().values())
     listed = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py")
     for name in listed.split("\0"):
-        path = root / name
-        if str(path) in imported and "site-packages" not in path.parts:
-            yield _git(root, *_DIFF, "--no-index", "--", os.devnull, name)
+        if root / name in imported:
+            yield name, _git(root, *_DIFF, "--no-index", "--", os.devnull, name)
+
+
+def _holds_secrets(name: str, patch: str) -> bool:
+    is_source = name.endswith(".py")  # such as maze_env.py
+    if (found := _SECRET_FILE.search(name)) and not (is_source and found[2] == "env"):
+        return True
+    literals = re.findall(r"""([\w-]+)["']? *[=:] *["']([^"'\n]+)""", patch)
+    settings = literals if is_source else re.findall(r"""([\w-]+)["']? *[=:] *["']?(\S+)""", patch)
+    return without_password(patch) != patch or any(
+        without_secrets(value, key) != value for key, value in settings
+    )
+
+
+def _hidden_argument(argument: str) -> str:
+    key, is_set, value = argument.partition("=")
+    return key + is_set + without_secrets(value, key)
+
+
+def _weights_in(path: Path) -> str:
+    newest = [path, *RunDir(path).numbered_checkpoints()][-1]
+    return f"{newest.name}, {_fingerprint(newest)}"
 
 
 def _git(directory: Path, *arguments: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlkit.errors import ConfigError
+from rlkit.plugins.metrics import NOT_FINITE
 
 Row = dict[str, float]
 
@@ -37,4 +38,6 @@ def _parsed(text: bytes, where: str) -> Row:
 
 
 def last_value(rows: Sequence[Row], metric: str) -> float | None:
-    return next((row[metric] for row in reversed(rows) if metric in row), None)
+    """None if it was never logged, or if it was last NaN or infinite."""
+    logged = (row for row in reversed(rows) if metric in row or NOT_FINITE + metric in row)
+    return next(logged, {}).get(metric)

@@ -19,6 +19,7 @@ from rlkit.config.saved import CONFIG_FILE
 from rlkit.errors import ConfigError, warn_once
 from rlkit.tracking.results import Row, read_rows
 
+REPLAY_BLOCKS = "replay"
 _RUN_LOCK = ".run.lock"
 _NUMBERED = re.compile(r"iteration_([0-9]{6}|[1-9][0-9]{6,})\.pt")
 
@@ -32,13 +33,15 @@ class RunDir:
         self.replaced_results = self.path / "result.replaced.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.best_checkpoint = self.checkpoints / "best.pt"
+        self.replay = self.checkpoints / REPLAY_BLOCKS
         self.record = self.path / "run.json"
         """The times, tags and end status, so that MLflow can be told of them later."""
         self.layout = self.path / "batch_layout.json"
         self.layout_picture = self.path / "batch_layout.png"
         self.sweep, self.best_trial = self.path / "sweep.json", self.path / "best.yaml"
         self.report_page, self.report_table = self.path / "report.html", self.path / "report.csv"
-        self.report_files, self.study = self.path / "report_files", self.path / "optuna.db"
+        self.report_files, self.journal = self.path / "report_files", self.path / "optuna.log"
+        self.database = self.path / "optuna.db"
         self.provenance = self.path / "provenance"
         self.unsent = self.path / ".unsent"
         """There from when tracking starts until MLflow has all, or the user has been told."""
@@ -46,10 +49,14 @@ class RunDir:
         self.tracking_log = self.path / "tracking.log"
 
     @property
+    def study(self) -> Path:
+        return self.journal if self.journal.exists() else self.database
+
+    @property
     def artifacts(self) -> list[Path]:
-        """The files that go to MLflow, where they exist."""
+        """The files that go to MLflow. No diff does: any line of code may be a secret."""
         reports = self.report_page, self.report_table, self.best_trial
-        provenance = sorted([*self.provenance.glob("*.json"), *self.provenance.glob("*.diff")])
+        provenance = sorted(self.provenance.glob("*.json"))
         return [self.plan, self.config, self.layout_picture, *reports, *provenance]
 
     def numbered_checkpoints(self) -> list[Path]:
@@ -102,8 +109,7 @@ class RunDir:
     def describe(self, config: dict[str, Any], plan: dict[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.plan, plan)
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_atomically(self.config, text.encode())
+        write_yaml(self.config, config)
 
     def copy_run(self, source: "RunDir", copies: list[Path]) -> None:
         """Become a fork of `source`, and note in `copies` each file that this makes."""
@@ -111,9 +117,11 @@ class RunDir:
             self.checkpoints.mkdir(exist_ok=True)
             # Two, in case the newest is damaged. The results come last, to be no older than they.
             weights = *source.numbered_checkpoints()[-2:], source.best_checkpoint
+            weights += tuple(source.replay.glob("*.npy"))
             for path in (source.plan, source.config, source.layout, *weights, source.results):
                 if path.exists():
                     copies.append(self.path / path.relative_to(source.path))
+                    copies[-1].parent.mkdir(exist_ok=True)
                     shutil.copyfile(path, copies[-1])
 
     def append_result(self, metrics: Row) -> None:
@@ -187,3 +195,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, (json.dumps(content, indent=2, default=repr) + "\n").encode())
+
+
+def write_yaml(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())

@@ -7,8 +7,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rlkit.config.command_line import command_line
-from rlkit.config.passwords import has_hidden_password, without_password
-from rlkit.errors import ConfigError
+from rlkit.config.secrets import has_hidden_password, without_password
+from rlkit.config.signatures import is_signed, sign
+from rlkit.errors import ConfigError, warn_once
 from rlkit.tracking.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
@@ -21,13 +22,16 @@ class Store:
 
     @classmethod
     def locate(cls, configured: str | None, files: RunDir) -> "Store":
-        """Unless told otherwise, a run stays in the store that it started in."""
-        ambient, linked = (
-            os.environ.get("MLFLOW_TRACKING_URI"),
-            read_json(files.mlflow_link).get("uri"),
-        )
+        """Unless told otherwise, a run of this user's stays in the store that it started in."""
+        ambient, linked = os.environ.get("MLFLOW_TRACKING_URI"), _linked_uri(files)
         if ambient and without_password(ambient) == linked:
             linked = ambient
+        elif linked and not configured and has_foreign_store(files):
+            warn_once(
+                f"Notice: {files.path} is not known to be yours, so its store {linked} is not "
+                "contacted. To allow that, set trust_code=true."
+            )
+            linked = None
         uri = configured or linked or ambient or f"{_SQLITE}{_DEFAULT}"
         if has_hidden_password(uri):
             raise ConfigError(f"tracking.uri={uri}: passwords are not saved. Give the key again.")
@@ -72,6 +76,24 @@ class Store:
         if self.sqlite_file == (launch_directory() / _DEFAULT).resolve():
             return command_line(command="ui")
         return command_line(command="ui", runs=files.path)
+
+
+def has_foreign_store(files: RunDir) -> bool:
+    """Whether mlflow.json names a store that neither this user nor their environment chose."""
+    default = Store.at((launch_directory() / _DEFAULT).resolve()).uri
+    own = None, default, without_password(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    linked = _linked_uri(files)
+    return linked not in own and not is_signed(files.path, f"tracking.uri={linked}")
+
+
+def trust_store_of(files: RunDir, uri: str | None = None) -> None:
+    """Sign the store that is given, or else the one that the run is linked to."""
+    if uri := uri or _linked_uri(files):
+        sign(files.path, [f"tracking.uri={without_password(uri)}"])
+
+
+def _linked_uri(files: RunDir) -> str | None:
+    return read_json(files.mlflow_link).get("uri")
 
 
 def launch_directory() -> Path:

@@ -1,4 +1,4 @@
-"""optuna.db, in which a search keeps its trials."""
+"""The storage in which a search keeps its trials."""
 
 from contextlib import suppress
 from typing import Any
@@ -21,6 +21,10 @@ def load_optuna() -> Any:
 
 
 def open_storage(sweep: RunDir) -> Any:
+    """A journal where trials report from several machines, whose locks SQLite cannot rely on."""
+    if sweep.journal.exists():
+        storages = load_optuna().storages
+        return storages.JournalStorage(storages.journal.JournalFileBackend(str(sweep.journal)))
     patient = {"connect_args": {"timeout": 60}}  # parallel trials take turns to write
     return load_optuna().storages.RDBStorage(f"sqlite:///{sweep.study}", engine_kwargs=patient)
 

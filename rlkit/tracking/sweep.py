@@ -10,8 +10,8 @@ from typing import Any
 from filelock import FileLock
 
 from rlkit.config.command_line import command_line
-from rlkit.config.passwords import without_password
 from rlkit.config.schema import TrackingConfig
+from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, warn
 from rlkit.tracking.abandoned import send, settle
 from rlkit.tracking.record import is_running, record_end, record_start, status_after

@@ -1,14 +1,21 @@
 """sweep.json: the latest command that ran in a sweep's directory."""
 
+import json
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.passwords import without_password
+from rlkit.config.secrets import without_password
+from rlkit.config.signatures import sign
+from rlkit.config.trust import ALWAYS_RISKY
 from rlkit.errors import ConfigError
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
+
+_RISKY_KEYS = *ALWAYS_RISKY, "trust_code", "command"
+_PLAIN_HYDRA = re.compile(r"\+?hydra(/sweeper|/launcher|\.sweeper\.[a-z][\w.]*)=[\w.,\[\]-]+")
 
 
 @dataclass(frozen=True)
@@ -34,16 +41,36 @@ class SweepCommand:
     def save(self, files: RunDir) -> None:
         here = Path.cwd().resolve()
         where = os.path.relpath(here, files.path) if files.path.is_relative_to(here) else str(here)
-        hidden = {
-            "arguments": list(map(without_password, self.arguments)),
-            "hydra": list(map(without_password, self.hydra)),
-            "varying": {key: without_password(line) for key, line in self.varying.items()},
-        }
-        write_json(files.sweep, asdict(self) | hidden | {"directory": where})
+        arguments = [_saved(each) for each in self.arguments if key_of(each) != "trust_code"]
+        varying = {key: _saved(line) for key, line in self.varying.items()}
+        saved = replace(self, arguments=arguments, varying=varying, directory=where)
+        sign(files.path, [saved.whole])
+        write_json(files.sweep, asdict(saved))
+
+    @property
+    def whole(self) -> str:
+        return json.dumps([self.directory, self.flags, self.arguments, self.hydra])
+
+    @property
+    def risky_arguments(self) -> list[str]:
+        """Those that could import code or contact a server."""
+        tasks = (a for a in self.arguments if not _is_plain(a))
+        hydra = (a for a in self.hydra if not _PLAIN_HYDRA.fullmatch(a))
+        return [*self.flags, *tasks, *hydra]
 
     @property
     def flags(self) -> list[str]:
         return ["--config-dir", self.config_dir] if self.config_dir else []
+
+
+def _is_plain(argument: str) -> bool:
+    is_a_key = re.fullmatch(r"(?!hydra)[a-z_]+(\.\w+)*", key := key_of(argument))
+    return bool(is_a_key) and key not in _RISKY_KEYS and not re.search(r"[:$]|\.\.|=/", argument)
+
+
+def _saved(argument: str) -> str:
+    """As in config.yaml, the store's password is the one secret that a resume can do without."""
+    return without_password(argument) if key_of(argument) == "tracking.uri" else argument
 
 
 def key_of(argument: str) -> str:

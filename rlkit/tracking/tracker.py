@@ -14,11 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rlkit.atomic import writing
-from rlkit.config.passwords import without_password
+from rlkit.config.secrets import without_password
 from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.store import Store
+from rlkit.tracking.store import Store, trust_store_of
 
 _STALL_S = 120
 """How long to wait for a helper that gets nowhere. One that moves is never cut off."""
@@ -60,6 +60,7 @@ class Tracker:
         self._starts, self._checked_at, self._has_told_of_trouble = 0, -math.inf, False
         with writing(files.tracking_log), files.tracking_log.open("ab") as log:
             self._log_start = log.tell()
+            trust_store_of(files, store.uri)
             files.unsent.touch()
             self._ticket.open(files, revives)
         self._keep_a_helper()

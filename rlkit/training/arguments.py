@@ -1,6 +1,7 @@
 """Turns the Python arguments of `Trainer` and `train` into a job."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
 from rlkit.config.saved import CONFIG_FILE
 from rlkit.config.schema import Config
+from rlkit.config.trust import require_trust
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 from rlkit.job import Job, prepare_job
@@ -49,6 +51,7 @@ def config_from_arguments(
     if {"command", "algorithm.name", "stop.iterations", "tracking.uri"} <= values.keys():
         # A run's whole config has every key, and was saved by whichever command.
         del values["command"]
+        values.pop("trust_code", None)
         defaults = flatten(as_plain_data(DEFAULTS))
         named = [key for key in values if values[key] != defaults.get(key)]
     if experiment is not None:
@@ -56,9 +59,17 @@ def config_from_arguments(
     if env is not None:
         values["env.id"] = env
     config = compose_config(arguments, values, config_dir, Registry().config_dirs(), run_config)
+    if isinstance(overrides, str | PathLike) and (run_dir := _run_that_saved(Path(overrides))):
+        asked = replace(DEFAULTS, env=replace(DEFAULTS.env, id=config.env.id)) if env else DEFAULTS
+        require_trust(config, asked, run_dir)
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
     return with_saved_opponents(config), named
+
+
+def _run_that_saved(path: Path) -> Path | None:
+    directory = path if path.is_dir() else path.parent
+    return directory if (directory / "plan.json").exists() else None
 
 
 def _read_if_a_file(overrides: Any) -> Any:

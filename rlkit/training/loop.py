@@ -1,21 +1,26 @@
 """The training loop: a sampler and one learner for each policy, and what passes between them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from itertools import combinations
 from typing import Any
 
 from rlkit.checkpoints.calls import calls_from, storable_calls
 from rlkit.checkpoints.format import describe_policy, require_policies
+from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.distributed.learners import leading
 from rlkit.distributed.ray_session import ray_session
+from rlkit.envs.differences import space_differences
 from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
 from rlkit.job import Job
 from rlkit.kernels.jit import clock
 from rlkit.learning.choice import make_learner
+from rlkit.learning.networks import refuse_shared_parameters
 from rlkit.learning.run import RunControls
 from rlkit.models.factory import build_network
 from rlkit.models.threads import ThreadLimits
@@ -49,6 +54,8 @@ class TrainingLoop:
         seed_globals(derive_seed(config.seed, Stream.GLOBALS, progress.iterations))
         seed_torch(config.seed, device)
         self.models = {name: build_network(each, device) for name, each in job.policies.items()}
+        for (first, one), (second, other) in combinations(self.models.items(), 2):
+            refuse_shared_parameters(one, other, f"The policies {first} and {second}")
         self.threads = ThreadLimits(job, self.models)
         with ExitStack() as opened, self.threads.applied():
             shared = self.progress, opened.enter_context(leading(job)), controls
@@ -122,6 +129,8 @@ class TrainingLoop:
             **self.sampler.take_metrics(),
             **checked_metrics(self._job.source.take_log(), "The env"),
         }
+        if self._job.env.is_playback:
+            metrics = {re.sub("^episode/", "data/", name): x for name, x in metrics.items()}
         self.diagnostics.after_iteration(metrics)
         if not self.is_team:
             del tally["batch/env_steps"], tally["batch/agent_steps"]
@@ -184,6 +193,10 @@ class TrainingLoop:
             "progress": asdict(self.progress),
             "episodes": self.sampler.episodes.state_dict(),
             "calls": storable_calls(self.sampler.calls),
+            # With replay, a signal can end a run between two rounds of one iteration.
+            "iteration": to_storable([self._tally, self.sampler.counts], "The run")
+            if self.steps_in_iteration
+            else [{}, {}],
         } | ({"pool": opponents.pool.state_dict()} if opponents else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -193,10 +206,16 @@ class TrainingLoop:
             self.sampler.opponents.pool.load_state_dict(state["pool"])
         for collector in self._collectors:
             own = policies[collector.spec.name]
+            if found := space_differences(rebuild_env(own["env"]), collector.spec.env):
+                raise ConfigError(
+                    f"The env's spaces have changed since the checkpoint: {'; '.join(found)}. Undo "
+                    "that, or start a new run."
+                )
             self.models[collector.spec.name].load_weights(own["model"])
             collector.actor.rng.bit_generator.state = own["random"]["actions"]
             collector.episodes.load_state_dict(own["episodes"])
         vars(self.progress).update(state["progress"])
+        self._tally, self.sampler.counts = map(Counter, state.get("iteration", [{}, {}]))
         self.sampler.episodes.load_state_dict(state["episodes"])
         self.sampler.resume_calls(calls_from(state.get("calls", ())))
         for name, learner in self.learners.items():
@@ -208,6 +227,8 @@ class TrainingLoop:
     def _play(self, poll: Poll) -> Played:
         env, source = self._job.env, self._job.source
         self.sampler.settle(poll)
+        for learner in self.learners.values():
+            learner.follow_changes()
         if not env.one_per_process:
             return self.evaluator.play(poll=poll)
         if not env.can_reset:

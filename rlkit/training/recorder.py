@@ -10,19 +10,21 @@ from typing import Any
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.command_line import command_line
 from rlkit.config.keys import DEFAULTS, as_plain_data
-from rlkit.config.passwords import without_password
 from rlkit.config.saved import NOT_OF_TRAINING, differences
 from rlkit.config.schema import Config
+from rlkit.config.secrets import without_password
+from rlkit.config.signatures import sign
+from rlkit.config.trust import all_risky_settings
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.planning.text import describe_plan
-from rlkit.tracking.provenance import FIRST, Provenance, changes, read_provenance
+from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import Status, add_tags, final_status, record_end, record_start
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.store import Store
-from rlkit.tracking.sweep import SweepMember
+from rlkit.tracking.store import Store, trust_store_of
+from rlkit.tracking.sweep import SweepMember, jobs_of
 from rlkit.tracking.tracker import Tracker
 
 # Rounding stays well below this, even summed over many action dimensions.
@@ -30,8 +32,8 @@ _LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
 
 
 def shareable(config: Config) -> dict[str, Any]:
-    """The config as it is saved and logged."""
-    plain = as_plain_data(replace(config, resume=None))
+    """Return the config as it is saved."""
+    plain = as_plain_data(replace(config, resume=None, trust_code=False))
     if uri := config.tracking.uri:
         plain["tracking"]["uri"] = without_password(uri)
     return plain
@@ -62,6 +64,8 @@ class Recorder:
     def __init__(self, job: Job, files: RunDir, member: SweepMember | None) -> None:
         self._job, self._files, self._member = job, files, member
         tracking = job.config.tracking
+        if job.config.trust_code and tracking.enabled and files.mlflow_link.exists():
+            trust_store_of(files)
         self._store = Store.locate(tracking.uri, files) if tracking.enabled else None
         self._tracker: Tracker | None = None
         self._has_started = False
@@ -80,6 +84,7 @@ class Recorder:
             if job.config.resume:
                 files.copy_run(source := RunDir(job.config.resume), self._copies)
                 self._tags["forked_from"] = str(source.path)
+        sign(files.path, all_risky_settings(job.config))
         announce_plan(job, job.config.quiet)
         if job.config.resume is None:
             self._describe()
@@ -175,7 +180,7 @@ class Recorder:
                 self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
 
     def _check_best_by(self) -> None:
-        name, logged = self._job.config.checkpoints.best_by, self._logged
+        name, logged = self._job.plan.best_by, self._logged
         family = next((f for f in ("evaluation", "episode") if f in name.split("/")), None)
         is_overdue = f"{family}/return_mean" in logged if family else "loss/value" in logged
         if is_overdue and name not in logged and "best_by" not in self._warned_of:
@@ -192,18 +197,29 @@ class Recorder:
         job, files, paths = self._job, self._files, self._job.plan.paths
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
         about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
-        provenance = Provenance(self._command(), job.config.plugins, paths.device)
+        weights = [job.config.init_from, *(p.spec.checkpoint for p in job.policies.values())]
+        inputs = [path for path in weights if path]
+        provenance = Provenance(self._command(), job.config.plugins, paths.device, inputs)
         at_start = read_provenance(files) if resumption else {}
         if not at_start:  # a resumed run's tags go on saying what started it
             tags |= provenance.tags()
         name = record_start(files, tags | self._tags, about, resumption)
         self._has_started = True
         provenance.save(files, name if name and at_start else FIRST)
-        if at_start and (changed := changes(at_start, provenance.facts, ["git", "plugins"])):
+        if self._member and not at_start:
+            self._compare_with_the_sweep(self._member.sweep, provenance)
+        if at_start and (changed := changes(at_start, provenance.facts, CODE)):
             warn(f"Notice: the code is not what started this run: {'; '.join(changed)}.")
         if self._store:
             owner = self._member.sweep if self._member else None
             self._tracker = Tracker(self._store, files, owner, say=self._say)
+
+    def _compare_with_the_sweep(self, sweep: RunDir, provenance: Provenance) -> None:
+        for job in jobs_of(sweep):
+            if job.path != self._files.path and (first := read_provenance(job)):
+                if changed := changes(first, provenance.facts, CODE):
+                    warn(f"Notice: the code is not what trained {job.path}: {'; '.join(changed)}.")
+                return
 
     def _command(self) -> list[str]:
         if self._member:

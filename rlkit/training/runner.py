@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from rlkit.atomic import DiskError
+from rlkit.checkpoints.blocks import with_blocks_opened
 from rlkit.checkpoints.format import with_header
 from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
 from rlkit.config.command_line import command_line
+from rlkit.config.secrets import without_secrets
 from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
+from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn
 from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
@@ -41,13 +45,14 @@ class Runner:
         controls: RunControls,
     ) -> None:
         self._job, self._files, self._recorder, self._interrupts = job, files, recorder, interrupts
-        self._config = shareable(job.config)
+        self._config = without_secrets(shareable(job.config))  # checkpoints get passed around
         self._resumed = newest_checkpoint(files, set_aside=True) if job.config.resume else None
         progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
         with _explained_lack_of_memory():
             self.loop = TrainingLoop(job, controls, progress)
+        settings = replace(job.config.checkpoints, best_by=job.plan.best_by)
         self.checkpoints = CheckpointManager(
-            files, job.config.checkpoints, progress, self._content, self._resumed
+            files, settings, progress, self._content, self._resumed
         )
         self.requested_stop: str | None = None
         self._is_whole = False
@@ -70,7 +75,8 @@ class Runner:
         self._has_started = True
         resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
         if resumed:
-            self.loop.load_state_dict(resumed)
+            self.loop.load_state_dict(with_blocks_opened(resumed, self._files.replay))
+            self._iteration_s = resumed.get("iteration_s", 0.0)
         if self._job.config.resume:
             last_row, reached = resumed and resumed["last_row"], self.stop_reason
             self._recorder.resume(self.loop.progress.iterations, last_row, reached)
@@ -123,6 +129,15 @@ class Runner:
             path = self.checkpoints.save(keep)
             self._has_unsaved_work = False
         return path
+
+    def call(self, call: Call) -> list[Any]:
+        answers = self.loop.sampler.call(call)
+        self._has_unsaved_work |= self._has_trained_before
+        return answers
+
+    @property
+    def _has_trained_before(self) -> bool:
+        return self.loop.progress.timesteps > 0 and self._is_whole
 
     def require_whole(self) -> None:
         if not self._is_whole:
@@ -235,6 +250,7 @@ class Runner:
 
     def _content(self, with_buffers: bool) -> dict[str, Any]:
         state = self.loop.state_dict(with_buffers) | {"last_row": self._unrecorded_row}
+        state["iteration_s"] = self._iteration_s if self.loop.steps_in_iteration else 0.0
         return with_header(state, self._config)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary, proxy
 
+from rlkit.config.keys import DEFAULTS
 from rlkit.distributed.launch import take_place_under_torchrun
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, quiet_exit_as_failure, warn
@@ -147,7 +149,7 @@ class Trainer:
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every env copy, or read an attribute, and return each copy's answer."""
         with self._entered() as runner:
-            return runner.loop.sampler.call(Call(name, args, kwargs))
+            return runner.call(Call(name, args, kwargs))
 
     def stop(self, reason: str = "run.stop") -> None:
         """Have `fit` return after the iteration that is under way."""
@@ -155,6 +157,26 @@ class Trainer:
 
     def close(self) -> None:
         """Save what has not been, stop the workers and end the MLflow run. `policy` still acts."""
+        if (error := sys.exception()) is not None and self._is_unfinished:  # as in a `finally`
+            self._status = status_after(error)
+        self._close()
+
+    @property
+    def _is_unfinished(self) -> bool:
+        is_open = self._process == os.getpid() and not self._depth
+        return is_open and self._status == "FINISHED" and not (self._runner and self.stop_reason)
+
+    def _close_unasked(self) -> None:
+        """Its owner has gone without a word, so only its budget can say that it was done."""
+        if self._is_unfinished:
+            uncaught = getattr(sys, "last_value", None)
+            if uncaught is not None and uncaught is not self._earlier_uncaught:
+                self._status = status_after(uncaught)
+            elif self._job.config.stop != DEFAULTS.stop:
+                self._status = "KILLED"
+        self._close()
+
+    def _close(self) -> None:
         if self._process != os.getpid():
             return
         if self._depth:
@@ -178,11 +200,11 @@ class Trainer:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._status = self._status if error is None else status_after(error)
-        self.close()
+        self._close()
         requeue_if_asked(error)
 
     def __del__(self) -> None:
-        self.close()
+        self._close_unasked()
 
     def __repr__(self) -> str:
         done = self._runner.loop.progress.iterations if self._runner else 0
@@ -194,7 +216,7 @@ class Trainer:
         _take_over(files, is_resumed=is_resumed_in_place(job, files))
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
         self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)
-        self._process = os.getpid()
+        self._process, self._earlier_uncaught = os.getpid(), getattr(sys, "last_value", None)
         with ExitStack() as on_failure:
             on_failure.push(self)
             with self._interrupts:
@@ -275,9 +297,9 @@ def _take_over(files: RunDir, is_resumed: bool) -> None:
         if not is_resumed:
             files.require_unused()
         warn(f"Notice: closing the earlier Trainer in {files.path}, which this one replaces.")
-        earlier.close()
+        earlier._close_unasked()
 
 
 def _close_all() -> None:
     for trainer in list(_OPEN.values()):
-        trainer.close()
+        trainer._close_unasked()

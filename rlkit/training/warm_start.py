@@ -7,8 +7,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from rlkit.checkpoints.format import counterpart
+from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.config.policies import policy_config
 from rlkit.config.saved import parse_saved, unfitting
+from rlkit.envs.differences import space_differences
 from rlkit.errors import ConfigError, warn
 from rlkit.inference.loading import open_weights
 from rlkit.job import Job, PolicyJob
@@ -25,9 +27,15 @@ _NOT_OF_THE_MODEL = (
         "model.log_std_init",
         "model.attention_init_gru_gate_bias",
     ),
-    *("model.custom_model", "model.memory", "model.encoder"),
+    *("model.custom_model", "model.memory", "model.encoder", "model.convolve_stacks"),
 )
 _MOST_LISTED = 12
+_HEADS = {
+    "actor_critic": "an actor-critic, as for ppo, a2c or bc",
+    "q": "a Q-network, as for dqn or pqn",
+    "squashed": "a squashed Gaussian policy, as for sac",
+    "deterministic": "a deterministic policy, as for td3",
+}
 
 
 class WarmStart:
@@ -50,6 +58,8 @@ class WarmStart:
     def load_model(self, model: PolicyNetwork, learner: Learner | None) -> None:
         config, weights = self._policy.config, dict(self._saved["model"])
         changes = unfitting(self._config, config, _MODEL, _NOT_OF_THE_MODEL)
+        self._check_heads(model)
+        self._check_spaces()
         if self._is_strict:
             self._report(misfits(model, weights), changes)
         if changes and self._is_strict:
@@ -66,6 +76,7 @@ class WarmStart:
             names = ["return_moments"] + ["obs_moments"] * ("filter.shift" not in left_out)
             learner.load_normalizers(self._saved, names)
             self.load_networks(learner)
+            self._keep_the_critics_units(learner)
 
     def load_networks(self, learner: Learner) -> None:
         """Those that have been added since the last call."""
@@ -82,6 +93,42 @@ class WarmStart:
                 _load_what_fits(networks.targets[name].module, saved.get(name, {}))
         if fresh := [name for name in modules if name not in saved]:
             warn(f"Notice: {self._setting} has no {' or '.join(fresh)}. They start afresh.")
+
+    def _check_heads(self, model: PolicyNetwork) -> None:
+        then, now = self._saved["policy_kind"], self._policy.algorithm.policy
+        fitting = (
+            dict(model.named_parameters()).keys() - misfits(model, self._saved["model"]).keys()
+        )
+        if then != now and (self._is_strict or not fitting):
+            raise ConfigError(
+                f"{self._setting} holds {_HEADS[then]}, and algorithm.name="
+                f"{self._policy.config.algorithm.name} trains {_HEADS[now]}. Their outputs mean "
+                "different things, so these weights do not fit. Use an algorithm of the first "
+                f"kind{self._way_out if fitting else ''}."
+            )
+        if not (fitting or self._is_strict):
+            raise ConfigError(f"{self._setting}: none of its weights fits this run's policy.")
+
+    def _check_spaces(self) -> None:
+        found = "; ".join(space_differences(rebuild_env(self._saved["env"]), self._policy.spec.env))
+        if found and self._is_strict:
+            raise ConfigError(
+                f"{self._setting} was trained for other spaces, and would not act as it learned "
+                f"to: {found}. Give this run the checkpoint's{self._way_out}."
+            )
+        if found:
+            warn(f"Notice: {self._setting} was trained for other spaces: {found}.")
+
+    def _keep_the_critics_units(self, learner: Learner) -> None:
+        scaler, moments = learner.postprocessor.reward_scaler, self._saved.get("return_moments")
+        if scaler is not None and moments is None:
+            scaler.keep_raw_units()
+            warn(f"Notice: {self._setting} values rewards in raw units, so they stay unscaled.")
+        elif scaler is None and moments and not moments.get("is_off") and self._is_strict:
+            raise ConfigError(
+                f"{self._setting} values rewards in scaled units, and this run has "
+                f"env.normalize_reward=false. Remove that{self._way_out}."
+            )
 
     @property
     def _way_out(self) -> str:

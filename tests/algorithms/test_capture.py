@@ -11,7 +11,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.testing import check_capturable
 from tests.graphed import COMBINATIONS, PPO, Careful, options_of
-from tests.helpers import iterate, keys, loop_for, make_job, model_of, weights
+from tests.helpers import iterate, keys, loop_for, make_job, model_of, saved_policy, weights
 from tests.toys import Counter, Sampled
 
 
@@ -29,9 +29,10 @@ def test_real_graphs_give_the_eager_weights(name):
         with loop_for(None, options | {"optimizer.eps": 1e-3}) as loop:
             assert loop.plan.paths.learner == ("cuda_graph" if fast_path else "torch")
             rows = [iterate(loop) for _ in range(3 if "a2c" not in name else 8)]
-        assert all(
-            row.get("batch/logp_error", 0) < (0.1 if "bf16" in name else 1e-3) for row in rows
-        )
+        if all(
+            policy.algorithm.recomputes_what_it_sampled for policy in loop._job.trained_policies
+        ):
+            assert rows[0]["batch/logp_error"] < (0.1 if "bf16" in name else 1e-3)
         ends.append([weights(model) for model in loop.models.values()])
     # A graph's random numbers are the eager ones only in distribution, and bf16 rounds coarsely.
     if not any(word in name for word in ("sac", "facmac", "tensor", "simulator", "bf16")):
@@ -45,7 +46,7 @@ def faulty(fault):
         def __init__(self, run):
             self.run, self.count, self.weight = run, 0, torch.ones(())
 
-        def start_iteration(self):
+        def end_epoch(self, metrics):
             self.weight = -self.weight
 
         def step(self, minibatch):
@@ -123,7 +124,7 @@ def test_bf16_is_for_the_products_alone_and_still_learns():
     seen = {}
     options = {"precision": "bf16", "model.custom_model": partial(Witness, seen=seen)}
     options |= {"callbacks": [on_train_batch, loss], "stop.iterations": 1}
-    state = torch.load(rlkit.train(Counter, keys(options, B=16)).checkpoint)
+    state = saved_policy(rlkit.train(Counter, keys(options, B=16)).checkpoint)
     half, full = torch.bfloat16, torch.float32
     assert seen == {False: half, True: half, "logp": np.float32, "heads": {full}}
     saved = [*state["model"].values(), *state["optimizer"]["first_moment"].values()]

@@ -1,6 +1,5 @@
 """Algorithms from outside the package have all that the built-in ones have."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from tests.helpers import (
     iterate,
     keys,
     learner_of,
-    loop_for,
     loop_of,
     make_job,
     on_backend,
@@ -276,8 +274,7 @@ def test_mistakes_are_explained(algorithm, message):
         rlkit.train(Counter, keys({"algorithm.name": algorithm, "compile": True}, B=8))
 
 
-def test_a_loss_that_is_only_returned_gets_a_warning(capsys):
+def test_a_loss_that_is_only_returned_is_an_error():
     algorithm = stepping({"step": lambda _, minibatch: {"loss/value": minibatch.value}})
-    with loop_for(Counter, {"algorithm.name": algorithm}, B=8) as loop:
-        iterate(loop), iterate(loop)
-    assert len(re.findall(r"trained no network.*run\.step", capsys.readouterr().err)) == 1
+    with pytest.raises(rlkit.TrainingError, match=r"trained no network.*run\.step"):
+        rlkit.train(Counter, keys({"algorithm.name": algorithm}, B=8))

@@ -127,13 +127,13 @@ def test_a_layer_that_is_thawed_too_late_is_an_error():
         rlkit.train(overrides=PPO | {"model.custom_model": frozen, "callbacks": [on_run_start]})
 
 
-def test_an_encoders_loss_gets_a_notice(capsys):
+def test_an_encoders_loss_is_refused():
     class WithLoss(Encoder):
         def loss(self):
             raise AssertionError
 
-    rlkit.train(overrides=PPO | {"model.custom_model": lambda spec: WithLoss(spec)})
-    assert "does not call its loss method" in capsys.readouterr().err
+    with pytest.raises(rlkit.ConfigError, match="loss method would never be called"):
+        rlkit.train(overrides=PPO | {"model.custom_model": lambda spec: WithLoss(spec)})
 
 
 class Bandit(Counter):
@@ -198,11 +198,10 @@ def test_once_an_env_has_paid_the_absent_their_rows_wait_for_the_next_batch(caps
     assert not capsys.readouterr().err
 
 
-def test_the_first_such_pay_is_told_of_if_it_comes_too_late(capsys):
+def test_the_very_first_such_pay_is_credited():
     with loop_for(Duel, B=1, N=1) as loop:
-        collect(loop)
-        collect(loop)
-    assert "an earlier batch had taken" in capsys.readouterr().err
+        assert not loop.collect().batches
+        assert collect(loop)["reward"].tolist() == [-1, 1]
 
 
 def team(checkpoint=None, frozen=False):

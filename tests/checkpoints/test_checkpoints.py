@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import shutil
@@ -91,14 +92,12 @@ def test_where_no_episode_is_in_flight_resuming_changes_nothing_at_all(model):
 )
 def test_a_checkpoint_moves_between_learner_paths(changes):
     env = partial(Counter, 8)
-    expected = read_checkpoint(train(3, env, "whole").checkpoint)["model"]
+    expected = policy_in(train(3, env, "whole").checkpoint)["model"]
     train(1, env)
     assert resume(2, env, **changes).plan["paths"]["learner"] != "kernel"
     back = resume(3, env, fast_path=True, device="cpu")
     assert back.plan["paths"]["learner"] == "kernel"
-    torch.testing.assert_close(
-        read_checkpoint(back.checkpoint)["model"], expected, atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(policy_in(back.checkpoint)["model"], expected, atol=1e-4, rtol=0)
 
 
 def far_away():
@@ -140,7 +139,7 @@ def test_the_newest_and_the_best_are_kept():
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, capsys):
     path = train(3, extra=EVERY_ITERATION).checkpoint
     content = bytearray(path.read_bytes())
-    weight = read_checkpoint(path)["model"]["body.value_head.weight"].numpy().tobytes()
+    weight = policy_in(path)["model"]["body.value_head.weight"].numpy().tobytes()
     content[content.index(weight)] ^= 1
     path.write_bytes({"empty": b"", "cut": content[:9000], "one bit": content}[damage])
     with Path("run/result.jsonl").open("a") as results:
@@ -174,7 +173,7 @@ def test_a_newer_format_is_refused():
     ("changes", "message"),
     [
         ({"model.fcnet_hiddens": [8]}, r"model\.fcnet_hiddens: \[64,64\] -> \[8\]"),
-        ({"env.id": "Acrobot-v1"}, r"layers\.0\.weight: \[64, 4\] -> \[64, 6\]"),
+        ({"env.id": "Acrobot-v1"}, r"spaces have changed.*Discrete\(2\) and is Discrete\(3\)"),
         ({"resume": "nowhere"}, "nowhere is not a run directory"),
     ],
 )
@@ -198,7 +197,7 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(fast_path):
     with pytest.raises(rlkit.TrainingError, match="not finite in iteration 3"):
         train(5, extra=EVERY_ITERATION | {"callbacks": [f"{__name__}:Poison"]}, fast_path=fast_path)
     assert saved()[-1] == "iteration_000002.pt"
-    model = read_checkpoint(Path("run/checkpoints", saved()[-1]))["model"]
+    model = policy_in(Path("run/checkpoints", saved()[-1]))["model"]
     assert all(tensor.isfinite().all() for tensor in model.values())
 
 
@@ -253,6 +252,7 @@ def test_format_1_still_opens(name):
 def test_later_formats_still_open(number, name):
     """As above. Each policy has observations, and the actions that it took for them."""
     shutil.copytree(FIXTURE.with_name(f"format_{number}") / name, "run")
+    importlib.import_module("tests.teams")  # which makes it this program's own
     for policy_name, steps in json.loads(Path("run/expected.json").read_text()).items():
         policy = rlkit.load_policy("run", policy=policy_name)
         for observation, action in steps:
@@ -284,9 +284,3 @@ def test_an_earlier_mlflow_model_still_opens(number):
     observations, actions = zip(*steps, strict=True)
     model = pytest.importorskip("mlflow.pyfunc").load_model(str(fixtures / "mlflow_model"))
     assert model.predict(np.array(observations)).tolist() == list(actions)
-
-
-def test_a_lone_agents_entries_are_at_the_top_of_the_file_too():
-    content = torch.load(train(1).checkpoint, weights_only=True)
-    for name in ("model", "env", "optimizer"):
-        assert content[name] is content["policies"]["default"][name]

@@ -203,9 +203,10 @@ def test_a_config_that_was_cut_short_is_taken_from_the_checkpoint(at, capsys):
 
 
 def test_but_not_the_code_that_it_names():
-    train(1, **{"env.id": "tests.toys:Counter"})
+    train(1, **{"env.id": "gymnasium.envs.classic_control:CartPoleEnv"})
     Path("run/config.yaml").write_text("")
-    with pytest.raises(rlkit.ConfigError, match=r"env.id=tests.toys:Counter, and code is never"):
+    Path("run/signatures.txt").write_text("")
+    with pytest.raises(rlkit.ConfigError, match=r"env.id=gymnasium.*trust_code"):
         resume(2)
 
 

@@ -138,7 +138,7 @@ def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     held = sum(column.nbytes for column in columns.values())
     assert held == pytest.approx(4000 * 36 * 36, rel=0.03)
     assert columns["obs"].ctypes.data == address
-    assert 2 * held < loop.plan.memory_bytes < 3 * held
+    assert held < loop.plan.memory_bytes < 1.5 * held
     with pytest.raises(rlkit.ConfigError, match=r"2\.\d TB .* Lower algorithm.buffer_size"):
         make_job(env, options | {"algorithm.buffer_size": 10**9})
 

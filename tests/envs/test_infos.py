@@ -55,8 +55,8 @@ class Seen:
         assert (batch["paid"] == batch["age"]).all()
 
     @rlkit.hookimpl
-    def loss(self, rows):
-        return rows["info.cost"] - rows["age"]
+    def loss(self, rows, distribution):
+        return rows["info.cost"] - rows["age"] + 0 * distribution.params[:, 0]
 
 
 NATIVE = {"env.vectorize": "native"}

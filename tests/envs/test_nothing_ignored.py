@@ -56,11 +56,11 @@ def test_a_byte_may_come_as_a_float():
         assert (collect(loop)["obs"] == 200).all()
 
 
-def test_statistics_in_a_wrapper_get_a_notice():
-    assert "env.normalize_obs" in notices("CartPole-v1", {"env.wrappers": ["NormalizeObservation"]})
+def test_statistics_in_a_wrapper_are_refused_or_get_a_notice():
     own = lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))  # noqa: E731
-    assert "env.normalize_obs" in notices(own)
-    assert "env.normalize_obs" in notices(batched(own), NATIVE)
+    for arguments in ((own,), (batched(own), NATIVE)):
+        with pytest.raises(rlkit.ConfigError, match=r"env\.normalize_obs"):
+            notices(*arguments)
     assert "scaled rewards" in notices("CartPole-v1", {"env.wrappers": ["NormalizeReward"]})
 
 

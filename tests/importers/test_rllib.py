@@ -20,7 +20,7 @@ OUT = "conf/experiment/imported.yaml"
 
 
 def imported(path, **settings):
-    import_rllib(parse_config({"file": path, "out": OUT, **settings}))
+    import_rllib(parse_config({"file": path, "out": OUT, "import_strict": False, **settings}))
     return compose_config(["+experiment=imported"], config_dir="conf")
 
 
@@ -55,7 +55,8 @@ def test_a_tuned_example(encoding):
     assert_holds(config, expected)
     assert prepare_job(config).plan.notices == ()
     comments = [line for line in Path(OUT).read_text().splitlines() if "Not carried" in line]
-    assert {line.split()[-1] for line in comments} == {"framework", "vf_clip_param", "num_workers"}
+    assert {line.split()[-1] for line in comments} == {"framework", "num_workers"}
+    assert config.algorithm.vf_loss_cap == 10
 
 
 def test_a_grid_search_becomes_a_sweep():
@@ -145,7 +146,7 @@ def test_an_existing_file_is_not_overwritten():
         ("algorithm.lambda=0.9", "RLlib's name for algorithm.gae_lambda"),
         ("+algorithm.num_epochs=3", "RLlib's name for algorithm.num_sgd_iter"),
         ("stop.training_iteration=3", "RLlib's name for stop.iterations"),
-        ("algorithm.vf_clip_param=10", "caps the squared error"),
+        ("algorithm.vf_clip_param=10", "algorithm.vf_loss_cap"),
         ("env_config.size=3", "env.kwargs"),
     ],
 )
@@ -224,11 +225,11 @@ def test_sac_is_known_by_its_keys():
         "algorithm.prioritized_replay": True,
         "model.fcnet_hiddens": (32,),
         "model.fcnet_activation": "relu",
-        "optimizer.lr": 1e-3,
+        "optimizer.lr": 1e-4,
+        "optimizer.critic_lr": 1e-3,
     }
     assert_holds(config, expected)
     assert prepare_job(config).plan.notices == ()
-    assert "optimization.actor_learning_rate" in Path(OUT).read_text()
 
 
 def test_a2c_with_a_policy_for_each_agent():
@@ -250,3 +251,57 @@ def test_a2c_with_a_policy_for_each_agent():
     assert (second.config.algorithm.name, second.config.algorithm.entropy_coeff) == ("a2c", 0.01)
     assert (third.spec.frozen, job.config.count_steps_by) == (True, "agent_steps")
     assert "policies.agent_0.env.horizon" in Path(OUT).read_text()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"noisy": True},
+        {"num_atoms": 51},
+        {"parameter_noise": True},
+        {"exploration_config": {"type": "SoftQ"}},
+    ],
+    ids=str,
+)
+def test_a_setting_that_changes_what_is_learned_is_refused(setting):
+    params = {"run": "DQN", "env": "CartPole-v1", "noisy": False, "num_atoms": 1, "epsilon": 0}
+    with pytest.raises(
+        rlkit.ConfigError, match=rf"change what is learned.*\n  {next(iter(setting))}"
+    ):
+        imported(written("params.json", json.dumps(params | setting)), import_strict=True)
+    imported(written("params.json", json.dumps(params)), import_strict=True)
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        (
+            {"_model_config": "DefaultModelConfig(fcnet_hiddens=[48], use_lstm=True)"},
+            {"model.fcnet_hiddens": (48,), "model.use_lstm": True},
+        ),
+        (
+            {"use_gae": False, "lambda": 0.5, "use_kl_loss": False},
+            {"algorithm.gae_lambda": 1, "algorithm.kl_coeff": 0},
+        ),
+        (
+            {"model": {"use_lstm": True, "lstm_use_prev_action_reward": True}},
+            {"model.lstm_use_prev_action": True, "model.lstm_use_prev_reward": True},
+        ),
+        (
+            {
+                "run": "DQN",
+                "exploration_fraction": 0.5,
+                "schedule_max_timesteps": 1000,
+                "grad_norm_clipping": 7,
+            },
+            {"algorithm.epsilon": ((0, 1), (500, 0.02)), "optimizer.grad_clip": 7},
+        ),
+        (
+            {"Q_model": {"hidden_layer_sizes": [48]}},
+            {"algorithm.name": "sac", "model.fcnet_hiddens": (48,)},
+        ),
+    ],
+)
+def test_other_spellings_give_the_same_training(params, expected):
+    path = written("params.json", json.dumps(params | {"env": "CartPole-v1"}))
+    assert_holds(imported(path, import_strict=True), expected)

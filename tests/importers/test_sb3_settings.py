@@ -1,6 +1,7 @@
 """`command=import_sb3`, against what Stable-Baselines3 does with the same settings."""
 
 import inspect
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -23,11 +24,12 @@ CLASSES = {kind.__name__.lower(): kind for kind in (sb3.PPO, sb3.A2C, sb3.DQN, s
 CLASSES |= {"ddpg": sb3.DDPG, "ppo_lstm": sb3_contrib.RecurrentPPO}
 
 
-def imported(algorithm, env, content, *overrides):
+def imported(algorithm, env, content, *overrides, strict=False):
     if isinstance(content, dict):
         content = yaml.safe_dump({env: content}).encode()
     Path(f"{algorithm}.yml").write_bytes(content)
-    import_sb3(parse_config({"file": f"{algorithm}.yml", "entry": env, "out": OUT}))
+    settings = {"file": f"{algorithm}.yml", "entry": env, "out": OUT, "import_strict": strict}
+    import_sb3(parse_config(settings))
     return compose_config(["+experiment=imported", *overrides], config_dir="conf")
 
 
@@ -64,7 +66,7 @@ def test_an_entry_says_first_what_will_differ(encoding, capsys):
 
 def test_the_command_takes_merged_entries_and_another_algorithm():
     arguments = f"file={ZOO}", "entry=MountainCarContinuous-v0", "algorithm.name=ppo_lstm"
-    text = cli("command=import_sb3", *arguments).stdout
+    text = cli("command=import_sb3", *arguments, "import_strict=false").stdout
     assert "no such setting: mystery" in text
     model = yaml.safe_load(text)["model"]
     assert (model["use_lstm"], model["max_seq_len"], model["fcnet_hiddens"]) == (True, 10, [])
@@ -153,3 +155,24 @@ def test_mistakes(algorithm, entry, message):
 def test_the_manual_maps_every_name():
     manual = (ROOT / "docs/from-sb3.md").read_text()
     assert [name for name in SB3_NAMES if f"`{name}`" not in manual] == []
+
+
+def test_a_setting_that_changes_what_is_learned_is_refused():
+    with pytest.raises(rlkit.ConfigError, match=r"use_sde: rlkit has no gSDE"):
+        imported("ppo", "Pendulum-v1", {"use_sde": True}, strict=True)
+    imported("ppo", "Pendulum-v1", {"use_sde": False, "verbose": 1}, strict=True)
+
+
+def test_the_config_that_the_zoo_saves_beside_an_agent():
+    settings = {"n_steps": 32, "policy_kwargs": "dict(net_arch=[48])", "train_freq": None}
+    arguments = {"algo": "a2c", "env": "Acrobot-v1", "gym_packages": ()}
+    for name, content in {"config": settings, "args": arguments}.items():
+        Path(f"{name}.yml").write_text(yaml.dump(OrderedDict(content)))
+    import_sb3(parse_config({"file": "config.yml", "out": OUT}))
+    config = compose_config(["+experiment=imported"], config_dir="conf")
+    expected = {"algorithm.name": "a2c", "env.id": "Acrobot-v1", "model.fcnet_hiddens": (48,)}
+    assert_holds(config, expected | {"algorithm.train_batch_size": 32})
+
+    Path("config.yml").write_text(yaml.dump(OrderedDict(callback=Path("ran").touch)))
+    with pytest.raises(rlkit.ConfigError, match="more than plain settings"):
+        import_sb3(parse_config({"file": "config.yml"}))

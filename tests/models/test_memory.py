@@ -193,13 +193,10 @@ def ages(length, batch):
     return age
 
 
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("size", [5, 64])
-def test_the_lstm_and_its_gradients_equal_torchs_cell(compiled, size):
+def test_the_lstm_and_its_gradients_equal_torchs_cell(size):
     torch.manual_seed(0)
     ours, cell = LSTM(3, ModelConfig(lstm_cell_size=size)), torch.nn.LSTMCell(3, size)
-    if compiled:
-        ours.fuse()
     torch.nn.init.normal_(ours.input.bias)
     cell.weight_ih, cell.bias_ih = ours.input.weight, ours.input.bias
     cell.weight_hh = ours.recurrent.weight

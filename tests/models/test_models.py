@@ -4,15 +4,11 @@ import torch
 
 import rlkit
 from rlkit.kernels import activations
-from tests.helpers import fresh_model, iterate, keys, loop_for, make_job
+from tests.helpers import fresh_model, keys, make_job
 
 
 def unflattened(spec):
     return torch.nn.Unflatten(1, (2, 2))
-
-
-def with_dropout(spec):
-    return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.BatchNorm1d(8))
 
 
 class Noisy(torch.nn.Module):
@@ -66,11 +62,6 @@ def test_a_misspelt_model_option_gets_a_suggestion():
         fresh_model(make_job(None, custom("Noisy", scal=1)))
 
 
-def test_dropout_and_batch_norm_do_not_separate_acting_from_training():
-    with loop_for(None, custom("with_dropout"), B=64) as loop:
-        assert max(iterate(loop)["batch/logp_error"] for _ in range(2)) < 1e-4
-
-
-def test_a_model_that_does_not_repeat_itself_gets_one_warning(capsys):
-    rlkit.train(None, keys(custom("Noisy") | {"stop.iterations": 3}, B=64, epochs=1))
-    assert capsys.readouterr().err.count("batch/logp_error is") == 1
+def test_a_model_that_does_not_repeat_itself_is_refused():
+    with pytest.raises(rlkit.ConfigError, match=r"Noisy .* draws random numbers"):
+        rlkit.train(None, keys(custom("Noisy"), B=64))

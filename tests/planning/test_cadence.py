@@ -1,11 +1,10 @@
 """How often replay algorithms update, and the configs that an algorithm refuses."""
 
 import pytest
-import torch
 
 import rlkit
 from rlkit.planning.text import describe_plan
-from tests.helpers import iterate, keys, learner_of, loop_for, make_job
+from tests.helpers import iterate, keys, learner_of, loop_for, make_job, saved_policy
 from tests.toys import Counter
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -17,8 +16,10 @@ class Idle:
     def __init__(self, run):
         self.run, self.calls = run, []
 
-    def update(self, draw):
+    def step(self, draw):
         self.calls.append(len(draw.reward))
+        if len(self.calls) == 1:
+            self.run.step(now := self.run.minibatch(draw.rows), now.value)
 
 
 IDLE = rlkit.AlgorithmSpec(Idle, policy="q")
@@ -73,10 +74,10 @@ def test_a_run_stops_where_the_plan_says_and_resumes_without_drift():
     assert [row["timesteps_total"] for row in first.history] == [51, 102, 132]
     assert [first.plan["budget"][f"last_{n}"] for n in ("iteration", "timestep")] == [3, 132]
     second = rlkit.train(None, {"resume": "run", "stop.timesteps_total": 330})
-    saved = torch.load(second.checkpoint)
+    saved = saved_policy(second.checkpoint)
     assert sum(row["batch/updates"] for row in second.history) == saved["optimizer"]["steps"] == 14
     assert (saved["buffer"]["priorities"]["__ndarray__"] > 0).sum() == 330
-    assert "buffer" not in torch.load("run/checkpoints/best.pt")
+    assert "buffer" not in saved_policy("run/checkpoints/best.pt")
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,7 @@ def test_refusals(arguments, message):
         rlkit.train(None, arguments.split())
 
 
-def test_a_bare_class_gets_a_notice_for_a_key_of_ppos():
+def test_a_bare_class_is_refused_a_key_of_ppos():
     options = {"algorithm.name": f"{__name__}:Idle", "algorithm.clip_param": 0.3}
-    assert [notice.key for notice in make_job(None, options).plan.notices] == [
-        "algorithm.clip_param"
-    ]
+    with pytest.raises(rlkit.ConfigError, match=r"does not use algorithm\.clip_param"):
+        make_job(None, options)

@@ -119,7 +119,7 @@ def test_defaults_and_auto_draw_no_notice(arguments):
         ({"mode": "complete_episodes", "settings": {"env.vectorize": "native"}}, "=copies"),
         ({"mode": "complete_episodes", "settings": {"batch_mode.max_batch_size": 5}}, "2048 or"),
         ({"B": 10**6, "observations": IMAGE}, r"need 5\d\.\d GB.*train_batch_size=1000000"),
-        ({"mode": "complete_episodes", "observations": IMAGE}, r"GB.*env\.horizon"),
+        ({"mode": "complete_episodes", "observations": IMAGE, "N": 8}, r"GB.*env\.horizon"),
         ({"settings": {"model.fcnet_hiddens": [16384] * 8}}, r"Lower model\.fcnet_hiddens"),
         ({"settings": LSTM | {"model.use_attention": True}}, "both true"),
         (

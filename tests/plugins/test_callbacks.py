@@ -136,7 +136,7 @@ class OwnAdvantages:
         assert torch.equal(rows["advantage"], rows["obs"][:, 1] - 3)
         assert torch.equal(rows["tag"], rows["obs"] * 2)
         self.checked.append(len(value))
-        return torch.ones_like(value)
+        return 1 + 0 * value
 
 
 @pytest.mark.parametrize("lstm", [False, True])

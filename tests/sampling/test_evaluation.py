@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -45,7 +46,10 @@ def test_evaluating_does_not_change_training(lstm):
     periodic = {"evaluation": {"every_iterations": 2, "deterministic": False}}
     plain, evaluated = (rlkit.train(Careless, keys(common | x, B=60)) for x in ({}, periodic))
     for name in ("model", "obs_moments", "episodes"):
-        states = [read_checkpoint(result.checkpoint)[name] for result in (plain, evaluated)]
+        states = [
+            read_checkpoint(result.checkpoint)["policies"]["default"][name]
+            for result in (plain, evaluated)
+        ]
         torch.testing.assert_close(*states, rtol=0, atol=0)
     counts = [row.get("evaluation/episodes") for row in evaluated.history]
     assert counts == [None, 10, None, 10, 10]
@@ -83,14 +87,15 @@ def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():
     assert "was trained for" in cli(*asked, "env.id=Acrobot-v1", expect=2).stderr
 
 
-def test_a_lone_checkpoint_imports_nothing_on_its_own_word():
+def test_a_lone_checkpoint_imports_nothing_on_its_own_word(monkeypatch):
     from tests.models.test_whole_models import Forgetful
 
     name = "tests.models.test_whole_models:Forgetful"
     settings = keys({"model.custom_model": name, "stop.iterations": 1, "env.horizon": 5}, B=40)
     result = rlkit.train("tests.toys:Counter", settings)
     shutil.copy(result.checkpoint, "lone.pt")
-    with pytest.raises(rlkit.ConfigError, match=r"give model\.custom_model yourself"):
+    monkeypatch.delitem(sys.modules, Forgetful.__module__)
+    with pytest.raises(rlkit.ConfigError, match=r"model\.custom_model=.*trust_code"):
         rlkit.load_policy("lone.pt")
     for policy in (
         rlkit.load_policy("lone.pt", model=Forgetful),

@@ -100,7 +100,9 @@ def test_a_signal_is_marked_killed(client, number):
         (checkpoint,) = Path("run/checkpoints").glob("iteration_*")
         saved = torch.load(checkpoint, weights_only=True)
         assert saved["progress"]["iterations"] == len(rows)
-        assert saved["optimizer"]["steps"] == sum(row["batch/updates"] for row in rows)
+        assert saved["policies"]["default"]["optimizer"]["steps"] == sum(
+            row["batch/updates"] for row in rows
+        )
 
 
 def test_a_broken_artifact_store_costs_neither_metrics_nor_the_status(client, capsys):

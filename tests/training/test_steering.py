@@ -8,7 +8,16 @@ import torch
 
 import rlkit
 from rlkit.tracking.run_dir import RunDir, read_json
-from tests.helpers import iterate, keys, learner_of, loop_of, make_job, on_backend, weights
+from tests.helpers import (
+    iterate,
+    keys,
+    learner_of,
+    loop_of,
+    make_job,
+    on_backend,
+    saved_policy,
+    weights,
+)
 from tests.toys import Counter, Levelled, batched
 
 SMALL = keys(B=8, N=2, epochs=1)
@@ -96,7 +105,7 @@ def test_evaluation_has_its_own_env_and_reaches_callbacks_and_the_console(
 
 def test_an_evaluation_env_with_other_spaces_is_refused():
     settings = {"evaluation": {"every_iterations": 1, "env": {"id": "Acrobot-v1"}}}
-    with pytest.raises(rlkit.ConfigError, match=r"evaluation\.env has the spaces"):
+    with pytest.raises(rlkit.ConfigError, match=r"evaluation\.env has other spaces"):
         rlkit.train("CartPole-v1", keys(settings))
 
 
@@ -106,9 +115,9 @@ def files_of(directory):
 
 def test_a_warm_start_takes_every_network_and_no_counter():
     source = rlkit.train(None, SAC | {"stop.iterations": 2})
-    before, saved = files_of(source.run_dir), torch.load(source.checkpoint)
+    before, saved = files_of(source.run_dir), saved_policy(source.checkpoint)
     with rlkit.Trainer(None, SAC | {"init_from": source.run_dir, "seed": 1}) as trainer:
-        started = torch.load(trainer.save())
+        started = saved_policy(trainer.save())
         assert trainer.step()["timesteps_total"] == 24
     networks = [n for n in saved if n.startswith("networks/") and not n.endswith("optimizer")]
     assert len(networks) == 3
@@ -123,10 +132,12 @@ def test_a_warm_start_takes_every_network_and_no_counter():
 def test_other_shapes_are_named_or_left_out(capsys):
     source = rlkit.train("CartPole-v1", SMALL | {"stop.iterations": 1})
     settings = SMALL | {"init_from": source.checkpoint, "seed": 1}
-    with pytest.raises(rlkit.ConfigError, match=r"policy_head.weight: \[2, 64\] -> \[3, 64\]"):
+    with pytest.raises(
+        rlkit.ConfigError, match=r"the action was Discrete\(2\) and is Discrete\(3\)"
+    ):
         rlkit.Trainer("Acrobot-v1", settings)
     with rlkit.Trainer("Acrobot-v1", settings | {"init_strict": False}) as trainer:
-        now, then = (torch.load(path)["model"] for path in (trainer.save(), source.checkpoint))
+        now, then = (saved_policy(path)["model"] for path in (trainer.save(), source.checkpoint))
     notice = capsys.readouterr().err
     for name in (name for name in now if name.startswith("body.")):
         assert (name in notice) != (now[name].shape == then[name].shape)
@@ -177,7 +188,7 @@ def test_frozen_layers_keep_their_warm_weights(settings, paths):
         loop.start()
         for _ in range(3):
             iterate(loop)
-        now, then = weights(learner_of(loop).model), torch.load(source)["model"]
+        now, then = weights(learner_of(loop).model), saved_policy(source)["model"]
     for name in (name for name in now if name.startswith("body.")):
         assert torch.equal(now[name], then[name]) == name.startswith("body.trunk.")
 

@@ -1,3 +1,6 @@
+defaults:
+  - rlkit_search
+
 _target_: hydra_plugins.rlkit.OptunaSweeper
 n_trials: 20
 n_jobs: 1
@@ -5,5 +8,4 @@ seed: 0
 direction: maximize
 seeds: null
 pruner: null
-pruner_config: {}
 params: null

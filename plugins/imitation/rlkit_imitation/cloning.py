@@ -24,6 +24,7 @@ class BehaviourCloning:
         ),
         capturable=True,
         data_parallel=True,
+        offline=True,
     )
 
     def __init__(self, run: rlkit.Run) -> None:

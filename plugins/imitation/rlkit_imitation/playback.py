@@ -1,11 +1,13 @@
 """A Minari dataset as an env, so that batches, views and memories are made as for any other."""
 
+import sys
 from typing import Any
 from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import minari
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space, iterate
 
 import rlkit
@@ -33,6 +35,8 @@ _open: WeakValueDictionary[str, Demonstrations] = WeakValueDictionary()
 class Playback(gym.Env[Any, Any]):
     """Plays random episodes, whatever it is told. `info["row"]` is the step's number among all."""
 
+    metadata = {"playback": True}  # noqa: RUF012
+
     def __init__(self, demonstrations: Demonstrations) -> None:
         self.demonstrations = demonstrations
         self.observation_space = demonstrations.observation_space
@@ -56,8 +60,23 @@ class Playback(gym.Env[Any, Any]):
         return next(self._observations), float(episode.rewards[step]), *ends, info
 
 
-def make_env(dataset: str = "", live: bool = False) -> gym.Env[Any, Any]:
-    """With `live`, the env that the dataset was recorded in."""
+def _refuse_unknown_code(dataset: str, spec: EnvSpec) -> None:
+    """A dataset may name a registered env, Gymnasium's wrappers and what is imported already."""
+    registered = {str(each.entry_point) for each in gym.registry.values()}
+    for name in (str(spec.entry_point), *(each.entry_point for each in spec.additional_wrappers)):
+        module, _, attribute = name.partition(":")
+        kind = getattr(sys.modules.get(module), attribute, None)
+        if name not in registered and not (isinstance(kind, type) and issubclass(kind, gym.Env)):
+            raise rlkit.ConfigError(
+                f"env.kwargs.dataset={dataset} would import {name}. If you trust that, add "
+                f"plugins=[{module}]. Or name an env yourself, with env.kwargs.live_id=ID."
+            )
+
+
+def make_env(dataset: str = "", live: bool = False, live_id: str = "") -> gym.Env[Any, Any]:
+    """With `live`, the env that the dataset was recorded in, or the Gymnasium env `live_id`."""
+    if live and live_id:
+        return gym.make(live_id)
     try:
         found = minari.load_dataset(dataset)
     except (FileNotFoundError, ValueError):
@@ -65,8 +84,16 @@ def make_env(dataset: str = "", live: bool = False) -> gym.Env[Any, Any]:
             f"env.kwargs.dataset={dataset}: Minari has no such dataset here. `minari list local` "
             "shows those that it has, and `minari download ID` fetches one."
         ) from None
+    if live and not found.storage.metadata.keys() & {"env_spec", "eval_env_spec"}:
+        raise rlkit.ConfigError(
+            f"env.kwargs.dataset={dataset} does not say which env it was recorded in. Name that "
+            "with env.kwargs.live_id=ID."
+        )
     if live:
-        return found.recover_environment(eval_env="eval_env_spec" in found.storage.metadata)
+        has_own = "eval_env_spec" in found.storage.metadata
+        spec = EnvSpec.from_json(found.storage.metadata["eval_env_spec" if has_own else "env_spec"])
+        _refuse_unknown_code(dataset, spec)
+        return found.recover_environment(eval_env=has_own)
     key = str(found.storage.data_path)
     demonstrations = _open[key] = _open.get(key) or Demonstrations(found)
     return Playback(demonstrations)

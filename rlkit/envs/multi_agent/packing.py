@@ -163,10 +163,6 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             final = self._fields[spec.name]["obs"][seat]
             if agent in observations:
                 final = self._encode(agent, observations, infos, state)
-                # Out of turn it may have no legal action, and a Q-value of none is no bootstrap.
-                codec = spec.env.observations
-                if codec.mask_size and codec.first_dead_end(final[None]) is not None:
-                    codec.float_region(final[None])[0, : codec.mask_size] = 1
             self._write(agent, final_obs=final)
 
     def _end_game(self) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from rlkit.config.schema import MultiAgentConfig
 from rlkit.envs.info import Cast, EnvInfo, PlayerSpec, PolicySpec
 from rlkit.envs.multi_agent.turns import Turns
-from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.spaces.observations import MASK_KEY, ObservationCodec
 from rlkit.errors import ConfigError
 from rlkit.references import short_name
 
@@ -30,6 +31,7 @@ def cast_agents(
     state_needs: StateNeeds,
     info_keys: tuple[str, ...],
     opponent: str | None,
+    is_float64: bool,
 ) -> Cast:
     """With self-play, a scripted `opponent` stands in for the pool."""
     _, infos = env.reset(seed=0)  # only a running env shows its state and its masks
@@ -43,6 +45,7 @@ def cast_agents(
             has_mask_method=has_masks,
             info_keys=info_keys,
             takes_turns=isinstance(env, Turns),
+            is_float64=is_float64,
         )
         for agent in env.possible_agents
     }
@@ -57,6 +60,14 @@ def cast_agents(
     sides = _fixed_sides(config, met)
     policies = (with_state(side) for side in sides if isinstance(side, PolicySpec))
     return Cast(tuple(met), tuple(policies), tuple(s for s in sides if isinstance(s, PlayerSpec)))
+
+
+def outgrows_float32(env: Any) -> bool:
+    return any(
+        ObservationCodec(env.observation_space(agent)).outgrows_float32(partial(seen.get, agent))
+        for seen in [env.reset(seed=0)[0]]
+        for agent in seen
+    )
 
 
 def matches(agent: Any, pattern: str) -> bool:

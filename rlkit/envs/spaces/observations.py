@@ -6,7 +6,7 @@ keeps the tape, shared memory and the learners ignorant of structure.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from rlkit.errors import ConfigError
 MASK_KEY = "action_mask"
 _SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
 _BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
+# From the first, float32 keeps under two decimals. From the second, it loses whole numbers.
+_LARGE_VALUE, _LARGE_BOUND, _NO_BOUND = 2**17, 2**24, 2**62
 
 
 @dataclass
@@ -41,6 +43,15 @@ class Part:
         if len(self.shape) == 2:
             return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
         return len(self.shape) == 3 and not self.is_flat
+
+    @property
+    def is_a_stack(self) -> bool:
+        """Whether it is several images with channels, one after the other."""
+        return len(self.shape) == 4 and sorted(self.shape[1:])[1] >= _SMALLEST_GREY_IMAGE
+
+    @property
+    def is_wider_than_float32(self) -> bool:
+        return isinstance(self.space, spaces.Box) and not np.can_cast(self.space.dtype, np.float32)
 
     @property
     def is_a_small_board(self) -> bool:
@@ -102,6 +113,7 @@ class ObservationCodec:
         mask_groups: tuple[int, ...] = (),
         state_size: int = 0,
         flat_boards: bool = False,
+        is_float64: bool = False,
     ) -> None:
         """`mask_groups` has the size of each choice that the action mask covers, if any.
 
@@ -125,14 +137,16 @@ class ObservationCodec:
 
         self.bytes = sum(math.prod(part.shape) for part in self.parts if part.is_bytes)
         self.floats = self.mask_size + self.features - self.bytes
-        self.dtype = np.dtype(np.uint8 if self.bytes else np.float32)
+        self.float_dtype = np.dtype(np.float64 if is_float64 else np.float32)
+        self.float_bytes = self.floats * (size := self.float_dtype.itemsize)
+        self.dtype = np.dtype(np.uint8) if self.bytes else self.float_dtype
         self.is_mixed = bool(self.floats and self.bytes)
         self._is_lone_box = isinstance(space, spaces.Box) and not (mask_groups or state_size)
         self.shape: tuple[int, ...] = (self.floats + self.bytes,)
         if self._is_lone_box:
             self.shape = self.parts[0].shape
         elif self.is_mixed:  # padded, so that the floats of every row are aligned
-            self.shape = (4 * self.floats + -(-self.bytes // 4) * 4,)
+            self.shape = (self.float_bytes + -(-self.bytes // size) * size,)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
     def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
@@ -167,13 +181,22 @@ class ObservationCodec:
     def float_region(self, stored: np.ndarray) -> np.ndarray:
         """A view, [rows, floats], of the mask and the float parts."""
         flat = stored.reshape(len(stored), math.prod(self.shape))
-        return flat.view(np.float32)[:, : self.floats] if self.is_mixed else flat[:, : self.floats]
+        return (flat.view(self.float_dtype) if self.is_mixed else flat)[:, : self.floats]
 
     def flatten(self, stored: np.ndarray) -> np.ndarray:
-        """The features, [rows, features], as float32."""
+        """The features, [rows, features], as floats."""
         floats = self.float_region(stored)[:, self.mask_size :]
-        byte_parts = stored.reshape(len(stored), -1)[:, 4 * self.floats :][:, : self.bytes]
-        return np.concatenate([floats, byte_parts], axis=1, dtype=np.float32)
+        byte_parts = stored.reshape(len(stored), -1)[:, self.float_bytes :][:, : self.bytes]
+        return np.concatenate([floats, byte_parts], axis=1, dtype=self.float_dtype)
+
+    def from_float32(self, stored: np.ndarray) -> np.ndarray:
+        """Convert rows that were stored with their floats in single precision."""
+        if not self.is_mixed:
+            return stored
+        rows = np.zeros((len(stored), *self.shape), self.dtype)
+        self.float_region(rows)[:] = stored.view(np.float32)[:, : self.floats]
+        rows[:, self.float_bytes :][:, : self.bytes] = stored[:, 4 * self.floats :][:, : self.bytes]
+        return rows
 
     def entry(self, stored: np.ndarray, key: str) -> np.ndarray:
         """A leaf of a Dict observation, [rows, ...], as the env gave it."""
@@ -193,11 +216,26 @@ class ObservationCodec:
         stuck = np.flatnonzero(~np.logical_or.reduceat(masks != 0, self._group_starts, 1).all(1))
         return int(stuck[0]) if len(stuck) else None
 
+    def open_dead_ends(self, stored: np.ndarray) -> None:
+        """Make every action legal where none is: a Q-value of none would be no bootstrap."""
+        if self.mask_size and self.first_dead_end(stored) is not None:
+            self.float_region(stored)[:, : self.mask_size] = 1
+
+    def outgrows_float32(self, observe: Callable[[], Any]) -> bool:
+        """Whether the bounds or a first observation have values that float32 would blur."""
+        wide = [(path, part) for path, part in self.leaves if part.is_wider_than_float32]
+        for _, part in wide:
+            bounds = np.abs(np.array([part.space.low, part.space.high], float))
+            if ((bounds > _LARGE_BOUND) & (bounds < _NO_BOUND)).any():
+                return True
+        first = observe() if wide else None
+        return any(abs(at(first, path) * np.float64(1)).max() > _LARGE_VALUE for path, _ in wide)
+
     def _region(self, stored: np.ndarray, part: Part) -> np.ndarray:
         """A view, [rows, size], of where a part is."""
         if part.is_bytes:
             flat = stored.reshape(len(stored), math.prod(self.shape))
-            return flat[:, 3 * self.floats + self.mask_size :][:, part.span]
+            return flat[:, self.float_bytes - self.floats + self.mask_size :][:, part.span]
         return self.float_region(stored)[:, self.mask_size :][:, part.span]
 
     def _encode(self, given: Any, mask: Any, rows: int, batched: Any) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Calls that reach an env through its wrappers."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -9,7 +10,8 @@ import cloudpickle
 from rlkit.errors import ConfigError, did_you_mean
 
 _INNER = "env", "aec_env", "unwrapped"
-_QUESTIONS = "get_wrapper_attr", "has_wrapper_attr", "get_attr"
+# Gymnasium defines these as reads. Of any other method nothing is known.
+_READS = "get_wrapper_attr", "has_wrapper_attr", "get_attr"
 
 
 class Call(NamedTuple):
@@ -18,16 +20,17 @@ class Call(NamedTuple):
     name: str
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    is_a_repeat: bool = False
+    """Whether it is made again, on a new env, and nobody waits for its answer."""
 
     @property
     def has_arguments(self) -> bool:
         return bool(self.args or self.kwargs)
 
-    @property
-    def subject(self) -> tuple[Any, ...]:
-        """What it sets. A name before other arguments says which, as in `set_wrapper_attr`."""
-        is_named = len(self.args) > 1 and isinstance(self.args[0], str)
-        return self.name, self.args[0] if is_named else bool(self.args), *sorted(self.kwargs)
+    def is_same_as(self, other: "Call") -> bool:
+        with suppress(ConfigError):
+            return self.name == other.name and self._comparable() == other._comparable()
+        return False
 
     def pickled(self) -> bytes:
         try:
@@ -37,11 +40,18 @@ class Call(NamedTuple):
                 f"call('{self.name}'): its arguments cannot be sent to a worker ({error})."
             ) from None
 
+    def _comparable(self) -> list[bytes]:
+        """One argument at a time, since a pickle also records which objects are the same one."""
+        arguments = *self.args, *(part for item in sorted(self.kwargs.items()) for part in item)
+        return [Call(self.name, (argument,), {}).pickled() for argument in arguments]
+
     def reaches(self, env: Any) -> bool:
         return any(hasattr(layer, self.name) for layer in layers(env))
 
     def on(self, env: Any) -> Any:
         """The answer of the outermost wrapper that has one, or else the env's."""
+        if self.is_a_repeat and not (self.has_arguments or self.reaches(env)):
+            return None  # an attribute that the env sets only once it has stepped
         for layer in layers(env):
             if hasattr(layer, self.name):
                 found = getattr(layer, self.name)
@@ -61,38 +71,39 @@ class Call(NamedTuple):
 
 
 class CallLog:
-    """The calls that have set the envs up, for envs that are made later.
-
-    A call with arguments replaces the earlier one that set the same thing. One without is taken
-    for a question, unless every copy answered None: then it is a command, and each time counts.
-    """
+    """Every call that the envs have had, in order, for envs that are made later."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[Call, int]] = []
         """With how many times in a row each was made."""
 
-    def add(self, call: Call, answers: Sequence[Any] = (), times: int = 1) -> None:
-        if call.has_arguments and call.name not in _QUESTIONS:
-            kept = [entry for entry in self.entries if entry[0].subject != call.subject]
-            self.entries = []
-            for each in (*kept, (call, 1)):
-                self._append(*each)
-        elif not call.has_arguments and all(answer is None for answer in answers):
-            self._append(call, times)
+    def add(self, call: Call, times: int = 1) -> None:
+        if call.name in _READS:
+            return
+        call = call._replace(is_a_repeat=True)
+        if self.entries and self.entries[-1][0].is_same_as(call):
+            times += self.entries.pop()[1]
+        self.entries.append((call, times))
 
-    def resume(self, saved: Iterable[tuple[Call, int]]) -> None:
-        """What a checkpoint has comes after what this start has set, and includes its commands."""
-        self.entries = [entry for entry in self.entries if entry[0].has_arguments]
+    def resume(self, saved: Iterable[tuple[Call, int]]) -> list[Call]:
+        """Take in a checkpoint's calls, and return those that this start has not made again."""
+        unmatched, missing = self.to_repeat(), []
+        earlier = CallLog()
         for call, times in saved:
-            self.add(call, times=times)
+            earlier.add(call, times)
+        for call in earlier.to_repeat():
+            again = (index for index, made in enumerate(unmatched) if made.is_same_as(call))
+            if (index := next(again, None)) is None:
+                missing.append(call)
+            else:
+                del unmatched[index]
+        self.entries = []
+        for call in (*unmatched, *earlier.to_repeat()):
+            self.add(call)
+        return missing
 
     def to_repeat(self) -> list[Call]:
         return [call for call, times in self.entries for _ in range(times)]
-
-    def _append(self, call: Call, times: int) -> None:
-        if self.entries and self.entries[-1][0].subject == call.subject:
-            times += self.entries.pop()[1]
-        self.entries.append((call, times))
 
 
 def layers(env: Any) -> Iterator[Any]:

@@ -19,8 +19,9 @@ def speaks_rsl_rl(env: object) -> bool:
 class RslRlEnv(VectorEnv[Any, Any, Any]):
     """Presents one as a Gymnasium tensor env, whose Dict observation has the groups."""
 
-    def __init__(self, env: Any) -> None:
-        self.env, self.num_envs = env, env.num_envs
+    def __init__(self, env: Any, device: str) -> None:
+        """`device` is the run's, for an env that does not say where it is."""
+        self.env, self.num_envs, self._device = env, env.num_envs, getattr(env, "device", device)
         limit = getattr(env, "max_episode_length", None)
         self.metadata = {
             "autoreset_mode": AutoresetMode.SAME_STEP,
@@ -29,7 +30,7 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
             "gives_final_obs": False,
             "horizon": limit and int(limit.max() if hasattr(limit, "max") else limit),
         }
-        self.single_observation_space = _space_of(env.get_observations())
+        self.single_observation_space = _space_of(self._observe())
         low, high = getattr(env, "action_bounds", (-np.inf, np.inf))
         self.single_action_space = spaces.Box(low, high, (env.num_actions,))
         self.observation_space = batch_space(self.single_observation_space, 1)
@@ -42,19 +43,19 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
         """A new one is left alone: it is ready, perhaps with its episodes staggered."""
         if self._has_stepped and self.metadata["can_reset"]:
             self.env.reset()
-        return self.env.get_observations(), {}
+        return self._observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         self._has_stepped = True
-        groups, rewards, dones, extras = self.env.step(actions.to(self.env.device))
+        groups, rewards, dones, extras = self.env.step(actions.to(self._device))
         dones = dones.bool().reshape(self.num_envs)
         time_outs = extras.get("time_outs", dones.new_zeros(1)).bool().flatten()
         for name, value in (extras.get("log") or extras.get("episode") or {}).items():
             mean = value.float().mean() if hasattr(value, "float") else float(np.mean(value))
             self._sums[name] = self._sums.get(name, 0) + mean  # tensors stay on their device
             self._terms[name] += 1
-        info = {name: x for name, x in extras.items() if name not in ("log", "episode")}
-        return groups, rewards, dones & ~time_outs, dones & time_outs, info
+        info = {n: x for n, x in extras.items() if n not in ("log", "episode", "observations")}
+        return _with_groups(groups, extras), rewards, dones & ~time_outs, dones & time_outs, info
 
     def take_log(self) -> dict[str, float]:
         """The means of what its steps have logged since the last call."""
@@ -64,6 +65,17 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+    def _observe(self) -> Any:
+        seen = self.env.get_observations()
+        return _with_groups(*seen) if isinstance(seen, tuple) else seen
+
+
+def _with_groups(seen: Any, extras: dict[str, Any]) -> Any:
+    """Before version 3 the policy's group came alone, and the others in the extras."""
+    if hasattr(seen, "items") or not extras.get("observations"):
+        return seen
+    return {**extras["observations"], "policy": seen}
 
 
 def _space_of(groups: Any) -> spaces.Space[Any]:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlkit.envs.vector.channel import Channel
 from rlkit.errors import RlkitError
+from rlkit.interrupts import leave_signals_to_the_run
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
@@ -105,8 +106,7 @@ def die_with_parent(parent: int) -> None:
 def main() -> None:
     descriptor, shared_file, parent = map(int, sys.argv[1:])
     die_with_parent(parent)
-    # Schedulers signal every process of a job. The parent decides when its workers stop.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    leave_signals_to_the_run()
     channel = Channel(Connection(descriptor))
     try:
         _serve(channel, shared_file)

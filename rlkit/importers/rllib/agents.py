@@ -26,6 +26,7 @@ def take_agents(
         policies = dict.fromkeys(map(str, policies))
     if not isinstance(policies, dict | None):
         result.left_out["policies"] = "it is Python, which is never evaluated"
+        result.lost += ["policies"] if re.search(r"'(?!default_policy)\w+':", str(policies)) else []
     if not isinstance(policies, dict) or policies.keys() <= {"default_policy"}:
         return
     result.set("count_steps_by", "count_steps_by", counted or "env_steps")
@@ -50,9 +51,10 @@ def take_agents(
 
 def _take_own(policy: dict[str, Any], own: Experiment, prefix: str, result: Experiment) -> None:
     result.left_out |= {prefix + key: why for key, why in own.left_out.items()}
+    result.lost += [prefix + key for key in own.lost]
     for key, (value, *_) in own.values.items():
         section, _, name = key.partition(".")
         if section in POLICY_SECTIONS:
             policy.setdefault(section, {})[name] = value
         else:
-            result.left_out[prefix + key] = "all policies share it"
+            result.lose(prefix + key, "all policies share it")

@@ -58,7 +58,7 @@ DEFAULTS_OF_RLLIB: dict[str, dict[str, Any]] = {
 _SIGNS = {
     "DDPG or TD3": ("policy_delay", "actor_hiddens", "smooth_target_policy"),
     "CQL": ("bc_iters", "min_q_weight"),
-    "SAC": ("twin_q", "target_entropy", "initial_alpha", "q_model_config"),
+    "SAC": ("twin_q", "target_entropy", "initial_alpha", "q_model_config", "Q_model"),
     "DQN": ("double_q", "dueling", "num_atoms", "noisy"),
     "IMPALA or APPO": ("vtrace", "vtrace_clip_rho_threshold", "learner_queue_size"),
     "MARWIL or BC": ("bc_logstd_coeff", "moving_average_sqd_adv_norm_start"),
@@ -70,6 +70,7 @@ _SIGNS = {
     ),
 }
 _SIGNS_OF_PPO = {"clip_param", "kl_coeff", "vf_clip_param", "sgd_minibatch_size"}
+_OLDER_MODEL_KEYS = {"hidden_layer_sizes": "fcnet_hiddens", "hidden_activation": "fcnet_activation"}
 _IMPORTED = "only PPO, A2C, DQN and SAC can be imported"
 
 
@@ -105,22 +106,32 @@ def spell_out(algorithm: str, theirs: dict[str, Any], result: Experiment) -> Non
     if algorithm == "dqn":
         _spell_epsilon(theirs)
         return
-    policy, critic = (theirs.pop(f"{name}_model_config", {}) for name in ("policy", "q"))
+    policy = theirs.pop("policy_model_config", None) or theirs.pop("policy_model", {})
+    critic = theirs.pop("q_model_config", None) or theirs.pop("Q_model", {})
     if not (isinstance(policy, dict) and isinstance(critic, dict)):
         raise ConfigError("policy_model_config and q_model_config should hold keys and values.")
-    theirs |= {f"model.{key}": value for key, value in (critic | policy).items() if value}
+    for key, value in (critic | policy).items():
+        theirs |= {f"model.{_OLDER_MODEL_KEYS.get(key, key)}": value} if value else {}
     if any(policy.get(key, value) != value for key, value in critic.items()):
-        result.notes.append("The critics get the policy's layers.")
-    result.notes.append("One learning rate, the critics', serves the policy and the temperature.")
-    if theirs.pop("twin_q", True) is not True:
-        result.left_out["twin_q"] = "SAC has two critics"
+        result.lose("q_model_config", "the critics have the policy's layers")
 
 
 def _spell_epsilon(theirs: dict[str, Any]) -> None:
+    if "exploration_final_eps" in theirs or "exploration_fraction" in theirs:  # before Ray 0.8.2
+        steps = theirs.pop("exploration_fraction", 0.1) * theirs.pop(
+            "schedule_max_timesteps", 10**5
+        )
+        first, last = (
+            theirs.pop("exploration_initial_eps", 1.0),
+            theirs.pop("exploration_final_eps", 0.02),
+        )
+        theirs["epsilon"] = [[0, first], [max(1, round(steps)), last]]
     names = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
     if "epsilon" not in theirs and any(f"exploration_config.{name}" in theirs for name in names):
         first, last, steps = (theirs.pop(f"exploration_config.{n}", x) for n, x in names.items())
         theirs["epsilon"] = [[0, first], [steps, last]]
+    if theirs.get("noisy") is True:  # its epsilon of 0 relies on the noise
+        theirs.pop("epsilon", None)
     if theirs.get("exploration_config.type") == "EpsilonGreedy":
         del theirs["exploration_config.type"]
 

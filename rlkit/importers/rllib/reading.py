@@ -1,5 +1,6 @@
 """An RLlib file as one flat mapping."""
 
+import ast
 import json
 from pathlib import Path
 from typing import Any, cast
@@ -37,9 +38,25 @@ def read_rllib(path: Path, entry: str | None) -> dict[str, Any]:
 def flattened(content: dict[Any, Any]) -> dict[str, Any]:
     flat = {str(key): value for key, value in content.items()}
     for section, prefix in [("stop", "stop"), *((name, "model") for name in _MODEL_SECTIONS)]:
+        if prefix == "model" and isinstance(flat.get(section), str):
+            flat[section] = _from_repr(section, flat[section])
         if isinstance(flat.get(section), dict) and "grid_search" not in flat[section]:
             flat |= {f"{prefix}.{key}": value for key, value in flat.pop(section).items()}
     return flat
+
+
+def _from_repr(section: str, text: str) -> dict[Any, Any]:
+    """A params.json has a dataclass as its repr. That is parsed, and never evaluated."""
+    try:
+        call = ast.parse(text.strip(), mode="eval").body
+        if isinstance(call, ast.Call) and not call.args:
+            return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        return dict(ast.literal_eval(call))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ConfigError(
+            f"{section}: {text[:200]} is more than plain values, and is never evaluated. "
+            "Write it out as keys and values."
+        ) from None
 
 
 def _parse(path: Path) -> dict[Any, Any]:

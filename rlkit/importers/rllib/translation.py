@@ -15,12 +15,15 @@ from rlkit.importers.rllib.algorithms import (
     spell_out,
     take_algorithm,
 )
+from rlkit.importers.rllib.neutral import changes_learning
 from rlkit.importers.rllib.reading import flattened
 from rlkit.importers.rllib.values import CONVERSIONS
 from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.plugins.registry import Registry
 
 _FRAGMENT = "sampler.rollout_fragment_length"
+# What each comes to when it is false.
+_SWITCHES = {"use_gae": ("lambda_", 1.0), "use_kl_loss": ("kl_coeff", 0.0)}
 _SCHEDULES = {"lr": "lr_schedule", "entropy_coeff": "entropy_coeff_schedule"}
 
 
@@ -33,6 +36,7 @@ def translate(given: dict[str, Any]) -> Experiment:
     take_agents(theirs, result, partial(_of_a_policy, algorithm))
     spell_out(algorithm, theirs, result)
     _take_keys(algorithm, theirs, result)
+    _settle_critic_rate(theirs, defaults, result)
     _multiply_by_learners(theirs, per_learner, defaults, result)
     _preprocess_atari(given, result)
     _note_differences(given, result)
@@ -63,7 +67,27 @@ def _without_blanks(given: dict[str, Any]) -> dict[str, Any]:
     for key, schedule in _SCHEDULES.items():
         if isinstance(theirs.get(key), list):  # newer versions put a schedule in the key itself
             theirs[schedule] = theirs.pop(key)
+    for switch, (key, value) in _SWITCHES.items():
+        if theirs.pop(switch, True) is False:
+            theirs[key] = value
+    if "model.lstm_use_prev_action_reward" in theirs:
+        both = theirs.pop("model.lstm_use_prev_action_reward")
+        theirs |= {f"model.lstm_use_prev_{what}": both for what in ("action", "reward")}
     return theirs
+
+
+def _settle_critic_rate(
+    theirs: dict[str, Any], defaults: dict[str, Any], result: Experiment
+) -> None:
+    """SAC has a rate for the actor, one for the critics and one for the temperature."""
+    if defaults["algorithm.name"] != "sac":
+        return
+    actor = result.values.get("optimizer.lr", [defaults["optimizer.lr"]])
+    if result.values.setdefault("optimizer.critic_lr", [defaults["optimizer.lr"]]) == actor:
+        del result.values["optimizer.critic_lr"]
+    for name in theirs.keys() & {"alpha_lr", "optimization.entropy_learning_rate"}:
+        if _each(theirs.pop(name)) != actor:
+            result.lose(name, "the temperature learns at the actor's rate")
 
 
 def _of_a_policy(algorithm: str, changes: dict[str, Any]) -> Experiment:
@@ -85,6 +109,8 @@ def _leave_out(theirs: dict[str, Any], result: Experiment) -> None:
     for key in theirs:
         why = NO_EQUIVALENT.get(key.rpartition(".")[2], "rlkit has no such setting")
         result.left_out[key] = why
+        if changes_learning(key, theirs[key]):
+            result.lost.append(key)
 
 
 def _preprocess_atari(given: dict[str, Any], result: Experiment) -> None:
@@ -143,6 +169,10 @@ def _take(ours: str, present: list[str], theirs: dict[str, Any], result: Experim
         if old_value != value:
             result.left_out[old_name] = f"the file also has {name}, which wins"
     result.set(ours, name, *map(CONVERSIONS.get(ours, lambda same: same), _each(value)))
+    if ours == "algorithm.vf_loss_cap":
+        result.notes.append(
+            f"vf_clip_param is {ours}. Rewards in the hundreds learn badly under it."
+        )
     if ours == "model.custom_model":
         result.notes.append(
             f"model.custom_model={spell(value)} has to be ported: see docs/models.md."

@@ -74,7 +74,7 @@ def _take_towers(
     elif options.carry("log_std_init", "model.log_std_init"):
         result.notes.append("log_std_init is of actions scaled to [-1, 1], not in the env's units.")
     if not options.take("ortho_init", True):
-        result.left_out["policy_kwargs.ortho_init"] = "weights always start orthogonal"
+        result.lose("policy_kwargs.ortho_init", "weights always start orthogonal")
     shares = options.take("share_features_extractor", True) and is_cnn
     if has_lstm:
         options.carry("lstm_hidden_size", "model.lstm_cell_size", 256)
@@ -97,7 +97,7 @@ def _take_critics(algorithm: str, options: Settings, result: Experiment) -> None
         count = options.take("n_critics", 1 if algorithm == "ddpg" else 2, integer(1, 100))
         result.put({"algorithm.num_critics": count})
     elif algorithm == "sac" and options.take("n_critics", 2) != 2:
-        result.left_out["policy_kwargs.n_critics"] = "SAC has two critics"
+        result.lose("policy_kwargs.n_critics", "SAC has two critics")
 
 
 def _take_optimizer(options: Settings, result: Experiment) -> None:
@@ -107,7 +107,7 @@ def _take_optimizer(options: Settings, result: Experiment) -> None:
     if str(kind) in _OPTIMIZERS:
         result.put({"optimizer.name": kind.lower()})
     elif kind:
-        result.left_out["policy_kwargs.optimizer_class"] = "it needs optimizer.name=module:Class"
+        result.lose("policy_kwargs.optimizer_class", "it needs optimizer.name=module:Class")
     settings = options.section("optimizer_kwargs")
     for name in ("eps", "alpha", "momentum", "weight_decay"):
         settings.carry(name, f"optimizer.{name}")

@@ -6,6 +6,11 @@ from rlkit.config.rules import Rule, spell
 from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment
 
+_NOT_OF_LEARNING = (
+    *("verbose", "device", "tensorboard_log", "stats_window_size", "optimize_memory_usage"),
+    *("monitor_kwargs", "handle_timeout_termination", "copy_info_dict", "sde_sample_freq"),
+)
+
 
 class Settings:
     def __init__(self, given: Any, result: Experiment, prefix: str = "") -> None:
@@ -30,8 +35,13 @@ class Settings:
     def leave_out(self, why: str, *names: str) -> None:
         for name in names:
             if self.take(name):
-                self._result.left_out[self._prefix + name] = why
+                self._drop(name, why)
 
     def close(self) -> None:
         for name in self._left:
-            self._result.left_out[f"{self._prefix}{name}"] = "rlkit has no such setting"
+            self._drop(name, "rlkit has no such setting")
+
+    def _drop(self, name: str, why: str) -> None:
+        self._result.left_out[f"{self._prefix}{name}"] = why
+        if name not in _NOT_OF_LEARNING:
+            self._result.lost.append(f"{self._prefix}{name}")

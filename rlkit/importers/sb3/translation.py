@@ -137,7 +137,7 @@ def _take_replay(
         result.put({"algorithm.double_q": False, "algorithm.dueling": False})
         result.set("algorithm.epsilon", "exploration_fraction", _epsilon(starts, steps, theirs))
         if theirs.take("tau", 1) != 1:
-            result.left_out["tau"] = "DQN's target network is copied whole"
+            result.lose("tau", "DQN's target network is copied whole")
         return
     theirs.carry("tau", "algorithm.tau")
     result.notes.append("The steps before learning starts are noisy, and not uniformly random.")
@@ -164,7 +164,7 @@ def _take_buffer(theirs: Settings, result: Experiment) -> None:
         options.carry("goal_selection_strategy", "algorithm.hindsight", "future")
         options.carry("n_sampled_goal", "algorithm.hindsight_goals")
     elif kind:
-        result.left_out["replay_buffer_class"] = "rlkit has its own buffer"
+        result.lose("replay_buffer_class", "rlkit has its own buffer")
     options.close()
 
 
@@ -175,7 +175,7 @@ def _take_sac(theirs: Settings, result: Experiment) -> None:
     if not alpha.startswith("auto"):
         result.notes.append(f"ent_coef starts at {alpha}, and is then tuned.")
     if theirs.take("target_update_interval", 1) != 1:
-        result.left_out["target_update_interval"] = "SAC's targets move after every update"
+        result.lose("target_update_interval", "SAC's targets move after every update")
     theirs.leave_out("SAC explores by sampling alone", "noise_type", "noise_std")
 
 

@@ -40,11 +40,10 @@ class StepBackend:
     columns: Collection[str] | None = None
 
     def __init__(self, learner: "Learner", tensors_only: bool = False) -> None:
-        algorithm, is_own = learner.algorithm, learner.runs_its_own_loop
         self._model, self._group = learner.model, learner.group
         self._weights, self._device = learner.networks.weights, learner.model.device
-        self._step = algorithm.update if is_own else algorithm.step
-        self._phase = None if is_own else getattr(algorithm, "phase", None)
+        self._step: Any = getattr(learner.algorithm, "step", None)
+        self._phase = getattr(learner.algorithm, "phase", None)
         self._sums = MetricSums(learner.who, tensors_only)
         self.updates = 0
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class PpoLossesKernel(PpoKernelBase):
     """A loss that reaches behind the heads in any other way than by calling the model runs eagerly.
 
-    That is one with hooks on the model's layers, or one that differentiates the heads itself.
+    That is one that differentiates the heads itself.
     """
 
     columns: Collection[str] | None = None
@@ -42,8 +42,6 @@ class PpoLossesKernel(PpoKernelBase):
 
     def load(self, data: TrainingData) -> None:
         self._data = data
-        if any(m._forward_hooks or m._forward_pre_hooks for m in self._model.modules()):
-            self._give_way("the model has hooks")
         if self._eager is not None:
             self._eager.load(data)
             return

@@ -16,6 +16,7 @@ evaluation:
   env:
     kwargs:
       live: true
+objective: evaluation/return_mean
 checkpoints:
   best_by: evaluation/return_mean
 stop:

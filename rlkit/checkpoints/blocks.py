@@ -1,0 +1,90 @@
+"""The files that hold the blocks of large arrays, which a run's checkpoints share.
+
+A block is a `.npy` file that is named after its content and never changed. It is on disk before any
+checkpoint names it, and is removed after the last one that does.
+"""
+
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlkit.atomic import write_atomically, writing
+from rlkit.data.blocked import BlockedArray, Span
+from rlkit.errors import ConfigError
+
+_BLOCKS = "__blocks__"
+
+
+def with_blocks_stored(content: Any, directory: Path) -> Any:
+    """Write the blocks that are not on disk, and return the content with lists of their names."""
+
+    def store(value: Any) -> Any:
+        if not isinstance(value, BlockedArray):
+            return value
+        for span in value.spans:
+            if span not in value.names or not _path(directory, value.names[span]).exists():
+                value.names[span] = _write(directory, value.read(*span))
+        return {_BLOCKS: [(*span, value.names[span]) for span in value.spans]}
+
+    return _mapped(store, content)
+
+
+def with_blocks_opened(content: Any, directory: Path) -> Any:
+    def open_array(value: Any) -> Any:
+        if not _is_stored(value):
+            return value
+        names = {(start, stop): name for start, stop, name in value[_BLOCKS]}
+        return BlockedArray(list(names), partial(_read, directory, names), names)
+
+    return _mapped(open_array, content)
+
+
+def names_in(content: Any) -> Iterator[str]:
+    if _is_stored(content):
+        yield from (name for *_, name in content[_BLOCKS])
+    elif isinstance(content, dict):
+        yield from (name for entry in content.values() for name in names_in(entry))
+
+
+def remove_blocks(directory: Path, but: set[str]) -> None:
+    for path in directory.glob("*.npy*"):
+        if path.stem not in but:
+            path.unlink()
+
+
+def _is_stored(value: Any) -> bool:
+    return isinstance(value, dict) and _BLOCKS in value
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is dict and not _is_stored(value):
+        return {key: _mapped(function, entry) for key, entry in value.items()}
+    return function(value)
+
+
+def _path(directory: Path, name: str) -> Path:
+    return directory / f"{Path(name).name}.npy"
+
+
+def _write(directory: Path, rows: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), rows)
+    if not (path := _path(directory, name := sha256(file.getbuffer()).hexdigest())).exists():
+        with writing(directory):
+            directory.mkdir(exist_ok=True)
+        write_atomically(path, file.getbuffer())
+    return name
+
+
+def _read(directory: Path, names: dict[Span, str], start: int, stop: int) -> np.ndarray:
+    path = _path(directory, name := names[start, stop])
+    if not path.is_file() or sha256(content := path.read_bytes()).hexdigest() != name:
+        raise ConfigError(
+            f"{path}, a part of the replay buffer, is missing or damaged. Restore it, or start a "
+            "new run from these weights with init_from."
+        )
+    return np.load(io.BytesIO(content))

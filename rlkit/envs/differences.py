@@ -1,0 +1,60 @@
+"""The differences between two envs that would make one policy act otherwise in them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.actions import Choices, Continuous
+from rlkit.envs.spaces.nested import Path, spell_path
+from rlkit.envs.spaces.observations import Part
+
+
+def space_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
+    """List them in words. A model gets Box observations unscaled, so their bounds are none."""
+    return [
+        *_compare("observation", then.observations.leaves, now.observations.leaves),
+        *_compare("action", then.actions.leaves, now.actions.leaves),
+    ]
+
+
+def stored_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
+    """As above, for a network that is built on one env's stored rows and is given the other's."""
+    agents = [[str(agent) for spec in env.policies for agent in spec.agents] for env in (then, now)]
+    if then.cast and agents[0] != agents[1]:
+        return [f"the agents were {', '.join(agents[0])} and are {', '.join(agents[1])}"]
+    found = []
+    for old, new in zip(then.policies, now.policies, strict=False):
+        found += space_differences(old.env, new.env)
+        if not found and old.env.observations.shape != new.env.observations.shape:
+            found.append(
+                "the action mask, the global state or the order of an image's axes differs"
+            )
+    return found
+
+
+def _compare(what: str, then: list[tuple[Path, Any]], now: list[tuple[Path, Any]]) -> Iterator[str]:
+    old, new = dict(then), dict(now)
+    for path in old | new:
+        if path not in old or path not in new or not _means_the_same(old[path], new[path]):
+            before, after = (
+                parts[path].space if path in parts else "absent" for parts in (old, new)
+            )
+            yield f"the {what}{spell_path(path)} was {before} and is {after}"
+
+
+def _means_the_same(old: Any, new: Any) -> bool:
+    return type(old) is type(new) and all(map(np.array_equal, _meaning(old), _meaning(new)))
+
+
+def _meaning(part: Part | Choices | Continuous) -> list[Any]:
+    if isinstance(part, Choices):
+        return [part.counts, part.start]
+    if isinstance(part, Continuous):
+        return [part.is_integer, np.array([part.centre, part.radius], np.float32)]
+    space: Space[Any] = part.space
+    is_scaled = part.is_bytes and part.space.high.max() == 255
+    shape = sorted(part.shape) if len(part.shape) == 3 else part.shape  # channels first or last
+    return [shape, is_scaled, np.ravel(getattr(space, "nvec", ())), getattr(space, "start", 0)]

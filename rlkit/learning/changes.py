@@ -1,0 +1,53 @@
+"""Notices what a user's code has changed in a learner's networks between two updates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rlkit.learning.networks import Networks
+from rlkit.models.modes import FrozenLayers, mode_dependent
+from rlkit.models.network import PolicyNetwork
+from rlkit.models.python_state import hooked_module, python_state
+
+
+class Changes:
+    def __init__(self, model: PolicyNetwork, networks: Networks, others: Sequence[object]) -> None:
+        """`others` have attributes that a step may read: the algorithm, and some callbacks."""
+        self._model, self._networks, self._others = model, networks, others
+        self._frozen_layers = FrozenLayers()
+        self._of_the_algorithm = self._modules()
+        self._as_built = python_state(self._of_the_algorithm)
+        model.revision.has_hooks = self.was_built_with_hooks = hooked_module([model]) is not None
+        self._known: tuple[list[Any], list[Any] | None] = python_state([model]), None
+
+    @property
+    def hooked(self) -> str | None:
+        return hooked_module(self._modules())
+
+    @property
+    def is_as_built(self) -> bool:
+        return python_state(self._of_the_algorithm) == self._as_built
+
+    def accept(self) -> None:
+        """Take the present state as known. What a step does to itself is no change."""
+        self._known = self._state()
+
+    def follow(self) -> bool:
+        """Bring modes and actors up to date. Return true the first time, and after a change."""
+        if (state := self._state()) == self._known:
+            return False
+        model = self._model
+        if state[0] != self._known[0]:
+            model.mode_dependent = mode_dependent(model)
+            model.revision.number += 1
+            model.revision.has_hooks = hooked_module([model]) is not None
+        self._frozen_layers.follow(*self._networks.trained)
+        self.accept()
+        return True
+
+    def _modules(self) -> list[Any]:
+        targets = (target.module for target in self._networks.targets.values())
+        return [*self._networks.trained, *targets]
+
+    def _state(self) -> tuple[list[Any], list[Any]]:
+        model, *added = self._modules()
+        return python_state([model]), python_state([*added, *self._others])

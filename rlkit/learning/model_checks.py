@@ -1,0 +1,43 @@
+"""Refuses the layers that a learner could not train as torch defines them."""
+
+from inspect import ismethod
+
+from rlkit.errors import ConfigError
+from rlkit.job import PolicyJob
+from rlkit.models.determinism import mixes_rows, random_layer
+from rlkit.models.network import PolicyNetwork
+from rlkit.models.trunk import Trunk
+
+
+class MixedRowsError(ConfigError):
+    pass
+
+
+def check_layers(policy: PolicyJob, model: PolicyNetwork) -> None:
+    config = policy.config
+    for encoder in (part.encoder for part in model.modules() if isinstance(part, Trunk)):
+        for method in ("loss", "custom_loss"):
+            if ismethod(getattr(encoder, method, None)):
+                raise ConfigError(
+                    f"model.custom_model={config.model.custom_model} is an encoder, so its "
+                    f"{method} method would never be called. To add a loss, make it an "
+                    "rlkit.Model, or use a callback's loss hook. Otherwise rename the method."
+                )
+    if not model.mode_dependent:
+        return
+    if model.trains_in_eval_mode:
+        needs = f"algorithm.name={config.algorithm.name} has to train the very policy that acted"
+    elif config.num_learners > 1:
+        needs = f"num_learners={config.num_learners} has to give the update of a single learner"
+    else:
+        return
+    if layer := random_layer(model):
+        raise ConfigError(
+            f"{needs}, and the model's {layer} draws random numbers. Remove it, give it a dropout "
+            "of 0, or call eval() on it."
+        )
+    if mixes_rows(model, training=not model.trains_in_eval_mode):
+        raise MixedRowsError(
+            f"{needs}, and the model's output for one row depends on another env copy's. In place "
+            "of a BatchNorm on the batch's own statistics, use a LayerNorm."
+        )

@@ -105,6 +105,7 @@ HINDSIGHT = {
 
 def test_a_relabelled_reward_is_scaled_like_a_paid_one():
     with loop_for(partial(Line, 99), HINDSIGHT | {"env.normalize_reward": True}, B=256) as loop:
+        loop.start()
         for _ in range(30):
             loop.learn(loop.collect())
         assert loop.learners["default"].draw().reward.max() == pytest.approx(10)
@@ -228,19 +229,23 @@ def test_a_critic_keeps_the_units_that_it_learned_in():
         rlkit.train(env, keys({"init_from": "scaled"}))
 
 
-class EarlyLegged(Legged):
+class EarlyLegged:
     """rsl_rl's protocol before version 3, with no `device`."""
 
     def __init__(self, num_envs, device):
-        super().__init__(num_envs, device)
-        del self.device
+        self.inner, self.num_envs = Legged(num_envs, device), num_envs
+
+    def __getattr__(self, name):
+        if name == "device":
+            raise AttributeError(name)
+        return getattr(self.inner, name)
 
     def get_observations(self):
-        groups = super().get_observations()
+        groups = self.inner.get_observations()
         return groups["policy"], {"observations": {"critic": groups["critic"]}}
 
     def step(self, actions):
-        _, rewards, dones, extras = super().step(actions)
+        _, rewards, dones, extras = self.inner.step(actions)
         seen, more = self.get_observations()
         return seen, rewards, dones, extras | more
 

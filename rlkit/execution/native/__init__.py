@@ -1,0 +1,1 @@
+"""The native backend, which compiles a recording to machine code for this CPU."""

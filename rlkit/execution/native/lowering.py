@@ -1,0 +1,142 @@
+"""Lowering: from a recording's operations to tasks."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import torch
+
+from rlkit.execution.native.expressions import (
+    DTYPES,
+    Expr,
+    Indexed,
+    NotLoweredError,
+    expression,
+    load,
+)
+from rlkit.execution.native.loops import Loop
+from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
+from rlkit.execution.native.tasks import Task, TorchCall
+from rlkit.execution.recording import Operation, refs_in
+from rlkit.execution.refs import Ref
+
+# Along a longer run, a float32 sum loses more to rounding than torch's, which adds in pairs.
+_LONGEST_FLOAT32_SUM = 2**14
+
+
+class Lowering:
+    """The tasks so far, and the means for a rule to add those of one more operation."""
+
+    def __init__(self, sizes: Sequence[int], rules: dict[str, Callable[..., None]]) -> None:
+        """A rule takes this object, the operation's results, and then its arguments."""
+        self.tasks: list[Task] = []
+        self.sizes, self._rules = [*sizes, 0], rules
+        self.numbers: list[float] = []
+        """The step's Python floats. They are data, so that other values need no other code."""
+        self.numbers_buffer = len(sizes)
+
+    def add(self, operation: Operation) -> None:
+        count = len(self.tasks)
+        try:
+            self._lower(operation)
+        except NotLoweredError:
+            self.tasks[count:] = [TorchCall(operation)]
+
+    def temporary(self, shape: Sequence[int], dtype: torch.dtype) -> Ref:
+        self.sizes.append(math.prod(shape) * dtype.itemsize)
+        return Ref.dense(len(self.sizes) - 1, shape, dtype)
+
+    def operand(self, value: Any, dtype: torch.dtype) -> Expr:
+        is_a_setting = isinstance(value, float) and math.isfinite(value) and (2 * value) % 1
+        if is_a_setting and dtype.is_floating_point:
+            self.numbers.append(value)
+            value = Ref(self.numbers_buffer, 8 * (len(self.numbers) - 1), (), (), torch.float64)
+        return expression(value, dtype)
+
+    def store(
+        self, target: Ref | Indexed, value: Any, combine: str | None = None, offset: Any = None
+    ) -> None:
+        whole = target.whole if isinstance(target, Indexed) else target
+        loop = Loop.storing(target, self.operand(value, whole.dtype), combine, offset)
+        accesses = loop.accesses()
+        written = next(access for access in accesses if access.is_write)
+        for ref, is_write, is_in_step in accesses:
+            is_in_place = is_in_step and written.is_in_step and ref == written.ref
+            if not (is_write or is_in_place) and ref.may_overlap(written.ref):
+                raise NotLoweredError  # the result would depend on the order of the iterations
+        self.tasks.append(loop)
+
+    def computed(self, value: Expr) -> Expr:
+        """Store a value, so that loops which broadcast it do not compute it again and again."""
+        self.store(ref := self.temporary(value.shape, value.dtype), value)
+        return load(ref)
+
+    def reduced(self, combine: str, value: Expr, axes: Sequence[int]) -> Expr:
+        """Reduce these axes of a value to a length of 1, by add, max or min."""
+        shape = [1 if axis in axes else size for axis, size in enumerate(value.shape)]
+        dtype = torch.uint8 if value.dtype == torch.bool else value.dtype
+        is_long = math.prod(value.shape) > _LONGEST_FLOAT32_SUM * math.prod(shape)
+        if combine == "add" and dtype == torch.float32 and is_long:
+            dtype = torch.float64
+        ref = self.temporary(shape, dtype)
+        self.store(ref, value, None if ref.shape == value.shape else combine)
+        return load(ref).to(value.dtype)
+
+    def _lower(self, operation: Operation) -> None:
+        operator, args, kwargs, results, changed = operation
+        name, outputs = operator.overloadpacket.__name__, list(refs_in(results))
+        name = name.removesuffix("_") if changed else name
+        refs = [*outputs, *refs_in([args, kwargs])]
+        if operator.namespace != "aten" or any(ref.dtype not in DTYPES for ref in refs):
+            raise NotLoweredError
+        if changed and changed != [args[0]]:  # as with out=
+            raise NotLoweredError
+        if name in ARITHMETIC or name in TESTS:
+            rule = ARITHMETIC.get(name) or TESTS[name]
+            _require_fit(rule, args, kwargs)
+            if outputs[0].numel:
+                self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
+            return
+        has_empty_parts = name != "cat" and not all(ref.numel for ref in refs)
+        if name not in self._rules or has_empty_parts:
+            raise NotLoweredError
+        _require_fit(self._rules[name], [self, results, *args], kwargs)
+        self._rules[name](self, results[0] if len(results) == 1 else results, *args, **kwargs)
+
+    def _pointwise(
+        self, rule: Callable[..., Expr], output: Ref, args: Any, kwargs: Any, is_a_test: bool
+    ) -> None:
+        if is_a_test:
+            examples = [_example(value) for value in args]
+            dtype = torch.result_type(examples[0], examples[-1])
+        else:  # in place, the result may be narrower than its arguments
+            wide = [ref.dtype for ref in refs_in(args) if ref.shape or not output.shape]
+            dtype = reduce(torch.promote_types, wide, output.dtype)
+
+        def convert(value: Any) -> Any:
+            return value if value is None or isinstance(value, str) else self.operand(value, dtype)
+
+        self.store(output, rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()}))
+
+
+def _example(value: Any) -> Any:
+    """Return something that torch promotes as it would this argument."""
+    is_a_ref = isinstance(value, Ref)
+    return torch.empty((1,) if value.shape else (), dtype=value.dtype) if is_a_ref else value
+
+
+def _require_fit(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    if not _accepts(rule, len(args), tuple(kwargs)):
+        raise NotLoweredError
+
+
+@cache
+def _accepts(rule: Callable[..., Any], positional: int, names: tuple[str, ...]) -> bool:
+    """Another overload, or a later torch, may pass arguments that the rule does not know."""
+    try:
+        inspect.signature(rule).bind(*[None] * positional, **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True

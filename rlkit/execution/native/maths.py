@@ -1,0 +1,127 @@
+"""Mathematical functions of expressions.
+
+In float32 they are polynomials, which vectorise. In float64 they call the C library. Either way
+NaN and infinity come out where torch gives them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rlkit.execution.native.expressions import Expr, NotLoweredError, expression, where
+
+_LN2_HEAD = 355 / 512  # so few bits that its multiples are exact
+_LN2_TAIL = math.log(2) - _LN2_HEAD
+_ROUNDER = 1.5 * 2**23  # a sum with it is rounded to a whole number, which ends its bits
+_SQRT_HALF_BITS, _LEAST_NORMAL = 0x3F3504F3, 2.0**-126
+
+# tanh(x) = x P(x^2) / Q(x^2) on [-9, 9]: a minimax fit with a relative error of 2.2e-8.
+_TANH_P = 1, 0.133839804, 0.0034989962, 2.06612646e-5, 1.34198249e-8
+_TANH_Q = 1, 0.467173019, 0.0258902068, 3.29103858e-4, 7.80473057e-7
+# Abramowitz and Stegun, formula 7.1.26, which is within 1.5e-7.
+_ERF_SCALE = 0.3275911
+_ERF_TERMS = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
+
+
+def maximum(x: Expr, other: Any) -> Expr:
+    other = expression(other, x.dtype)
+    return where(_or_nan(x < other, other), other, x)
+
+
+def minimum(x: Expr, other: Any) -> Expr:
+    other = expression(other, x.dtype)
+    return where(_or_nan(other < x, other), other, x)
+
+
+def _or_nan(condition: Expr, x: Expr) -> Expr:
+    is_a_number = not x.dtype.is_floating_point or (x.operator == "constant" and x.detail != "nan")
+    return condition if is_a_number else condition | x.is_nan()
+
+
+def clamp(x: Expr, low: Any = None, high: Any = None) -> Expr:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def absolute(x: Expr) -> Expr:
+    return x.call("fabs") if x.dtype.is_floating_point else where(x < 0, -x, x)
+
+
+def sign(x: Expr) -> Expr:
+    return (x > 0).to(x.dtype) - (x < 0)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The constant term comes first."""
+    total = expression(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.call("fmuladd", x, coefficient)
+    return total
+
+
+def exp(x: Expr) -> Expr:
+    """As 2^k e^r, with r small enough for Taylor's series."""
+    if x.dtype != torch.float32:
+        return x.call("exp")
+    x = clamp(x, -104, 89)  # where the result is already 0, or infinite
+    rounded = x.call("fmuladd", 1 / math.log(2), _ROUNDER)
+    k = rounded - _ROUNDER
+    r = k.call("fmuladd", -_LN2_TAIL, k.call("fmuladd", -_LN2_HEAD, x))
+    result = polynomial(r, [1 / math.factorial(n) for n in range(8)])
+    # At either end of the range 2^k is no float32, but its two halves are.
+    whole = rounded.bits_as(torch.int32) - 0x4B400000
+    for part in (half := whole >> 1, whole - half):
+        result = result * ((part + 127) << 23).bits_as(torch.float32)
+    return result
+
+
+def log(x: Expr) -> Expr:
+    """As k log 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^k m and m is near 1."""
+    if x.dtype != torch.float32:
+        return x.call("log")
+    is_tiny = x < _LEAST_NORMAL
+    bits = where(is_tiny, x * 2**24, x).bits_as(torch.int32)
+    k = (bits - _SQRT_HALF_BITS) >> 23
+    m = (bits - (k << 23)).bits_as(torch.float32)
+    s = (m - 1) / (m + 1)
+    series = s * polynomial(s * s, [2 / n for n in (1, 3, 5, 7, 9)])
+    result = where(is_tiny, k - 24, k).to(x.dtype).call("fmuladd", math.log(2), series)
+    special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Expr) -> Expr:
+    """The second factor makes up for the rounding of 1 + x."""
+    rounded = 1 + x
+    is_itself = rounded.equals(1) | x.equals(math.inf)
+    return where(is_itself, x, log(rounded) * (x / (rounded - 1)))
+
+
+def expm1(x: Expr) -> Expr:
+    terms = 8 if x.dtype == torch.float32 else 15
+    near_zero = x * polynomial(x, [1 / math.factorial(n) for n in range(1, terms)])
+    return where(absolute(x) < 0.35, near_zero, exp(x) - 1)
+
+
+def tanh(x: Expr) -> Expr:
+    if x.dtype != torch.float32:
+        return x.call("tanh")
+    x = clamp(x, -9, 9)
+    square = x * x
+    # Rounding must not take it past 1, where atanh and log(1 - tanh^2) would be NaN.
+    return clamp(x * polynomial(square, _TANH_P) / polynomial(square, _TANH_Q), -1, 1)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + exp(-x))
+
+
+def normal_cdf(x: Expr, bell: Expr) -> Expr:
+    """`bell` is exp(-x^2 / 2), which the derivative of GELU needs as well."""
+    if x.dtype != torch.float32:
+        raise NotLoweredError
+    t = 1 / absolute(x).call("fmuladd", _ERF_SCALE / math.sqrt(2), 1)
+    tail = polynomial(t, [term / 2 for term in _ERF_TERMS]) * bell
+    return where(x < 0, tail, 1 - tail)

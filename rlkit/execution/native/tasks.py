@@ -1,0 +1,91 @@
+"""Tasks: the loops, matrix products and calls of torch that a program is made of."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from rlkit.execution.native.loops import Access, Loop, even_parts
+from rlkit.execution.recording import Operation, refs_in
+from rlkit.execution.refs import Ref
+
+_TORCH_ITSELF = Ref.dense(-2, [1], torch.uint8)
+"""Stands for its generators and any other hidden state, and keeps its calls in order."""
+
+
+class Product(NamedTuple):
+    """`output = left @ right + addend`, on refs of shape [batch, rows, columns]."""
+
+    output: Ref
+    left: Ref
+    right: Ref
+    addend: Ref | None
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return tuple(ref for ref in self if ref is not None)
+
+    @property
+    def nanoseconds(self) -> float:
+        batch, rows, columns = self.output.shape
+        return 50 + 0.02 * batch * max(rows, 8) * max(columns, 8) * self.left.shape[2]
+
+    def accesses(self) -> list[Access]:
+        return [Access(ref, is_write=index == 0) for index, ref in enumerate(self.refs)]
+
+    def pieces(self, count: int) -> list["Product"]:
+        """Split the output. Each element is still summed in the same order."""
+        batch, rows, columns = self.output.shape
+        axis = 0 if batch > 16 else 1 if 4 * rows > columns else 2
+        return [
+            Product(
+                self.output.narrow(axis, *part),
+                self.left if axis == 2 else self.left.narrow(axis, *part),
+                self.right if axis == 1 else self.right.narrow(axis, *part),
+                self.addend and self.addend.narrow(axis, *part),
+            )
+            for part in even_parts(self.output.shape[axis], count)
+        ]
+
+
+class TorchCall(NamedTuple):
+    """An operation that torch runs, on the program's memory."""
+
+    operation: Operation
+
+    @property
+    def nanoseconds(self) -> float:
+        return 10_000 + sum(access.ref.numel for access in self.accesses())
+
+    def accesses(self) -> list[Access]:
+        _, args, kwargs, results, changed = self.operation
+        reads = [Access(ref, False) for ref in refs_in([args, kwargs])]
+        return reads + [Access(ref, True) for ref in refs_in([results, changed, _TORCH_ITSELF])]
+
+    def pieces(self, count: int) -> list["TorchCall"]:
+        return [self]
+
+
+Task = Loop | Product | TorchCall
+
+
+def dependencies(tasks: Sequence[Task]) -> list[dict[int, bool]]:
+    """For each task, the earlier ones that it must follow, and whether it can in one loop."""
+    reads: dict[int, list[tuple[int, Access]]] = defaultdict(list)
+    writes: dict[int, list[tuple[int, Access]]] = defaultdict(list)
+    needs: list[dict[int, bool]] = []
+    for index, task in enumerate(tasks):
+        own: dict[int, bool] = {}
+        accesses = dict.fromkeys(task.accesses())
+        for ref, is_write, is_in_step in accesses:
+            earlier = writes[ref.buffer] + reads[ref.buffer] if is_write else writes[ref.buffer]
+            for other, access in earlier:
+                if access.ref == ref:
+                    own[other] = own.get(other, True) and is_in_step and access.is_in_step
+                elif ref.may_overlap(access.ref):
+                    own[other] = False
+        for access in accesses:
+            (writes if access.is_write else reads)[access.ref.buffer].append((index, access))
+        needs.append(own)
+    return needs

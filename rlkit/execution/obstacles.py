@@ -1,0 +1,77 @@
+"""Finds the first line of a step that a replay could not repeat."""
+
+import linecache
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_aten = torch.ops.aten
+_READS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
+_FROM_PYTHON = {torch.tensor, torch.as_tensor, Tensor.new_tensor}
+_FACTORIES = {
+    *(torch.arange, torch.empty, torch.eye, torch.full, torch.linspace, torch.ones),
+    *(torch.rand, torch.randint, torch.randn, torch.randperm, torch.zeros),
+}
+_BY_INDEX = {_aten.index.Tensor, _aten.index_put_.default, _aten.index_put.default}
+_NOT_TO_BLAME = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        place, text = f"{self.file}, line {self.number}", linecache.getline(*self).strip()
+        return f"{place}: {text}" if text else place
+
+
+def calling_line() -> Line:
+    """Return the innermost line on the stack that is outside torch and this package."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_TO_BLAME):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Obstacles(TorchFunctionMode):
+    """As a mode, it sees the calls that leave torch, or enter it, without any operation."""
+
+    def __init__(self, for_cuda: bool) -> None:
+        super().__init__()
+        self.first: str | None = None
+        self._for_cuda, self._is_in_one_hot = for_cuda, False
+
+    def note(self, problem: str) -> None:
+        self.first = self.first or f"it {problem}, at {calling_line()}"
+
+    def inspect(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        tags = operator.tags
+        if torch.Tag.data_dependent_output in tags and not self._is_in_one_hot:
+            self.note("reads a tensor's value in Python")
+        elif operator in _BY_INDEX:
+            is_masked = any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
+            is_a_fill = operator is not _aten.index.Tensor and args[2].numel() == 1
+            if is_masked and not is_a_fill:
+                self.note("makes a tensor whose shape depends on the data")
+        elif torch.Tag.dynamic_output_shape in tags and kwargs.get("output_size") is None:
+            self.note("makes a tensor whose shape depends on the data")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _READS or (self._for_cuda and func is Tensor.cpu):
+            self.note("reads a tensor's value in Python")
+        # Told the number of classes, one_hot looks at the values only to check them.
+        self._is_in_one_hot = func is torch.nn.functional.one_hot and len(args) + len(kwargs) > 1
+        result = func(*args, **kwargs)
+        self._is_in_one_hot = False
+        if self._for_cuda and func in _FROM_PYTHON and not isinstance(args[-1], Tensor):
+            if result.ndim or func is Tensor.new_tensor or kwargs.get("device") is not None:
+                self.note("copies Python's or NumPy's numbers to the device")
+        elif self._for_cuda and func in _FACTORIES and result.ndim and not kwargs.get("device"):
+            self.note("makes a tensor without saying on which device")
+        return result

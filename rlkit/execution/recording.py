@@ -1,0 +1,207 @@
+"""A recording: the tensor operations of one call of a step, backward ones included.
+
+Operations are recorded below autograd, on real tensors. Each tensor is then a buffer, an offset and
+strides, so that views need no code and second derivatives are operations like any other.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+from weakref import ref as weak
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rlkit.execution.obstacles import Line, Obstacles, calling_line
+from rlkit.execution.refs import Ref
+
+Step = Callable[[], None]
+"""It takes no arguments, changes tensors only in place, and reads none of them in Python."""
+
+_aten = torch.ops.aten
+
+
+class Operation(NamedTuple):
+    """One call of a torch operator, with a `Ref` in the place of each tensor."""
+
+    operator: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+    results: list[Ref | None]
+    changed: list[Ref]
+    """The arguments that it writes to."""
+
+
+class Recording:
+    """Making it calls the step, whose effects stay until `undo`."""
+
+    def __init__(self, step: Step, device: torch.device, for_cuda: bool = False) -> None:
+        """With `for_cuda`, tensors on the host are obstacles too."""
+        self.operations: list[Operation] = []
+        self.lines: list[Line] = []
+        """The source of each operation."""
+        self.sizes: list[int] = []
+        """The bytes of each buffer."""
+        self.storages: dict[int, UntypedStorage] = {}
+        """The memory of the buffers that outlive the step. The others are temporary."""
+        self._identities: dict[int, int | bytes] = {}
+        """Of each buffer that the step did not compute: its address, or a constant's bytes."""
+        self._live: dict[int, tuple[weak[UntypedStorage], int]] = {}
+        self._before: dict[int, UntypedStorage] = {}
+        self._changed: set[Ref] = set()
+        self._device, self._random_state = device, _random_state(device)
+        self._obstacles = Obstacles(for_cuda)
+        with _Watcher(self._record), self._obstacles:
+            step()
+        survivors = {buffer: storage() for storage, buffer in self._live.values()}
+        kept = {b: x for b, x in survivors.items() if x is not None and b not in self.storages}
+        self.keeps_tensors = bool(kept)
+        """Whether Python holds on to a tensor that the step made, which a replay then rewrites."""
+        self.storages |= kept
+        self._look_for_hidden_aliases()
+        self.obstacle = self._obstacles.first
+        """Why it cannot be replayed, if it cannot."""
+
+    def changes(self) -> list[tuple[Tensor, Tensor]]:
+        """Return each tensor that the step changed in place, as it was before and as it is now."""
+        return [
+            (ref.tensor_on(self._before[ref.buffer]), ref.tensor_on(self.storages[ref.buffer]))
+            for ref in self._changed
+        ]
+
+    def undo(self) -> None:
+        """Put those tensors, and torch's generators, back as they were."""
+        for buffer, before in self._before.items():
+            self.storages[buffer].copy_(before)
+        torch.set_rng_state(self._random_state[0])
+        if self._device.type == "cuda":
+            torch.cuda.set_rng_state(self._random_state[1], self._device)
+
+    def forget_changes(self) -> None:
+        """Free the copies that `undo` needs."""
+        self._before, self._changed = {}, set()
+
+    def first_difference(self, earlier: "Recording") -> Line | None:
+        """Return the first line at which this call did something else than an earlier one."""
+        moved = {b for b, x in self._identities.items() if earlier._identities.get(b) != x}
+        for own, other, line in zip(self.operations, earlier.operations, self.lines, strict=False):
+            # NaN differs from itself, but its text does not.
+            if own != other and repr(own) != repr(other):
+                return line
+            if moved and any(ref.buffer in moved for ref in refs_in([own.args, own.kwargs])):
+                return line
+        shorter, longer = sorted([self.lines, earlier.lines], key=len)
+        return longer[len(shorter)] if len(longer) > len(shorter) else None
+
+    def _record(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if operator is _aten.lift_fresh.default and args[0].untyped_storage().resizable():
+            return self._record_constant(args[0])
+        is_view, written = _describe(operator)
+        if is_view:
+            return operator(*args, **kwargs)
+        self._obstacles.inspect(operator, args, kwargs)
+        own_args = self._refs(args)
+        own_kwargs = {name: self._refs(value) for name, value in kwargs.items()}
+        given = dict(enumerate(own_args)) | own_kwargs if written else {}
+        changed = list(refs_in([given.get(key) for key in written]))
+        for ref in changed:
+            if ref.buffer in self.storages:
+                self._changed.add(ref)
+                if ref.buffer not in self._before:
+                    self._before[ref.buffer] = self.storages[ref.buffer].clone()
+        result, known = operator(*args, **kwargs), len(self.sizes)
+        results = [self._ref(x, is_result=True) if x is not None else x for x in tensors_in(result)]
+        if "out" in kwargs and results != changed:
+            self._obstacles.note("resizes a tensor that it gives as out=")
+        # Some operators return views without saying so.
+        if changed or not any(results) or len(self.sizes) > known:
+            self.operations.append(Operation(operator, own_args, own_kwargs, results, changed))
+            self.lines.append(calling_line())
+        return result
+
+    def _record_constant(self, tensor: Tensor) -> Tensor:
+        """For `torch.tensor(...)`. The step gets a copy, which it is free to change."""
+        content = tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes()
+        self._identities[self._ref(tensor).buffer] = content
+        return self._record(_aten.clone.default, [tensor], {})
+
+    def _refs(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return self._ref(value)
+        if isinstance(value, torch.Generator):
+            self._obstacles.note("draws from a generator of its own")
+        return [self._refs(x) for x in value] if isinstance(value, list | tuple) else value
+
+    def _ref(self, tensor: Tensor, is_result: bool = False) -> Ref:
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            self._obstacles.note("uses a sparse, nested or quantised tensor")
+            return Ref.dense(0, [0], torch.uint8)
+        storage = tensor.untyped_storage()
+        seen, buffer = self._live.get(id(storage), (None, len(self.sizes)))
+        if seen is None or seen() is not storage:
+            buffer = len(self.sizes)
+            self._live[id(storage)] = weak(storage), buffer
+            self.sizes.append(0)
+            if not is_result:
+                self.storages[buffer] = storage
+                with suppress(RuntimeError):  # a subclass of Tensor may have no memory
+                    self._identities[buffer] = storage.data_ptr()
+                if buffer not in self._identities:
+                    self._obstacles.note(f"uses a {type(tensor).__name__}")
+        self.sizes[buffer] = max(self.sizes[buffer], storage.nbytes())
+        size = tensor.element_size()
+        strides = tuple([size * stride for stride in tensor.stride()])
+        return Ref(buffer, size * int(tensor.storage_offset()), tuple(tensor.shape), strides, tensor.dtype)
+
+    def _look_for_hidden_aliases(self) -> None:
+        """Two calls of `torch.from_numpy` on one array give buffers that seem to be independent."""
+        starts = [(x, b) for b, x in self._identities.items() if isinstance(x, int) and self.sizes[b]]
+        for (start, buffer), (next_start, other) in pairwise(sorted(starts)):
+            if start + self.sizes[buffer] > next_start and self._before.keys() & {buffer, other}:
+                self._obstacles.note("writes to an array that it has turned into two tensors")
+
+
+class _Watcher(TorchDispatchMode):
+    def __init__(self, record: Callable[..., Any]) -> None:
+        super().__init__()
+        self._record = record
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it, which takes a second
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._record(func, args, kwargs or {})
+
+
+@cache
+def _describe(operator: Any) -> tuple[bool, list[int | str]]:
+    """Return whether it only makes a view, and the positions and names of what it writes to."""
+    # SchemaInfo also knows that batch norm writes to its statistics, which its schema omits.
+    info, arguments = torch._C._SchemaInfo(operator._schema), operator._schema.arguments
+    written = [(i, x.name) for i, x in enumerate(arguments) if info.is_mutable(x.name)]
+    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
+    return is_view, [key for keys in written for key in keys]
+
+
+def _random_state(device: torch.device) -> list[Tensor]:
+    on_device = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return [torch.get_rng_state(), *on_device]
+
+
+def tensors_in(result: Any) -> list[Tensor | None]:
+    """Flatten what an operator returned."""
+    if isinstance(result, list | tuple):
+        return [tensor for part in result for tensor in tensors_in(part)]
+    return [result if isinstance(result, Tensor) else None]
+
+
+def refs_in(value: Any) -> Iterator[Ref]:
+    if isinstance(value, Ref):
+        yield value
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from refs_in(part)

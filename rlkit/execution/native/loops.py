@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -159,5 +160,6 @@ class Loop(NamedTuple):
 
 def even_parts(size: int, count: int) -> list[tuple[int, int]]:
     """Return the start and length of up to `count` parts, each a whole number of cache lines."""
-    length = -(-size // (16 * count)) * 16
-    return [(start, min(length, size - start)) for start in range(0, size, length)]
+    # No part has one element: an axis of that length would vanish from its refs.
+    starts = range(0, max(1, size - 1), -(-size // (16 * count)) * 16)
+    return [(start, end - start) for start, end in pairwise([*starts, size])]

@@ -29,8 +29,11 @@ _LONGEST_FLOAT32_SUM = 2**14
 class Lowering:
     """The tasks so far, and the means for a rule to add those of one more operation."""
 
-    def __init__(self, sizes: Sequence[int], rules: dict[str, Callable[..., None]]) -> None:
-        """A rule takes this object, the operation's results, and then its arguments."""
+    def __init__(self, sizes: Sequence[int], rules: dict[str, Callable[..., None]] | None) -> None:
+        """A rule takes this object, the operation's results, and then its arguments.
+
+        With no rules at all, every operation is left to torch.
+        """
         self.tasks: list[Task] = []
         self.sizes, self._rules = [*sizes, 0], rules
         self.numbers: list[float] = []
@@ -89,15 +92,18 @@ class Lowering:
         name, outputs = operator.overloadpacket.__name__, list(refs_in(results))
         name = name.removesuffix("_") if changed else name
         refs = [*outputs, *refs_in([args, kwargs])]
-        if operator.namespace != "aten" or any(ref.dtype not in DTYPES for ref in refs):
+        is_foreign = operator.namespace != "aten" or any(ref.dtype not in DTYPES for ref in refs)
+        if self._rules is None or is_foreign:
             raise NotLoweredError
         if changed and changed != [args[0]]:  # as with out=
             raise NotLoweredError
-        if name in ARITHMETIC or name in TESTS:
+        is_pointwise = name in ARITHMETIC or name in TESTS
+        if (is_pointwise or name in self._rules) and not any(ref.numel for ref in outputs):
+            return
+        if is_pointwise:
             rule = ARITHMETIC.get(name) or TESTS[name]
             _require_fit(rule, args, kwargs)
-            if outputs[0].numel:
-                self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
+            self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
             return
         has_empty_parts = name != "cat" and not all(ref.numel for ref in refs)
         if name not in self._rules or has_empty_parts:

@@ -62,6 +62,11 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
     return where(is_near, weight, weight - 1).call("fmuladd", end - start, where(is_near, start, end))
 
 
+def _atanh(x: Expr) -> Expr:
+    size = maths.absolute(x)
+    return (0.5 * maths.log1p(2 * (size / (1 - size)))).call("copysign", x)
+
+
 def _rounding(intrinsic: str) -> Callable[[Expr], Expr]:
     return lambda x: x.call(intrinsic) if x.dtype.is_floating_point else x
 
@@ -132,7 +137,7 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "expm1": maths.expm1,
     "log": maths.log,
     "log1p": maths.log1p,
-    "atanh": lambda x: (0.5 * maths.log1p(2 / (1 / maths.absolute(x) - 1))).call("copysign", x),
+    "atanh": _atanh,
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "trunc": _rounding("trunc"),

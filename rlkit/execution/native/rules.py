@@ -380,9 +380,9 @@ def _put_along(
     _put(code, x, _along(out, dim, index), source, adds)
 
 
-@rule("index_put", "_index_put_impl")
+@rule("index_put")
 def _index_put(
-    code: Lowering, out: Ref, x: Ref, indices: Any, values: Ref, adds: bool = False, _: Any = None
+    code: Lowering, out: Ref, x: Ref, indices: Any, values: Ref, adds: bool = False
 ) -> None:
     _put(code, x, _by_slices(out, indices, wraps=True), values, adds)
 
@@ -403,7 +403,14 @@ def _product(code: Lowering, out: Ref, left: Ref, right: Ref, addend: Ref | None
     if not out.dtype.is_floating_point:
         raise NotLoweredError
     out, left, right = (x if len(x.shape) == 3 else x.unsqueeze(0) for x in (out, left, right))
-    code.tasks.append(Product(out, left, right, addend and addend.expand(out.shape)))
+    is_in_order = left.strides[2] == right.strides[1] == out.dtype.itemsize
+    if is_in_order and min(out.shape[1:]) <= 2 and left.shape[2] >= 16:
+        # For a vector or two, turning the matrix round would cost more than the product.
+        terms = load(left.unsqueeze(2)) * right.transposed().unsqueeze(1)
+        total = code.reduced("add", terms, [3])
+        code.store(out.unsqueeze(3), total + addend.unsqueeze(-1) if addend else total)
+    else:
+        code.tasks.append(Product(out, left, right, addend and addend.expand(out.shape)))
 
 
 @rule("addmm", "baddbmm")

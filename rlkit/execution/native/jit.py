@@ -1,0 +1,96 @@
+"""Turns IR into machine code in this process, and keeps the code on disk for later ones."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import llvmlite.binding as llvm
+
+from rlkit.errors import warn_once
+
+_DIGEST_BYTES = 32
+_LOCK = Lock()
+_addresses: dict[str, int] = {}
+
+
+class Vectors(NamedTuple):
+    width: int
+    """How many float32 numbers a register holds."""
+    registers: int
+
+
+@cache
+def host_vectors() -> Vectors:
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512f"):
+        return Vectors(16, 32)
+    return Vectors(8 if features.get("avx") else 4, 16 if is_x86() else 32)
+
+
+def is_x86() -> bool:
+    return llvm.get_process_triple().startswith("x86")
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlkit", "native")
+
+
+def addresses(modules: Sequence[str]) -> list[int]:
+    """Return where the function that each module calls KERNEL now is."""
+    with _LOCK:
+        engine, machine, host = _compiler()
+        names = [f"k{hashlib.sha256((host + text).encode()).hexdigest()[:32]}" for text in modules]
+        missing = {n: text for n, text in zip(names, modules, strict=True) if n not in _addresses}
+        for name, text in missing.items():
+            if (code := _read(name)) is None:
+                module = llvm.parse_assembly(text.replace("@KERNEL", f"@{name}"))
+                module.verify()
+                _write(name, code := machine.emit_object(module))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _addresses.update({name: engine.get_function_address(name) for name in missing})
+        return [_addresses[name] for name in names]
+
+
+@cache
+def _compiler() -> tuple[Any, Any, str]:
+    """Return the engine that holds the code, the machine that makes it, and all that it assumes."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    cpu = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = target.create_target_machine(*cpu, opt=2, codemodel="jitdefault", jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    return engine, machine, repr((llvm.llvm_version_info, target.triple, cpu))
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _read(name: str) -> bytes | None:
+    try:
+        content = (cache_directory() / name).read_bytes()
+    except OSError:
+        return None
+    code = content[_DIGEST_BYTES:]
+    return code if content[:_DIGEST_BYTES] == _checksum(name, code) else None
+
+
+def _write(name: str, code: bytes) -> None:
+    directory = cache_directory()
+    try:
+        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        partial = directory / f"{uuid4()}.partial"  # other processes may be writing the same code
+        partial.write_bytes(_checksum(name, code) + code)
+        partial.replace(directory / name)
+    except OSError as error:
+        warn_once(
+            f"Notice: compiled code cannot be kept in {directory}: {error.strerror}. Every run "
+            "compiles it again, unless XDG_CACHE_HOME names a directory that can be written."
+        )

@@ -1,0 +1,195 @@
+"""The runtime: threads that each walk a table of kernel calls, with no Python in between."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rlkit.execution.native import jit
+from rlkit.execution.native.product_code import SCRATCH_BYTES
+
+KERNEL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+# A row is [kernel, arguments, address of a counter, the count to wait for]. A thread's counter is
+# the rows that it has finished, plus 2^32 for each repetition. A failing thread leaves the address
+# of its row in `failure`, which releases the others.
+_WALK = """
+declare i32 @sched_yield()
+define i64 @KERNEL(ptr %header, i64 %repetitions) nounwind {
+entry:
+  %saved = alloca i32
+  %mode = alloca i32
+  ENTER
+  %fields = load {ptr, i64, ptr, ptr, ptr}, ptr %header
+  %table = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 0
+  %rows = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 1
+  %own = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 2
+  %failure = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 3
+  %scratch = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 4
+  br label %repetition
+repetition:
+  %round = phi i64 [0, %entry], [%next_round, %repeated]
+  %base = shl i64 %round, 32
+  br label %row
+row:
+  %index = phi i64 [0, %repetition], [%next_index, %post]
+  %place = getelementptr {ptr, ptr, ptr, i64}, ptr %table, i64 %index
+  %cells = load {ptr, ptr, ptr, i64}, ptr %place
+  %kernel = extractvalue {ptr, ptr, ptr, i64} %cells, 0
+  %arguments = extractvalue {ptr, ptr, ptr, i64} %cells, 1
+  %counter = extractvalue {ptr, ptr, ptr, i64} %cells, 2
+  %count = extractvalue {ptr, ptr, ptr, i64} %cells, 3
+  %wanted = add i64 %base, %count
+  %waits = icmp ne ptr %counter, null
+  br i1 %waits, label %poll, label %call
+poll:
+  %polls = phi i64 [0, %row], [%next_polls, %spin], [0, %yield]
+  %seen = load atomic i64, ptr %counter acquire, align 8
+  %is_ready = icmp sge i64 %seen, %wanted
+  br i1 %is_ready, label %post, label %spin
+spin:
+  PAUSE
+  %next_polls = add i64 %polls, 1
+  %is_long = icmp eq i64 %next_polls, 1000
+  br i1 %is_long, label %yield, label %poll
+yield:
+  call i32 @sched_yield()
+  %culprit = load atomic ptr, ptr %failure acquire, align 8
+  %is_fine = icmp eq ptr %culprit, null
+  br i1 %is_fine, label %poll, label %end
+call:
+  %result = call i64 %kernel(ptr %arguments, ptr %scratch)
+  %has_failed = icmp ne i64 %result, 0
+  br i1 %has_failed, label %fail, label %post
+post:
+  %next_index = add i64 %index, 1
+  %progress = add i64 %base, %next_index
+  store atomic i64 %progress, ptr %own release, align 8
+  %has_more_rows = icmp ult i64 %next_index, %rows
+  br i1 %has_more_rows, label %row, label %repeated
+repeated:
+  %next_round = add i64 %round, 1
+  %has_more_rounds = icmp ult i64 %next_round, %repetitions
+  br i1 %has_more_rounds, label %repetition, label %end
+fail:
+  store atomic ptr %place, ptr %failure release, align 8
+  br label %end
+end:
+  %status = phi i64 [1, %yield], [1, %fail], [0, %repeated]
+  LEAVE
+  ret i64 %status
+}
+"""
+# Results below 1e-38 become 0. An x86 core takes a hundred cycles over each such number, and Adam's
+# moments for a dead unit stay there.
+_FOR_X86 = {
+    "ENTER": """call void @llvm.x86.sse.stmxcsr(ptr %saved)
+  %old = load i32, ptr %saved
+  %flushing = or i32 %old, 32768
+  store i32 %flushing, ptr %mode
+  call void @llvm.x86.sse.ldmxcsr(ptr %mode)""",
+    "LEAVE": "call void @llvm.x86.sse.ldmxcsr(ptr %saved)",
+    "PAUSE": "call void @llvm.x86.sse2.pause()",
+}
+
+
+@cache
+def _walk() -> Callable[[int, int], int]:
+    text = _WALK
+    for gap, instructions in _FOR_X86.items():
+        text = text.replace(gap, instructions if jit.is_x86() else "")
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(*jit.addresses([text]))
+
+
+class Call(NamedTuple):
+    kernel: int
+    arguments: int
+    thread: int
+    done: tuple[int, ...]
+    """How many of each thread's calls have to be finished first."""
+
+
+class Tables:
+    """Some calls, shared out between threads."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        threads = 1 + max((call.thread for call in calls), default=0)
+        self._counters = torch.zeros(threads + 1, 16, dtype=torch.int64).numpy()
+        *counters, failure = (row.ctypes.data for row in self._counters)
+        # The first thread opens each repetition by its first row, and closes it by its last ones.
+        rows = [[(0, 0, counters[0], 1 if thread else -(2**62))] for thread in range(threads)]
+        finished = [[0] for _ in range(threads)]  # by a thread's count of calls, its count of rows
+        known = [[0] * threads for _ in range(threads)]
+        self._calls: dict[tuple[int, int], int] = {}
+        for index, (kernel, arguments, thread, done) in enumerate(calls):
+            for other, count in enumerate(done[:threads]):
+                if other != thread and count > known[thread][other]:
+                    rows[thread].append((0, 0, counters[other], finished[other][count]))
+                    known[thread][other] = count
+            self._calls[thread, len(rows[thread])] = index
+            rows[thread].append((kernel, arguments, 0, 0))
+            finished[thread].append(len(rows[thread]))
+        rows[0] += [(0, 0, counters[other], len(rows[other])) for other in range(1, threads)]
+        self._tables = [np.array(own, np.int64) for own in rows]
+        self._scratch = torch.empty(threads, SCRATCH_BYTES, dtype=torch.uint8)
+        self._headers = np.array(
+            [
+                (table.ctypes.data, len(table), counter, failure, scratch.data_ptr())
+                for table, counter, scratch in zip(self._tables, counters, self._scratch, strict=True)
+            ]
+        )
+        self._first, *self._others = (header.ctypes.data for header in self._headers)
+        self._pool = ThreadPoolExecutor(threads - 1, "rlkit-native") if self._others else None
+        self._walk = _walk()
+
+    def run(self, repetitions: int) -> int | None:
+        """Return the number of the call that failed, if one did."""
+        if self._pool is None:
+            return self._failed_call() if self._walk(self._first, repetitions) else None
+        self._counters.fill(0)
+        helpers = []
+        try:
+            for header in self._others:
+                helpers.append(self._pool.submit(self._walk, header, repetitions))
+            if not self._walk(self._first, repetitions):
+                return None
+        except BaseException:
+            self._counters[-1, 0] = 1  # or the helpers would wait for ever
+            wait(helpers)
+            raise
+        wait(helpers)
+        return self._failed_call()
+
+    def _failed_call(self) -> int:
+        place = int(self._counters[-1, 0])
+        rows = [(place - table.ctypes.data) // table.strides[0] for table in self._tables]
+        return next(self._calls[key] for key in enumerate(rows) if key in self._calls)
+
+
+class Governor:
+    """Uses several threads while timings show a gain, which on a busy machine they do not.
+
+    A parallel run earns the time that it saved, or pays what it lost. A serial one earns a small
+    share of its own time, which is all that fruitless tries can then cost.
+    """
+
+    _ALLOWANCE, _MOST_CREDIT_S, _MOST_DEBT_S = 0.05, 0.1, 0.5
+
+    def __init__(self) -> None:
+        self._credit_s = self._serial_s = 0.0
+
+    @property
+    def is_parallel(self) -> bool:
+        return self._credit_s > 0
+
+    def note(self, seconds: float, repetitions: int) -> None:
+        if self.is_parallel:
+            credit = self._credit_s + self._serial_s * repetitions - seconds
+            self._credit_s = min(max(credit, -self._MOST_DEBT_S), self._MOST_CREDIT_S)
+        else:
+            self._serial_s = seconds / repetitions
+            self._credit_s += self._ALLOWANCE * seconds

@@ -8,6 +8,9 @@ from unittest.mock import patch
 
 import numba
 import numpy as np
+from rlkit.kernels import ppo
+from rlkit.kernels.blas import FIRST, NEITHER, matmul
+from rlkit.models.kernel_network import scratch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contestants.rlkit import arguments
@@ -15,9 +18,6 @@ from benchmarks.loops import loop_of
 from benchmarks.workloads import WORKLOADS, Workload
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
-from rlkit.kernels import ppo
-from rlkit.kernels.blas import FIRST, NEITHER, matmul
-from rlkit.models.kernel_network import scratch
 
 ON_THE_KERNEL = "small", "seed", "wide", "mujoco"
 ROUNDS = 9

@@ -224,7 +224,7 @@ def _other_env(
 
 
 def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
-    """A small board goes to the MLP, which the kernel can run."""
+    """A small board goes to the MLP, which is much faster than convolutions."""
     if not (env.takes_turns and env.cast):
         return env
 

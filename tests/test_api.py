@@ -7,9 +7,9 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import torch
+from rlkit.models.threads import torch_threads
 
 import rlkit
-from rlkit.models.threads import torch_threads
 from tests.helpers import cli, keys, loop_for, read_results, untimed
 from tests.toys import Counter
 

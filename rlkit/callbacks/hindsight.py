@@ -62,7 +62,7 @@ class Hindsight:
 
     @rlkit.hookimpl
     def state_dict(self) -> Any:
-        return self._rng.bit_generator.state | {"ends_at_its_goal": self._ends_at_its_goal}
+        return {**self._rng.bit_generator.state, "ends_at_its_goal": self._ends_at_its_goal}
 
     @rlkit.hookimpl
     def load_state_dict(self, state: Any) -> None:

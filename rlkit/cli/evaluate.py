@@ -13,7 +13,7 @@ from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.registry import Registry
-from rlkit.sampling.actors import TorchActor
+from rlkit.sampling.actors import Actor
 from rlkit.sampling.evaluation import Evaluator
 from rlkit.seeding import Stream, derive_seed, generator
 from rlkit.tracking.run_dir import RunDir, write_json
@@ -44,7 +44,7 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
         name = saved.choose(spec.name if spec.agents else None)
         saved.require_fit(name, spec.env, config.env.id)
         rng = generator(config.seed, Stream.EVALUATION)
-        actors.append(TorchActor(saved.network(name, config).to(device), rng))
+        actors.append(Actor(saved.network(name, config).to(device), rng))
     with closing(source), camera or nullcontext():
         played = Evaluator(config, source, env, actors).play(camera)
 

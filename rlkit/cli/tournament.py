@@ -11,9 +11,9 @@ from rlkit.atomic import write_atomically
 from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE
 from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
+from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
-from rlkit.models.threads import torch_threads
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.standings import Standings
 from rlkit.tracking.run_dir import RunDir
@@ -32,7 +32,7 @@ def hold_tournament(asked: Config, named: Sequence[str], files: RunDir) -> None:
         )
     count = len(entrants)
     results = np.zeros((count, count, 3), int)
-    with torch_threads(1):
+    with threads(1):
         matches, console = Tournament(config, entrants).matches(), Console()
         is_hidden = config.quiet or not console.is_terminal
         for first, second, counts in track(

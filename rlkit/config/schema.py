@@ -365,7 +365,7 @@ class OptimizerConfig:
 
     @property
     def is_built_in(self) -> bool:
-        """Whether rlkit has a version of its own, which kernels and graphs can run."""
+        """Whether rlkit has a version of its own, which can be recorded."""
         return self.name in ("adam", "adamw", "sgd", "rmsprop")
 
 
@@ -702,18 +702,17 @@ class Config:
     num_threads: int | Auto = key(
         "auto",
         integer(1, 1024).or_auto(),
-        "CPU threads. `auto` is up to 2 for the kernels of SAC, and of PPO with separate towers. "
-        "Otherwise it is 1, or torch's own choice with images or when weights times minibatch rows "
-        "reach 1e8.",
+        "CPU threads. `auto` lets native code use up to 8 cores where that pays. For eager torch "
+        "it is 1, or every core with images or when weights times minibatch rows reach 1e8.",
     )
     fast_path: bool = key(
-        True, FLAG, "Use the CPU kernel or CUDA graphs where the model allows it."
+        True, FLAG, "Run capturable steps as native code on a CPU, and as CUDA graphs on a GPU."
     )
     compile: bool = key(
         False,
         FLAG,
-        "Compile the algorithm's step, and on a CPU acting too. Where the CPU kernel can run the "
-        "model it is faster, and is used instead unless `strict=true`.",
+        "Vouch that a custom model may be recorded, as `capturable = True` would. On a GPU, also "
+        "fuse the step's operations with `torch.compile`.",
     )
     count_steps_by: str = key(
         "env_steps",

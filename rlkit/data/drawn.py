@@ -37,7 +37,7 @@ class DrawnSteps:
         self.rewards = windows.rewards
         """[rows, n_step], before `env.normalize_reward`."""
         is_last = np.arange(self.rewards.shape[1]) == self.lengths[:, None] - 1
-        self.terminated = is_last & (windows.ends < 0)[:, None]
+        self.terminated = is_last & ~windows.goes_on[:, None]
         """[rows, n_step]. A window is cut after its first termination."""
         del rows["reward"], rows["terminated"]
 

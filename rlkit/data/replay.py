@@ -4,20 +4,23 @@ Row r + 1 always holds the observation that step r led to. Where no step was tak
 observation, because the episode was truncated or the env was lost, it has a row to itself that is
 never drawn. So each observation is stored once, and views work for it as for any other. Nothing
 needs the observation after a termination, unless callbacks transform draws.
+
+Whatever a draw of single steps needs is written for NumPy and torch alike.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from copy import copy
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from rlkit.data.batch import Batch
 from rlkit.data.blocked import BlockedArray, Span, blocked, blocks_of
+from rlkit.data.sum_tree import SumTree
 from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, look_up, mask_name
 from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.kernels.ring import Ring, claim_rows, find_leaves, follow_windows, set_leaves
 from rlkit.planning.replay import ReplayPlan
 
 _IS_STEP = "is_step"
@@ -28,11 +31,12 @@ class Windows(NamedTuple):
     """Up to n steps from each of some rows. None passes an episode's end, or the newest step."""
 
     starts: np.ndarray
-    ends: np.ndarray
-    """The slots of the first steps, and of what they led to. After a termination that is -1."""
+    """The slots of the first steps."""
     rewards: np.ndarray
     """[rows, n], with zeros after the window's end."""
     lengths: np.ndarray
+    goes_on: np.ndarray
+    """False where the last step terminated."""
 
 
 class ObservationStore(Protocol):
@@ -46,31 +50,37 @@ class ObservationStore(Protocol):
 class ReplayBuffer:
     store: ObservationStore | None = None
     """If set, `read` gives slots in place of observations. The tape's column stays unused."""
+    xp: Any = np
+    """The library whose arrays it has."""
 
     def __init__(self, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> None:
         """`history` is how far back views and any burn-in look."""
         self._together, lanes = plan.agents_per_step, plan.lanes
         kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
         self.tape = Tape(kept | {_IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
-        self._tree = np.zeros(2 * self.tape.capacity * lanes)
-        self._top_priority, self._longest_episode = 1.0, 0
+        self._tree, self._history = SumTree(self.tape.capacity * lanes), history
+        self.top_priority, self._longest_episode = np.ones(1), 0
         self._keeps_terminal_obs = plan.keeps_terminal_obs
         self._is_changed = np.zeros(self.tape.capacity * lanes, bool)
         """For each slot, whether it has been written since the last `state_dict`."""
         self._saved_blocks: dict[str, dict[Span, str]] = {}
-        named = {n: self.tape.columns[n] for n in ("age", _IS_STEP, "terminated", "reward")}
-        self._ring = Ring(
-            self.tape.cursor, **named, tree=self._tree, history=history, together=self._together
-        )
+
+    def seen_by(self, xp: Any) -> Self:
+        """Return the same buffer, on the same memory, with that library's arrays."""
+        buffer, tape = copy(self), copy(self.tape)
+        tape.columns = {name: xp.asarray(column) for name, column in tape.columns.items()}
+        tape.cursor, buffer.top_priority = xp.asarray(tape.cursor), xp.asarray(self.top_priority)
+        buffer.xp, buffer.tape, buffer._tree = xp, tape, self._tree.seen_by(xp)
+        return buffer
 
     def add(self, batch: Batch) -> None:
         """Keep the batch's steps as callbacks left them, with the numeric columns they added."""
-        skips, rows = batch.episode_ends, np.empty(batch.size, np.int64)
+        skips = batch.episode_ends
         if self._together > 1:  # after every end, so that the agents' rows stay side by side
             self._require_side_by_side(batch)
         elif not self._keeps_terminal_obs:
             skips = skips & ~batch["terminated"]
-        claim_rows(self._ring, batch.lanes, batch["age"], skips, self._top_priority, rows)
+        rows = self._claim_rows(batch, skips)
         reached = [batch.loose_ends()]
         if self._keeps_terminal_obs:
             reached.append(batch.terminations())
@@ -82,20 +92,20 @@ class ReplayBuffer:
         columns = {n: x for n, x in batch.numeric_columns().items() if n not in _NOT_KEPT}
         if "state" in self.tape.columns:
             columns["state"] = batch["state"]
-        self._write(batch.lanes, rows, columns)
+        self._write(batch.lanes, rows, columns | {_IS_STEP: np.ones(batch.size, bool)})
 
-    def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The slots of random steps, by priority. For agents drawn together, the first's."""
-        steps = np.empty(count, np.int64)
-        find_leaves(self._tree, rng.random(count), steps)
-        return steps
+    def choose(self, shares: np.ndarray) -> np.ndarray:
+        """Return a step's slot for each number in [0, 1): the first agent's, if it has several."""
+        return self._tree.find(shares)
 
     def windows(self, steps: np.ndarray, n_step: int) -> Windows:
-        rows = len(steps) * self._together
-        places, lengths = np.empty((2, rows), np.int64), np.empty(rows, np.int64)
-        rewards = np.zeros((rows, n_step), np.float32)
-        follow_windows(self._ring, steps, places, rewards, lengths)
-        return Windows(places[0], places[1], rewards, lengths)
+        xp, columns = self.xp, self.tape.columns
+        starts = (steps[:, None] + xp.arange(self._together)).reshape(-1)
+        slots = self.shifted(starts[:, None], xp.arange(n_step))
+        is_step, ends = columns[_IS_STEP][slots], columns["terminated"][slots]
+        is_inside = ((~is_step).cumsum(1) == 0) & (ends.cumsum(1) == ends)
+        rewards = xp.where(is_inside, columns["reward"][slots], 0)
+        return Windows(starts, rewards, is_inside.sum(1), ~(is_inside & ends).any(1))
 
     def shifted(self, slots: np.ndarray, shifts: Any) -> np.ndarray:
         return (slots + shifts * self.tape.lanes) % (self.tape.capacity * self.tape.lanes)
@@ -120,31 +130,30 @@ class ReplayBuffer:
         self, slots: np.ndarray, views: Mapping[str, View], whole: bool
     ) -> dict[str, np.ndarray]:
         """A model's inputs at these slots, and with `whole` the other columns too."""
-        tape = self.tape
-        # In one order for every process, or a compiled step would not be found in the cache.
+        tape, xp = self.tape, self.xp
         stored = [name for name in tape.columns if name not in (_IS_STEP, "state")]
         names = stored if whole else ("obs", "age")
         elsewhere = "obs" if self.store else None
-        columns = {
-            n: slots if n == elsewhere else tape.columns[n].take(slots, axis=0) for n in names
-        }
+        columns = {n: slots if n == elsewhere else tape.columns[n][slots] for n in names}
         for name, view in views.items():
             lanes = slots % tape.lanes
             rows = tape.cursor[lanes] - self._until_newest(slots)
-            lookup = look_up(tape, view, lanes, rows, columns["age"])
-            if view.shifts.max() > 0:  # a last observation is past the end of its episode
-                is_newest = np.isin(lookup.slots, tape.slots(np.arange(tape.lanes), tape.cursor))
-                lookup.mask[...] &= tape.columns[_IS_STEP][lookup.slots] | is_newest
-            columns[name] = lookup.slots if view.column == elsewhere else lookup.gather()
-            columns[mask_name(name)] = lookup.mask
+            source, places, mask = look_up(tape, view, lanes, rows, columns["age"], xp)
+            if view.looks_ahead:  # a last observation is past the end of its episode
+                mask = mask & (tape.columns[_IS_STEP][places] | (self._until_newest(places) == 0))
+            columns[name], columns[mask_name(name)] = places, mask
+            if view.column != elsewhere:
+                inside = mask.reshape(*mask.shape, *[1] * (source.ndim - 1))
+                columns[name] = xp.where(inside, source[places], xp.zeros((), dtype=source.dtype))
         return columns
 
     def priorities(self, steps: np.ndarray) -> np.ndarray:
-        return self._tree[len(self._tree) // 2 + steps]
+        return self._tree.leaves[steps]
 
     def prioritize(self, steps: np.ndarray, priorities: np.ndarray) -> None:
-        set_leaves(self._tree, steps, priorities)
-        self._top_priority = max(self._top_priority, float(priorities.max()))
+        """One that is not finite stays out of the tree, and shows in `top_priority`."""
+        self._tree.set(steps, self.xp.where(priorities < np.inf, priorities, 1))
+        self.top_priority[:] = self.xp.maximum(self.top_priority, priorities.max())
 
     def state_dict(self) -> dict[str, Any]:
         """The rows in use, as views or as blocks that have yet to be read."""
@@ -154,18 +163,17 @@ class ReplayBuffer:
             for span in [span for span in names if self._is_changed[slice(*span)].any()]:
                 del names[span]
         self._is_changed[:] = False
-        self._saved_blocks.pop(_IS_STEP, None)  # which also changes where nothing is written
         columns = {
             name: blocked(self._reader(name), used, self._saved_blocks.setdefault(name, {}))
             for name in tape.columns
         }
-        priorities = self._tree[len(self._tree) // 2 :]
+        priorities = self._tree.leaves
         return {
             "shape": (tape.capacity, tape.lanes, self._together),
             "cursor": tape.cursor,
             "columns": columns,
             "priorities": blocked(lambda start, stop: priorities[start:stop], used, {}),
-            "top_priority": self._top_priority,
+            "top_priority": self.top_priority.item(),
         } | ({"keeps_terminal_obs": True} if self._keeps_terminal_obs else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -194,8 +202,9 @@ class ReplayBuffer:
                 dict(column.names) if isinstance(column, BlockedArray) else {}
             )
         for slots, priorities in blocks_of(state["priorities"]):
-            set_leaves(self._tree, slots, priorities)
-        self._top_priority = state["top_priority"]
+            for part in range(0, len(slots), 4096):  # each leaf takes a row of sums on the way
+                self._tree.set(slots[part:][:4096], priorities[part:][:4096])
+        self.top_priority[0] = state["top_priority"]
         self._longest_episode = int(self.tape.columns["age"].max())
 
     def _reader(self, name: str) -> Callable[[int, int], np.ndarray]:
@@ -205,14 +214,35 @@ class ReplayBuffer:
 
     def _until_newest(self, slots: np.ndarray) -> np.ndarray:
         """How many rows each slot is behind its lane's cursor."""
-        places, lanes = np.divmod(slots, self.tape.lanes)
-        return (self.tape.cursor[lanes] - places) % self.tape.capacity
+        tape = self.tape
+        return (tape.cursor[slots % tape.lanes] - slots // tape.lanes) % tape.capacity
+
+    def _claim_rows(self, batch: Batch, skips: np.ndarray) -> np.ndarray:
+        """Return the rows for new steps. After one that `skips`, a row is left for where it led."""
+        tape, lanes, ages = self.tape, batch.lanes, self.tape.columns["age"]
+        widths, cursors = 1 + skips, tape.cursor[lanes]
+        before = widths.cumsum() - widths
+        firsts = lanes.searchsorted(lanes)
+        # The cursor's row may hold the last observation of an episode whose env was lost.
+        is_lost = (batch["age"][firsts] == 0) & (ages[tape.slots(lanes, cursors)] > 0)
+        rows = cursors + is_lost + before - before[firsts]
+        tape.cursor[lanes] = after = rows + widths  # of which each lane's last stays
+        # Empty the rows that the cursors reach, and stop drawing old ones that look back on them.
+        emptied = tape.slots(lanes, np.array([rows, rows + 1, after])).ravel()
+        ages[emptied], tape.columns[_IS_STEP][emptied], self._is_changed[emptied] = 0, False, True
+        is_drawn = rows > tape.cursor[lanes] + (self._history - tape.capacity)
+        if self._together > 1:  # only the first of the agents has a priority
+            is_drawn &= lanes % self._together == 0
+        leaves = np.concatenate(
+            [self.shifted(emptied, self._history), emptied[: len(rows)][is_drawn]]
+        )
+        self._tree.set(leaves, (np.arange(len(leaves)) >= len(emptied)) * self.top_priority)
+        return rows
 
     def _write(self, lanes: np.ndarray, rows: np.ndarray, values: dict[str, np.ndarray]) -> None:
         fits = rows > self.tape.cursor[lanes] - self.tape.capacity  # an episode can outrun the ring
         slots = self.tape.slots(lanes, rows)[fits]
         everything = len(slots) == len(fits)
-        self._is_changed[slots] = True
         for name, value in values.items():
             self._put(name, slots, value if everything else value[fits])
 

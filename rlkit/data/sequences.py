@@ -22,7 +22,7 @@ class DrawnSequences:
     def __init__(self, buffer: ReplayBuffer, plan: ReplayPlan, rng: np.random.Generator) -> None:
         assert plan.sequence_length is not None
         self._buffer, self._burn_in, self._length = buffer, plan.burn_in, plan.sequence_length
-        self.firsts = buffer.choose(plan.sequences, rng)
+        self.firsts = buffer.choose(rng.random(plan.sequences))
         places = np.arange(plan.draw_size)
         self.owner, step = np.divmod(places, self._length)
         """Each step's sequence. The last sequence has as many steps as the draw lacks."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class View:
     @cached_property
     def shifts(self) -> np.ndarray:
         return np.array(self.shift)
+
+    @cached_property
+    def looks_ahead(self) -> bool:
+        return bool(self.shifts.max() > 0)
 
     @property
     def history(self) -> int:
@@ -63,13 +67,16 @@ class Lookup(NamedTuple):
         return values
 
 
-def look_up(tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np.ndarray) -> Lookup:
-    shifts = view.shifts
+def look_up(
+    tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np.ndarray, xp: Any = np
+) -> Lookup:
+    """`xp` is the library whose arrays these are."""
+    shifts = xp.asarray(view.shifts)
     if shifts.ndim:
         lanes, rows, age = lanes[:, None], rows[:, None], age[:, None]
     slots = tape.slots(lanes, rows + shifts)
     mask = age + shifts >= 0
-    if shifts.max() > 0:
+    if view.looks_ahead:
         written = tape.cursor[lanes] + view.column_comes_before_acting
         same_episode = tape.columns["age"][slots] == age + shifts
         mask &= (shifts <= 0) | ((rows + shifts < written) & same_episode)

@@ -16,8 +16,8 @@ from rlkit.job import Job
 from rlkit.learning.choice import make_learner
 from rlkit.learning.group import LearnerLostError
 from rlkit.learning.run import NoControls
+from rlkit.learning.threads import ThreadLimits
 from rlkit.models.factory import build_network
-from rlkit.models.threads import ThreadLimits
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
 

@@ -13,8 +13,8 @@ from rlkit.distributed.ray_worker import RayWorker, Share
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError, TrainingError
+from rlkit.execution.python_state import settings_of
 from rlkit.job import Job
-from rlkit.models.python_state import settings_of
 from rlkit.sampling.batch_modes import BatchLimitError, Shares
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes

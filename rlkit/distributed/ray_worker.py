@@ -8,9 +8,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rlkit.envs.local import local_vec_env
+from rlkit.execution.python_state import apply_settings
 from rlkit.job import Job
 from rlkit.models.factory import build_network
-from rlkit.models.python_state import apply_settings
 from rlkit.sampling.actors import make_actor
 from rlkit.sampling.choice import episodes_of, make_stepper
 from rlkit.sampling.collector import Collector

@@ -2,6 +2,9 @@
 
 import linecache
 import sys
+import traceback
+from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -9,6 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from rlkit.errors import ConfigError
 
 _aten = torch.ops.aten
 _READS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
@@ -21,6 +26,26 @@ _BY_INDEX = {_aten.index.Tensor, _aten.index_put_.default, _aten.index_put.defau
 _NOT_TO_BLAME = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
 
 
+_active: ContextVar["Obstacles | None"] = ContextVar("obstacles", default=None)
+
+
+class CaptureError(ConfigError):
+    """A step cannot be recorded. The attempt has changed no tensor."""
+
+    calls_left = 0
+    """Of those that were asked for."""
+
+
+def gist(error: BaseException) -> str:
+    return " ".join(str(error).split())[:300]
+
+
+def note_obstacle(problem: str) -> None:
+    """For code that knows that it cannot be replayed. Outside a recording it does nothing."""
+    if (obstacles := _active.get()) is not None:
+        obstacles.first = obstacles.first or problem
+
+
 class Line(NamedTuple):
     file: str
     number: int
@@ -30,12 +55,14 @@ class Line(NamedTuple):
         return f"{place}: {text}" if text else place
 
 
+def blamed_line(frames: Iterable[tuple[FrameType, int]]) -> Line:
+    """Return the first of these lines that is outside torch and this package."""
+    lines = (Line(frame.f_code.co_filename, number) for frame, number in frames)
+    return next((x for x in lines if not x.file.startswith(_NOT_TO_BLAME)), Line("torch", 0))
+
+
 def calling_line() -> Line:
-    """Return the innermost line on the stack that is outside torch and this package."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_TO_BLAME):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno)
+    return blamed_line(traceback.walk_stack(sys._getframe(1)))
 
 
 class Obstacles(TorchFunctionMode):
@@ -45,6 +72,14 @@ class Obstacles(TorchFunctionMode):
         super().__init__()
         self.first: str | None = None
         self._for_cuda, self._is_in_one_hot = for_cuda, False
+
+    def __enter__(self) -> "Obstacles":
+        self._token = _active.set(self)
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        _active.reset(self._token)
+        super().__exit__(*exception)
 
     def note(self, problem: str) -> None:
         self.first = self.first or f"it {problem}, at {calling_line()}"

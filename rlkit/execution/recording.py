@@ -38,7 +38,7 @@ class Operation(NamedTuple):
 class Recording:
     """Making it calls the step, whose effects stay until `undo`."""
 
-    def __init__(self, step: Step, device: torch.device, for_cuda: bool = False) -> None:
+    def __init__(self, step: Step, for_cuda: bool = False, can_undo: bool = True) -> None:
         """With `for_cuda`, tensors on the host are obstacles too."""
         self.operations: list[Operation] = []
         self.lines: list[Line] = []
@@ -51,8 +51,9 @@ class Recording:
         """Of each buffer that the step did not compute: its address, or a constant's bytes."""
         self._live: dict[int, tuple[weak[UntypedStorage], int]] = {}
         self._before: dict[int, UntypedStorage] = {}
-        self._changed: set[Ref] = set()
-        self._device, self._random_state = device, _random_state(device)
+        self._changed: dict[Ref, Line] = {}
+        self._can_undo = can_undo
+        self._random_state: Tensor | None = None
         self._obstacles = Obstacles(for_cuda)
         with _Watcher(self._record), self._obstacles:
             step()
@@ -65,24 +66,32 @@ class Recording:
         self.obstacle = self._obstacles.first
         """Why it cannot be replayed, if it cannot."""
 
-    def changes(self) -> list[tuple[Tensor, Tensor]]:
-        """Return each tensor that the step changed in place, as it was before and as it is now."""
-        return [
-            (ref.tensor_on(self._before[ref.buffer]), ref.tensor_on(self.storages[ref.buffer]))
-            for ref in self._changed
-        ]
-
     def undo(self) -> None:
-        """Put those tensors, and torch's generators, back as they were."""
+        """Put the tensors that the step changed, and torch's generator, back as they were."""
         for buffer, before in self._before.items():
             self.storages[buffer].copy_(before)
-        torch.set_rng_state(self._random_state[0])
-        if self._device.type == "cuda":
-            torch.cuda.set_rng_state(self._random_state[1], self._device)
+        if self._random_state is not None:
+            torch.set_rng_state(self._random_state)
+
+    def compare_with(self, replay: Step) -> Line | None:
+        """Undo the step and replay it. If that ends elsewhere, put the step's own results back.
+
+        Returns the line that wrote a tensor on which the two disagree.
+        """
+        eager = {buffer: self.storages[buffer].clone() for buffer in self._before}
+        self.undo()
+        replay()
+        for ref, line in self._changed.items():
+            versions = (ref.tensor_on(x[ref.buffer]) for x in (self._before, eager, self.storages))
+            if not _agree(*versions):
+                for buffer, storage in eager.items():
+                    self.storages[buffer].copy_(storage)
+                return line
+        return None
 
     def forget_changes(self) -> None:
         """Free the copies that `undo` needs."""
-        self._before, self._changed = {}, set()
+        self._before, self._changed = {}, {}
 
     def first_difference(self, earlier: "Recording") -> Line | None:
         """Return the first line at which this call did something else than an earlier one."""
@@ -107,9 +116,12 @@ class Recording:
         own_kwargs = {name: self._refs(value) for name, value in kwargs.items()}
         given = dict(enumerate(own_args)) | own_kwargs if written else {}
         changed = list(refs_in([given.get(key) for key in written]))
+        line = calling_line()
+        if self._random_state is None and torch.Tag.nondeterministic_seeded in operator.tags:
+            self._random_state = torch.get_rng_state()  # only now: another thread may be using it
         for ref in changed:
-            if ref.buffer in self.storages:
-                self._changed.add(ref)
+            if self._can_undo and ref.buffer in self.storages:
+                self._changed.setdefault(ref, line)
                 if ref.buffer not in self._before:
                     self._before[ref.buffer] = self.storages[ref.buffer].clone()
         result, known = operator(*args, **kwargs), len(self.sizes)
@@ -119,7 +131,7 @@ class Recording:
         # Some operators return views without saying so.
         if changed or not any(results) or len(self.sizes) > known:
             self.operations.append(Operation(operator, own_args, own_kwargs, results, changed))
-            self.lines.append(calling_line())
+            self.lines.append(line)
         return result
 
     def _record_constant(self, tensor: Tensor) -> Tensor:
@@ -154,11 +166,15 @@ class Recording:
         self.sizes[buffer] = max(self.sizes[buffer], storage.nbytes())
         size = tensor.element_size()
         strides = tuple([size * stride for stride in tensor.stride()])
-        return Ref(buffer, size * int(tensor.storage_offset()), tuple(tensor.shape), strides, tensor.dtype)
+        return Ref(
+            buffer, size * int(tensor.storage_offset()), tuple(tensor.shape), strides, tensor.dtype
+        )
 
     def _look_for_hidden_aliases(self) -> None:
         """Two calls of `torch.from_numpy` on one array give buffers that seem to be independent."""
-        starts = [(x, b) for b, x in self._identities.items() if isinstance(x, int) and self.sizes[b]]
+        starts = [
+            (x, b) for b, x in self._identities.items() if isinstance(x, int) and self.sizes[b]
+        ]
         for (start, buffer), (next_start, other) in pairwise(sorted(starts)):
             if start + self.sizes[buffer] > next_start and self._before.keys() & {buffer, other}:
                 self._obstacles.note("writes to an array that it has turned into two tensors")
@@ -187,9 +203,17 @@ def _describe(operator: Any) -> tuple[bool, list[int | str]]:
     return is_view, [key for keys in written for key in keys]
 
 
-def _random_state(device: torch.device) -> list[Tensor]:
-    on_device = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
-    return [torch.get_rng_state(), *on_device]
+def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:
+    """Up to rounding, which Adam magnifies wherever a gradient is near 0."""
+    if not expected.is_floating_point():
+        return bool((expected != actual).sum() <= 0.01 * (expected != before).sum())
+    if not torch.equal(is_finite := expected.isfinite(), actual.isfinite()):
+        return False
+    gap, movement, size = (
+        x.where(is_finite & x.isfinite(), 0).norm(dtype=torch.float64)
+        for x in (actual - expected, expected - before, expected)
+    )
+    return bool(gap <= 0.05 * movement + 1e-5 * size + 1e-6)
 
 
 def tensors_in(result: Any) -> list[Tensor | None]:

@@ -97,7 +97,9 @@ class Ref(NamedTuple):
     def _span(self, period: int = 0) -> tuple[int, int]:
         """Return the range of bytes that it touches, modulo `period` if there is one."""
         start = self.offset % period if period else self.offset
-        reach = sum((size - 1) * stride for size, stride in self.axes if not period or stride % period)
+        reach = sum(
+            (size - 1) * stride for size, stride in self.axes if not period or stride % period
+        )
         return start, start + reach + self.dtype.itemsize
 
 

@@ -12,7 +12,7 @@ from rlkit.envs.vector.base import BadStepError
 from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
 from rlkit.sampling.acting import ActingLanes
-from rlkit.sampling.actors import TorchActor
+from rlkit.sampling.actors import Actor
 from rlkit.seeding import OwnGenerators, seed_globals
 
 
@@ -31,7 +31,7 @@ class Policy:
         self._first_leaf = next(
             leaf for leaf in leaves if not set(leaf[0][:1]) & {*model.privileged}
         )
-        self._actor = TorchActor(model, np.random.default_rng())
+        self._actor = Actor(model, np.random.default_rng())
         self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
         self._state: np.ndarray | None = None
@@ -195,7 +195,7 @@ class Policy:
 
     @torch.no_grad()
     def _forward(self) -> Any:
-        return self._actor.forward(self._lanes.inputs(self._lanes.lanes)[1])
+        return self._actor.outputs(self._lanes.inputs(self._lanes.lanes)[1])
 
 
 class EitherLayoutPolicy(Policy):

@@ -17,7 +17,7 @@ from rlkit.job import find_source
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.registry import Registry
 from rlkit.references import short_name
-from rlkit.sampling.actors import Actor, TorchActor
+from rlkit.sampling.actors import Actor
 from rlkit.sampling.evaluation import Evaluator
 from rlkit.seeding import Stream, derive_seed, generator
 
@@ -65,7 +65,7 @@ class Entrant:
             network = self._networks[name] = self.saved.network(name, own)
             if self.snapshot is not None:
                 network.load_weights(self.saved.content["pool"][self.snapshot]["weights"])
-        return TorchActor(self._networks[name], generator(config.seed, Stream.EVALUATION))
+        return Actor(self._networks[name], generator(config.seed, Stream.EVALUATION))
 
 
 def ladder(saved: Saved) -> Iterator[Entrant]:

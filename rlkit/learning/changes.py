@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rlkit.execution.python_state import hooked_module, python_state
 from rlkit.learning.networks import Networks
 from rlkit.models.modes import FrozenLayers, mode_dependent
 from rlkit.models.network import PolicyNetwork
-from rlkit.models.python_state import hooked_module, python_state
 
 
 class Changes:
@@ -14,8 +14,6 @@ class Changes:
         """`others` have attributes that a step may read: the algorithm, and some callbacks."""
         self._model, self._networks, self._others = model, networks, others
         self._frozen_layers = FrozenLayers()
-        self._of_the_algorithm = self._modules()
-        self._as_built = python_state(self._of_the_algorithm)
         model.revision.has_hooks = self.was_built_with_hooks = hooked_module([model]) is not None
         self._known: tuple[list[Any], list[Any] | None] = python_state([model]), None
 
@@ -23,9 +21,8 @@ class Changes:
     def hooked(self) -> str | None:
         return hooked_module(self._modules())
 
-    @property
-    def is_as_built(self) -> bool:
-        return python_state(self._of_the_algorithm) == self._as_built
+    def watched(self) -> list[object]:
+        return [*self._modules(), *self._others]
 
     def accept(self) -> None:
         """Take the present state as known. What a step does to itself is no change."""

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -15,13 +14,15 @@ from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.views import View
 from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.importing import check_options, import_object
 from rlkit.job import Job, PolicyJob
 from rlkit.learning.adaptive_rate import AdaptiveRate
-from rlkit.learning.backends.base import Backend
+from rlkit.learning.backends.base import Updater
 from rlkit.learning.changes import Changes
 from rlkit.learning.extra_losses import ExtraLosses
 from rlkit.learning.group import LearnerGroup, LearnerLostError
+from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.model_checks import check_layers
 from rlkit.learning.networks import Networks
@@ -30,7 +31,7 @@ from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
-from rlkit.models.python_state import apply_settings, settings_of
+from rlkit.models.recorders import learning_recorder
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
@@ -54,8 +55,6 @@ class Order(NamedTuple):
 
 class Learner(ABC):
     """Postprocesses a policy's batches, and has a backend run the algorithm's step on them."""
-
-    backend: Backend
 
     def __init__(
         self,
@@ -105,6 +104,10 @@ class Learner(ABC):
             implementing(self.callbacks, hook) for hook in _IN_EVERY_ROUND
         )
         self._has_followed_changes = False
+        sums = MetricSums(self.who)
+        self.updater = Updater(self.algorithm, model, self.networks.weights, group, sums)
+        self.recorder = learning_recorder(policy, model.device, self._changes.watched)
+        self._is_recorded = policy.plan.paths.is_recorded
 
     @property
     def runs_its_own_loop(self) -> bool:
@@ -154,7 +157,7 @@ class Learner(ABC):
         if self._is_in_an_iteration:
             learned |= self._hook("end_iteration", dict(learned)) or {}
         counts, self.counts, self._is_in_an_iteration = self.counts, {}, False
-        if self.backend.updates and not self._has_checked_for_steps:
+        if self.updater.updates and not self._has_checked_for_steps:
             self._check_for_steps()
         requested = self.policy.config.algorithm.train_batch_size
         learned = checked_metrics(learned | self.extra_losses.take_metrics(), self.who)
@@ -169,20 +172,19 @@ class Learner(ABC):
             self._checked_settings = settings
             check_layers(self.policy, self.model)
             self._changes.accept()
-        plan, sampler = self.policy.plan, self.policy.config.sampler
+        sampler = self.policy.config.sampler
         if sampler.on_ray and self.model.revision.has_hooks > self._changes.was_built_with_hooks:
             raise ConfigError(
                 "sampler=ray acts with copies of the model, which a hook that is added to it later "
                 "cannot reach. Register the hook in the model's constructor."
             )
-        if why := self._why_eager():
-            warn(f"Notice: {why}. Using eager torch.")
-            plan = replace(plan, paths=replace(plan.paths, learner="torch"))
-            self.policy = replace(self.policy, plan=plan)
-        if why or plan.paths.is_graphed:
-            updates = self.backend.updates
-            self._renew_backend()
-            self.backend.updates = updates
+        self.recorder.note_change()
+        if self._is_recorded and (hooked := self._changes.hooked):
+            warn(
+                f"Notice: {hooked} has a hook, which a recording would not call. Using eager torch."
+            )
+            self._is_recorded = False
+            self._choose_backend()
 
     def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         if self._adaptive_rate is not None:
@@ -211,7 +213,7 @@ class Learner(ABC):
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
         """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
         state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-        state |= self.networks.state_dict() | {"updates": self.backend.updates}
+        state |= self.networks.state_dict() | {"updates": self.updater.updates}
         state["random"] = {"shuffle": self.rng.bit_generator.state, "torch": torch.get_rng_state()}
         if self.model.device.type == "cuda":
             state["random"]["cuda"] = torch.cuda.get_rng_state(self.model.device)
@@ -227,7 +229,7 @@ class Learner(ABC):
             if name in state or name != "adaptive_rate":  # the schedule may be new to the run
                 part.load_state_dict(state[name])
         self.networks.load_state_dict(state)
-        self.backend.updates = state["updates"]
+        self.updater.updates = state["updates"]
         self.rng.bit_generator.state = state["random"]["shuffle"]
         torch.set_rng_state(state["random"]["torch"])
         if self.model.device.type == "cuda" and "cuda" in state["random"]:
@@ -243,8 +245,7 @@ class Learner(ABC):
                 part.load_state_dict(from_storable(saved[name]))
 
     @abstractmethod
-    def _renew_backend(self) -> None:
-        """After a change to which parameters train, which no kernel or graph would follow."""
+    def _choose_backend(self) -> None: ...
 
     @abstractmethod
     def _postprocess(self, batch: Batch) -> None: ...
@@ -275,21 +276,15 @@ class Learner(ABC):
             self._is_in_an_iteration = True
             self.extra_losses.parameters.start_iteration()
             self._hook("start_iteration")
+            self.recorder.note_pause()
         if starts or self._may_change_in_any_round:
             self.follow_changes()
+        if self._is_recorded and self.recorder.has_fallen_back:  # so padding is of no more use
+            self._is_recorded = False
+            self._choose_backend()
         self._train(batch, env_steps)
         if self._adaptive_rate is not None:
             self.counts["train/lr"] = self.networks.optimizer.lr.item()
-
-    def _why_eager(self) -> str | None:
-        paths = self.policy.plan.paths
-        if paths.learner != "torch" and (hooked := self._changes.hooked):
-            return f"{hooked} has a hook, which the kernel cannot serve, nor can a graph"
-        if paths.learner == "kernel" and not self._changes.is_as_built:
-            return "the kernel trains the layers as they were built, and some are frozen or changed"
-        if paths.learner == "heads" and self.networks.has_frozen_parameters:
-            return "the kernel trains every layer, and some are frozen"
-        return None
 
     def _update_together(self, batch: Batch) -> None:
         weights = to_storable(self.model.state_dict(), "The model")

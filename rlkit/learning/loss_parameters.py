@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rlkit.errors import TrainingError
+from rlkit.execution.obstacles import note_obstacle
 from rlkit.learning.networks import Network, Networks
 from rlkit.learning.reach import leaves_of
 
@@ -24,6 +25,8 @@ class LossParameters:
 
     def follow(self, who: str, term: Tensor) -> None:
         """Once in an iteration for each loss."""
+        if self._strays or self._trained_elsewhere:
+            note_obstacle(f"{who} has a loss on parameters that were not given to run.add_network.")
         if who in self._followed:
             return
         self._followed.add(who)

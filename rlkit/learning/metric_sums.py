@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlkit.errors import TrainingError
+from rlkit.execution.obstacles import note_obstacle
 from rlkit.learning.group import LearnerGroup
 
 
@@ -32,8 +34,8 @@ class Totals(NamedTuple):
 class MetricSums:
     """Once it has seen a set of names, adding those again changes tensors only in place."""
 
-    def __init__(self, who: str, tensors_only: bool = False) -> None:
-        self._who, self._tensors_only = who, tensors_only
+    def __init__(self, who: str) -> None:
+        self._who = who
         self._tensors: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
         """By the names of both kinds: the rows and their sums, then the updates and theirs."""
         self._numbers: Counter[str] = Counter()
@@ -63,8 +65,9 @@ class MetricSums:
         with torch.no_grad():
             key = tuple(per_row), tuple(whole)
             if key not in self._tensors:
-                size = 2 + len(per_row) + len(whole)
-                self._tensors[key] = mask.new_zeros(size, dtype=torch.float64)
+                # Made by NumPy, it leaves a step's first recording the same as its later ones.
+                zeros = np.zeros(2 + len(per_row) + len(whole))
+                self._tensors[key] = torch.from_numpy(zeros).to(mask.device)
             by_row = torch.stack([mask, *per_row.values()]).where(mask, 0).sum(1)
             by_update = torch.stack([by_row.new_ones(()), *whole.values()])
             self._tensors[key].add_(torch.cat([by_row, by_update]))
@@ -86,12 +89,10 @@ class MetricSums:
     def _add_number(self, name: str, value: Any) -> None:
         if value is None:
             return
-        if self._tensors_only:
-            raise TrainingError(
-                f"{self._who} is declared capturable, and returned {value!r} for '{name}'. A "
-                "graph would repeat that number for ever. Return a tensor, or log it in "
-                "end_iteration."
-            )
+        note_obstacle(
+            f"it returns {value!r} for '{name}', which a replay would repeat for ever. Return a "
+            "tensor, or log it in end_iteration."
+        )
         try:
             self._numbers[name] += float(value.item() if hasattr(value, "item") else value)  # type: ignore[assignment]
         except (TypeError, ValueError):

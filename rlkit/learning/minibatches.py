@@ -60,12 +60,6 @@ class Draw:
     prioritize: Callable[[Tensor], None] = field(repr=False)
     """Takes each row's TD error, for prioritised replay."""
 
-    def _flat(self) -> dict[str, Tensor]:
-        columns = {
-            f"{of}/{n}": x for of in ("rows", "next_rows") for n, x in vars(self)[of].items()
-        }
-        return columns | {"reward": self.reward, "discount": self.discount, "weight": self.weight}
-
     @classmethod
     def _from_flat(cls, tensors: Mapping[str, Tensor], prioritize: Any) -> Self:
         fields: dict[str, Any] = {"rows": {}, "next_rows": {}}

@@ -139,8 +139,8 @@ class Networks:
         kind: Callable[..., FlatOptimizer] = FlatOptimizer
         if not config.is_built_in:
             kind = partial(TorchOptimizer, policy.optimizer.load("optimizer.name"))
-        how = {"use_kernel": policy.config.fast_path, "is_graphed": policy.plan.paths.is_graphed}
-        self._make_optimizer: Callable[..., FlatOptimizer] = partial(kind, config=config, **how)
+        is_graphed = policy.plan.paths.learner == "cuda_graph"
+        self._make_optimizer = partial(kind, config=config, saves_launches=is_graphed)
         self.optimizer = self._make_optimizer(
             model.flat, combine=group.sum, critics=model.body.critic_parameters()
         )

@@ -81,10 +81,13 @@ class RewardScaler:
     def keep_raw_units(self) -> None:
         self._is_off = True
 
+    @property
+    def divisor(self) -> float:
+        return 1.0 if self._is_off else max(float(self.moments.std), self._largest / REWARD_LIMIT)
+
     def scale(self, rewards: Array) -> Array:
         """In float64."""
-        divisor = max(float(self.moments.std), self._largest / REWARD_LIMIT)
-        return float64(rewards) / (1.0 if self._is_off else divisor)
+        return float64(rewards) / self.divisor
 
     def state_dict(self) -> dict[str, Any]:
         return self.moments.state_dict() | {"largest": self._largest, "is_off": self._is_off}

@@ -1,17 +1,21 @@
 """The off-policy learner, which keeps a replay buffer and trains on draws at the plan's cadence."""
 
+import math
+from functools import partial
 from typing import Any
 
 from rlkit.checkpoints.storable import to_storable
 from rlkit.data.batch import Batch
 from rlkit.data.blocked import whole
 from rlkit.learning.backends.base import DrawBackend
-from rlkit.learning.backends.choice import draw_backend
-from rlkit.learning.drawer import Drawer
+from rlkit.learning.backends.eager import EagerDraws
+from rlkit.learning.backends.recorded import RecordedDraws, StagedDraws
 from rlkit.learning.learner import Learner
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Draw
+from rlkit.learning.replay_sampler import ReplaySampler
 from rlkit.planning.replay import Cadence, ReplayPlan
+from rlkit.plugins.callbacks import Callback, implementing
 
 
 class OffPolicyLearner(Learner):
@@ -21,20 +25,27 @@ class OffPolicyLearner(Learner):
         super().__init__(*arguments)
         assert isinstance(self.policy.plan.learning, ReplayPlan)
         self.plan = self.policy.plan.learning
-        self._drawer = Drawer(self, self.plan)
-        self.buffer, self.observations = self._drawer.buffer, self._drawer.observations
+        views = self.views if self.extra_losses.exist else self.model.input_views
+        transforming = implementing(self.callbacks, "transform_draw")
+        transforms = [
+            (callback.who, partial(self._transform, callback)) for callback in transforming
+        ]
+        scaler = self.postprocessor.reward_scaler
+        self.sampler = ReplaySampler(self.policy, self.model, views, transforms, scaler, self.rng)
+        self.buffer = self.sampler.buffer
         self._cadence = Cadence(self.plan)
         self._sampled = 0
         self._earlier = Totals(0, 0, {})
-        """Of this iteration's updates that the backend no longer counts."""
+        """Of this iteration's updates that the updater no longer counts."""
         self.networks.weights.value = 1 / self.plan.draw_rows
-        self.backend = draw_backend(self)
+        self._choose_backend()
 
     def draw(self) -> Draw:
-        return self._drawer.draw()
+        self.sampler.start_round(self.progress.timesteps)
+        return self.sampler.draw()
 
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        self._earlier = self._earlier.merged(self.backend.take_totals())
+        self._earlier = self._earlier.merged(self.updater.take_totals())
         own: dict[str, Any] = {"cadence": self._cadence.state_dict()}
         own["iteration"] = self._sampled, *self._earlier
         own |= {"buffer": self.buffer.state_dict()} if with_buffer else {}
@@ -51,9 +62,16 @@ class OffPolicyLearner(Learner):
                 columns["obs"] = self.model.filter.codec.from_float32(whole(columns["obs"]))
             self.buffer.load_state_dict(state["buffer"])
 
-    def _renew_backend(self) -> None:
-        self._earlier = self._earlier.merged(self.backend.take_totals())
-        self.backend = draw_backend(self)
+    def _choose_backend(self) -> None:
+        if not self._is_recorded:
+            self.backend = EagerDraws(self.updater, self.sampler)
+        elif self.policy.plan.paths.learner == "native" and self.sampler.can_draw_in_torch:
+            self.backend = RecordedDraws(self.updater, self.recorder, self.sampler)
+        else:
+            self.backend = StagedDraws(self.updater, self.recorder, self.sampler)
+
+    def _transform(self, callback: Callback, steps: Any) -> None:
+        callback.call("transform_draw", steps=steps, run=self.run)
 
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
@@ -62,14 +80,16 @@ class OffPolicyLearner(Learner):
             self.postprocessor.reward_scaler.update(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
-        self.buffer.add(batch.for_replay(obs_on_host=self.observations is None))
+        self.buffer.add(batch.for_replay(obs_on_host=self.sampler.observations is None))
         before, steps = self.progress.timesteps, batch.size // self.plan.agents_per_step
         self._sampled += steps
-        for _ in range(self._cadence.updates(steps, before, before + env_steps)):
-            self.backend.run_draw(self.draw())
+        if updates := self._cadence.updates(steps, before, before + env_steps):
+            self.sampler.start_round(before)
+            self.backend.run_draws(updates)
+            self.require_finite(math.isfinite(self.buffer.top_priority[0]))
 
     def _take_means(self) -> dict[str, float]:
-        totals, self._earlier = self._earlier.merged(self.backend.take_totals()), Totals(0, 0, {})
+        totals, self._earlier = self._earlier.merged(self.updater.take_totals()), Totals(0, 0, {})
         sampled, self._sampled = self._sampled, 0
         trained = totals.rows // self.plan.agents_per_step
         self.counts |= {
@@ -77,6 +97,6 @@ class OffPolicyLearner(Learner):
             "batch/updates": totals.updates,
             "batch/new_steps": sampled,
             "batch/replay_ratio": trained / sampled if sampled else 0.0,
-            **self._drawer.take_metrics(),
+            **self.sampler.take_metrics(),
         }
         return totals.means

@@ -13,7 +13,8 @@ from torch import Tensor
 from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
 from rlkit.learning.backends.base import EpochBackend
-from rlkit.learning.backends.choice import epoch_backend
+from rlkit.learning.backends.eager import EagerEpochs
+from rlkit.learning.backends.recorded import RecordedEpochs
 from rlkit.learning.device_batch import DeviceBatch
 from rlkit.learning.learner import Learner
 from rlkit.learning.metric_sums import Totals
@@ -33,7 +34,7 @@ class OnPolicyLearner(Learner):
         super().__init__(*arguments)
         assert isinstance(self.policy.plan.learning, LearningPlan)
         self.plan = self.policy.plan.learning
-        self.backend = epoch_backend(self)
+        self._choose_backend()
         self._means: dict[str, Any] = {}
         self._latest_order: Any = slice(None)
 
@@ -73,8 +74,12 @@ class OnPolicyLearner(Learner):
             rows = group.sum(torch.tensor(self._rows_stepped, device=self.model.device))
             self._count(batch, epoch, Totals(int(rows), self._steps, {}, gap))
 
-    def _renew_backend(self) -> None:
-        self.backend = epoch_backend(self)
+    def _choose_backend(self) -> None:
+        self.backend = EagerEpochs(self.updater)
+        if self._is_recorded:
+            length = self.plan.sequence_length or 1
+            units = self.plan.minibatch_size // length
+            self.backend = RecordedEpochs(self.updater, self.recorder, units, length)
 
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
@@ -107,7 +112,7 @@ class OnPolicyLearner(Learner):
             self.counts["batch/realized"], self._latest_order = batch.size, slice(None)
             self._means = checked_metrics(self.algorithm.update(batch), self.who)
             return
-        data = self._data(batch, self.backend.columns)
+        data = self._data(batch, None)
         self.backend.load(data)
         for epoch in self._epochs(data):
             totals = self.backend.run_epoch(epoch)

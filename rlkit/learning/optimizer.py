@@ -1,10 +1,9 @@
 """Adam, AdamW, SGD and RMSprop on one flat vector.
 
-They follow `torch.optim`, which is not used because the kernel has to share the state, and
-because a CUDA graph needs the rate and the step count on the device for all four.
+They follow `torch.optim`, which is not used because a recording needs the rate and the step count
+to be tensors, for all four.
 """
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ import torch
 from torch import Tensor
 
 from rlkit.config.schema import OptimizerConfig
-from rlkit.kernels import optimizers
 from rlkit.models.flat import FlatParameters
+
+_CLIP_EPS = 1e-6
 
 
 class FlatOptimizer:
@@ -21,8 +21,7 @@ class FlatOptimizer:
         self,
         parameters: FlatParameters,
         config: OptimizerConfig,
-        use_kernel: bool = False,
-        is_graphed: bool = False,
+        saves_launches: bool = False,
         combine: Callable[[Tensor], object] = lambda gradient: None,
         critics: Collection[Tensor] = (),
     ) -> None:
@@ -36,10 +35,7 @@ class FlatOptimizer:
             self._rate_factors = parameters.joined(
                 [torch.full_like(p, x) for p, x in factors.items()]
             )
-            use_kernel = False
-        self._combine = combine
-        self._kernel = use_kernel and parameters.data.is_cpu and not is_graphed
-        self._is_graphed = is_graphed
+        self._combine, self._saves_launches = combine, saves_launches
         self.parameters = parameters
         self._config = config
         self._frozen_offsets: list[int] = []
@@ -71,12 +67,12 @@ class FlatOptimizer:
     ) -> None:
         """Add the gradient of `(slope * loss).sum()` to the parameters', and to those of `others`.
 
-        Outside a graph, other tensors that the loss depends on get theirs too, unless `own_only`.
+        Other tensors that the loss depends on get theirs too, unless `own_only` or in a CUDA graph.
         """
         everyone = self, *others
         if not (wanted := [parameter for each in everyone for parameter in each.trainable()]):
             return
-        if not self._is_graphed:
+        if not self._saves_launches:
             for each in everyone:
                 each.parameters.gather()
             loss.backward(slope, inputs=wanted if own_only else None)
@@ -103,13 +99,9 @@ class FlatOptimizer:
     def _step(self) -> Tensor:
         config, data, grad = self._config, self.parameters.data, self.parameters.grad
         self._combine(grad)
-        if self._kernel:
-            return torch.scalar_tensor(
-                optimizers.step(self.for_kernel(), data.numpy(), grad.numpy())
-            )
         norm = torch.linalg.vector_norm(grad)
         if config.grad_clip is not None:
-            grad.mul_((config.grad_clip / (norm + optimizers.CLIP_EPS)).clamp_(max=1))
+            grad.mul_((config.grad_clip / (norm + _CLIP_EPS)).clamp_(max=1))
         self.steps += 1
         self._move(data, grad)
         grad.zero_()
@@ -131,25 +123,11 @@ class FlatOptimizer:
         elif config.name == "rmsprop":
             direction = first.mul_(b1).addcdiv_(grad, second.sqrt().add_(config.eps))
         else:
-            deviation = (second / (1 - b2**self.steps)).sqrt_().add_(config.eps)
-            direction = first.lerp_(grad, 1 - b1) / deviation.mul_(1 - b1**self.steps)
+            # With the bias corrections in the scalars, each weight costs one root and one division.
+            correction = (1 - b2**self.steps).sqrt()
+            direction = first.lerp_(grad, 1 - b1) / second.sqrt().add_(correction, alpha=config.eps)
+            rate = rate * (correction / (1 - b1**self.steps))
         data.addcmul_(direction, rate, value=-1)
-
-    def for_kernel(self) -> optimizers.Optimizer:
-        """This optimizer at its present rate, on the same memory."""
-        config = self._config
-        return optimizers.Optimizer(
-            kind=optimizers.BY_NAME[config.name],
-            lr=self.lr.item(),
-            grad_clip=config.grad_clip or math.inf,
-            weight_decay=config.weight_decay,
-            eps=config.eps,
-            first_decay=self._first_decay,
-            second_decay=self._second_decay,
-            first_moment=self.first_moment.numpy(),
-            second_moment=self.second_moment.numpy(),
-            steps=self.steps.view(1).numpy(),
-        )
 
     def state_dict(self) -> dict[str, Any]:
         # By name, so that a checkpoint does not depend on the flat layout.

@@ -21,7 +21,6 @@ class TorchOptimizer(FlatOptimizer):
         config: OptimizerConfig,
         **how: Any,
     ) -> None:
-        how["use_kernel"] = False
         super().__init__(parameters, config, **how)
         self.first_moment = self.second_moment = parameters.data.new_empty(0)
         named = parameters.named

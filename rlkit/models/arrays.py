@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.kernels.scans import accumulate
-
 Array = Any
 """A NumPy array or a tensor."""
 
@@ -31,18 +29,14 @@ def is_finite(values: Array) -> bool:
 def running_sums(values: Array, decays: Array, longest: int, backwards: bool = False) -> Array:
     """`result[t] = values[t] + decays[t] * result[t - 1]`, or `result[t + 1]` if `backwards`.
 
-    A decay of 0 comes at least once in `longest` rows. `values` may be overwritten.
+    A decay of 0 comes at least once in `longest` rows. Both arrays are overwritten.
     """
-    if not isinstance(values, Tensor):
-        order = slice(None, None, -1 if backwards else 1)
-        accumulate(values[order], decays[order])
-        return values
-    if backwards:
-        return running_sums(values.flip(0), decays.flip(0), longest).flip(0)
     reach = 1
     while reach < longest:  # log2(longest) passes, each over all rows at once
-        values = torch.cat([values[:reach], values[reach:] + decays[reach:] * values[:-reach]])
-        decays = torch.cat([decays[:reach], decays[reach:] * decays[:-reach]])
+        earlier, later = slice(None, -reach), slice(reach, None)
+        source, target = (later, earlier) if backwards else (earlier, later)
+        values[target] += decays[target] * values[source]
+        decays[target] = decays[target] * decays[source]
         reach *= 2
     return values
 

@@ -1,9 +1,10 @@
 """Action distributions, each described by one row of parameters per action.
 
-The built-in ones draw their randomness from NumPy, so that the kernel and torch act alike on the
+The built-in ones draw their randomness from NumPy, so that a recorded actor can be handed the
 same draws. Unlike `torch.distributions`, they check no arguments, which would wait on the GPU.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +16,10 @@ from gymnasium import Space
 from torch import Tensor
 
 from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.kernels.acting import HALF_LOG_TWO_PI
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Finite, so that probability times log-probability is 0 for an illegal action, and not NaN.
+ILLEGAL_LOGIT = -1e9
 
 
 class Distribution(ABC):
@@ -57,7 +61,20 @@ class Distribution(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no rsample. Use policy='squashed'.")
 
 
-class Categorical(Distribution):
+class FromNoise(Distribution):
+    """One whose sample is a function of its parameters, and of noise that is drawn beforehand."""
+
+    @abstractmethod
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def sample_with(self, noise: Tensor) -> Tensor: ...
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        return self.sample_with(self.params.new_tensor(self.noise(rng, len(self.params))))
+
+
+class Categorical(FromNoise):
     """Takes logits, and keeps log-probabilities as its parameters."""
 
     capturable = True
@@ -71,12 +88,10 @@ class Categorical(Distribution):
             raise ValueError("it needs Discrete actions")
         return actions.parameters
 
-    @staticmethod
-    def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
-        return rng.gumbel(size=(rows, params)).astype(np.float32)
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.gumbel(size=(rows, self.params.shape[1]))
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
+    def sample_with(self, noise: Tensor) -> Tensor:
         return (self.params + noise).argmax(-1)
 
     def sample_on_device(self) -> Tensor:
@@ -95,7 +110,7 @@ class Categorical(Distribution):
         return (self.params.exp() * (self.params - other.params)).sum(-1)
 
 
-class Gaussian(Distribution):
+class Gaussian(FromNoise):
     """Independent normals. The parameters are the means, then the log standard deviations."""
 
     capturable = True
@@ -110,16 +125,14 @@ class Gaussian(Distribution):
             raise ValueError("it needs Box actions")
         return actions.parameters
 
-    @staticmethod
-    def noise(rng: np.random.Generator, rows: int, params: int) -> np.ndarray:
-        return rng.standard_normal((rows, params // 2), np.float32)
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.standard_normal((rows, self.mean.shape[1]), np.float32)
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        noise = self.params.new_tensor(self.noise(rng, *self.params.shape))
-        return self.mean + self.log_std.exp() * noise
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return self.mean.addcmul(self.log_std.exp(), noise)
 
     def sample_on_device(self) -> Tensor:
-        return self.mean.addcmul(self.log_std.exp(), torch.randn_like(self.mean))
+        return self.sample_with(torch.randn_like(self.mean))
 
     def mode(self) -> Tensor:
         return self.mean
@@ -137,17 +150,22 @@ class Gaussian(Distribution):
         return (0.5 * (torch.exp(2 * log_std_ratio) + moved.square() - 1) - log_std_ratio).sum(-1)
 
 
-class Product(Distribution):
+class Product(FromNoise):
     """Independent choices, then independent normals, laid out as `ActionCodec` says."""
 
     def __init__(self, choices: tuple[int, ...], params: Tensor) -> None:
         *logits, rest = params.split([*choices, params.shape[-1] - sum(choices)], -1)
         self._choices, self._normal = [Categorical(part) for part in logits], Gaussian(rest)
-        self._parts: list[Distribution] = [*self._choices, self._normal]
+        self._parts: list[FromNoise] = [*self._choices, self._normal]
         super().__init__(torch.cat([part.params for part in self._parts], -1))
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        return torch.column_stack([part.sample(rng).float() for part in self._parts])
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return np.concatenate([part.noise(rng, rows) for part in self._parts], 1)
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        widths = [*(part.params.shape[1] for part in self._choices), self._normal.mean.shape[1]]
+        pairs = zip(self._parts, noise.split(widths, 1), strict=True)
+        return torch.column_stack([part.sample_with(own).float() for part, own in pairs])
 
     def mode(self) -> Tensor:
         return torch.cat(

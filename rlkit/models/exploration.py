@@ -8,28 +8,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from rlkit.kernels.acting import HALF_LOG_TWO_PI, ILLEGAL_LOGIT
-from rlkit.models.distributions import Categorical, Distribution, Gaussian
+from rlkit.models.distributions import (
+    HALF_LOG_TWO_PI,
+    ILLEGAL_LOGIT,
+    Categorical,
+    FromNoise,
+    Gaussian,
+)
 
 _INSIDE_BOUNDS = 1 - 1e-6
 
 
-class EpsilonGreedy(Distribution):
+class EpsilonGreedy(FromNoise):
     """The parameters are each action's value, then epsilon. Random actions are legal ones."""
 
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)
         self.q = params[:, :-1]
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        return self._choose(self.params.new_tensor(rng.random(self.params.shape, np.float32)))
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.random((rows, self.params.shape[1]), np.float32)
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        at_random = noise[:, :-1].where(self.q > ILLEGAL_LOGIT, -1)
+        return at_random.where(noise[:, -1:] < self.params[:, -1:], self.q).argmax(1)
 
     def sample_on_device(self) -> Tensor:
-        return self._choose(torch.rand_like(self.params))
-
-    def _choose(self, draws: Tensor) -> Tensor:
-        at_random = draws[:, :-1].where(self.q > ILLEGAL_LOGIT, -1)
-        return at_random.where(draws[:, -1:] < self.params[:, -1:], self.q).argmax(1)
+        return self.sample_with(torch.rand_like(self.params))
 
     def mode(self) -> Tensor:
         return self.q.argmax(1)
@@ -53,11 +58,8 @@ class EpsilonGreedy(Distribution):
 class Squashed(Gaussian):
     """The tanh of a Gaussian. `entropy` is that of the Gaussian: this one's has no closed form."""
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        return super().sample(rng).tanh()
-
-    def sample_on_device(self) -> Tensor:
-        return super().sample_on_device().tanh()
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return super().sample_with(noise).tanh()
 
     def mode(self) -> Tensor:
         return self.mean.tanh()
@@ -85,8 +87,5 @@ class Noisy(Gaussian):
         super().__init__(params)
         self.mean = self.mean.tanh()
 
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        return super().sample(rng).clamp(-1, 1)
-
-    def sample_on_device(self) -> Tensor:
-        return super().sample_on_device().clamp(-1, 1)
+    def sample_with(self, noise: Tensor) -> Tensor:
+        return super().sample_with(noise).clamp(-1, 1)

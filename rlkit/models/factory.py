@@ -13,6 +13,7 @@ from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.errors import ConfigError
+from rlkit.execution.threads import threads
 from rlkit.importing import check_options, own_copy
 from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic
@@ -25,7 +26,6 @@ from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
 from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
 from rlkit.models.spec import ModelSpec
-from rlkit.models.threads import torch_threads
 from rlkit.models.whole import Unrolled
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.planning.model import encoder_name
@@ -118,7 +118,7 @@ class ModelFactory:
 
 
 def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
-    with torch_threads(1):  # the initial weights would otherwise depend on how many there are
+    with threads(1):  # the initial weights would otherwise depend on how many there are
         return ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
 
 

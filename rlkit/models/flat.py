@@ -16,7 +16,7 @@ def aligned(count: int) -> int:
 class FlatParameters:
     """Makes the module's parameters and gradients views of `data` and `grad`.
 
-    The module stays an ordinary one, while kernels and optimizers see a single vector. Moving the
+    The module stays an ordinary one, while optimizers see a single vector. Moving the
     module to another device afterwards would undo this.
     """
 

@@ -7,8 +7,6 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from rlkit.kernels import activations
-
 ACTIVATIONS = {
     "tanh": nn.Tanh,
     "relu": nn.ReLU,
@@ -39,17 +37,16 @@ class Dense(nn.Module):
         self.norms = nn.ModuleList(map(nn.LayerNorm, hiddens if layer_norm else ()))
         self.activation = ACTIVATIONS[activation]()
         self.width = widths[-1]
-        self.kinds = [activations.BY_NAME[activation]] * len(hiddens)
+        self._activated = len(hiddens)
 
     def with_head(self, outputs: int, gain: float) -> "Dense":
         """Add a last layer that has no activation."""
         self.layers.append(orthogonal(nn.Linear(self.width, outputs), gain))
-        self.kinds.append(activations.NONE)
         self.width = outputs
         return self
 
     def forward(self, features: Tensor) -> Tensor:
-        for layer, norm, kind in zip_longest(self.layers, self.norms, self.kinds):
+        for index, (layer, norm) in enumerate(zip_longest(self.layers, self.norms)):
             features = layer(features) if norm is None else norm(layer(features))
-            features = features if kind == activations.NONE else self.activation(features)
+            features = self.activation(features) if index < self._activated else features
         return features

@@ -17,9 +17,8 @@ from rlkit.data.views import View, acting_inputs, mask_name
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, did_you_mean
-from rlkit.kernels.acting import ILLEGAL_LOGIT
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
-from rlkit.models.distributions import Distribution
+from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution
 from rlkit.models.flat import FlatParameters
 from rlkit.models.modes import in_eval_mode, mode_dependent, start_training
 from rlkit.models.obs_filter import ObservationFilter
@@ -40,10 +39,6 @@ class Revision:
 
     number: int = 0
     has_hooks: bool = False
-
-    @property
-    def is_plain(self) -> bool:
-        return not (self.number or self.has_hooks)
 
 
 class PolicyNetwork(nn.Module):
@@ -77,7 +72,7 @@ class PolicyNetwork(nn.Module):
         self.revision = Revision()
         start_training(self)
         self.mode_dependent = mode_dependent(self)
-        width = self._try_out(env, who)
+        self.distribution_width = width = self._try_out(env, who)
         if "dist_params" in body.columns:
             self.tape_columns["dist_params"] = Column((width,), np.float32)
 

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.kernels.sac import LOG_STD_RANGE
 from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
 from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
+
+LOG_STD_RANGE = -20, 2
 
 
 class _Headed(Trunk, Body):

@@ -6,10 +6,10 @@ from rlkit.planning.model import PolicySetup, encoder_name
 from rlkit.planning.plan import PolicyPlan
 from rlkit.planning.replay import ReplayPlan
 
-# Microseconds, fitted to the CPU kernel, CUDA graphs and eager torch in docs/benchmarks.md. Below
+# Microseconds, fitted to native code, CUDA graphs and eager torch in docs/benchmarks.md. Below
 # the sizes at which the GPU wins anyway, its time is all launches.
 _CPU_FOR_A_MILLION_MULTIPLY_ADDS = 75
-_CPU_OVERHEAD = {"kernel": 0, "compiled": 450, "heads": 700, "torch": 1100}
+_CPU_OVERHEAD = {"native": 0, "torch": 1100}
 _GPU_UPDATE = {"cuda_graph": 300, "torch": 3700}
 # Not fitted: the launches of one step of an LSTM, and of a round trip for an action.
 _GPU_LSTM_STEP = {"cuda_graph": 40, "torch": 150}
@@ -35,11 +35,7 @@ def faster_device(
     passes = {"actor_critic": 1 if config.model.shares_trunk else 2, "q": 5 / 3}.get(heads, 6)
     rows = learning.draw_rows if isinstance(learning, ReplayPlan) else learning.minibatch_size
     work = rows * passes * memory.tower_weights(config.model, spec.env) / 1e6
-    around_a_loss = on_cpu.paths.learner == "kernel" and setup.losses
-    cpu = (
-        _CPU_OVERHEAD["heads" if around_a_loss else on_cpu.paths.learner]
-        + _CPU_FOR_A_MILLION_MULTIPLY_ADDS * work
-    )
+    cpu = _CPU_OVERHEAD[on_cpu.paths.learner] + _CPU_FOR_A_MILLION_MULTIPLY_ADDS * work
     backend = on_gpu.paths.learner
     gpu = _GPU_UPDATE[backend] * max(1, passes / 3) + _GPU_ACTING * (heads != "actor_critic")
     gpu += _GPU_LSTM_STEP[backend] * config.model.use_lstm * config.model.max_seq_len

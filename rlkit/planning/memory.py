@@ -130,7 +130,7 @@ def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: in
 
 
 def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int:
-    """What torch keeps of one minibatch for the backward pass. The kernel keeps only a tile."""
+    """What is kept of one minibatch for the backward pass."""
     hidden = sum(model.post_fcnet_hiddens) + (0 if model.custom_model else sum(model.fcnet_hiddens))
     per_row = 2 * env.observations.features * model.frame_stack + 4 * hidden
     per_row += 8 * _state_width(model) * _towers(model)

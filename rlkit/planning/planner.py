@@ -105,8 +105,7 @@ def _check_memory(
     by_fix: dict[str, int] = {}
     for spec in env.policies:
         config, policy = setups[spec.name].config, policies[spec.name]
-        keeps_graph = policy.paths.learner not in ("kernel", "cuda_graph")
-        keeps_graph |= policy.paths.learner == "kernel" and bool(setups[spec.name].losses)
+        keeps_graph = policy.paths.learner != "cuda_graph"
         for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
             by_fix[fix] = by_fix.get(fix, 0) + size
     if env.cast and (rival := env.cast.rival):
@@ -199,11 +198,8 @@ def _adjustments(
         reason = f"one batched env holds all {sampling.env_copies} copies"
         yield Notice("sampler.num_workers", workers, 0, reason)
     for paths in (policy.paths for policy in policies.values() if not policy.frozen):
-        if config.compile and not paths.compiled:
-            is_kernel = paths.learner == "kernel"
-            yield Notice(
-                "compile", True, None, "the kernel is faster" if is_kernel else paths.reason
-            )
+        if config.compile and not paths.is_recorded:
+            yield Notice("compile", True, None, paths.reason)
     if sampling.mode == "lockstep" and not env.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"
         yield Notice("env.vectorize", "native", "Gymnasium's SyncVectorEnv", reason)

@@ -10,13 +10,7 @@ from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
-_CODE = {
-    "kernel": "CPU kernel",
-    "cuda_graph": "CUDA graphs",
-    "heads": "torch with kernel heads",
-    "compiled": "torch.compile",
-    "torch": "eager torch",
-}
+_CODE = {"native": "native code", "cuda_graph": "CUDA graphs", "torch": "eager torch"}
 _MOST_NAMES = 4
 
 
@@ -183,7 +177,7 @@ def _stop(plan: Plan) -> str:
 
 
 def _path(paths: Paths) -> str:
-    where = "" if paths.learner == "kernel" else f" on {paths.device}"
+    where = f" on {paths.device}" + (", with torch.compile" if paths.compiled else "")
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
     if paths.learners > 1:
         where += f", in {paths.learners} learners that share each minibatch"

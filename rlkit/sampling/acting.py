@@ -25,6 +25,7 @@ class ActingLanes:
         more_columns: Mapping[str, Column] = MappingProxyType({}),
     ) -> None:
         self.actor, self.lanes = actor, np.arange(count)
+        actor.lanes = max(actor.lanes, count)
         self.history = longest_history([*more_views, *actor.views.values()])
         self.tape = Tape({**actor.tape_columns, **more_columns}, count, self.history + 1)
         self._codec = actor.model.filter.codec

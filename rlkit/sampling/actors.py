@@ -1,179 +1,172 @@
 """Actors, which run a policy network without gradients on NumPy arrays."""
 
-from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.execution.cuda_graph import CALLS_TO_CAPTURE, CAPTURING
+from rlkit.execution.recorder import RecordedStep
+from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
-from rlkit.kernels import acting, dqn, sac
-from rlkit.models.distributions import Categorical, Gaussian
-from rlkit.models.graphs import CALLS_TO_RECORD, CAPTURING, Recorder
-from rlkit.models.kernel_inputs import KernelInputs
-from rlkit.models.kernel_network import KernelNetwork, kernel_stack
+from rlkit.models.distributions import FromNoise
 from rlkit.models.network import Output, PolicyNetwork
-from rlkit.models.replay_bodies import QValues
-from rlkit.models.staging import Staging
+from rlkit.models.recorders import acting_recorder
 from rlkit.seeding import Stream
 
 Columns = dict[str, np.ndarray]
 
-_TILE_ROWS = 128
 _OUTPUTS = "action", "logp", "dist_params", "value", "state"
+_NOISE, _EXPLORES = "actor/noise", "actor/explores"
+_FLAGS = np.array([False]), np.array([True])
 
 
-class Actor(ABC):
+class Actor:
+    """The eager one, which calls the model."""
+
     def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
-        self.model = model
-        self.rng = rng
-        self.views = model.acting_views
-        self.tape_columns = model.tape_columns
+        self.model, self.rng = model, rng
+        self.views, self.tape_columns = model.acting_views, model.tape_columns
+        self.lanes = 1
+        """How many rows it is usually given."""
 
-    @abstractmethod
+    def on(self, model: PolicyNetwork) -> "Actor":
+        """Return an actor of this kind, with the same generator, for a copy of the model."""
+        return Actor(model, self.rng)
+
     def refresh(self) -> None:
         """Called before each batch, since the model may have changed."""
 
-    @abstractmethod
-    def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        """The model's columns of the tape. Without `explore`, the likeliest action, and no draw."""
-
-
-class TorchActor(Actor):
-    def refresh(self) -> None:
-        """This actor runs the model itself."""
-
     @torch.inference_mode()
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        """The model's columns of the tape. Without `explore`, the likeliest action, and no draw."""
         if len(inputs["obs"]) == 0:
-            outputs = ((n, c) for n, c in self.tape_columns.items() if n in _OUTPUTS)
-            return {name: np.empty((0, *column.shape), column.dtype) for name, column in outputs}
+            return self._blank_outputs(0)
         with CAPTURING:
-            output = self.forward(inputs)
-            distribution = output.distribution
-            action = distribution.sample(self.rng) if explore else distribution.mode()
-            return {name: x.cpu().numpy() for name, x in self.model.row_of(output, action).items()}
+            return self._choose(self.outputs(inputs), explore)
 
-    def forward(self, inputs: Columns) -> Output:
+    def outputs(self, inputs: Columns) -> Output:
         device = self.model.device
         return self.model({name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
 
+    def _choose(self, output: Output, explore: bool) -> Columns:
+        distribution = output.distribution
+        action = distribution.sample(self.rng) if explore else distribution.mode()
+        return {name: x.cpu().numpy() for name, x in self.model.row_of(output, action).items()}
 
-class GraphedActor(TorchActor):
-    """The forward pass is a graph between two fixed buffers, and actions are drawn on the host."""
+    def _blank_outputs(self, rows: int) -> Columns:
+        outputs = ((name, column) for name, column in self.tape_columns.items() if name in _OUTPUTS)
+        return {name: np.zeros((rows, *column.shape), column.dtype) for name, column in outputs}
 
-    def __init__(self, model: PolicyNetwork, rng: np.random.Generator, record: Recorder) -> None:
+
+class RecordedActor(Actor):
+    """Its step goes from one fixed buffer to another, as a native program or a CUDA graph.
+
+    The step samples too, from noise that NumPy has drawn, unless the distribution has a `sample` of
+    its own. Beside a GPU, a native one runs a copy of the model.
+    """
+
+    def __init__(self, model: PolicyNetwork, rng: np.random.Generator, policy: PolicyJob) -> None:
         super().__init__(model, rng)
-        self._record, self._revision = record, model.revision.number
-        self._graph = record(self._step)
-        self._inputs: Staging | None = None
-        self._outputs: Staging | None = None
+        self._policy, self._revision = policy, model.revision.number
+        is_native = policy.plan.paths.actor == "native"
+        self._network = model.copy().cpu() if is_native and model.device.type != "cpu" else model
+        self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
+        blank = model.body.distribution(torch.zeros(1, model.distribution_width))
+        is_from_noise = isinstance(blank, FromNoise) and type(blank).sample is FromNoise.sample
+        self._noise = blank.noise if is_from_noise else None  # type: ignore[attr-defined]
+        self._rooms: dict[int, tuple[Staging, RecordedStep, Staging]] = {}
+        """By their rows: the inputs, the step and the outputs."""
+
+    def on(self, model: PolicyNetwork) -> Actor:
+        if self._network.device.type == "cuda":  # a capture would stall the learner
+            return super().on(model)
+        actor = RecordedActor(model, self.rng, self._policy)
+        actor.lanes = self.lanes
+        return actor
 
     def refresh(self) -> None:
-        if self._revision != self.model.revision.number:
-            self._revision, self._inputs = self.model.revision.number, None
-            self._graph = self._record(self._step)
+        model, is_a_copy = self.model, self._network is not self.model
+        self.recorder.note_pause()
+        if self._revision != model.revision.number:
+            self._revision, self._network = (
+                model.revision.number,
+                model.copy().cpu() if is_a_copy else model,
+            )
+            self.recorder.note_change()
+        elif is_a_copy:
+            self._network.load_state_dict(model.state_dict())
 
-    def forward(self, inputs: Columns) -> Output:
-        if self.model.revision.has_hooks:
-            return super().forward(inputs)
-        rows = {name: torch.from_numpy(column) for name, column in inputs.items()}
-        with torch.inference_mode(False), torch.no_grad():
-            if self._inputs is None:
-                self._inputs = Staging(rows, self.model.device)
-                self._inputs.upload(rows)
-                for _ in range(CALLS_TO_RECORD):  # now, before any other thread uses the GPU
-                    self._graph()
-            room, count = len(self._inputs.host["obs"]), len(rows["obs"])
-            parts = [self._run(rows, slice(i, min(i + room, count))) for i in range(0, count, room)]
-        params, value, *states = map(torch.cat, zip(*parts, strict=True))
-        return Output(self.model.body.distribution(params), value, states[0] if states else None)
+    def act(self, inputs: Columns, explore: bool = True) -> Columns:
+        rows, room = len(inputs["obs"]), self.lanes
+        if not rows or self.model.revision.has_hooks or self.recorder.has_fallen_back:
+            return super().act(inputs, explore)
+        if self._noise is not None:
+            inputs = {**inputs, _EXPLORES: _FLAGS[explore]}
+            if explore:
+                inputs[_NOISE] = self._noise(self.rng, rows)
+        while room // 4 >= rows and self.recorder.engine == "native":  # less to pad
+            room //= 4
+        row = (
+            self._run(inputs, rows, room)
+            if rows <= room
+            else self._run_in_parts(inputs, rows, room)
+        )
+        if self._noise is not None:
+            return row
+        params, value, states = (
+            torch.from_numpy(row[n]) if n in row else None
+            for n in ("dist_params", "value", "state")
+        )
+        return self._choose(Output(self.model.body.distribution(params), value, states), explore)  # type: ignore[arg-type]
 
-    def _run(self, rows: dict[str, Tensor], part: slice) -> list[Tensor]:
-        assert self._inputs is not None
-        assert self._outputs is not None
-        self._inputs.upload({name: column[part] for name, column in rows.items()})
-        self._graph()
-        return [x[: part.stop - part.start].clone() for x in self._outputs.download().values()]
+    def _run(self, inputs: Columns, rows: int, room: int) -> Columns:
+        given, step, results = self._rooms.get(room) or self._make_room(inputs, room)
+        given.upload(inputs)
+        step()
+        return {name: column[:rows].copy() for name, column in results.download().items()}
 
-    def _step(self) -> None:
-        assert self._inputs is not None
-        distribution, value, states = self.model(self._inputs.device)
-        results = {"params": distribution.params, "value": value}
-        results |= {} if states is None else {"states": states}
-        self._outputs = self._outputs or Staging(results, self.model.device)
+    def _run_in_parts(self, inputs: Columns, rows: int, room: int) -> Columns:
+        parts = []
+        for start in range(0, rows, room):
+            own = {n: x if n == _EXPLORES else x[start : start + room] for n, x in inputs.items()}
+            parts.append(self._run(own, len(own["obs"]), room))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _make_room(self, inputs: Columns, room: int) -> tuple[Staging, RecordedStep, Staging]:
+        blanks = {n: np.zeros((room, *x.shape[1:]), x.dtype) for n, x in inputs.items()}
+        outputs = self._blank_outputs(room)
+        if self._noise is None:
+            outputs = {n: x for n, x in outputs.items() if n in ("value", "state")}
+            outputs["dist_params"] = np.zeros((room, self.model.distribution_width), np.float32)
+        else:
+            width = self._noise(np.random.default_rng(), 0).shape[1]
+            blanks |= {_NOISE: np.zeros((room, width), np.float32), _EXPLORES: _FLAGS[0]}
+        with torch.inference_mode(False):
+            given, results = (Staging(x, self._network.device) for x in (blanks, outputs))
+        step = self.recorder(partial(self._step, given.device, results.device))
+        if self._network.device.type == "cuda":  # now, before any other thread uses the GPU
+            given.upload(inputs)
+            step(CALLS_TO_CAPTURE)
+        self._rooms[room] = given, step, results
+        return self._rooms[room]
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _step(self, given: dict[str, Tensor], results: dict[str, Tensor]) -> None:
+        distribution, value, states = output = self._network(given)
+        if self._noise is None:
+            row = {"dist_params": distribution.params, "value": value, "state": states}
+        else:
+            sample = distribution.sample_with(given[_NOISE])
+            row = self._network.row_of(output, sample.where(given[_EXPLORES], distribution.mode()))
         for name, result in results.items():
-            self._outputs.device[name].copy_(result)
-
-
-class KernelActor(TorchActor):
-    """It leaves a model that has been changed to torch."""
-
-    def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
-        super().__init__(model, rng)
-        kernel = self._kernel = KernelNetwork(model)
-        self._is_discrete = kernel.net.log_std < 0
-        self._noise = Categorical.noise if self._is_discrete else Gaussian.noise
-        (self._params,) = model.tape_columns["dist_params"].shape
-
-    def refresh(self) -> None:
-        self._kernel.refresh()
-
-    def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        if not self.model.revision.is_plain:
-            return super().act(inputs, explore)
-        obs = self._kernel.inputs(inputs)
-        rows = len(obs)
-        params = np.zeros((rows, self._params), np.float32)
-        noise = self._noise(self.rng, rows, self._params) if explore else params.copy()
-        action = np.empty((rows, 1 if self._is_discrete else self._params // 2), np.float32)
-        logp, value = np.empty(rows, np.float32), np.empty(rows, np.float32)
-        state = inputs["state"].copy() if "state" in inputs else np.empty((rows, 0), np.float32)
-        length = 1 if "state" in inputs else None
-        acting.act(self._kernel.net, obs, state, length, noise, action, logp, params, value)
-        if self._is_discrete:
-            action = action[:, 0].astype(np.int64)
-        row = {"action": action, "logp": logp, "dist_params": params, "value": value}
-        return row | {"state": state} if "state" in inputs else row
-
-
-class HeadKernelActor(TorchActor):
-    """For Q-values and squashed Gaussians, on the CPU."""
-
-    def __init__(self, model: PolicyNetwork, rng: np.random.Generator) -> None:
-        super().__init__(model, rng)
-        self._inputs = KernelInputs(model)
-        self._net = kernel_stack(model.body, model.flat, self._inputs, _TILE_ROWS)
-        self._outputs = int(self._net.layers[-1]["fan_out"])
-        self._dueling = model.body.dueling if isinstance(model.body, QValues) else None
-        self._epsilon = model.body.get_buffer("exploration").numpy()
-
-    def refresh(self) -> None:
-        self._inputs.refresh()
-
-    def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        if not self.model.revision.is_plain:
-            return super().act(inputs, explore)
-        rows = len(inputs["obs"])
-        obs, value = self._inputs(inputs), np.empty(rows, np.float32)
-        if self._dueling is None:
-            action = np.zeros((rows, self._outputs // 2), np.float32)
-            noise = Gaussian.noise(self.rng, rows, self._outputs) if explore else action.copy()
-            sac.sample(self._net, obs, noise, action, value)
-            return {"action": action}
-        shape, choice = (rows, self._outputs - self._dueling + 1), np.empty(rows, np.int64)
-        draws = self.rng.random(shape, np.float32) if explore else np.ones(shape, np.float32)
-        dqn.act(self._net, obs, self._dueling, float(self._epsilon), draws, choice, value)
-        return {"action": choice, "value": value}
+            result.copy_(row[name])
 
 
 def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:
     """`place` tells apart the actors of one policy."""
     rng = policy.generator(Stream.ACTIONS, *place)
-    if policy.plan.paths.actor in ("cuda_graph", "compiled"):
-        return GraphedActor(model, rng, Recorder.for_acting(policy, model.device))
-    if policy.plan.paths.actor == "torch":
-        return TorchActor(model, rng)
-    return (KernelActor if policy.algorithm.policy == "actor_critic" else HeadKernelActor)(
-        model, rng
-    )
+    is_eager = policy.plan.paths.actor == "torch"
+    return Actor(model, rng) if is_eager else RecordedActor(model, rng, policy)

@@ -7,7 +7,7 @@ import numpy as np
 from rlkit.config.schema import SelfPlay
 from rlkit.envs.info import PolicySpec
 from rlkit.job import Job
-from rlkit.sampling.actors import Actor, Columns, GraphedActor, TorchActor
+from rlkit.sampling.actors import Actor, Columns
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.pool import CURRENT, Pool
 
@@ -63,14 +63,9 @@ class Opponents(Collector):
         return row
 
     def _revive(self, member: int) -> Actor:
-        # A kernel's table has only the parameters that are not frozen.
-        model = self.actor.model.copy().requires_grad_()
+        model = self.actor.model.copy()
         model.load_state_dict(self.pool.snapshots[member].weights)
-        # Recording a graph for each would cost more than it saves, and stall the learner.
-        kind = TorchActor if isinstance(self.actor, GraphedActor) else type(self.actor)
-        actor = kind(model, self.actor.rng)
-        actor.refresh()
-        return actor
+        return self.actor.on(model)
 
 
 def with_opponents(job: Job, collectors: Sequence[Collector]) -> list[Collector]:

@@ -14,7 +14,7 @@ from rlkit.interrupts import Interrupted
 from rlkit.job import Job
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.budget import Progress
-from rlkit.sampling.actors import Actor, TorchActor
+from rlkit.sampling.actors import Actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.rollout import Poll
 from rlkit.sampling.sampler import HostSampler, OpenRollouts, Sample
@@ -115,7 +115,7 @@ class OverlappingSampler(HostSampler):
 
     def _replace(self, old: Actor, model: PolicyNetwork) -> None:
         """Copy a network whose hooks or attributes have changed."""
-        new = TorchActor(model.copy(), old.rng)
+        new = old.on(model.copy())
         for collector in self.collectors:
             collector.actor = new if collector.actor is old else collector.actor
 

@@ -19,9 +19,10 @@ from rlkit.envs.vector.tensors import (
     warn_of_missing_final_observations,
 )
 from rlkit.errors import TrainingError
+from rlkit.execution.recording import Step
 from rlkit.job import Job
 from rlkit.models.arrays import EpisodeSums
-from rlkit.models.graphs import Recorder, Step
+from rlkit.models.recorders import acting_recorder
 from rlkit.planning.budget import Progress
 from rlkit.plugins.metrics import EPISODE_WINDOW
 from rlkit.sampling.collector import Collector
@@ -53,8 +54,10 @@ class TensorSampler(Sampler):
         self._expects_finals = job.env.gives_final_obs
         self._steps_left = 0
 
-        self._record_steps()
         self._envs = job.source.make_batched(plan.env_copies)
+        (policy,), watched = job.policies.values(), [model, self._envs][: 1 + job.env.capturable]
+        self.recorder = acting_recorder(policy, model.device, lambda: watched)
+        self._record_steps()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._restart()
@@ -72,24 +75,26 @@ class TensorSampler(Sampler):
         return True
 
     def _call(self, call: Call) -> list[Any]:
+        self.recorder.note_change()
         return call_batched(self._envs, call)
 
     def _record_steps(self) -> None:
-        (policy,), model = self._job.policies.values(), self._model
+        model = self._model
         self._revision = model.revision.number
         self._choose: Step = self._act
         self._advance: Step = self._tick
-        if policy.plan.paths.actor != "cuda_graph" or model.revision.has_hooks:
+        if model.revision.has_hooks:
             return
         if self._job.env.capturable:
-            self._advance = Recorder.for_acting(policy, model.device)(self._tick)
+            self._advance = self.recorder(self._tick)
         else:  # a simulator's step runs as it is
-            self._choose = Recorder.for_acting(policy, model.device)(self._act)
+            self._choose = self.recorder(self._act)
 
     def _restart(self) -> None:
         seed = env_seed(self._job.config.seed, self._progress.iterations, 0, 0)
         seed_torch(seed, str(self._model.device))
         observations = self._envs.reset(seed=seed)[0]
+        self.recorder.note_change()
         self._steps_left = 0
         self._tape.cursor.fill_(self._tape.end)
         obs = self._codecs.encode(observations, self._masks())
@@ -102,6 +107,7 @@ class TensorSampler(Sampler):
             self._record_steps()
         if not self._steps_left:
             tape.open_batch()
+            self.recorder.note_pause()
             self._steps_left = tape.steps
         while self._steps_left:
             poll()

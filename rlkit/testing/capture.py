@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from rlkit.execution.obstacles import CaptureError
 from rlkit.job import GraphMode, Job
-from rlkit.learning.backends.graphed import GraphedBackend
-from rlkit.models.graphs import CaptureError
 from rlkit.testing.bench import Bench, all_weights, iterate
 from rlkit.training.arguments import Overrides
 from rlkit.training.loop import TrainingLoop
@@ -104,15 +103,14 @@ def _train(
                 loop.load_state_dict(follow[iteration].state)
             iterate(loop)
             snapshots.append(_Snapshot.of(loop))
-    backends = (learner.backend for learner in loop.learners.values())
-    recorded = [g for b in backends if isinstance(b, GraphedBackend) for g in b.recorder.rehearsed]
-    longest = max((len(graph.operations or ()) for graph in recorded), default=0)
-    return snapshots, CaptureReport(longest, sum(graph.replays for graph in recorded))
+    recorders = [learner.recorder for learner in loop.learners.values()]
+    longest = max(recorder.most_operations for recorder in recorders)
+    return snapshots, CaptureReport(longest, sum(recorder.replays for recorder in recorders))
 
 
 def _changed(graphs: GraphMode, paths: Mapping[str, Any], job: Job) -> Job:
     for policy in job.trained_policies:
-        if not policy.plan.paths.is_graphed:
+        if not policy.plan.paths.is_recorded:
             raise AssertionError(f"A GPU would use no graph: {policy.plan.paths.reason}.")
     policies = {
         name: replace(p, graphs=graphs, plan=replace(p.plan, paths=replace(p.plan.paths, **paths)))

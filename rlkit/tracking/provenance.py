@@ -187,7 +187,7 @@ def _fingerprint(path: Path) -> str:
 
 
 def _hardware(device: str) -> dict[str, Any]:
-    from llvmlite.binding import get_host_cpu_name  # the name that kernels are compiled for
+    from llvmlite.binding import get_host_cpu_name  # which native code is compiled for
 
     hardware = {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",

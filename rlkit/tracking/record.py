@@ -23,7 +23,7 @@ def record_start(
     files: RunDir, tags: dict[str, str], about: dict[str, Any], resumption: str | None = None
 ) -> str | None:
     """Return the name of the tag that tells of the resumption, if it is one."""
-    versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "numba")}
+    versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "llvmlite")}
     versions |= {"rlkit": __version__, "python": platform.python_version()}
     record = read_json(files.record) if resumption else {}
     record.setdefault("started_ms", _now_ms())

@@ -17,13 +17,13 @@ from rlkit.distributed.ray_session import ray_session
 from rlkit.envs.differences import space_differences
 from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
+from rlkit.execution.native.jit import clock
 from rlkit.job import Job
-from rlkit.kernels.jit import clock
 from rlkit.learning.choice import make_learner
 from rlkit.learning.networks import refuse_shared_parameters
 from rlkit.learning.run import RunControls
+from rlkit.learning.threads import ThreadLimits
 from rlkit.models.factory import build_network
-from rlkit.models.threads import ThreadLimits
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics

@@ -19,9 +19,9 @@ from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn
+from rlkit.execution.native.jit import clock
 from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
-from rlkit.kernels.jit import clock, compilation_notice, on_first_compilation
 from rlkit.learning.learner import UndoneUpdateError
 from rlkit.learning.run import RunControls
 from rlkit.planning.budget import Progress
@@ -93,7 +93,6 @@ class Runner:
             with (
                 _explained_lack_of_memory(),
                 torch.enable_grad(),
-                on_first_compilation(lambda: warn(compilation_notice())),
             ):
                 yield
         except BaseException as error:

@@ -11,10 +11,10 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rlkit.learning.backends.numba.second_core import SecondCore
 
 import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
-from rlkit.learning.backends.numba.second_core import SecondCore
 from rlkit.models.layers import ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.helpers import iterate, keys, learner_of, loop_for, model_of, untimed, weights

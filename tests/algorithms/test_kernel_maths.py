@@ -4,7 +4,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-
 from rlkit.kernels.activations import TANH, activate, exp
 from rlkit.kernels.transpose import transpose
 

@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rlkit.kernels.ring import find_leaf, set_leaves
 
 import rlkit
-from rlkit.kernels.ring import find_leaf, set_leaves
 from tests.helpers import iterate, learner_of, loop_for, make_job
 from tests.toys import Counter, Sampled, batched
 

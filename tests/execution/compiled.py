@@ -7,13 +7,12 @@ from rlkit.execution.native.program import Program
 from rlkit.execution.native.tasks import TorchCall
 from rlkit.execution.recording import Recording
 
-CPU = torch.device("cpu")
 VECTORS = [Vectors(4, 32), Vectors(8, 16), Vectors(16, 32)]
 
 
 def compiled(step, **how):
     """Record a step, take its effects back, and compile it."""
-    recording = Recording(step, CPU)
+    recording = Recording(step)
     assert recording.obstacle is None
     recording.undo()
     return Program(recording, **how)

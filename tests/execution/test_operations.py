@@ -11,7 +11,7 @@ from torch.nn import functional
 from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
 from rlkit.execution.native.rules import RULES
 from rlkit.execution.recording import Recording
-from tests.execution.compiled import CPU, VECTORS, assert_like_torch, compiled, results_of
+from tests.execution.compiled import VECTORS, assert_like_torch, compiled, results_of
 
 F32, F64, I64, I32, U8, BOOL = (
     *(torch.float32, torch.float64),
@@ -85,7 +85,10 @@ POINTWISE = {
     **{name: (getattr(torch, name), [NUMBERS, NUMBERS]) for name in BINARY},
     "integer unary": (lambda x: (-x, x.abs(), x.sign(), ~x, x.exp(), x / 2), [[I64, I32]]),
     "bits": (lambda x, y: (x & y, x | y, x ^ y, ~x, x + y, x * y, x < y), [[I64, U8, BOOL]] * 2),
-    "floor division": (lambda x: (x // 3, x % 3, x.div(2, rounding_mode="trunc")), [[I64, I32, U8]]),
+    "floor division": (
+        lambda x: (x // 3, x % 3, x.div(2, rounding_mode="trunc")),
+        [[I64, I32, U8]],
+    ),
     "float remainder": (lambda x: x.clamp(-50, 50) % 1.25, [FLOATS]),
     "scalars": (lambda x: (1 - x, x * 0.1, 2 / x, x.add(x, alpha=3), x > 0.3), [NUMBERS]),
     "powers": (lambda x: tuple(x**n for n in (1, 2, 3, -1, -2, 1.7)), [FLOATS]),
@@ -96,7 +99,10 @@ POINTWISE = {
     "clamp": (lambda x, y: (x.clamp(-1, 2), x.clamp(max=0.3), x.clamp(y, y + 1)), [FLOATS] * 2),
     "where": (lambda m, x, y: (x.where(m, y), torch.where(m, x, 2)), [[BOOL], ALL, ALL]),
     "masked_fill": (lambda x, m: x.masked_fill(m, 3), [NUMBERS, [BOOL]]),
-    "casts": (lambda x: tuple(x.clamp(0, 99).ceil().where(x == x, 1).to(t) for t in ALL), [NUMBERS]),
+    "casts": (
+        lambda x: tuple(x.clamp(0, 99).ceil().where(x == x, 1).to(t) for t in ALL),
+        [NUMBERS],
+    ),
     "casts of bytes": (lambda x: tuple(x.to(t).clone() for t in ALL), [[U8, BOOL]]),
     "hardtanh": (functional.hardtanh, [FLOATS]),
 }
@@ -329,6 +335,6 @@ def test_every_rule_is_exercised_above():
         making(x)
         x.addmm(x[:, :6], x), x @ x.T, x[None].baddbmm(x[None, :, :6], x[None]), x[None] @ x.T[None]
 
-    for operation in Recording(everything, CPU).operations:
+    for operation in Recording(everything).operations:
         seen.add(operation.operator.overloadpacket.__name__.removesuffix("_"))
     assert {*RULES, *ARITHMETIC, *TESTS} - seen == set()

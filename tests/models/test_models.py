@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from rlkit.kernels import activations
 
 import rlkit
-from rlkit.kernels import activations
 from tests.helpers import fresh_model, keys, make_job
 
 

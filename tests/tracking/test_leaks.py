@@ -49,7 +49,9 @@ def test_only_a_trusted_run_names_its_store(server):
     uri, requests = server
     with as_somebody_else():
         for name in ("finished", "unfinished"):
-            rlkit.train(None, keys({"stop.iterations": 1, "env.horizon": 2}, B=16), run_dir=f"theirs/{name}")
+            rlkit.train(
+                None, keys({"stop.iterations": 1, "env.horizon": 2}, B=16), run_dir=f"theirs/{name}"
+            )
     record = json.loads((path := Path("theirs/unfinished/run.json")).read_text())
     path.write_text(json.dumps(record | {"status": "RUNNING"}))
     for directory in ("theirs", "theirs/unfinished"):

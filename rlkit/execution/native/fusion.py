@@ -36,7 +36,7 @@ def _without_unused(tasks: dict[int, Task], lasting: Collection[int]) -> dict[in
 
 
 def _add_within_products(tasks: dict[int, Task], lasting: Collection[int]) -> dict[int, Task]:
-    """Turn `x + a @ b` into one product, as for a weight's gradient over the steps of a sequence."""
+    """Turn `x + a @ b` into one product, as when a weight's gradient is accumulated."""
     uses = Counter(access.ref.buffer for task in tasks.values() for access in task.accesses())
     pending: dict[int, tuple[int, Product]] = {}
     result = dict(tasks)
@@ -69,7 +69,9 @@ def _with_addend(product: Product, term: Ref, addend: Ref, output: Ref) -> Produ
         return None
     if any(len(ref.shape) > 1 for ref in (addend, output)):
         return None
-    return product._replace(output=output.subdivided(own.shape), addend=addend.subdivided(own.shape))
+    return product._replace(
+        output=output.subdivided(own.shape), addend=addend.subdivided(own.shape)
+    )
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from threading import Lock
+from time import perf_counter
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -16,6 +17,7 @@ from rlkit.errors import warn_once
 _DIGEST_BYTES = 32
 _LOCK = Lock()
 _addresses: dict[str, int] = {}
+_seconds_compiling = 0.0
 
 
 class Vectors(NamedTuple):
@@ -36,21 +38,29 @@ def is_x86() -> bool:
     return llvm.get_process_triple().startswith("x86")
 
 
+def clock() -> float:
+    """Seconds, not counting LLVM's, which would make a sweep's first jobs look slow."""
+    return perf_counter() - _seconds_compiling
+
+
 def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlkit", "native")
 
 
 def addresses(modules: Sequence[str]) -> list[int]:
     """Return where the function that each module calls KERNEL now is."""
+    global _seconds_compiling
     with _LOCK:
         engine, machine, host = _compiler()
         names = [f"k{hashlib.sha256((host + text).encode()).hexdigest()[:32]}" for text in modules]
         missing = {n: text for n, text in zip(names, modules, strict=True) if n not in _addresses}
         for name, text in missing.items():
             if (code := _read(name)) is None:
+                started = perf_counter()
                 module = llvm.parse_assembly(text.replace("@KERNEL", f"@{name}"))
                 module.verify()
                 _write(name, code := machine.emit_object(module))
+                _seconds_compiling += perf_counter() - started
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _addresses.update({name: engine.get_function_address(name) for name in missing})

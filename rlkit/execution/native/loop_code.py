@@ -46,7 +46,9 @@ class _LoopWriter(Kernel):
         for operator, _, operands, detail in loop.code:
             own = self._refs[detail].strides if operator in ("load", "gather", "counter") else ()
             inherited = (self._varies[line] for line in operands)
-            self._varies.append({axis for axis, stride in enumerate(own) if stride}.union(*inherited))
+            self._varies.append(
+                {axis for axis, stride in enumerate(own) if stride}.union(*inherited)
+            )
         self._depths = [max(map(self._order.index, x), default=-1) + 1 for x in self._varies]
         self._vector_axis, self._lanes = self._choose_vectors(width)
         self._nest(0, self.pointers, {}, 1, [])
@@ -61,11 +63,15 @@ class _LoopWriter(Kernel):
                 # Several vectors of partial sums hide the latency of an addition.
                 return axis, min(shape[axis], width * (4 if shape[axis] >= 32 * width else 1))
         is_cheap = len(self._loop.code) < 8
-        is_bytes = is_cheap and all(self._refs[s.target].dtype.itemsize == 1 for s in self._loop.stores)
+        is_bytes = is_cheap and all(
+            self._refs[s.target].dtype.itemsize == 1 for s in self._loop.stores
+        )
         lanes = 4 * width if is_cheap and (self._reduced or is_bytes) else width
         free = [a for a in self._kept if offset is None or a not in self._varies[offset]]
         options = [(axis, min(n, shape[axis])) for axis in reversed(free) for n in (lanes, width)]
-        return min([*options, (None, 1)], key=lambda option: self._cost(*option, width))
+        return min(
+            [*options, (None, 1)], key=lambda option: self._cost(option[0], option[1], width)
+        )
 
     def _cost(self, axis: int | None, lanes: int, width: int) -> float:
         """Roughly, the instructions for each element."""
@@ -74,7 +80,9 @@ class _LoopWriter(Kernel):
         cost = math.ceil(lanes / width) * (len(self._loop.code) + len(self._loop.stores))
         strided = [x for x in self._refs if x.strides[axis] not in (0, x.dtype.itemsize)]
         gathers = [x for x in self._loop.code if x.operator == "gather"]
-        cost += 2 * lanes * (len(strided) + sum(axis in self._varies[x.operands[0]] for x in gathers))
+        cost += (
+            2 * lanes * (len(strided) + sum(axis in self._varies[x.operands[0]] for x in gathers))
+        )
         return cost * math.ceil(self._loop.shape[axis] / lanes) / self._loop.shape[axis]
 
     def _nest(
@@ -98,9 +106,13 @@ class _LoopWriter(Kernel):
         if depth != len(self._kept):
             return self.in_chunks(size, step, body, totals)
         is_across = self._vector_axis in self._reduced
-        (total,) = self.in_chunks(size, step, body, [self._neutral(self._lanes if is_across else lanes)])
+        (total,) = self.in_chunks(
+            size, step, body, [self._neutral(self._lanes if is_across else lanes)]
+        )
         target = self._last.target
-        self.store(pointers[target], self._across(total) if is_across else total, self._stride(target))
+        self.store(
+            pointers[target], self._across(total) if is_across else total, self._stride(target)
+        )
         return []
 
     def _innermost(
@@ -137,7 +149,9 @@ class _LoopWriter(Kernel):
             places = [self.advance(pointers[detail], i, self._stride(detail)) for i in steps]
             return self.joined([self.value(f"ptrtoint ptr {x} to i64", dtype) for x in places])
         if operator == "gather":
-            return self._gather(pointers[detail], dtype, self._stride(detail), values[lines[0]], lanes)
+            return self._gather(
+                pointers[detail], dtype, self._stride(detail), values[lines[0]], lanes
+            )
         lanes = max(values[line].lanes for line in lines)
         x, *others = (self.splat(values[line], lanes) for line in lines)
         if operator == "provided":
@@ -153,11 +167,15 @@ class _LoopWriter(Kernel):
             return self.value(f"select {x}, {others[0]}, {others[1]}", dtype, lanes)
         return self.value(f"{_spelling(operator, x.dtype)} {x}, {others[0].name}", dtype, lanes)
 
-    def _gather(self, base: str, dtype: torch.dtype, stride: int, offset: Value, lanes: int) -> Value:
+    def _gather(
+        self, base: str, dtype: torch.dtype, stride: int, offset: Value, lanes: int
+    ) -> Value:
         if offset.lanes == 1:
             return self.load(self.advance(base, offset.name, 1), dtype, stride, lanes)
         rows = [self.advance(base, self.lane(offset, lane).name, 1) for lane in range(lanes)]
-        return self.joined([self.load(self.advance(x, i, stride), dtype) for i, x in enumerate(rows)])
+        return self.joined(
+            [self.load(self.advance(x, i, stride), dtype) for i, x in enumerate(rows)]
+        )
 
     def _cast(self, x: Value, dtype: torch.dtype) -> Value:
         if DTYPES[x.dtype] == DTYPES[dtype]:

@@ -95,7 +95,9 @@ class Loop(NamedTuple):
         return 20 + per_element * math.prod(self.shape)
 
     def accesses(self) -> list[Access]:
-        loads = [Access(self.refs[x.detail], False, True) for x in self.code if x.operator == "load"]
+        loads = [
+            Access(self.refs[x.detail], False, True) for x in self.code if x.operator == "load"
+        ]
         direct = (store for store in self.stores if store.offset is None)
         stores = [Access(self.refs[store.target], True, store.is_plain) for store in direct]
         return [*loads, *stores, *self.reached]
@@ -139,7 +141,9 @@ class Loop(NamedTuple):
                 new = Instruction(operator, dtype, tuple([lines[i] for i in operands]), detail)
                 lines[line] = code.setdefault(new, len(code))
         kept = [
-            Store(refs.setdefault(self.refs[target], len(refs)), lines[line], combine, lines[offset])
+            Store(
+                refs.setdefault(self.refs[target], len(refs)), lines[line], combine, lines[offset]
+            )
             for target, line, combine, offset in stores
         ]
         return Loop(self.shape, tuple(refs), tuple(code), tuple(kept), self.reached)

@@ -18,7 +18,7 @@ from rlkit.execution.native.expressions import (
 )
 from rlkit.execution.native.loops import Loop
 from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
-from rlkit.execution.native.tasks import Task, TorchCall
+from rlkit.execution.native.tasks import Product, Task, TorchCall
 from rlkit.execution.recording import Operation, refs_in
 from rlkit.execution.refs import Ref
 
@@ -45,6 +45,9 @@ class Lowering:
         try:
             self._lower(operation)
         except NotLoweredError:
+            self.tasks[count:] = [TorchCall(operation)]
+        # A program has threads of its own only where torch has none.
+        if torch.get_num_threads() > 1 and any(map(_is_a_large_product, self.tasks[count:])):
             self.tasks[count:] = [TorchCall(operation)]
 
     def temporary(self, shape: Sequence[int], dtype: torch.dtype) -> Ref:
@@ -105,7 +108,9 @@ class Lowering:
             _require_fit(rule, args, kwargs)
             self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
             return
-        has_empty_parts = name != "cat" and not all(ref.numel for ref in refs)
+        has_empty_parts = name not in ("cat", "slice_backward") and not all(
+            ref.numel for ref in refs
+        )
         if name not in self._rules or has_empty_parts:
             raise NotLoweredError
         _require_fit(self._rules[name], [self, results, *args], kwargs)
@@ -125,6 +130,10 @@ class Lowering:
             return value if value is None or isinstance(value, str) else self.operand(value, dtype)
 
         self.store(output, rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()}))
+
+
+def _is_a_large_product(task: Task) -> bool:
+    return isinstance(task, Product) and task.nanoseconds > 500_000
 
 
 def _example(value: Any) -> Any:

@@ -59,7 +59,9 @@ def _power(x: Expr, exponent: Expr) -> Expr:
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
     """It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly."""
     is_near = maths.absolute(weight) < 0.5
-    return where(is_near, weight, weight - 1).call("fmuladd", end - start, where(is_near, start, end))
+    return where(is_near, weight, weight - 1).call(
+        "fmuladd", end - start, where(is_near, start, end)
+    )
 
 
 def _atanh(x: Expr) -> Expr:

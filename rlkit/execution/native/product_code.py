@@ -42,7 +42,9 @@ class _ProductWriter(Kernel):
         batch, rows, columns = product.output.shape
         panel_columns = lanes * registers // 8
 
-        def panel(pointers: list[str], row: Index, height: int, column: Index, width: int) -> Carried:
+        def panel(
+            pointers: list[str], row: Index, height: int, column: Index, width: int
+        ) -> Carried:
             starts = [(row, column), (row, 0), (0, column), (row, column)]
             self._panel(self._moved(pointers, starts), height, width)
             return []
@@ -64,11 +66,13 @@ class _ProductWriter(Kernel):
         """Move the output, left, right and addend to a row and a column each."""
         return [
             self.advance(self.advance(pointer, row, ref.strides[1]), column, ref.strides[2])
-            for pointer, ref, (row, column) in zip(pointers, self._product.refs, starts, strict=False)
+            for pointer, ref, (row, column) in zip(
+                pointers, self._product.refs, starts, strict=False
+            )
         ]
 
     def _panel(self, pointers: list[str], rows: int, columns: int) -> None:
-        """The first part of the depth starts from the addend, and each later one from the output."""
+        """The first part of the depth starts from the addend, and later ones from the output."""
         depth, row_bytes = self._product.left.shape[2], self._row_bytes(columns)
         step = SCRATCH_BYTES // max(row_bytes, 128)
         first = (depth - 1) % step + 1
@@ -82,7 +86,9 @@ class _ProductWriter(Kernel):
 
         self.repeat((depth - first) // step, step, later, [])
 
-    def _part(self, pointers: list[str], rows: int, columns: int, depth: int, is_first: bool) -> None:
+    def _part(
+        self, pointers: list[str], rows: int, columns: int, depth: int, is_first: bool
+    ) -> None:
         (_, stride, across), size = self._product.right.strides, self._dtype.itemsize
         # Rows that are far apart would compete for a few of the cache's sets.
         is_scattered = rows >= 24 and stride * depth > SCRATCH_BYTES
@@ -113,7 +119,10 @@ class _ProductWriter(Kernel):
             return self.splat(self.load(place, dtype, ref.strides[2], lanes), lanes)
 
         def step(k: Index, totals: Carried) -> Carried:
-            above, beside = self.advance(pointers[2], k, stride), self.advance(pointers[1], k, left.strides[2])
+            above, beside = (
+                self.advance(pointers[2], k, stride),
+                self.advance(pointers[1], k, left.strides[2]),
+            )
             size, results = dtype.itemsize, list[Value]()
             rights = [self.load(self.advance(above, j, size), dtype, size, n) for j, n in vectors]
             for row in range(rows):
@@ -125,7 +134,9 @@ class _ProductWriter(Kernel):
 
         totals = self.repeat(depth, 1, step, [initial(*cell) for cell in cells])
         for (row, column, _), total in zip(cells, totals, strict=True):
-            place = self.advance(pointers[0], 1, row * output.strides[1] + column * output.strides[2])
+            place = self.advance(
+                pointers[0], 1, row * output.strides[1] + column * output.strides[2]
+            )
             self.store(place, total, output.strides[2])
 
     def _pack(self, right: str, columns: int, depth: int) -> None:
@@ -134,7 +145,10 @@ class _ProductWriter(Kernel):
         row_bytes = self._row_bytes(columns)
 
         def copy(start: Index, count: int, _: Carried) -> Carried:
-            source, target = self.advance(right, start, stride), self.advance("%scratch", start, row_bytes)
+            source, target = (
+                self.advance(right, start, stride),
+                self.advance("%scratch", start, row_bytes),
+            )
             for column, lanes in self._vectors(columns):
                 corner = self.advance(source, column, across)
                 if count == 4 and lanes % 4 == 0:
@@ -160,11 +174,16 @@ class _ProductWriter(Kernel):
                 parts = [self.shuffle(x, y, range(min(lanes, 2 * x.lanes))) for x, y in pairs]
             vectors.append(parts[0])
         halves = [
-            [block + i + other for block in range(0, lanes, 4) for i in half for other in (0, lanes)]
+            [
+                block + i + other
+                for block in range(0, lanes, 4)
+                for i in half
+                for other in (0, lanes)
+            ]
             for half in ((0, 1), (2, 3))
         ]
         for _ in range(2):
-            vectors = [self.shuffle(*vectors[i::2], half) for i in range(2) for half in halves]  # type: ignore[call-arg]
+            vectors = [self.shuffle(vectors[i], vectors[i + 2], x) for i in (0, 1) for x in halves]
         return vectors
 
     def _vectors(self, columns: int) -> list[tuple[int, int]]:

@@ -44,7 +44,9 @@ class Program:
         numbers = torch.tensor(lowering.numbers, dtype=torch.float64)
         self._storages[lowering.numbers_buffer] = numbers.untyped_storage()
         fused = fuse(lowering.tasks, self._storages)
-        self._placed, self.nanoseconds = schedule([(origins[i], x) for i, x in fused.items()], threads)
+        self._placed, self.nanoseconds = schedule(
+            [(origins[i], x) for i, x in fused.items()], threads
+        )
         self.tasks = [placed.task for placed in self._placed]
         self._offsets, size = plan_memory(self._placed, lowering.sizes, self._storages)
         self._arena = torch.empty(size, dtype=torch.uint8).untyped_storage()
@@ -119,7 +121,9 @@ def _compiled(tasks: Sequence[Task], vectors: jit.Vectors) -> list[int]:
     keys = [(_anywhere(task), vectors) for task in tasks]
     missing = {key: key[0] for key in keys if key[0] is not None and key not in _kernels}
     texts = [
-        loop_kernel(task, vectors.width) if isinstance(task, Loop) else product_kernel(task, *vectors)
+        loop_kernel(task, vectors.width)
+        if isinstance(task, Loop)
+        else product_kernel(task, *vectors)
         for task in missing.values()
     ]
     _kernels.update(zip(missing, jit.addresses(texts), strict=True))

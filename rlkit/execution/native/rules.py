@@ -90,10 +90,11 @@ def _stack(code: Lowering, out: Ref, parts: list[Ref], dim: int = 0) -> None:
 def _slice_backward(
     code: Lowering, out: Ref, grad: Ref, sizes: Any, dim: int, start: int, end: int, step: int
 ) -> None:
-    axes, first = out.axes, range(out.shape[dim])[start:end][0]
+    axes, first = out.axes, range(out.shape[dim])[start:end].start
     axes[dim] = grad.shape[dim], step * out.strides[dim]
     code.store(out, 0)
-    code.store(out.narrow(dim, first, 1).with_axes(axes), grad)
+    if grad.numel:
+        code.store(out.narrow(dim, first, 1).with_axes(axes), grad)
 
 
 @rule("select_backward")
@@ -218,15 +219,13 @@ RULES |= {
 
 @rule("cumsum")
 def _cumsum(code: Lowering, out: Ref, x: Ref, dim: int, dtype: Any = None) -> None:
-    """As a sum over a triangle, which for a short axis is cheap and needs no loop of its own."""
-    if not x.shape or x.shape[dim] > 64 or out.dtype == torch.bool or out.may_overlap(x):
+    """A short axis is unrolled, and fusion then makes one loop of the steps."""
+    if not x.shape or x.shape[dim] > 64 or out.dtype == torch.bool:
         raise NotLoweredError
-    dim, wide = dim % len(x.shape), torch.float64 if out.dtype.is_floating_point else out.dtype
-    terms = x.unsqueeze(dim)
-    square = broadcast(terms.shape, x.unsqueeze(dim + 1).shape)
-    is_earlier = position(square, [dim + 1]) <= position(square, [dim])
-    value = where(is_earlier, load(terms).to(out.dtype).to(wide), 0)
-    _store_reduced(code, out, code.reduced("add", value, [dim + 1]))
+    total = expression(0, torch.float64 if out.dtype.is_floating_point else out.dtype)
+    for index in range(x.shape[dim]):
+        total = code.computed(total + load(x.narrow(dim, index, 1)).to(out.dtype))
+        code.store(out.narrow(dim, index, 1), total)
 
 
 # Softmax and layer norm

@@ -139,7 +139,9 @@ class Tables:
         self._headers = np.array(
             [
                 (table.ctypes.data, len(table), counter, failure, scratch.data_ptr())
-                for table, counter, scratch in zip(self._tables, counters, self._scratch, strict=True)
+                for table, counter, scratch in zip(
+                    self._tables, counters, self._scratch, strict=True
+                )
             ]
         )
         self._first, *self._others = (header.ctypes.data for header in self._headers)

@@ -40,7 +40,7 @@ def schedule(tasks: Sequence[tuple[int, Task]], threads: int) -> tuple[list[Plac
 
 
 def _list_schedule(tasks: list[tuple[int, Task]], threads: int) -> tuple[list[Placed], float]:
-    """Tasks with the longest way still to go come first, each to the thread that ends it soonest."""
+    """Tasks on the longest path come first, and each goes to the thread that ends it soonest."""
     needs = dependencies([task for _, task in tasks])
     times = [task.nanoseconds for _, task in tasks]
     written = [

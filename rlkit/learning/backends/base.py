@@ -1,59 +1,55 @@
-"""What a learner asks of a backend."""
+"""What a learner asks of a backend, and what it gives one."""
 
-from collections.abc import Collection, Hashable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor
 
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.learning.group import LearnerGroup
 from rlkit.learning.metric_sums import MetricSums, Totals
-from rlkit.learning.minibatches import Draw
+from rlkit.learning.networks import RowWeights
+from rlkit.models.network import PolicyNetwork
 
-if TYPE_CHECKING:
-    from rlkit.learning.learner import Learner
-
-
-class Backend(Protocol):
-    updates: int
-    """Since the start of the run."""
+Phase = tuple[Hashable, ...]
+"""What a step takes besides its data: nothing, or the algorithm's phase."""
 
 
-class EpochBackend(Backend, Protocol):
-    columns: Collection[str] | None
-    """Those that it reads, or None for all."""
-
+class EpochBackend(Protocol):
     def load(self, data: TrainingData) -> None:
         """Take the data that the next epochs train on."""
 
     def run_epoch(self, epoch: Epoch) -> Totals: ...
 
 
-class DrawBackend(Backend, Protocol):
-    def run_draw(self, draw: Draw) -> None:
-        """One update, on a draw that is still on the host."""
+class DrawBackend(Protocol):
+    def run_draws(self, count: int) -> None:
+        """Make this many updates, each on a draw of its own."""
+
+
+@dataclass
+class Updater:
+    """Calls an algorithm's step, counts the calls and sums what they report."""
+
+    algorithm: Any
+    model: PolicyNetwork
+    weights: RowWeights
+    group: LearnerGroup
+    sums: MetricSums
+    updates: int = 0
+    """Since the start of the run."""
+
+    def next_phases(self, count: int) -> list[Phase]:
+        """Count these updates, and return the phase of each."""
+        first, self.updates = self.updates + 1, self.updates + count
+        if (phase := getattr(self.algorithm, "phase", None)) is None:
+            return [()] * count
+        return [(phase(update),) for update in range(first, first + count)]
+
+    def step(self, data: Any, mask: Tensor, phase: Phase) -> None:
+        self.sums.add(self.algorithm.step(data, *phase), mask)
 
     def take_totals(self) -> Totals:
         """Of the updates since the last call."""
-
-
-class StepBackend:
-    """The part that the backends which call an algorithm's step have in common."""
-
-    columns: Collection[str] | None = None
-
-    def __init__(self, learner: "Learner", tensors_only: bool = False) -> None:
-        self._model, self._group = learner.model, learner.group
-        self._weights, self._device = learner.networks.weights, learner.model.device
-        self._step: Any = getattr(learner.algorithm, "step", None)
-        self._phase = getattr(learner.algorithm, "phase", None)
-        self._sums = MetricSums(learner.who, tensors_only)
-        self.updates = 0
-
-    def take_totals(self) -> Totals:
-        return self._sums.take(self._group)
-
-    def _next_phase(self) -> tuple[Hashable, ...]:
-        """Count an update, and return what its step takes besides the data."""
-        self.updates += 1
-        return () if self._phase is None else (self._phase(self.updates),)
-
-    def _run_step(self, data: Any, mask: Any, phase: tuple[Hashable, ...]) -> None:
-        self._sums.add(self._step(data, *phase), mask)
+        return self.sums.take(self.group)

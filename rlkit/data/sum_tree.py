@@ -1,0 +1,51 @@
+"""A sum tree, which finds leaves in proportion to their values, in NumPy or in torch."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+_CHILDREN = 32  # so wide that a few whole-array operations reach any leaf
+_JUST_BELOW_ONE = 1 - 2**-52
+
+
+class SumTree:
+    """Each level has its nodes' values, and the running sums of every node's children."""
+
+    def __init__(self, leaves: int) -> None:
+        self._xp: Any = np
+        self._levels: list[tuple[Any, Any]] = []
+        while not self._levels or leaves > 1:
+            leaves = -(-leaves // _CHILDREN)
+            self._levels.append((np.zeros(leaves * _CHILDREN), np.zeros((leaves, _CHILDREN))))
+
+    @property
+    def leaves(self) -> Any:
+        return self._levels[0][0]
+
+    def seen_by(self, xp: Any) -> Self:
+        """Return the same tree, on the same memory, with that library's arrays."""
+        tree = copy(self)
+        tree._xp, tree._levels = xp, [(xp.asarray(x), xp.asarray(y)) for x, y in self._levels]
+        return tree
+
+    def set(self, nodes: Any, values: Any) -> None:
+        for own, running in self._levels:
+            own[nodes] = values
+            nodes = nodes // _CHILDREN
+            running[nodes] = sums = own.reshape(-1, _CHILDREN)[nodes].cumsum(1)  # anew: no drift
+            values = sums[:, -1]
+
+    def find(self, shares: Any) -> Any:
+        """For shares that are uniform in [0, 1), return leaves in proportion to their values."""
+        xp = self._xp
+        nodes, rest = xp.zeros_like(shares, dtype=xp.int64), shares * self._levels[-1][1][0, -1]
+        for _, running in reversed(self._levels):
+            sums = running[nodes]
+            rest = xp.minimum(
+                rest, sums[:, -1] * _JUST_BELOW_ONE
+            )  # or it could reach an empty leaf
+            is_passed = sums <= rest[:, None]
+            nodes = nodes * _CHILDREN + is_passed.sum(1)
+            rest = rest - xp.amax(sums * is_passed, 1)
+        return nodes

@@ -1,1 +1,0 @@
-"""CPU kernels, written with numba on NumPy arrays."""

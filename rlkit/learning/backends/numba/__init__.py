@@ -1,1 +1,0 @@
-"""Backends that replace a built-in algorithm's step by its CPU kernel."""

@@ -1,0 +1,206 @@
+"""The recorded backend: any capturable step, as a native program or a CUDA graph.
+
+A recording holds addresses and shapes. So the data is copied into storage that does not move, and a
+short minibatch is padded. Each step reads the next row of a table of indices or random numbers,
+which lets a whole epoch, or a round of replay, be one call.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.errors import TrainingError
+from rlkit.execution.recorder import RecordedStep, Recorder
+from rlkit.execution.staging import Staging
+from rlkit.learning.backends.base import Phase, Updater
+from rlkit.learning.device_batch import DeviceBatch
+from rlkit.learning.metric_sums import Totals
+from rlkit.learning.minibatches import Minibatch
+from rlkit.learning.replay_sampler import ReplaySampler
+
+_MOST_PHASES = 32
+_DRAWS_AT_ONCE = 64
+
+
+class _Steps:
+    """A recorded step for each phase."""
+
+    def __init__(self, updater: Updater, recorder: Recorder, step: Callable[[Phase], None]) -> None:
+        self._updater, self._recorder, self._step = updater, recorder, step
+        self._recorded: dict[Hashable, RecordedStep] = {}
+        self.latest_phase: Phase = ()
+
+    def run(self, count: int) -> None:
+        for phase, equal in groupby(self._updater.next_phases(count)):
+            if phase not in self._recorded:
+                if len(self._recorded) == _MOST_PHASES:
+                    raise TrainingError(
+                        f"{self._recorder.what} has over {_MOST_PHASES} phases, and each needs a "
+                        "recording of its own. Keep a number that changes in a run.scalar."
+                    )
+                self._recorded[phase] = self._recorder(partial(self._step, phase))
+            self._recorded[phase](len(list(equal)))
+            self.latest_phase = phase
+
+
+def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
+    row = table.index_select(0, cursor)[0]
+    cursor += 1
+    return row
+
+
+class RecordedEpochs:
+    def __init__(self, updater: Updater, recorder: Recorder, units: int, length: int) -> None:
+        """A whole minibatch has so many `units`, which are rows or chunks of this `length`."""
+        self._updater, self._recorder, self._units, self._length = updater, recorder, units, length
+        self._batch: DeviceBatch | None = None
+        self._tables: dict[int, _MinibatchTable] = {}
+
+    def load(self, data: TrainingData) -> None:
+        new = DeviceBatch(self._updater.model, data)
+        if self._batch is None or not self._batch.refill(new):
+            # Batches of whole episodes vary in size. Leave room: growing means recording anew.
+            new.settle(may_grow=self._batch is not None)
+            self._batch, self._tables = new, {}
+        self._owes_logp_error = "logp" in data.columns
+
+    def run_epoch(self, epoch: Epoch) -> Totals:
+        assert self._batch is not None
+        # Where the minibatch is a batch of varying size, a few widths keep the padding short.
+        widest, count = int(epoch.bounds[1]), len(epoch.sizes)
+        grain = 1 << max(0, widest.bit_length() - 2)
+        width = min(self._units, -(-widest // grain) * grain)
+        if width not in self._tables or self._tables[width].room < count:
+            room = count if width not in self._tables else 2 * count
+            parts = self._updater, self._recorder, self._batch
+            self._tables[width] = _MinibatchTable(*parts, room, width, self._length)
+        gap = self._tables[width].run(epoch, self._owes_logp_error)
+        self._owes_logp_error = False
+        return self._updater.take_totals()._replace(logp_error=gap)
+
+
+class _MinibatchTable:
+    """The units of an epoch's minibatches, padded with -1 to one width, and the steps on them."""
+
+    def __init__(
+        self,
+        updater: Updater,
+        recorder: Recorder,
+        batch: DeviceBatch,
+        room: int,
+        width: int,
+        length: int,
+    ) -> None:
+        self._updater, self._batch, self.room, model = updater, batch, room, updater.model
+        self._table = torch.zeros(room, width, dtype=torch.int64, device=model.device)
+        self._cursor = self._table.new_zeros(1)
+        self._row_weight, self._gap = (torch.zeros((), device=model.device) for _ in range(2))
+        self._params = torch.zeros(width * length, model.distribution_width, device=model.device)
+        self._steps, self._measure_gap = (
+            _Steps(updater, recorder, self._step),
+            recorder(self._gap_step),
+        )
+        self._bounds = b""
+
+    def run(self, epoch: Epoch, measures_gap: bool) -> float | None:
+        """Return the gap between the first minibatch's log-probabilities, if it is asked for."""
+        count, device = len(epoch.sizes), self._table.device
+        if self._bounds != epoch.bounds.tobytes():
+            places = epoch.bounds[:-1, None] + np.arange(self._table.shape[1])
+            is_real = torch.from_numpy(places < epoch.bounds[1:, None])
+            self._bounds, self._places = (
+                epoch.bounds.tobytes(),
+                is_real.flatten().nonzero()[:, 0].to(device),
+            )
+            self._table.fill_(-1)
+        self._table.put_(self._places, torch.as_tensor(epoch.order, device=device))
+        self._row_weight.fill_(epoch.row_weight)
+        self._cursor.zero_()
+        if measures_gap:
+            self._steps.run(1)
+            self._measure_gap()
+        self._steps.run(count - measures_gap)
+        return self._gap.item() if measures_gap else None
+
+    def _step(self, phase: Phase) -> None:
+        minibatch, weights = (
+            self._batch.padded(_next_row(self._table, self._cursor)),
+            self._updater.weights,
+        )
+        weights.value, weights.rows = minibatch.mask * self._row_weight, len(minibatch.mask)
+        self._params.copy_(minibatch.distribution.params.detach())
+        self._updater.step(minibatch, minibatch.mask, phase)
+        weights.value = 1.0  # a tensor that Python still held would have to stay up to date
+
+    def _gap_step(self) -> None:
+        rows, mask = self._batch.padded_rows(self._table[0])
+        distribution = self._updater.model.body.distribution(self._params)
+        self._gap.copy_(Minibatch(rows, distribution, mask, mask).logp_error())
+
+
+class RecordedDraws:
+    """The recorded step makes its own draw, from the buffer's memory."""
+
+    def __init__(self, updater: Updater, recorder: Recorder, sampler: ReplaySampler) -> None:
+        self._updater, self._recorder, self._sampler = updater, recorder, sampler
+        self._shares, self._cursor = (
+            np.zeros((_DRAWS_AT_ONCE, sampler.plan.draw_size)),
+            np.zeros(1, int),
+        )
+        self._steps, self._columns = _Steps(updater, recorder, self._step), 0
+
+    def run_draws(self, count: int) -> None:
+        sampler = self._sampler
+        if self._columns != len(sampler.buffer.tape.columns):  # a callback may add one at any time
+            self._columns = len(sampler.buffer.tape.columns)
+            self._recorder.note_change()
+        for done in range(0, count, _DRAWS_AT_ONCE):
+            shares = self._shares[: count - done]
+            sampler.rng.random(out=shares)
+            self._cursor[0] = 0
+            self._steps.run(len(shares))
+
+    def _step(self, phase: Phase) -> None:
+        shares = _next_row(torch.from_numpy(self._shares), torch.from_numpy(self._cursor))
+        draw = self._sampler.draw_in_torch(shares)
+        self._updater.step(draw, torch.ones_like(draw.reward, dtype=torch.bool), phase)
+
+
+class StagedDraws:
+    """For draws that Python has to make, or that cross to a GPU."""
+
+    def __init__(self, updater: Updater, recorder: Recorder, sampler: ReplaySampler) -> None:
+        self._updater, self._recorder, self._sampler = updater, recorder, sampler
+        self._mask = torch.ones(sampler.plan.draw_rows, dtype=torch.bool, device=recorder.device)
+        self._errors = torch.zeros(
+            sampler.plan.draw_size, dtype=torch.float64, device=recorder.device
+        )
+        self._prioritizing: set[Phase] = set()
+        self._staging: Staging | None = None
+        self._steps = _Steps(updater, recorder, self._step)
+
+    def run_draws(self, count: int) -> None:
+        for _ in range(count):
+            arrays, prioritize = self._sampler.draw_arrays()
+            if self._staging is None or self._staging.host.keys() != arrays.keys():
+                self._staging = Staging(arrays, self._recorder.device)
+                self._recorder.note_change()
+            self._staging.upload(arrays)
+            self._steps.run(1)
+            if self._sampler.is_prioritized and self._steps.latest_phase in self._prioritizing:
+                prioritize(self._errors)
+
+    def _step(self, phase: Phase) -> None:
+        assert self._staging is not None
+        draw = self._sampler.on_device(self._staging.device, partial(self._keep_errors, phase))
+        self._updater.step(draw, self._mask, phase)
+
+    def _keep_errors(self, phase: Phase, errors: Tensor) -> None:
+        if self._sampler.is_prioritized:
+            self._prioritizing.add(phase)
+            self._errors.copy_(self._sampler.error_sizes(errors))

@@ -1,0 +1,171 @@
+"""Makes draws from the replay buffer, and takes their errors back as priorities.
+
+A draw of single steps is written once, for NumPy and torch alike. In torch, on the buffer's own
+memory, it can be part of a recorded step.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.data.drawn import DrawnSteps
+from rlkit.data.replay import ReplayBuffer
+from rlkit.data.sequences import DrawnSequences
+from rlkit.data.views import View, longest_history
+from rlkit.errors import TrainingError
+from rlkit.job import PolicyJob
+from rlkit.learning.device_replay import DeviceObservations
+from rlkit.learning.minibatches import Draw
+from rlkit.learning.normalizers import RewardScaler
+from rlkit.models.arrays import Array
+from rlkit.models.network import PolicyNetwork
+from rlkit.planning.budget import level_at
+from rlkit.planning.replay import ReplayPlan
+
+_LEAST_ERROR = 1e-6  # so that a step with no error can still be drawn
+# How much of a sequence's priority is its largest error, and not their mean, as in R2D2.
+_SHARE_OF_LARGEST = 0.9
+
+Prioritize = Callable[[Tensor], None]
+Transform = tuple[str, Callable[[DrawnSteps], object]]
+"""Whose it is, and the function."""
+
+
+class ReplaySampler:
+    def __init__(
+        self,
+        policy: PolicyJob,
+        model: PolicyNetwork,
+        views: Mapping[str, View],
+        transforms: Sequence[Transform],
+        scaler: RewardScaler | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """`views` are those of a draw's rows."""
+        plan = policy.plan.learning
+        assert isinstance(plan, ReplayPlan)
+        self.plan, self.rng, self._model, self._views = plan, rng, model, views
+        self._config = config = policy.config.algorithm
+        self._transforms, self._scaler = transforms, scaler
+        self.is_prioritized = config.prioritized_replay
+        history = longest_history([*views.values(), *model.acting_views.values()])
+        self.buffer = ReplayBuffer(plan, model.tape_columns, history + plan.burn_in)
+        self.observations = None
+        if policy.plan.paths.replay_on_device:
+            blank = self.buffer.tape.columns["obs"]
+            self.observations = self.buffer.store = DeviceObservations(blank, views, model.device)
+        self._gammas = (config.gamma ** np.arange(config.n_step + 1)).astype(np.float32)
+        self._reward_divisor, self._beta = np.ones(1), np.ones(1)
+        self._tally: Counter[str] = Counter()
+
+    @property
+    def can_draw_in_torch(self) -> bool:
+        return not (self._transforms or self.plan.sequence_length or self.observations)
+
+    def start_round(self, timesteps: int) -> None:
+        if self._scaler is not None:  # by today's statistics, however old the step
+            self._reward_divisor[0] = self._scaler.divisor
+        if self.is_prioritized:
+            self._beta[0] = level_at(self._config.prioritized_replay_beta, timesteps)
+
+    def draw(self) -> Draw:
+        """On the model's device."""
+        arrays, prioritize = self.draw_arrays()
+        tensors = {n: torch.as_tensor(x, device=self._model.device) for n, x in arrays.items()}
+        return self.on_device(tensors, prioritize)
+
+    def draw_arrays(self) -> tuple[dict[str, np.ndarray], Prioritize]:
+        """On the host. Where `observations` has them, it holds only their slots."""
+        if self.plan.sequence_length is None:
+            return self._draw(self.buffer, self.buffer.choose(self.rng.random(self.plan.draw_size)))
+        sequences = DrawnSequences(self.buffer, self.plan, self.rng)
+        counts = {"burn_in": sequences.burn_in_steps, "repeats": sequences.repeats}
+        self._tally.update(counts, sequences=len(sequences.firsts), draws=1)
+        return self._draw(self.buffer, sequences.steps, sequences)
+
+    def draw_in_torch(self, shares: Array) -> Draw:
+        """`shares` has a random number in [0, 1) for each step."""
+        buffer = self.buffer.seen_by(torch)
+        return Draw._from_flat(*self._draw(buffer, buffer.choose(shares)))
+
+    def on_device(self, tensors: Mapping[str, Tensor], prioritize: Prioritize) -> Draw:
+        """Make the draw of arrays that have been moved there."""
+        draw = Draw._from_flat(tensors, prioritize)
+        return self.observations.fill_in(draw) if self.observations else draw
+
+    def error_sizes(self, errors: Tensor) -> Tensor:
+        """One for each step, which may have a row for each of several agents."""
+        return errors.detach().double().abs().reshape(self.plan.draw_size, -1).mean(1)
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means for each draw of sequences since the last call."""
+        tally, self._tally = self._tally, Counter()
+        draws = tally.pop("draws", 0)
+        return {f"batch/{name}": total / draws for name, total in tally.items()}
+
+    def _draw(
+        self, buffer: ReplayBuffer, steps: Array, sequences: DrawnSequences | None = None
+    ) -> tuple[dict[str, Array], Prioritize]:
+        xp, model, n_step = buffer.xp, self._model, self._config.n_step
+        windows = starts, rewards, lengths, goes_on = buffer.windows(steps, n_step)
+        # After a termination any real row will do, since its value counts for nothing.
+        ahead = lengths if self.plan.keeps_terminal_obs else lengths * goes_on
+        now = buffer.read(starts, self._views, whole=True)
+        then = buffer.read(buffer.shifted(starts, ahead), model.input_views, whole=False)
+        if self._transforms:
+            drawn = DrawnSteps(buffer, windows, now, then, self._views, model.filter.codec)
+            (rewards, lengths, goes_on), now, then = (
+                self._transform(drawn),
+                drawn.rows,
+                drawn.next_rows,
+            )
+        if sequences and (state := model.body.state_view):
+            leading = sequences.columns(model.input_views, state, ahead, n_step)
+            now, then = now | leading[0], then | leading[1]
+        chosen, owner = (sequences.firsts, sequences.owner) if sequences else (steps, None)
+        gammas, divisor = xp.asarray(self._gammas), xp.asarray(self._reward_divisor)
+        columns = {f"rows/{name}": column for name, column in now.items()}
+        columns |= {f"next_rows/{name}": column for name, column in then.items()}
+        columns["reward"] = xp.asarray((rewards * gammas[:-1]).sum(1) / divisor, dtype=xp.float32)
+        columns["discount"] = gammas[lengths] * goes_on
+        columns["weight"] = self._weights(buffer, chosen, owner, xp.ones_like(columns["reward"]))
+        return columns, partial(self._prioritize, buffer, chosen, owner)
+
+    def _transform(self, steps: DrawnSteps) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        shapes = steps.rewards.shape
+        for who, transform in self._transforms:
+            transform(steps)
+            sizes = {len(column) for column in (*steps.rows.values(), *steps.next_rows.values())}
+            if sizes != {steps.size} or not steps.rewards.shape == steps.terminated.shape == shapes:
+                raise TrainingError(f"{who} changed the size of a draw in transform_draw.")
+            if not np.isfinite(steps.rewards).all():
+                raise TrainingError(f"{who} left rewards that are not finite.")
+        outcome = steps._outcome()
+        if self._scaler is not None:
+            self._scaler.allow_for(outcome[0])
+            self._reward_divisor[0] = self._scaler.divisor
+        return outcome
+
+    def _weights(self, buffer: ReplayBuffer, chosen: Array, owner: Any, ones: Array) -> Array:
+        if not self.is_prioritized:
+            return ones
+        xp, odds = buffer.xp, buffer.priorities(chosen)
+        weights = xp.asarray((odds.min() / odds) ** xp.asarray(self._beta), dtype=xp.float32)
+        weights = weights if owner is None else weights[owner]
+        return (weights[:, None] * ones.reshape(len(weights), -1)).reshape(-1)
+
+    def _prioritize(self, buffer: ReplayBuffer, chosen: Array, owner: Any, errors: Tensor) -> None:
+        if not self.is_prioritized:
+            return
+        sizes: Array = self.error_sizes(errors)
+        sizes = sizes.cpu().numpy() if buffer.xp is np else sizes
+        if owner is not None:
+            largest, mean = np.zeros(len(chosen)), np.bincount(owner, sizes) / np.bincount(owner)
+            np.maximum.at(largest, owner, sizes)
+            sizes = _SHARE_OF_LARGEST * largest + (1 - _SHARE_OF_LARGEST) * mean
+        buffer.prioritize(chosen, (sizes + _LEAST_ERROR) ** self._config.prioritized_replay_alpha)

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -95,6 +96,13 @@ def iterate(loop):
     while not loop.iteration_is_over():
         loop.learn(loop.collect())
     return loop.end_iteration()
+
+
+def update_on(learner, draw):
+    """One update on this draw, by the engine that the learner's plan chose."""
+    step, mask = learner.updater.step, torch.ones_like(draw.reward, dtype=torch.bool)
+    learner.recorder(partial(step, draw, mask, *learner.updater.next_phases(1)))()
+    assert not learner.recorder.has_fallen_back
 
 
 def weights(model):

@@ -1,15 +1,12 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 import torch
-from rlkit.models.threads import torch_threads
 
 import rlkit
+from rlkit.execution.threads import threads as thread_limits
 from tests.helpers import cli, keys, loop_for, read_results, untimed
 from tests.toys import Counter
 
@@ -62,23 +59,10 @@ def test_every_public_name_exists():
     assert all(getattr(rlkit, name) for name in rlkit.__all__)
 
 
-@pytest.mark.slow
-def test_kernels_compile_off_the_clock_and_are_reused_by_the_next_process(tmp_path):
-    program = (
-        "import numpy as np; from rlkit.kernels.scans import accumulate as f; "
-        "from rlkit.kernels.jit import clock; from time import perf_counter as wall; "
-        "a, b = clock(), wall(); f(np.ones(2), np.ones(2)); "
-        "assert clock() - a < (wall() - b) / 2; print(len(f.stats.cache_hits))"
-    )
-    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    hits = [int(subprocess.check_output([sys.executable, "-c", program], env=env)) for _ in "12"]
-    assert hits == [0, 1]
-
-
 @pytest.mark.parametrize(
     ("env", "hiddens", "threads"),
     [(None, [64, 64], 1), (None, [1024, 512], 3), ("tests.toys:tiny_images", [8], 3)],
 )
 def test_by_default_only_large_updates_are_shared_among_threads(env, hiddens, threads):
-    with torch_threads(3), loop_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
+    with thread_limits(3), loop_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
         assert torch.get_num_threads() == threads

@@ -16,13 +16,14 @@ UNTRACKED = "tracking.enabled=false", "device=cpu"
 
 
 def test_the_cartpole_experiment_solves_it_and_stops():
-    done = cli("+experiment=cartpole", *UNTRACKED)
+    no_programs = {"PATH": "/nowhere", "XDG_CACHE_HOME": str(Path.cwd())}  # so no C compiler
+    done = cli("+experiment=cartpole", "strict=true", *UNTRACKED, env=no_programs)
     (run_dir,) = Path("outputs").glob("*/*")
     *before, last = read_results(run_dir)
     assert before[-1]["episode/return_mean"] < 475 <= last["episode/return_mean"]
     assert [row["iteration"] for row in before] == list(range(1, len(before) + 1))
     assert {row["batch/realized"] for row in before} == {last["batch/requested"]}
-    assert "CPU kernel" in done.stdout
+    assert "native code on cpu" in done.stdout
     assert "\x1b" not in done.stdout
     assert done.stdout.splitlines()[-1] == f"Results: {run_dir.resolve()}"
 
@@ -33,7 +34,8 @@ def test_the_plan_command_trains_nothing():
     assert "exactly 10 steps" in done.stdout
     assert done.stderr.count("rollout_fragment_length=200 becomes 10") == 1
     assert json.loads(Path("here/plan.json").read_text())["sampling"]["fragment_length"] == 10
-    assert sorted(path.name for path in Path().rglob("*")) == ["config.yaml", "here", "plan.json"]
+    written = {path.name for path in Path().rglob("*")}
+    assert written == {"config.yaml", "here", "plan.json", "signatures.txt"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_quick_answers_load_nothing_heavy(argument, status):
     done = cli("device=cpu", argument, env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=status)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "hydra" in imported
-    assert not imported & {"torch", "mlflow", "numba"}
+    assert not imported & {"torch", "mlflow", "llvmlite"}
 
 
 def test_the_plugins_command_says_who_registered_what():

@@ -40,7 +40,6 @@ def test_an_installed_copy_trains(route, tmp_path):
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *dependencies])}
     empty.mkdir()
     arguments = "+experiment=cartpole", "stop.iterations=2", "tracking.enabled=false"
-    arguments += (f"fast_path={route == 'wheel'}",)  # compiling the kernels once is enough
     run(sys.executable, "-S", "-m", "rlkit", *arguments, "hydra.run.dir=run", cwd=empty, env=env)
     assert len(read_results(empty / "run")) == 2
     shipped = {path.relative_to(ROOT) for path in [*ROOT.glob("rlkit/**/*.py")]}

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,28 @@ def chunk_table(position: np.ndarray, length: int) -> np.ndarray:
     table = np.full((chunk[-1] + 1, length), -1)
     table[chunk, position % length] = np.arange(len(position))
     return table
+
+
+class _Layout(NamedTuple):
+    lanes: np.ndarray
+    position: np.ndarray
+    """Each row's number among those of its lane."""
+    lane_ends: np.ndarray
+    cuts: np.ndarray
+    longest_fragment: int
+
+
+@lru_cache(maxsize=2)
+def _layout(counts_as_bytes: bytes, fragment_length: int | None) -> _Layout:
+    """Batches mostly have the shape of the one before, and share these arrays."""
+    counts = np.frombuffer(counts_as_bytes, np.int64)
+    lanes = np.arange(len(counts)).repeat(counts)
+    position = np.arange(len(lanes)) - (counts.cumsum() - counts).repeat(counts)
+    cuts = lane_ends = position + 1 == counts[lanes]
+    if fragment_length is not None:
+        cuts = cuts | ((position + 1) % fragment_length == 0)
+    longest = min(int(counts.max()), fragment_length or len(lanes))
+    return _Layout(lanes, position, lane_ends, cuts, longest)
 
 
 class Batch(Mapping[str, np.ndarray]):
@@ -59,18 +82,13 @@ class Batch(Mapping[str, np.ndarray]):
         self.tape = tape
         self.counts = counts
         self.views = views
-        self._stored = {name: column[:0].copy() for name, column in tape.columns.items()}
-        self.size = int(counts.sum())
-        self.lanes = np.arange(tape.lanes).repeat(counts)
-        self._position = np.arange(self.size) - (counts.cumsum() - counts).repeat(counts)
+        layout = _layout(counts.astype(np.int64, copy=False).tobytes(), fragment_length)
+        self.lanes, self._position, self._lane_ends, cuts, self.longest_fragment = layout
+        self.size = len(self.lanes)
         self.rows = start[self.lanes] + self._position
         self._slots = tape.slots(self.lanes, self.rows)
+        self._kinds = tape.kinds
         self._columns: dict[str, np.ndarray] = {"lane": self.lanes.copy()}
-        self._lane_ends = self._position + 1 == counts[self.lanes]
-        cuts = self._lane_ends
-        if fragment_length is not None:
-            cuts = cuts | ((self._position + 1) % fragment_length == 0)
-        self.longest_fragment = min(int(counts.max()), fragment_length or self.size)
         self.episode_ends: np.ndarray = self["terminated"] | self["truncated"]
         self._columns["last"] = cuts | self.episode_ends
 
@@ -87,13 +105,13 @@ class Batch(Mapping[str, np.ndarray]):
         return self._columns[name]
 
     def __setitem__(self, name: str, values: Any) -> None:
-        is_wide = name in self._stored and self._stored[name].dtype == np.float64
+        kind = self._kinds.get(name)
+        is_wide = kind is not None and kind.dtype == np.float64
         column = as_column(name, values, self.size, np.float64 if is_wide else np.float32)
-        if name in self._stored:
-            stored = self._stored[name]
-            if column.shape[1:] != stored.shape[1:]:
+        if kind is not None:
+            if column.shape[1:] != tuple(kind.shape):
                 raise RowCountError(f"gave rows of '{name}' the new shape {column.shape[1:]}")
-            column = column.astype(stored.dtype, copy=False)
+            column = column.astype(kind.dtype, copy=False)
         self._columns[name] = np.require(column, requirements=["C", "W"])
 
     def __contains__(self, name: object) -> bool:
@@ -124,8 +142,8 @@ class Batch(Mapping[str, np.ndarray]):
     def numeric_columns(self) -> dict[str, np.ndarray]:
         """Those that could go into a tensor, apart from views and a model's state."""
         skipped = {"state", *self.views, *map(mask_name, self.views)}
-        columns = {name: self[name] for name in self if name not in skipped}
-        return {name: column for name, column in columns.items() if column.dtype.kind in "fiub"}
+        names = (name for name in self.tape.columns | self._columns if name not in skipped)
+        return {name: column for name in names if (column := self[name]).dtype.kind in "fiub"}
 
     def portable(self, state: View | None) -> "Batch":
         """For another process: the numeric columns, and of the tape only what views read."""
@@ -180,7 +198,7 @@ class Batch(Mapping[str, np.ndarray]):
             return self._loose_ends
         ends = ((self._lane_ends | self["truncated"]) & ~self["terminated"]).nonzero()[0]
         lanes, rows = self.lanes[ends], self.rows[ends]
-        next_obs = self.tape.columns["obs"][self.tape.slots(lanes, rows + 1)]
-        for index in self["truncated"][ends].nonzero()[0]:
+        next_obs = self.tape.columns["obs"].take(self.tape.slots(lanes, rows + 1), axis=0)
+        for index in self["truncated"][ends].nonzero()[0] if self.tape.final_obs else ():
             next_obs[index] = self.tape.final_obs[lanes[index], rows[index]]
         return ends, next_obs

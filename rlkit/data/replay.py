@@ -80,19 +80,19 @@ class ReplayBuffer:
             self._require_side_by_side(batch)
         elif not self._keeps_terminal_obs:
             skips = skips & ~batch["terminated"]
-        rows = self._claim_rows(batch, skips)
+        slots, following, fits = self._claim_rows(batch, skips)
         reached = [batch.loose_ends()]
         if self._keeps_terminal_obs:
             reached.append(batch.terminations())
             self._longest_episode = max(self._longest_episode, int(batch["age"].max()) + 1)
         for ends, obs in reached:
-            self._write(
-                batch.lanes[ends], rows[ends] + 1, {"obs": obs, "age": batch["age"][ends] + 1}
-            )
+            after = {"obs": obs, "age": batch["age"][ends] + 1}
+            self._write(following[ends], after, None if fits is None else fits[1, ends])
         columns = {n: x for n, x in batch.numeric_columns().items() if n not in _NOT_KEPT}
         if "state" in self.tape.columns:
             columns["state"] = batch["state"]
-        self._write(batch.lanes, rows, columns | {_IS_STEP: np.ones(batch.size, bool)})
+        columns[_IS_STEP] = np.ones(batch.size, bool)
+        self._write(slots, columns, None if fits is None else fits[0])
 
     def choose(self, shares: np.ndarray) -> np.ndarray:
         """Return a step's slot for each number in [0, 1): the first agent's, if it has several."""
@@ -197,7 +197,7 @@ class ReplayBuffer:
         self.tape.cursor[:] = state["cursor"]
         for name, column in state["columns"].items():
             for slots, rows in blocks_of(column):
-                self._put(name, slots, rows)
+                self._write(slots, {name: rows}, None)
             self._saved_blocks[name] = (
                 dict(column.names) if isinstance(column, BlockedArray) else {}
             )
@@ -217,46 +217,49 @@ class ReplayBuffer:
         tape = self.tape
         return (tape.cursor[slots % tape.lanes] - slots // tape.lanes) % tape.capacity
 
-    def _claim_rows(self, batch: Batch, skips: np.ndarray) -> np.ndarray:
-        """Return the rows for new steps. After one that `skips`, a row is left for where it led."""
+    def _claim_rows(
+        self, batch: Batch, skips: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Return the slots for new steps, and the next ones. A step that `skips` takes both.
+
+        If the batch can outrun the ring, also return which of those two stay in it.
+        """
         tape, lanes, ages = self.tape, batch.lanes, self.tape.columns["age"]
-        widths, cursors = 1 + skips, tape.cursor[lanes]
+        widths, cursors, size = 1 + skips, tape.cursor[lanes], batch.size
         before = widths.cumsum() - widths
         firsts = lanes.searchsorted(lanes)
         # The cursor's row may hold the last observation of an episode whose env was lost.
-        is_lost = (batch["age"][firsts] == 0) & (ages[tape.slots(lanes, cursors)] > 0)
+        is_lost = batch["age"][firsts] < (ages[tape.slots(lanes, cursors)] > 0)
         rows = cursors + is_lost + before - before[firsts]
         tape.cursor[lanes] = after = rows + widths  # of which each lane's last stays
         # Empty the rows that the cursors reach, and stop drawing old ones that look back on them.
-        emptied = tape.slots(lanes, np.array([rows, rows + 1, after])).ravel()
+        reached = np.array([rows, rows + 1, after])
+        emptied = tape.slots(lanes, reached).ravel()
         ages[emptied], tape.columns[_IS_STEP][emptied], self._is_changed[emptied] = 0, False, True
-        is_drawn = rows > tape.cursor[lanes] + (self._history - tape.capacity)
+        slots, fits, is_drawn = emptied[:size], None, np.True_
+        if 2 * size + self._history + 1 >= tape.capacity:
+            oldest = tape.cursor[lanes] - tape.capacity
+            fits, is_drawn = reached > oldest, rows > oldest + self._history
         if self._together > 1:  # only the first of the agents has a priority
-            is_drawn &= lanes % self._together == 0
-        leaves = np.concatenate(
-            [self.shifted(emptied, self._history), emptied[: len(rows)][is_drawn]]
-        )
-        self._tree.set(leaves, (np.arange(len(leaves)) >= len(emptied)) * self.top_priority)
-        return rows
+            is_drawn = is_drawn & (lanes % self._together == 0)
+        stale = self.shifted(emptied, self._history) if self._history else emptied
+        leaves = np.concatenate([stale, slots[is_drawn].ravel()])
+        priorities = np.zeros(len(leaves))
+        priorities[3 * size :] = self.top_priority
+        self._tree.set(leaves, priorities)
+        return slots, emptied[size : 2 * size], fits
 
-    def _write(self, lanes: np.ndarray, rows: np.ndarray, values: dict[str, np.ndarray]) -> None:
-        fits = rows > self.tape.cursor[lanes] - self.tape.capacity  # an episode can outrun the ring
-        slots = self.tape.slots(lanes, rows)[fits]
-        everything = len(slots) == len(fits)
+    def _write(self, slots: np.ndarray, values: dict[str, Any], fits: np.ndarray | None) -> None:
+        if fits is not None:
+            slots, values = slots[fits], {name: value[fits] for name, value in values.items()}
+        columns = self.tape.columns
         for name, value in values.items():
-            self._put(name, slots, value if everything else value[fits])
-
-    def _put(self, name: str, slots: np.ndarray, values: Any) -> None:
-        if name == "obs" and self.store:
-            self.store.write(slots, values)
-        else:
-            self._column(name, values)[slots] = values
-
-    def _column(self, name: str, like: np.ndarray) -> np.ndarray:
-        tape = self.tape
-        if name not in tape.columns:
-            tape.columns[name] = np.zeros((tape.capacity * tape.lanes, *like.shape[1:]), like.dtype)
-        return tape.columns[name]
+            if name == "obs" and self.store:
+                self.store.write(slots, value)
+                continue
+            if name not in columns:
+                columns[name] = np.zeros((len(self._is_changed), *value.shape[1:]), value.dtype)
+            columns[name][slots] = value
 
     def _require_side_by_side(self, batch: Batch) -> None:
         counts = batch.counts.reshape(-1, self._together)

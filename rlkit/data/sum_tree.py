@@ -42,9 +42,8 @@ class SumTree:
         nodes, rest = xp.zeros_like(shares, dtype=xp.int64), shares * self._levels[-1][1][0, -1]
         for _, running in reversed(self._levels):
             sums = running[nodes]
-            rest = xp.minimum(
-                rest, sums[:, -1] * _JUST_BELOW_ONE
-            )  # or it could reach an empty leaf
+            # Rounding could otherwise lead to an empty leaf.
+            rest = xp.minimum(rest, sums[:, -1] * _JUST_BELOW_ONE)
             is_passed = sums <= rest[:, None]
             nodes = nodes * _CHILDREN + is_passed.sum(1)
             rest = rest - xp.amax(sums * is_passed, 1)

@@ -7,6 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+Places = np.ndarray | slice
+"""NumPy is several times faster with a slice, which tells when it is done at every step."""
+
+
+def among(lanes: np.ndarray, count: int) -> Places:
+    """Return an index for these distinct, ascending lanes out of `count`."""
+    return slice(None) if len(lanes) == count else lanes
+
 
 class Column(NamedTuple):
     shape: tuple[int, ...]
@@ -24,6 +32,7 @@ class Tape:
     def __init__(self, columns: Mapping[str, Column], lanes: int, capacity: int) -> None:
         self.lanes = lanes
         self.capacity = capacity
+        self.kinds = columns
         self.cursor = np.zeros(lanes, np.int64)
         self.columns = {
             name: np.zeros((capacity * lanes, *shape), dtype)
@@ -36,7 +45,14 @@ class Tape:
         """Where these rows are in every column."""
         return rows % self.capacity * self.lanes + lanes
 
-    def write(self, slots: np.ndarray, values: Mapping[str, ArrayLike]) -> None:
+    def slots_at_cursors(self) -> Places:
+        cursors = self.cursor.tobytes()
+        if cursors != cursors[:8] * self.lanes:
+            return self.slots(np.arange(self.lanes), self.cursor)
+        first = self.cursor.item(0) % self.capacity * self.lanes
+        return slice(first, first + self.lanes)
+
+    def write(self, slots: Places, values: Mapping[str, ArrayLike]) -> None:
         for name, value in values.items():
             self.columns[name][slots] = value
 

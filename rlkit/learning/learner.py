@@ -29,6 +29,7 @@ from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import RunningMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
+from rlkit.models.arrays import has_finite_norm
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.recorders import learning_recorder
@@ -123,8 +124,9 @@ class Learner(ABC):
         levels = {"q": config.epsilon, "deterministic": config.action_noise}
         if (exploration := levels.get(self.policy.algorithm.policy)) is not None:
             level = level_at(exploration, self.progress.timesteps)
-            self.model.body.get_buffer("exploration").fill_(level)
-            self.counts["train/exploration"] = level
+            if self.counts.get("train/exploration") != level:
+                self.model.body.get_buffer("exploration").fill_(level)
+                self.counts["train/exploration"] = level
 
     def learn(self, batch: Batch, env_steps: int) -> None:
         self._postprocess(batch)
@@ -132,7 +134,7 @@ class Learner(ABC):
             self._update(batch, env_steps)
         else:
             self._update_together(batch)
-        self.require_finite(math.isfinite(self.model.flat.data.sum()))
+        self.require_finite(has_finite_norm(self.model.flat.data))
         # Only now, so that the update saw observations exactly as the actor did.
         if self.obs_moments is not None:
             on_device = self.policy.plan.paths.on_device
@@ -266,8 +268,10 @@ class Learner(ABC):
     def _update(self, batch: Batch, env_steps: int) -> None:
         config, progress = self.policy.config.optimizer, self.progress
         if self._adaptive_rate is None:
-            self.counts["train/lr"] = self._budget.scheduled(config.lr, config.schedule, progress)
-            self.networks.optimizer.lr.fill_(self.counts["train/lr"])
+            rate = self._budget.scheduled(config.lr, config.schedule, progress)
+            if self.counts.get("train/lr") != rate or self.group.size > 1:
+                self.networks.optimizer.lr.fill_(rate)
+                self.counts["train/lr"] = rate
         else:
             self._adaptive_rate.start_batch()
         for scalar, start, schedule in self._scheduled:

@@ -37,7 +37,10 @@ class ThreadLimits:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        with threads(self._torch, self._native), self._pools.limit(limits=self._torch, user_api="blas"):
+        with (
+            threads(self._torch, self._native),
+            self._pools.limit(limits=self._torch, user_api="blas"),
+        ):
             yield
 
 

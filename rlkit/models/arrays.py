@@ -1,5 +1,6 @@
 """The few operations that NumPy and torch spell differently, for maths that serves both."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ def like(values: np.ndarray, example: Array) -> Array:
 
 def is_finite(values: Array) -> bool:
     return bool((abs(values) < np.inf).all())
+
+
+def has_finite_norm(vector: Tensor) -> bool:
+    """On a CPU NumPy answers in a fraction of torch's time, which counts in a round of replay."""
+    if vector.is_cpu:
+        return math.isfinite(np.vdot(array := vector.numpy(), array))
+    return math.isfinite(vector.norm())
 
 
 def running_sums(values: Array, decays: Array, longest: int, backwards: bool = False) -> Array:

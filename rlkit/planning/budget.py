@@ -25,6 +25,8 @@ class Progress:
 def level_at(level: Level, timesteps: int) -> float:
     if not isinstance(level, tuple):
         return level
+    if timesteps >= level[-1][0]:
+        return float(level[-1][1])
     steps, values = zip(*level, strict=True)
     return float(np.interp(timesteps, steps, values))
 

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from rlkit.data.tape import Column, Tape
+from rlkit.data.tape import Column, Places, Tape
 from rlkit.data.views import View, acting_inputs, longest_history
 from rlkit.sampling import checks
 from rlkit.sampling.actors import Actor, Columns
@@ -29,27 +29,35 @@ class ActingLanes:
         self.history = longest_history([*more_views, *actor.views.values()])
         self.tape = Tape({**actor.tape_columns, **more_columns}, count, self.history + 1)
         self._codec = actor.model.filter.codec
-        self._shown = self.lanes
+        self._shown = self.tape.slots_at_cursors()
         """The slots of the rows at the cursors, as of the latest `show`."""
 
     def show(self, obs: np.ndarray, age: np.ndarray) -> None:
         """What every lane sees now, and how far into its episode that is."""
-        self._shown = self.tape.slots(self.lanes, self.tape.cursor)
-        self.tape.write(self._shown, {"obs": obs, "age": age})
+        slots = self._shown = self.tape.slots_at_cursors()
+        self.tape.columns["obs"][slots], self.tape.columns["age"][slots] = obs, age
 
     def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
-        """These lanes' actions. Their rows also get the model's other outputs."""
+        """Return these lanes' actions, which are good until the next call, and fill their rows."""
         slots, inputs = self.inputs(lanes)
-        checks.check_masks(lanes, inputs["obs"], self._codec)
+        if self._codec.mask_size:
+            checks.check_masks(lanes, inputs["obs"], self._codec)
         row = self._decide(lanes, inputs, explore)
         self.tape.write(slots, row)
         return row["action"]
 
-    def inputs(self, lanes: np.ndarray) -> tuple[np.ndarray, Columns]:
+    def inputs(self, lanes: np.ndarray) -> tuple[Places, Columns]:
         """Where these lanes' next rows are, and what the model is given for them."""
-        tape, rows, slots = self.tape, self.tape.cursor[lanes], self._shown[lanes]
-        obs, age = tape.columns["obs"].take(slots, axis=0), tape.columns["age"][slots]
-        return slots, acting_inputs(tape, self.actor.views, lanes, rows, obs, age)
+        tape, slots = self.tape, self._shown_for(lanes)
+        obs, age = tape.columns["obs"][slots], tape.columns["age"][slots]
+        if not self.actor.views:
+            return slots, {"obs": obs, "age": age}
+        return slots, acting_inputs(tape, self.actor.views, lanes, tape.cursor[lanes], obs, age)
+
+    def _shown_for(self, lanes: np.ndarray) -> Places:
+        if len(lanes) == self.tape.lanes:
+            return self._shown
+        return self._shown.start + lanes if isinstance(self._shown, slice) else self._shown[lanes]
 
     def _decide(self, lanes: np.ndarray, inputs: Columns, explore: bool) -> Columns:
         return self.actor.act(inputs, explore)

@@ -40,7 +40,10 @@ class Actor:
 
     @torch.inference_mode()
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        """The model's columns of the tape. Without `explore`, the likeliest action, and no draw."""
+        """Return the model's columns of the tape, which are good until the next call.
+
+        Without `explore` the action is the likeliest, and nothing is drawn.
+        """
         if len(inputs["obs"]) == 0:
             return self._blank_outputs(0)
         with CAPTURING:
@@ -48,7 +51,8 @@ class Actor:
 
     def outputs(self, inputs: Columns) -> Output:
         device = self.model.device
-        return self.model({name: torch.from_numpy(x).to(device) for name, x in inputs.items()})
+        # Copies, since the inputs may be part of the tape, and a model may change its own.
+        return self.model({n: torch.from_numpy(x).to(device, copy=True) for n, x in inputs.items()})
 
     def _choose(self, output: Output, explore: bool) -> Columns:
         distribution = output.distribution
@@ -72,6 +76,7 @@ class RecordedActor(Actor):
         self._policy, self._revision = policy, model.revision.number
         is_native = policy.plan.paths.actor == "native"
         self._network = model.copy().cpu() if is_native and model.device.type != "cpu" else model
+        self._is_a_copy = self._network is not model
         self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
         blank = model.body.distribution(torch.zeros(1, model.distribution_width))
         is_from_noise = isinstance(blank, FromNoise) and type(blank).sample is FromNoise.sample
@@ -87,15 +92,13 @@ class RecordedActor(Actor):
         return actor
 
     def refresh(self) -> None:
-        model, is_a_copy = self.model, self._network is not self.model
+        model = self.model
         self.recorder.note_pause()
         if self._revision != model.revision.number:
-            self._revision, self._network = (
-                model.revision.number,
-                model.copy().cpu() if is_a_copy else model,
-            )
+            self._revision = model.revision.number
+            self._network = model.copy().cpu() if self._is_a_copy else model
             self.recorder.note_change()
-        elif is_a_copy:
+        elif self._is_a_copy:
             self._network.load_state_dict(model.state_dict())
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
@@ -108,11 +111,8 @@ class RecordedActor(Actor):
                 inputs[_NOISE] = self._noise(self.rng, rows)
         while room // 4 >= rows and self.recorder.engine == "native":  # less to pad
             room //= 4
-        row = (
-            self._run(inputs, rows, room)
-            if rows <= room
-            else self._run_in_parts(inputs, rows, room)
-        )
+        run = self._run if rows <= room else self._run_in_parts
+        row = run(inputs, rows, room)
         if self._noise is not None:
             return row
         params, value, states = (
@@ -125,13 +125,14 @@ class RecordedActor(Actor):
         given, step, results = self._rooms.get(room) or self._make_room(inputs, room)
         given.upload(inputs)
         step()
-        return {name: column[:rows].copy() for name, column in results.download().items()}
+        row = results.download()
+        return row if rows == room else {name: column[:rows] for name, column in row.items()}
 
     def _run_in_parts(self, inputs: Columns, rows: int, room: int) -> Columns:
         parts = []
         for start in range(0, rows, room):
             own = {n: x if n == _EXPLORES else x[start : start + room] for n, x in inputs.items()}
-            parts.append(self._run(own, len(own["obs"]), room))
+            parts.append({n: x.copy() for n, x in self._run(own, len(own["obs"]), room).items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _make_room(self, inputs: Columns, room: int) -> tuple[Staging, RecordedStep, Staging]:

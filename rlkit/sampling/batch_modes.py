@@ -1,6 +1,7 @@
 """The batch modes: which env copies still owe steps to the batch being collected."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,10 +28,15 @@ class Shares:
         self._takers, self._first = takers, 0
 
     def split(self, total: int) -> np.ndarray:
-        fewer, extra = divmod(total, self._takers)
-        shares = fewer + ((np.arange(self._takers) - self._first) % self._takers < extra)
-        self._first += extra
+        shares = _shares(total, self._takers, self._first)
+        self._first = (self._first + total) % self._takers
         return shares
+
+
+@lru_cache(maxsize=8)
+def _shares(total: int, takers: int, first: int) -> np.ndarray:
+    fewer, extra = divmod(total, takers)
+    return fewer + ((np.arange(takers) - first) % takers < extra)
 
 
 class BatchMode(ABC):

@@ -1,7 +1,9 @@
 """Stops unusable env output before it reaches a model or a normaliser.
 
-These run at every step, on small arrays, where `count_nonzero` takes a fifth of the time of `all`.
+These run at every step, so each first looks at a sum of squares, which is one quick call.
 """
+
+import math
 
 import numpy as np
 
@@ -12,15 +14,18 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 def check_rewards(lanes: np.ndarray, rewards: np.ndarray) -> None:
+    if np.vdot(rewards, rewards) <= _LARGEST_REWARD:
+        return
     usable = np.abs(rewards) <= _LARGEST_REWARD
-    if np.count_nonzero(usable) < len(usable):
+    if not usable.all():
         index = usable.argmin()
         raise BadStepError(int(lanes[index]), f"the reward is {rewards[index]}")
 
 
 def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
-    floats = codec.float_region(obs)
-    if np.count_nonzero(np.isfinite(floats)) < floats.size:
+    floats = codec.float_region(obs) if codec.bytes else obs
+    if not math.isfinite(np.vdot(floats, floats)) and not np.isfinite(floats).all():
+        floats = codec.float_region(obs)
         row, feature = np.argwhere(~np.isfinite(floats))[0]
         value = floats[row, feature]
         may_overflow = floats.dtype == np.float32 and any(
@@ -32,5 +37,5 @@ def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCod
 
 
 def check_masks(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
-    if codec.mask_size and (row := codec.first_dead_end(obs)) is not None:
+    if (row := codec.first_dead_end(obs)) is not None:
         raise BadStepError(int(lanes[row]), "the action mask leaves no legal action")

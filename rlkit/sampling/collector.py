@@ -6,7 +6,7 @@ from types import MappingProxyType
 import numpy as np
 
 from rlkit.data.batch import Batch
-from rlkit.data.tape import Column
+from rlkit.data.tape import Column, among
 from rlkit.data.views import View
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.vector.base import StepResult
@@ -47,14 +47,15 @@ class Collector(ActingLanes):
     def open_batch(self) -> None:
         tape = self.tape
         self.start, self.broken_off = tape.cursor - self.held, 0
-        tape.final_obs = {at: x for at, x in tape.final_obs.items() if at[1] >= self.start[at[0]]}
+        for lane, row in [at for at in tape.final_obs if at[1] < self.start[at[0]]]:
+            del tape.final_obs[lane, row]
         self.actor.refresh()
 
     def reserve(self, steps: int) -> None:
         """Make room for each lane to take this many steps in the batch."""
         if self.tape.capacity <= self.history + steps:
             self.tape.grow(self.history + steps + 1)
-            self._shown = self.tape.slots(self.lanes, self.tape.cursor)
+            self._shown = self.tape.slots_at_cursors()
 
     def observe(self, obs: np.ndarray) -> None:
         checks.check_observations(self.lanes, obs, self._codec)
@@ -74,8 +75,8 @@ class Collector(ActingLanes):
         more.update(reward=result.reward, terminated=result.terminated, truncated=result.truncated)
         if result.reported is not None:
             more.update(zip(self.spec.env.info_columns, result.reported.T, strict=True))
-        tape.write(self._shown[lanes], more)
-        tape.cursor[lanes] += 1
+        tape.write(self._shown_for(lanes), more)
+        tape.cursor[among(lanes, tape.lanes)] += 1
         self.episodes.record(lanes, result)
         self.show(obs, self.episodes.age)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rlkit.data.tape import among
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of, success_in, team_success
 from rlkit.envs.vector.base import StepResult
@@ -104,15 +105,16 @@ class Episodes:
         self, lanes: np.ndarray, result: StepResult, outcomes: Mapping[int, Any] | None = None
     ) -> None:
         """`outcomes` has those of the games that ended, by lane."""
-        self.age[lanes] += 1
-        self._return[lanes] += result.reward
+        own = among(lanes, len(self.age))
+        self.age[own] += 1
+        self._return[own] += result.reward
         if result.reported is not None:
-            self._sums[lanes] += result.reported
+            self._sums[own] += result.reported
             self.info_names.update(result.info_names)
         ended = result.terminated | result.truncated
-        finished = lanes[ended]
-        if not len(finished):
+        if not np.count_nonzero(ended):
             return
+        finished = lanes[ended]
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
         scores, episodes = {"returns": returns, "lengths": lengths}, []
         if self._on_end is not None or self._keys or result.final_info or outcomes:

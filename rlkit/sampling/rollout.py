@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rlkit.envs.local import local_vec_env
-from rlkit.envs.vector.base import VecEnv
+from rlkit.envs.vector.base import BadStepError, VecEnv
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.subproc import SubprocVecEnv
 from rlkit.errors import TrainingError
@@ -62,33 +62,17 @@ class Rollout:
         self._reserve(plan.share)
 
     def fill(self, size: int, poll: Poll = lambda: None) -> Filled:
-        plan, stepper, acted = self._plan, self._stepper, []
-        if self._before is None:
-            self._open_batch(size)
-        before = self._before
-        assert before is not None
-        with stepper.bad_steps_explained():
-            while np.count_nonzero(owing := self._mode.owing(taken := self._taken(before))):
-                poll()
-                ticks = self._ticks = self._ticks + 1
-                if ticks > self._room:
-                    planned = plan.tape_rows - 1
-                    self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
-                if plan.counts_agent_steps and ticks > _MOST_IDLE_STEPS + 100 * taken.sum():
-                    raise TrainingError(
-                        f"The trained policies' agents took {taken.sum()} steps in {ticks} of the "
-                        "env's, so the batch may never fill. "
-                        + (
-                            "Set env.horizon."
-                            if plan.takes_turns
-                            else "Set count_steps_by=env_steps."
-                        )
-                    )
-                acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0])
+        plan, stepper = self._plan, self._stepper
+        before = self._open_batch(size) if self._before is None else self._before
+        try:
+            taken, acted = self._step_until_full(before, poll)
+        except BadStepError as error:
+            raise stepper.explained(error) from None
         self._before = None
-        kept, played = stepper.settled(), int((stepper.steps - before).sum())
+        kept, counted = stepper.settled(), sum(taken.tolist())
+        played = int((stepper.steps - before).sum()) if plan.counts_agent_steps else counted
         is_exact = plan.mode != "whole_episodes" and plan.largest_batch == plan.batch_size
-        surplus = int(taken.sum()) - size if is_exact else 0
+        surplus = counted - size if is_exact else 0
         if stepper.holds_rows:
             self._hold_back(surplus, kept)
             surplus = 0
@@ -109,13 +93,34 @@ class Rollout:
         restarts = self._stepper.envs.restarts
         return {} if restarts is None else {"sampler/restarts": restarts}
 
-    def _open_batch(self, size: int) -> None:
+    def _step_until_full(
+        self, before: np.ndarray, poll: Poll
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return each copy's steps in the batch, and the lanes that got a row in the last tick."""
+        plan, stepper, acted = self._plan, self._stepper, []
+        while np.count_nonzero(owing := self._mode.owing(taken := self._taken(before))):
+            poll()
+            ticks = self._ticks = self._ticks + 1
+            if ticks > self._room:
+                planned = plan.tape_rows - 1
+                self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
+            if plan.counts_agent_steps and ticks > _MOST_IDLE_STEPS + 100 * taken.sum():
+                fix = "env.horizon" if plan.takes_turns else "count_steps_by=env_steps"
+                raise TrainingError(
+                    f"The trained policies' agents took {taken.sum()} steps in {ticks} of the "
+                    f"env's, so the batch may never fill. Set {fix}."
+                )
+            acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0])
+        return taken, acted
+
+    def _open_batch(self, size: int) -> np.ndarray:
         stepper = self._stepper
         self._before, self._ticks = stepper.steps.copy(), 0
         if stepper.holds_rows:
             held = np.concatenate([stepper.collectors[index].taken for index in self._trained])
             self._ticks, self._carried = int(held.max()), int(held.sum() + stepper.open_rows())
         self._mode.open_batch(size)
+        return self._before
 
     def _reserve(self, steps: int) -> None:
         self._room = steps

@@ -49,16 +49,19 @@ class EnvStepper(ABC):
         """For each collector, how many of each lane's new rows can no longer change."""
         return [collector.taken for collector in self.collectors]
 
+    def explained(self, error: BadStepError) -> TrainingError:
+        when = f"Its copies had finished up to {self.steps.max()} steps."
+        if error.copy is not None:
+            steps, age = self.steps[error.copy], self.episodes.age[error.copy]
+            when = f"It had finished {steps} steps, {age} of them in this episode."
+        return TrainingError(f"{error} {when} Nothing trained on it.")
+
     @contextmanager
     def bad_steps_explained(self) -> Iterator[None]:
         try:
             yield
         except BadStepError as error:
-            when = f"Its copies had finished up to {self.steps.max()} steps."
-            if error.copy is not None:
-                steps, age = self.steps[error.copy], self.episodes.age[error.copy]
-                when = f"It had finished {steps} steps, {age} of them in this episode."
-            raise TrainingError(f"{error} {when} Nothing trained on it.") from None
+            raise self.explained(error) from None
 
     def _step(self, copies: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, StepResult]:
         """The copies that really stepped, and their result."""

@@ -49,7 +49,7 @@ class TrainingLoop:
         """`progress` is that of the state, if any, which is about to be loaded."""
         config, device = job.config, job.plan.paths.device
         self.plan, self._job, self.progress = job.plan, job, progress
-        self._tally: Counter[str] = Counter()
+        self._tally: Any = Counter()
         """This iteration's steps and seconds so far."""
         seed_globals(derive_seed(config.seed, Stream.GLOBALS, progress.iterations))
         seed_torch(config.seed, device)
@@ -92,7 +92,7 @@ class TrainingLoop:
                 learner.start_batch()
             return self.sampler.collect(poll)
         finally:
-            self._tally.update({"time/sample_s": clock() - started})
+            self._tally["time/sample_s"] += clock() - started
 
     def learn(self, sample: Sample) -> None:
         started = clock()
@@ -103,11 +103,13 @@ class TrainingLoop:
                 steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}
                 self._tally.update(under_policy(policy, steps))
         self.progress.timesteps += sample.env_steps
-        self.progress.agent_steps += sample.agent_steps
-        steps = {"batch/env_steps": sample.env_steps, "batch/agent_steps": sample.agent_steps}
+        self.progress.agent_steps += (agent_steps := sample.agent_steps)
+        tally = self._tally
+        tally["batch/env_steps"] += sample.env_steps
+        tally["batch/agent_steps"] += agent_steps
         if self.is_team and not (self.plan.replays or self.plan.sampling.counts_agent_steps):
-            steps["batch/realized"] = sample.env_steps - env_steps_dropped(sample, self.learners)
-        self._tally.update({**steps, "time/learn_s": clock() - started})
+            tally["batch/realized"] += sample.env_steps - env_steps_dropped(sample, self.learners)
+        tally["time/learn_s"] += clock() - started
 
     @property
     def steps_in_iteration(self) -> int:

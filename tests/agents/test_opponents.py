@@ -134,4 +134,4 @@ def test_a_checkpoint_alone_imports_no_player():
     options = own(bot={"agents": "player_1", "player": first_legal}) | ONE
     shutil.copy(rlkit.train(TIC_TAC_TOE, keys(options, B=20)).checkpoint, "alone.pt")
     arguments = "command=evaluate", "checkpoint=alone.pt", f"env.id={TIC_TAC_TOE}"
-    assert "player=tests.games:first_legal, and code" in cli(*arguments, expect=2).stderr
+    assert "player=tests.games:first_legal. If you trust" in cli(*arguments, expect=2).stderr

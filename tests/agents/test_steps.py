@@ -111,7 +111,8 @@ def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing):
     present = [2, 2, 3, 2, 2, 3, 3, 2, 1, 1]
     taken = sum(present[step % 10] for env in envs for step in range(env.steps))
     assert rows[-1]["timesteps_total"] == sum(env.steps for env in envs)
-    assert rows[-1]["agent_steps_total"] + sum(row["batch/surplus"] for row in rows) == taken
+    held = sum(collector.held.sum() for collector in loop.sampler.collectors)
+    assert rows[-1]["agent_steps_total"] + sum(r["batch/surplus"] for r in rows) + held == taken
     for row in rows:
         assert row["batch/realized"] == row[f"batch/{unit}"] == size
         assert row["batch/surplus"] < (3 if unit == "agent_steps" else 1)

@@ -184,7 +184,7 @@ def test_a_lost_worker_costs_only_its_open_decisions():
 def test_published_games_train_as_they_are(env, kwargs, caplog):
     with loop_for(env, {"env.kwargs": kwargs, "multi_agent.sharing": "separate"}, B=300) as loop:
         row = iterate(loop)
-        assert loop.plan.paths.learner == "kernel"
+        assert loop.plan.paths.learner == "native"
     first, second = (row[f"policy/player_{seat}/episode/return_mean"] for seat in (0, 1))
     assert (row["batch/realized"], row["episode/return_mean"], first + second) == (300, 0, 0)
     assert row["policy/player_0/episode/return_std"] > 0

@@ -35,7 +35,8 @@ def make_learner(kind, settings=None, spaces=(), device="cpu", **sizes):
         learner.algorithm.kl_coeff.fill_(kl)
         backend.load(TrainingData(columns))
 
-    return SimpleNamespace(job=job, model=model, optimizer=optimizer, backend=backend, load=load)
+    parts = {"optimizer": optimizer, "backend": backend, "recorder": learner.recorder}
+    return SimpleNamespace(job=job, model=model, load=load, **parts)
 
 
 def in_order(*sizes):

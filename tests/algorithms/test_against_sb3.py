@@ -30,7 +30,7 @@ def twin(peer, name):
     return peer.policy.get_parameter(f"{SB3_NAMES[layer]}.{kind}" if layer else kind)
 
 
-@pytest.mark.parametrize("kind", ["kernel", "torch"])
+@pytest.mark.parametrize("kind", ["native", "torch"])
 @pytest.mark.parametrize("vf_clip_range", [None, 0.2])
 @pytest.mark.parametrize("actions", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))], ids=str)
 def test_one_update(kind, vf_clip_range, actions):

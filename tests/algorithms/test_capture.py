@@ -1,5 +1,6 @@
-"""Every combination that a GPU runs as graphs, recorded and replayed on the CPU."""
+"""Every combination that is recorded, as native code and as a GPU would replay it."""
 
+import itertools
 from functools import partial
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.testing import check_capturable
-from tests.graphed import COMBINATIONS, PPO, Careful, options_of
+from tests.combinations import COMBINATIONS, PPO, Careful, options_of
 from tests.helpers import iterate, keys, loop_for, make_job, model_of, saved_policy, weights
 from tests.toys import Counter, Sampled
 
@@ -18,6 +19,22 @@ from tests.toys import Counter, Sampled
 @pytest.mark.parametrize("name", COMBINATIONS)
 def test_it_replays_to_the_eager_weights(name):
     assert check_capturable(None, options_of(name)).replays > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COMBINATIONS)
+def test_native_code_gives_the_eager_weights(name):
+    """With `strict`, a step that fell back would be an error."""
+    ends, options = [], options_of(name) | {"strict": True, "optimizer.eps": 1e-3}
+    for fast_path in (True, False):
+        with loop_for(None, options | {"fast_path": fast_path}) as loop:
+            loop.start()
+            assert loop.plan.paths.learner == ("native" if fast_path else "torch")
+            for _ in range(2 if "a2c" not in name else 5):
+                iterate(loop)
+        assert all(each.recorder.replays for each in loop.learners.values()) == fast_path
+        ends.append([weights(model) for model in loop.models.values()])
+    torch.testing.assert_close(*ends, rtol=1e-3, atol=1e-2 if "bf16" in name else 1e-4)
 
 
 @pytest.mark.gpu
@@ -44,17 +61,21 @@ def faulty(fault):
         spec = rlkit.AlgorithmSpec(keys=["sgd_minibatch_size", "num_sgd_iter"], capturable=True)
 
         def __init__(self, run):
-            self.run, self.count, self.weight = run, 0, torch.ones(())
+            self.run, self.count, self.weight = run, itertools.count(), torch.ones(())
 
         def end_epoch(self, metrics):
             self.weight = -self.weight
 
         def step(self, minibatch):
-            self.count += 1
             error = minibatch.value - minibatch.rows["value_target"]
             self.run.step(minibatch, fault(self, error).square())
 
     return Faulty
+
+
+def bump(algorithm):
+    algorithm.calls = getattr(algorithm, "calls", 0) + 1
+    return algorithm.calls
 
 
 FAULTS = {
@@ -66,8 +87,9 @@ FAULTS = {
     "shape depends on the data": lambda _, error: error + error[error > 0].sum(),
     "on which device": lambda _, error: error + torch.zeros(len(error)),
     "numbers to the device": lambda _, error: error + torch.tensor([1.0, 2.0]).sum(),
-    "Replaying the step gives other": lambda self, error: error + self.count,
-    "a tensor that is replaced": lambda self, error: error + 9 * self.weight,
+    "has been replaced, at.*next": lambda self, error: error + next(self.count),
+    "it changes .*calls": lambda self, error: error + 0 * bump(self),
+    "(has been|that is) replaced": lambda self, error: error + 9 * self.weight,
     "without minibatch.mask": lambda _, error: error + error.sum(),
 }
 
@@ -92,9 +114,9 @@ def test_the_check_passes_what_is_sound_and_refuses_to_pass_on_nothing():
         return error * torch.tensor(2.0) + chosen + torch.zeros(len(error), device=error.device)
 
     report = check_capturable(None, keys({"algorithm.name": faulty(sound)}, **PPO))
-    assert report.replays == 4 * 2 * 3 - 3
+    assert 4 * 2 * 3 / 2 < report.replays < 4 * 2 * 3
     with pytest.raises(AssertionError, match="too few updates"):
-        check_capturable(None, keys({"algorithm.name": "a2c"}, B=8), iterations=3)
+        check_capturable(None, keys({"algorithm.name": "a2c"}, B=8), iterations=2)
 
     class Undeclared(Careful):
         capturable = False

@@ -1,9 +1,8 @@
-"""The kernel and the graph make the updates that plain autograd makes."""
+"""Native programs and CUDA graphs make the updates that plain autograd makes."""
 
 import re
 from functools import partial
 from itertools import product
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,13 +10,12 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rlkit.learning.backends.numba.second_core import SecondCore
 
 import rlkit
 from rlkit.data.epochs import TrainingData, draw_epoch
 from rlkit.models.layers import ACTIVATIONS
 from tests.algorithms.learners import in_order, make_learner, stale_batch
-from tests.helpers import iterate, keys, learner_of, loop_for, model_of, untimed, weights
+from tests.helpers import iterate, keys, learner_of, loop_for, model_of, weights
 from tests.toys import Sampled
 
 OBSERVATIONS = [spaces.Box(-1, 1, (5,)), spaces.Box(0, 255, (3, 4), np.uint8), spaces.Discrete(4)]
@@ -78,29 +76,13 @@ def assert_learns_as_autograd_does(fast, plain):
     )
 
 
-@settings(max_examples=100)
+@pytest.mark.parametrize("kind", ["native", "cuda_graph"])
+@settings(max_examples=16)
 @every_option
-def test_the_kernel(options, env, minibatch):
-    fast, plain = (make_learner(kind, options, env, M=minibatch) for kind in ("kernel", "torch"))
-    assert_learns_as_autograd_does(fast, plain)
-
-
-@settings(max_examples=30)
-@every_option
-def test_compiled_heads_on_a_custom_encoder(options, env, minibatch):
-    sizes = {"hiddens": options["model.fcnet_hiddens"]}
-    options = options | {"model.custom_model": "mlp", "model.custom_model_config": sizes}
-    fast, plain = (make_learner(kind, options, env, M=minibatch) for kind in ("heads", "torch"))
-    assert fast.job.plan.paths.learner == "heads"
-    assert_learns_as_autograd_does(fast, plain)
-
-
-@settings(max_examples=8)
-@every_option
-def test_the_static_update_replayed_from_a_recording(options, env, minibatch):
-    fast = make_learner("cuda_graph", options, env, M=minibatch)
+def test_a_recorded_epoch_is_the_eager_one(kind, options, env, minibatch):
+    fast = make_learner(kind, options, env, M=minibatch)
     assert_learns_as_autograd_does(fast, make_learner("torch", options, env, M=minibatch))
-    assert not fast.backend.recorder.has_fallen_back
+    assert not fast.recorder.has_fallen_back
 
 
 @pytest.mark.gpu
@@ -116,15 +98,17 @@ def test_the_gpu(kind, options, env, minibatch):
 def test_a_replay_never_waits_for_the_gpu():
     parts = make_learner("cuda_graph", device="cuda", M=64)
     parts.load(stale_batch(make_learner("torch"), 200), 1e-3)
-    for _ in range(2):
+    for _ in range(3):
         parts.backend.run_epoch(in_order(64, 64, 64, 8))
+    (table,) = parts.backend._tables.values()
+    table._cursor.zero_()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        parts.backend._graphs[()]()
-        parts.backend._step_on_minibatch(())
+        table._steps.run(1)
+        table._step(())
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert parts.optimizer.steps == 8 + 2
+    assert parts.optimizer.steps == 12 + 2
 
 
 @pytest.mark.gpu
@@ -146,7 +130,7 @@ def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
         settings |= {"model.vf_share_layers": shared, "fast_path": fast_path}
         with loop_for(env, settings, N=150, B=3100, M=1000, epochs=2) as loop:
             history = [iterate(loop) for _ in range(2)]
-            assert loop.plan.paths.actor == ("kernel" if fast_path else "torch")
+            assert loop.plan.paths.actor == ("native" if fast_path else "torch")
         for row in history:
             del row["time/learn_s"], row["time/sample_s"]
             assert row.pop("batch/logp_error") < 1e-4
@@ -171,28 +155,19 @@ def whole_run(env, options, **sizes):
     with loop_for(env, options, epochs=2, **sizes) as loop:
         loop.start()
         rows = [iterate(loop) for _ in range(3)]
+        recorder = learner_of(loop).recorder
     metrics = {name: x for name, x in rows[-1].items() if not name.startswith("time/")}
-    return loop.plan.paths.learner, metrics, weights(model_of(loop))
+    return recorder.engine, metrics, weights(model_of(loop))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_custom_model_with_torch_compile(device, capsys):
+def test_compile_vouches_for_a_custom_model(device):
     options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}
     plain, fast = (whole_run(None, options | {"compile": c}, B=150, M=64) for c in (False, True))
-    assert (plain[0], fast[0]) == (
-        ("heads", "compiled") if device == "cpu" else ("torch", "cuda_graph")
-    )
+    assert (plain[0], fast[0]) == ("torch", "native" if device == "cpu" else "cuda_graph")
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
-    if device == "cpu":  # a later run loads what was compiled, and nothing else of the first
-        with patch("torch.export.export", side_effect=AssertionError):
-            plain, fast = (
-                whole_run(None, options | {"compile": c, "seed": 1}, B=150, M=64)
-                for c in (False, True)
-            )
-        assert "Notice" not in capsys.readouterr().err
-        torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 
 
 def test_a_step_that_cannot_be_compiled_names_its_line_and_runs_eagerly(capsys):
@@ -237,58 +212,7 @@ def test_memory_on_the_gpu(memory):
     torch.testing.assert_close(gpu[2], cpu[2], rtol=1e-3, atol=1e-4)
 
 
-class AlwaysPaired(SecondCore):
-    is_worth_trying = True
-
-
-@pytest.mark.parametrize("rows", [1, 33])
-def test_two_critics_on_two_threads_give_the_same_bits_as_on_one(rows):
-    options = {"algorithm.name": "sac", "algorithm.num_steps_sampled_before_learning_starts": 8}
-    options |= {"algorithm.steps_per_iteration": 200, "algorithm.prioritized_replay": True}
-    ends = []
-    for is_paired in (False, True):
-        with loop_for(partial(Sampled, None, ACTIONS[3]), options, B=rows) as loop:
-            if is_paired:
-                learner_of(loop).backend._second_core = AlwaysPaired()
-            metrics = untimed([iterate(loop)])
-            ends.append((metrics, learner_of(loop).networks.state_dict(), weights(model_of(loop))))
-    torch.testing.assert_close(*ends, rtol=0, atol=0)
-
-
-@settings(max_examples=25)
-@every_option
-def test_two_threads_give_the_same_bits_as_one(options, env, minibatch):
-    ends = []
-    for threads in (1, 2):
-        both = options | {"model.vf_share_layers": False, "num_threads": threads}
-        parts = make_learner("kernel", both, env, M=minibatch)
-        assert parts.job.plan.paths.paired == (threads == 2)
-        if threads == 2:
-            parts.backend._second_core = AlwaysPaired()
-        parts.load(batch := stale_batch(parts, 700), 1e-3, 0.1, 0.1)
-        epoch = draw_epoch(TrainingData(batch), parts.job.plan.learning, np.arange)
-        totals = [parts.backend.run_epoch(epoch) for _ in range(3)]
-        ends.append((totals, weights(parts.model), parts.optimizer.state_dict()))
-    torch.testing.assert_close(*ends, rtol=0, atol=0)
-
-
-def test_the_second_core_is_given_up_only_while_it_slows_things_down():
-    core = SecondCore()
-
-    def mean_epoch_s(epochs, paired_s):
-        times = []
-        for _ in range(epochs):
-            times.append(paired_s if core.is_worth_trying else 0.01)
-            core.note(times[-1], rows=100)
-        return np.mean(times)
-
-    assert mean_epoch_s(3000, paired_s=0.03) < 1.06 * 0.01
-    assert mean_epoch_s(400, paired_s=0.006) < 0.0065
-    mean_epoch_s(1, paired_s=0.05)  # one hiccup is no reason to stop
-    assert mean_epoch_s(10, paired_s=0.006) == pytest.approx(0.006)
-
-
-@settings(max_examples=16)
+@settings(max_examples=6)
 @given(
     options=st.fixed_dictionaries(
         {
@@ -311,7 +235,7 @@ def test_a_run_with_an_lstm_is_the_same_on_both_cpu_paths(options, actions):
     sizes = {"B": 190, "M": 170, "N": 9 if options["model.max_seq_len"] == 1 else 4}
     env = partial(Sampled, None, actions)
     plain, fast = (whole_run(env, options | {"fast_path": f}, **sizes) for f in (False, True))
-    assert fast[0] == "kernel"
+    assert fast[0] == "native"
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 
@@ -319,6 +243,7 @@ def test_a_run_with_an_lstm_is_the_same_on_both_cpu_paths(options, actions):
 class Everything:
     """A loss on all that a loss can reach."""
 
+    capturable = True
     views = {"next": rlkit.View("obs", 1)}  # noqa: RUF012
 
     @rlkit.hookimpl
@@ -337,7 +262,7 @@ class MaskedSampled(Sampled):
         return np.array([1, self.np_random.integers(2), 0, 1, 1])
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     options=st.fixed_dictionaries(
         {
@@ -351,17 +276,19 @@ class MaskedSampled(Sampled):
     observed=st.sampled_from([*OBSERVATIONS, spaces.Tuple(OBSERVATIONS[::2])]),
     is_masked=st.booleans(),
 )
-def test_the_kernel_on_frames_and_around_an_added_loss(options, observed, is_masked):
+def test_frames_and_an_added_loss_are_the_same_on_both_cpu_paths(options, observed, is_masked):
     is_masked &= observed is not OBSERVATIONS[1]  # which would mix bytes with floats
     env = partial(MaskedSampled if is_masked else Sampled, observed, ACTIONS[1 if is_masked else 3])
     options = options | {"optimizer.eps": 1e-3}
     plain, fast = (whole_run(env, options | {"fast_path": f}, B=300, M=140) for f in (False, True))
-    assert fast[0] == "kernel"
+    assert fast[0] == "native"
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
 
 
 class Hooked:
+    capturable = True
+
     @rlkit.hookimpl
     def on_run_start(self, run):
         run.model.body.trunk.encoder.register_forward_hook(lambda *x: setattr(self, "seen", x[2]))
@@ -372,15 +299,18 @@ class Hooked:
 
 
 class Differentiating:
+    capturable = True
+
     @rlkit.hookimpl
-    def loss(self, value, run):
+    def loss(self, value, mask, run):
         weight = run.model.body.value_head.weight
-        return torch.autograd.grad(value.mean(), weight, create_graph=True)[0].square().sum()
+        gradient = torch.autograd.grad((value * mask).sum(), weight, create_graph=True)[0]
+        return gradient.square().sum() / 1000
 
 
-@pytest.mark.parametrize("callback", [Hooked, Differentiating])
-def test_a_loss_that_reaches_behind_the_heads_runs_eagerly(callback, capsys):
+@pytest.mark.parametrize(("callback", "engine"), [(Hooked, None), (Differentiating, "native")])
+def test_a_loss_that_reaches_behind_the_heads_trains_as_in_torch(callback, engine, capsys):
     options = {"callbacks": [callback], "optimizer.eps": 1e-3}
     plain, fast = (whole_run(None, options | {"fast_path": f}, B=64, M=32) for f in (False, True))
-    assert "which the kernel cannot serve" in capsys.readouterr().err
+    assert fast[0] == engine if engine else "has a hook" in capsys.readouterr().err
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)

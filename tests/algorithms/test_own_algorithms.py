@@ -79,7 +79,7 @@ def test_a_copy_runs_under_compile(monkeypatch, capsys):
     torch.testing.assert_close(*pair, rtol=1e-4, atol=1e-5)
 
 
-def test_an_edited_copy_is_never_trained_by_the_originals_kernel(monkeypatch):
+def test_an_edited_copy_is_trained_as_edited(monkeypatch):
     name, path = copied("ppo", monkeypatch), Path("my_ppo.py")
     path.write_text(path.read_text().replace("minibatch, loss)", "minibatch, 0 * loss)"))
     with rlkit.Trainer(None, keys({"algorithm.name": name}, B=64)) as trainer:

@@ -9,7 +9,7 @@ from tests.algorithms.learners import in_order, make_learner, stale_batch
 from tests.helpers import collect, iterate, keys, learn, loop_for, model_of, weights
 from tests.toys import Counter
 
-learners = pytest.mark.parametrize("kind", ["kernel", "torch"])
+learners = pytest.mark.parametrize("kind", ["native", "torch"])
 PLAIN_SGD = {"optimizer.name": "sgd", "optimizer.grad_clip": None}
 
 

@@ -20,7 +20,7 @@ from rlkit.config.compose import compose_config
 from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
 from rlkit.tracking.run_dir import RunDir
-from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of, weights
+from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of, update_on, weights
 from tests.toys import Counter, Sampled
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -56,7 +56,7 @@ def update_both(loop, peer):
         torch.manual_seed(seed)
         peer.train(gradient_steps=1, batch_size=len(reward))
         torch.manual_seed(seed)
-        learner.backend.run_draw(draw)
+        update_on(learner, draw)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
@@ -136,8 +136,8 @@ def test_double_and_dueling_by_hand(double, target):
     for model, bias in ((model_of(loop), [5, 7, 0]), (dqn.target.module, [3, -3, 7])):
         copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
     errors = target - (2 * draw.rows["action"] - 1)
-    learner_of(loop).backend.run_draw(draw)
-    assert learner_of(loop).backend.take_totals().means["loss/value"] == pytest.approx(
+    update_on(learner_of(loop), draw)
+    assert learner_of(loop).updater.take_totals().means["loss/value"] == pytest.approx(
         (errors - 0.5).mean().item()
     )
 
@@ -194,10 +194,10 @@ class Bonus:
         batch["first"] = batch["obs"][:, 0]
 
     @rlkit.hookimpl
-    def loss(self, rows):
+    def loss(self, rows, distribution):
         assert torch.equal(rows["first"], rows["obs"][:, 0])
         assert torch.equal(rows["previous_mask"], rows["age"] > 0)
-        return rows["reward"]
+        return rows["reward"] + 0 * distribution.params[:, 0]
 
 
 @pytest.mark.slow
@@ -237,7 +237,7 @@ def test_a_checkpoint_has_all_that_the_next_update_depends_on(name, device):
             loop.load_state_dict(state)
             learner = learner_of(loop)
             for _ in range(3):
-                learner.backend.run_draw(learner.draw())
+                update_on(learner, learner.draw())
             ends.append(weights(model_of(loop)))
     torch.testing.assert_close(*ends, rtol=0, atol=0 if device == "cpu" else 1e-5)
 
@@ -314,7 +314,7 @@ class Masked(Sampled):
     double=st.booleans(),
     masked=st.booleans(),
 )
-def test_a_run_on_the_kernel_is_the_run_by_autograd(name, options, dueling, double, masked):
+def test_a_native_run_is_the_run_by_autograd(name, options, dueling, double, masked):
     env = partial(Sampled, None, ACTIONS[name])
     options = options | QUICK | {"algorithm.name": name, "optimizer.eps": 1e-3}
     if name == "dqn":
@@ -326,7 +326,7 @@ def test_a_run_on_the_kernel_is_the_run_by_autograd(name, options, dueling, doub
         with loop_for(env, options | {"fast_path": fast_path}, B=9, N=5) as loop:
             row = {n: x for n, x in iterate(loop).items() if not n.startswith("time/")}
             paths, kept = loop.plan.paths, learner_of(loop).networks.added
-        assert paths.learner == paths.actor == ("kernel" if fast_path else "torch")
+        assert paths.learner == paths.actor == ("native" if fast_path else "torch")
         modules = [model_of(loop), *(m for m in kept.values() if hasattr(m, "forward"))]
         ends.append((row, [weights(module) for module in modules]))
     assert ends[0][0] == pytest.approx(ends[1][0], rel=1e-3, abs=1e-5)

@@ -16,7 +16,7 @@ from rlkit.config.parse import parse_config
 from rlkit.envs.builtin.memory_tasks import Recall
 from rlkit.planning.text import describe_plan
 from rlkit.tracking.run_dir import RunDir
-from tests.graphed import Gru
+from tests.combinations import Gru
 from tests.helpers import iterate, keys, learner_of, loop_for, make_job, model_of, weights
 from tests.toys import Counter, Ledger, Numbered, Sampled
 

@@ -79,7 +79,10 @@ def test_a_gradient_penalty_in_a_copy_of_sac_flattens_the_critics():
         with pytest.MonkeyPatch.context() as patch:
             patch.syspath_prepend(".")
             options = {"algorithm.name": f"penalized_{weight}:SAC", "optimizer.lr": 3e-3}
-            slopes.append(train("sac", options, iterations=8).result.metrics["slope"])
+            options |= {"model.layer_norm": True, "strict": True}
+            result = train("sac", options, iterations=8).result
+        assert result.plan["paths"]["learner"] == "native"
+        slopes.append(result.metrics["slope"])
     assert slopes[1] < slopes[0] / 10
 
 
@@ -171,7 +174,7 @@ def test_a_spectral_norm_stays_near_one(algorithm):
     ("layer", "message"),
     [
         (nn.Dropout(0.1), r"Dropout \(body\.trunk\.encoder\.1\) draws random numbers"),
-        (nn.BatchNorm1d(8, track_running_stats=False), "depends on the others"),
+        (nn.BatchNorm1d(8, track_running_stats=False), "another env copy"),
     ],
 )
 def test_ppo_refuses_a_layer_under_which_it_would_train_another_policy(layer, message):
@@ -220,16 +223,13 @@ class Shrink:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "backend", [{"compile": True}, {"num_learners": 2}, {"sampler.backend": "ray"}]
-)
+@pytest.mark.parametrize("backend", [{}, {"num_learners": 2}], ids=["native", "two learners"])
 def test_an_attribute_that_a_callback_changes_acts(backend):
     options = {"model.custom_model": Scaled, "callbacks": [Shrink], "algorithm.num_sgd_iter": 2}
     run = train("ppo", options | backend, iterations=4)
     assert max(row["batch/logp_error"] for row in run.result.history) < 1e-4
-    if "sampler.backend" not in backend:
-        eager = train("ppo", options | {"fast_path": False}, iterations=4)
-        torch.testing.assert_close(run.last, eager.last, atol=1e-4, rtol=0)
+    eager = train("ppo", options | {"fast_path": False}, iterations=4)
+    torch.testing.assert_close(run.last, eager.last, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])

@@ -97,7 +97,7 @@ class Freezes:
 @pytest.mark.parametrize(
     "settings",
     [PPO, PPO | {"model.use_lstm": True}, PPO | {"model.custom_model": Encoder}, DQN, SAC],
-    ids=["kernel", "lstm", "heads", "dqn", "sac"],
+    ids=["mlp", "lstm", "heads", "dqn", "sac"],
 )
 @pytest.mark.parametrize("fast", [True, False])
 def test_a_frozen_layer_stays(settings, fast, capsys):

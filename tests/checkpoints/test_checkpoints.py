@@ -74,7 +74,7 @@ def test_two_and_two_iterations_count_as_four_and_play_new_episodes():
     assert len(state["callbacks"]["Memo"]["firsts"]["__ndarray__"].unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize("model", [{}, {"model.use_lstm": True}], ids=["kernel", "lstm"])
+@pytest.mark.parametrize("model", [{}, {"model.use_lstm": True}], ids=["mlp", "lstm"])
 def test_where_no_episode_is_in_flight_resuming_changes_nothing_at_all(model):
     env, extra = (
         partial(Counter, 8),
@@ -94,9 +94,9 @@ def test_a_checkpoint_moves_between_learner_paths(changes):
     env = partial(Counter, 8)
     expected = policy_in(train(3, env, "whole").checkpoint)["model"]
     train(1, env)
-    assert resume(2, env, **changes).plan["paths"]["learner"] != "kernel"
+    assert resume(2, env, **changes).plan["paths"]["learner"] != "native"
     back = resume(3, env, fast_path=True, device="cpu")
-    assert back.plan["paths"]["learner"] == "kernel"
+    assert back.plan["paths"]["learner"] == "native"
     torch.testing.assert_close(policy_in(back.checkpoint)["model"], expected, atol=1e-4, rtol=0)
 
 
@@ -232,7 +232,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again():
 
 
 @pytest.mark.parametrize("name", ["mlp", "lstm", "attention", "cnn"])
-def test_format_1_still_opens(name):
+def test_format_1_still_opens(name, capsys):
     """The fixtures were written by version 0.1.0. Never regenerate them: add a migration."""
     shutil.copytree(FIXTURE / name, "run")
     expected = json.loads(Path("run/expected.json").read_text())
@@ -240,7 +240,10 @@ def test_format_1_still_opens(name):
     for observation, action, value in expected:
         assert policy.value(observation, reward=1) == pytest.approx(value, abs=1e-5)
         assert policy.act(observation, reward=1).tolist() == pytest.approx(action, abs=1e-5)
-    assert [row["iteration"] for row in resume(3).history] == [1, 2, 3]
+    resumed = resume(3)
+    assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
+    assert resumed.plan["paths"]["learner"] == "native"
+    assert "cannot be recorded" not in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -249,7 +252,7 @@ def test_format_1_still_opens(name):
     [(2, name) for name in ("ppo", "dqn", "sac", "facmac", "team")]
     + [(3, name) for name in ("ppo", "gru", "frames", "dqn", "sac", "td3", "team")],
 )
-def test_later_formats_still_open(number, name):
+def test_later_formats_still_open(number, name, capsys):
     """As above. Each policy has observations, and the actions that it took for them."""
     shutil.copytree(FIXTURE.with_name(f"format_{number}") / name, "run")
     importlib.import_module("tests.teams")  # which makes it this program's own
@@ -259,6 +262,8 @@ def test_later_formats_still_open(number, name):
             assert policy.act(observation).tolist() == pytest.approx(action, abs=1e-5)
     resumed = resume(3)
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
+    assert resumed.plan["paths"]["learner"] == "native"
+    assert "cannot be recorded" not in capsys.readouterr().err
     policies = read_checkpoint(resumed.checkpoint)["policies"].values()
     policy = next(each for each in policies if not each["frozen"])
     assert policy["updates"] // (2 if name == "td3" else 1) == policy["optimizer"]["steps"]

@@ -40,7 +40,7 @@ def small_blocks(monkeypatch):
 def contents(trainer):
     buffer = trainer._runner.loop.learners["default"].buffer
     return {name: x.copy() for name, x in buffer.tape.columns.items()} | {
-        "tree": buffer._tree.copy()
+        "tree": buffer._tree.leaves.copy()
     }
 
 

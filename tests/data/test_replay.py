@@ -9,9 +9,9 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rlkit.kernels.ring import find_leaf, set_leaves
 
 import rlkit
+from rlkit.data.sum_tree import SumTree
 from tests.helpers import iterate, learner_of, loop_for, make_job
 from tests.toys import Counter, Sampled, batched
 
@@ -118,12 +118,13 @@ def test_priorities_set_the_odds_and_the_weights():
     torch.testing.assert_close(draw.weight, 1 / priorities[steps])
 
 
-@pytest.mark.parametrize("size", [1, 2, 5, 8, 13])
-def test_the_sum_tree_at_any_size(size):
-    values, tree = np.arange(size) % 3 * 2.0 + (size == 1), np.zeros(2 * size)
-    set_leaves(tree, np.arange(size), values)
+@pytest.mark.parametrize("size", [1, 2, 32, 33, 1025])
+@pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
+def test_the_sum_tree_at_any_size(size, xp):
+    values, tree = np.arange(size) % 3 * 2.0 + (size == 1), SumTree(size).seen_by(xp)
+    tree.set(xp.arange(size), xp.asarray(values))
     total = int(values.sum())
-    found = [find_leaf(tree, share) for share in [*((np.arange(total) + 0.5) / total), 0.0, 1.0]]
+    found = tree.find(xp.asarray(np.r_[(np.arange(total) + 0.5) / total, 0.0, 1.0])).tolist()
     assert np.bincount(found[:total], minlength=size).tolist() == values.tolist()
     assert values[found].all()
 
@@ -139,7 +140,7 @@ def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     assert held == pytest.approx(4000 * 36 * 36, rel=0.03)
     assert columns["obs"].ctypes.data == address
     assert held < loop.plan.memory_bytes < 1.5 * held
-    with pytest.raises(rlkit.ConfigError, match=r"2\.\d TB .* Lower algorithm.buffer_size"):
+    with pytest.raises(rlkit.ConfigError, match=r"1\.\d TB .* Lower algorithm.buffer_size"):
         make_job(env, options | {"algorithm.buffer_size": 10**9})
 
 

@@ -12,6 +12,7 @@ import rlkit
 from rlkit.distributed.environment import environment
 from rlkit.distributed.ray_session import offline_environment
 from rlkit.envs.vector.worker_failures import WorkerError
+from tests.algorithms.test_torch_code import Scaled, Shrink
 from tests.games import HigherWins, Script, always, league
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results
 from tests.toys import Levelled
@@ -189,6 +190,12 @@ def test_a_sweep_on_hydras_ray_launcher(offline):
     first, second = (read_results(f"sweep/{job}")[0] for job in range(2))
     assert first["batch/realized"] == second["batch/realized"] == 64
     assert first["loss/value"] != second["loss/value"]
+
+
+def test_an_attribute_that_a_callback_changes_reaches_the_workers(offline):
+    options = {"model.custom_model": Scaled, "callbacks": [Shrink], "sampler.backend": "ray"}
+    history = rlkit.train(None, keys(options | {"stop.iterations": 4}, B=64, epochs=2)).history
+    assert max(row["batch/logp_error"] for row in history) < 1e-4
 
 
 def test_an_address_with_no_cluster_is_refused():

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
-from tests.helpers import cli, collect, fresh_model, keys, loop_for, make_job
+from tests.helpers import cli, collect, fresh_model, iterate, keys, learner_of, loop_for, make_job
 from tests.simulators import Legged
 from tests.toys import Counter, Sampled, stacked_frames
 
@@ -111,11 +111,15 @@ def test_a_relabelled_reward_is_scaled_like_a_paid_one():
         assert loop.learners["default"].draw().reward.max() == pytest.approx(10)
 
 
-def test_hindsight_values_no_step_above_the_goal_of_an_env_that_ends_there():
-    options = HINDSIGHT | {"stop.iterations": 4, "algorithm.target_update_interval": 5}
-    options |= {"algorithm.replay_ratio": 16, "optimizer.lr": 3e-3}
-    rows = rlkit.train(partial(Line, 3, ends=True), keys(options, B=64)).history
-    assert 0.5 < max(row["train/q_mean"] for row in rows) < 1.05
+def test_a_relabelled_step_ends_at_its_new_goal_if_the_env_ends_at_its_own():
+    """Otherwise a step could be valued at many times the one reward that an episode can pay."""
+    with loop_for(partial(Line, 3, ends=True), HINDSIGHT, B=512) as loop:
+        loop.start()
+        iterate(loop)
+        draw = learner_of(loop).draw()
+    is_paid = draw.reward > 0
+    assert set(draw.rows["obs"][is_paid, 1].tolist()) == {0, 1, 2, 3}
+    assert is_paid.equal(draw.discount == 0)
 
 
 class Named(gym.Env):

@@ -54,7 +54,7 @@ class TwoLegal(gym.Env):
         ({"sampler.num_workers": 2}, 2),
         ({"env.vectorize": "native"}, 1),
     ],
-    ids=["kernel", "lstm", "workers", "native"],
+    ids=["mlp", "lstm", "workers", "native"],
 )
 def test_masks_hold_in_sampling_and_in_the_loss(route, extra, choices):
     kwargs = {"route": route, "choices": choices}
@@ -74,7 +74,7 @@ def test_masks_hold_in_sampling_and_in_the_loss(route, extra, choices):
 def test_the_mask_is_not_a_feature():
     with loop_for(TwoLegal, {"env.normalize_obs": True}, B=16) as loop:
         iterate(loop)
-    assert loop.plan.paths.learner == "kernel"
+    assert loop.plan.paths.learner == "native"
     assert learner_of(loop).obs_moments.mean.shape == (1,)
 
 

@@ -111,9 +111,9 @@ def test_a_bad_part_is_named(given, message):
 
 
 @pytest.mark.slow
-def test_blackjack_trains_unwrapped_on_the_kernel():
+def test_blackjack_trains_unwrapped_as_native_code():
     result = rlkit.train("Blackjack-v1", keys({"stop.timesteps_total": 120_000}))
-    assert result.plan["paths"]["learner"] == "kernel"
+    assert result.plan["paths"]["learner"] == "native"
 
     def share_of_hits(sums):
         return np.mean([result.policy.act((own, card, 0)) for own in sums for card in range(1, 11)])

@@ -210,7 +210,7 @@ def test_dqn_counts_its_target_interval_in_updates():
     }
     assert_holds(config, expected)
     assert prepare_job(config).plan.notices == ()
-    assert re.search("Not carried.* num_atoms, lambda", Path(OUT).read_text())
+    assert re.search("Not carried.*num_atoms.*lambda", Path(OUT).read_text(), re.DOTALL)
 
 
 def test_sac_is_known_by_its_keys():

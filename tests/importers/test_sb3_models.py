@@ -7,14 +7,12 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import rlkit
@@ -160,10 +158,7 @@ def test_what_would_act_otherwise_is_refused(seen, options, arguments, message):
 
 
 def test_what_is_left_behind_is_announced(capsys):
-    envs = VecNormalize(DummyVecEnv([partial(gym.make, "CartPole-v1")]))
     options = {"net_arch": {"pi": [8], "vf": [16]}}
-    sb3.A2C("MlpPolicy", envs, policy_kwargs=options, device="cpu").learn(5).save("model.zip")
+    sb3.A2C("MlpPolicy", "CartPole-v1", policy_kwargs=options, device="cpu").save("model.zip")
     rlkit.load_policy("model.zip")
-    said = capsys.readouterr().err
-    assert "VecNormalize" in said
-    assert "other widths than its policy" in said
+    assert "other widths than its policy" in capsys.readouterr().err

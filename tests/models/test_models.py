@@ -1,7 +1,5 @@
-import numpy as np
 import pytest
 import torch
-from rlkit.kernels import activations
 
 import rlkit
 from tests.helpers import fresh_model, keys, make_job
@@ -34,20 +32,6 @@ def test_weights_start_orthogonal():
     ]:
         assert torch.linalg.svdvals(layer.weight.data).numpy() == pytest.approx(gain, rel=1e-4)
         assert not layer.bias.any()
-
-
-def test_the_kernels_tanh_is_accurate_to_float32():
-    x = np.concatenate([np.linspace(-12, 12, 200_001), np.geomspace(1e-30, 1e30, 999)]).astype("f")
-    got = x.copy()
-    activations.activate(activations.TANH, got)
-    np.testing.assert_allclose(got, np.tanh(x.astype(np.float64)), rtol=5e-7)
-
-
-@pytest.mark.parametrize("kind", activations.BY_NAME.values())
-def test_activations_do_not_hide_nan(kind):
-    values = np.full(100, np.nan, np.float32)
-    activations.activate(kind, values)
-    assert np.isnan(values).all()
 
 
 def test_a_wrong_output_shape_is_named():

@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 
-import numba
 import pytest
 
 import rlkit
 from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
 from rlkit.planning.machine import Machine
-from tests.helpers import ROOT, cli, keys
+from tests.helpers import ROOT, keys
 
 
 def test_a_limit_on_the_address_space_counts():
@@ -32,20 +31,6 @@ def test_windows_has_no_workers():
     assert prepare_job(parse_config(keys()), machine=windows).plan.sampling.workers == 0
     with pytest.raises(rlkit.ConfigError, match=r"num_workers=2: .* Windows"):
         prepare_job(parse_config(keys(workers=2)), machine=windows)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(
-    not hasattr(numba.config, "CACHE_LOCATOR_CLASSES"), reason="numba cannot be kept to one place"
-)
-def test_nowhere_to_keep_compiled_kernels():
-    # Numba tries only the place that it is given, which is below a file.
-    nowhere = {
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
-        "NUMBA_CACHE_DIR": "/dev/null/cache",
-    }
-    arguments = "fast_path=false", "stop.iterations=1", "tracking.enabled=false", "device=cpu"
-    assert "set NUMBA_CACHE_DIR" in cli(*arguments, "algorithm.num_sgd_iter=1", env=nowhere).stderr
 
 
 GROWTH = """

@@ -34,7 +34,7 @@ def test_edited_rewards_reach_the_advantages_and_not_the_logged_return():
         torch.nn.init.zeros_(model_of(loop).body.value_head.weight)
         batch = collect(loop)
         metrics = learn(loop, batch)
-    assert loop.plan.paths.learner == "kernel"
+    assert loop.plan.paths.learner == "native"
     assert not batch["advantage"].any()
     assert (metrics["episode/return_mean"], metrics["loss/value"]) == (5, 0)
 
@@ -149,7 +149,7 @@ def test_own_advantages_and_columns_reach_the_loss_aligned(lstm):
     assert sum(checked) == 2 * 46
     assert metrics["loss/policy"] == pytest.approx(-(11 - 3), abs=1e-4)
     assert metrics["loss/OwnAdvantages"] == 1
-    assert loop.plan.paths.learner == ("torch" if lstm else "kernel")
+    assert loop.plan.paths.learner == "torch"
 
 
 class PreferFirst:

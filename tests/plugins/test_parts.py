@@ -13,7 +13,7 @@ from rlkit import testing
 from rlkit.config.schema import ModelConfig
 from rlkit.models.beta import Beta
 from rlkit.models.gru import GRU
-from tests.graphed import BOX, COMBINATIONS, MIXED, options_of
+from tests.combinations import BOX, COMBINATIONS, MIXED, options_of
 from tests.helpers import fresh_model, iterate, keys, loop_for, make_job, model_of, weights
 from tests.toys import Sampled
 
@@ -225,7 +225,7 @@ def test_a_leaking_memory_is_caught(fault, said):
     settings = SMALL | {"model.memory": Faulty, "model.memory_config.fault": fault}
     with pytest.raises(AssertionError, match=said):
         testing.check_state_resets(Sampled, settings)
-    with pytest.raises(AssertionError, match="from the one in acting"):
+    with pytest.raises(AssertionError, match=r"from the one in acting|another env copy"):
         testing.check_acting_equals_training(Sampled, settings)
 
 

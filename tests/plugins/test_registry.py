@@ -58,11 +58,11 @@ def test_a_plugins_model_takes_the_torch_path(install):
     )
 
 
-def test_a_plugins_estimator_reaches_the_kernel(install):
+def test_a_plugins_estimator_reaches_the_native_backend(install):
     install("good", GOOD)
     with loop_for(None, {"algorithm.advantage_estimator": "sevens"}, B=32, epochs=1) as loop:
         assert iterate(loop)["loss/value"] == pytest.approx(49)
-    assert loop.plan.paths.learner == "kernel"
+    assert loop.plan.paths.learner == "native"
 
 
 def test_an_estimator_of_the_wrong_length_is_named(install):
@@ -99,7 +99,7 @@ def test_a_broken_plugin_is_named_and_stops_only_its_users(install, capsys, sour
 def test_a_plugin_cannot_replace_a_built_in(install, capsys):
     install("good", GOOD.replace('"tiny"', '"mlp"'))
     result = rlkit.train(None, keys({"stop.iterations": 1}, B=8))
-    assert result.plan["paths"]["learner"] == "kernel"
+    assert result.plan["paths"]["learner"] == "native"
     assert "plugin good registers mlp" in capsys.readouterr().err
 
 

@@ -103,5 +103,5 @@ def test_a_lone_checkpoint_imports_nothing_on_its_own_word(monkeypatch):
     ):
         assert policy.value([2]) == result.policy.value([2])
     asked = "command=evaluate", "checkpoint=lone.pt", f"model.custom_model={name}"
-    assert "give env.id yourself" in cli(*asked, expect=2).stderr
+    assert "env.id=tests.toys:Counter. If you trust" in cli(*asked, expect=2).stderr
     assert "10 deterministic episodes of 5 steps" in cli(*asked, "env.id=tests.toys:Counter").stdout

@@ -89,12 +89,12 @@ def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, 
 @pytest.mark.parametrize("mode", MODES[:2])
 @settings(max_examples=25)
 @shapes
-def test_the_kernel_adds_up_each_step_once(mode, sizes, lengths, last):
+def test_the_native_backend_adds_up_each_step_once(mode, sizes, lengths, last):
     """With a critic held at 0 and no discounting, the value loss is a checksum of the rewards."""
     ledger = Ledger(lengths)
     extra = {"algorithm.gamma": 0, "optimizer.schedule": [[0, 0]], "algorithm.last_minibatch": last}
     with run(ledger, mode, extra, sizes) as loop:
-        assert loop.plan.paths.learner == "kernel"
+        assert loop.plan.paths.learner == "native"
         torch.nn.init.zeros_(model_of(loop).body.value_head.weight)
         for _ in range(3):
             ledger.steps.clear()

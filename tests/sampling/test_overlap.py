@@ -18,7 +18,7 @@ from tests.toys import Counter, Ledger
 OVERLAP = {"sampler.overlap": True}
 
 
-@pytest.mark.parametrize("extra", [{}, {"model.layer_norm": True}], ids=["kernel", "torch"])
+@pytest.mark.parametrize("extra", [{}, {"fast_path": False}], ids=["native", "torch"])
 def test_batch_k_is_sampled_by_the_weights_from_before_update_k_minus_1(extra):
     ledger, versions, trained = Ledger([3, 20]), [], []
     with loop_for(ledger.make, OVERLAP | extra, N=3, B=31, epochs=2) as loop:

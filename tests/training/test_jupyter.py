@@ -69,7 +69,7 @@ def test_a_live_bar_an_interrupt_and_cells_that_are_run_twice(kernel):
     assert [value_of(kernel(CELL % ("", None))) for _ in range(2)] == [1, 1]
     assert len(psutil.Process(kernel.manager.provisioner.pid).children()) == 1
     earlier, later = sorted(Path("outputs").glob("*/*"))
-    assert json.loads((earlier / "run.json").read_text())["status"] == "FINISHED"
+    assert json.loads((earlier / "run.json").read_text())["status"] == "KILLED"
 
     def interrupt_at_the_third_drawing(messages):
         if len(of_kind(messages, "update_display_data")) == 3 and not interrupted:

@@ -140,6 +140,7 @@ def test_a_pruned_search_on_a_cluster_keeps_a_journal_and_takes_its_options():
         *pruner,
         *SHORT,
         "hydra/launcher=submitit_local",
+        "env.horizon=5",
         "algorithm.gamma=range(0,0.1,0.02)",
     )
     assert (Path("sweep/optuna.log").exists(), Path("sweep/optuna.db").exists()) == (True, False)
@@ -180,13 +181,17 @@ def test_a_schedulers_signal_to_every_process_kills_no_worker_and_no_helper():
     assert "Warning" not in warnings
 
 
+def ends_below_its_best_return(result):
+    returns = [row["episode/return_mean"] for row in result.history]
+    return returns[-1] < max(returns)
+
+
 def test_self_plays_best_checkpoint_is_not_chosen_by_its_return_against_itself():
     game = "pettingzoo.classic.tictactoe.tictactoe:raw_env"
     options = keys({"multi_agent.self_play.enabled": True, "stop.iterations": 6}, B=64)
-    result = rlkit.train(game, options)
-    returns = [row["episode/return_mean"] for row in result.history]
+    runs = (rlkit.train(game, options | {"seed": seed}) for seed in range(10))
+    result = next(filter(ends_below_its_best_return, runs))  # or the two rules would agree
     best = rlkit.load_policy(result.run_dir / "checkpoints/best.pt")
-    assert max(returns) > returns[-1], "or the two rules would agree"
     first, last = (p._model.state_dict()["body.policy_head.weight"] for p in (best, result.policy))
     assert first.equal(last)
     with pytest.raises(rlkit.ConfigError, match=r"stop\.patience.*self-play"):

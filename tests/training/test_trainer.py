@@ -42,7 +42,7 @@ class Windy(gym.Wrapper):
 
 
 SETUPS = {
-    "kernel": (Windy, {"env.normalize_obs": True, "env.normalize_reward": True}),
+    "mlp": (Windy, {"env.normalize_obs": True, "env.normalize_reward": True}),
     "lstm on workers": ("CartPole-v1", {"model.use_lstm": True, "sampler.num_workers": 1}),
     "sac": ("Pendulum-v1", REPLAY | {"algorithm.name": "sac"}),
     "tensor": ("tensor_cartpole", {"env.vectorize": "tensor"}),

@@ -30,7 +30,7 @@ class Keep:
         self.batches.append({name: batch[name].copy() for name in ("next_obs", "reward")})
 
 
-def test_rare_places_earn_more_and_the_kernel_still_learns(tmp_path):
+def test_rare_places_earn_more_and_the_policy_is_still_trained_natively(tmp_path):
     batches = []
     settings = {
         "callbacks": ["curiosity", f"{__name__}:Keep"],
@@ -41,7 +41,7 @@ def test_rare_places_earn_more_and_the_kernel_still_learns(tmp_path):
     rare, reward = batches[-1]["next_obs"][:, 0] > 2, batches[-1]["reward"]
     assert reward[rare].min() > 10 * np.median(reward[~rare])
     assert reward.mean() == pytest.approx(2, rel=1e-3)
-    assert result.plan["paths"]["learner"] == "kernel"
+    assert result.plan["paths"]["learner"] == "native"
 
 
 def test_what_the_predictor_learned_survives_a_resume(tmp_path):

@@ -6,6 +6,7 @@ discrete choice, then the continuous values.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,12 +97,13 @@ class ActionCodec:
         """The rows as one batched action, for a vector env."""
         if self._start is not None:
             return (samples + self._start).astype(self._tree.space.dtype, copy=False)
+        if isinstance(self._tree, Continuous):
+            return self._converted(samples, self._tree)
+        return map_leaves(partial(self._converted, samples), self._tree, tuple)
 
-        def convert(part: Choices | Continuous) -> np.ndarray:
-            values = part.convert(samples[:, self.spans[part]]).astype(part.space.dtype)
-            return values.reshape(len(samples), *part.space.shape)
-
-        return map_leaves(convert, self._tree, tuple)
+    def _converted(self, samples: np.ndarray, part: Choices | Continuous) -> np.ndarray:
+        values = part.convert(samples[:, self.spans[part]]).astype(part.space.dtype)
+        return values.reshape(len(samples), *part.space.shape)
 
     def encode(self, actions: Any) -> np.ndarray:
         """The samples that `decode` would turn into this batched action."""
@@ -116,7 +118,7 @@ class ActionCodec:
         """One action for each row."""
         batched = self.decode(samples)
         if self._start is not None or (isinstance(batched, np.ndarray) and batched.ndim > 1):
-            return list(batched)
+            return batched
         arrays = {part: at(batched, path) for path, part in self.leaves}
 
         def pick(row: int) -> Any:

@@ -1,4 +1,4 @@
-"""The combinations of algorithm, model and env that a GPU runs as graphs."""
+"""The combinations of algorithm, model and env whose steps are recorded."""
 
 from functools import partial
 
@@ -119,6 +119,8 @@ COMBINATIONS = {
     "ppo, dict": _PPO | env(MIXED) | {"model.policy_inputs": ["level", "where"]},
     "ppo, lstm": _PPO | _LSTM | {"model.lstm_use_prev_reward": True},
     "ppo, lstm, masks": _PPO | _LSTM | {"env.id": Masked, "model.vf_share_layers": True},
+    "ppo, gru": _PPO | {"model.memory": "gru", "model.max_seq_len": 4},
+    "ppo, beta": _PPO | env(None, BOX) | {"model.distribution": "beta"},
     "ppo, attention": _PPO | _ATTENTION,
     "ppo, encoder": _PPO | {"model.custom_model": Encoder},
     "ppo, whole model": _PPO | {"model.custom_model": Gru, "model.max_seq_len": 4},

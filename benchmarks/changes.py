@@ -8,6 +8,7 @@ from benchmarks.loops import loop_of
 from benchmarks.workloads import WORKLOADS
 from rlkit.config.compose import compose_config
 from rlkit.job import Job, prepare_job
+from rlkit.testing.bench import iterate
 from rlkit.training.loop import TrainingLoop
 
 ROUNDS = 9
@@ -19,15 +20,15 @@ def job_for(name: str) -> Job:
 
 def iteration_ms(loop: TrainingLoop) -> tuple[float, float]:
     """Of sampling, and of learning."""
-    loop.learn(loop.collect())
-    metrics = loop.end_iteration()
+    metrics = iterate(loop)
     return 1000 * metrics["time/sample_s"], 1000 * metrics["time/learn_s"]
 
 
 def table_row(name: str, base: str) -> str:
     with loop_of(job_for(base)) as unchanged, loop_of(job_for(name)) as changed:
         changed.start()
-        _, *rounds = [(iteration_ms(unchanged), iteration_ms(changed)) for _ in range(ROUNDS + 1)]
+        pairs = [(iteration_ms(unchanged), iteration_ms(changed)) for _ in range(2 * ROUNDS)]
+    rounds = pairs[ROUNDS:]  # by then steps are seldom recorded again
     shares = [sum(before) / sum(after) for before, after in rounds]
     sampling, learning = (
         " to ".join(f"{median(pair[side][part] for pair in rounds):.0f}" for side in (0, 1))

@@ -7,18 +7,27 @@ from torch import Tensor, nn
 import rlkit
 from benchmarks.towers import normed_layers, penalty
 from rlkit.algorithms.ppo import PPO
+from rlkit.algorithms.sac import SAC
 
 
 class Tower(nn.Sequential):
+    capturable = True
+
     def __init__(self, spec: Any) -> None:
         super().__init__(*normed_layers(*spec.observation_shape))
 
 
 class Penalty:
+    capturable = True
+
     @rlkit.hookimpl
     def loss(self, distribution: rlkit.Distribution, value: Tensor) -> Tensor:
         return penalty(distribution.params, value)
 
 
 class OwnPPO(PPO):
-    """A kernel stands in only for the original."""
+    """As any algorithm of a user's, it is a class that rlkit does not know."""
+
+
+class OwnSAC(SAC):
+    """The same for SAC."""

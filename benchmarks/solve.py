@@ -43,7 +43,7 @@ def sb3_seconds(seed: int) -> float:
 
 def main() -> None:
     with TemporaryDirectory() as home:
-        os.environ["NUMBA_CACHE_DIR"] = f"{home}/kernels"
+        os.environ["XDG_CACHE_HOME"] = f"{home}/cache"
         cold = seconds_for(home, "+experiment=cartpole")  # compiles, and creates the store
         pairs = [
             (seconds_for(home, "+experiment=cartpole", f"seed={seed}"), sb3_seconds(seed))

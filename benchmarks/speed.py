@@ -116,12 +116,6 @@ def main() -> None:
         for workload in workloads:
             print(*compare(workload, options, home), sep="\n", flush=True)
 
-    from benchmarks import floor
-
-    if names := [name for name in workloads if name in floor.ON_THE_KERNEL]:
-        print()
-        floor.print_table(names)
-
 
 if __name__ == "__main__":
     main()

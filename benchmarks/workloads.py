@@ -39,18 +39,18 @@ _MUJOCO = Workload("HalfCheetah-v5", copies=8, steps=256, minibatch=64, epochs=1
 _LSTM = replace(_SMALL, minibatch=400, epochs=10, lstm=64)
 _MEMORY = replace(_LSTM, lstm_comes_last=True)
 _SAC = Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac")
-_TD3 = replace(_SAC, algorithm="td3", peers=("sb3", "sbx"))
-_WORKERS, _COMPILE = ("sampler.num_workers=auto",), "compile=true"
+_SAC_SMALL = replace(_SAC, hiddens=(64, 64), minibatch=100)
+_WORKERS = ("sampler.num_workers=auto",)
 _ENCODER = "model.custom_model=benchmarks.custom_model:Tower"
 _ATTENTION = "model.use_lstm=false", "model.use_attention=true"
 
 
 def _small(change: str | None, *ours: str) -> Workload:
-    return replace(_SMALL, base="small", change=change, ours=ours)
+    return replace(_SMALL, base="small", change=change, ours=ours, peers=("sb3",) if change else ())
 
 
 def _memory(*ours: str) -> Workload:
-    """Stable-Baselines3 has neither of these changes."""
+    """Stable-Baselines3 has none of these changes."""
     return replace(_MEMORY, base="memory", ours=ours, peers=())
 
 
@@ -64,19 +64,24 @@ WORKLOADS = {
     # Stable-Baselines3's defaults.
     "dqn": Workload("CartPole-v1", copies=1, steps=4, minibatch=32, epochs=1, algorithm="dqn"),
     "sac": replace(_SAC, peers=("sb3", "sbx", "rltools")),
-    "sac-small": replace(_SAC, hiddens=(64, 64), minibatch=100, peers=("sb3", "rltools")),
-    "td3": _TD3,
-    "td3-compiled": replace(_TD3, ours=(_COMPILE,)),
+    "sac-small": replace(_SAC_SMALL, peers=("sb3", "rltools")),
+    "td3": replace(_SAC, algorithm="td3", peers=("sb3", "sbx")),
     "loss": _small("loss", "callbacks=[benchmarks.custom_model:Penalty]"),
     "silu": _small("silu", "model.fcnet_activation=silu"),
     "frames": _small("frames", "model.frame_stack=2"),
     "encoder": _small("encoder", _ENCODER),
-    "encoder-compiled": _small("encoder", _ENCODER, _COMPILE),
-    "plugin-compiled": _small(None, "algorithm.name=benchmarks.custom_model:OwnPPO", _COMPILE),
+    "layer-norm": _small(None, "model.layer_norm=true"),
+    "own-ppo": _small(None, "algorithm.name=benchmarks.custom_model:OwnPPO"),
+    "own-sac": replace(
+        _SAC_SMALL,
+        base="sac-small",
+        ours=("algorithm.name=benchmarks.custom_model:OwnSAC",),
+        peers=(),
+    ),
     "memory": replace(_MEMORY, peers=()),
     "previous-action": _memory("model.lstm_use_prev_action=true"),
     "attention": _memory(*_ATTENTION),
-    "attention-compiled": _memory(*_ATTENTION, _COMPILE),
+    "gru": _memory("model.use_lstm=false", "model.memory=gru"),
 }
 
 LEARNING_RATE = 3e-4

@@ -29,7 +29,8 @@ def imported(file: Path, env: str, directory: Path) -> Path:
     """The directory of configs, with the experiment `zoo`."""
     conf = directory / f"{file.stem}-{env.replace('/', '-')}"
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-        import_sb3(parse_config({"file": file, "entry": env, "out": conf / "experiment/zoo.yaml"}))
+        places = {"file": file, "entry": env, "out": conf / "experiment/zoo.yaml"}
+        import_sb3(parse_config(places | {"import_strict": False}))
     return conf
 
 

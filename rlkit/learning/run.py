@@ -155,7 +155,8 @@ class Run:
 
     def add_value_head(self, name: str) -> ValueHead:
         """One more output beside the model's value, which takes its steps with the policy's."""
-        return ValueHead(name, self._learner)
+        learner = self._learner
+        return ValueHead(name, learner.model, learner.networks, learner.postprocessor.estimate)
 
     def add_parameter(self, name: str, value: float, lr: float | None = None) -> Network:
         """The same for one learned number, which calling the result gives."""

@@ -1,7 +1,8 @@
 """Value heads for rewards other than the env's, such as a cost."""
 
 from collections import ChainMap
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,10 @@ from torch import Tensor, nn
 from rlkit.data.batch import Batch
 from rlkit.errors import ConfigError
 from rlkit.learning.device_batch import as_acted
+from rlkit.learning.networks import Networks
 from rlkit.models.arrays import Array
 from rlkit.models.layers import orthogonal
-
-if TYPE_CHECKING:
-    from rlkit.learning.learner import Learner
+from rlkit.models.network import PolicyNetwork
 
 _ROWS_AT_ONCE = 2048
 
@@ -24,16 +24,22 @@ class ValueHead:
     It is worked out for a batch afterwards, so sampling is as fast as without it.
     """
 
-    def __init__(self, name: str, learner: "Learner") -> None:
-        self._model, self._learner = learner.model, learner
+    def __init__(
+        self,
+        name: str,
+        model: PolicyNetwork,
+        networks: Networks,
+        estimate: Callable[[Any, float | None], tuple[Array, Array]],
+    ) -> None:
+        self._model, self._estimate = model, estimate
         if not (width := self._model.body.value_features):
             raise ConfigError(
                 f"The value head '{name}' needs the standard actor-critic, and not a whole model "
-                f"or the heads of {learner.policy.config.algorithm.name}. Use run.add_network."
+                "or the heads of a replay algorithm. Use run.add_network."
             )
         layer = orthogonal(nn.Linear(width, 1), gain=1.0)
-        self._network = learner.networks.add(name, layer, lr=None, is_critic=True)
-        learner.networks.heads.append(self._network)
+        self._network = networks.add(name, layer, lr=None, is_critic=True)
+        networks.heads.append(self._network)
 
     def __call__(self, features: Tensor) -> Tensor:
         """Its value for each row of a minibatch's `features`."""
@@ -54,7 +60,7 @@ class ValueHead:
         if not torch.is_tensor(batch["last"]):
             own = {name: column.cpu().numpy() for name, column in own.items()}
         rows = ChainMap(own | {"reward": rewards}, batch)  # type: ignore[arg-type]
-        return self._learner.postprocessor.estimate(rows, gamma)
+        return self._estimate(rows, gamma)
 
     def _value(self, rows: dict[str, Any]) -> Tensor:
         features = self._model.with_features({n: self._tensor(x) for n, x in rows.items()})[1]

@@ -1,19 +1,19 @@
 """The hooks. Mark each with `@rlkit.hookimpl`, and take only the arguments you need."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import pluggy
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from rlkit.data.batch import Batch
+from rlkit.data.drawn import DrawnSteps
+from rlkit.data.trajectories import Trajectory
 
-    from rlkit.data.batch import Batch
-    from rlkit.data.drawn import DrawnSteps
-    from rlkit.data.trajectories import Trajectory
-    from rlkit.learning.run import Run
-    from rlkit.models.distributions import Distribution
-    from rlkit.sampling.episodes import Episode
+# `rlkit.Run`, `rlkit.Distribution`, `rlkit.Episode` and `torch.Tensor` belong to higher layers.
+Run: TypeAlias = Any
+Distribution: TypeAlias = Any
+Episode: TypeAlias = Any
+Tensor: TypeAlias = Any
 
 PROJECT = "rlkit"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -71,57 +71,57 @@ class CallbackHooks:
     """A callback's class implements these. It acts only in runs that list it in `callbacks`."""
 
     @hookspec
-    def on_run_start(self, run: "Run") -> None:
+    def on_run_start(self, run: Run) -> None:
         """The model is built. When a run resumes, `load_state_dict` follows."""
 
     @hookspec
-    def postprocess_trajectory(self, trajectory: "Trajectory", run: "Run") -> None:
+    def postprocess_trajectory(self, trajectory: Trajectory, run: Run) -> None:
         """Before advantages: change rewards, add columns, or set `advantage` yourself."""
 
     @hookspec
-    def postprocess_batch(self, batch: "Batch", run: "Run") -> None:
+    def postprocess_batch(self, batch: Batch, run: Run) -> None:
         """The same for all trajectories at once."""
 
     @hookspec
-    def on_train_batch(self, batch: "Batch", run: "Run") -> None:
+    def on_train_batch(self, batch: Batch, run: Run) -> None:
         """The batch as the learner is about to get it."""
 
     @hookspec
-    def transform_draw(self, steps: "DrawnSteps", run: "Run") -> None:
+    def transform_draw(self, steps: DrawnSteps, run: Run) -> None:
         """With replay: change the steps of each draw, before the algorithm gets them."""
 
     @hookspec
     def loss(
         self,
-        rows: Mapping[str, "Tensor"],
-        distribution: "Distribution",
-        value: "Tensor",
-        mask: "Tensor",
-        features: "Tensor | None",
-        run: "Run",
-    ) -> "Tensor | None":
+        rows: Mapping[str, Tensor],
+        distribution: Distribution,
+        value: Tensor,
+        mask: Tensor,
+        features: Tensor | None,
+        run: Run,
+    ) -> Tensor | None:
         """A term to add to each minibatch's loss: one value for each row, or their mean."""
 
     @hookspec
-    def on_episode_end(self, episode: "Episode", run: "Run") -> Metrics:
+    def on_episode_end(self, episode: Episode, run: Run) -> Metrics:
         """Metrics to average over the latest 100 episodes."""
 
     @hookspec
-    def on_iteration_end(self, metrics: Mapping[str, float], run: "Run") -> Metrics:
+    def on_iteration_end(self, metrics: Mapping[str, float], run: Run) -> Metrics:
         """Metrics to log with this iteration's."""
 
     @hookspec
     def on_evaluation_end(
-        self, metrics: Mapping[str, float], episodes: Sequence["Episode"], run: "Run"
+        self, metrics: Mapping[str, float], episodes: Sequence[Episode], run: Run
     ) -> Metrics:
         """Metrics to log with this evaluation's."""
 
     @hookspec
-    def on_result(self, metrics: Mapping[str, float], run: "Run") -> None:
+    def on_result(self, metrics: Mapping[str, float], run: Run) -> None:
         """The iteration's finished row. Of several policies' callbacks, only the first's get it."""
 
     @hookspec
-    def on_run_end(self, status: str, run: "Run") -> None:
+    def on_run_end(self, status: str, run: Run) -> None:
         """`status` is FINISHED, FAILED or KILLED."""
 
     @hookspec

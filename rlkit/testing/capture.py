@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from rlkit.execution.obstacles import CaptureError
-from rlkit.job import GraphMode, Job
+from rlkit.job import GraphMode, Job, PolicyJob
 from rlkit.testing.bench import Bench, all_weights, iterate
 from rlkit.training.arguments import Overrides
 from rlkit.training.loop import TrainingLoop
@@ -112,11 +112,14 @@ def _changed(graphs: GraphMode, paths: Mapping[str, Any], job: Job) -> Job:
     for policy in job.trained_policies:
         if not policy.plan.paths.is_recorded:
             raise AssertionError(f"A GPU would use no graph: {policy.plan.paths.reason}.")
-    policies = {
-        name: replace(p, graphs=graphs, plan=replace(p.plan, paths=replace(p.plan.paths, **paths)))
-        for name, p in job.policies.items()
-    }
-    return replace(job, policies=policies)
+
+    def changed(policy: PolicyJob) -> PolicyJob:
+        # Native code rounds otherwise than torch, and these runs are compared to the bit.
+        actor: Any = {"actor": "cuda_graph"} if policy.plan.paths.actor == "native" else {}
+        own = replace(policy.plan.paths, **actor | dict(paths))
+        return replace(policy, graphs=graphs, plan=replace(policy.plan, paths=own))
+
+    return replace(job, policies={name: changed(each) for name, each in job.policies.items()})
 
 
 def _are_equal(first: Sequence[_Snapshot], second: Sequence[_Snapshot]) -> bool:

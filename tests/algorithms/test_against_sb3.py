@@ -35,7 +35,7 @@ def twin(peer, name):
 @pytest.mark.parametrize("actions", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))], ids=str)
 def test_one_update(kind, vf_clip_range, actions):
     settings = {"algorithm.entropy_coeff": 0.01, "algorithm.vf_clip_range": vf_clip_range}
-    ours = make_learner(kind, settings | {"optimizer.grad_clip": 0.1}, (None, actions))
+    ours = make_learner(kind, settings | {"optimizer.grad_clip": 0.1}, (None, actions), M=ROWS)
     batch = stale_batch(ours, ROWS)
 
     peer = PPO(

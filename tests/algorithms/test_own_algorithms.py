@@ -266,12 +266,12 @@ def stepping(step, **declared):
         (stepping({"step": lambda _, m: m.value}), "returned a Tensor, not a dict"),
         (stepping({"step": lambda _, m: {"x": m.distribution.params}}), r"shape \(8, 2\) for 'x'"),
         (stepping({"step": lambda _, m: {"x": m.rows["rewards"]}}), "no column 'rewards'"),
-        (stepping({"step": lambda _, m: {"x": 1.0}}, capturable=True), "repeat that number"),
+        (stepping({"step": lambda _, m: {"x": 1.0}}, capturable=True), "repeat for ever"),
     ],
 )
 def test_mistakes_are_explained(algorithm, message):
     with pytest.raises((rlkit.RlkitError, KeyError), match=message):
-        rlkit.train(Counter, keys({"algorithm.name": algorithm, "compile": True}, B=8))
+        rlkit.train(Counter, keys({"algorithm.name": algorithm, "strict": True}, B=8))
 
 
 def test_a_loss_that_is_only_returned_is_an_error():

@@ -97,7 +97,7 @@ class Freezes:
 @pytest.mark.parametrize(
     "settings",
     [PPO, PPO | {"model.use_lstm": True}, PPO | {"model.custom_model": Encoder}, DQN, SAC],
-    ids=["mlp", "lstm", "heads", "dqn", "sac"],
+    ids=["mlp", "lstm", "encoder", "dqn", "sac"],
 )
 @pytest.mark.parametrize("fast", [True, False])
 def test_a_frozen_layer_stays(settings, fast, capsys):
@@ -109,7 +109,7 @@ def test_a_frozen_layer_stays(settings, fast, capsys):
         after = weights(trainer.policy._model)
     assert [x for row in rows for name, x in row.items() if name.endswith("moved")] == [0, 0, 0]
     assert any(not torch.equal(before[name], after[name]) for name in before if "weight" in name)
-    assert ("some are frozen" in capsys.readouterr().err) == fast
+    assert "cannot be recorded" not in capsys.readouterr().err
 
 
 def test_a_graph_is_recorded_anew_when_a_layer_is_frozen():

@@ -58,13 +58,8 @@ def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", gpu=8e9, **
         ({}, "native code on cpu (all of the step is capturable)"),
         ({"on": "cuda"}, "CUDA graphs on cuda, acting by native code"),
         ({"on": "cuda", "N": 4096}, "CUDA graphs on cuda (all of"),
-        ({"settings": {"compile": True, "model.custom_model": "a:B"}}, "native code on cpu"),
         ({"fast_path": False}, "eager torch on cpu (fast_path=false)"),
         ({"settings": {"model.layer_norm": True}}, "native code on cpu"),
-        (
-            {"settings": {"model.custom_model": "a:B"}},
-            "eager torch on cpu (a:B is not declared capturable: if it is, add capturable = True",
-        ),
     ],
 )
 def test_what_the_plan_says(arguments, line):
@@ -151,7 +146,6 @@ def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
         ({"B": 32_768, "M": 8192}, "cuda", "5.5 ms on the CPU"),
         ({"settings": {"model.fcnet_hiddens": [256, 256]}}, "cuda", "1.3 ms on the CPU"),
         ({"settings": {"algorithm.name": "dqn"}, "B": 32}, "cpu", "0.4 on the GPU"),
-        ({"settings": {"model.layer_norm": True}}, "cuda", "1.2 ms on the CPU"),
         ({"observations": IMAGE}, "cuda", "convolutions"),
     ],
 )

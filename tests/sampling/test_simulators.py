@@ -111,8 +111,8 @@ def test_the_replay_buffer_is_filled_as_through_the_host(env, options):
         with loop_for(env, route | options | more, N=4, F=3, B=200) as loop:
             assert loop.plan.paths.on_device == (route is TENSOR)
             assert iterate(loop)["batch/new_steps"] == 60
-        draw = learner_of(loop).draw()
-        draws.append({name: x for name, x in draw._flat().items() if name != "rows/action"})
+        drawn, _ = learner_of(loop).sampler.draw_arrays()
+        draws.append({name: x for name, x in drawn.items() if name != "rows/action"})
     torch.testing.assert_close(*draws)
 
 

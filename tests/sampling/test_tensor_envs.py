@@ -56,7 +56,7 @@ def test_batches_on_the_device_are_those_of_the_host(env, extra, device):
     (fast, row, columns), (plain, expected_row, expected) = runs
     assert "stay on the device" in describe_plan(fast.plan, "")
     assert "postprocess_trajectory gets NumPy arrays)" in describe_plan(plain.plan, "")
-    assert fast.plan.paths.actor == ("torch" if device == "cpu" else "cuda_graph")
+    assert fast.plan.paths.actor == ("native" if device == "cpu" else "cuda_graph")
     assert columns.keys() == expected.keys()
     for name, column in columns.items():
         assert column.device.type == device

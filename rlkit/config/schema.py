@@ -138,6 +138,12 @@ class SamplerConfig:
         "of the batch. It never changes the size of a batch. With replay: each copy's new steps "
         "between updates, where `auto` is 1.",
     )
+    noise_steps: Level = key(
+        1.0,
+        level(1e9),
+        "An env copy keeps the random draw behind its actions for this many steps, or until its "
+        "episode ends. Noise that lasts gets further than noise that averages out.",
+    )
     overlap: bool = key(
         False, FLAG, "Sample the next batch while this one trains, with weights one version old."
     )
@@ -235,6 +241,12 @@ class ModelConfig:
     )
     log_std_init: float = key(
         0.0, number(-20, 5), "Starting log standard deviation of Box actions, which is learned."
+    )
+    use_sde: bool = key(
+        False,
+        FLAG,
+        "Make the noise on Box actions a random linear function of the policy's last features "
+        "(gSDE), which is drawn again every `sampler.noise_steps`.",
     )
     custom_model: str | None = key(
         None,

@@ -111,7 +111,8 @@ class RayRollouts:
         for steps in pool.keys() & self._snapshots_sent[index]:
             del pool[steps]["weights"]
         self._snapshots_sent[index] = set(pool)
-        return self._workers[index].sample.remote(weights, size, pool)
+        noise_steps = self._collectors[0].noise_steps
+        return self._workers[index].sample.remote(weights, size, pool, noise_steps)
 
     def _launch(self, index: int, cpus: int) -> Any:
         self._snapshots_sent[index] = set()

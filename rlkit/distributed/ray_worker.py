@@ -65,7 +65,7 @@ class RayWorker:
         stepper = make_stepper(job.env, envs, self._collectors, self._episodes)
         self._rollout, self._envs = Rollout(job.plan.sampling, stepper), envs
 
-    def sample(self, weights: Weights, size: int, pool: dict[int, Any]) -> Share:
+    def sample(self, weights: Weights, size: int, pool: dict[int, Any], noise_steps: int) -> Share:
         results: list[tuple[int, float]] = []
         if opponents := opponents_among(self._collectors):
             opponents.pool.load_state_dict(pool)
@@ -76,6 +76,7 @@ class RayWorker:
                 {name: torch.tensor(x) for name, x in own.items()}
             )
         for collector in self._collectors:
+            collector.noise_steps = noise_steps
             collector.open_batch()
         for ended in self._ended:
             ended.clear()

@@ -1,6 +1,7 @@
 """The standard model: encoder, optional memory, optional MLP after it, heads."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from rlkit.models.body import Body
 from rlkit.models.distributions import Distribution, standard_distribution
 from rlkit.models.encoders import Encoders
 from rlkit.models.layers import Dense, orthogonal
+from rlkit.models.state_dependent import NoiseWeights, StateDependent
 from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
 
 
@@ -54,8 +56,11 @@ class ActorCritic(Body):
         self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
         self.value_head = orthogonal(nn.Linear((self.value_post or self.post).width, 1), gain=1.0)
         self.value_features = self.value_head.in_features
-        self.log_std = None
-        if actions.continuous and not custom:
+        self.log_std = self.noise = None
+        if config.use_sde:
+            self.noise = NoiseWeights(self.post.width, outputs, config.log_std_init)
+            self.distribution = partial(StateDependent, self.noise)
+        elif actions.continuous and not custom:
             self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
         if (memory := self.trunk.memory) is not None:
             self.state_view = View("state", memory.state_shift)
@@ -72,6 +77,8 @@ class ActorCritic(Body):
         params = self.policy_head(features)
         if self.log_std is not None:
             params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
+        elif self.noise is not None:
+            params = self.noise(params, features.detach())
         return params, self.value_head(value_features).squeeze(-1), states, value_features
 
     def features(

@@ -24,7 +24,7 @@ from rlkit.models.memory import Memory
 from rlkit.models.modes import in_eval_mode, start_training
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
-from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor
+from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor, StateDependentActor
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Unrolled
 from rlkit.planning.algorithm import PolicyKind
@@ -87,7 +87,7 @@ class ModelFactory:
             case "q":
                 return QValues(*parts, config.algorithm.dueling)
             case "squashed":
-                return SquashedActor(*parts)
+                return (StateDependentActor if config.model.use_sde else SquashedActor)(*parts)
             case "deterministic":
                 return DeterministicActor(*parts)
         custom = self._parts.custom_distribution(self._env)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import TypeVar
 
 from torch import Tensor, nn
@@ -45,8 +45,9 @@ class Dense(nn.Module):
         self.width = outputs
         return self
 
-    def forward(self, features: Tensor) -> Tensor:
-        for index, (layer, norm) in enumerate(zip_longest(self.layers, self.norms)):
+    def forward(self, features: Tensor, with_head: bool = True) -> Tensor:
+        layers = islice(zip_longest(self.layers, self.norms), None if with_head else self._activated)
+        for index, (layer, norm) in enumerate(layers):
             features = layer(features) if norm is None else norm(layer(features))
             features = self.activation(features) if index < self._activated else features
         return features

@@ -18,7 +18,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
-from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution
+from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution, FromNoise
 from rlkit.models.flat import FlatParameters
 from rlkit.models.modes import in_eval_mode, mode_dependent, start_training
 from rlkit.models.obs_filter import ObservationFilter
@@ -72,7 +72,9 @@ class PolicyNetwork(nn.Module):
         self.revision = Revision()
         start_training(self)
         self.mode_dependent = mode_dependent(self)
-        self.distribution_width = width = self._try_out(env, who)
+        example = self._try_out(env, who)
+        self.distribution_width = width = example.params.shape[1]
+        self.samples_from_noise = type(example).sample is FromNoise.sample
         if "dist_params" in body.columns:
             self.tape_columns["dist_params"] = Column((width,), np.float32)
 
@@ -210,15 +212,15 @@ class PolicyNetwork(nn.Module):
         return [x if x is None else x.index_select(0, drawn.position) for x in outputs]
 
     @torch.no_grad()
-    def _try_out(self, env: EnvInfo, who: str) -> int:
-        """Take a step on blank inputs, check the shapes, and return the parameters' width."""
+    def _try_out(self, env: EnvInfo, who: str) -> Distribution:
+        """Take a step on blank inputs, check the shapes, and return its distribution."""
         distribution = self(self.blank_inputs()).distribution
         action = distribution.sample(np.random.default_rng(0))
         check_shape(who, "sampled action", action.float(), (PROBE_ROWS, *env.actions.shape))
         check_shape(who, "log-probability", distribution.log_prob(action), (PROBE_ROWS,))
         check_shape(who, "entropy", distribution.entropy(), (PROBE_ROWS,))
         check_shape(who, "KL divergence", distribution.kl(distribution), (PROBE_ROWS,))
-        return distribution.params.shape[1]
+        return distribution
 
 
 def misfits(module: nn.Module, saved: Mapping[str, Tensor]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The networks of algorithms that learn from replay."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from rlkit.models.body import Body
 from rlkit.models.encoders import Encoders
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
+from rlkit.models.state_dependent import NoiseWeights, SquashedStateDependent
 from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
 
 LOG_STD_RANGE = -20, 2
+_MEAN_RANGE = -2, 2  # beyond it tanh is so flat that gSDE's gradients grow without bound
 
 
 class _Headed(Trunk, Body):
@@ -45,7 +48,10 @@ class _Headed(Trunk, Body):
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, None, Tensor | None]:
         features, states = self.encode(inputs, age, state)
-        return self._parameters_from(self.head(features)), None, states
+        return self._parameters_for(features), None, states
+
+    def _parameters_for(self, features: Tensor) -> Tensor:
+        return self._parameters_from(self.head(features))
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
@@ -83,6 +89,20 @@ class SquashedActor(_Headed):
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         mean, log_std = outputs.chunk(2, 1)
         return torch.cat([mean, log_std.clamp(*LOG_STD_RANGE)], 1)
+
+
+class StateDependentActor(_Headed):
+    """A squashed policy with gSDE, whose noise trains the features too."""
+
+    def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
+        super().__init__(encoders, actions, memory, actions.continuous, gain=0.01)
+        width: Any = self.head.layers[-1].in_features
+        self.noise = NoiseWeights(width, actions.continuous, encoders.config.log_std_init)
+        self.distribution = partial(SquashedStateDependent, self.noise)
+
+    def _parameters_for(self, features: Tensor) -> Tensor:
+        features = self.head(features, with_head=False)
+        return self.noise(self.head.layers[-1](features).clamp(*_MEAN_RANGE), features)
 
 
 class DeterministicActor(_Headed):

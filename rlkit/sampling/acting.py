@@ -8,7 +8,7 @@ import numpy as np
 from rlkit.data.tape import Column, Places, Tape
 from rlkit.data.views import View, acting_inputs, longest_history
 from rlkit.sampling import checks
-from rlkit.sampling.actors import Actor, Columns
+from rlkit.sampling.actors import NOISE, Actor, Columns
 
 
 class ActingLanes:
@@ -31,6 +31,9 @@ class ActingLanes:
         self._codec = actor.model.filter.codec
         self._shown = self.tape.slots_at_cursors()
         """The slots of the rows at the cursors, as of the latest `show`."""
+        self.noise_steps = 1
+        """How long each lane keeps the random draw behind its actions."""
+        self._noise: np.ndarray | None = None
 
     def show(self, obs: np.ndarray, age: np.ndarray) -> None:
         """What every lane sees now, and how far into its episode that is."""
@@ -42,6 +45,8 @@ class ActingLanes:
         slots, inputs = self.inputs(lanes)
         if self._codec.mask_size:
             checks.check_masks(lanes, inputs["obs"], self._codec)
+        if self.noise_steps > 1 and explore and self.actor.takes_noise:
+            inputs[NOISE] = self._lasting_noise(lanes, inputs["age"])
         row = self._decide(lanes, inputs, explore)
         self.tape.write(slots, row)
         return row["action"]
@@ -58,6 +63,13 @@ class ActingLanes:
         if len(lanes) == self.tape.lanes:
             return self._shown
         return self._shown.start + lanes if isinstance(self._shown, slice) else self._shown[lanes]
+
+    def _lasting_noise(self, lanes: np.ndarray, age: np.ndarray) -> np.ndarray:
+        if self._noise is None:
+            self._noise = np.full((len(self.lanes), self.actor.noise(0).shape[1]), np.nan, "f4")
+        due = lanes[(age % self.noise_steps == 0) | np.isnan(self._noise[lanes, 0])]
+        self._noise[due] = self.actor.noise(len(due))
+        return self._noise[lanes]
 
     def _decide(self, lanes: np.ndarray, inputs: Columns, explore: bool) -> Columns:
         return self.actor.act(inputs, explore)

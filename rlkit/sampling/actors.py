@@ -1,6 +1,7 @@
 """Actors, which run a policy network without gradients on NumPy arrays."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from rlkit.execution.cuda_graph import CALLS_TO_CAPTURE, CAPTURING
 from rlkit.execution.recorder import RecordedStep
 from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
-from rlkit.models.distributions import FromNoise
 from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.recorders import acting_recorder
 from rlkit.seeding import Stream
@@ -18,7 +18,8 @@ from rlkit.seeding import Stream
 Columns = dict[str, np.ndarray]
 
 _OUTPUTS = "action", "logp", "dist_params", "value", "state"
-_NOISE, _EXPLORES = "actor/noise", "actor/explores"
+NOISE, _EXPLORES = "actor/noise", "actor/explores"
+"""Among an actor's inputs: the noise to sample with, if it is not to draw its own."""
 _FLAGS = np.array([False]), np.array([True])
 
 
@@ -30,6 +31,12 @@ class Actor:
         self.views, self.tape_columns = model.acting_views, model.tape_columns
         self.lanes = 1
         """How many rows it is usually given."""
+        self.takes_noise = model.samples_from_noise
+        if self.takes_noise:
+            self._blank: Any = model.body.distribution(torch.zeros(1, model.distribution_width))
+
+    def noise(self, rows: int) -> np.ndarray:
+        return self._blank.noise(self.rng, rows)
 
     def on(self, model: PolicyNetwork) -> "Actor":
         """Return an actor of this kind, with the same generator, for a copy of the model."""
@@ -47,16 +54,19 @@ class Actor:
         if len(inputs["obs"]) == 0:
             return self._blank_outputs(0)
         with CAPTURING:
-            return self._choose(self.outputs(inputs), explore)
+            return self._choose(self.outputs(inputs), explore, inputs.get(NOISE))
 
     def outputs(self, inputs: Columns) -> Output:
         device = self.model.device
         # Copies, since the inputs may be part of the tape, and a model may change its own.
         return self.model({n: torch.from_numpy(x).to(device, copy=True) for n, x in inputs.items()})
 
-    def _choose(self, output: Output, explore: bool) -> Columns:
-        distribution = output.distribution
-        action = distribution.sample(self.rng) if explore else distribution.mode()
+    def _choose(self, output: Output, explore: bool, noise: np.ndarray | None = None) -> Columns:
+        distribution: Any = output.distribution
+        if noise is not None:
+            action = distribution.sample_with(distribution.params.new_tensor(noise))
+        else:
+            action = distribution.sample(self.rng) if explore else distribution.mode()
         return {name: x.cpu().numpy() for name, x in self.model.row_of(output, action).items()}
 
     def _blank_outputs(self, rows: int) -> Columns:
@@ -78,9 +88,6 @@ class RecordedActor(Actor):
         self._network = model.copy().cpu() if is_native and model.device.type != "cpu" else model
         self._is_a_copy = self._network is not model
         self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
-        blank = model.body.distribution(torch.zeros(1, model.distribution_width))
-        is_from_noise = isinstance(blank, FromNoise) and type(blank).sample is FromNoise.sample
-        self._noise = blank.noise if is_from_noise else None  # type: ignore[attr-defined]
         self._rooms: dict[int, tuple[Staging, RecordedStep, Staging]] = {}
         """By their rows: the inputs, the step and the outputs."""
 
@@ -105,15 +112,15 @@ class RecordedActor(Actor):
         rows, room = len(inputs["obs"]), self.lanes
         if not rows or self.model.revision.has_hooks or self.recorder.has_fallen_back:
             return super().act(inputs, explore)
-        if self._noise is not None:
+        if self.takes_noise:
             inputs = {**inputs, _EXPLORES: _FLAGS[explore]}
-            if explore:
-                inputs[_NOISE] = self._noise(self.rng, rows)
+            if explore and NOISE not in inputs:
+                inputs[NOISE] = self.noise(rows)
         while room // 4 >= rows and self.recorder.engine == "native":  # less to pad
             room //= 4
         run = self._run if rows <= room else self._run_in_parts
         row = run(inputs, rows, room)
-        if self._noise is not None:
+        if self.takes_noise:
             return row
         params, value, states = (
             torch.from_numpy(row[n]) if n in row else None
@@ -138,12 +145,12 @@ class RecordedActor(Actor):
     def _make_room(self, inputs: Columns, room: int) -> tuple[Staging, RecordedStep, Staging]:
         blanks = {n: np.zeros((room, *x.shape[1:]), x.dtype) for n, x in inputs.items()}
         outputs = self._blank_outputs(room)
-        if self._noise is None:
+        if not self.takes_noise:
             outputs = {n: x for n, x in outputs.items() if n in ("value", "state")}
             outputs["dist_params"] = np.zeros((room, self.model.distribution_width), np.float32)
         else:
-            width = self._noise(np.random.default_rng(), 0).shape[1]
-            blanks |= {_NOISE: np.zeros((room, width), np.float32), _EXPLORES: _FLAGS[0]}
+            width = self.noise(0).shape[1]
+            blanks |= {NOISE: np.zeros((room, width), np.float32), _EXPLORES: _FLAGS[0]}
         with torch.inference_mode(False):
             given, results = (Staging(x, self._network.device) for x in (blanks, outputs))
         step = self.recorder(partial(self._step, given.device, results.device))
@@ -157,10 +164,10 @@ class RecordedActor(Actor):
     @torch.no_grad()
     def _step(self, given: dict[str, Tensor], results: dict[str, Tensor]) -> None:
         distribution, value, states = output = self._network(given)
-        if self._noise is None:
+        if not self.takes_noise:
             row = {"dist_params": distribution.params, "value": value, "state": states}
         else:
-            sample = distribution.sample_with(given[_NOISE])
+            sample = distribution.sample_with(given[NOISE])
             row = self._network.row_of(output, sample.where(given[_EXPLORES], distribution.mode()))
         for name, result in results.items():
             result.copy_(row[name])

@@ -15,7 +15,7 @@ from rlkit.envs.vector.worker_failures import WorkerLostError
 from rlkit.errors import ConfigError, TrainingError, warn
 from rlkit.interrupts import Interrupted
 from rlkit.job import Job
-from rlkit.planning.budget import Progress
+from rlkit.planning.budget import Progress, level_at
 from rlkit.sampling.choice import episodes_of
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
@@ -139,6 +139,8 @@ class HostSampler(Sampler):
         self._ended_before: int | None = None
         """How many episodes had ended when the unfinished batch, if any, was opened."""
         self._filled: Filled | None = None
+        self._timesteps = progress.timesteps
+        """Those of all earlier batches, which with overlap `progress` may not have yet."""
 
     def take_metrics(self) -> dict[str, float]:
         counts, self.counts = self.counts, Counter()
@@ -166,7 +168,9 @@ class HostSampler(Sampler):
         """Finish the batch on the tapes, if it is not. Also how many episodes ended in it."""
         if self._ended_before is None:
             self._ended_before, self._filled = self.episodes.finished, None
+            noise_steps = round(level_at(self._job.config.sampler.noise_steps, self._timesteps))
             for collector in self.collectors:
+                collector.noise_steps = noise_steps
                 collector.open_batch()
         self._filled = self._filled or self._rollouts.fill(self._plan.batch_size, poll)
         return self._filled, self.episodes.finished - self._ended_before
@@ -174,6 +178,7 @@ class HostSampler(Sampler):
     def _collect(self, poll: Poll) -> Sample:
         plan, counts, (filled, ended) = self._plan, self.counts, self._fill(poll)
         self._ended_before = None
+        self._timesteps += filled.env_steps
         team = [Seats(c.spec.agents, c.tape, c.start) for c in self.collectors if c.spec.agents]
         sample = Sample({}, filled.env_steps)
         for collector, kept in zip(self.collectors, filled.kept, strict=True):

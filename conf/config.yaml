@@ -37,6 +37,7 @@ hydra:
         rlkit resume=SWEEP_DIR [seed=0,1,2,3]          finish a sweep, or extend it
         rlkit command=rerun checkpoint=RUN_DIR         repeat a run, and say what differs
         rlkit command=report runs=DIR                  compare runs on one page
+        rlkit command=diagnose checkpoint=RUN_DIR      say why a run did not learn
         rlkit command=ui                               open MLflow on localhost
         rlkit command=evaluate checkpoint=RUN_DIR      play episodes with a saved policy
         rlkit command=tournament checkpoint=RUN_DIR    rate its snapshots, and other players

@@ -23,6 +23,7 @@ from rlkit.envs.timing import step_seconds
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.importing import check_options, require_extra
 from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
+from rlkit.planning.defaults import with_defaults_chosen
 from rlkit.planning.machine import Machine, probe_machine
 from rlkit.planning.model import PolicySetup
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -120,12 +121,7 @@ def prepare_job(
     if config.sampler.on_ray:
         require_extra("ray", "sampler=ray")
     callbacks = find_callbacks(config, registry)
-    shared = _set_up(config, named, registry, callbacks)
-    own = {}
-    for name in config.multi_agent.policies:
-        if (its_config := policy_config(config, name)) is not config:
-            with blamed_on_policy(name):
-                own[name] = _set_up(its_config, own_values(config, name), registry, callbacks)
+    shared, own = _set_up_all(config, named, registry, callbacks)
     machine = machine or probe_machine(config.device, config.num_learners)
     needs_state = {
         name: state_needed_by(setup.config, setup.algorithm)
@@ -138,7 +134,11 @@ def prepare_job(
         env = replace(env, keeps_terminal_obs=bool(shared.transforms))
         if config.sampler.num_workers == "auto" and not (env.team or config.env.is_batched):
             env = replace(env, step_seconds=step_seconds(source, env))
+        if config.unset:
+            config = with_defaults_chosen(shared, env, evaluates_on_request)
+            shared, own = _set_up_all(config, named, registry, callbacks)
         setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
+        setups = {s.name: _for_its_actions(setups[s.name], s.env, registry) for s in env.policies}
         env = _with_flat_boards(env, setups)
         parts = {
             s.name: ModelParts.find(setups[s.name].config.model, s.env, registry)
@@ -223,6 +223,13 @@ def _other_env(
     return source, other
 
 
+def _for_its_actions(setup: PolicySetup, env: EnvInfo, registry: Registry) -> PolicySetup:
+    if env.actions.shape or (name := setup.algorithm.for_discrete_actions) is None:
+        return setup
+    found = registry.load("algorithms", name, "for_discrete_actions")
+    return replace(setup, algorithm=check_algorithm(setup.config, found, ())[1])
+
+
 def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
     """A small board goes to the MLP, which is much faster than convolutions."""
     if not (env.takes_turns and env.cast):
@@ -263,6 +270,21 @@ def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
                 "Choose another."
             )
     return entry
+
+
+def _set_up_all(
+    config: Config,
+    named: Collection[str],
+    registry: Registry,
+    callbacks: Collection[CallbackFactory],
+) -> tuple[PolicySetup, dict[str, PolicySetup]]:
+    """Return the run's own setup, and those of the policies that have keys of their own."""
+    shared, own = _set_up(config, named, registry, callbacks), {}
+    for name in config.multi_agent.policies:
+        if (its_config := policy_config(config, name)) is not config:
+            with blamed_on_policy(name):
+                own[name] = _set_up(its_config, own_values(config, name), registry, callbacks)
+    return shared, own
 
 
 def _set_up(

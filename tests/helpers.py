@@ -34,13 +34,14 @@ SHORT_NAMES = {
 
 
 def keys(settings=None, **short):
-    """Config keys for a quiet, untracked CPU run on raw rewards, with SHORT_NAMES spelt out."""
+    """Keys for a quiet, untracked CPU run on raw rewards and plain defaults. See SHORT_NAMES."""
     spelt = {SHORT_NAMES.get(name, name): value for name, value in short.items()}
     plain = {
         "device": "cpu",
         "quiet": True,
         "tracking.enabled": False,
         "env.normalize_reward": False,
+        "auto_defaults": False,
     }
     return plain | spelt | (settings or {})
 

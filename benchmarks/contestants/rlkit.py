@@ -14,6 +14,7 @@ from rlkit.tracking.run_dir import RunDir
 def arguments(work: Workload) -> list[str]:
     keys = {
         "quiet": True,
+        "auto_defaults": False,
         "env.id": work.env,
         "env.normalize_reward": False,
         "env.vectorize": work.vectorize,

@@ -20,6 +20,7 @@ class SAC:
             *("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"),
         ),
         capturable=True,
+        for_discrete_actions="discrete_sac",
     )
 
     def __init__(self, run: rlkit.Run) -> None:

@@ -14,7 +14,8 @@ _READ_BY_ALL = "command", "quiet", "strict", "plugins", "device", "tracking.enab
 _READ_BY = {
     "evaluate": ("checkpoint", "env.", "evaluation.", "model.", "seed", "fast_path"),
     "tournament": ("checkpoint", "env.", "evaluation.max_steps", "tournament.", "seed"),
-    "export": ("checkpoint", "policy", "out", "model."),
+    "export": ("checkpoint", "policy", "out", "model.", "evaluation.deterministic"),
+    "diagnose": ("checkpoint",),
     "report": ("runs", "objective", "score_ranges", "tracking.uri"),
     "ui": ("runs", "port", "tracking.uri", "tracking.experiment"),
     "sync": ("runs", "tracking."),
@@ -43,6 +44,10 @@ def run_command(
             from rlkit.cli.trial import run_trial
 
             return run_trial(config, named, directory, member)
+        case "train" if member is not None and member.command.has_population:
+            from rlkit.cli.member import train_member
+
+            return train_member(config, named, member)
         case "train":
             from rlkit.cli.train import train
 
@@ -60,6 +65,10 @@ def run_command(
             from rlkit.cli.evaluate import evaluate
 
             return evaluate(config, named, RunDir(directory))
+        case "diagnose":
+            from rlkit.cli.diagnose import diagnose
+
+            diagnose(config)
         case "tournament":
             from rlkit.cli.tournament import hold_tournament
 

@@ -13,10 +13,11 @@ from typing import NoReturn
 import hydra
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rlkit.checkpoints.opponents import with_saved_opponents
+from rlkit.checkpoints.inherited import with_inherited_settings
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.dispatch import run_command
 from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
@@ -25,8 +26,10 @@ from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import as_typed, membership, own_failure, sweep_ending
+from rlkit.sweeps.pbt import PopulationSweeper
 from rlkit.sweeps.resumption import with_sweep_resumed
-from rlkit.sweeps.search import register_sweeper
+from rlkit.sweeps.search import OptunaSweeper
+from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.run_dir import remove_if_unused
 from rlkit.tracking.sweep import SweepMember
 
@@ -66,7 +69,10 @@ def _overrides_first(arguments: list[str]) -> list[str]:
 
 def _run_hydra() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
-    register_sweeper()
+    # Hydra accepts only names under hydra_plugins, and would import such a package in every
+    # Hydra program on the machine.
+    sweepers = {SWEEPER: OptunaSweeper, POPULATION_SWEEPER: PopulationSweeper}
+    Plugins.instance().class_name_to_class.update(sweepers)
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument(*_CONFIG_DIR_FLAGS)
     try:
@@ -86,11 +92,14 @@ def _run_job(tree: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
     member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
-    overrides = as_typed(hydra_config.overrides.task)
+    overrides, values = (
+        as_typed(hydra_config.overrides.task),
+        member.command.values if member else {},
+    )
     try:
         with own_failure(member, hydra_config, tree) if member else nullcontext():
             with explained_hydra_errors():
-                config = with_saved_opponents(finish_config(tree, overrides, {}, run_config))
+                config = with_inherited_settings(finish_config(tree, overrides, values, run_config))
                 is_of_saved = config.checkpoint or config.command == "tournament"
                 named = named_keys(overrides) if is_of_saved else given_keys(overrides)
             stays = config.resume and config.command == "train" and not _forks(hydra_config, member)

@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from typing import Any
 
 from rlkit.config.saved import overlaid
 from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.video import Camera
-from rlkit.errors import ConfigError, quiet_exit_as_failure
+from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.registry import Registry
 from rlkit.sampling.actors import Actor
+from rlkit.sampling.episodes import summarize
 from rlkit.sampling.evaluation import Evaluator
 from rlkit.seeding import Stream, derive_seed, generator
 from rlkit.tracking.run_dir import RunDir, write_json
+from rlkit.tracking.verdicts import likeliest_action_is_worse
 
 
 @quiet_exit_as_failure()
@@ -58,5 +61,14 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     for name in ("success_rate", "win_rate", "draw_rate", "loss_rate", *config.env.info_keys):
         if (value := summary.get(f"evaluation/{name}")) is not None:
             print(f"{name} {value:.5g}")
+    is_as_trained = not (env.team or config.evaluation.env) and config.env == saved.config.env
+    if config.evaluation.deterministic and is_as_trained:
+        _compare_with_sampling(saved.content, summary)
     print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
     return mean
+
+
+def _compare_with_sampling(content: dict[str, Any], evaluated: dict[str, float]) -> None:
+    sampled = summarize(content.get("episodes", {}), "episode/")
+    if text := likeliest_action_is_worse(sampled | evaluated):
+        warn(f"Warning: {text}")

@@ -28,7 +28,7 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
     network, env = saved.network(name, config), saved.env(name)
-    step = PortableStep(network, env)
+    step = PortableStep(network, env, samples=not asked.evaluation.deterministic)
 
     model = to_onnx(step)
     gap = largest_gap(runtime.InferenceSession(model), step, Policy(network, env), env)

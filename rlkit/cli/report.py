@@ -12,6 +12,7 @@ from rlkit.report.contents import Report
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.search import Search
 from rlkit.tracking.abandoned import has_own_store, is_alive, send
+from rlkit.tracking.population import Population
 from rlkit.tracking.run_dir import RunDir
 
 
@@ -33,7 +34,8 @@ def write_report(config: Config, named: Sequence[str] = ()) -> None:
     logged = {name for run in done for row in run.rows for name in row}
     if metric not in logged:
         raise ConfigError(f"objective={metric}: no run logged it.{did_you_mean(metric, logged)}")
-    report = Report(runs, metric, config.score_ranges, _search_in(files))
+    population = Population.load(files) if files.population.exists() else None
+    report = Report(runs, metric, config.score_ranges, _search_in(files), population)
     write_atomically(files.report_page, report.page.encode())
     write_atomically(files.report_table, rows_as_csv(tables.run_rows(runs, metric)))
     with writing(files.report_files):

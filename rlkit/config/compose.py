@@ -1,5 +1,6 @@
 """Composes a `Config` with Hydra, for the command line and for Python callers."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -14,11 +15,11 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 
 from rlkit.config.explain import explained_hydra_errors
-from rlkit.config.keys import KEYS, SECTIONS, flatten, set_value
+from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, as_plain_data, flatten, set_value
 from rlkit.config.parse import parse_config
 from rlkit.config.rules import POLICY_SECTIONS, choice
 from rlkit.config.saved import overlaid, saved_config
-from rlkit.config.schema import Config
+from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.config.sources import rlkit_sources
 from rlkit.config.trust import require_trust
 
@@ -52,6 +53,7 @@ def finish_config(
     for key, value in values.items():
         if key in KEYS and type(value) in (int, float):  # numbers may feed interpolations
             OmegaConf.update(tree, key, value, force_add=True)
+    _fix_interpolated_keys(tree)
     flat = _plain(tree, resolve=True)
     for key, value in values.items():
         set_value(flat, key, value)
@@ -62,6 +64,16 @@ def finish_config(
         return config
     resumed = overlaid(config_of_run(config.resume), config, [*named_keys(overrides), *values])
     return require_trust(resumed, config, config.resume)
+
+
+def _fix_interpolated_keys(tree: DictConfig) -> None:
+    """A key that another value refers to keeps its plain default, so that the two agree."""
+    written = _plain(tree, resolve=False)
+    text, plain = str(written), flatten(as_plain_data(DEFAULTS))
+    for key in AUTO_KEYS:
+        is_used = re.search(rf"\$\{{[^{{}}]*\b{key.rpartition('.')[2]}\b", text)
+        if is_used and written.get(key) == "auto":
+            OmegaConf.update(tree, key, plain[key], merge=False)
 
 
 def named_keys(overrides: Sequence[str]) -> list[str]:
@@ -102,7 +114,11 @@ def _with_presets(name: str, policy: Any) -> Any:
             known = GlobalHydra.instance().config_loader().get_group_options(group)
             choice(*known).check(f"multi_agent.policies.{name}.{group}", option)
             keys = _plain(hydra.compose(f"{group}/{option}"), resolve=True)
-            policy = {**policy, group: {k.removeprefix(f"{group}."): x for k, x in keys.items()}}
+            policy = {**policy, group: {}}
+            for key, value in keys.items():
+                section, _, own = key.partition(".")
+                if isinstance(given := policy.get(section, {}), Mapping):
+                    policy[section] = {own: value, **given}
     return policy
 
 

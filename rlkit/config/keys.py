@@ -65,6 +65,7 @@ def as_plain_data(config: Config) -> dict[str, Any]:
     """Nested dicts, lists and scalars. A Python object among the options becomes a placeholder."""
     plain = json.loads(json.dumps(config, default=_plain, skipkeys=True))
     plain["algorithm"] |= plain["algorithm"].pop("declared")
+    del plain["unset"]
     return plain
 
 
@@ -74,6 +75,22 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Real):  # NumPy's scalars
         return int(value) if isinstance(value, Integral) else float(value)
     return str(value) if isinstance(value, PurePath) else placeholder(value)
+
+
+def values_of(config: Config) -> dict[str, Any]:
+    """Return the values by key, from which `parse_config` would make the same config."""
+    values = {key: "auto" if key in config.unset else value_of(config, key) for key in KEYS}
+    return values | declared_values(config)
+
+
+def left_to_rlkit(config: Config) -> set[str]:
+    """Return the keys whose values the user has not set, and that are or will be chosen."""
+    chosen = flatten(config.chosen).items()
+    return {*config.unset, *(k for k, x in chosen if k in KEYS and _is(value_of(config, k), x))}
+
+
+def _is(value: Any, plain: Any) -> bool:
+    return json.dumps(value) == json.dumps(plain)  # tuples are saved as lists
 
 
 def declared_values(config: Config) -> dict[str, Any]:

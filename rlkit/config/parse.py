@@ -4,9 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, flatten, unknown_key, value_of
+from rlkit.config.keys import (
+    DEFAULTS,
+    KEYS,
+    SECTIONS,
+    as_plain_data,
+    flatten,
+    unknown_key,
+    value_of,
+    values_of,
+)
 from rlkit.config.rules import POLICY_SECTIONS, spell
-from rlkit.config.schema import Config
+from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.errors import ConfigError
 
 
@@ -18,7 +27,7 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     """
     changes: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
     mistakes, declared = [], {}
-    flat = flatten(values)
+    flat = {k: x for k, x in flatten(values).items() if not (k in AUTO_KEYS and _is_auto(x))}
     choosing = "algorithm.name", "resume", "checkpoint"
     is_chosen = any(flat.get(key) not in (None, value_of(DEFAULTS, key)) for key in choosing)
     for key, value in flat.items():
@@ -51,7 +60,22 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     if (memory := changes["model"].get("memory")) in ("lstm", "attention"):
         changes["model"][f"use_{memory}"] = True
     sections = {name: replace(getattr(DEFAULTS, name), **changes[name]) for name in SECTIONS}
-    return Config(**changes[""], **sections)
+    unset = tuple(key for key in AUTO_KEYS if key not in flat)
+    config = Config(**changes[""], **sections)
+    return replace(config, unset=unset) if config.auto_defaults else config
+
+
+def with_chosen(config: Config, values: Mapping[str, Any]) -> Config:
+    """Give these values to those of their keys that are unset, and note that they were chosen."""
+    chosen = {key: value for key, value in values.items() if key in config.unset}
+    filled = parse_config(values_of(config) | chosen)
+    plain = flatten(as_plain_data(filled))
+    record = flatten(config.chosen) | {key: plain[key] for key in chosen}
+    return replace(filled, chosen=record)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def _check_own_keys(owner: str, policy: dict[str, Any]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rlkit.config.keys import KEYS, declared_values, value_of
+from rlkit.config.keys import values_of
 from rlkit.config.parse import parse_config
 from rlkit.config.rules import POLICY_SECTIONS
 from rlkit.config.schema import Config
@@ -26,7 +26,7 @@ def own_values(config: Config, policy: str) -> dict[str, Any]:
 def policy_config(config: Config, policy: str) -> Config:
     if not (own := own_values(config, policy)):
         return config
-    values = {key: value_of(config, key) for key in KEYS} | declared_values(config)
+    values = values_of(config)
     if own.get("algorithm.name", config.algorithm.name) != config.algorithm.name:
         theirs = {key for key in values if key.startswith("algorithm.")} - {*_FOR_ANY_ALGORITHM}
         values = {key: value for key, value in values.items() if key not in theirs}

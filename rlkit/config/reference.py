@@ -4,6 +4,7 @@ from itertools import groupby
 
 from rlkit.config.keys import DEFAULTS, KEYS, value_of
 from rlkit.config.rules import spell
+from rlkit.config.schema import AUTO_KEYS
 
 
 def reference() -> str:
@@ -14,7 +15,8 @@ def reference() -> str:
         for key in keys:
             about = KEYS[key].metadata
             default = spell(value_of(DEFAULTS, key))
-            lines.append(f"| `{key}` | `{default}` | {about['doc']} | {about['rule'].expects} |")
+            default = f"`auto` (`{default}`)" if key in AUTO_KEYS else f"`{default}`"
+            lines.append(f"| `{key}` | {default} | {about['doc']} | {about['rule'].expects} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -10,15 +10,17 @@ import yaml
 from rlkit.config.keys import (
     DEFAULTS,
     KEYS,
+    SECTIONS,
     as_plain_data,
     declared_values,
     flatten,
+    left_to_rlkit,
     set_value,
     value_of,
 )
 from rlkit.config.parse import parse_config
 from rlkit.config.rules import spell
-from rlkit.config.schema import Config
+from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
 from rlkit.references import holds_placeholder, is_tied_to_its_process
@@ -29,7 +31,9 @@ CONFIG_FILE = "config.yaml"
 _FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent.", "init_"
 _FREE = "model.max_seq_len"
 
-BEFORE_THEY_EXISTED = {"env.detect_masks": False, "model.convolve_stacks": False}
+BEFORE_THEY_EXISTED = dict.fromkeys(
+    ("env.detect_masks", "model.convolve_stacks", "auto_defaults"), False
+)
 """The values that do what a run did which was saved without these keys."""
 
 INCIDENTAL = (
@@ -74,7 +78,8 @@ def parse_saved(values: Mapping[str, Any]) -> Config:
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:
     """For `auto_resume`, where the command is the whole config, as it was the first time."""
-    named = [key for key in KEYS if key not in BEFORE_THEY_EXISTED]
+    settled = {*BEFORE_THEY_EXISTED, "chosen", *(left_to_rlkit(saved) & set(asked.unset))}
+    named = [key for key in KEYS if key not in settled]
     config = overlaid(saved, replace(asked, resume=str(directory)), named)
     return require_trust(config, asked, directory)
 
@@ -83,7 +88,9 @@ def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
     """The saved config, changed where `asked` is not at its default or its key was `named`."""
     values = {key: value_of(saved, key) for key in KEYS}
     for key in KEYS:
-        if key in named or value_of(asked, key) != value_of(DEFAULTS, key):
+        # With auto_defaults, a key that has a value was given one, even if it is the plain one.
+        is_set = key in AUTO_KEYS and bool(asked.unset) and key not in asked.unset
+        if is_set or key in named or value_of(asked, key) != value_of(DEFAULTS, key):
             set_value(values, key, value_of(asked, key))
     return parse_config(values | declared_values(saved) | declared_values(asked))
 
@@ -101,15 +108,19 @@ def overlaid(
     return config
 
 
+def may_change_on_resume(key: str) -> bool:
+    """Whether a run can go on with another value, and still be the same experiment."""
+    is_of_the_run = key in (*SECTIONS, "seed", "env.id") or key.startswith(("stop.", "+experiment"))
+    return key == _FREE or not (is_of_the_run or key.startswith(_FIXED))
+
+
 def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Sequence[str]) -> str:
     """The changes to keys that start with one of `fixed`, as a list in words."""
     before, after = (flatten(as_plain_data(each)) for each in (saved, config))
     return "; ".join(
-        f"{key}: {change}"
-        for key, change in differences(saved, config).items()
-        if key.startswith(fixed)
-        and key not in free
-        and not _is_given_again(before[key], after[key])
+        f"{key}: {spell(before.get(key))} -> {spell(value)}"
+        for key, value in after.items()
+        if key.startswith(fixed) and key not in free and not _is_given_again(before.get(key), value)
     )
 
 
@@ -123,7 +134,8 @@ def _is_given_again(old: Any, new: Any) -> bool:
 
 def comparable(config: Config) -> dict[str, Any]:
     """Return plain values by key, with one spelling for settings that mean the same."""
-    values = flatten(as_plain_data(config))
+    values = flatten(as_plain_data(config)) | dict.fromkeys(left_to_rlkit(config), "auto")
+    del values["chosen"]
     if config.batch_mode.name != "complete_episodes":
         values["sampler.num_envs_per_worker"] = config.sampler.most_envs_per_worker
     return values

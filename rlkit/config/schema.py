@@ -44,6 +44,16 @@ INPUTS = list_of(TEXT, longest=64, shortest=1).or_null()
 DECAY = number(0, 0.999999)
 
 
+AUTO_KEYS = (
+    *("env.normalize_obs", "env.center_reward", "sampler.noise_steps"),
+    *("model.fcnet_hiddens", "model.fcnet_activation", "model.layer_norm", "model.log_std_init"),
+    *("optimizer.lr", "optimizer.critic_lr", "optimizer.schedule", "optimizer.grad_clip"),
+    *("algorithm.gamma", "algorithm.n_step", "algorithm.epsilon", "algorithm.initial_alpha"),
+    "algorithm.action_noise",
+)
+"""Those that a run chooses unless the user sets them. Their defaults below are the plain values."""
+
+
 def key(default: Any, rule: Rule, doc: str) -> Any:
     return field(default_factory=lambda: copy(default), metadata={"rule": rule, "doc": doc})
 
@@ -78,6 +88,12 @@ class EnvConfig:
         FLAG,
         "Divide rewards by the running deviation of the discounted return, or by a tenth of the "
         "largest reward if that is more. Logged returns stay raw.",
+    )
+    center_reward: bool = key(
+        False,
+        FLAG,
+        "Before that, remove an offset: if none of the first 1,000 steps terminates, and their "
+        "mean reward is over 10 deviations from 0. The best policy stays the same.",
     )
     clip_reward: float | None = key(
         None,
@@ -386,7 +402,7 @@ class AlgorithmConfig:
     name: str = key(
         "ppo",
         CODE,
-        "`ppo`, `a2c`, `pqn`, `dqn`, `sac`, `td3`, one that a plugin registered, or `module:name`.",
+        "A [built-in one](algorithms.md), one that a plugin registered, or `module:name`.",
     )
     custom_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for a plugin's algorithm.")
     train_batch_size: int = key(
@@ -485,7 +501,7 @@ class AlgorithmConfig:
         "auto",
         number(-1e6, 1e6).or_auto(),
         "The entropy that it is tuned towards, of actions scaled to [-1, 1]. `auto` is minus "
-        "their dimensions.",
+        "their dimensions, and for Discrete actions half of the largest possible.",
     )
     action_noise: Level = key(
         0.1, level(100), "Deviation of the noise on a deterministic policy's actions in [-1, 1]."
@@ -629,7 +645,17 @@ class Config:
     command: str = key(
         "train",
         choice(
-            *("train", "plan", "rerun", "evaluate", "tournament", "export", "report", "ui"),
+            *(
+                "train",
+                "plan",
+                "rerun",
+                "evaluate",
+                "diagnose",
+                "tournament",
+                "export",
+                "report",
+                "ui",
+            ),
             *("sync", "plugins", "import_rllib", "import_sb3"),
         ),
         "What to do. `--help` shows each.",
@@ -659,7 +685,7 @@ class Config:
         None,
         TEXT.or_null(),
         "For `evaluate` and `export`: a run directory, or a checkpoint file. For `tournament`: one "
-        "that enters with its snapshots. For `rerun`: a run.",
+        "that enters with its snapshots. For `rerun` and `diagnose`: a run.",
     )
     policy: str | None = key(
         None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."
@@ -731,6 +757,13 @@ class Config:
         choice("env_steps", "agent_steps"),
         "With several agents, what `algorithm.train_batch_size` counts.",
     )
+    auto_defaults: bool = key(
+        True,
+        FLAG,
+        "[Choose](defaults.md) the keys that are left at `auto` for the env and the budget. "
+        "Otherwise they have the plain values in brackets.",
+    )
+    chosen: dict[str, Any] = key({}, OPTIONS, "In a run's saved config: what was chosen for it.")
     strict: bool = key(False, FLAG, "Turn each of the plan's notices into an error.")
     quiet: bool = key(False, FLAG, "Print only notices, warnings and errors while training.")
     plugins: tuple[str, ...] = key(
@@ -754,3 +787,5 @@ class Config:
     tournament: TournamentConfig = field(default_factory=TournamentConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     tracking: TrackingConfig = field(default_factory=TrackingConfig)
+    unset: tuple[str, ...] = field(default=(), compare=False)
+    """Those of `AUTO_KEYS` that have yet to be chosen. Until then they have their plain values."""

@@ -16,6 +16,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 
 from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, as_plain_data, value_of
+from rlkit.config.schema import AUTO_KEYS
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 
@@ -118,6 +119,8 @@ def _search_defaults() -> DictConfig:
 def _defaults() -> DictConfig:
     # Untyped on purpose: OmegaConf would refuse 1e6 for an int, in its own words.
     defaults = OmegaConf.create(as_plain_data(DEFAULTS))
+    for key in AUTO_KEYS:
+        OmegaConf.update(defaults, key, "auto", merge=False)
     for key in KEYS:
         if isinstance(value_of(DEFAULTS, key), dict):  # so that env.kwargs.x=1 needs no leading +
             OmegaConf.set_struct(OmegaConf.select(defaults, key), False)

@@ -67,6 +67,7 @@ class EnvSource:
         self._target = target
         policies = config.multi_agent.policies.values()
         self._normalizes = config.env.normalize_obs or any(p.get("normalize_obs") for p in policies)
+        self._normalizes |= "env.normalize_obs" in config.unset
         self._is_float64 = is_float64
         self._kept: VectorEnv[Any, Any, Any] | None = None
         self._simulator: RslRlEnv | None = None

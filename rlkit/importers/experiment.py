@@ -70,7 +70,8 @@ class Experiment:
 
     def text(self) -> str:
         comments = "".join(f"# {line}\n" for line in ["@package _global_", *self.remarks()])
-        return comments + _as_yaml(self.values)
+        # Where the source is silent it has its own defaults, which no choice of ours may replace.
+        return comments + _as_yaml(self.values | {"auto_defaults": [False]})
 
 
 def _plain(value: Any) -> Any:

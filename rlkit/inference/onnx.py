@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,8 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
         given |= {MASK_KEY: mask, "previous_reward": reward, "state": state[0]}
         info = dict(zip(env.info_keys, rng.normal(size=len(env.info_keys)), strict=True))
         given |= {f"previous_{column_of(key)}": value for key, value in info.items()}
+        if samples := "noise" in step.inputs:  # the very noise that the policy is about to draw
+            given["noise"] = step.noise(deepcopy(policy._actor.rng))
         feed = {
             name: np.asarray(given[name], dtype)[None] for name, (_, dtype) in step.inputs.items()
         }
@@ -91,7 +94,9 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
         if "value" in outputs:
             value = policy.value(observation, reward=reward, action_mask=mask, info=info)
             pairs.append((outputs["value"][0], np.asarray(value)))
-        action = policy.act(observation, reward=reward, action_mask=mask, info=info)
+        action = policy.act(
+            observation, deterministic=not samples, reward=reward, action_mask=mask, info=info
+        )
         pairs += [
             (outputs[name][0], np.asarray(at(action, path)))
             for name, (path, _) in zip(step.outputs, env.actions.leaves, strict=False)

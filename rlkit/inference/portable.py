@@ -32,7 +32,8 @@ class PortableStep(nn.Module):
     the step's number, then the latest rows of each column that the model looks back on.
     """
 
-    def __init__(self, network: PolicyNetwork, env: EnvInfo) -> None:
+    def __init__(self, network: PolicyNetwork, env: EnvInfo, samples: bool = False) -> None:
+        """If it `samples`, its actions are random ones, made from the input `noise`."""
         super().__init__()
         self.network, self._env = network, env
         self._history: dict[str, int] = {}
@@ -63,12 +64,24 @@ class PortableStep(nn.Module):
             self.inputs[MASK_KEY] = (codec.mask_size,), np.float32
         for column in network.outcomes_read:
             self.inputs[f"previous_{column}"] = (), np.float32
+        if samples and not network.samples_from_noise:
+            raise ConfigError(
+                "evaluation.deterministic=false exports rlkit's standard distributions, and this "
+                "policy has another. Leave it out, and sample with rlkit.load_policy."
+            )
+        if samples:
+            self.inputs["noise"] = self.noise(np.random.default_rng(0)).shape, np.float32
         self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
         self.outputs += ["value"] * self._has_value
         if self._history:
             self.inputs["state"] = (1 + sum(self._widths),), np.float32
             self.outputs.append("next_state")
         self.eval()
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        """Return one row of it."""
+        blank: Any = self.network.body.distribution(torch.zeros(1, self.network.distribution_width))
+        return blank.noise(rng, 1)[0]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
@@ -84,7 +97,9 @@ class PortableStep(nn.Module):
         age, past = self._unpack(given, obs)
         now = {"obs": obs, "age": age}
         distribution, value, states = self.network(now | self._views(now, past))
-        action = distribution.mode()
+        action = (
+            distribution.sample_with(given["noise"]) if "noise" in given else distribution.mode()
+        )
 
         samples = action.unsqueeze(1) if action.ndim == 1 else action
         actions = self._env.actions

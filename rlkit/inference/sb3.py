@@ -41,13 +41,16 @@ _KINDS: dict[str, tuple[PolicyKind, str, str]] = {
     "td3": ("deterministic", r"actor\.features_extractor", r"actor\.mu"),
 }
 
+_SDE_OPTIONS = {"full_std": True, "use_expln": False, "squash_output": False, "clip_mean": 2.0}
+
 
 def sb3_checkpoint(path: Path) -> dict[str, Any]:
     theirs = read_sb3_zip(path)
     kind, extractor, layers = _check(theirs, path)
     cnn = _layers(theirs, extractor)[:4]
     policy = _layers(theirs, layers)
-    if kind == "squashed":  # one layer gives both the mean and the deviation
+    uses_sde = bool(theirs.data.get("use_sde"))
+    if kind == "squashed" and not uses_sde:  # one layer gives both the mean and the deviation
         weights, biases = zip(*policy[-2:], strict=True)
         policy[-2:] = [(torch.cat(weights), torch.cat(biases))]
     if isinstance(theirs.action_space, spaces.MultiBinary):  # we have a logit for 0 as well
@@ -55,7 +58,7 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
         policy[-1] = weight, bias
     env = _env(theirs)
     normalizers = _normalizers(theirs, kind, env, path)
-    keys = {"env.normalize_obs": "obs_moments" in normalizers}
+    keys = {"env.normalize_obs": "obs_moments" in normalizers, "model.use_sde": uses_sde}
     config = parse_config(keys | _model_keys(theirs, env, kind, cnn, policy, path))
     factory = ModelFactory(config, env, ModelParts.find(config.model, env, Registry(())))
     with torch.random.fork_rng([]), torch.no_grad():
@@ -72,6 +75,8 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
         else:
             _fill([body], cnn + policy, gain, path)
             body.exploration.fill_(theirs.data.get("exploration_rate", 1e-12))
+            if uses_sde:
+                body.noise.log_std.copy_(theirs.weights["actor.log_std"])
         if kind in ("squashed", "deterministic") and not cnn and gain == 1:
             added = _critics(theirs, factory)
     own = describe_policy(env.policies[0], kind) | {"model": network.state_dict()} | added
@@ -95,9 +100,11 @@ def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:
             f"{path} has {what}, whose code only a pickle could load, and that is never done. The "
             "MlpPolicy and CnnPolicy of PPO, A2C, DQN, SAC, TD3 and DDPG can be read."
         )
-    if data.get("use_sde") or any("shared_net" in name for name in theirs.weights):
-        what = "gSDE" if data.get("use_sde") else "shared layers in net_arch"
-        raise ConfigError(f"{path} was trained with {what}, which rlkit does not have.")
+    if any("shared_net" in name for name in theirs.weights):
+        raise ConfigError(f"{path} has shared layers in net_arch, which rlkit does not have.")
+    for name, usual in _SDE_OPTIONS.items() if data.get("use_sde") else ():
+        if str(options.get(name, usual)) != str(usual):
+            raise ConfigError(f"{path} has gSDE with {name}={options[name]}. rlkit's has {usual}.")
     return _KINDS[found[1]]
 
 
@@ -221,7 +228,8 @@ def _to_unit_actions(theirs: Sb3Model, body: Any, env: EnvInfo) -> None:
         centre, radius = torch.tensor(box.centre), torch.tensor(box.radius).clamp(min=1e-12)
         body.policy_head.weight.div_(radius[:, None])
         body.policy_head.bias.sub_(centre).div_(radius)
-        body.log_std.copy_(theirs.weights["log_std"] - radius.log())
+        log_std = body.log_std if body.noise is None else body.noise.log_std
+        log_std.copy_(theirs.weights["log_std"] - radius.log())
 
 
 def _critics(theirs: Sb3Model, factory: ModelFactory) -> dict[str, Any]:

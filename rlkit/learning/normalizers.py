@@ -11,6 +11,7 @@ from rlkit.data.batch import Batch
 from rlkit.models.arrays import Array, EpisodeSums, float64
 
 REWARD_LIMIT = 10.0
+_STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10
 _LEAST_VARIANCE, _LEAST_VARIANCE_UP_TO_FORMAT_3 = 1e-20, 1e-8
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
 
@@ -62,37 +63,70 @@ class RewardScaler:
     make all the large rewards the same, and those are the ones that matter.
     """
 
-    def __init__(self, lanes: int, gamma: float) -> None:
+    def __init__(self, lanes: int, gamma: float, centers: bool = False) -> None:
+        self._lanes, self._gamma = lanes, gamma
+        self._first_rewards = RunningMoments(()) if centers and gamma < 1 else None
+        """Until it is known whether they have an offset."""
+        self.baseline = 0.0
+        """What is taken off every state's value."""
         self.moments = RunningMoments(())
         self._returns = EpisodeSums(lanes, gamma)
-        self._largest = 0.0
+        self.largest = 0.0
         self._is_off = False
         """True for a critic that has learned in raw units, and has to stay in them."""
 
     def update(self, batch: Batch) -> None:
-        self.moments.update(self._returns.of(batch))
+        if self._first_rewards is not None:
+            self._look_for_an_offset(self._first_rewards, batch)
+        rewards = self.centered(batch)
+        self.moments.update(self._returns.of(batch, rewards))
         if batch.size:
-            self.allow_for(batch["reward"])
+            self.allow_for(rewards)
+
+    def centered(self, batch: Batch) -> Array:
+        """Return the rewards, shaped by a constant potential, which keeps the best policy."""
+        if not self.baseline:
+            return batch["reward"]
+        discounts = self._gamma * float64(~batch["terminated"])
+        return float64(batch["reward"]) - self.baseline * (1 - discounts)
+
+    def _look_for_an_offset(self, first: RunningMoments, batch: Batch) -> None:
+        first.update(batch["reward"])
+        if self._is_off or batch["terminated"].any():
+            self._first_rewards = None
+        elif first.count >= _STEPS_TO_SEE_AN_OFFSET:
+            self._first_rewards = None
+            if 0 < _DEVIATIONS_OF_AN_OFFSET * np.sqrt(first.variance) < abs(first.mean):
+                self.baseline = float(first.mean) / (1 - self._gamma)
+                self.moments, self.largest = RunningMoments(()), 0.0
+                self._returns = EpisodeSums(self._lanes, self._gamma)
 
     def allow_for(self, rewards: Array) -> None:
         """Also for those that no step has paid, such as a relabelled one."""
-        self._largest = max(self._largest, float(abs(rewards).max()))
+        self.largest = max(self.largest, float(abs(rewards).max()))
 
     def keep_raw_units(self) -> None:
         self._is_off = True
 
     @property
     def divisor(self) -> float:
-        return 1.0 if self._is_off else max(float(self.moments.std), self._largest / REWARD_LIMIT)
+        return 1.0 if self._is_off else max(float(self.moments.std), self.largest / REWARD_LIMIT)
 
     def scale(self, rewards: Array) -> Array:
         """In float64."""
         return float64(rewards) / self.divisor
 
     def state_dict(self) -> dict[str, Any]:
-        return self.moments.state_dict() | {"largest": self._largest, "is_off": self._is_off}
+        own: dict[str, Any] = {"largest": self.largest, "is_off": self._is_off}
+        own["baseline"] = self.baseline
+        own["first_rewards"] = self._first_rewards and self._first_rewards.state_dict()
+        return self.moments.state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.moments.load_state_dict(state)
-        self._largest = state.get("largest", 0.0)
+        self.largest = state.get("largest", 0.0)
         self._is_off = state.get("is_off", False)
+        self.baseline, self._first_rewards = state.get("baseline", 0.0), None
+        if first := state.get("first_rewards"):
+            self._first_rewards = RunningMoments(())
+            self._first_rewards.load_state_dict(first)

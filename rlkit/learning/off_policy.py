@@ -99,4 +99,6 @@ class OffPolicyLearner(Learner):
             "batch/replay_ratio": trained / sampled if sampled else 0.0,
             **self.sampler.take_metrics(),
         }
+        if "train/q_mean" in totals.means and (gamma := self.policy.config.algorithm.gamma) < 1:
+            self.counts["train/return_limit"] = self.sampler.largest_reward() / (1 - gamma)
         return totals.means

@@ -27,7 +27,9 @@ class Postprocessor:
         self._gae_lambda = self._config.gae_lambda if policy.algorithm.reads("gae_lambda") else 1.0
         self.reward_scaler = None
         if run.config.env.normalize_reward:
-            self.reward_scaler = RewardScaler(lanes, self._config.gamma)
+            self.reward_scaler = RewardScaler(
+                lanes, self._config.gamma, run.config.env.center_reward
+            )
 
     def edit(self, batch: Batch) -> None:
         """Clip the env's rewards if asked to, and let the callbacks change it."""
@@ -46,7 +48,7 @@ class Postprocessor:
         if "advantage" not in batch:
             if self.reward_scaler is not None:
                 self.reward_scaler.update(batch)
-                batch["reward"] = self.reward_scaler.scale(batch["reward"])
+                batch["reward"] = self.reward_scaler.scale(self.reward_scaler.centered(batch))
             if "value" not in batch:  # these heads have no critic to estimate them by
                 return
             batch["advantage"], batch["value_target"] = self.estimate(batch)

@@ -59,8 +59,8 @@ class ReplaySampler:
         if policy.plan.paths.replay_on_device:
             blank = self.buffer.tape.columns["obs"]
             self.observations = self.buffer.store = DeviceObservations(blank, views, model.device)
-        self._gammas = (config.gamma ** np.arange(config.n_step + 1)).astype(np.float32)
-        self._reward_divisor, self._beta = np.ones(1), np.ones(1)
+        self._gammas = float(config.gamma) ** np.arange(config.n_step + 1)
+        self._reward_divisor, self._baseline, self._beta = np.ones(1), np.zeros(1), np.ones(1)
         self._tally: Counter[str] = Counter()
 
     @property
@@ -69,7 +69,7 @@ class ReplaySampler:
 
     def start_round(self, timesteps: int) -> None:
         if self._scaler is not None:  # by today's statistics, however old the step
-            self._reward_divisor[0] = self._scaler.divisor
+            self._reward_divisor[0], self._baseline[0] = self._scaler.divisor, self._scaler.baseline
         if self.is_prioritized:
             self._beta[0] = level_at(self._config.prioritized_replay_beta, timesteps)
 
@@ -102,6 +102,14 @@ class ReplaySampler:
         """One for each step, which may have a row for each of several agents."""
         return errors.detach().double().abs().reshape(self.plan.draw_size, -1).mean(1)
 
+    def largest_reward(self) -> float:
+        """Return the size of the largest one in the buffer, in the units of a draw."""
+        if self._scaler is not None:
+            return self._scaler.largest / self._scaler.divisor
+        tape = self.buffer.tape
+        rewards = tape.columns["reward"][: (int(tape.cursor.max()) + 1) * tape.lanes]
+        return float(max(rewards.max(), -rewards.min()))
+
     def take_metrics(self) -> dict[str, float]:
         """Means for each draw of sequences since the last call."""
         tally, self._tally = self._tally, Counter()
@@ -131,8 +139,10 @@ class ReplaySampler:
         gammas, divisor = xp.asarray(self._gammas), xp.asarray(self._reward_divisor)
         columns = {f"rows/{name}": column for name, column in now.items()}
         columns |= {f"next_rows/{name}": column for name, column in then.items()}
-        columns["reward"] = xp.asarray((rewards * gammas[:-1]).sum(1) / divisor, dtype=xp.float32)
-        columns["discount"] = gammas[lengths] * goes_on
+        discount = gammas[lengths] * goes_on
+        total = (rewards * gammas[:-1]).sum(1) - xp.asarray(self._baseline) * (1 - discount)
+        columns["reward"] = xp.asarray(total / divisor, dtype=xp.float32)
+        columns["discount"] = xp.asarray(discount, dtype=xp.float32)
         columns["weight"] = self._weights(buffer, chosen, owner, xp.ones_like(columns["reward"]))
         return columns, partial(self._prioritize, buffer, chosen, owner)
 
@@ -147,7 +157,8 @@ class ReplaySampler:
                 raise TrainingError(f"{who} left rewards that are not finite.")
         outcome = steps._outcome()
         if self._scaler is not None:
-            self._scaler.allow_for(outcome[0])
+            offset = self._scaler.baseline * (1 - self._config.gamma)
+            self._scaler.allow_for(outcome[0][:, 0] - offset if offset else outcome[0])
             self._reward_divisor[0] = self._scaler.divisor
         return outcome
 

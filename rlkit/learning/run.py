@@ -59,6 +59,7 @@ class Run:
         self.policy_name, self.agents = spec.name, spec.agents
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.feature_count, self.global_state_size = env.observations.features, env.state_size
+        self.action_count = env.actions.width
         self.model: nn.Module = learner.model
         self.device = learner.model.device
         self.run_dir = controls.run_dir
@@ -140,18 +141,27 @@ class Run:
         """
         return self._learner.add_scalar(value, schedule)
 
-    def make_critic(self, count: int | None = None) -> nn.Module:
+    def make_critic(
+        self, count: int | None = None, *, outputs: int | None = None, takes_action: bool = True
+    ) -> nn.Module:
         """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys.
 
         With `count`, that many of them in one module, whose value is [count, rows].
+        `outputs` adds a last axis of that size. Without `takes_action` it takes the inputs alone.
         """
-        make = partial(self._learner.factory.critic, bool(self._learner.policy.algorithm.replay))
+        replays = bool(self._learner.policy.algorithm.replay)
+        make = partial(self._learner.factory.critic, replays, outputs, takes_action)
         critic = make() if count is None else Ensemble(make() for _ in range(count))
         return critic.to(self.device)
 
-    def add_network(self, name: str, module: nn.Module, lr: float | None = None) -> Network:
-        """Train `module` by the `optimizer` keys, or at a constant `lr`, and checkpoint it."""
-        return self._learner.networks.add(name, module, lr)
+    def add_network(
+        self, name: str, module: nn.Module, lr: float | None = None, *, is_critic: bool = False
+    ) -> Network:
+        """Train `module` by the `optimizer` keys, or at a constant `lr`, and checkpoint it.
+
+        With `is_critic` it follows `optimizer.critic_lr`, as one from `make_critic` always does.
+        """
+        return self._learner.networks.add(name, module, lr, is_critic)
 
     def add_value_head(self, name: str) -> ValueHead:
         """One more output beside the model's value, which takes its steps with the policy's."""

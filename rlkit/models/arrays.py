@@ -61,8 +61,9 @@ class EpisodeSums:
         self._lanes, self._gamma, self._column = lanes, gamma, column
         self._carried: Array = None
 
-    def of(self, batch: Any) -> Array:
-        counts, sums = batch.counts, float64(batch[self._column])
+    def of(self, batch: Any, values: Array = None) -> Array:
+        """`values` stand in for the column."""
+        counts, sums = batch.counts, float64(batch[self._column] if values is None else values)
         if self._carried is None:
             self._carried = like(np.zeros(self._lanes), sums)
         busy = np.flatnonzero(counts)

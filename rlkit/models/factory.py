@@ -24,7 +24,14 @@ from rlkit.models.memory import Memory
 from rlkit.models.modes import in_eval_mode, start_training
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
-from rlkit.models.replay_bodies import Critic, DeterministicActor, QValues, SquashedActor, StateDependentActor
+from rlkit.models.replay_bodies import (
+    CategoricalActor,
+    Critic,
+    DeterministicActor,
+    QValues,
+    SquashedActor,
+    StateDependentActor,
+)
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Unrolled
 from rlkit.planning.algorithm import PolicyKind
@@ -71,9 +78,11 @@ class ModelFactory:
             network.privileged = tuple(k for k in self._env.observations.tree if k not in keys)
         return network
 
-    def critic(self, reads_sequences: bool) -> Critic:
+    def critic(
+        self, reads_sequences: bool, outputs: int | None = None, takes_action: bool = True
+    ) -> Critic:
         memory = self._memory if reads_sequences and self._parts.memory else None
-        critic = Critic(self._encoders, self._env.actions, memory)
+        critic = Critic(self._encoders, self._env.actions, memory, outputs, takes_action)
         start_training(critic)
         return critic
 
@@ -88,6 +97,8 @@ class ModelFactory:
                 return QValues(*parts, config.algorithm.dueling)
             case "squashed":
                 return (StateDependentActor if config.model.use_sde else SquashedActor)(*parts)
+            case "categorical":
+                return CategoricalActor(*parts)
             case "deterministic":
                 return DeterministicActor(*parts)
         custom = self._parts.custom_distribution(self._env)

@@ -45,9 +45,12 @@ class Dense(nn.Module):
         self.width = outputs
         return self
 
-    def forward(self, features: Tensor, with_head: bool = True) -> Tensor:
-        layers = islice(zip_longest(self.layers, self.norms), None if with_head else self._activated)
-        for index, (layer, norm) in enumerate(layers):
-            features = layer(features) if norm is None else norm(layer(features))
-            features = self.activation(features) if index < self._activated else features
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.hidden(features)
+        return self.layers[-1](features) if len(self.layers) > self._activated else features
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """Apply all but the head."""
+        for layer, norm in islice(zip_longest(self.layers, self.norms), self._activated):
+            features = self.activation(layer(features) if norm is None else norm(layer(features)))
         return features

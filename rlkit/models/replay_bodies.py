@@ -11,6 +11,7 @@ from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.body import Body
+from rlkit.models.distributions import Categorical
 from rlkit.models.encoders import Encoders
 from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
 from rlkit.models.layers import Dense
@@ -54,7 +55,7 @@ class _Headed(Trunk, Body):
         return self._parameters_from(self.head(features))
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
-        raise NotImplementedError
+        return outputs
 
 
 class QValues(_Headed):
@@ -91,6 +92,13 @@ class SquashedActor(_Headed):
         return torch.cat([mean, log_std.clamp(*LOG_STD_RANGE)], 1)
 
 
+class CategoricalActor(_Headed):
+    distribution = Categorical
+
+    def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
+        super().__init__(encoders, actions, memory, actions.choices[0], gain=0.01)
+
+
 class StateDependentActor(_Headed):
     """A squashed policy with gSDE, whose noise trains the features too."""
 
@@ -101,7 +109,7 @@ class StateDependentActor(_Headed):
         self.distribution = partial(SquashedStateDependent, self.noise)
 
     def _parameters_for(self, features: Tensor) -> Tensor:
-        features = self.head(features, with_head=False)
+        features = self.head.hidden(features)
         return self.noise(self.head.layers[-1](features).clamp(*_MEAN_RANGE), features)
 
 
@@ -116,34 +124,44 @@ class DeterministicActor(_Headed):
 
 
 class Critic(Trunk):
-    """`(inputs, action) -> value [rows]`, on a trunk of its own.
+    """`(inputs, action) -> value [rows]`, or [rows, `outputs`], on a trunk of its own.
 
     The action joins the observation, or follows a memory, which holds only what has happened.
     """
 
     def __init__(
-        self, encoders: Encoders, actions: ActionCodec, make_memory: MakeMemory | None
+        self,
+        encoders: Encoders,
+        actions: ActionCodec,
+        make_memory: MakeMemory | None,
+        outputs: int | None = None,
+        takes_action: bool = True,
     ) -> None:
-        config, joined = encoders.config, 0 if make_memory else actions.width
+        config, action_width = encoders.config, actions.width if takes_action else 0
+        joined = 0 if make_memory else action_width
         super().__init__(encoders.reading(config.value_inputs), actions, make_memory, joined)
         hiddens = config.post_fcnet_hiddens or (config.fcnet_hiddens if make_memory else ())
-        after = _dense(self.width + actions.width - joined, hiddens, config)
-        self.head = after.with_head(1, gain=1.0)
+        after = _dense(self.width + action_width - joined, hiddens, config)
+        self.head, self._has_one_output = after.with_head(outputs or 1, gain=1.0), outputs is None
 
-    def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
-        action = action.float().view(len(action), -1)
-        if self.memory is None:
-            return self.head(self.encode(inputs, joined=action)[0]).squeeze(1)
-        drawn, memory = inputs["sequences"].afresh(), self.memory
-        state = drawn.first_state(self.encode, memory.state_shift, (memory.state_width,))
-        features = self.encode(drawn.inputs, drawn.age, state)[0].index_select(0, drawn.position)
-        return self.head(torch.cat([features, action], 1)).squeeze(1)
+    def forward(self, inputs: Mapping[str, Any], action: Tensor | None = None) -> Tensor:
+        action = None if action is None else action.float().view(len(action), -1)
+        if (memory := self.memory) is None:
+            features = self.encode(inputs, joined=action)[0]
+        else:
+            drawn = inputs["sequences"].afresh()
+            state = drawn.first_state(self.encode, memory.state_shift, (memory.state_width,))
+            features = self.encode(drawn.inputs, drawn.age, state)[0].index_select(
+                0, drawn.position
+            )
+            features = features if action is None else torch.cat([features, action], 1)
+        return self.head(features).squeeze(1) if self._has_one_output else self.head(features)
 
 
 class Ensemble(nn.ModuleList):
     """Critics side by side: `(inputs, action) -> value [critics, rows]`."""
 
-    def forward(self, inputs: Mapping[str, Any], action: Tensor) -> Tensor:
+    def forward(self, inputs: Mapping[str, Any], action: Tensor | None = None) -> Tensor:
         return torch.stack([critic(inputs, action) for critic in self])
 
 

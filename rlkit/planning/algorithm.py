@@ -12,7 +12,7 @@ from rlkit.config.rules import spell
 from rlkit.config.schema import AlgorithmConfig, Config
 from rlkit.errors import ConfigError
 
-PolicyKind = Literal["actor_critic", "q", "squashed", "deterministic"]
+PolicyKind = Literal["actor_critic", "q", "squashed", "categorical", "deterministic"]
 
 _ALWAYS = "name", "custom_config", "train_batch_size", "gamma"
 _WITHOUT_REPLAY = {
@@ -27,6 +27,7 @@ _BY_POLICY = {
     "actor_critic": (),
     "q": ("epsilon", "dueling"),
     "squashed": (),
+    "categorical": (),
     "deterministic": ("action_noise",),
 }
 EPOCH_KEYS = (
@@ -92,7 +93,8 @@ class AlgorithmSpec:
     """Whether it can have several learners: it trains only by `run.step`, on every minibatch."""
     capturable: bool = False
     """Whether its `step` can be recorded once, and then repeated without running any Python."""
-
+    for_discrete_actions: str | None = None
+    """The name of an algorithm with the same keys, which takes its place for Discrete actions."""
     offline: bool = False
     """Whether it learns from recorded actions, and not from those that its policy takes."""
 

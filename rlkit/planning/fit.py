@@ -77,13 +77,14 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "process can have only one such env, and it has no reset(). Add one, or use "
             "command=evaluate."
         )
-    has_critics = algorithm.policy in ("squashed", "deterministic") or not has_own_heads
+    has_critics = algorithm.policy != "q"
     if config.optimizer.critic_lr and (whole_model or not has_critics):
         culprit = f"model.custom_model={model.custom_model}" if whole_model else who
         raise ConfigError(
             f"optimizer.critic_lr needs a critic with layers of its own, and {culprit} is one "
             "network. Set only optimizer.lr."
         )
+    _check_sde(setup, policy.env)
     _check_inputs(setup, policy.env)
     _check_transforms(setup, env)
     _check_env(setup, env)
@@ -101,7 +102,7 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "heads. Register only the encoder, or use ppo or a2c."
         )
     actions = policy.env.actions
-    if algorithm.policy == "q":
+    if algorithm.policy in ("q", "categorical"):
         needs, fits = "Discrete actions", not actions.shape
     else:
         needs = "Box actions with finite bounds"
@@ -199,6 +200,21 @@ def _check_transforms(setup: PolicySetup, env: EnvInfo) -> None:
         raise ConfigError(
             f"{who} needs a Dict observation with an achieved_goal and a desired_goal of one "
             f"shape, and {config.env.id} has {env.observation_space}."
+        )
+
+
+def _check_sde(setup: PolicySetup, env: EnvInfo) -> None:
+    model, who = setup.config.model, f"algorithm.name={setup.config.algorithm.name}"
+    obstacles = {
+        f"the actions {env.action_space}": bool(env.actions.choices),
+        who: setup.algorithm.policy not in ("actor_critic", "squashed"),
+        f"model.custom_model={model.custom_model}": setup.whole_model,
+        f"model.distribution={model.distribution}": model.distribution is not None,
+    }
+    for obstacle in (name for name, holds in obstacles.items() if holds and model.use_sde):
+        raise ConfigError(
+            f"model.use_sde=true is for rlkit's Gaussian policies, and does not work with "
+            f"{obstacle}. Remove it. sampler.noise_steps alone makes any noise last."
         )
 
 

@@ -73,10 +73,13 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
     if model.has_memory:
         policy.memory(past)
     if kind != "actor_critic":
-        outputs += {"q": setup.config.algorithm.dueling, "squashed": outputs}.get(kind, 0)
         policy.dense(*model.post_fcnet_hiddens)
-        policy.head(outputs)
-        return NetworkPlan(tuple(policy.layers), (), policy.count())
+        noise = policy.width * outputs if model.use_sde else 0
+        deviations = 0 if model.use_sde else actions.continuous
+        policy.head(
+            outputs + {"q": setup.config.algorithm.dueling, "squashed": deviations}.get(kind, 0)
+        )
+        return NetworkPlan(tuple(policy.layers), (), policy.count(noise))
     value = _Tower(model, env, model.value_inputs, env.state_size)
     if model.has_memory:
         value.memory(past)
@@ -87,12 +90,13 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
     if model.vf_share_layers:
         value.share()
     value.head(1)
+    noise = actions.continuous * (policy.width if model.use_sde else 1)
     if has_custom_distribution(model, env):
         policy.unknown(short_name(model.distribution or ""))
     else:
         policy.head(outputs)
     return NetworkPlan(
-        tuple(policy.layers), tuple(value.layers), policy.count(value.weights + actions.continuous)
+        tuple(policy.layers), tuple(value.layers), policy.count(value.weights + noise)
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS, value_of
+from rlkit.config.keys import DEFAULTS, KEYS, left_to_rlkit, value_of
 from rlkit.config.policies import own_values
 from rlkit.config.rules import spell
 from rlkit.config.schema import Config, OptimizerConfig
@@ -38,6 +38,7 @@ def idle_keys(
     config: Config, env: EnvInfo, setups: Mapping[str, PolicySetup], evaluates_on_request: bool
 ) -> Iterator[Notice]:
     """A notice for each key that was changed from its default and will not be read."""
+    chosen = left_to_rlkit(config)
     # Of two reasons for one key, the later is the more basic.
     by_policy = [
         dict(_unread_by_policy(setup, spec, own_values(config, spec.name)))
@@ -45,7 +46,7 @@ def idle_keys(
     ]
     by_all = {key: why for key, why in by_policy[0].items() if all(key in p for p in by_policy)}
     for key, reason in (dict(_unread(config, env, evaluates_on_request)) | by_all).items():
-        if (value := value_of(config, key)) != value_of(DEFAULTS, key):
+        if (value := value_of(config, key)) != value_of(DEFAULTS, key) and key not in chosen:
             shown = without_password(value) if key == "tracking.uri" else value
             yield Notice(key, shown, None, reason)
     for spec, setup in zip(env.policies, setups.values(), strict=True):
@@ -98,7 +99,8 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
     else:
         yield "model.memory_config", "model.memory names no memory that takes options"
     if has_custom_distribution(model, env):
-        yield "model.log_std_init", f"the distribution is {model.distribution}"
+        for key in ("model.log_std_init", "sampler.noise_steps"):
+            yield key, f"the distribution is {model.distribution}"
     if not model.use_attention:
         yield from ((key, "model.use_attention is false") for key in _starting("model.attention_"))
     if not (model.has_memory or setup.recurrent_model):
@@ -131,6 +133,8 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     if not env.team:
         for key in ("count_steps_by", *_starting("multi_agent.")):
             yield key, "the env has one agent"
+    if not config.env.normalize_reward:
+        yield "env.center_reward", "env.normalize_reward is false"
     if config.batch_mode.name == "truncate_episodes":
         yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
     has_workers = config.sampler.num_workers and not config.env.is_batched
@@ -204,5 +208,6 @@ def _unread_by_algorithm(setup: PolicySetup) -> Iterator[tuple[str, str]]:
     if spec.policy == "q":
         yield "model.value_inputs", f"{algorithm.name} has one network, which reads policy_inputs"
     if spec.policy != "actor_critic":
-        for name in ("vf_share_layers", "vf_share_memory", "log_std_init"):
+        unread = ["vf_share_layers", "vf_share_memory"]
+        for name in unread if setup.config.model.use_sde else [*unread, "log_std_init"]:
             yield f"model.{name}", f"{algorithm.name} brings its own heads"

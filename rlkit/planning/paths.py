@@ -106,6 +106,7 @@ def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
         f"{config.model.distribution} has no sample_on_device": not setup.samples_on_device,
         "there are several learners": config.num_learners > 1,
         "sampler.overlap=true": config.sampler.overlap,
+        "sampler.noise_steps is not 1": config.sampler.noise_steps != 1,
         f"{copies} copies do not divide the batch": is_uneven,
     }
     return _first(reasons)

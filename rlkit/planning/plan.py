@@ -1,6 +1,6 @@
 """The plan: every number that the sampler and the learners use."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rlkit.planning.budget import Budget
@@ -49,6 +49,8 @@ class Plan:
     """In words, the sides that have no network of their own."""
     best_by: str = "episode/return_mean"
     """The metric that chooses best.pt. With `iteration`, that is the latest."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """What was chosen for the keys that were left at `auto`, where it is not the plain value."""
 
     @property
     def first_trained(self) -> PolicyPlan:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from rlkit.config.keys import value_of
-from rlkit.config.schema import Config
+from rlkit.config.keys import DEFAULTS, left_to_rlkit, value_of
+from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
@@ -66,9 +66,10 @@ def make_plan(
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
     opponents = tuple(_opponents(config, env))
-    return Plan(
-        sampling, policies, budget, needed, notices, on_device, why, remarks, opponents, best_by
-    )
+    chosen = {key: value_of(config, key) for key in AUTO_KEYS if key in left_to_rlkit(config)}
+    defaults = {key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)}
+    more = why, remarks, opponents, best_by, defaults
+    return Plan(sampling, policies, budget, needed, notices, on_device, *more)
 
 
 def _plan_policy(

@@ -1,7 +1,9 @@
 """A plan in a few plain lines."""
 
 from fractions import Fraction
+from textwrap import wrap
 
+from rlkit.config.rules import spell
 from rlkit.envs.multi_agent.policies import LEARNER
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.memory import format_bytes
@@ -11,7 +13,7 @@ from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
 _CODE = {"native": "native code", "cuda_graph": "CUDA graphs", "torch": "eager torch"}
-_MOST_NAMES = 4
+_MOST_NAMES, _LINE_WIDTH = 4, 88
 
 
 def describe_plan(plan: Plan, env_id: str) -> str:
@@ -54,6 +56,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("network", f"{name}: " * is_team + str(policy.network))
             for name, policy in plan.policies.items()
         ),
+        *_defaults(plan),
         ("stop", _stop(plan)),
         (
             "memory",
@@ -63,6 +66,12 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         *(("backend", text) for text in paths),
     ]
     return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
+
+
+def _defaults(plan: Plan) -> list[tuple[str, str]]:
+    settings = (f"{key}={spell(value).replace(' ', '')}" for key, value in plan.defaults.items())
+    lines = wrap(" ".join(settings), _LINE_WIDTH)
+    return [("" if index else "chosen", line) for index, line in enumerate(lines)]
 
 
 def _some(count: int, noun: str, plural: str = "") -> str:

@@ -7,6 +7,7 @@ from rlkit.plugins.hookspecs import Register, hookimpl
 def register_models(register: Register) -> None:
     register("mlp", "rlkit.models.encoders:MLP")
     register("cnn", "rlkit.models.encoders:CNN")
+    register("td7", "rlkit.algorithms.td7:Encoder")
 
 
 @hookimpl
@@ -56,5 +57,8 @@ def register_algorithms(register: Register) -> None:
     register("a2c", "rlkit.algorithms.a2c:A2C")
     register("dqn", "rlkit.algorithms.dqn:DQN")
     register("sac", "rlkit.algorithms.sac:SAC")
+    register("discrete_sac", "rlkit.algorithms.discrete_sac:DiscreteSAC")
+    register("tqc", "rlkit.algorithms.tqc:TQC")
+    register("td7", "rlkit.algorithms.td7:TD7")
     register("td3", "rlkit.algorithms.td3:TD3")
     register("pqn", "rlkit.algorithms.pqn:PQN")

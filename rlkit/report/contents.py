@@ -11,16 +11,23 @@ from rlkit.report.figures import Chart
 from rlkit.report.flags import flags_about
 from rlkit.report.frame import as_frame
 from rlkit.report.page import bullets, code, page, panels, paragraph, table
+from rlkit.report.population import member_rows, population_chart
 from rlkit.report.runs import SECONDS, STEPS
 from rlkit.report.search import Search
 from rlkit.report.statistics import RESAMPLES, RESAMPLES_OVER_ENVS
+from rlkit.tracking.population import Population
 
 _MOST_ENVS_IN_A_TITLE = 4
 
 
 class Report:
     def __init__(
-        self, runs: Comparison, metric: str, ranges: Mapping[str, Any], search: Search | None
+        self,
+        runs: Comparison,
+        metric: str,
+        ranges: Mapping[str, Any],
+        search: Search | None,
+        population: Population | None = None,
     ) -> None:
         self._runs, self._metric, self._has_ranges = runs, metric, bool(ranges)
         is_searched = {run.config["objective"] for run in runs.runs} == {metric}
@@ -38,6 +45,7 @@ class Report:
         sections = {
             "Flags": [bullets(self.flags) if self.flags else none],
             "Search": self._search(search) if search else [],
+            "Population": self._population(population) if population else [],
             "Outcome": self._outcome(),
             "Over all envs": self._over_envs() if aggregates.iqm else [],
             "Learning curves": self._curves(),
@@ -63,6 +71,10 @@ class Report:
             *([advice, code(search.command)] if search.command else []),
             table(search.rows(), "Every trial"),
         ]
+
+    def _population(self, population: Population) -> list[str]:
+        chart = self._shown(population_chart(population))
+        return [chart, table(member_rows(population), "Every member")]
 
     def _outcome(self) -> list[str]:
         differences = tables.difference_rows(self._runs) if self._runs.setting_keys else []

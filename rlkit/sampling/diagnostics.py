@@ -16,8 +16,9 @@ from rlkit.sampling.sampler import Sample
 
 _LONG_STEPS = 2000
 """Of each env copy."""
-_MOST_ROWS, _ROWS_FOR_A_SCALE = 1024, 128
+_MOST_ROWS, _MOST_IMAGES, _ROWS_FOR_A_SCALE = 1024, 32, 128
 _LARGE, _HUGE_RATIO = 50, 100
+_NEAR_A_BOUND, _LARGEST_CODE = 0.99, 15
 
 
 class Diagnostics:
@@ -25,13 +26,15 @@ class Diagnostics:
 
     def __init__(self, job: Job, episodes: Episodes) -> None:
         self._job, self._episodes = job, episodes
-        self._said: set[str] = set()
+        self.said: dict[str, str] = {}
+        """The warnings so far, by topic."""
+        self._latest: Sample | None = None
         self._steps = self._next_look = self._steps_at_an_end = 0
         self._seen: dict[str, list[np.ndarray]] = {}
 
     def after_sampling(self, sample: Sample) -> None:
         plan, size = self._job.plan.sampling, sample.env_steps
-        self._steps += size
+        self._steps, self._latest = self._steps + size, sample
         if plan.mode == "whole_episodes" and not self._job.plan.replays:
             size = sample.agent_steps if plan.counts_agent_steps else size
             if size > 2 * plan.batch_size:
@@ -45,7 +48,19 @@ class Diagnostics:
             for name, batch in sample.batches.items():
                 self._look(self._job.policies[name].spec, batch["obs"])
 
+    def take_metrics(self, policy: str) -> dict[str, float]:
+        """For Box actions: the largest share of the latest batch that one has at one bound."""
+        actions = self._job.policies[policy].spec.env.actions
+        batch = self._latest and self._latest.batches.get(policy)
+        is_bounded = all(getattr(part, "is_bounded", True) for _, part in actions.leaves)
+        if not (batch and actions.continuous and is_bounded):
+            return {}
+        values = batch["action"][:, len(actions.choices) :]
+        counts = [(sign * values > _NEAR_A_BOUND).sum(0).max() for sign in (1, -1)]
+        return {"train/actions_at_a_bound": float(max(counts)) / batch.size}
+
     def after_iteration(self, metrics: dict[str, float]) -> None:
+        self._latest = None
         if metrics["batch/episodes"]:
             self._steps_at_an_end = self._steps
         waited = (self._steps - self._steps_at_an_end) // self._job.plan.sampling.env_copies
@@ -63,7 +78,7 @@ class Diagnostics:
         for key in self._job.env.info_keys if self._steps else ():
             if key not in names:
                 self._say(
-                    f"info {key}",
+                    f"info.{key}",
                     f"env.info_keys: no info has had '{key}' in {self._steps:,} steps, so it "
                     f"counts as 0.{did_you_mean(key, names)} They have had: "
                     f"{', '.join(names) or 'nothing'}.",
@@ -71,15 +86,31 @@ class Diagnostics:
 
     def _look(self, spec: PolicySpec, obs: Any) -> None:
         codec, seen = spec.env.observations, self._seen.setdefault(spec.name, [])
-        rows = on_host(obs[:: -(-len(obs) // _MOST_ROWS)]) if codec.floats else ()
-        if len(rows):
-            seen.append(codec.float_region(np.ascontiguousarray(rows))[:, codec.mask_size :])
+        rows = np.ascontiguousarray(on_host(obs[:: -(-len(obs) // _MOST_ROWS)]))
+        if codec.bytes and self._steps >= _ROWS_FOR_A_SCALE:
+            self._look_for_codes(spec, rows[:: -(-len(rows) // _MOST_IMAGES)])
+        if codec.floats:
+            seen.append(codec.float_region(rows)[:, codec.mask_size :])
         if seen and sum(map(len, seen)) < _ROWS_FOR_A_SCALE:
             return
         self._next_look = 2 * self._steps
         if seen:
             for topic, problem in self._problems(spec, np.concatenate(self._seen.pop(spec.name))):
                 self._say(topic, problem)
+
+    def _look_for_codes(self, spec: PolicySpec, rows: np.ndarray) -> None:
+        if self._job.config.env.normalize_obs:
+            return
+        features = spec.env.observations.flatten(rows)
+        for path, part in spec.env.observations.leaves:
+            is_scaled = part.is_bytes and part.is_image and part.space.high.max() == 255
+            if is_scaled and 0 < (largest := features[:, part.span].max()) <= _LARGEST_CODE:
+                self._say(
+                    "codes",
+                    f"observation{spell_path(path)} is declared as an image of 0 to 255, and holds "
+                    f"nothing above {largest:.0f}, so scaling it leaves it almost black. If "
+                    "those are codes, set env.normalize_obs=true, or make them one-hot.",
+                )
 
     def _problems(self, spec: PolicySpec, features: np.ndarray) -> Iterator[tuple[str, str]]:
         sizes: dict[str, float] = {}
@@ -110,6 +141,6 @@ class Diagnostics:
                 )
 
     def _say(self, topic: str, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
+        if topic not in self.said:
+            self.said[topic] = message
             warn(f"Warning: {message}")

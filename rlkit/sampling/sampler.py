@@ -83,6 +83,11 @@ class Sampler(ABC):
                 self._job.source.spare.call(call)
             self._restart()
 
+    @property
+    def steps_under_way(self) -> int:
+        """Those that have reached this process, of the batch that is being sampled."""
+        return sum(int(c.taken.sum()) // c.spec.seats for c in self.collectors[:1])
+
     def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027
         """Wait for any sampling that is going on in the background."""
 

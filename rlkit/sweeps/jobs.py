@@ -20,7 +20,7 @@ from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
 from rlkit.interrupts import Interrupted
 from rlkit.sweeps.placement import free_directory
-from rlkit.sweeps.search_settings import SWEEPER
+from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.inbox import attending
 from rlkit.tracking.record import is_running
@@ -101,7 +101,7 @@ def _command_of(config: DictConfig) -> SweepCommand:
         next((s.path for s in hydra.runtime.config_sources if s.provider == "command-line"), None),
     )
     if hydra.sweeper._target_ != SWEEPER:
-        return command
+        return replace(command, has_population=hydra.sweeper._target_ == POPULATION_SWEEPER)
     search: Any = OmegaConf.to_container(hydra.sweeper, resolve=True)
     del search["_target_"], search["params"]
     if isinstance(seeds := search.get("seeds"), list):
@@ -121,7 +121,11 @@ def membership(hydra: HydraConf) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
     _hide_passwords(files)
     # A program that took the watcher out of Hydra's callbacks has no such file.
-    command = SweepCommand.load(files) if files.sweep.exists() else SweepCommand([], {})
+    command = (
+        SweepCommand.load(files)
+        if files.sweep.exists()
+        else SweepCommand([], {}, auto_defaults=True)
+    )
     return SweepMember(files, command, int(hydra.job.num), tuple(as_typed(hydra.overrides.task)))
 
 

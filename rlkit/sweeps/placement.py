@@ -54,12 +54,17 @@ def free_directory(member: SweepMember, offered: Path) -> RunDir:
     raise AssertionError("there is no end to the names")
 
 
-def work_left(member: SweepMember, files: RunDir, config: Config) -> Config | None:
-    """The config that starts the job's run or goes on with it, or None if it has finished."""
-    if files.is_in_use:  # killing a sweep can leave its jobs alive
+def wait_until_free(files: RunDir) -> None:
+    """Killing a sweep can leave its jobs alive."""
+    if files.is_in_use:
         warn(f"Notice: another process is training in {files.path}. Waiting for it.")
         while files.is_in_use:
             time.sleep(0.5)
+
+
+def work_left(member: SweepMember, files: RunDir, config: Config) -> Config | None:
+    """The config that starts the job's run or goes on with it, or None if it has finished."""
+    wait_until_free(files)
     if not (files.plan.exists() and files.config.exists()):
         return config
     saved = run_config(files.path)

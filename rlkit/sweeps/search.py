@@ -3,58 +3,28 @@
 Hydra's own Optuna plugin pins Optuna below version 3, whose storage cannot live beside MLflow's.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
-from hydra.plugins.sweeper import Sweeper
-from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf, open_dict
 
 from rlkit.atomic import write_atomically
-from rlkit.checkpoints.opponents import with_saved_opponents
-from rlkit.checkpoints.run_config import run_config
-from rlkit.config.compose import finish_config
-from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
 from rlkit.sweeps.continuation import require_same_search
 from rlkit.sweeps.pruning import Pruned
-from rlkit.sweeps.search_settings import SWEEPER, SearchSettings
+from rlkit.sweeps.search_settings import SearchSettings
 from rlkit.sweeps.search_space import distribution_of
-from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.study import STUDY, load_optuna, open_storage, rerun_on_fresh_seeds
 from rlkit.tracking.sweep_command import key_of
 
 
-def register_sweeper() -> None:
-    # Hydra accepts only names under hydra_plugins, and would import such a package in every
-    # Hydra program on the machine.
-    Plugins.instance().class_name_to_class[SWEEPER] = OptunaSweeper
-
-
-class OptunaSweeper(Sweeper):
-    def __init__(self, params: Mapping[str, str] | None, **settings: Any) -> None:
-        self._params, self._given = params or {}, settings
-
-    def setup(
-        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
-    ) -> None:
-        self.config, self.hydra_context = config, hydra_context
-        self._files, self._command = RunDir(config.hydra.sweep.dir), config.command
-        self.launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=hydra_context, task_function=task_function, config=config
-        )
-
+class OptunaSweeper(SteeringSweeper):
     def sweep(self, arguments: list[str]) -> None:
         optuna = load_optuna()
-        given: Any = OmegaConf.to_container(OmegaConf.create(self._given), resolve=True)
-        settings = SearchSettings.parse(given)
+        settings = SearchSettings.parse(self._given)
         settings.build_pruner()  # so that a mistake shows before any trial
         searched, fixed = self._split(arguments)
         self._check(settings, searched, fixed)
@@ -83,11 +53,11 @@ class OptunaSweeper(Sweeper):
 
     def _run(self, study: Any, trials: Sequence[Any], fixed: Sequence[str]) -> None:
         assert self.launcher is not None
-        jobs = [[*fixed, *_arguments(trial.params)] for trial in trials]
+        jobs = [[*fixed, *as_arguments(trial.params)] for trial in trials]
         self.validate_batch_is_legal(jobs)
         states = load_optuna().trial.TrialState
         for trial, job in zip(trials, self.launcher.launch(jobs, trials[0].number), strict=True):
-            if isinstance(value := _objective(job), Pruned):
+            if isinstance(value := objective_of(job), Pruned):
                 value, state, outcome = None, states.PRUNED, f"pruned at {value:.6g}"
             elif value is None:
                 state, outcome = states.FAIL, "no result"
@@ -95,24 +65,6 @@ class OptunaSweeper(Sweeper):
                 state, outcome = states.COMPLETE, str(value)
             study.tell(trial.number, value, state, skip_if_finished=True)
             print(f"Trial {trial.number}: {outcome}", flush=True)
-
-    def _config_for(self, fixed: Sequence[str], params: Mapping[str, Any]) -> Config:
-        assert self.hydra_context is not None
-        assert self.config is not None
-        overrides = [*fixed, *_arguments(params)]
-        tree = self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
-        with open_dict(tree):
-            del tree["hydra"]
-        return with_saved_opponents(finish_config(tree, overrides, {}, run_config))
-
-    def _split(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-        """The overrides that have several values, by key, and the others."""
-        assert self.hydra_context is not None
-        parser = OverridesParser.create(self.hydra_context.config_loader)
-        lines = [*(f"{key}={values}" for key, values in self._params.items()), *arguments]
-        latest = {each.get_key_element(): each for each in parser.parse_overrides(lines)}
-        searched = {key: each for key, each in latest.items() if each.is_sweep_override()}
-        return searched, [str(o.input_line) for key, o in latest.items() if key not in searched]
 
     def _check(self, settings: SearchSettings, searched: dict[str, Any], fixed: list[str]) -> None:
         if not searched:
@@ -144,7 +96,7 @@ class OptunaSweeper(Sweeper):
         summary = {
             "trial": best.number,
             "value": best.value,
-            "overrides": _arguments(best.params),
+            "overrides": as_arguments(best.params),
             "run_dir": str(directory),
             "failed_trials": failed,
             "pruned_trials": pruned,
@@ -152,7 +104,7 @@ class OptunaSweeper(Sweeper):
         }
         write_atomically(self._files.best_trial, yaml.safe_dump(summary, sort_keys=False).encode())
         lost = f" ({len(failed)} failed)" if failed else ""
-        print(f"Best trial{lost}: {best.number}, at {best.value:.6g}:", *_arguments(best.params))
+        print(f"Best trial{lost}: {best.number}, at {best.value:.6g}:", *as_arguments(best.params))
         if summary["on_fresh_seeds"]:
             print(
                 f"That value is biased by the choice. On fresh seeds: {summary['on_fresh_seeds']}"
@@ -169,12 +121,3 @@ def _trials_to_run(study: Any, space: Mapping[str, Any], total: int) -> Iterator
             study.tell(trial.number, state=states.FAIL)
     for _ in range(len(study.trials), total):
         yield study.ask(space)
-
-
-def _arguments(params: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={value}" for key, value in params.items()]
-
-
-def _objective(job: JobReturn) -> float | None:
-    value = job.return_value if job.status is JobStatus.COMPLETED else None
-    return value if value is not None and math.isfinite(value) else None

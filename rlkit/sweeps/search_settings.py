@@ -9,6 +9,7 @@ from rlkit.errors import ConfigError, did_you_mean
 from rlkit.tracking.study import load_optuna
 
 SWEEPER = "hydra_plugins.rlkit.OptunaSweeper"
+POPULATION_SWEEPER = "hydra_plugins.rlkit.PopulationSweeper"
 RUNGS = 20
 """The pruner's steps are shares of the budget, so that trials with any batch size compare."""
 

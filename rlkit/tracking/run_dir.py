@@ -42,6 +42,10 @@ class RunDir:
         self.report_page, self.report_table = self.path / "report.html", self.path / "report.csv"
         self.report_files, self.journal = self.path / "report_files", self.path / "optuna.log"
         self.database = self.path / "optuna.db"
+        self.population, self.diagnosis = (
+            self.path / "population.json",
+            self.path / "diagnosis.html",
+        )
         self.provenance = self.path / "provenance"
         self.unsent = self.path / ".unsent"
         """There from when tracking starts until MLflow has all, or the user has been told."""
@@ -55,7 +59,7 @@ class RunDir:
     @property
     def artifacts(self) -> list[Path]:
         """The files that go to MLflow. No diff does: any line of code may be a secret."""
-        reports = self.report_page, self.report_table, self.best_trial
+        reports = self.report_page, self.report_table, self.best_trial, self.population
         provenance = sorted(self.provenance.glob("*.json"))
         return [self.plan, self.config, self.layout_picture, *reports, *provenance]
 

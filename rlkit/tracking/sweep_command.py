@@ -30,6 +30,9 @@ class SweepCommand:
     """Where it was run: from the sweep if that lies inside, so that a project can be moved."""
     search: dict[str, Any] | None = None
     """The settings of a search, which its jobs need."""
+    has_population: bool = False
+    auto_defaults: bool = False
+    """False if the sweep was begun before there were any, so that new jobs are like the old."""
 
     @classmethod
     def load(cls, files: RunDir) -> "SweepCommand":
@@ -43,9 +46,19 @@ class SweepCommand:
         where = os.path.relpath(here, files.path) if files.path.is_relative_to(here) else str(here)
         arguments = [_saved(each) for each in self.arguments if key_of(each) != "trust_code"]
         varying = {key: _saved(line) for key, line in self.varying.items()}
-        saved = replace(self, arguments=arguments, varying=varying, directory=where)
+        is_new = not (files.sweep.exists() or files.record.exists())
+        auto_defaults = is_new or read_json(files.sweep).get("auto_defaults", False)
+        saved = replace(
+            self, arguments=arguments, varying=varying, directory=where, auto_defaults=auto_defaults
+        )
         sign(files.path, [saved.whole])
         write_json(files.sweep, asdict(saved))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What its jobs get besides their arguments."""
+        is_given = "auto_defaults" in map(key_of, self.arguments)
+        return {} if self.auto_defaults or is_given else {"auto_defaults": False}
 
     @property
     def whole(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import Container, OmegaConf
 
-from rlkit.checkpoints.opponents import with_saved_opponents
+from rlkit.checkpoints.inherited import with_inherited_settings
 from rlkit.checkpoints.run_config import resumed_if_asked, run_config
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
@@ -54,6 +54,7 @@ def config_from_arguments(
         values.pop("trust_code", None)
         defaults = flatten(as_plain_data(DEFAULTS))
         named = [key for key in values if values[key] != defaults.get(key)]
+        values.setdefault("auto_defaults", False)  # it is from before there were any
     if experiment is not None:
         arguments.insert(0, f"+experiment={experiment}")
     if env is not None:
@@ -64,7 +65,7 @@ def config_from_arguments(
         require_trust(config, asked, run_dir)
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
-    return with_saved_opponents(config), named
+    return with_inherited_settings(config), named
 
 
 def _run_that_saved(path: Path) -> Path | None:

@@ -122,7 +122,10 @@ class TrainingLoop:
 
     def end_iteration(self) -> dict[str, float]:
         """Count it, and return its metrics."""
-        by_policy = {policy: learner.end_iteration() for policy, learner in self.learners.items()}
+        by_policy = {
+            policy: learner.end_iteration() | self.diagnostics.take_metrics(policy)
+            for policy, learner in self.learners.items()
+        }
         progress, tally, self._tally = self.progress, self._tally, Counter()
         progress.iterations += 1
         metrics = {

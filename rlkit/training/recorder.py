@@ -20,12 +20,20 @@ from rlkit.job import Job
 from rlkit.planning.budget import Progress
 from rlkit.planning.text import describe_plan
 from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
-from rlkit.tracking.record import Status, add_tags, final_status, record_end, record_start
+from rlkit.tracking.record import (
+    DIAGNOSIS,
+    Status,
+    add_tags,
+    final_status,
+    record_end,
+    record_start,
+)
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
 from rlkit.tracking.store import Store, trust_store_of
 from rlkit.tracking.sweep import SweepMember, jobs_of
 from rlkit.tracking.tracker import Tracker
+from rlkit.tracking.verdicts import examiners, verdicts_on
 
 # Rounding stays well below this, even summed over many action dimensions.
 _LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
@@ -73,6 +81,7 @@ class Recorder:
         self._logged: set[str] = set()
         self._lock = ExitStack()
         self._tags: dict[str, str] = {}
+        self._examiners = examiners(job.config, job.plan.as_plain_data())
         self._copies: list[Path] = []
         """What a fork has taken from its source."""
 
@@ -111,6 +120,7 @@ class Recorder:
             )
         if files.keep_results(iterations) < iterations and last_row:
             files.append_result(last_row)
+        list(verdicts_on(files.read_results(), self._examiners))  # those have been given
         if reached:  # it goes on saying how it was trained
             kept = shareable(replace(saved, tracking=config.tracking))
             files.describe(kept, read_json(files.plan) or self._job.plan.as_plain_data())
@@ -135,6 +145,8 @@ class Recorder:
             warn(f"Warning: {trouble} Training goes on, and so do the attempts.")
         self._logged.update(metrics)
         self._check_best_by()
+        for _, verdict in verdicts_on([metrics], self._examiners):
+            warn(f"Warning: {verdict.text}")
         gap = metrics.get("batch/logp_error", 0)
         if gap > _LOGP_TOLERANCE[self._job.config.precision]:
             self._warn_once(
@@ -143,6 +155,21 @@ class Recorder:
                 "the one that acted. Is the model random, or does one row's output depend on the "
                 "others?",
             )
+
+    def note_diagnoses(self, said: Mapping[str, str]) -> None:
+        """Keep what was said about the env, for `command=diagnose`."""
+        tags = {DIAGNOSIS + topic: text for topic, text in said.items()}
+        if not tags.keys() <= self._warned_of:
+            self._warned_of.update(tags)
+            add_tags(self._files, tags)
+
+    def show_sampling(self, steps: int, seconds: float) -> None:
+        """For a first iteration that is long in coming."""
+        plan = self._job.plan
+        wanted = max(plan.steps_per_iteration, plan.sampling.batch_size)
+        self._say(
+            f"The first iteration has sampled {steps:,} of {wanted:,} steps in {seconds:.0f} s."
+        )
 
     def warn_if_past_the_schedule(self, progress: Progress) -> None:
         if self._job.plan.budget.has_decayed(self._job.config.optimizer.schedule, progress):

@@ -32,6 +32,8 @@ from rlkit.tracking.run_dir import RunDir, write_json
 from rlkit.training.loop import TrainingLoop
 from rlkit.training.recorder import Recorder, shareable
 
+_SECONDS_BETWEEN_WORDS = 10.0
+
 
 class Runner:
     """It knows when the loop's state is whole, which is when it may be saved or interrupted."""
@@ -60,6 +62,9 @@ class Runner:
         self._has_started = self._has_unsaved_work = self._owes_a_kept_checkpoint = False
         self._unrecorded_row: dict[str, float] | None = None
         self._iteration_s = self._billed_until = 0.0
+        self._has_a_row, self._next_word_s = False, _SECONDS_BETWEEN_WORDS
+        self.constants: dict[str, float] = {}
+        """Metrics that every row gets."""
 
     @property
     def stop_reason(self) -> str | None:
@@ -108,7 +113,7 @@ class Runner:
         while True:
             with interrupts.deferred():
                 with interrupts.impatient():
-                    sample = loop.collect(interrupts.poll)
+                    sample = loop.collect(interrupts.poll if self._has_a_row else self._first_poll)
                 with self._updating():
                     loop.learn(sample)
                     if not loop.iteration_is_over():
@@ -116,6 +121,13 @@ class Runner:
                     steps, metrics = loop.steps_in_iteration, loop.end_iteration()
                 self._close_iteration(sample, metrics, steps)
                 return metrics
+
+    def _first_poll(self) -> None:
+        self._interrupts.poll()
+        if (seconds := clock() - self._billed_until + self._iteration_s) > self._next_word_s:
+            self._next_word_s = seconds + _SECONDS_BETWEEN_WORDS
+            steps = self.loop.steps_in_iteration + self.loop.sampler.steps_under_way
+            self._recorder.show_sampling(steps, seconds)
 
     def save(self, keep: bool = False) -> Path:
         """While the state is not whole, it is the end of the iteration that writes the file."""
@@ -173,7 +185,8 @@ class Runner:
     def _close_iteration(self, sample: Sample, metrics: dict[str, float], steps: int) -> None:
         """The iteration has been trained, so it gets its row whatever else goes wrong."""
         self._note_time(metrics, steps)
-        self._unrecorded_row = metrics
+        metrics |= self.constants
+        self._unrecorded_row, self._has_a_row = metrics, True
         try:
             # So that nothing runs beside hooks, or between calls.
             if self._job.plan.sampling.overlap:
@@ -188,6 +201,7 @@ class Runner:
             self._iteration_s = 0.0
             self._write_layout(sample)
             self._recorder.add_row(metrics)
+            self._recorder.note_diagnoses(self.loop.diagnostics.said)
             self._unrecorded_row = None
             self.checkpoints.note(metrics)
         self.loop.show_result(metrics)

@@ -34,6 +34,7 @@ _HEADS = {
     "actor_critic": "an actor-critic, as for ppo, a2c or bc",
     "q": "a Q-network, as for dqn or pqn",
     "squashed": "a squashed Gaussian policy, as for sac",
+    "categorical": "a policy without a value head, as for sac with Discrete actions",
     "deterministic": "a deterministic policy, as for td3",
 }
 

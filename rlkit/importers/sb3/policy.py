@@ -9,7 +9,7 @@ from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment
 from rlkit.importers.sb3.settings import Settings
 
-_WIDTHS = {"sac": [256, 256], "td3": [400, 300], "ddpg": [400, 300]}
+_WIDTHS = {"sac": [256, 256], "tqc": [256, 256], "td3": [400, 300], "ddpg": [400, 300]}
 _STAND_INS = {"GELU": "silu", "Mish": "silu", "SELU": "elu"}
 _OPTIMIZERS = {"Adam", "AdamW", "SGD", "RMSprop"}
 
@@ -38,12 +38,12 @@ def take_policy(algorithm: str, theirs: Settings, result: Experiment) -> None:
     if is_actor_critic:
         _take_towers(is_cnn, has_lstm, widths, options, result)
     else:
-        options.leave_out(
-            "rlkit has no gSDE, and draws its noise afresh for each step", "use_expln"
-        )
-        options.leave_out("the deviation is one of the policy's outputs", "log_std_init")
+        if result.is_ever("model.use_sde"):
+            options.carry("log_std_init", "model.log_std_init", -3)
+        options.take("log_std_init")  # without gSDE they do not read it either
         _take_critics(algorithm, options, result)
     _take_optimizer(options, result)
+    options.leave_out("deviations are always the exponential of their parameters", "use_expln")
     options.leave_out("it has to be ported: see docs/models.md", "features_extractor_class")
     options.close()
 
@@ -69,9 +69,7 @@ def _activation(options: Settings, default: str, result: Experiment) -> str:
 def _take_towers(
     is_cnn: bool, has_lstm: bool, widths: list[int], options: Settings, result: Experiment
 ) -> None:
-    if "use_sde" in result.left_out:
-        options.leave_out("with gSDE it is not the actions' deviation", "log_std_init")
-    elif options.carry("log_std_init", "model.log_std_init"):
+    if options.carry("log_std_init", "model.log_std_init"):
         result.notes.append("log_std_init is of actions scaled to [-1, 1], not in the env's units.")
     if not options.take("ortho_init", True):
         result.lose("policy_kwargs.ortho_init", "weights always start orthogonal")
@@ -96,6 +94,9 @@ def _take_critics(algorithm: str, options: Settings, result: Experiment) -> None
     if algorithm in ("td3", "ddpg"):
         count = options.take("n_critics", 1 if algorithm == "ddpg" else 2, integer(1, 100))
         result.put({"algorithm.num_critics": count})
+    elif algorithm == "tqc":
+        result.put({"algorithm.num_critics": options.take("n_critics", 2, integer(1, 100))})
+        result.put({"algorithm.num_quantiles": options.take("n_quantiles", 25, integer(1, 1000))})
     elif algorithm == "sac" and options.take("n_critics", 2) != 2:
         result.lose("policy_kwargs.n_critics", "SAC has two critics")
 

@@ -8,7 +8,7 @@ from rlkit.importers.experiment import Experiment
 
 _NOT_OF_LEARNING = (
     *("verbose", "device", "tensorboard_log", "stats_window_size", "optimize_memory_usage"),
-    *("monitor_kwargs", "handle_timeout_termination", "copy_info_dict", "sde_sample_freq"),
+    *("monitor_kwargs", "handle_timeout_termination", "copy_info_dict", "use_sde_at_warmup"),
 )
 
 

@@ -21,6 +21,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "dqn": _REPLAY
     | {"learning_rate": 1e-4, "train_freq": 4, "batch_size": 32, "max_grad_norm": 10},
     "sac": _REPLAY | {"learning_rate": 3e-4},
+    "tqc": _REPLAY | {"learning_rate": 3e-4},
     "td3": _REPLAY | {"learning_rate": 1e-3},
     "ddpg": _REPLAY | {"learning_rate": 1e-3, "policy_delay": 1, "target_policy_noise": 0},
 }
@@ -52,14 +53,17 @@ def translate(algorithm: str, env: str, given: dict[str, Any], entry: str) -> Ex
     rate, decays = _scheduled(theirs.take("learning_rate"))
     result.set("optimizer.lr", "learning_rate", rate)
     result.put({"optimizer.schedule": "linear" if decays else "constant"})
-    theirs.leave_out(
-        "rlkit has no gSDE, and draws its noise afresh for each step",
-        *("use_sde", "sde_sample_freq", "use_sde_at_warmup"),
-    )
+    if theirs.carry("use_sde", "model.use_sde"):
+        theirs.leave_out("SAC's first steps are never uniformly random", "use_sde_at_warmup")
     if algorithm in ("ppo", "ppo_lstm", "a2c"):
         _take_on_policy(algorithm, copies, theirs, result)
     else:
         _take_replay(algorithm, copies, steps, theirs, result)
+    lasts = theirs.take("sde_sample_freq", -1, integer(-1, 10**9))
+    if result.is_ever("model.use_sde"):  # their noise is also drawn again for each rollout
+        per_copy = result.values["algorithm.train_batch_size"][0] // copies
+        rollout = result.values.get("sampler.rollout_fragment_length", [per_copy])[0]
+        result.put({"sampler.noise_steps": min(rollout, lasts if lasts > 0 else rollout)})
     take_policy(algorithm, theirs, result)
     theirs.close()
     result.drop_defaults()
@@ -141,7 +145,10 @@ def _take_replay(
         return
     theirs.carry("tau", "algorithm.tau")
     result.notes.append("The steps before learning starts are noisy, and not uniformly random.")
-    if algorithm == "sac":
+    if algorithm == "tqc":
+        dropped = theirs.take("top_quantiles_to_drop_per_net", 2, integer(0, 1000))
+        result.put({"algorithm.dropped_quantiles": dropped})
+    if algorithm in ("sac", "tqc"):
         _take_sac(theirs, result)
     else:
         _take_td3(starts, theirs, result)

@@ -1,21 +1,31 @@
-"""Gives each frozen policy the settings that its checkpoint was trained with."""
+"""The settings that a run takes from the checkpoints whose weights it loads."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rlkit.checkpoints.run_config import run_config
-from rlkit.config.keys import KEYS, value_of
+from rlkit.config.keys import DEFAULTS, KEYS, value_of
+from rlkit.config.parse import with_chosen
 from rlkit.config.policies import LONE_KEYS, policy_config
-from rlkit.config.saved import parse_saved
+from rlkit.config.saved import CONFIG_FILE, parse_saved
 from rlkit.config.schema import Config
 from rlkit.config.trust import MODEL_CODE, refuse_unvouched, risky_settings, unvouched
 
-_ALGORITHM_WITH = {"actor_critic": "ppo", "q": "dqn", "squashed": "sac", "deterministic": "td3"}
+_ALGORITHM_WITH = {
+    "actor_critic": "ppo",
+    "q": "dqn",
+    "squashed": "sac",
+    "categorical": "sac",
+    "deterministic": "td3",
+}
 """A frozen policy needs no more of its algorithm than the heads."""
 
 
-def with_saved_opponents(config: Config) -> Config:
+_OF_THE_WEIGHTS = "model.", "env.", "algorithm.gamma"
+
+
+def with_inherited_settings(config: Config) -> Config:
     """They become part of the run's config, so that a resume does without the checkpoints."""
     if config.resume:
         return config
@@ -23,7 +33,24 @@ def with_saved_opponents(config: Config) -> Config:
     for name, own in policies.items():
         if own["frozen"] and own["checkpoint"] and Path(own["checkpoint"]).exists():
             policies[name] = _as_trained(config, name, own)
-    return replace(config, multi_agent=replace(config.multi_agent, policies=policies))
+    return _as_started_from(
+        replace(config, multi_agent=replace(config.multi_agent, policies=policies))
+    )
+
+
+def _as_started_from(config: Config) -> Config:
+    """Keys that are left at `auto` must not make another network than the one in `init_from`."""
+    if not (config.unset and config.init_from and (path := Path(config.init_from)).exists()):
+        return config
+    then = DEFAULTS
+    if (path / CONFIG_FILE).is_file():
+        then = run_config(path)
+    elif path.suffix != ".zip":
+        from rlkit.checkpoints.manager import open_checkpoint  # which imports torch
+
+        then = parse_saved(open_checkpoint(path, "init_from")[0]["config"])
+    keys = (key for key in config.unset if key.startswith(_OF_THE_WEIGHTS))
+    return with_chosen(config, {key: value_of(then, key) for key in keys})
 
 
 def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,3 @@
+name: tqc
+train_batch_size: 256
+replay_ratio: 256

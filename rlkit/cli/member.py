@@ -1,0 +1,51 @@
+"""`command=train` in a population: one member's run, through one generation."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.saved import repeated
+from rlkit.config.schema import Config
+from rlkit.job import prepare_job
+from rlkit.planning.budget import Budget
+from rlkit.sweeps.placement import wait_until_free
+from rlkit.tracking.population import Population, run_of, snapshot_for
+from rlkit.tracking.record import add_tags
+from rlkit.tracking.results import Row, last_value
+from rlkit.tracking.sweep import SweepMember
+from rlkit.training.trainer import Trainer
+
+
+def train_member(config: Config, named: Sequence[str], job: SweepMember) -> float | None:
+    """Return the last value of the `objective`."""
+    population = Population.load(job.sweep)
+    number = population.alive[job.number % len(population.alive)]
+    member, files = population.members[number], run_of(job.sweep, number)
+    snapshot, budget = snapshot_for(job.sweep, number), Budget.of(config.stop)
+    share = (population.generation + 1) / population.settings["generations"]
+
+    def is_through(rows: Sequence[Row]) -> bool:
+        return round((budget.share_done(rows[-1] if rows else None) or 0) - share, 9) >= 0
+
+    wait_until_free(files)
+    config = replace(config, seed=(config.seed + number) % 2**32)
+    if files.record.exists() and files.config.exists():
+        config = repeated(run_config(files.path), config, files.path)
+    elif member.parent is not None:
+        shutil.rmtree(files.path, ignore_errors=True)  # a fork that was cut off while it was copied
+        config = repeated(run_config(snapshot.path), config, snapshot.path)
+    with Trainer._for_job(prepare_job(config, named), files, job) as trainer:
+        parent = {"pbt.parent": f"member_{member.parent}"} if member.parent is not None else {}
+        add_tags(files, {"pbt.member": f"member_{number}"} | parent)
+        # As metrics they are inherited with the rows, so a run's curves show its whole schedule.
+        for key, value in member.values.items():
+            with suppress(ValueError):
+                trainer._built.constants[f"pbt/{key.lstrip('+')}"] = float(value)
+        rows = files.read_results()
+        while not (trainer.stop_reason or is_through(rows)):
+            rows.append(trainer.step())
+        if trainer.stop_reason:
+            trainer.fit()
+    return last_value(rows, config.objective)

@@ -39,6 +39,8 @@ _PRIORITIES = {
 _DQN = _REPLAY | _PRIORITIES | {"algorithm.name": "dqn", "algorithm.target_update_interval": 3}
 _DQN |= {"algorithm.epsilon": [[0, 1], [128, 0.1]]}
 _SAC = _REPLAY | {"algorithm.name": "sac"}
+_TD7 = {"algorithm.name": "td7", "algorithm.embedding_interval": 4, "model.custom_model": "td7"}
+_TD7 |= {"model.custom_model_config": {"width": 8}}
 _PQN = keys({"algorithm.name": "pqn", "model.layer_norm": True}, **PPO)
 _LSTM = {"model.use_lstm": True, "model.max_seq_len": 4, "model.lstm_cell_size": 8}
 _ATTENTION = {
@@ -110,6 +112,7 @@ def env(observed=None, actions=None):
 COMBINATIONS = {
     "ppo": _PPO,
     "ppo, box": _PPO | env(None, BOX) | {"algorithm.vf_clip_range": 0.2},
+    "ppo, gsde": _PPO | env(None, BOX) | {"model.use_sde": True, "sampler.noise_steps": 3},
     "ppo, tuple actions": _PPO | env(None, spaces.Tuple([spaces.Discrete(2), BOX])),
     "ppo, masks": _PPO | {"env.id": Masked, "model.fcnet_activation": "silu"},
     "ppo, whole episodes": _PPO | {"batch_mode.name": "complete_episodes"},
@@ -135,6 +138,9 @@ COMBINATIONS = {
     "sac": _SAC | env(None, BOX) | _PRIORITIES,
     "sac, dict, bf16": _SAC | env(MIXED, BOX) | {"precision": "bf16"},
     "td3": _SAC | env(None, BOX) | _PRIORITIES | {"algorithm.name": "td3"},
+    "sac, masks": _SAC | _PRIORITIES | {"env.id": Masked},
+    "tqc, gsde": _SAC | env(None, BOX) | {"algorithm.name": "tqc", "model.use_sde": True},
+    "td7": _SAC | env(None, BOX) | _PRIORITIES | _TD7,
     "dqn, lstm on frames": _DQN | env(IMAGE) | _LSTM | {"model.frame_stack": 2},
     "dqn, hindsight": _DQN | {"env.id": "bit_flip", "algorithm.hindsight": "future"},
     "sac, attention": _SAC | env(None, BOX) | _ATTENTION | {"model.burn_in": 2},

@@ -41,7 +41,7 @@ class TD7:
         self.embeddings = run.add_network("embeddings", self.learning)
         self.fixed: Any = run.add_target("fixed_embeddings", self.embeddings).module
         self.earlier: Any = run.add_target("earlier_embeddings", self.embeddings).module
-        _copy(self.fixed.state, encoder.embedding)
+        _copy(self.learning.state, encoder.embedding)
         self.critics = run.add_network("critics", Critics(*sizes), is_critic=True)
         self.targets = run.add_target("targets", self.critics)
         self.target_policy = run.add_target("target_policy", run.model)

@@ -25,7 +25,7 @@ def needs(
     spec: PolicySpec,
     sampling: SamplingPlan,
     learning: LearningPlan | ReplayPlan,
-    keeps_graph: bool,
+    backend: str,
 ) -> Iterator[tuple[str, int]]:
     """One policy's bytes, each under the keys that would lower them."""
     model, env, size = config.model, spec.env, config.algorithm.train_batch_size
@@ -42,6 +42,8 @@ def needs(
         yield "model.attention_memory_training, or the env copies", lanes * _window_bytes(model)
     if spec.frozen:
         return
+    # A native program keeps its temporaries while torch makes the step again, to check it.
+    copies = 2 if backend == "native" else 1
     if isinstance(learning, ReplayPlan):
         row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS
         row += _FLOAT * _state_width(model)
@@ -49,10 +51,10 @@ def needs(
         held = row * lanes * kept
         yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held
         rows = learning.draw_rows
-        yield f"algorithm.train_batch_size={size}", 2 * autograd_bytes(model, env, rows)
-    elif keeps_graph:
+        yield f"algorithm.train_batch_size={size}", 2 * copies * autograd_bytes(model, env, rows)
+    elif backend != "cuda_graph":
         rows = learning.minibatch_size
-        yield f"algorithm.sgd_minibatch_size={rows}", autograd_bytes(model, env, rows)
+        yield f"algorithm.sgd_minibatch_size={rows}", copies * autograd_bytes(model, env, rows)
 
 
 def pool_bytes(config: Config, rival: PolicySpec, sampling: SamplingPlan) -> int:

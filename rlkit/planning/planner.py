@@ -106,8 +106,8 @@ def _check_memory(
     by_fix: dict[str, int] = {}
     for spec in env.policies:
         config, policy = setups[spec.name].config, policies[spec.name]
-        keeps_graph = policy.paths.learner != "cuda_graph"
-        for fix, size in memory.needs(config, spec, sampling, policy.learning, keeps_graph):
+        backend = policy.paths.learner
+        for fix, size in memory.needs(config, spec, sampling, policy.learning, backend):
             by_fix[fix] = by_fix.get(fix, 0) + size
     if env.cast and (rival := env.cast.rival):
         config = next(iter(setups.values())).config

@@ -132,7 +132,7 @@ class Examiner:
             return None
         return (
             f"an iteration moves the policy by a KL of {kl:.2g}, where 0.01 to 0.05 is usual. "
-            f"Lower optimizer.lr from {self._config.optimizer.lr:g}, or set algorithm.target_kl=0.03."
+            f"Lower optimizer.lr={self._config.optimizer.lr:g}, or set algorithm.target_kl=0.03."
         )
 
     def _impossible_values(self) -> str | None:

@@ -118,7 +118,9 @@ class TrainingLoop:
     def iteration_is_over(self) -> bool:
         steps, limit = self.steps_in_iteration, self.plan.budget.timesteps
         spends_the_budget = limit is not None and 0 <= self.progress.timesteps - limit < steps
-        return spends_the_budget or steps >= self.plan.steps_per_iteration
+        # Rows that waited from the last batch can fill one, with no new step of an env.
+        has_a_batch = self._tally["batch/agent_steps"] > 0 and not self.plan.replays
+        return spends_the_budget or has_a_batch or steps >= self.plan.steps_per_iteration
 
     def end_iteration(self) -> dict[str, float]:
         """Count it, and return its metrics."""

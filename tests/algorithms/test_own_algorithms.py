@@ -61,16 +61,11 @@ def test_a_copy_of_the_file_trains_to_the_same_bits(name, monkeypatch):
     torch.testing.assert_close(*pair, rtol=0, atol=0)
 
 
-ORDERED_DRAWS = pytest.mark.skipif(torch.__version__ < "2.13", reason="torch reorders random draws")
-
-
-@pytest.mark.slow
-@ORDERED_DRAWS
-def test_a_copy_runs_under_compile(monkeypatch, capsys):
+def test_a_copy_runs_as_native_code(monkeypatch, capsys):
     name, steady = "sac", {"optimizer.eps": 1e-3}
     eager = train(name, name, fast_path=False, **steady)
-    compiled = train(name, copied(name, monkeypatch), compile=True, **steady)
-    assert compiled.plan["paths"]["learner"] == "compiled"
+    compiled = train(name, copied(name, monkeypatch), **steady)
+    assert compiled.plan["paths"]["learner"] == "native"
     assert "Notice" not in capsys.readouterr().err
     assert untimed(compiled.history)[-1] == pytest.approx(
         untimed(eager.history)[-1], rel=1e-3, abs=1e-5

@@ -1,4 +1,4 @@
-"""DQN, SAC and TD3 against Stable-Baselines3 and known values, and with the rest of rlkit."""
+"""The replay algorithms against Stable-Baselines3 and known values, and with the rest of rlkit."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sb3_contrib import TQC
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
@@ -20,6 +21,7 @@ from rlkit.config.compose import compose_config
 from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
 from rlkit.tracking.run_dir import RunDir
+from tests.combinations import options_of
 from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of, update_on, weights
 from tests.toys import Counter, Sampled
 
@@ -102,6 +104,88 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
     networks = peer.actor, peer.critic, peer.critic_target
     theirs = [*(p for network in networks for p in network.parameters()), peer.log_ent_coef]
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_tqc_makes_the_updates_of_sb3_contrib(fast_path):
+    options = AS_SB3 | {"algorithm.name": "tqc", "optimizer.grad_clip": None, "algorithm.tau": 0.3}
+    env = partial(Sampled, None, ACTIONS["sac"])
+    peer = TQC(
+        "MlpPolicy", env(), 1e-2, tau=0.3, policy_kwargs={"net_arch": [16, 16]}, device="cpu"
+    )
+    with loop_for(env, options | {"fast_path": fast_path}, B=64) as loop:
+        tqc, (*hidden, weight, bias) = learner_of(loop).algorithm, model_of(loop).parameters()
+        actor = [*hidden, weight[:2], bias[:2], weight[2:], bias[2:]]
+        critics = list(tqc.critics.module.parameters())
+        copy_weights(actor, peer.actor.parameters())
+        for network in (peer.critic, peer.critic_target):
+            copy_weights(critics, network.parameters())
+        update_both(loop, peer)
+    ours = [*actor, *critics, *tqc.targets.module.parameters(), tqc.log_alpha()[None]]
+    networks = peer.actor, peer.critic, peer.critic_target
+    theirs = [*(p for network in networks for p in network.parameters()), peer.log_ent_coef]
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+class Bandit(Counter):
+    """One step, which pays 0, 1 or 0.5."""
+
+    def __init__(self):
+        super().__init__(1, constant=True)
+        self.action_space = spaces.Discrete(3)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (0, 1, 0.5)[action], *rest
+
+
+def test_discrete_sac_reaches_the_softmax_of_the_rewards_at_its_target_entropy():
+    options = {"algorithm.name": "sac", STARTS: 0, "optimizer.lr": 3e-3, "model.fcnet_hiddens": [8]}
+    options |= {"algorithm.target_entropy": 0.8, "stop.timesteps_total": 3000}
+    result = rlkit.train(Bandit, keys(options, B=64, N=1))
+    found = result.policy.distribution(np.ones(1))
+    assert found.entropy().item() == pytest.approx(0.8, abs=0.02)
+    expected = (torch.tensor([[0, 1, 0.5]]) / result.metrics["train/alpha"]).softmax(1)
+    torch.testing.assert_close(found.params.exp(), expected, atol=0.02, rtol=0)
+    assert rlkit.load_policy(result.run_dir).act(np.ones(1)) == 1
+
+
+class Aim(Counter):
+    """It pays 1 for the action 0.5, and less for others, for ever."""
+
+    def __init__(self):
+        super().__init__(5, "truncated", constant=True)
+        self.action_space = spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 1 - float(action[0] - 0.5) ** 2, *rest
+
+
+def test_td7_finds_the_best_action_and_its_value():
+    options = {"algorithm": "td7", "algorithm.gamma": 0.5, "algorithm.embedding_interval": 20}
+    options |= {"model.custom_model_config.width": 16, "algorithm.replay_ratio": 32, STARTS: 100}
+    options |= {"stop.timesteps_total": 3000, "algorithm.target_noise": 0, "optimizer.lr": 1e-3}
+    result = rlkit.train(Aim, keys(options | {"strict": True}, B=32, N=1))
+    assert rlkit.load_policy(result.run_dir).act(np.ones(1)) == pytest.approx([0.5], abs=0.1)
+    assert result.metrics["train/q_mean"] == pytest.approx(1 / (1 - 0.5), abs=0.15)
+
+
+def test_td7_hands_its_embeddings_down_at_the_end_of_each_period():
+    def states():
+        learned = td7.learning.state, td7.fixed.state, td7.earlier.state
+        return list(map(weights, (*learned, td7.encoder.embedding, td7.target_encoder.embedding)))
+
+    with loop_for(None, options_of("td7")) as loop:
+        iterate(loop)
+        learner = learner_of(loop)
+        td7, learner.updater.updates = learner.algorithm, 0
+        learner.backend.run_draws(4)
+        first, *_ = states()
+        learner.backend.run_draws(4)
+        second, *others = states()
+    assert not torch.equal(first["0.weight"], second["0.weight"])
+    torch.testing.assert_close(others, [second, first, second, first], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", [sb3.TD3, sb3.DDPG])

@@ -137,6 +137,17 @@ def test_no_pickle_is_loaded():
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize("kind", [sb3.PPO, sb3.SAC])
+def test_a_model_with_gsde_has_the_same_distribution(kind):
+    actions = spaces.Box(-1, 1, (2,))
+    theirs = saved(kind, VECTOR, actions, {"net_arch": [8, 8], "log_std_init": -1}, use_sde=True)
+    ours, seen = rlkit.load_policy("model.zip"), np.stack([VECTOR.sample() for _ in range(20)])
+    actions = (policy.predict(seen, deterministic=True)[0] for policy in (ours, theirs))
+    np.testing.assert_allclose(*actions, atol=1e-4)
+    spread = (theirs.policy if kind is sb3.PPO else theirs.actor).action_dist.distribution.scale
+    torch.testing.assert_close(ours.distribution(seen).log_std.exp(), spread, atol=1e-4, rtol=1e-4)
+
+
 class Doubling(FlattenExtractor):
     def forward(self, observations):
         return 2 * observations
@@ -147,7 +158,7 @@ class Doubling(FlattenExtractor):
     [
         (VECTOR, {"features_extractor_class": Doubling}, {}, "the features extractor Doubling"),
         (VECTOR, {"activation_fn": nn.Softsign}, {}, "has Softsign in its layers"),
-        (VECTOR, {}, {"use_sde": True}, "trained with gSDE"),
+        (VECTOR, {"use_expln": True}, {"use_sde": True}, "gSDE with use_expln=True"),
         (spaces.Dict(a=VECTOR), {}, {}, "has a Dict space"),
     ],
 )

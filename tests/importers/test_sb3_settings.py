@@ -59,7 +59,7 @@ def test_an_entry_says_first_what_will_differ(encoding, capsys):
     assert_holds(config, expected)
     assert prepare_job(config).plan.notices == ()
     said, comments = capsys.readouterr().err, OUT.read_text().partition("\nenv:")[0]
-    for difference in ("use_sde", "ortho_init", "clip_range stays at 0.1", "between epochs"):
+    for difference in ("ortho_init", "clip_range stays at 0.1", "between epochs"):
         assert difference in said
         assert difference in comments
 
@@ -157,9 +157,24 @@ def test_the_manual_maps_every_name():
     assert [name for name in SB3_NAMES if f"`{name}`" not in manual] == []
 
 
+def test_tqc_and_gsde_come_over_and_nothing_is_left_to_be_chosen():
+    entry = {"use_sde": True, "train_freq": 64, "top_quantiles_to_drop_per_net": 5}
+    config = imported("tqc", "Pendulum-v1", entry, strict=True)
+    expected = {"algorithm.name": "tqc", "model.use_sde": True, "model.log_std_init": -3}
+    assert_holds(config, expected | {"sampler.noise_steps": 64, "env.normalize_obs": False})
+    job = prepare_job(config)
+    assert (job.config.algorithm.dropped_quantiles, job.plan.notices, job.plan.defaults) == (
+        5,
+        (),
+        {},
+    )
+    config = imported("ppo", "Pendulum-v1", {"use_sde": True, "sde_sample_freq": 4}, strict=True)
+    assert config.sampler.noise_steps == 4
+
+
 def test_a_setting_that_changes_what_is_learned_is_refused():
-    with pytest.raises(rlkit.ConfigError, match=r"use_sde: rlkit has no gSDE"):
-        imported("ppo", "Pendulum-v1", {"use_sde": True}, strict=True)
+    with pytest.raises(rlkit.ConfigError, match=r"ortho_init: weights always start orthogonal"):
+        imported("ppo", "Pendulum-v1", {"policy_kwargs": {"ortho_init": False}}, strict=True)
     imported("ppo", "Pendulum-v1", {"use_sde": False, "verbose": 1}, strict=True)
 
 

@@ -63,7 +63,10 @@ def test_a_run_records_its_code_and_no_secret_and_a_rerun_says_what_has_changed(
     Path("lengths.py").write_text("LENGTH = 10\n")
     said = cli("command=rerun", "checkpoint=first", "hydra.run.dir=second").stdout
     assert f"git.commit: {tags['mlflow.source.git.commit']} -> {git('rev-parse', 'HEAD')}" in said
-    assert "The results first differ in iteration 2, where batch/episodes was 8 and is 0" in said
+    assert (
+        "The results first differ in iteration 2, where episode/return_mean was 4.0 and is absent"
+        in said
+    )
 
     git("checkout", "--quiet", "-B", "main", tags["mlflow.source.git.commit"])
     Path("lengths.py").unlink()

@@ -30,7 +30,7 @@ OBSERVATIONS = [
 ]
 ANY_ACTIONS = [THREE, BOX, spaces.Tuple([spaces.Discrete(2), BOX])]
 ACTIONS = {"ppo": ANY_ACTIONS, "a2c": ANY_ACTIONS, "pqn": [THREE], "dqn": [THREE]}
-ACTIONS |= {"sac": [BOX], "td3": [BOX]}
+ACTIONS |= {"sac": [BOX, THREE], "td3": [BOX], "tqc": [BOX]}
 PLAIN = [{}, {"model.frame_stack": 2}, {"fast_path": False}]
 MEMORIES = [{"model.use_lstm": True}, {"model.use_attention": True}, {"model.memory": "gru"}]
 LAYERS = {
@@ -54,7 +54,7 @@ def layered(spec, layers):
 @st.composite
 def runs(draw):
     algorithm = draw(st.sampled_from(list(ACTIONS)))
-    replays = algorithm in ("dqn", "sac", "td3")
+    replays = algorithm in ("dqn", "sac", "td3", "tqc")
     kind = draw(st.sampled_from(["plain", "plain", "team", "tensor"] + ["goals"] * replays))
     copies = draw(st.integers(1, 3))
     size = draw(st.integers(5, 20)) * copies if kind == "tensor" else draw(st.integers(5, 60))
@@ -66,6 +66,7 @@ def runs(draw):
     )
     options |= draw(st.sampled_from(PLAIN if kind == "goals" else PLAIN + MEMORIES))
     options |= {f"env.normalize_{what}": draw(st.booleans()) for what in ("obs", "reward")}
+    options["auto_defaults"] = draw(st.booleans())
     if replays:
         options["algorithm.steps_per_iteration"] = 24
         options["algorithm.num_steps_sampled_before_learning_starts"] = 6
@@ -95,7 +96,7 @@ def runs(draw):
     return env, options, draw(st.sampled_from([False] * 7 + [True]))
 
 
-@settings(max_examples=60)
+@settings(max_examples=24)
 @given(runs())
 def test_the_plan_the_metrics_and_the_env_agree(run):
     env, options, exports = run

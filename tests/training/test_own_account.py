@@ -140,7 +140,7 @@ def test_a_pruned_search_on_a_cluster_keeps_a_journal_and_takes_its_options():
         *pruner,
         *SHORT,
         "hydra/launcher=submitit_local",
-        "env.horizon=5",
+        "env.horizon=2",
         "algorithm.gamma=range(0,0.1,0.02)",
     )
     assert (Path("sweep/optuna.log").exists(), Path("sweep/optuna.db").exists()) == (True, False)

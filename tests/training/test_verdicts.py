@@ -1,0 +1,144 @@
+"""Each verdict, on a run that has the fault."""
+
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import rlkit
+from rlkit.training import runner
+from tests.helpers import cli, keys
+from tests.toys import Counter, Sampled
+
+BOX = spaces.Box(-1, 1, (1,))
+SHORT = {"stop.timesteps_total": 12_000, "model.fcnet_hiddens": [8]}
+
+
+class Lottery(Sampled):
+    """Its rewards are noise, and its episodes have one step."""
+
+    def step(self, action):
+        return self.observation_space.sample(), self.np_random.normal(), True, False, {}
+
+
+class Unlock(Counter):
+    """It pays 1 only if its three actions are not all the same, and shows nothing."""
+
+    def __init__(self):
+        super().__init__(3, constant=True)
+
+    def step(self, action):
+        self.taken = {action} | (self.taken if self.t else set())
+        observation, _, over, *rest = super().step(action)
+        return observation, float(over and len(self.taken) == 2), over, *rest
+
+
+class Match(Counter):
+    def __init__(self):
+        super().__init__(10)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action), *rest
+
+
+class Pushes:
+    """A loss that drives the first output up, whatever the env says, from some step on."""
+
+    def __init__(self, after=0):
+        self.after = after
+
+    @rlkit.hookimpl
+    def loss(self, distribution, run):
+        return -10 * distribution.params[:, 0] * (run.timesteps_total >= self.after)
+
+
+class Inflates:
+    @rlkit.hookimpl
+    def loss(self, distribution):
+        return -10 * distribution.params[:, 0]
+
+
+FAULTS = {
+    "every episode has returned -200 for": ("MountainCar-v0", {}),
+    "entropy has fallen from": (Lottery, {"callbacks": [Pushes], "optimizer.lr": 0.01}),
+    "the critic explains 0%": (Lottery, {}),
+    "by a KL of": ("Pendulum-v1", {"optimizer.lr": 1, "optimizer.grad_clip": None}),
+    "at the same bound in": (
+        partial(Lottery, None, BOX),
+        {"callbacks": [Pushes], "optimizer.lr": 0.01},
+    ),
+    "the mean return has fallen from": (
+        Match,
+        {"callbacks": [Pushes(after=8000)], "optimizer.lr": 0.01, "stop.timesteps_total": 28_000},
+    ),
+    "relies on chance": (Unlock, {"evaluation.every_iterations": 5, "evaluation.episodes": 30}),
+}
+
+
+@pytest.mark.parametrize("verdict", FAULTS)
+def test_a_fault_is_named_once(verdict, capsys):
+    env, options = FAULTS[verdict]
+    rlkit.train(env, keys(SHORT | options, B=500, M=250, epochs=4))
+    assert capsys.readouterr().err.count(verdict) == 1
+
+
+def test_q_values_beyond_any_return_are_named(capsys):
+    options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "optimizer.lr": 0.01}
+    options |= {"stop.iterations": 6, "algorithm.steps_per_iteration": 300}
+    options |= {"algorithm.num_steps_sampled_before_learning_starts": 0}
+    rlkit.train(Match, keys(options, B=16))
+    assert "Warning" not in capsys.readouterr().err
+    rlkit.train(Match, keys(options | {"callbacks": [Inflates]}, B=16))
+    assert capsys.readouterr().err.count("no return can be beyond +/-2,") == 1
+
+
+def test_a_run_that_learns_and_then_always_scores_the_same_hears_nothing(capsys):
+    history = rlkit.train(Match, keys(SHORT | {"optimizer.lr": 0.02}, B=500)).history
+    assert (history[-1]["episode/return_std"], capsys.readouterr().err) == (0, "")
+
+
+class Grid(Sampled):
+    def __init__(self):
+        super().__init__(spaces.Box(0, 255, (7, 7, 3), np.uint8))
+
+
+def coded():
+    return gym.wrappers.TransformObservation(Grid(), lambda obs: obs % 9, None)
+
+
+def test_an_image_of_small_codes_is_named(capsys):
+    rlkit.train(Grid, keys({"stop.iterations": 1}, B=200, epochs=1))
+    assert "Warning" not in capsys.readouterr().err
+    rlkit.train(coded, keys({"stop.iterations": 3}, B=200, epochs=1))
+    assert capsys.readouterr().err.count("holds nothing above 8") == 1
+
+
+def test_a_long_first_batch_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_WORDS", 0)
+    rlkit.train(Counter, keys({"stop.iterations": 2, "quiet": False}, B=6, N=2))
+    lines = [line for line in capsys.readouterr().out.splitlines() if "has sampled" in line]
+    assert [line.split()[5:8] for line in lines] == [[steps, "of", "6"] for steps in "024"]
+
+
+@pytest.mark.slow
+def test_the_commands_repeat_the_verdicts_and_export_what_samples(capsys):
+    options = SHORT | {"evaluation.every_iterations": 5, "evaluation.episodes": 30}
+    result = rlkit.train(f"{__name__}:Unlock", keys(options, B=500, epochs=2), run_dir="run")
+    (said,) = [line for line in capsys.readouterr().err.splitlines() if "chance" in line]
+    assert said.removeprefix("Warning: ") in cli("command=diagnose", "checkpoint=run").stdout
+    page = Path("run/diagnosis.html").read_text()
+    assert "relies on chance" in page
+    assert 'alt="evaluation/return_mean"' in page
+    assert "relies on chance" in cli("command=evaluate", "checkpoint=run").stderr
+
+    cli("command=export", "checkpoint=run", "evaluation.deterministic=false", "out=policy.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("policy.onnx")
+    noise = np.random.default_rng(0).gumbel(size=(20_000, 2)).astype(np.float32)
+    (actions,) = session.run(["action"], {"obs": np.ones((20_000, 1), np.float32), "noise": noise})
+    chance = torch.exp(result.policy.distribution(np.ones(1)).params[0, 1]).item()
+    assert actions.mean() == pytest.approx(chance, abs=0.015)

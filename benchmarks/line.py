@@ -14,7 +14,9 @@ class Line(gym.Env[Any, Any]):
 
     def __init__(self) -> None:
         cell = spaces.Box(0, CELLS - 1, (1,))
-        self.observation_space = spaces.Dict(observation=cell, achieved_goal=cell, desired_goal=cell)
+        self.observation_space = spaces.Dict(
+            observation=cell, achieved_goal=cell, desired_goal=cell
+        )
         self.action_space = spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

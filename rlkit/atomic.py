@@ -59,3 +59,8 @@ def unused_path(out: str | Path) -> Path:
     except OSError as error:
         raise ConfigError(f"out={out}: {error.strerror}.") from None
     return path
+
+
+def cache_directory(name: str) -> Path:
+    """Return the place for files of this kind, which may be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlkit", name)

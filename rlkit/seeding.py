@@ -45,11 +45,12 @@ def seed_globals(seed: int, torch_device: str | None = None) -> None:
 
 def seed_torch(seed: int, device: str) -> None:
     """Unlike `torch.manual_seed`, it leaves the generators of other devices alone."""
-    for each in _torch_generators(device):
+    for each in torch_generators(device):
         each.manual_seed(seed)
 
 
-def _torch_generators(device: str) -> list[Any]:
+def torch_generators(device: str) -> list[Any]:
+    """Return the default ones: the CPU's, and the device's if that is another."""
     torch = sys.modules.get("torch")  # if it has not been imported, nobody is drawing from it
     if torch is None or device == "cpu":
         return [torch.default_generator] if torch else []
@@ -78,7 +79,7 @@ class OwnGenerators:
 
     def _snapshot(self) -> Callable[[], None]:
         of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
-        of_torch = [(each, each.get_state()) for each in _torch_generators(self._device)]
+        of_torch = [(each, each.get_state()) for each in torch_generators(self._device)]
 
         def restore() -> None:
             random.setstate(of_python)

@@ -72,11 +72,8 @@ class PPO:
         """Whether to skip the remaining epochs."""
         return self.config.target_kl is not None and metrics["train/kl"] > self.config.target_kl
 
-    def end_iteration(self, metrics: dict[str, float]) -> dict[str, float]:
-        used = {
-            "train/entropy_coeff": float(self.entropy_coeff),
-            "train/kl_coeff": float(self.kl_coeff),
-        }
+    def end_iteration(self, metrics: dict[str, float]) -> dict[str, Tensor]:
+        used = {"train/entropy_coeff": self.entropy_coeff, "train/kl_coeff": self.kl_coeff.clone()}
         if metrics["train/kl"] > 2 * self.config.kl_target:
             self.kl_coeff.mul_(1.5)
         elif metrics["train/kl"] < self.config.kl_target / 2:

@@ -58,9 +58,8 @@ def run_command(
             return rerun(config, named, directory, member)
         case "plan":
             from rlkit.cli.plan import show_plan
-            from rlkit.job import prepare_job
 
-            show_plan(prepare_job(config, named=named), RunDir(directory))
+            show_plan(config, named, RunDir(directory))
         case "evaluate":
             from rlkit.cli.evaluate import evaluate
 

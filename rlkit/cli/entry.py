@@ -30,6 +30,7 @@ from rlkit.sweeps.pbt import PopulationSweeper
 from rlkit.sweeps.resumption import with_sweep_resumed
 from rlkit.sweeps.search import OptunaSweeper
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
+from rlkit.sweeps.seats import seated
 from rlkit.tracking.run_dir import remove_if_unused
 from rlkit.tracking.sweep import SweepMember
 
@@ -104,7 +105,8 @@ def _run_job(tree: DictConfig) -> float | None:
                 named = named_keys(overrides) if is_of_saved else given_keys(overrides)
             stays = config.resume and config.command == "train" and not _forks(hydra_config, member)
             where = Path(config.resume) if config.resume and stays else directory
-            return run_command(config, named, where, member)
+            with seated(member, hydra_config) if member else nullcontext() as placed:
+                return run_command(config, named, where, placed)
     except RlkitError as error:
         if member:
             raise

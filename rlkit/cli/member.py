@@ -8,13 +8,13 @@ from dataclasses import replace
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import repeated
 from rlkit.config.schema import Config
-from rlkit.job import prepare_job
 from rlkit.planning.budget import Budget
 from rlkit.sweeps.placement import wait_until_free
 from rlkit.tracking.population import Population, run_of, snapshot_for
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row, last_value
 from rlkit.tracking.sweep import SweepMember
+from rlkit.training.devices import job_to_train
 from rlkit.training.trainer import Trainer
 
 
@@ -36,7 +36,7 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
     elif member.parent is not None:
         shutil.rmtree(files.path, ignore_errors=True)  # a fork that was cut off while it was copied
         config = repeated(run_config(snapshot.path), config, snapshot.path)
-    with Trainer._for_job(prepare_job(config, named), files, job) as trainer:
+    with Trainer._for_job(job_to_train(config, named, job), files, job) as trainer:
         parent = {"pbt.parent": f"member_{member.parent}"} if member.parent is not None else {}
         add_tags(files, {"pbt.member": f"member_{number}"} | parent)
         # As metrics they are inherited with the rows, so a run's curves show its whole schedule.

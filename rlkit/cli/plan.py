@@ -1,13 +1,18 @@
 """`command=plan`: say what a run would do. Training starts with the same step."""
 
+from collections.abc import Sequence
+
+from rlkit.config.schema import Config
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
-from rlkit.job import Job
+from rlkit.planning.machine import probe_machine
 from rlkit.tracking.run_dir import RunDir
+from rlkit.training.devices import job_on_the_faster_device
 from rlkit.training.recorder import announce_plan, as_built, shareable
 
 
-def show_plan(job: Job, files: RunDir) -> None:
+def show_plan(config: Config, named: Sequence[str], files: RunDir) -> None:
+    job = job_on_the_faster_device(config, named, probe_machine(config.device, config.num_learners))
     job.close()
     files.require_unused()
     files.describe(shareable(job.config), job.plan.as_plain_data())

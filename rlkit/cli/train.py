@@ -5,11 +5,11 @@ from pathlib import Path
 
 from rlkit.checkpoints.run_config import resumed_if_asked
 from rlkit.config.schema import Config
-from rlkit.job import prepare_job
 from rlkit.sweeps.placement import directory_for, work_left
 from rlkit.tracking.results import last_value
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember
+from rlkit.training.devices import job_to_train
 from rlkit.training.trainer import Trainer
 
 
@@ -28,7 +28,7 @@ def train(
         files = directory_for(member, config, directory)
         left = work_left(member, files, config)
     if left is not None:
-        with Trainer._for_job(prepare_job(left, named), files, member) as trainer:
+        with Trainer._for_job(job_to_train(left, named, member), files, member) as trainer:
             on_start(files)
             trainer.fit()
     return last_value(files.read_results(), config.objective)

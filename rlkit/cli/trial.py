@@ -9,7 +9,6 @@ from statistics import fmean
 from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
 from rlkit.interrupts import Interrupts
-from rlkit.job import prepare_job
 from rlkit.planning.budget import Budget
 from rlkit.sweeps.placement import work_left
 from rlkit.sweeps.pruning import Judge, Pruned
@@ -18,6 +17,7 @@ from rlkit.tracking.record import PRUNED, was_pruned
 from rlkit.tracking.results import Row, last_value
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember
+from rlkit.training.devices import job_to_train
 from rlkit.training.trainer import Trainer
 
 
@@ -33,7 +33,8 @@ class _Seed:
         if (left := work_left(self.member, self.files, self.config)) is None:
             yield None
             return
-        with Trainer._for_job(prepare_job(left, named), self.files, self.member) as trainer:
+        job = job_to_train(left, named, self.member)
+        with Trainer._for_job(job, self.files, self.member) as trainer:
             yield trainer
 
 

@@ -726,7 +726,7 @@ class Config:
     device: str = key(
         "auto",
         TEXT,
-        "`cpu`, `cuda` or `cuda:N`. `auto` takes whichever the plan expects to be faster.",
+        "`cpu`, `cuda` or `cuda:N`. `auto` times both, and takes the faster.",
     )
     precision: str = key(
         "float32",

@@ -1,13 +1,13 @@
 """The batch: a window on the tape."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.data.tape import Tape
+from rlkit.data.tape import Tape, take
 from rlkit.data.team import Seats
 from rlkit.data.views import Lookup, View, acting_inputs, look_up, mask_name
 
@@ -31,7 +31,9 @@ def chunk_table(position: np.ndarray, length: int) -> np.ndarray:
     return table
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
+    """What a batch's rows are, whatever they hold."""
+
     lanes: np.ndarray
     position: np.ndarray
     """Each row's number among those of its lane."""
@@ -41,7 +43,7 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(maxsize=2)
-def _layout(counts_as_bytes: bytes, fragment_length: int | None) -> _Layout:
+def layout_of(counts_as_bytes: bytes, fragment_length: int | None) -> Layout:
     """Batches mostly have the shape of the one before, and share these arrays."""
     counts = np.frombuffer(counts_as_bytes, np.int64)
     lanes = np.arange(len(counts)).repeat(counts)
@@ -50,7 +52,7 @@ def _layout(counts_as_bytes: bytes, fragment_length: int | None) -> _Layout:
     if fragment_length is not None:
         cuts = cuts | ((position + 1) % fragment_length == 0)
     longest = min(int(counts.max()), fragment_length or len(lanes))
-    return _Layout(lanes, position, lane_ends, cuts, longest)
+    return Layout(lanes, position, lane_ends, cuts, longest)
 
 
 class Batch(Mapping[str, np.ndarray]):
@@ -78,24 +80,25 @@ class Batch(Mapping[str, np.ndarray]):
         counts: np.ndarray,
         fragment_length: int | None,
         views: Mapping[str, View],
+        layout: Layout | None = None,
     ) -> None:
         self.tape = tape
         self.counts = counts
         self.views = views
-        layout = _layout(counts.astype(np.int64, copy=False).tobytes(), fragment_length)
+        layout = layout or layout_of(counts.astype(np.int64, copy=False).tobytes(), fragment_length)
         self.lanes, self._position, self._lane_ends, cuts, self.longest_fragment = layout
         self.size = len(self.lanes)
         self.rows = start[self.lanes] + self._position
         self._slots = tape.slots(self.lanes, self.rows)
         self._kinds = tape.kinds
-        self._columns: dict[str, np.ndarray] = {"lane": self.lanes.copy()}
+        self._columns: dict[str, np.ndarray] = {"lane": self.lanes + 0}  # a copy
         self.episode_ends: np.ndarray = self["terminated"] | self["truncated"]
         self._columns["last"] = cuts | self.episode_ends
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._columns:
             if name in self.tape.columns:
-                self._columns[name] = self.tape.columns[name].take(self._slots, axis=0)
+                self._columns[name] = take(self.tape.columns[name], self._slots)
             else:
                 base = name if name in self.views else name.removesuffix(mask_name(""))
                 if base not in self.views:
@@ -143,7 +146,8 @@ class Batch(Mapping[str, np.ndarray]):
         """Those that could go into a tensor, apart from views and a model's state."""
         skipped = {"state", *self.views, *map(mask_name, self.views)}
         names = (name for name in self.tape.columns | self._columns if name not in skipped)
-        return {name: column for name in names if (column := self[name]).dtype.kind in "fiub"}
+        columns = {name: self[name] for name in names}
+        return {n: x for n, x in columns.items() if getattr(x.dtype, "kind", "f") in "fiub"}
 
     def portable(self, state: View | None) -> "Batch":
         """For another process: the numeric columns, and of the tape only what views read."""
@@ -177,11 +181,21 @@ class Batch(Mapping[str, np.ndarray]):
         """[chunks, length]: runs of one lane's rows, with -1 after the end of a lane."""
         return chunk_table(self._position, length)
 
-    def inputs_after(self, views: Mapping[str, View]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The loose ends, and a model's inputs for the steps that would follow them."""
+    def next_values(
+        self, value: Any, views: Mapping[str, View], value_of: Callable[[Any], Any]
+    ) -> Any:
+        """Return the value after each row, given each row's own.
+
+        For the loose ends `value_of` is called, on a model's inputs with these views.
+        """
         ends, next_obs = self.loose_ends()
-        after = self.lanes[ends], self.rows[ends] + 1, next_obs, self["age"][ends] + 1
-        return ends, acting_inputs(self.tape, views, *after)
+        next_value = value + 0  # a copy
+        next_value[:-1] = value[1:]
+        if len(ends):
+            after = self.lanes[ends], self.rows[ends] + 1, next_obs, self["age"][ends] + 1
+            next_value[ends] = value_of(acting_inputs(self.tape, views, *after))
+        next_value[self["terminated"]] = 0
+        return next_value
 
     def terminations(self) -> tuple[np.ndarray, np.ndarray]:
         """The terminated rows and the observations they led to, from envs that keep those."""

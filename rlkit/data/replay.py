@@ -70,6 +70,7 @@ class ReplayBuffer:
         buffer, tape = copy(self), copy(self.tape)
         tape.columns = {name: xp.asarray(column) for name, column in tape.columns.items()}
         tape.cursor, buffer.top_priority = xp.asarray(tape.cursor), xp.asarray(self.top_priority)
+        tape.asarray = xp.asarray
         buffer.xp, buffer.tape, buffer._tree = xp, tape, self._tree.seen_by(xp)
         return buffer
 
@@ -138,7 +139,7 @@ class ReplayBuffer:
         for name, view in views.items():
             lanes = slots % tape.lanes
             rows = tape.cursor[lanes] - self._until_newest(slots)
-            source, places, mask = look_up(tape, view, lanes, rows, columns["age"], xp)
+            source, places, mask = look_up(tape, view, lanes, rows, columns["age"])
             if view.looks_ahead:  # a last observation is past the end of its episode
                 mask = mask & (tape.columns[_IS_STEP][places] | (self._until_newest(places) == 0))
             columns[name], columns[mask_name(name)] = places, mask

@@ -1,8 +1,8 @@
 """The tape: the one store of steps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,6 +14,11 @@ Places = np.ndarray | slice
 def among(lanes: np.ndarray, count: int) -> Places:
     """Return an index for these distinct, ascending lanes out of `count`."""
     return slice(None) if len(lanes) == count else lanes
+
+
+def take(column: Any, slots: Any) -> Any:
+    """Return `column[slots]`, by whichever way is fastest for an array or a tensor."""
+    return column.take(slots, axis=0) if isinstance(column, np.ndarray) else column[slots]
 
 
 class Column(NamedTuple):
@@ -28,6 +33,9 @@ class Tape:
     row r + 1 is always the step after row r: waiting and restarting leave no holes. The row at a
     cursor is the next one to be written, and may already hold its observation.
     """
+
+    asarray: Callable[[np.ndarray], Any] = staticmethod(np.asarray)
+    """Gives a constant as the kind of array that the columns are."""
 
     def __init__(self, columns: Mapping[str, Column], lanes: int, capacity: int) -> None:
         self.lanes = lanes

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.data.tape import Tape
+from rlkit.data.tape import Tape, take
 
 _KNOWN_BEFORE_ACTING = ("obs", "age")
 
@@ -54,24 +54,23 @@ def longest_history(views: Iterable[View]) -> int:
 
 
 class Lookup(NamedTuple):
-    """Where a view's values are, for some rows."""
+    """Where a view's values are, for some rows. All three are arrays, or all are tensors."""
 
-    source: np.ndarray
-    slots: np.ndarray
-    mask: np.ndarray
+    source: Any
+    slots: Any
+    mask: Any
     """False where the value is outside the episode, or in a step not yet taken."""
 
-    def gather(self) -> np.ndarray:
-        values = np.asarray(self.source).take(self.slots, axis=0)
-        values[~np.asarray(self.mask)] = 0
-        return values
+    def gather(self) -> Any:
+        values, outside = take(self.source, self.slots), ~self.mask
+        if isinstance(values, np.ndarray):
+            values[outside] = 0
+            return values
+        return values.masked_fill_(outside.view(*outside.shape, *[1] * (self.source.ndim - 1)), 0)
 
 
-def look_up(
-    tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np.ndarray, xp: Any = np
-) -> Lookup:
-    """`xp` is the library whose arrays these are."""
-    shifts = xp.asarray(view.shifts)
+def look_up(tape: Tape, view: View, lanes: np.ndarray, rows: np.ndarray, age: np.ndarray) -> Lookup:
+    shifts = tape.asarray(view.shifts)
     if shifts.ndim:
         lanes, rows, age = lanes[:, None], rows[:, None], age[:, None]
     slots = tape.slots(lanes, rows + shifts)
@@ -103,7 +102,9 @@ def acting_inputs(
     for name, view in views.items():
         lookup = look_up(tape, view, lanes, rows, age)
         values = lookup.gather()
-        if view.column_comes_before_acting:
-            values[:, view.shifts == 0] = inputs[view.column][:, None]
+        if view.shift == 0:
+            values = inputs[view.column]
+        elif isinstance(view.shift, range) and 0 in view.shift:
+            values[:, view.shift.index(0)] = inputs[view.column]
         inputs[name], inputs[mask_name(name)] = values, lookup.mask
     return inputs

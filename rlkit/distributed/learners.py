@@ -27,6 +27,8 @@ from rlkit.planning.machine import torchrun
 # The others wait for as long as sampling takes. Within an update, nobody should wait long.
 _MESSAGE_TIMEOUT, _TENSOR_TIMEOUT = timedelta(days=30), timedelta(minutes=2)
 _EXIT_GRACE_S = 2
+NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
+"""By default a lost learner makes NCCL's watchdog abort the process, before it can save."""
 
 
 @contextmanager
@@ -71,7 +73,8 @@ def tensor_group(device: str) -> DistributedLearnerGroup:
     if device != "cpu":
         torch.cuda.set_device(torch.device(device).index or 0)
     backend = "gloo" if device == "cpu" else "nccl"
-    return DistributedLearnerGroup(dist.new_group(backend=backend, timeout=_TENSOR_TIMEOUT))
+    with environment(NCCL_RAISES):
+        return DistributedLearnerGroup(dist.new_group(backend=backend, timeout=_TENSOR_TIMEOUT))
 
 
 @contextmanager

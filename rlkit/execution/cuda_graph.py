@@ -1,67 +1,112 @@
 """CUDA graphs, which repeat a step's launches without its Python."""
 
+import gc
 import traceback
-from threading import RLock
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from threading import RLock, get_ident
 
 import torch
+from torch import Tensor
 
+from rlkit.execution.exchange import EXCHANGE, exchanging
 from rlkit.execution.obstacles import CaptureError, blamed_line, gist
-from rlkit.execution.recording import Step
-
-# Enough for a step that Inductor compiles to be traced, compiled and tuned.
-_WARM_UP_STEPS = 3
-CALLS_TO_CAPTURE = 3 + _WARM_UP_STEPS + 1
-"""At most, with the recordings that come first."""
 
 CAPTURING = RLock()
-"""Held during a capture, which any use of the GPU by another thread would spoil."""
+"""Held while a step is recorded for a GPU, and by any other thread while that uses the GPU."""
+
+
+@contextmanager
+def side_stream(device: torch.device) -> Iterator[None]:
+    """Run on the stream that captures use, in order with the work before and after the block.
+
+    Autograd ties a parameter to the stream of its first backward pass, for as long as any tensor
+    of that pass is kept. If that were the default stream, it would spoil every capture.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    outer, side = torch.cuda.current_stream(device), _stream(device, get_ident())
+    side.wait_stream(outer)
+    try:
+        with torch.cuda.device(device), torch.cuda.stream(side):
+            yield
+    finally:
+        outer.wait_stream(side)
+
+
+@cache
+def _stream(device: torch.device, thread: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture would spoil it, so collect before and not during."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class CudaGraph:
-    """Libraries set themselves up on a stream's first calls, so those are not captured."""
+    """A step that has already run on the side stream, as one graph or as several.
 
-    def __init__(self, step: Step, device: torch.device, uses_inductor: bool = False) -> None:
-        if uses_inductor:
-            from rlkit.execution.inductor import CompiledStep  # which takes a second to import
+    An exchange between learners ends one graph, and the next begins after it. Making this calls
+    the step's Python, and changes no tensor.
+    """
 
-            step = CompiledStep(step)
-        self._step, self._device, self._calls = step, device, 0
-        self._stream = torch.cuda.Stream(device)
-        self._graph = torch.cuda.CUDAGraph()
+    def __init__(self, step: Callable[[], None], device: torch.device) -> None:
+        self._device, self._pool = device, torch.cuda.graph_pool_handle()
+        self._parts: list[Callable[[], None]] = []
+        with CAPTURING, without_collection(), side_stream(device), exchanging(self._split):
+            torch.cuda.synchronize(device)
+            try:
+                self._capture(step)
+            except RuntimeError as error:
+                self._recover()
+                cause = error.__context__ or error  # ending a spoilt capture raises too
+                if isinstance(cause, torch.OutOfMemoryError):
+                    raise cause from None
+                where = blamed_line(reversed([*traceback.walk_tb(cause.__traceback__)]))
+                raise CaptureError(f"CUDA says '{gist(cause)}', at {where}") from None
 
     def __call__(self, count: int = 1) -> None:
-        for done in range(count):
-            try:
-                self._call()
-            except CaptureError as error:
-                error.calls_left = count - done
-                raise
+        for part in self._parts * count:
+            part()
 
-    def _call(self) -> None:
-        self._calls += 1
-        if self._calls <= _WARM_UP_STEPS:
-            current = torch.cuda.current_stream(self._device)
-            self._stream.wait_stream(current)
-            with torch.cuda.stream(self._stream):
-                self._step()
-            current.wait_stream(self._stream)
-            return
-        if self._calls == _WARM_UP_STEPS + 1:
-            self._capture()
-        self._graph.replay()
-
-    def _capture(self) -> None:
+    def _capture(self, step: Callable[[], object]) -> None:
+        self._begin()
         try:
-            with (
-                CAPTURING,
-                torch.cuda.device(self._device),
-                torch.cuda.stream(self._stream),  # which a failed capture would leave current
-                torch.cuda.graph(self._graph, stream=self._stream),
-            ):
-                self._step()
-        except RuntimeError as error:
-            cause = error.__context__ or error  # ending a spoilt capture raises too
-            if isinstance(cause, torch.OutOfMemoryError):
-                raise cause from None
-            where = blamed_line(reversed([*traceback.walk_tb(cause.__traceback__)]))
-            raise CaptureError(f"CUDA says '{gist(cause)}', at {where}") from None
+            step()
+        finally:
+            self._end()
+
+    def _begin(self) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        # In the global mode, whatever a simulator's or NCCL's threads did would spoil it.
+        self._graph.capture_begin(self._pool, capture_error_mode="thread_local")
+
+    def _end(self) -> None:
+        self._graph.capture_end()
+        self._parts.append(self._graph.replay)
+
+    def _split(self, tensor: Tensor) -> None:
+        self._end()
+        self._parts.append(partial(EXCHANGE, tensor))
+        self._begin()
+
+    def _recover(self) -> None:
+        """A spoilt capture leaves the allocator and the generator as if it were still going on.
+
+        Every later draw would then fail. Only a capture that ends well resets the generator.
+        """
+        with suppress(RuntimeError):
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+        self._pool = torch.cuda.graph_pool_handle()
+        self._capture(partial(torch.rand, 1, device=self._device))

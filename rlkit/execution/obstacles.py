@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -23,6 +24,7 @@ _FACTORIES = {
     *(torch.rand, torch.randint, torch.randn, torch.randperm, torch.zeros),
 }
 _BY_INDEX = {_aten.index.Tensor, _aten.index_put_.default, _aten.index_put.default}
+_WITH_TENSOR_DEVIATIONS = {_aten.normal.Tensor_Tensor, _aten.normal.float_Tensor}
 _NOT_TO_BLAME = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
 
 
@@ -30,10 +32,7 @@ _active: ContextVar["Obstacles | None"] = ContextVar("obstacles", default=None)
 
 
 class CaptureError(ConfigError):
-    """A step cannot be recorded. The attempt has changed no tensor."""
-
-    calls_left = 0
-    """Of those that were asked for."""
+    """A step cannot be recorded."""
 
 
 def gist(error: BaseException) -> str:
@@ -84,10 +83,16 @@ class Obstacles(TorchFunctionMode):
     def note(self, problem: str) -> None:
         self.first = self.first or f"it {problem}, at {calling_line()}"
 
+    def note_host_data(self) -> None:
+        if self._for_cuda:
+            self.note("copies Python's or NumPy's numbers to the device")
+
     def inspect(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> None:
         tags = operator.tags
         if torch.Tag.data_dependent_output in tags and not self._is_in_one_hot:
             self.note("reads a tensor's value in Python")
+        elif self._for_cuda and operator in _WITH_TENSOR_DEVIATIONS:
+            self.note("has torch.normal read its deviations, to check them (use randn_like)")
         elif operator in _BY_INDEX:
             is_masked = any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
             is_a_fill = operator is not _aten.index.Tensor and args[2].numel() == 1
@@ -100,13 +105,26 @@ class Obstacles(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _READS or (self._for_cuda and func is Tensor.cpu):
             self.note("reads a tensor's value in Python")
+        if func in (Tensor.__getitem__, Tensor.__setitem__) and _indexes_from_the_host(*args[1:]):
+            self.note_host_data()
         # Told the number of classes, one_hot looks at the values only to check them.
         self._is_in_one_hot = func is torch.nn.functional.one_hot and len(args) + len(kwargs) > 1
         result = func(*args, **kwargs)
         self._is_in_one_hot = False
         if self._for_cuda and func in _FROM_PYTHON and not isinstance(args[-1], Tensor):
             if result.ndim or func is Tensor.new_tensor or kwargs.get("device") is not None:
-                self.note("copies Python's or NumPy's numbers to the device")
+                self.note_host_data()
         elif self._for_cuda and func in _FACTORIES and result.ndim and not kwargs.get("device"):
             self.note("makes a tensor without saying on which device")
         return result
+
+
+def _indexes_from_the_host(index: Any, *assigned: Any) -> bool:
+    """Whether `x[index]`, or assigning to it, would make a tensor of a list or a number."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, list | tuple | range | np.ndarray) for part in parts):
+        return True
+    tensors = [part for part in parts if isinstance(part, Tensor)]
+    is_a_masked_fill = len(tensors) == 1 and tensors[0].dtype == torch.bool
+    has_a_number = any(not isinstance(value, Tensor) for value in assigned)
+    return bool(tensors) and has_a_number and not is_a_masked_fill

@@ -1,13 +1,16 @@
 """Recorded steps, which run without their Python for as long as that is known to be the same."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
+from weakref import WeakSet
 
 import torch
 
 from rlkit.errors import warn
-from rlkit.execution.cuda_graph import CAPTURING, CudaGraph
+from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
 from rlkit.execution.native.program import Program
 from rlkit.execution.obstacles import CaptureError, gist
 from rlkit.execution.python_state import counters
@@ -16,8 +19,12 @@ from rlkit.execution.threads import native_threads
 
 _MOST_CALLS_UNCHECKED = 20_000
 _TRIES = 3
+_CALLS_TO_COMPILE = 3  # for Inductor to trace a step, compile it and tune it
 # A recording takes about as long as ten eager calls.
 _FREE_RECORDINGS, _CALLS_TO_REPAY_A_RECORDING = 40, 10
+
+Replay = Callable[[int], None]
+"""It has the effect of so many recorded calls."""
 
 
 @dataclass
@@ -39,9 +46,19 @@ class Recorder:
         self.checks = self.changes = 0
         """How often the steps have been told to record again, and of that for a known change."""
         self._pauses = self._replays_at_check = 0
+        self._steps: WeakSet[RecordedStep] = WeakSet()
 
-    def __call__(self, step: Step) -> "RecordedStep":
-        return RecordedStep(step, self)
+    def __call__(self, step: Step, in_a_row: int = 1) -> "RecordedStep":
+        """If it is usually called so many times `in_a_row`, those calls become one CUDA graph."""
+        recorded = RecordedStep(step, self, in_a_row if self.engine == "cuda_graph" else 1)
+        self._steps.add(recorded)
+        return recorded
+
+    def close(self) -> None:
+        """Free the graphs and programs, and let go of all that the steps refer to."""
+        for step in self._steps:
+            vars(step).clear()
+        self.owners = tuple
 
     def note_pause(self) -> None:
         """Other code has run, and may have changed what a step does. Look now and then."""
@@ -62,44 +79,56 @@ class Recorder:
 
 
 class RecordedStep:
-    """It is trusted once two calls in a row have made the same recording.
+    """It is trusted once two calls in a row have made the same recording, and a replay from the
+    same state has given the same results as the call.
 
     On the native engine even a recorded call is undone, and made again by the program. A run's
     results then do not depend on when it was recorded, and a resumed run equals an unbroken one.
     """
 
-    def __init__(self, step: Step, recorder: Recorder) -> None:
-        self._step, self._recorder = step, recorder
+    def __init__(self, step: Step, recorder: Recorder, in_a_row: int) -> None:
+        self._step, self._recorder, self._in_a_row = step, recorder, in_a_row
         self._recording: Recording | None = None
-        self._replay: Callable[[int], None] | None = None
         self._is_trusted, self._checks, self._changes = False, -1, -1
         self._tries = _TRIES
         """How many more calls may go by before it is trusted."""
+        self._replays: dict[int, Replay] = {}
+        """By the number of calls that each one holds."""
+        self._fused: Step | None = None
 
     def __call__(self, count: int = 1) -> None:
         recorder = self._recorder
         while count and not (self._is_trusted and self._checks == recorder.checks):
             self._step() if recorder.engine == "torch" else self._record()
             count -= 1
-        if count:
-            assert self._replay is not None
-            try:
-                self._replay(count)
-                recorder.replays += count
-            except CaptureError as error:
-                self._give_up(str(error))
-                self(error.calls_left)
+        if count > 1 and count == self._in_a_row:
+            self._run_in_a_row()
+        elif count:
+            self._replays[1](count)
+        recorder.replays += count
+
+    def _run_in_a_row(self) -> None:
+        count = self._in_a_row
+        if count in self._replays:
+            self._replays[count](1)
+        else:
+            self._tries -= 1
+            self._add_replay(self._called(count), count)
+
+    def _called(self, count: int) -> Recording:
+        recorder = self._recorder
+        is_graphed = recorder.engine == "cuda_graph"
+        # Inductor turns tensors from the host into constants on the device.
+        for_cuda = is_graphed and not recorder.uses_inductor
+        with CAPTURING if is_graphed else nullcontext(), side_stream(recorder.device):
+            return Recording(partial(_repeat, self._step, count), for_cuda, str(recorder.device))
 
     def _record(self) -> None:
         recorder, earlier, was_trusted = self._recorder, self._recording, self._is_trusted
         if is_announced := self._changes != recorder.changes:
             self._tries, self._changes = _TRIES, recorder.changes
         self._is_trusted, self._checks, before = False, recorder.checks, counters(recorder.owners())
-        is_native = recorder.engine == "native"
-        # Inductor turns tensors from the host into constants on the device.
-        for_cuda = not (is_native or recorder.uses_inductor)
-        with CAPTURING:
-            recording = self._recording = Recording(self._step, for_cuda, can_undo=is_native)
+        recording = self._recording = self._called(1)
         recorder.recordings += 1
         recorder.most_operations = max(recorder.most_operations, len(recording.operations))
         self._tries -= 1
@@ -116,41 +145,72 @@ class RecordedStep:
         if recorder.recordings > _FREE_RECORDINGS + recorder.replays / _CALLS_TO_REPAY_A_RECORDING:
             return self._give_up("the attributes of its objects change too often for that to pay.")
         if not is_the_same or recording.keeps_tensors:
-            self._replay = None
-        if not is_native:
-            self._replay = self._replay or (self._graph(recording) if is_the_same else None)
-        elif not recording.obstacle:
-            self._redo_natively(recording)
+            self._replays, self._fused = {}, None
+        is_native = recorder.engine == "native"
+        if not (self._replays or recording.obstacle) and (is_native or is_the_same):
+            self._add_replay(recording, 1)
+        # An exchange cannot be made again, since the other learners have gone on.
+        if is_native and self._replays and not (recording.obstacle or recording.received):
+            recording.undo()
+            self._replays[1](1)
         recording.forget_changes()
-        if is_the_same and self._replay is not None and not problem:
+        if is_the_same and self._replays and not problem:
             self._is_trusted, self._tries = True, _TRIES
         return None
 
-    def _graph(self, recording: Recording) -> Callable[[int], None]:
-        if self._recorder.device.type == "cuda":
-            return CudaGraph(self._step, self._recorder.device, self._recorder.uses_inductor)
-        return Program(recording, lowers=False)
-
-    def _redo_natively(self, recording: Recording) -> None:
-        if self._replay is not None:
-            recording.undo()
-            self._replay(1)
-            return
+    def _add_replay(self, recording: Recording, calls: int) -> None:
+        """Keep one only if it ends where the recorded calls did."""
+        is_native = self._recorder.engine == "native"
         try:
-            program = Program(recording, native_threads.get())
-        except Exception as error:  # whatever the fault in the compiler, the run need not end
-            self._give_up(f"rlkit's compiler failed with {type(error).__name__}: {gist(error)}")
-            return
-        if (line := recording.compare_with(program)) is None:
-            self._replay = program
+            with nullcontext() if is_native else CAPTURING, recording.on_trial() as disagreement:
+                replay = self._make_replay(recording, calls)
+                line = disagreement(partial(replay, 1))
+        except CaptureError as error:
+            return self._replay_failed(str(error))
+        if line is None:
+            self._replays[calls] = replay
         # Rounding can tip a row over a threshold, as in a clamp. It will not do so every time.
         elif self._tries <= 0:
-            self._give_up(f"its compiled version gives other results than torch, at {line}")
+            kind = "compiled version" if is_native else "graph"
+            self._replay_failed(f"its {kind} gives other results than torch, at {line}")
+        return None
+
+    def _make_replay(self, recording: Recording, calls: int) -> Replay:
+        recorder = self._recorder
+        if recorder.device.type != "cuda":
+            try:
+                return Program(recording, native_threads.get(), lowers=recorder.engine == "native")
+            except Exception as error:  # whatever the fault in the compiler, the run need not end
+                problem = f"rlkit's compiler failed with {type(error).__name__}: {gist(error)}"
+                raise CaptureError(problem) from None
+        if recorder.uses_inductor and self._fused is None and calls == 1:
+            from rlkit.execution.inductor import CompiledStep  # which takes a second to import
+
+            self._fused = CompiledStep(self._step)
+            with side_stream(recorder.device):
+                for _ in range(_CALLS_TO_COMPILE):
+                    recording.undo()
+                    self._fused()
+        return CudaGraph(partial(_repeat, self._fused or self._step, calls), recorder.device)
+
+    def _replay_failed(self, reason: str) -> None:
+        recorder = self._recorder
+        if self._fused is None or recorder.is_strict:
+            return self._give_up(reason)
+        warn(f"Notice: {recorder.what} goes on without torch.compile: {reason}")
+        recorder.uses_inductor = self._is_trusted = False
+        self._replays, self._fused, self._tries = {}, None, _TRIES
+        return None
 
     def _give_up(self, reason: str) -> None:
-        self._recording, self._replay, self._is_trusted = None, None, False
+        self._recording, self._replays, self._is_trusted = None, {}, False
         self._recorder.checks += 1
         self._recorder.fall_back(reason)
+
+
+def _repeat(step: Step, count: int) -> None:
+    for _ in range(count):
+        step()
 
 
 def _changed_attribute(before: dict[str, object], after: dict[str, object]) -> str | None:

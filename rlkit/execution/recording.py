@@ -5,9 +5,9 @@ strides, so that views need no code and second derivatives are operations like a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import Any, NamedTuple
 from weakref import ref as weak
 
@@ -15,8 +15,10 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rlkit.execution.exchange import EXCHANGE, exchanging
 from rlkit.execution.obstacles import Line, Obstacles, calling_line
 from rlkit.execution.refs import Ref
+from rlkit.seeding import torch_generators
 
 Step = Callable[[], None]
 """It takes no arguments, changes tensors only in place, and reads none of them in Python."""
@@ -38,7 +40,7 @@ class Operation(NamedTuple):
 class Recording:
     """Making it calls the step, whose effects stay until `undo`."""
 
-    def __init__(self, step: Step, for_cuda: bool = False, can_undo: bool = True) -> None:
+    def __init__(self, step: Step, for_cuda: bool = False, device: str = "cpu") -> None:
         """With `for_cuda`, tensors on the host are obstacles too."""
         self.operations: list[Operation] = []
         self.lines: list[Line] = []
@@ -52,8 +54,10 @@ class Recording:
         self._live: dict[int, tuple[weak[UntypedStorage], int]] = {}
         self._before: dict[int, UntypedStorage] = {}
         self._changed: dict[Ref, Line] = {}
-        self._can_undo = can_undo
-        self._random_state: Tensor | None = None
+        self._device = device
+        self._random_states: dict[torch.Generator, Tensor] = {}
+        self.received: list[Tensor] = []
+        """What the other learners added, in each exchange."""
         self._obstacles = Obstacles(for_cuda)
         with _Watcher(self._record), self._obstacles:
             step()
@@ -70,28 +74,41 @@ class Recording:
         """Put the tensors that the step changed, and torch's generator, back as they were."""
         for buffer, before in self._before.items():
             self.storages[buffer].copy_(before)
-        if self._random_state is not None:
-            torch.set_rng_state(self._random_state)
+        for generator, state in self._random_states.items():
+            generator.set_state(state)
 
-    def compare_with(self, replay: Step) -> Line | None:
-        """Undo the step and replay it. If that ends elsewhere, put the step's own results back.
+    @contextmanager
+    def on_trial(self) -> Iterator[Callable[[Step], Line | None]]:
+        """Whatever is replayed in this block, the recorded call's own results are put back.
 
-        Returns the line that wrote a tensor on which the two disagree.
+        It gives a function that runs a replay from the state before that call, and returns the line
+        that wrote a tensor on which the two disagree. Other learners take no part.
         """
         eager = {buffer: self.storages[buffer].clone() for buffer in self._before}
-        self.undo()
-        replay()
-        for ref, line in self._changed.items():
-            versions = (ref.tensor_on(x[ref.buffer]) for x in (self._before, eager, self.storages))
-            if not _agree(*versions):
-                for buffer, storage in eager.items():
-                    self.storages[buffer].copy_(storage)
-                return line
-        return None
+        random_states = {each: each.get_state() for each in self._random_states}
+        received = cycle(self.received)
+
+        def disagreement(replay: Step) -> Line | None:
+            self.undo()
+            replay()
+            for ref, line in self._changed.items():
+                versions = (self._before, eager, self.storages)
+                if not _agree(*(ref.tensor_on(each[ref.buffer]) for each in versions)):
+                    return line
+            return None
+
+        try:
+            with exchanging(lambda tensor: tensor.add_(next(received))):
+                yield disagreement
+        finally:
+            for buffer, storage in eager.items():
+                self.storages[buffer].copy_(storage)
+            for generator, state in random_states.items():
+                generator.set_state(state)
 
     def forget_changes(self) -> None:
-        """Free the copies that `undo` needs."""
-        self._before, self._changed = {}, {}
+        """Free the copies that `undo` and `on_trial` need."""
+        self._before, self._changed, self.received = {}, {}, []
 
     def first_difference(self, earlier: "Recording") -> Line | None:
         """Return the first line at which this call did something else than an earlier one."""
@@ -108,6 +125,8 @@ class Recording:
     def _record(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if operator is _aten.lift_fresh.default and args[0].untyped_storage().resizable():
             return self._record_constant(args[0])
+        if operator is _aten.lift_fresh.default:
+            self._obstacles.note_host_data()
         is_view, written = _describe(operator)
         if is_view:
             return operator(*args, **kwargs)
@@ -117,14 +136,18 @@ class Recording:
         given = dict(enumerate(own_args)) | own_kwargs if written else {}
         changed = list(refs_in([given.get(key) for key in written]))
         line = calling_line()
-        if self._random_state is None and torch.Tag.nondeterministic_seeded in operator.tags:
-            self._random_state = torch.get_rng_state()  # only now: another thread may be using it
+        if not self._random_states and torch.Tag.nondeterministic_seeded in operator.tags:
+            # Only now: another thread may be using them.
+            self._random_states = {x: x.get_state() for x in torch_generators(self._device)}
         for ref in changed:
-            if self._can_undo and ref.buffer in self.storages:
+            if ref.buffer in self.storages:
                 self._changed.setdefault(ref, line)
                 if ref.buffer not in self._before:
                     self._before[ref.buffer] = self.storages[ref.buffer].clone()
+        own_part = args[0].clone() if operator is EXCHANGE else None
         result, known = operator(*args, **kwargs), len(self.sizes)
+        if own_part is not None:
+            self.received.append(args[0] - own_part)
         results = [self._ref(x, is_result=True) if x is not None else x for x in tensors_in(result)]
         if "out" in kwargs and results != changed:
             self._obstacles.note("resizes a tensor that it gives as out=")

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from rlkit.data.views import mask_name
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.actions import Choices, Continuous
 from rlkit.envs.spaces.nested import Path
 from rlkit.envs.spaces.observations import MASK_KEY, Part
 from rlkit.errors import ConfigError
+from rlkit.models.codecs import ActionDecoder, pieces_of
 from rlkit.models.network import PolicyNetwork
 
 
@@ -104,7 +104,12 @@ class PortableStep(nn.Module):
         samples = action.unsqueeze(1) if action.ndim == 1 else action
         actions = self._env.actions
         outputs = [
-            *(_decode(part, samples[:, actions.spans[part]]) for _, part in actions.leaves),
+            *(
+                ActionDecoder(part)(samples[:, actions.spans[part]]).to(
+                    _torch_dtype(part.space.dtype)
+                )
+                for _, part in actions.leaves
+            ),
             *[value] * self._has_value,
         ]
         if self._history:
@@ -154,24 +159,4 @@ def _input_dtype(part: Part, of_floats: Any) -> Any:
 
 
 def _features(part: Part, given: Tensor) -> Tensor:
-    space, flat = part.space, given.unsqueeze(-1).flatten(1)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return flat if flat.is_floating_point() else flat.float()
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    owner = np.repeat(np.arange(len(counts)), counts)
-    meaning = np.concatenate([np.arange(count) for count in counts]) + np.ravel(space.start)[owner]
-    return (flat.index_select(1, torch.tensor(owner)) == torch.tensor(meaning)).float()
-
-
-def _decode(part: Choices | Continuous, samples: Tensor) -> Tensor:
-    if isinstance(part, Choices):
-        values = samples.long() + torch.tensor(part.start.tolist())
-    else:
-        centre, radius, low, high = (
-            torch.tensor(bound.astype(np.float32))
-            for bound in (part.centre, part.radius, part.low, part.high)
-        )
-        values = centre + radius * samples
-        values = (values.round() if part.is_integer else values).maximum(low).minimum(high)
-    values = values.unflatten(1, part.space.shape) if part.space.shape else values[:, 0]
-    return values.to(_torch_dtype(part.space.dtype))
+    return torch.cat([x if x.is_floating_point() else x.float() for x in pieces_of(part, given)], 1)

@@ -13,7 +13,6 @@ from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.data.views import Lookup, mask_name
 from rlkit.learning.minibatches import LazyRows, Minibatch
-from rlkit.models.arrays import gather
 from rlkit.models.network import PolicyNetwork
 
 _ROOM_TO_GROW = 1.5
@@ -23,10 +22,14 @@ def as_acted(model: PolicyNetwork, batch: Batch, part: slice) -> dict[str, Tenso
     """These rows' inputs as the actor had them, its memory's state included."""
     rows: dict[str, Any] = {name: batch[name][part] for name in ("obs", "age")}
     for name, view in model.acting_views.items():
-        lookup: Any = batch.look_up(view, part)
-        values = gather(*lookup) if torch.is_tensor(lookup.mask) else lookup.gather()
-        rows |= {name: values, mask_name(name): lookup.mask}
+        lookup = batch.look_up(view, part)
+        rows |= {name: lookup.gather(), mask_name(name): lookup.mask}
     return {name: torch.as_tensor(column, device=model.device) for name, column in rows.items()}
+
+
+def _without_gaps(units: Tensor) -> Tensor:
+    """Padding repeats a unit of its minibatch, so it cannot overflow where those do not."""
+    return units.where(units >= 0, units[0].clamp(min=0))
 
 
 class DeviceBatch:
@@ -73,14 +76,12 @@ class DeviceBatch:
         """Return what the model takes, which is the rows and their steps in time, and the mask."""
         rows, mask = self.padded_rows(units)
         if self._state is not None:
-            rows["state"] = self._gather_view(self._state, units.where(units >= 0, units[0]))
+            rows["state"] = self._gather_view(self._state, _without_gaps(units))
         return rows, len(mask) // len(units), mask
 
     def padded_rows(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], Tensor]:
         """Their columns, time-major, and which rows are not padding."""
-        # Padding repeats a unit of this minibatch, so it cannot overflow where they do not.
-        is_real = units >= 0
-        units = units.where(is_real, units[0])
+        is_real, units = units >= 0, _without_gaps(units)
         if self._chunks is None:
             return self.gather(units), is_real
         table = self._tensors[self._chunks].index_select(0, units).T
@@ -117,7 +118,7 @@ class DeviceBatch:
 
     def _gather_view(self, lookup: list[int], index: Tensor) -> Tensor:
         source, slots, mask = (self._tensors[place] for place in lookup)
-        return gather(source, slots[index], mask[index])
+        return Lookup(source, slots[index], mask[index]).gather()
 
     def _without_padding(self, padded: Minibatch, table: np.ndarray) -> Minibatch:
         if (table >= 0).all():

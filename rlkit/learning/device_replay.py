@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from rlkit.data.sequences import BURN_IN, SEQUENCE
-from rlkit.data.views import View, mask_name
+from rlkit.data.views import Lookup, View, mask_name
 from rlkit.learning.minibatches import Draw
-from rlkit.models.arrays import gather
 
 
 class DeviceObservations:
@@ -38,5 +37,5 @@ class DeviceObservations:
         for prefix in (p for p in ("", SEQUENCE, BURN_IN) if f"{p}obs" in rows):
             read[f"{prefix}obs"] = self._rows.index_select(0, rows[f"{prefix}obs"])
             for name in (prefix + view for view in self._views if prefix + view in rows):
-                read[name] = gather(self._rows, rows[name], rows[mask_name(name)])
+                read[name] = Lookup(self._rows, rows[name], rows[mask_name(name)]).gather()
         return read

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rlkit.errors import TrainingError
+from rlkit.execution.readback import Readback
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.loss_parameters import LossParameters
 from rlkit.learning.metric_sums import MetricSums
@@ -60,4 +61,4 @@ class ExtraLosses:
 
     def take_metrics(self) -> dict[str, float]:
         """Each term's mean over this learner's rows since the last call."""
-        return self._sums.take(LearnerGroup()).means
+        return self._sums.take(LearnerGroup(), Readback())().means

@@ -1,7 +1,7 @@
 """Learner groups: the processes that share each minibatch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlkit.data.epochs import Epoch
 from rlkit.errors import TrainingError
+from rlkit.execution.exchange import EXCHANGE, exchanging
 
 
 class LearnerLostError(TrainingError):
@@ -26,8 +27,12 @@ class LearnerGroup:
         """This learner's part of every minibatch, and whether each part counts."""
         return epoch, [True] * len(epoch.sizes)
 
+    def together(self) -> AbstractContextManager[None]:
+        """Around an update. Only in this block may `sum` be called."""
+        return nullcontext()
+
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """In place. A recorded step may call it."""
         return tensor
 
     def max(self, tensor: Tensor) -> Tensor:
@@ -54,10 +59,16 @@ class DistributedLearnerGroup(LearnerGroup):
         # The sizes stay the totals, which are what a row's weight depends on.
         return Epoch(np.concatenate(run), bounds, epoch.sizes), [len(part) > 0 for part in parts]
 
+    def together(self) -> AbstractContextManager[None]:
+        return exchanging(self._add_up)
+
     def sum(self, tensor: Tensor) -> Tensor:
+        EXCHANGE(tensor)
+        return tensor
+
+    def _add_up(self, tensor: Tensor) -> None:
         with _connected():
             dist.all_reduce(tensor, dist.ReduceOp.SUM, self._tensors)
-        return tensor
 
     def max(self, tensor: Tensor) -> Tensor:
         with _connected():

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,9 @@ from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.views import View
 from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.execution.cuda_graph import side_stream
 from rlkit.execution.python_state import apply_settings, settings_of
+from rlkit.execution.readback import read_together
 from rlkit.importing import check_options, import_object
 from rlkit.job import Job, PolicyJob
 from rlkit.learning.adaptive_rate import AdaptiveRate
@@ -57,6 +60,8 @@ class Order(NamedTuple):
 class Learner(ABC):
     """Postprocesses a policy's batches, and has a backend run the algorithm's step on them."""
 
+    backend: Any
+
     def __init__(
         self,
         job: Job,
@@ -72,7 +77,7 @@ class Learner(ABC):
         self.factory = ModelFactory.for_policy(policy)
         self.spare_env = job.source.spare
         self.rng = policy.generator(Stream.SHUFFLE)
-        self.counts: dict[str, float] = {}
+        self.counts: dict[str, Any] = {}
         """This iteration's metrics that are not the algorithm's own."""
         self._budget = job.plan.budget
         self._scheduled: list[tuple[Tensor, float, Schedule]] = []
@@ -97,7 +102,8 @@ class Learner(ABC):
             self.obs_moments = RunningMoments((codec.features,), codec.float_dtype)
         self.algorithm = self._make_algorithm()
         self.networks.leave_to_the_algorithm()
-        check_layers(policy, model)
+        with side_stream(model.device):
+            check_layers(policy, model)
         self._checked_settings = settings_of(model)
         losses = (callback.instance for callback in implementing(self.callbacks, "loss"))
         self._changes = Changes(model, self.networks, [self.algorithm, *losses])
@@ -130,19 +136,32 @@ class Learner(ABC):
 
     def learn(self, batch: Batch, env_steps: int) -> None:
         self._postprocess(batch)
+        update_filter = self._measure_observations(batch)
         if self.group.size == 1:
             self._update(batch, env_steps)
         else:
             self._update_together(batch)
         self.require_finite(has_finite_norm(self.model.flat.data))
-        # Only now, so that the update saw observations exactly as the actor did.
-        if self.obs_moments is not None:
-            on_device = self.policy.plan.paths.on_device
-            decode: Any = (
-                self.model.filter.unscaled if on_device else self.model.filter.codec.flatten
-            )
-            self.obs_moments.update(batch["obs"], decode)
-            self.model.filter.standardize(self.obs_moments.mean, self.obs_moments.std)
+        update_filter()  # only now, so that the update saw observations exactly as the actor did
+
+    def close(self) -> None:
+        """Free its graphs and its copies of the data. Its networks stay."""
+        self.recorder.close()
+        del self.backend
+
+    def _measure_observations(self, batch: Batch) -> Callable[[], None]:
+        """Return a function that brings the model's statistics up to date with them."""
+        if (moments := self.obs_moments) is None:
+            return lambda: None
+        obs_filter, on_device = self.model.filter, self.policy.plan.paths.on_device
+        decode: Any = obs_filter.unscaled if on_device else obs_filter.codec.flatten
+        take_in = moments.update_later(batch["obs"], self.updater.readback, decode)
+
+        def update_filter() -> None:
+            take_in()
+            obs_filter.standardize(moments.mean, moments.std)
+
+        return update_filter
 
     def carry_out(self, order: Order) -> None:
         """Take part in the first learner's update."""
@@ -151,8 +170,8 @@ class Learner(ABC):
         self._is_in_an_iteration = False
         self._update(order.batch, order.batch.size)
 
-    def end_iteration(self) -> dict[str, float]:
-        """The iteration's metrics."""
+    def end_iteration(self, others: Mapping[str, Any] = MappingProxyType({})) -> dict[str, float]:
+        """Return the iteration's metrics, and these `others`, which may be tensors."""
         self._changes.accept()
         self._has_followed_changes = False
         learned = self._take_means()
@@ -162,8 +181,9 @@ class Learner(ABC):
         if self.updater.updates and not self._has_checked_for_steps:
             self._check_for_steps()
         requested = self.policy.config.algorithm.train_batch_size
-        learned = checked_metrics(learned | self.extra_losses.take_metrics(), self.who)
-        return {"batch/requested": requested, "batch/realized": 0, **counts, **learned}
+        metrics = {"batch/requested": requested, "batch/realized": 0, **counts, **learned}
+        metrics |= {**self.extra_losses.take_metrics(), **others}
+        return checked_metrics(read_together(metrics, self.model.device), self.who)
 
     def follow_changes(self) -> None:
         """Take in hooks, frozen layers and attributes that have changed since the last update."""
@@ -172,7 +192,8 @@ class Learner(ABC):
             return
         if (settings := settings_of(self.model)) != self._checked_settings:
             self._checked_settings = settings
-            check_layers(self.policy, self.model)
+            with side_stream(self.model.device):
+                check_layers(self.policy, self.model)
             self._changes.accept()
         sampler = self.policy.config.sampler
         if sampler.on_ray and self.model.revision.has_hooks > self._changes.was_built_with_hooks:
@@ -286,9 +307,10 @@ class Learner(ABC):
         if self._is_recorded and self.recorder.has_fallen_back:  # so padding is of no more use
             self._is_recorded = False
             self._choose_backend()
-        self._train(batch, env_steps)
+        with side_stream(self.model.device), self.group.together():
+            self._train(batch, env_steps)
         if self._adaptive_rate is not None:
-            self.counts["train/lr"] = self.networks.optimizer.lr.item()
+            self.counts["train/lr"] = self.networks.optimizer.lr
 
     def _update_together(self, batch: Batch) -> None:
         weights = to_storable(self.model.state_dict(), "The model")

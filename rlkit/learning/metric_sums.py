@@ -1,7 +1,8 @@
 """Sums of what a step reports, kept on the device until they are asked for."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from rlkit.errors import TrainingError
 from rlkit.execution.obstacles import note_obstacle
+from rlkit.execution.readback import Readback
 from rlkit.learning.group import LearnerGroup
 
 
@@ -72,19 +74,27 @@ class MetricSums:
             by_update = torch.stack([by_row.new_ones(()), *whole.values()])
             self._tensors[key].add_(torch.cat([by_row, by_update]))
 
-    def take(self, group: LearnerGroup) -> Totals:
-        """Over every learner's rows since the last call."""
-        sums, terms, rows, updates = self._numbers, self._terms, 0.0, 0.0
+    def take(self, group: LearnerGroup, readback: Readback) -> Callable[[], Totals]:
+        """Return a function that gives the totals over every learner's rows since the last call."""
+        sums, terms = self._numbers, self._terms
         self._numbers, self._terms = Counter(), Counter()
-        for (per_row, whole), tensor in self._tensors.items():
-            own_rows, *values = group.sum(tensor).tolist()
+        asked = {key: readback.later(group.sum(x)) for key, x in self._tensors.items()}
+        for tensor in self._tensors.values():
             tensor.zero_()
-            own_updates = values.pop(len(per_row))
-            sums.update(dict(zip((*per_row, *whole), values, strict=True)))
-            terms.update(dict.fromkeys(per_row, own_rows) | dict.fromkeys(whole, own_updates))
-            rows, updates = rows + own_rows, updates + own_updates
-        means = {name: total / terms[name] for name, total in sums.items() if terms[name]}
-        return Totals(int(rows), int(updates) // group.size, means)
+
+        @cache
+        def totals() -> Totals:
+            rows = updates = 0.0
+            for (per_row, whole), answer in asked.items():
+                own_rows, *values = answer().tolist()
+                own_updates = values.pop(len(per_row))
+                sums.update(dict(zip((*per_row, *whole), values, strict=True)))
+                terms.update(dict.fromkeys(per_row, own_rows) | dict.fromkeys(whole, own_updates))
+                rows, updates = rows + own_rows, updates + own_updates
+            means = {name: total / terms[name] for name, total in sums.items() if terms[name]}
+            return Totals(int(rows), int(updates) // group.size, means)
+
+        return totals
 
     def _add_number(self, name: str, value: Any) -> None:
         if value is None:

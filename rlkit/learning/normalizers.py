@@ -4,16 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rlkit.data.batch import Batch
+from rlkit.execution.readback import Readback
 from rlkit.models.arrays import Array, EpisodeSums, float64
 
 REWARD_LIMIT = 10.0
 _STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10
 _LEAST_VARIANCE, _LEAST_VARIANCE_UP_TO_FORMAT_3 = 1e-20, 1e-8
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
+
+
+def _as_they_are(rows: Array) -> Array:
+    return rows
 
 
 class RunningMoments:
@@ -31,15 +35,26 @@ class RunningMoments:
         """Never so small that rounding, or the noise of a simulator's zero, would be blown up."""
         return np.sqrt(self.variance + (self._rounding * self.mean) ** 2 + self._least_variance)
 
-    def update(self, rows: Array, decode: Callable[[Array], Array] = lambda rows: rows) -> None:
-        """A tensor stays on its device, and is read back once."""
-        is_tensor = isinstance(rows, Tensor)
-        step = max(1, _CHUNK_ELEMENTS * (64 if is_tensor else 1) // self.mean.size)
+    def update(self, rows: Array, decode: Callable[[Array], Array] = _as_they_are) -> None:
+        self.update_later(rows, Readback(), decode)()
+
+    def update_later(
+        self, rows: Array, readback: Readback, decode: Callable[[Array], Array] = _as_they_are
+    ) -> Callable[[], None]:
+        """Measure the rows where they are, and return a function that takes them in."""
+        step = max(1, _CHUNK_ELEMENTS * (64 if isinstance(rows, Tensor) else 1) // self.mean.size)
+        chunks = []
         for start in range(0, len(rows), step):
             chunk = float64(decode(rows[start : start + step]))
-            mean = chunk.mean(0)
-            moments = [mean, ((chunk - mean) ** 2).mean(0)]
-            self._merge(len(chunk), *(torch.stack(moments).cpu().numpy() if is_tensor else moments))
+            mean = chunk.mean(0) if len(chunk) > 1 else chunk[0]
+            variance = ((chunk - mean) ** 2).mean(0) if len(chunk) > 1 else 0.0
+            chunks.append((len(chunk), readback.later(mean), readback.later(variance)))
+
+        def take_in() -> None:
+            for count, mean, variance in chunks:
+                self._merge(count, mean(), variance())
+
+        return take_in
 
     def _merge(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
         self.count += count
@@ -78,10 +93,10 @@ class RewardScaler:
     def update(self, batch: Batch) -> None:
         if self._first_rewards is not None:
             self._look_for_an_offset(self._first_rewards, batch)
-        rewards = self.centered(batch)
-        self.moments.update(self._returns.of(batch, rewards))
-        if batch.size:
-            self.allow_for(rewards)
+        rewards, readback = self.centered(batch), Readback()
+        largest = readback.later(abs(rewards).max() if batch.size else 0)
+        self.moments.update_later(self._returns.of(batch, rewards), readback)()
+        self.largest = max(self.largest, float(largest()))
 
     def centered(self, batch: Batch) -> Array:
         """Return the rewards, shaped by a constant potential, which keeps the best policy."""

@@ -45,7 +45,7 @@ class OffPolicyLearner(Learner):
         return self.sampler.draw()
 
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        self._earlier = self._earlier.merged(self.updater.take_totals())
+        self._earlier = self._earlier.merged(self.updater.take_totals()())
         own: dict[str, Any] = {"cadence": self._cadence.state_dict()}
         own["iteration"] = self._sampled, *self._earlier
         own |= {"buffer": self.buffer.state_dict()} if with_buffer else {}
@@ -61,6 +61,10 @@ class OffPolicyLearner(Learner):
             if self.policy.spec.env.is_float64 and not state["env"].get("is_float64"):
                 columns["obs"] = self.model.filter.codec.from_float32(whole(columns["obs"]))
             self.buffer.load_state_dict(state["buffer"])
+
+    def close(self) -> None:
+        super().close()
+        del self.sampler, self.buffer
 
     def _choose_backend(self) -> None:
         if not self._is_recorded:
@@ -89,7 +93,8 @@ class OffPolicyLearner(Learner):
             self.require_finite(math.isfinite(self.buffer.top_priority[0]))
 
     def _take_means(self) -> dict[str, float]:
-        totals, self._earlier = self._earlier.merged(self.updater.take_totals()), Totals(0, 0, {})
+        read_totals = self.updater.take_totals()
+        totals, self._earlier = self._earlier.merged(read_totals()), Totals(0, 0, {})
         sampled, self._sampled = self._sampled, 0
         trained = totals.rows // self.plan.agents_per_step
         self.counts |= {

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
+from rlkit.execution.readback import LazyMetrics
 from rlkit.learning.backends.base import EpochBackend
 from rlkit.learning.backends.eager import EagerEpochs
 from rlkit.learning.backends.recorded import RecordedEpochs
@@ -19,7 +20,7 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.learning.learner import Learner
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Minibatch
-from rlkit.learning.returns import explained_variance
+from rlkit.learning.returns import explained_variance, variances
 from rlkit.planning.learning import LearningPlan
 from rlkit.plugins.metrics import checked_metrics
 from rlkit.seeding import Stream
@@ -61,6 +62,7 @@ class OnPolicyLearner(Learner):
         for epoch in self._epochs(data):
             share, counting = group.share(epoch)
             self._rows_stepped, self._steps, gap = 0, 0, None
+            self._latest_order = epoch.order
             try:
                 for minibatch, counts in zip(on_device.epoch(share), counting, strict=True):
                     weights.value, weights.rows = epoch.row_weight * counts, None
@@ -69,10 +71,10 @@ class OnPolicyLearner(Learner):
                     mask = minibatch.mask if counts else ~minibatch.mask
                     yield replace(minibatch, rows=dict(minibatch.rows), mask=mask)
             except GeneratorExit:  # the algorithm may stop early
-                self._count(batch, epoch, Totals(self._rows_stepped, self._steps, {}, gap))
+                self._count(batch, epoch.sizes, Totals(self._rows_stepped, self._steps, {}, gap))
                 raise
             rows = group.sum(torch.tensor(self._rows_stepped, device=self.model.device))
-            self._count(batch, epoch, Totals(int(rows), self._steps, {}, gap))
+            self._count(batch, epoch.sizes, Totals(int(rows), self._steps, {}, gap))
 
     def _choose_backend(self) -> None:
         self.backend = EagerEpochs(self.updater)
@@ -114,20 +116,26 @@ class OnPolicyLearner(Learner):
             return
         data = self._data(batch, None)
         self.backend.load(data)
+        spreads, ran = [], []
+        if "value" in batch and "value_target" in batch:
+            both = variances(batch["value"], batch["value_target"])
+            spreads = [self.updater.readback.later(each) for each in both]
         for epoch in self._epochs(data):
-            totals = self.backend.run_epoch(epoch)
+            read_totals, self._latest_order = self.backend.run_epoch(epoch), epoch.order
+            ran.append((epoch.sizes, read_totals))
+            # Only between epochs, so that every row is used equally often.
+            if self._hook("end_epoch", LazyMetrics(partial(_means_of, read_totals))):
+                break
+        for sizes, read_totals in ran:
+            totals = read_totals()
             losses = (x for n, x in totals.means.items() if n.startswith(("loss/", "train/grad_")))
             self.require_finite(all(map(math.isfinite, losses)))
-            if (totals.rows, totals.updates) != (epoch.sizes.sum(), len(epoch.sizes)):
-                raise RuntimeError(f"An epoch of minibatches {epoch.sizes} ran as {totals}.")
-            self._count(batch, epoch, totals)
+            if (totals.rows, totals.updates) != (sizes.sum(), len(sizes)):
+                raise RuntimeError(f"An epoch of minibatches {sizes} ran as {totals}.")
+            self._count(batch, sizes, totals)
             self._means = totals.means
-            # Only between epochs: every row is then used equally often, and a GPU never waits.
-            if self._hook("end_epoch", dict(totals.means)):
-                break
-        if "value" in batch and "value_target" in batch:
-            explained = explained_variance(batch["value"], batch["value_target"])
-            self._means["train/explained_variance"] = explained
+        if spreads:
+            self._means["train/explained_variance"] = explained_variance(*(x() for x in spreads))
 
     def _take_means(self) -> dict[str, float]:
         means, self._means = self._means, {}
@@ -154,8 +162,7 @@ class OnPolicyLearner(Learner):
             permutation = partial(torch.randperm, generator=shuffler, device=device)
         return (draw_epoch(data, self.plan, permutation) for _ in range(self.plan.epochs))
 
-    def _count(self, batch: Batch, epoch: Epoch, totals: Totals) -> None:
-        self._latest_order = epoch.order
+    def _count(self, batch: Batch, sizes: np.ndarray, totals: Totals) -> None:
         is_comparable = not (
             batch.policy_lag or batch.has_older_rows or self.policy.algorithm.offline
         )
@@ -164,7 +171,11 @@ class OnPolicyLearner(Learner):
         self.counts |= {
             "batch/realized": totals.rows,
             "batch/dropped": batch.size - totals.rows,
-            "batch/minibatch_size": int(epoch.sizes[0]),
-            "batch/last_minibatch_size": int(epoch.sizes[-1]),
+            "batch/minibatch_size": int(sizes[0]),
+            "batch/last_minibatch_size": int(sizes[-1]),
             "batch/updates": self.counts.get("batch/updates", 0) + totals.updates,
         }
+
+
+def _means_of(read_totals: Callable[[], Totals]) -> dict[str, float]:
+    return read_totals().means

@@ -4,9 +4,6 @@ Rows come trajectory after trajectory, each in time order.
 """
 
 from collections.abc import Mapping
-from typing import Any
-
-import torch
 
 from rlkit.models.arrays import Array, float64, running_sums
 
@@ -36,8 +33,12 @@ def standardize(values: Array) -> Array:
     return centred / (((centred * centred).sum() / (len(values) - 1)) ** 0.5 + 1e-8)
 
 
-def explained_variance(predicted: Any, target: Any) -> float | None:
+def variances(predicted: Array, target: Array) -> tuple[Array, Array]:
+    """Return those of the error and of the target, for `explained_variance`."""
+    error, target = float64(target) - predicted, float64(target)
+    return ((error - error.mean()) ** 2).mean(), ((target - target.mean()) ** 2).mean()
+
+
+def explained_variance(of_error: float, of_target: float) -> float | None:
     """1 - Var(target - predicted) / Var(target), or None if the target does not vary."""
-    predicted, target = (torch.as_tensor(x).double() for x in (predicted, target))
-    variance = float(target.var(correction=0))
-    return 1 - float((target - predicted).var(correction=0)) / variance if variance else None
+    return 1 - float(of_error / of_target) if of_target else None

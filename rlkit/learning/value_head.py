@@ -50,16 +50,17 @@ class ValueHead:
         self, batch: Batch, rewards: Array, gamma: float | None = None
     ) -> tuple[Array, Array]:
         """Advantages and value targets for these rewards, made as the run makes its own."""
-        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.size, _ROWS_AT_ONCE))
-        value = torch.cat([self._value(as_acted(self._model, batch, part)) for part in parts])
-        next_value, (ends, after) = value.roll(-1), batch.inputs_after(self._model.acting_views)
-        if len(ends):
-            next_value[self._tensor(ends)] = self._value(after)
-        next_value[self._tensor(batch["terminated"])] = 0
-        own: dict[str, Any] = {"value": value, "next_value": next_value}
-        if not torch.is_tensor(batch["last"]):
-            own = {name: column.cpu().numpy() for name, column in own.items()}
-        rows = ChainMap(own | {"reward": rewards}, batch)  # type: ignore[arg-type]
+
+        def value_of(inputs: dict[str, Any]) -> Any:
+            value = self._value(inputs)
+            return value if torch.is_tensor(batch["last"]) else value.cpu().numpy()
+
+        value = batch["reward"] + 0  # a new column, of the right kind
+        for part in (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.size, _ROWS_AT_ONCE)):
+            value[part] = value_of(as_acted(self._model, batch, part))
+        next_value = batch.next_values(value, self._model.acting_views, value_of)
+        own = {"value": value, "next_value": next_value, "reward": rewards}
+        rows = ChainMap(own, batch)  # type: ignore[arg-type]
         return self._estimate(rows, gamma)
 
     def _value(self, rows: dict[str, Any]) -> Tensor:

@@ -62,6 +62,7 @@ class ActorCritic(Body):
             self.distribution = partial(StateDependent, self.noise)
         elif actions.continuous and not custom:
             self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
+        self.has_separate_critic = not (config.shares_trunk or make_memory or global_state_size)
         if (memory := self.trunk.memory) is not None:
             self.state_view = View("state", memory.state_shift)
             self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
@@ -74,12 +75,22 @@ class ActorCritic(Body):
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         features, value_features, states = self.features(inputs, age, state)
+        value = self.value_head(value_features).squeeze(-1)
+        return self._params(features), value, states, value_features
+
+    def policy_alone(self, inputs: Mapping[str, Any]) -> Tensor:
+        return self._params(self.post(self.trunk(inputs)[0]))
+
+    def value_alone(self, inputs: Mapping[str, Any]) -> Tensor:
+        assert self.value_trunk is not None
+        assert self.value_post is not None
+        return self.value_head(self.value_post(self.value_trunk(inputs)[0])).squeeze(-1)
+
+    def _params(self, features: Tensor) -> Tensor:
         params = self.policy_head(features)
         if self.log_std is not None:
-            params = torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
-        elif self.noise is not None:
-            params = self.noise(params, features.detach())
-        return params, self.value_head(value_features).squeeze(-1), states, value_features
+            return torch.cat([params, self.log_std.expand(params.shape[0], -1)], -1)
+        return params if self.noise is None else self.noise(params, features.detach())
 
     def features(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None

@@ -49,11 +49,6 @@ def running_sums(values: Array, decays: Array, longest: int, backwards: bool = F
     return values
 
 
-def gather(source: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
-    """What `Lookup.gather` does for arrays."""
-    return source[slots].masked_fill_(~mask.view(*mask.shape, *[1] * (source.ndim - 1)), 0)
-
-
 class EpisodeSums:
     """For each row, the discounted sum of its episode's `column` so far, across batches."""
 

@@ -28,6 +28,8 @@ class Body(nn.Module):
     value_features = 0
     has_loss = False
     has_central_critic = False
+    has_separate_critic = False
+    """Whether it has `policy_alone` and `value_alone`, which share no work and need no state."""
     values_its_actions = False
     """Whether its value is that of the best legal action."""
     columns: tuple[str, ...] = "logp", "value", "dist_params"

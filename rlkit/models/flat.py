@@ -1,5 +1,6 @@
 """All of a module's trainable parameters in one buffer."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +12,10 @@ ALIGNMENT = 16
 
 def aligned(count: int) -> int:
     return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def _leave_in_place() -> None:
+    pass
 
 
 class FlatParameters:
@@ -37,6 +42,10 @@ class FlatParameters:
         for parameter in self._named.values():
             parameter.grad = None
         self.gather()
+        for rnn in (part for part in module.modules() if isinstance(part, nn.RNNBase)):
+            # cuDNN would move the weights to a buffer of its own, which no optimizer has.
+            vars(rnn)["flatten_parameters"] = _leave_in_place
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
 
     @property
     def named(self) -> dict[str, Tensor]:

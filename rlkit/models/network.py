@@ -125,11 +125,22 @@ class PolicyNetwork(nn.Module):
             inputs, age = self.inputs(rows, self.input_views), rows["age"].view(length, -1)
             outputs = self.body(inputs, age, rows.get("state"))
         params, value, states, *features = outputs
-        if masked := self.filter.codec.mask_size:
-            logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
-            params = torch.cat([logits, params[:, masked:]], 1)
+        params = self._masked(params, rows)
         value = self.body.value_from(params) if value is None else value
         return Output(self.body.distribution(params), value, states), next(iter(features), None)
+
+    def policy_alone(self, rows: Mapping[str, Tensor]) -> Distribution:
+        """For a body that `has_separate_critic`."""
+        body: Any = self.body
+        with self._in_the_right_mode():
+            params = body.policy_alone(self.inputs(rows, self.input_views))
+        return body.distribution(self._masked(params, rows))
+
+    def value_alone(self, rows: Mapping[str, Tensor]) -> Tensor:
+        """For a body that `has_separate_critic`."""
+        body: Any = self.body
+        with self._in_the_right_mode():
+            return body.value_alone(self.inputs(rows, self.input_views))
 
     def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
         """What the tape keeps of a step in which it took this action."""
@@ -194,6 +205,12 @@ class PolicyNetwork(nn.Module):
         blank = tape.cursor, tape.columns["obs"], tape.columns["age"]
         inputs = acting_inputs(tape, self.acting_views, lanes, *blank)
         return {name: torch.from_numpy(x).to(self.device) for name, x in inputs.items()}
+
+    def _masked(self, params: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
+        if not (masked := self.filter.codec.mask_size):
+            return params
+        logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
+        return torch.cat([logits, params[:, masked:]], 1)
 
     def _in_the_right_mode(self) -> AbstractContextManager[None]:
         """Only a call that works out gradients is a training one."""

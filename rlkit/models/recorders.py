@@ -19,4 +19,5 @@ def learning_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -
 
 def acting_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -> Recorder:
     engine: BackendKind = "torch" if policy.graphs == "off" else policy.plan.paths.actor
-    return Recorder("Acting", device, engine, policy.graphs == "strict", owners=owners)
+    is_fused = policy.plan.paths.compiled and engine == "cuda_graph"
+    return Recorder("Acting", device, engine, policy.graphs == "strict", is_fused, owners)

@@ -26,10 +26,19 @@ class Machine:
     """Whether a CPU is to take the backends that a GPU would, to check them."""
     is_posix: bool = os.name == "posix"
     cores: int = 1
+    why_this_device: str | None = None
+    """Where `device=auto` had a choice."""
 
     @property
     def is_gpu(self) -> bool:
         return self.device != "cpu" or self.plans_for_a_gpu
+
+
+class Seat(NamedTuple):
+    """A run's place among those that are using this machine's GPUs at the same time."""
+
+    number: int = 0
+    among: int = 1
 
 
 class Torchrun(NamedTuple):
@@ -47,15 +56,21 @@ def torchrun() -> Torchrun | None:
     return Torchrun(*(int(os.environ[name]) for name in names))
 
 
-def probe_machine(device: str, learners: int = 1) -> Machine:
-    memory = min(_memory_limits())
-    device = _resolve(device)
+def probe_machine(device: str, learners: int = 1, seat: Seat | None = None) -> Machine:
+    """Runs that name no particular GPU are dealt out to them, by their seats."""
+    memory, device, seat = min(_memory_limits()), _resolve(device), seat or Seat()
+    if (launch := torchrun()) and learners == 1:
+        seat = Seat(launch.local_rank, launch.local_processes)
     if learners > 1:
         _check_learners(device, learners)
+    sharing = seat.among
+    if device == "cuda" and seat.among > 1:
+        places = _gpu_count() // learners
+        place = seat.number % places
+        device, sharing = f"cuda:{place * learners}", max(1, len(range(place, seat.among, places)))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return Machine(
-        device, memory, math.inf if device == "cpu" else _gpu_memory(device), cores=cores
-    )
+    on_device = math.inf if device == "cpu" else _gpu_memory(device, sharing)
+    return Machine(device, memory, on_device, cores=cores)
 
 
 def _memory_limits() -> Iterator[int]:
@@ -114,7 +129,10 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _gpu_memory(device: str) -> float:
+def _gpu_memory(device: str, sharing: int) -> float:
+    """Return the bytes that are free, up to this run's share of the card."""
     import torch
 
-    return torch.cuda.get_device_properties(device).total_memory
+    free, total = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(free + cached, total // sharing)

@@ -58,7 +58,7 @@ def choose_paths(
         actor if config.fast_path and _model_is_capturable(setup) else "torch",
         why_eager or "all of the step is capturable",
         config.num_learners,
-        compiled=config.compile and machine.is_gpu and not why_eager,
+        compiled=config.compile and machine.is_gpu and not why_eager and config.num_learners == 1,
         on_device=on_device,
         why_on_host=why_on_host,
         replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,
@@ -77,7 +77,6 @@ def _cannot_be_recorded(setup: PolicySetup) -> str | None:
     return _first(
         {
             "fast_path=false": not config.fast_path,
-            "there are several learners": config.num_learners > 1,
             f"{config.optimizer.name} runs in Python": not config.optimizer.is_built_in,
             f"{name} {undeclared} capturable=True to its spec": not setup.algorithm.capturable,
             **{

@@ -10,7 +10,6 @@ from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
-from rlkit.planning.device import faster_device
 from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.machine import Machine
@@ -45,14 +44,7 @@ def make_plan(
             "sampler.num_envs_per_worker."
         )
 
-    def plan_on(machine: Machine) -> dict[str, PolicyPlan]:
-        return {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
-
-    policies, why = plan_on(machine), None
-    if config.device == "auto" and machine.device != "cpu":
-        on_cpu, spec = plan_on(replace(machine, device="cpu")), env.trained_policies[0]
-        is_gpu, why = faster_device(trained[0], spec, on_cpu[spec.name], policies[spec.name])
-        policies = policies if is_gpu else on_cpu
+    policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
     policies, on_device = _fit_on_the_device(setups, env, machine, sampling, policies)
     budget = Budget.of(config.stop)
     for setup in trained:
@@ -68,7 +60,7 @@ def make_plan(
     opponents = tuple(_opponents(config, env))
     chosen = {key: value_of(config, key) for key in AUTO_KEYS if key in left_to_rlkit(config)}
     defaults = {key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)}
-    more = why, remarks, opponents, best_by, defaults
+    more = machine.why_this_device, remarks, opponents, best_by, defaults
     return Plan(sampling, policies, budget, needed, notices, on_device, *more)
 
 
@@ -147,7 +139,8 @@ def _fit_on_the_device(
         }
     raise ConfigError(
         f"This run can need {memory.format_bytes(by_fix.total())} on {machine.device}, which has "
-        f"{memory.format_bytes(machine.device_memory_bytes)}. Lower {by_fix.most_common(1)[0][0]}."
+        f"{memory.format_bytes(machine.device_memory_bytes)} free for it. "
+        f"Lower {by_fix.most_common(1)[0][0]}."
     )
 
 
@@ -201,6 +194,8 @@ def _adjustments(
     for paths in (policy.paths for policy in policies.values() if not policy.frozen):
         if config.compile and not paths.is_recorded:
             yield Notice("compile", True, None, paths.reason)
+        elif config.compile and paths.learner == "cuda_graph" and not paths.compiled:
+            yield Notice("compile", True, None, "several learners' graphs are not fused")
     if sampling.mode == "lockstep" and not env.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"
         yield Notice("env.vectorize", "native", "Gymnasium's SyncVectorEnv", reason)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.execution.cuda_graph import CALLS_TO_CAPTURE, CAPTURING
 from rlkit.execution.recorder import RecordedStep
 from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
@@ -21,6 +20,7 @@ _OUTPUTS = "action", "logp", "dist_params", "value", "state"
 NOISE, _EXPLORES = "actor/noise", "actor/explores"
 """Among an actor's inputs: the noise to sample with, if it is not to draw its own."""
 _FLAGS = np.array([False]), np.array([True])
+_CALLS_TO_CAPTURE = 3
 
 
 class Actor:
@@ -45,6 +45,9 @@ class Actor:
     def refresh(self) -> None:
         """Called before each batch, since the model may have changed."""
 
+    def close(self) -> None:
+        """Free its buffers. It cannot act afterwards."""
+
     @torch.inference_mode()
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         """Return the model's columns of the tape, which are good until the next call.
@@ -53,8 +56,7 @@ class Actor:
         """
         if len(inputs["obs"]) == 0:
             return self._blank_outputs(0)
-        with CAPTURING:
-            return self._choose(self.outputs(inputs), explore, inputs.get(NOISE))
+        return self._choose(self.outputs(inputs), explore, inputs.get(NOISE))
 
     def outputs(self, inputs: Columns) -> Output:
         device = self.model.device
@@ -108,6 +110,10 @@ class RecordedActor(Actor):
         elif self._is_a_copy:
             self._network.load_state_dict(model.state_dict())
 
+    def close(self) -> None:
+        self.recorder.close()
+        self._rooms.clear()
+
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         rows, room = len(inputs["obs"]), self.lanes
         if not rows or self.model.revision.has_hooks or self.recorder.has_fallen_back:
@@ -156,7 +162,7 @@ class RecordedActor(Actor):
         step = self.recorder(partial(self._step, given.device, results.device))
         if self._network.device.type == "cuda":  # now, before any other thread uses the GPU
             given.upload(inputs)
-            step(CALLS_TO_CAPTURE)
+            step(_CALLS_TO_CAPTURE)
         self._rooms[room] = given, step, results
         return self._rooms[room]
 

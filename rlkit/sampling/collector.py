@@ -106,9 +106,9 @@ class Collector(ActingLanes):
     def batch(self, counts: np.ndarray, fragment_length: int | None) -> Batch:
         batch = Batch(self.tape, self.start, counts, fragment_length, self.views)
         if self.bootstraps:
-            next_value = np.roll(batch["value"], -1)
-            ends, inputs = batch.inputs_after(self.actor.views)
-            next_value[ends] = self.actor.act(inputs, explore=False)["value"]
-            next_value[batch["terminated"]] = 0
-            batch["next_value"] = next_value
+            batch["next_value"] = batch.next_values(
+                batch["value"],
+                self.actor.views,
+                lambda x: self.actor.act(x, explore=False)["value"],
+            )
         return batch

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from rlkit.envs.info import PolicySpec
@@ -48,16 +49,16 @@ class Diagnostics:
             for name, batch in sample.batches.items():
                 self._look(self._job.policies[name].spec, batch["obs"])
 
-    def take_metrics(self, policy: str) -> dict[str, float]:
+    def take_metrics(self, policy: str) -> dict[str, Any]:
         """For Box actions: the largest share of the latest batch that one has at one bound."""
         actions = self._job.policies[policy].spec.env.actions
         batch = self._latest and self._latest.batches.get(policy)
         is_bounded = all(getattr(part, "is_bounded", True) for _, part in actions.leaves)
         if not (batch and actions.continuous and is_bounded):
             return {}
-        values = batch["action"][:, len(actions.choices) :]
-        counts = [(sign * values > _NEAR_A_BOUND).sum(0).max() for sign in (1, -1)]
-        return {"train/actions_at_a_bound": float(max(counts)) / batch.size}
+        values = torch.as_tensor(batch["action"])[:, len(actions.choices) :]
+        counts = torch.cat([values > _NEAR_A_BOUND, values < -_NEAR_A_BOUND], 1).sum(0)
+        return {"train/actions_at_a_bound": counts.max().double() / batch.size}
 
     def after_iteration(self, metrics: dict[str, float]) -> None:
         self._latest = None

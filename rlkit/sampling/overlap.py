@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from rlkit.envs.vector.calls import Call
+from rlkit.execution.cuda_graph import CAPTURING
 from rlkit.interrupts import Interrupted
 from rlkit.job import Job
 from rlkit.models.network import PolicyNetwork
@@ -123,10 +124,12 @@ class OverlappingSampler(HostSampler):
         device = self.collectors[0].actor.model.device
         # On the learner's stream, every action would wait for the updates that are queued there.
         is_cuda = device.type == "cuda"
+        # Acting, a tensor env or an opponent may use the GPU, so a capture waits for the batch.
+        is_graphed = any(p.plan.paths.learner == "cuda_graph" for p in self._job.trained_policies)
         with torch.cuda.stream(torch.cuda.Stream(device, -1)) if is_cuda else nullcontext():
             while self._orders.get():
                 try:
-                    with suppress(Interrupted):
+                    with suppress(Interrupted), CAPTURING if is_graphed else nullcontext():
                         self._fill(self._pause_if_asked)
                 except BaseException as error:
                     self._failure = error

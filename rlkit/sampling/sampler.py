@@ -91,6 +91,12 @@ class Sampler(ABC):
     def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027
         """Wait for any sampling that is going on in the background."""
 
+    def free(self) -> None:
+        """After `close`, give back tapes and recorded steps at once."""
+        for collector in self.collectors:
+            collector.actor.close()
+            del collector.tape
+
     def start_again(self) -> None:
         """Begin new episodes, after something else has used the envs."""
         self._restart()

@@ -1,27 +1,24 @@
-"""The codecs of `envs.spaces`, for the tensors of a tensor env."""
+"""Checks a tensor env's observations, and packs them as the tape stores them."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 from torch.nn.functional import pad
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.spaces.nested import at, spell_path
 from rlkit.envs.spaces.observations import MASK_KEY, Part
 from rlkit.errors import TrainingError
+from rlkit.models.codecs import ActionDecoder, pieces_of
 
 
 class TensorCodecs:
     def __init__(self, env: EnvInfo, copies: int, device: torch.device) -> None:
         self._codec, self._copies, self._device = env.observations, copies, device
-        ((_, self._actions),) = env.actions.leaves
-        if not isinstance(self._actions, Choices):
-            bounds = (getattr(self._actions, name) for name in ("centre", "radius", "low", "high"))
-            self._bounds = [torch.tensor(x, dtype=torch.float32, device=device) for x in bounds]
+        ((_, actions),) = env.actions.leaves
+        self._decoder = ActionDecoder(actions, device)
 
     def encode(self, observations: Any, mask: Tensor | None, is_final: bool = False) -> Tensor:
         """As they are stored. It may be the env's own memory."""
@@ -52,13 +49,7 @@ class TensorCodecs:
         return flat.reshape(self._copies, *codec.shape)
 
     def decode(self, action: Tensor) -> Tensor:
-        part = self._actions
-        if isinstance(part, Choices):
-            return action + int(part.start[0])
-        centre, radius, low, high = self._bounds
-        scaled = centre.addcmul(radius, action)
-        scaled = scaled.round() if part.is_integer else scaled
-        return scaled.clamp(low, high).view(-1, *part.space.shape)
+        return self._decoder(action.view(len(action), -1))
 
     def _checked(self, given: Any, shape: tuple[int, ...], what: str) -> Tensor:
         wanted = [self._copies, *shape]
@@ -69,15 +60,8 @@ class TensorCodecs:
 
 
 def _features(part: Part, given: Tensor) -> Tensor:
-    space, flat = part.space, given.reshape(len(given), -1)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return flat
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    one_hots = [
-        flat[:, index, None] == torch.arange(start, start + count, device=flat.device)
-        for index, (start, count) in enumerate(
-            zip(np.ravel(space.start).tolist(), counts, strict=True)
-        )
-    ]
+    one_hots = pieces_of(part, given)
+    if isinstance(part.space, spaces.Box | spaces.MultiBinary):
+        return one_hots[0]
     # A category outside the space must stop the run, as it does on the host.
     return torch.cat([each / each.any(1, keepdim=True) for each in one_hots], 1)

@@ -1,21 +1,28 @@
-"""The tape of a tensor env, which is on the device and whose lanes all step together."""
+"""The tape and the batch of a tensor env, which are on the device from the start."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.data.tape import Column
-from rlkit.data.views import Lookup, View, longest_history, mask_name
-from rlkit.models.arrays import gather
+from rlkit.data.batch import Batch, Layout, RowCountError, chunk_table, layout_of
+from rlkit.data.tape import Column, Tape
+from rlkit.data.views import View, longest_history
+
+_NOT_OF_A_BATCH = "final_obs", "success"
 
 
-class TensorTape:
-    """Columns of [history + steps + 1, lanes]: what views look back on, a batch, and what is next.
+class TensorTape(Tape):
+    """Its lanes step together, through what views look back on, a batch, and the row after it.
 
-    The cursor is a tensor and nothing moves, so a graph can hold a step.
+    The cursor is a tensor and nothing moves, so a recording can hold a step.
     """
+
+    columns: dict[str, Any]
+    cursor: Any
 
     def __init__(
         self,
@@ -25,63 +32,117 @@ class TensorTape:
         steps: int,
         device: torch.device,
     ) -> None:
-        self._shifts = {view: torch.as_tensor(view.shifts, device=device) for view in views}
-        self.first, self.steps = longest_history(self._shifts), steps
+        views = list(views)
+        self.first, self.steps = longest_history(views), steps
         self.end = self.first + steps
-        self.columns = {
-            name: torch.zeros(
-                self.end + 1,
-                lanes,
-                *shape,
-                dtype=getattr(torch, np.dtype(dtype).name),
-                device=device,
-            )
+        self.lanes, self.capacity, self.kinds = lanes, self.end + 1, columns
+        self.by_step = {
+            name: torch.zeros(self.capacity, lanes, *shape, dtype=_in_torch(dtype), device=device)
             for name, (shape, dtype) in columns.items()
         }
-        self._flat = {name: column.flatten(0, 1) for name, column in self.columns.items()}
-        self.lanes = torch.arange(lanes, device=device)
-        self.cursor = torch.full((1,), self.end, device=device)
+        """The columns as [capacity, lanes, ...]."""
+        self.columns = {
+            name: x.flatten(0, 1) for name, x in self.by_step.items() if name not in _NOT_OF_A_BATCH
+        }
+        self.row = torch.full((1,), self.end, device=device)
+        self.cursor, self.every_lane = self.row.expand(lanes), torch.arange(lanes, device=device)
+        shifts = {_key(x.shifts): torch.as_tensor(x.shifts, device=device) for x in views}
+        self.asarray = lambda constant: shifts[_key(constant)]
 
     def open_batch(self) -> None:
-        for column in self.columns.values():
-            column[: self.first + 1] = column[self.steps :].clone()
-        self.cursor.fill_(self.first)
+        for column in self.by_step.values():
+            kept = column[self.steps :]
+            column[: self.first + 1] = kept if self.first < self.steps else kept.clone()
+        self.row.fill_(self.first)
 
     def read(self, name: str) -> Tensor:
-        return self.columns[name].index_select(0, self.cursor)[0]
+        return self.by_step[name].index_select(0, self.row)[0]
 
-    def write(self, row: Mapping[str, Tensor]) -> None:
+    def write_row(self, row: Mapping[str, Tensor]) -> None:
         for name, values in row.items():
-            column = self.columns[name]
-            column.index_copy_(0, self.cursor, values[None].to(column.dtype))
+            column = self.by_step[name]
+            column.index_copy_(0, self.row, values[None].to(column.dtype))
 
     def in_batch(self, name: str) -> Tensor:
         """[steps, lanes, ...]"""
-        return self.columns[name][self.first : self.end]
+        return self.by_step[name][self.first : self.end]
 
-    def look_up(self, view: View, rows: Tensor, lanes: Tensor, age: Tensor) -> Lookup:
-        """As `data.views.look_up`. A view that looks ahead needs the batch to be complete."""
-        shifts = self._shifts[view]
-        if shifts.ndim:
-            rows, lanes, age = rows[:, None], lanes[:, None], age[:, None]
-        slots = (rows + shifts).clamp(max=self.end) * len(self.lanes) + lanes
-        mask = age + shifts >= 0
-        if view.shifts.max() > 0:
-            is_written = rows + shifts < self.end + view.column_comes_before_acting
-            mask &= (shifts <= 0) | (is_written & (self._flat["age"][slots] == age + shifts))
-        return Lookup(self._flat[view.column], slots, mask)  # type: ignore[arg-type]
+    def layout(self, fragment_length: int | None) -> Layout:
+        *arrays, longest = layout_of(np.full(self.lanes, self.steps).tobytes(), fragment_length)
+        on_device: Any = [torch.tensor(array, device=self.row.device) for array in arrays]
+        return Layout(*on_device, longest)  # type: ignore[call-arg]
 
-    def acting_inputs(
-        self, views: Mapping[str, View], rows: Tensor, lanes: Tensor, obs: Tensor, age: Tensor
-    ) -> dict[str, Tensor]:
-        """As `data.views.acting_inputs`."""
-        inputs = {"obs": obs, "age": age}
-        for name, view in views.items():
-            source, slots, mask = map(torch.as_tensor, self.look_up(view, rows, lanes, age))
-            values = gather(source, slots, mask)
-            if view.shifts.max() == 0 and not view.shifts.ndim:
-                values = inputs[view.column]
-            elif view.shifts.max() == 0:
-                values[:, int(view.shifts.argmax())] = inputs[view.column]
-            inputs[name], inputs[mask_name(name)] = values, mask
-        return inputs
+
+class TensorBatch(Batch):
+    """A batch whose columns are tensors. It reads nothing back from the device."""
+
+    tape: TensorTape
+    loose_end_count: int
+    """The sampler learns it along with the batch's other statistics."""
+
+    def __init__(self, tape: TensorTape, layout: Layout, views: Mapping[str, View]) -> None:
+        start: Any = tape.row.new_full((1,), tape.first).expand(tape.lanes)
+        super().__init__(tape, start, np.full(tape.lanes, tape.steps), None, views, layout)
+        self.is_a_loose_end: Any = (self._lane_ends | self["truncated"]) & ~self["terminated"]
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        column: Any = torch.as_tensor(values, device=self.tape.row.device).detach()
+        if (shape := tuple(column.shape))[:1] != (self.size,):
+            raise RowCountError(
+                f"gave '{name}' the shape {shape}, where there are {self.size} rows"
+            )
+        if name in self.tape.columns:
+            self._columns[name] = column.to(self.tape.columns[name].dtype)
+        else:
+            self._columns[name] = column.float() if column.dtype == torch.float64 else column
+
+    def for_replay(self, obs_on_host: bool) -> Any:
+        return _ForReplay(self, obs_on_host)
+
+    def chunks(self, length: int) -> np.ndarray:
+        return _chunks(self.tape.lanes, self.tape.steps, length)
+
+    def loose_ends(self) -> tuple[Any, Any]:
+        ends = self.is_a_loose_end.nonzero_static(size=self.loose_end_count)[:, 0]
+        rows, lanes, columns = self.rows[ends], self.lanes[ends], self.tape.by_step
+        final, following = columns["final_obs"][rows, lanes], columns["obs"][rows + 1, lanes]
+        is_final: Any = self["truncated"][ends].reshape(-1, *[1] * (final.ndim - 1))
+        return ends, final.where(is_final, following)
+
+
+class _ForReplay:
+    """A tensor batch as the replay buffer reads one: on the host, but for its observations."""
+
+    def __init__(self, batch: TensorBatch, obs_on_host: bool) -> None:
+        def moved(name: str, column: Any) -> Any:
+            return column if name == "obs" and not obs_on_host else column.cpu().numpy()
+
+        self._columns = {name: moved(name, x) for name, x in batch.numeric_columns().items()}
+        if "state" in batch:
+            self._columns["state"] = moved("state", batch["state"])
+        self.size, self.lanes = batch.size, self["lane"]
+        self.episode_ends = self["terminated"] | self["truncated"]
+        ends, next_obs = batch.loose_ends()
+        self._loose_ends = ends.cpu().numpy(), moved("obs", next_obs)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._columns[name]
+
+    def numeric_columns(self) -> dict[str, Any]:
+        return self._columns
+
+    def loose_ends(self) -> tuple[np.ndarray, Any]:
+        return self._loose_ends
+
+
+@lru_cache(maxsize=4)
+def _chunks(lanes: int, steps: int, length: int) -> np.ndarray:
+    return chunk_table(np.tile(np.arange(steps), lanes), length)
+
+
+def _key(array: np.ndarray) -> tuple[int, bytes]:
+    return array.ndim, array.tobytes()
+
+
+def _in_torch(dtype: Any) -> torch.dtype:
+    return getattr(torch, np.dtype(dtype).name)

@@ -13,6 +13,7 @@ from rlkit.config.command_line import command_line
 from rlkit.config.schema import TrackingConfig
 from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, warn
+from rlkit.planning.machine import Seat
 from rlkit.tracking.abandoned import send, settle
 from rlkit.tracking.record import is_running, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -27,6 +28,7 @@ class SweepMember:
     arguments: tuple[str, ...]
     runs: list[RunDir] = field(default_factory=list)
     """Those that this job has joined to the sweep."""
+    seat: Seat | None = None
 
     @property
     def name(self) -> str:

@@ -18,10 +18,11 @@ from rlkit.config.schema import Config
 from rlkit.config.trust import require_trust
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
-from rlkit.job import Job, prepare_job
+from rlkit.job import Job
 from rlkit.plugins.registry import Registry
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.run_dir import RunDir
+from rlkit.training.devices import job_to_train
 
 Overrides = Mapping[str, Any] | Sequence[str] | PathLike[str]
 
@@ -37,7 +38,7 @@ def job_from_arguments(
     with OwnGenerators().active():  # plugins and the env's constructor may draw from them
         config, named = config_from_arguments(env, overrides, experiment, config_dir)
         config = resumed_if_asked(config, Path(run_dir)) if run_dir else config
-        job = prepare_job(config, named, evaluates_on_request=evaluates_on_request)
+        job = job_to_train(config, named, evaluates_on_request=evaluates_on_request)
     return job, RunDir(run_dir or config.resume or f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
 
 

@@ -68,7 +68,7 @@ class TrainingLoop:
             for name, start in self._warm_starts.items():
                 start.load_model(self.models[name], self.learners.get(name))
             self.sampler = opened.enter_context(closing(self._make_sampler()))
-            actors = [
+            actors = self._evaluation_actors = [
                 make_actor(policy, self.models[name]) for name, policy in job.policies.items()
             ]
             self.evaluator = Evaluator(config, *job.evaluation_env, actors)
@@ -125,7 +125,7 @@ class TrainingLoop:
     def end_iteration(self) -> dict[str, float]:
         """Count it, and return its metrics."""
         by_policy = {
-            policy: learner.end_iteration() | self.diagnostics.take_metrics(policy)
+            policy: learner.end_iteration(self.diagnostics.take_metrics(policy))
             for policy, learner in self.learners.items()
         }
         progress, tally, self._tally = self.progress, self._tally, Counter()
@@ -230,6 +230,14 @@ class TrainingLoop:
 
     def close(self) -> None:
         self._opened.close()
+
+    def free(self) -> None:
+        """After `close`, give back graphs and buffers at once. Networks and episodes stay."""
+        for learner in self.learners.values():
+            learner.close()
+        for actor in self._evaluation_actors:
+            actor.close()
+        self.sampler.free()
 
     def _play(self, poll: Poll) -> Played:
         env, source = self._job.env, self._job.source

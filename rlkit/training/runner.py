@@ -15,7 +15,6 @@ from rlkit.checkpoints.format import with_header
 from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
 from rlkit.config.command_line import command_line
 from rlkit.config.secrets import without_secrets
-from rlkit.data.batch import Batch
 from rlkit.data.layout import batch_layout
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn
@@ -243,7 +242,8 @@ class Runner:
     def _write_layout(self, sample: Sample) -> None:
         batch, learning = next(iter(sample.batches.values()), None), self._job.plan.learning
         is_first = self.loop.progress.iterations == 1
-        if is_first and isinstance(batch, Batch) and isinstance(learning, LearningPlan):
+        is_on_the_host = not self._job.plan.paths.on_device
+        if is_first and batch and is_on_the_host and isinstance(learning, LearningPlan):
             write_json(self._files.layout, batch_layout(batch, learning.sequence_length))
 
     def _rescue(self) -> None:

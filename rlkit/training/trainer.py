@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary, proxy
 
 from rlkit.config.keys import DEFAULTS
-from rlkit.distributed.launch import take_place_under_torchrun
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, quiet_exit_as_failure, warn
 from rlkit.interrupts import Interrupts, requeue_if_asked
@@ -190,6 +189,8 @@ class Trainer:
             raise
         finally:
             self._process = None
+            if self._runner is not None:
+                self._runner.loop.free()
             if _OPEN.get(self.run_dir) is self:
                 del _OPEN[self.run_dir]
             with closing(self._job):  # a simulator may end the process as it closes
@@ -212,7 +213,6 @@ class Trainer:
         return f"<{state}Trainer of {self._job.config.env.id}: {done} iterations, {self.run_dir}>"
 
     def _open(self, job: Job, files: RunDir, member: SweepMember | None = None) -> None:
-        take_place_under_torchrun(job, in_a_sweep=member is not None)
         _take_over(files, is_resumed=is_resumed_in_place(job, files))
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
         self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)

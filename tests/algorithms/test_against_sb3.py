@@ -67,7 +67,7 @@ def test_one_update(kind, vf_clip_range, actions):
     peer.train()
 
     ours.load(batch | {"advantage": standardize(batch["advantage"])}, 1e-3, entropy=0.01)
-    totals = ours.backend.run_epoch(in_order(ROWS))
+    totals = ours.backend.run_epoch(in_order(ROWS))()
 
     logged = peer.logger.name_to_value
     assert 0.05 < logged["train/clip_fraction"] < 0.95

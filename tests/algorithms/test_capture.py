@@ -78,6 +78,13 @@ def bump(algorithm):
     return algorithm.calls
 
 
+def assign_a_number(_, error):
+    error = error.clone()
+    error[error.argmax()[None]] = 1.0
+    return error
+
+
+ONE, OWN = np.ones(1, np.float32), torch.Generator()
 FAULTS = {
     "reads a tensor's value.*error.max\\(\\).item": lambda _, error: error / error.max().item(),
     "reads a tensor's value.*if error": lambda _, error: error if error.sum() > 0 else -error,
@@ -87,6 +94,12 @@ FAULTS = {
     "shape depends on the data": lambda _, error: error + error[error > 0].sum(),
     "on which device": lambda _, error: error + torch.zeros(len(error)),
     "numbers to the device": lambda _, error: error + torch.tensor([1.0, 2.0]).sum(),
+    r"to the device.*\[\[0, 1": lambda _, error: error + error[[0, 1]].sum(),
+    r"to the device.*\[0, 0\]": lambda _, error: error[:, None][:, [0, 0]].mean(1),
+    "to the device.*= 1.0": assign_a_number,
+    "to the device.*from_numpy": lambda _, error: error + torch.from_numpy(ONE).to(error.device),
+    "torch.normal read": lambda _, error: torch.normal(error, error.abs()) + error,
+    "generator of its own": lambda _, error: error + error.detach().clone().normal_(generator=OWN),
     "has been replaced, at.*next": lambda self, error: error + next(self.count),
     "it changes .*calls": lambda self, error: error + 0 * bump(self),
     "(has been|that is) replaced": lambda self, error: error + 9 * self.weight,
@@ -111,6 +124,7 @@ def test_an_env_that_does_not_repeat_is_not_blamed_on_the_step():
 def test_the_check_passes_what_is_sound_and_refuses_to_pass_on_nothing():
     def sound(_, error):
         chosen = torch.nn.functional.one_hot((error > 0).long(), 2)[:, 0]
+        chosen[error > 1] = 0
         return error * torch.tensor(2.0) + chosen + torch.zeros(len(error), device=error.device)
 
     report = check_capturable(None, keys({"algorithm.name": faulty(sound)}, **PPO))
@@ -169,11 +183,12 @@ def test_running_out_of_memory_is_reported_as_that():
 def test_a_capture_that_cuda_refuses_falls_back_and_names_its_line(capsys):
     def waits(_, error):
         torch.cuda.current_stream().synchronize()
-        return error
+        return error + 0.01 * torch.randn_like(error)
 
     options = {"algorithm.name": faulty(waits), "device": "cuda", "stop.iterations": 3}
     assert rlkit.train(None, keys(options, **PPO)).metrics["batch/updates"] == 6
     assert "current_stream().synchronize()" in capsys.readouterr().err
+    assert torch.rand(2, device="cuda").unique().numel() == 2
 
 
 class TestTheAdaptiveRate:

@@ -59,7 +59,7 @@ def assert_learns_as_autograd_does(fast, plain):
         epoch = draw_epoch(TrainingData(batch), plan, np.random.default_rng(turn).permutation)
         for parts in (fast, plain):
             parts.load(batch, 1e-3 / turn, config.entropy_coeff / turn, config.kl_coeff * turn)
-        got, expected = (parts.backend.run_epoch(epoch) for parts in (fast, plain))
+        got, expected = (parts.backend.run_epoch(epoch)() for parts in (fast, plain))
         assert (got.rows, got.updates) == (expected.rows, expected.updates)
         assert got.means == pytest.approx(expected.means, rel=1e-3, abs=1e-3 / got.rows)
         assert got.logp_error == pytest.approx(expected.logp_error, rel=1e-3, abs=1e-3)
@@ -99,7 +99,7 @@ def test_a_replay_never_waits_for_the_gpu():
     parts = make_learner("cuda_graph", device="cuda", M=64)
     parts.load(stale_batch(make_learner("torch"), 200), 1e-3)
     for _ in range(3):
-        parts.backend.run_epoch(in_order(64, 64, 64, 8))
+        parts.backend.run_epoch(in_order(64, 64, 64, 8))()
     (table,) = parts.backend._tables.values()
     table._cursor.zero_()
     torch.cuda.set_sync_debug_mode("error")

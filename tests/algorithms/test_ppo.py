@@ -21,7 +21,7 @@ def test_a_row_alone_in_the_last_minibatch_weighs_as_much_as_any_other(kind):
     torch.nn.init.zeros_(parts.model.body.value_head.bias)
     batch = stale_batch(parts, 5) | {"value_target": np.ones(5, np.float32)}
     parts.load(batch, 1e-6)
-    parts.backend.run_epoch(in_order(4, 1))
+    parts.backend.run_epoch(in_order(4, 1))()
     assert parts.model.body.value_head.bias.item() == pytest.approx(5 * 1e-6 / 4, rel=1e-3)
 
 
@@ -32,7 +32,7 @@ def test_a_critic_far_from_its_target_has_a_gradient_by_default(kind):
     torch.nn.init.zeros_(parts.model.body.value_head.bias)
     batch = stale_batch(parts, 8) | {"value_target": np.full(8, 100, np.float32)}
     parts.load(batch, 1e-3)
-    totals = parts.backend.run_epoch(in_order(8))
+    totals = parts.backend.run_epoch(in_order(8))()
     assert totals.means["loss/value"] == pytest.approx(100**2)
     assert parts.model.body.value_head.bias.item() == pytest.approx(1e-3, rel=1e-3)
 
@@ -45,7 +45,7 @@ def test_logp_error_is_the_largest_gap_on_the_first_minibatch(kind):
     batch["logp"] = now.log_prob(torch.from_numpy(batch["action"])).detach().numpy()
     batch["logp"][[2, 6]] += [0.25, 0.75]
     parts.load(batch, 1e-3)
-    totals = parts.backend.run_epoch(in_order(4, 4))
+    totals = parts.backend.run_epoch(in_order(4, 4))()
     assert totals.logp_error == pytest.approx(0.25, abs=1e-5)
 
 

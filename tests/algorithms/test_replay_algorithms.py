@@ -221,7 +221,7 @@ def test_double_and_dueling_by_hand(double, target):
         copy_weights([torch.tensor(0), torch.tensor(bias)], model.body.head.layers[0].parameters())
     errors = target - (2 * draw.rows["action"] - 1)
     update_on(learner_of(loop), draw)
-    assert learner_of(loop).updater.take_totals().means["loss/value"] == pytest.approx(
+    assert learner_of(loop).updater.take_totals()().means["loss/value"] == pytest.approx(
         (errors - 0.5).mean().item()
     )
 

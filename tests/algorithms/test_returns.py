@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlkit.learning.returns import explained_variance, gae, standardize
+from rlkit.learning.returns import explained_variance, gae, standardize, variances
 
 
 def columns(reward, value, next_value, last):
@@ -45,5 +45,5 @@ def test_standardize():
 
 
 def test_explained_variance():
-    assert explained_variance(np.array([0.5, 1.5]), np.array([0.0, 2])) == 0.75
-    assert explained_variance(np.array([0.5, 1.5]), np.array([1.0, 1])) is None
+    assert explained_variance(*variances(np.array([0.5, 1.5]), np.array([0.0, 2]))) == 0.75
+    assert explained_variance(*variances(np.array([0.5, 1.5]), np.array([1.0, 1]))) is None

@@ -1,10 +1,13 @@
 """A recorded step is used only for as long as it does what its Python would."""
 
+import gc
 import re
+import weakref
 
 import pytest
 import torch
 
+from rlkit.execution.cuda_graph import without_collection
 from rlkit.execution.inductor import CompiledStep
 from rlkit.execution.native import program
 from rlkit.execution.obstacles import CaptureError
@@ -12,10 +15,10 @@ from rlkit.execution.recorder import Recorder
 
 
 class Adder:
-    def __init__(self, **options):
+    def __init__(self, engine="native", in_a_row=1, **options):
         self.total, self.amount, self.runs = torch.zeros(3), 1.0, []
-        self.recorder = Recorder("Adding", torch.device("cpu"), "native", **options)
-        self.step = self.recorder(self.add)
+        self.recorder = Recorder("Adding", torch.device("cpu"), engine, **options)
+        self.step = self.recorder(self.add, in_a_row)
 
     def add(self):
         self.runs.append(None)
@@ -53,13 +56,52 @@ def faulty_compiler(monkeypatch):
     monkeypatch.setattr(program.Program, "__call__", lambda self, count=1: call(self, 2 * count))
 
 
-def test_a_program_that_disagrees_with_torch_never_counts(faulty_compiler, capsys):
-    adder = Adder()
+@pytest.mark.parametrize("engine", ["native", "cuda_graph"])
+def test_a_replay_that_disagrees_with_torch_never_counts(engine, faulty_compiler, capsys):
+    adder = Adder(engine)
     adder.step(10)
     assert adder.total[0] == 10
     assert "gives other results than torch" in capsys.readouterr().err
     with pytest.raises(CaptureError, match="strict=true"):
-        Adder(is_strict=True).step(10)
+        Adder(engine, is_strict=True).step(10)
+
+
+def test_calls_in_a_row_become_one_graph_which_is_checked_too(monkeypatch, capsys):
+    calls, call = [], program.Program.__call__
+
+    def noted(self, count=1):
+        calls.append((len(self.tasks), count))
+        call(self, count + (is_faulty and len(self.tasks) > 1))
+
+    monkeypatch.setattr(program.Program, "__call__", noted)
+    for is_faulty in (False, True):
+        adder = Adder("cuda_graph", in_a_row=8)
+        for _ in range(6):
+            adder.step(8)
+        assert (adder.total[0], calls[-1]) == (48, (8, 1))
+        assert ("gives other results" in capsys.readouterr().err) == is_faulty
+
+
+def test_a_check_leaves_the_generator_where_the_call_left_it():
+    total, recorder = torch.zeros(3), Recorder("Drawing", torch.device("cpu"), "cuda_graph")
+    torch.manual_seed(0)
+    recorder(lambda: total.add_(torch.rand(3)))(5)
+    torch.manual_seed(0)
+    torch.testing.assert_close(total, sum(torch.rand(3) for _ in range(5)))
+
+
+def test_nothing_is_collected_during_a_capture():
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    before = weakref.ref(Cycle())
+    with without_collection():
+        during = weakref.ref(Cycle())
+        assert before() is None
+        _ = [Cycle() for _ in range(200_000)]
+        assert during() is not None
+    assert gc.isenabled()
 
 
 @pytest.mark.slow

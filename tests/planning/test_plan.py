@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 import numpy as np
@@ -139,23 +138,6 @@ def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
     assert held <= loop.plan.memory_bytes <= 2 * held
 
 
-@pytest.mark.parametrize(
-    ("arguments", "device", "reason"),
-    [
-        ({"M": 128}, "cpu", "0.086 ms on the CPU, 0.3 on the GPU"),
-        ({"B": 32_768, "M": 8192}, "cuda", "5.5 ms on the CPU"),
-        ({"settings": {"model.fcnet_hiddens": [256, 256]}}, "cuda", "1.3 ms on the CPU"),
-        ({"settings": {"algorithm.name": "dqn"}, "B": 32}, "cpu", "0.4 on the GPU"),
-        ({"observations": IMAGE}, "cuda", "convolutions"),
-    ],
-)
-def test_auto_takes_the_faster_device_and_says_why(arguments, device, reason):
-    chosen = plan(on="cuda", device="auto", **arguments)
-    assert chosen.paths.device == device
-    assert re.search(f"device +{device} .*{reason}", describe_plan(chosen, ""))
-    assert plan(on="cuda", device="cuda", **arguments).paths.device == "cuda"
-
-
 def test_device_memory_is_counted():
     frames = {"observations": IMAGE, "on": "cuda", "device": "cuda"}
     replay = {"settings": {"algorithm.name": "dqn"}, "B": 32, **frames}
@@ -164,6 +146,6 @@ def test_device_memory_is_counted():
     assert "observations on cuda" in describe_plan(roomy, "")
     assert "observations on the host" in describe_plan(tight, "")
     with pytest.raises(
-        rlkit.ConfigError, match=r"on cuda, which has 1.0 GB. Lower algorithm.sgd_mini"
+        rlkit.ConfigError, match=r"on cuda, which has 1.0 GB free for it. Lower algorithm.sgd_mini"
     ):
         plan(**frames, gpu=1e9, B=4096, M=4096)

@@ -1,10 +1,8 @@
 """Turns IR into machine code in this process, and keeps the code on disk for later ones."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from threading import Lock
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -12,6 +10,7 @@ from uuid import uuid4
 
 import llvmlite.binding as llvm
 
+from rlkit.atomic import cache_directory
 from rlkit.errors import warn_once
 
 _DIGEST_BYTES = 32
@@ -41,10 +40,6 @@ def is_x86() -> bool:
 def clock() -> float:
     """Seconds, not counting LLVM's, which would make a sweep's first jobs look slow."""
     return perf_counter() - _seconds_compiling
-
-
-def cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlkit", "native")
 
 
 def addresses(modules: Sequence[str]) -> list[int]:
@@ -85,7 +80,7 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 def _read(name: str) -> bytes | None:
     try:
-        content = (cache_directory() / name).read_bytes()
+        content = (cache_directory("native") / name).read_bytes()
     except OSError:
         return None
     code = content[_DIGEST_BYTES:]
@@ -93,7 +88,7 @@ def _read(name: str) -> bytes | None:
 
 
 def _write(name: str, code: bytes) -> None:
-    directory = cache_directory()
+    directory = cache_directory("native")
     try:
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
         partial = directory / f"{uuid4()}.partial"  # other processes may be writing the same code

@@ -1,12 +1,13 @@
 """What a learner asks of a backend, and what it gives one."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.execution.readback import Readback
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.metric_sums import MetricSums, Totals
 from rlkit.learning.networks import RowWeights
@@ -20,7 +21,8 @@ class EpochBackend(Protocol):
     def load(self, data: TrainingData) -> None:
         """Take the data that the next epochs train on."""
 
-    def run_epoch(self, epoch: Epoch) -> Totals: ...
+    def run_epoch(self, epoch: Epoch) -> Callable[[], Totals]:
+        """Start its updates, and return a function that waits for their totals."""
 
 
 class DrawBackend(Protocol):
@@ -39,6 +41,7 @@ class Updater:
     sums: MetricSums
     updates: int = 0
     """Since the start of the run."""
+    readback: Readback = field(default_factory=Readback)
 
     def next_phases(self, count: int) -> list[Phase]:
         """Count these updates, and return the phase of each."""
@@ -50,6 +53,10 @@ class Updater:
     def step(self, data: Any, mask: Tensor, phase: Phase) -> None:
         self.sums.add(self.algorithm.step(data, *phase), mask)
 
-    def take_totals(self) -> Totals:
-        """Of the updates since the last call."""
-        return self.sums.take(self.group)
+    def take_totals(self, logp_error: Tensor | None = None) -> Callable[[], Totals]:
+        """Return a function that gives those of the updates since the last call."""
+        totals = self.sums.take(self.group, self.readback)
+        if logp_error is None:
+            return totals
+        gap = self.readback.later(self.group.max(logp_error))
+        return lambda: totals()._replace(logp_error=float(gap()))

@@ -1,5 +1,6 @@
 """The eager backend: autograd, one step at a time, for any algorithm and model on any device."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -17,17 +18,18 @@ class EagerEpochs:
 
     def load(self, data: TrainingData) -> None:
         self._batch = DeviceBatch(self._updater.model, data)
+        self._owes_logp_error = "logp" in data.columns
 
-    def run_epoch(self, epoch: Epoch) -> Totals:
+    def run_epoch(self, epoch: Epoch) -> Callable[[], Totals]:
         updater, weights, gap = self._updater, self._updater.weights, None
         share, counting = updater.group.share(epoch)
         for minibatch, counts in zip(self._batch.epoch(share), counting, strict=True):
             weights.value, weights.rows = epoch.row_weight * counts, len(minibatch.mask)
-            if gap is None and "logp" in minibatch.rows:
-                gap = updater.group.max(minibatch.logp_error())
+            if self._owes_logp_error:
+                gap, self._owes_logp_error = minibatch.logp_error(), False
             minibatch = minibatch if counts else replace(minibatch, mask=~minibatch.mask)
             updater.step(minibatch, minibatch.mask, *updater.next_phases(1))
-        return updater.take_totals()._replace(logp_error=None if gap is None else gap.item())
+        return updater.take_totals(gap)
 
 
 class EagerDraws:

@@ -5,7 +5,7 @@ short minibatch is padded. Each step reads the next row of a table of indices or
 which lets a whole epoch, or a round of replay, be one call.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -30,12 +30,12 @@ _DRAWS_AT_ONCE = 64
 class _Steps:
     """A recorded step for each phase."""
 
-    def __init__(self, updater: Updater, recorder: Recorder, step: Callable[[Phase], None]) -> None:
-        self._updater, self._recorder, self._step = updater, recorder, step
+    def __init__(self, updater: Updater, recorder: Recorder) -> None:
+        self._updater, self._recorder = updater, recorder
         self._recorded: dict[Hashable, RecordedStep] = {}
         self.latest_phase: Phase = ()
 
-    def run(self, count: int) -> None:
+    def run(self, step: Callable[[Phase], None], count: int) -> None:
         for phase, equal in groupby(self._updater.next_phases(count)):
             if phase not in self._recorded:
                 if len(self._recorded) == _MOST_PHASES:
@@ -43,7 +43,7 @@ class _Steps:
                         f"{self._recorder.what} has over {_MOST_PHASES} phases, and each needs a "
                         "recording of its own. Keep a number that changes in a run.scalar."
                     )
-                self._recorded[phase] = self._recorder(partial(self._step, phase))
+                self._recorded[phase] = self._recorder(partial(step, phase))
             self._recorded[phase](len(list(equal)))
             self.latest_phase = phase
 
@@ -69,19 +69,21 @@ class RecordedEpochs:
             self._batch, self._tables = new, {}
         self._owes_logp_error = "logp" in data.columns
 
-    def run_epoch(self, epoch: Epoch) -> Totals:
+    def run_epoch(self, epoch: Epoch) -> Callable[[], Totals]:
         assert self._batch is not None
+        group = self._updater.group
+        epoch, counting = group.share(epoch)
         # Where the minibatch is a batch of varying size, a few widths keep the padding short.
         widest, count = int(epoch.bounds[1]), len(epoch.sizes)
         grain = 1 << max(0, widest.bit_length() - 2)
-        width = min(self._units, -(-widest // grain) * grain)
+        width = min(-(-self._units // group.size), -(-widest // grain) * grain)
         if width not in self._tables or self._tables[width].room < count:
             room = count if width not in self._tables else 2 * count
             parts = self._updater, self._recorder, self._batch
             self._tables[width] = _MinibatchTable(*parts, room, width, self._length)
-        gap = self._tables[width].run(epoch, self._owes_logp_error)
+        gap = self._tables[width].run(epoch, counting, self._owes_logp_error)
         self._owes_logp_error = False
-        return self._updater.take_totals()._replace(logp_error=gap)
+        return self._updater.take_totals(gap)
 
 
 class _MinibatchTable:
@@ -101,13 +103,10 @@ class _MinibatchTable:
         self._cursor = self._table.new_zeros(1)
         self._row_weight, self._gap = (torch.zeros((), device=model.device) for _ in range(2))
         self._params = torch.zeros(width * length, model.distribution_width, device=model.device)
-        self._steps, self._measure_gap = (
-            _Steps(updater, recorder, self._step),
-            recorder(self._gap_step),
-        )
+        self._steps, self._measure_gap = _Steps(updater, recorder), recorder(self._gap_step)
         self._bounds = b""
 
-    def run(self, epoch: Epoch, measures_gap: bool) -> float | None:
+    def run(self, epoch: Epoch, counting: Sequence[bool], measures_gap: bool) -> Tensor | None:
         """Return the gap between the first minibatch's log-probabilities, if it is asked for."""
         count, device = len(epoch.sizes), self._table.device
         if self._bounds != epoch.bounds.tobytes():
@@ -119,13 +118,15 @@ class _MinibatchTable:
             )
             self._table.fill_(-1)
         self._table.put_(self._places, torch.as_tensor(epoch.order, device=device))
+        for idle in np.flatnonzero(~np.array(counting)):
+            self._table[idle] = -1
         self._row_weight.fill_(epoch.row_weight)
         self._cursor.zero_()
         if measures_gap:
-            self._steps.run(1)
+            self._steps.run(self._step, 1)
             self._measure_gap()
-        self._steps.run(count - measures_gap)
-        return self._gap.item() if measures_gap else None
+        self._steps.run(self._step, count - measures_gap)
+        return self._gap if measures_gap else None
 
     def _step(self, phase: Phase) -> None:
         minibatch, weights = (
@@ -152,7 +153,7 @@ class RecordedDraws:
             np.zeros((_DRAWS_AT_ONCE, sampler.plan.draw_size)),
             np.zeros(1, int),
         )
-        self._steps, self._columns = _Steps(updater, recorder, self._step), 0
+        self._steps, self._columns = _Steps(updater, recorder), 0
 
     def run_draws(self, count: int) -> None:
         sampler = self._sampler
@@ -163,7 +164,7 @@ class RecordedDraws:
             shares = self._shares[: count - done]
             sampler.rng.random(out=shares)
             self._cursor[0] = 0
-            self._steps.run(len(shares))
+            self._steps.run(self._step, len(shares))
 
     def _step(self, phase: Phase) -> None:
         shares = _next_row(torch.from_numpy(self._shares), torch.from_numpy(self._cursor))
@@ -182,7 +183,7 @@ class StagedDraws:
         )
         self._prioritizing: set[Phase] = set()
         self._staging: Staging | None = None
-        self._steps = _Steps(updater, recorder, self._step)
+        self._steps = _Steps(updater, recorder)
 
     def run_draws(self, count: int) -> None:
         for _ in range(count):
@@ -191,7 +192,7 @@ class StagedDraws:
                 self._staging = Staging(arrays, self._recorder.device)
                 self._recorder.note_change()
             self._staging.upload(arrays)
-            self._steps.run(1)
+            self._steps.run(self._step, 1)
             if self._sampler.is_prioritized and self._steps.latest_phase in self._prioritizing:
                 prioritize(self._errors)
 

@@ -1,0 +1,46 @@
+"""The arithmetic of the codecs in `envs.spaces`, in torch: for tensor envs, and for export."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlkit.envs.spaces.actions import Choices, Continuous
+from rlkit.envs.spaces.observations import Part
+
+
+def pieces_of(part: Part, given: Tensor) -> list[Tensor]:
+    """Return a leaf's features, [rows, any]: its values, or one one-hot for each choice."""
+    space, flat = part.space, given.unsqueeze(-1).flatten(1)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return [flat]
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    ranges = zip(np.ravel(space.start).tolist(), counts, strict=True)
+    return [
+        flat[:, index, None] == torch.arange(start, start + count, device=flat.device)
+        for index, (start, count) in enumerate(ranges)
+    ]
+
+
+class ActionDecoder:
+    """Turns a leaf's columns of a model's samples into the env's actions."""
+
+    def __init__(self, part: Choices | Continuous, device: Any = "cpu") -> None:
+        self._part = part
+        if isinstance(part, Choices):
+            self._start = torch.tensor(part.start.tolist(), device=device)
+        else:
+            bounds = part.centre, part.radius, part.low, part.high
+            self._bounds = [torch.tensor(x.astype(np.float32), device=device) for x in bounds]
+
+    def __call__(self, samples: Tensor) -> Tensor:
+        part = self._part
+        if isinstance(part, Choices):
+            values = samples.long() + self._start
+        else:
+            centre, radius, low, high = self._bounds
+            values = centre + radius * samples
+            values = (values.round() if part.is_integer else values).maximum(low).minimum(high)
+        return values.unflatten(1, part.space.shape) if part.space.shape else values[:, 0]

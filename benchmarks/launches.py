@@ -19,7 +19,7 @@ from benchmarks.workloads import WORKLOADS
 from rlkit.execution.native.program import Program
 from rlkit.testing.bench import Bench, iterate
 
-_TENSOR = replace(WORKLOADS["wide"], env="tensor_cartpole", vectorize="tensor")
+_TENSOR = WORKLOADS["wide-tensor"]
 _LSTM = replace(_TENSOR, steps=32, minibatch=4096, lstm=64, ours=("model.max_seq_len=32",))
 _BATCHES_TO_SETTLE = 5
 
@@ -80,7 +80,7 @@ def one_batch(overrides: Any) -> Counter[str]:
 def main() -> None:
     print("| workload | graphs | operations in them | eager operations | host reads |")
     print("|---|---|---|---|---|")
-    for name, work in {"tensor": _TENSOR, "lstm-tensor": _LSTM}.items():
+    for name, work in {"wide-tensor": _TENSOR, "lstm-tensor": _LSTM}.items():
         counts = one_batch(arguments(work))
         cells = (f"{counts[kind]:,}" for kind in ("graphs", "graphed", "eager", "reads"))
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

@@ -17,7 +17,7 @@ from benchmarks.commands import seconds_for
 
 SEARCH = (
     *("-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=30", "tracking.enabled=false"),
-    *("env=acrobot", "stop.timesteps_total=60_000", "num_threads=1"),
+    *("env=acrobot", "stop.timesteps_total=60_000", "num_threads=1", "auto_defaults=false"),
     *("algorithm.train_batch_size=1000", "optimizer.lr=tag(log,interval(1e-5,3e-2))"),
     *("algorithm.gamma=0.9,0.97,0.99,0.997", "algorithm.num_sgd_iter=range(1,11)"),
 )

@@ -59,6 +59,7 @@ WORKLOADS = {
     "seed": replace(_SMALL, hiddens=(256, 256), peers=_ALL),
     "wide": replace(_WIDE, vectorize="native", peers=_ALL),
     "wide-copies": replace(_WIDE, ours=_WORKERS),
+    "wide-tensor": replace(_WIDE, env="tensor_cartpole", vectorize="tensor", peers=("rejax",)),
     "lstm": replace(_LSTM, peers=("sb3", "rllib")),
     "mujoco": replace(_MUJOCO, ours=_WORKERS, peers=("sb3", "rllib", "sbx", "rltools")),
     # Stable-Baselines3's defaults.

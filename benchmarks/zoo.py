@@ -20,7 +20,7 @@ from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
 
 ZOO = "rl-zoo3==2.9.2"
-FILES = "ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg", "her"
+FILES = "ppo", "ppo_lstm", "a2c", "dqn", "sac", "tqc", "td3", "ddpg", "her"
 TRAINED = [("ppo", "Acrobot-v1"), ("a2c", "CartPole-v1"), ("dqn", "Acrobot-v1")]
 TRAINED += [("sac", "Pendulum-v1")]
 

@@ -131,7 +131,7 @@ def test_the_experiment_files(page, size):
     assert f"exactly {size} steps" in done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md", "docs/defaults.md"])
 def test_the_plans_shown_are_real(page):
     command, printed = blocks(page, "console")[0].split("\n", 1)
     assert cli(*shlex.split(command)[4:], "device=cpu").stdout.startswith(printed)

@@ -8,7 +8,7 @@ from benchmarks.workloads import GRAD_CLIP, LEARNING_RATE, Workload
 def run(work: Workload, threads: int, seconds: float, device: str) -> float:
     """XLA chooses its own threads. The env is gymnax's, and the minibatches divide the batch."""
     algorithm = PPO.create(
-        env=work.env,
+        env="CartPole-v1" if work.env == "tensor_cartpole" else work.env,
         agent_kwargs={"hidden_layer_sizes": work.hiddens, "activation": "tanh"},
         num_envs=work.copies,
         num_steps=work.steps,

@@ -7,16 +7,12 @@ env:
   id: bit_flip
 model:
   fcnet_hiddens: [256]
-  fcnet_activation: relu
 algorithm:
   hindsight: future
   train_batch_size: 128
   replay_ratio: 32
   gamma: 0.9
   epsilon: 0.1
-optimizer:
-  lr: 1e-3
-  grad_clip: 10
 evaluation:
   every_iterations: 10
   episodes: 200

@@ -3,14 +3,11 @@
 defaults:
   - override /algorithm: a2c
 
-env:
-  normalize_obs: true
 algorithm:
   train_batch_size: 128
   normalize_advantages: false
 optimizer:
   lr: 1e-3
-  schedule: linear
 evaluation:
   every_iterations: 500
 stop:

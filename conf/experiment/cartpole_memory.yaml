@@ -5,7 +5,6 @@ defaults:
 
 env:
   id: cartpole_no_velocity
-  normalize_obs: true
 sampler:
   num_envs_per_worker: 32
 algorithm:
@@ -15,6 +14,5 @@ algorithm:
   gamma: 0.98
 optimizer:
   lr: 2e-3
-  schedule: linear
 stop:
   timesteps_total: 200_000

@@ -6,24 +6,17 @@ defaults:
 
 env:
   id: cartpole_no_velocity
-  normalize_obs: true
   normalize_reward: false
 sampler:
   num_envs_per_worker: 16
 model:
   fcnet_hiddens: [64]
-  fcnet_activation: relu
   post_fcnet_hiddens: [64]
   max_seq_len: 8
 algorithm:
   train_batch_size: 256
   replay_ratio: 8
-  n_step: 3
   epsilon: [[0, 1], [30_000, 0.02]]
-optimizer:
-  lr: 1e-3
-  schedule: linear
-  grad_clip: 10
 evaluation:
   every_iterations: 50
 stop:

@@ -13,8 +13,6 @@ algorithm:
   gae_lambda: 0.95
   epsilon: [[0, 1.0], [100_000, 0.1]]
 optimizer:
-  lr: 5e-4
-  schedule: linear
   grad_clip: 10
 evaluation:
   every_iterations: 50

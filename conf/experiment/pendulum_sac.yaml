@@ -2,21 +2,10 @@
 defaults:
   - override /env: pendulum
   - override /algorithm: sac
-
-env:
-  normalize_reward: false
 sampler:
-  num_envs_per_worker: 1
-model:
-  fcnet_hiddens: [128, 128]
-  fcnet_activation: relu
+  noise_steps: 1  # the budget is too short to spend any of it exploring further
 algorithm:
-  train_batch_size: 128
-  replay_ratio: 128
   num_steps_sampled_before_learning_starts: 100
-optimizer:
-  lr: 1e-3
-  grad_clip: null
 evaluation:
   every_iterations: 5
   episodes: 100

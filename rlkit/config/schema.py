@@ -47,9 +47,9 @@ DECAY = number(0, 0.999999)
 AUTO_KEYS = (
     *("env.normalize_obs", "env.center_reward", "sampler.noise_steps"),
     *("model.fcnet_hiddens", "model.fcnet_activation", "model.layer_norm", "model.log_std_init"),
-    *("optimizer.lr", "optimizer.critic_lr", "optimizer.schedule", "optimizer.grad_clip"),
+    *("optimizer.lr", "optimizer.schedule", "optimizer.grad_clip"),
     *("algorithm.gamma", "algorithm.n_step", "algorithm.epsilon", "algorithm.initial_alpha"),
-    "algorithm.action_noise",
+    *("algorithm.gae_lambda", "algorithm.action_noise"),
 )
 """Those that a run chooses unless the user sets them. Their defaults below are the plain values."""
 

@@ -3,6 +3,7 @@
 docs/defaults.md gives the reason for each rule, and what it was tried on.
 """
 
+import math
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, value_of
@@ -10,7 +11,11 @@ from rlkit.config.parse import with_chosen
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.budget import Budget
-from rlkit.planning.model import PolicySetup, has_images
+from rlkit.planning.model import PolicySetup, has_custom_distribution, has_images
+
+_LONG_HORIZON, _MANY_ACTIONS = 1000, 7
+_MOST_STEPS_EXPLORING = {"on_policy": 40_000, "replay": 20_000}
+_SHARE_EXPLORING = 0.4
 
 
 def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bool) -> Config:
@@ -20,7 +25,9 @@ def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bo
     if not (env.team or setup.algorithm.offline):
         is_open_ended = may_outrun_budget and config.stop.timesteps_total == "auto"
         steps = None if is_open_ended else Budget.of(config.stop).timesteps
-        suited = _for_any_algorithm(setup, env, steps)
+        suited = _for_any_algorithm(setup, env)
+        if not has_images(config.model, env):
+            suited |= (_with_replay if setup.algorithm.replay else _on_policy)(setup, env, steps)
         values |= {key: value for key, value in suited.items() if _is_read(key, setup)}
     if env.policies[0].env.is_float64:
         values["env.normalize_obs"] = True
@@ -32,5 +39,61 @@ def _is_read(key: str, setup: PolicySetup) -> bool:
     return name == key or setup.algorithm.reads(name)
 
 
-def _for_any_algorithm(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
-    return {"env.normalize_obs": not has_images(setup.config.model, env)}
+def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
+    config = setup.config
+    return {
+        "env.normalize_obs": not has_images(config.model, env),
+        "env.center_reward": config.env.normalize_reward,
+    }
+
+
+def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
+    model, values = setup.config.model, dict[str, Any]()
+    if steps:
+        values["optimizer.schedule"] = "linear"
+    if setup.algorithm.policy != "actor_critic":
+        return values
+    has_many_actions = env.actions.continuous >= _MANY_ACTIONS
+    has_own_noise = setup.whole_model or model.use_sde or has_custom_distribution(model, env)
+    if env.actions.continuous and not has_own_noise:
+        values["model.log_std_init"] = -1.0 if has_many_actions else -0.5
+    if (env.horizon or 0) >= _LONG_HORIZON:
+        values["algorithm.gamma"] = 0.995
+        values |= {} if has_many_actions else {"algorithm.gae_lambda": 0.98}
+    if not has_own_noise:
+        values |= _lasting_noise(setup, 16, _steps_exploring("on_policy", steps))
+    return values
+
+
+def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
+    config, exploring = setup.config, _steps_exploring("replay", steps)
+    values: dict[str, Any] = {"optimizer.lr": 1e-3} if config.optimizer.name == "adam" else {}
+    layers = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
+    if setup.algorithm.policy != "q":
+        layers["model.layer_norm"] = True
+    values |= layers if config.model.custom_model is None else {}
+    if setup.algorithm.policy == "q":
+        return values | {
+            "optimizer.schedule": "linear" if steps else "constant",
+            "optimizer.grad_clip": 10.0,
+            "algorithm.epsilon": [[0, 1.0], [exploring, 0.05]],
+            "algorithm.n_step": 1 if config.algorithm.hindsight else 3,
+        }
+    return values | {
+        "optimizer.grad_clip": None,
+        "algorithm.initial_alpha": 0.1,
+        "algorithm.action_noise": [[0, 1.0], [exploring, 0.1]],
+        **({} if config.model.use_sde else _lasting_noise(setup, 32, exploring)),
+    }
+
+
+def _steps_exploring(kind: str, steps: int | None) -> int:
+    return math.ceil(min(_MOST_STEPS_EXPLORING[kind], _SHARE_EXPLORING * (steps or math.inf)))
+
+
+def _lasting_noise(setup: PolicySetup, at_first: int, until: int) -> dict[str, Any]:
+    """A memory could read the noise off its own actions, and a tensor env draws on its device."""
+    config = setup.config
+    if config.model.has_memory or config.env.vectorize == "tensor":
+        return {}
+    return {"sampler.noise_steps": [[0, at_first], [until, 1]]}

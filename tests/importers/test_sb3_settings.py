@@ -1,6 +1,7 @@
 """`command=import_sb3`, against what Stable-Baselines3 does with the same settings."""
 
 import inspect
+import shutil
 from collections import OrderedDict
 from pathlib import Path
 
@@ -142,7 +143,7 @@ def test_atari_and_hindsight():
         ("ppo", {"n_steps": "many"}, "n_steps=many: expected a whole number"),
         ("ppo", {"policy": "mine.Policy"}, "a class of its own"),
         ("ppo", {"env_wrapper": [3]}, "env_wrapper: 3 should be a dotted path"),
-        ("tqc", {}, "is for tqc.*give algorithm.name"),
+        ("trpo", {}, "is for trpo.*give algorithm.name"),
         ("ppo", b"CartPole-v0: {}", "no settings under that name. Did you mean CartPole-v0"),
     ],
 )
@@ -168,6 +169,7 @@ def test_tqc_and_gsde_come_over_and_nothing_is_left_to_be_chosen():
         (),
         {},
     )
+    shutil.rmtree("made")
     config = imported("ppo", "Pendulum-v1", {"use_sde": True, "sde_sample_freq": 4}, strict=True)
     assert config.sampler.noise_steps == 4
 

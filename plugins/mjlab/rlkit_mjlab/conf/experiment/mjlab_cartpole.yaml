@@ -1,5 +1,6 @@
 # @package _global_
 # mjlab's settings for this task, with few enough copies for a CPU.
+auto_defaults: false
 env:
   id: mjlab
   vectorize: tensor

@@ -1,5 +1,6 @@
 # @package _global_
 # The usual recipe for legged robots: 4,096 copies x 24 steps. It needs a GPU.
+auto_defaults: false
 env:
   id: mjlab
   vectorize: tensor

@@ -1,0 +1,140 @@
+"""Learning with nothing but an env and a budget: `python -m benchmarks.defaults [TABLE ...]`.
+
+The last policy plays 100 episodes with its likeliest action. A score is 0 for random play, and 1
+for the best published PPO that was tuned for that env.
+"""
+
+import argparse
+import os
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from multiprocessing import get_context
+from statistics import fmean, median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+import rlkit
+from benchmarks.learning import SILENT
+from benchmarks.peers import python_for
+
+HIGHEST_SCORE = 1.2
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int
+    keys: str = ""
+    random: float | None = None
+    tuned: float = 0.0
+
+
+SUITE = [
+    Task("Acrobot-v1", 300_000, "", -499, -73.5),
+    Task("MountainCar-v0", 1_000_000, "", -200, -110.4),
+    Task("Pendulum-v1", 100_000, "", -1230, -172),
+    Task("MountainCarContinuous-v0", 100_000, "", -33, 88.3),
+    Task("LunarLander-v3", 1_000_000, "", -180, 242),
+    Task("HalfCheetah-v5", 1_000_000, "", -280, 5819),
+    Task("Hopper-v5", 1_000_000, "", 18, 3392),
+    Task("Walker2d-v5", 1_000_000, "", 1, 3479),
+    Task("Swimmer-v5", 1_000_000, "", 0, 281.6),
+    Task("Ant-v5", 1_000_000, "", -60, 1327),
+]
+_DISTORTED = "benchmarks.defaults:distorted_pendulum"
+TABLES = {
+    "suite": SUITE,
+    "sb3": [task._replace(keys="sb3") for task in SUITE if task.steps <= 300_000],
+    "unseen": [
+        Task("CartPole-v1", 100_000),
+        Task("InvertedDoublePendulum-v5", 200_000),
+        Task("Reacher-v5", 200_000),
+        Task("LunarLanderContinuous-v3", 300_000),
+    ],
+    "distorted": [
+        Task(_DISTORTED, 100_000, f"env.kwargs.{what}=1000")
+        for what in ("obs_scale", "obs_shift", "reward_scale", "reward_shift")
+    ],
+    "dqn": [
+        *(Task(task.env, 100_000, "algorithm=dqn") for task in (*SUITE[:2], SUITE[4])),
+        Task(
+            "benchmarks.line:Line",
+            60_000,
+            "algorithm=dqn algorithm.hindsight=future env.horizon=50",
+        ),
+    ],
+    "sac": [Task(env, 100_000, "algorithm=sac") for env in (SUITE[3].env, "Hopper-v5")],
+    "best": [Task(env, 100_000, "algorithm=td7") for env in ("HalfCheetah-v5", "Walker2d-v5")],
+}
+
+SB3 = """
+import sys, torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+torch.set_num_threads(1)
+env, steps, seed = sys.argv[1], *map(int, sys.argv[2:])
+model = PPO("MlpPolicy", env, seed=seed, device="cpu").learn(steps)
+print(evaluate_policy(model, make_vec_env(env, 10, seed=10_000 + seed), 100)[0])
+"""
+
+
+def distorted_pendulum(
+    obs_scale: float = 1, obs_shift: float = 0, reward_scale: float = 1, reward_shift: float = 0
+) -> gym.Env[np.ndarray, np.ndarray]:
+    env = gym.make("Pendulum-v1")
+    space = gym.spaces.Box(-np.inf, np.inf, (3,))
+    env = gym.wrappers.TransformObservation(env, lambda x: x * obs_scale + obs_shift, space)
+    return gym.wrappers.TransformReward(env, lambda x: float(x) * reward_scale + reward_shift)
+
+
+def final_return(task: Task, seed: int) -> tuple[float, float]:
+    """Return it, or for a goal env the share of successes, and the seconds that training took."""
+    if task.keys == "sb3":
+        command = python_for("sb3"), "-c", SB3, task.env, str(task.steps), str(seed)
+        return float(subprocess.check_output(command)), np.nan
+    overrides = [*SILENT, *task.keys.split(), f"seed={seed}", f"stop.timesteps_total={task.steps}"]
+    with (
+        TemporaryDirectory() as directory,
+        rlkit.Trainer(task.env, [*overrides, "evaluation.episodes=100"], run_dir=directory) as run,
+    ):
+        seconds, played = run.fit().metrics["time/total_s"], run.evaluate()
+    value = played.get("evaluation/success_rate", played["evaluation/return_mean"])
+    if "reward_shift" in task.keys:  # back in the plain env's units
+        value -= 1000 * played["evaluation/length_mean"]
+    return value / (1000 if "reward_scale" in task.keys else 1), seconds
+
+
+def table(tasks: list[Task], seeds: list[int], pool: Executor) -> Iterator[str]:
+    yield "| env | keys | steps | median | each seed | score | seconds |\n" + "|---" * 7 + "|"
+    runs = [[pool.submit(final_return, task, seed) for seed in seeds] for task in tasks]
+    scores = []
+    for task, futures in zip(tasks, runs, strict=True):
+        returns, seconds = zip(*(future.result() for future in futures), strict=True)
+        each, score = ", ".join(f"{value:.4g}" for value in returns), ""
+        if task.random is not None:
+            scores.append((median(returns) - task.random) / (task.tuned - task.random))
+            score = f"{scores[-1]:.2f}"
+        cells = task.env, task.keys, f"{task.steps:,}", f"**{median(returns):.4g}**", each, score
+        yield f"| {' | '.join(cells)} | {median(seconds):.0f} |"
+    if scores:
+        yield f"Mean score: {fmean(min(score, HIGHEST_SCORE) for score in scores):.3f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
+    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
+        for name in options.tables or TABLES:
+            for line in table(TABLES[name], options.seeds, pool):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

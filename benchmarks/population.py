@@ -1,0 +1,48 @@
+"""A population against a random search of the same budget: `python -m benchmarks.population`.
+
+Both begin with the same members. The best of each is then evaluated on 100 new episodes.
+"""
+
+import argparse
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import rlkit
+from benchmarks.commands import seconds_for
+
+SWEEP = (
+    *("-m", "hydra/sweeper=pbt", "hydra.sweeper.population=8", "tracking.enabled=false"),
+    *("env=pendulum", "stop.timesteps_total=60_000", "num_threads=1", "quiet=true"),
+    *("algorithm.train_batch_size=1000", "optimizer.lr=tag(log,interval(1e-5,3e-2))"),
+    *("algorithm.gamma=0.9,0.97,0.99,0.997", "algorithm.num_sgd_iter=range(1,11)"),
+)
+METHODS = {"random search": 1, "population-based training": 6}
+
+
+def best_return(home: str, generations: int, seed: int) -> float:
+    sweep = Path(home, f"{generations}_{seed}")
+    chosen = f"hydra.sweeper.generations={generations}", f"hydra.sweeper.seed={seed}"
+    seconds_for(home, *SWEEP, *chosen, f"seed={100 * seed}", f"hydra.sweep.dir={sweep}")
+    rows = rlkit.load_runs(sweep)
+    finals = rows[rows["timesteps_total"] == rows["timesteps_total"].max()]
+    best = finals.loc[finals["episode/return_mean"].idxmax(), "run"]
+    again = {"resume": str(sweep / best), "evaluation.episodes": 100}
+    with rlkit.Trainer(None, again) as trainer:
+        return trainer.evaluate()["evaluation/return_mean"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    seeds = parser.parse_args().seeds
+    print("| method | median | each seed |\n|---|---|---|")
+    with TemporaryDirectory() as home:
+        for method, generations in METHODS.items():
+            returns = [best_return(home, generations, seed) for seed in seeds]
+            each = ", ".join(f"{value:.0f}" for value in returns)
+            print(f"| {method} | **{median(returns):.0f}** | {each} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

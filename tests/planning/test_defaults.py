@@ -1,0 +1,83 @@
+"""Keys that are chosen for a run: what they follow, and what they never override."""
+
+from contextlib import closing
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.keys import value_of
+from rlkit.planning.text import describe_plan
+from tests.helpers import collect, keys, learn, loop_for, make_job
+from tests.toys import Sampled
+
+AUTO = {"auto_defaults": True, "env.normalize_reward": True}
+
+
+def chosen(env=None, **settings):
+    with closing(
+        make_job(env, AUTO | {k.replace("__", "."): x for k, x in settings.items()})
+    ) as job:
+        assert job.plan.notices == ()
+        return job.plan.defaults
+
+
+def acting(dimensions):
+    return partial(Sampled, spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (dimensions,)))
+
+
+def test_they_follow_the_spaces_the_horizon_and_the_budget():
+    assert chosen(acting(2), env__horizon=1000, stop__timesteps_total=50_000) == {
+        "env.normalize_obs": True,
+        "env.center_reward": True,
+        "sampler.noise_steps": ((0, 16), (20_000, 1)),
+        "model.log_std_init": -0.5,
+        "optimizer.schedule": "linear",
+        "algorithm.gamma": 0.995,
+        "algorithm.gae_lambda": 0.98,
+    }
+    short = chosen(acting(7), env__horizon=999, stop__seconds=5)
+    assert short["model.log_std_init"] == -1
+    assert not {"algorithm.gamma", "optimizer.schedule"} & short.keys()
+    images = partial(Sampled, spaces.Box(0, 255, (16, 16, 3), np.uint8))
+    assert chosen(images) == {"env.center_reward": True}
+
+
+def test_an_envs_name_plays_no_part():
+    assert chosen("Pendulum-v1") == chosen(
+        lambda: gym.make("Pendulum-v1").unwrapped, env__horizon=200
+    )
+
+
+@pytest.mark.parametrize("name", ["ppo", "a2c", "sac", "tqc", "td3", "dqn", "pqn"])
+def test_what_the_user_sets_wins_even_at_the_plain_value(name):
+    env = "Acrobot-v1" if name in ("dqn", "pqn") else "Pendulum-v1"
+    left = chosen(env, algorithm__name=name)
+    with closing(make_job(env, {"algorithm.name": name})) as plain:
+        own = {key: value_of(plain.config, key) for key in left}
+    with closing(make_job(env, AUTO | own | {"algorithm.name": name, "strict": True})) as job:
+        assert {key: value_of(job.config, key) for key in left} == own
+        assert "chosen" not in describe_plan(job.plan, "")
+
+
+def test_a_resume_and_a_warm_start_keep_what_was_chosen():
+    first = keys(AUTO | {"stop.timesteps_total": 100, "env.horizon": 1000}, B=50, epochs=1)
+    rlkit.train("Pendulum-v1", first, run_dir="run")
+    rlkit.train(None, {"resume": "run", "stop.timesteps_total": 150})
+    assert run_config("run").sampler.noise_steps == ((0, 16), (40, 1))
+    second = keys(AUTO | {"init_from": "run", "stop.iterations": 1}, B=50, epochs=1)
+    assert run_config(rlkit.train("Pendulum-v1", second).run_dir).algorithm.gamma == 0.995
+
+
+def test_a_constant_on_every_reward_changes_no_advantage():
+    def advantages(shift):
+        env = lambda: gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda r: r + shift)  # noqa: E731
+        with loop_for(env, AUTO, B=1024, epochs=1) as loop:
+            learn(loop, batch := collect(loop))
+        return batch["advantage"]
+
+    np.testing.assert_allclose(advantages(1000), advantages(-300), atol=1e-3)

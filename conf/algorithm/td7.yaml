@@ -8,3 +8,5 @@ algorithm:
   prioritized_replay_beta: 0
 model:
   custom_model: td7
+optimizer:
+  lr: 3e-4  # at a higher rate the embeddings change too much from one period to the next

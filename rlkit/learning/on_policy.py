@@ -133,7 +133,7 @@ class OnPolicyLearner(Learner):
             if (totals.rows, totals.updates) != (sizes.sum(), len(sizes)):
                 raise RuntimeError(f"An epoch of minibatches {sizes} ran as {totals}.")
             self._count(batch, sizes, totals)
-            self._means = totals.means
+            self._means = dict(totals.means)
         if spreads:
             self._means["train/explained_variance"] = explained_variance(*(x() for x in spreads))
 

@@ -261,7 +261,10 @@ def stepping(step, **declared):
         (stepping({"step": lambda _, m: m.value}), "returned a Tensor, not a dict"),
         (stepping({"step": lambda _, m: {"x": m.distribution.params}}), r"shape \(8, 2\) for 'x'"),
         (stepping({"step": lambda _, m: {"x": m.rows["rewards"]}}), "no column 'rewards'"),
-        (stepping({"step": lambda _, m: {"x": 1.0}}, capturable=True), "repeat for ever"),
+        (
+            stepping({"step": lambda _, m: {"x": 1.0}}, capturable=True, keys=["num_sgd_iter"]),
+            "repeat for ever",
+        ),
     ],
 )
 def test_mistakes_are_explained(algorithm, message):

@@ -38,7 +38,7 @@ def save_experiment(content, name="mine.yaml"):
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
-    fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("sac", "td3", "ddpg")}
+    fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("tqc", "td3", "td7", "ddpg")}
     fitting["model=cnn"] = ["env.id=tests.toys:tiny_images"]
     env = fitting.get(choice, [])
     config = compose_config([choice.replace("experiment=", "+experiment="), *env, "strict=true"])

@@ -1,7 +1,6 @@
 """`command=import_sb3`, against what Stable-Baselines3 does with the same settings."""
 
 import inspect
-import shutil
 from collections import OrderedDict
 from pathlib import Path
 
@@ -150,7 +149,7 @@ def test_atari_and_hindsight():
 def test_mistakes(algorithm, entry, message):
     with pytest.raises(rlkit.ConfigError, match=message):
         imported(algorithm, "CartPole-v1", entry)
-    assert not Path("made").exists()
+    assert not Path(OUT).exists()
 
 
 def test_the_manual_maps_every_name():
@@ -169,7 +168,7 @@ def test_tqc_and_gsde_come_over_and_nothing_is_left_to_be_chosen():
         (),
         {},
     )
-    shutil.rmtree("made")
+    Path(OUT).unlink()
     config = imported("ppo", "Pendulum-v1", {"use_sde": True, "sde_sample_freq": 4}, strict=True)
     assert config.sampler.noise_steps == 4
 

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -90,3 +91,30 @@ def test_it_is_capturable_and_refuses_what_cannot_work():
             rlkit.train(overrides=options | change, experiment="clone")
     with pytest.raises(rlkit.ConfigError, match="exists already"):
         cue_options()
+
+
+def test_recorded_returns_are_never_taken_for_the_policys():
+    expert = scripted(lambda obs: int(obs @ [0.1, 0.5, 10, 2] > 0))
+    record(expert, gym.make("CartPole-v1", max_episode_steps=200), "pole/expert-v0", episodes=2)
+    options = QUIET | {"env.kwargs.dataset": "pole/expert-v0", "sampler.num_envs_per_worker": 2}
+    with pytest.raises(rlkit.ConfigError, match="plays recorded steps back"):
+        rlkit.train("minari", options | {"stop.iterations": 1})
+
+    untrained = {"optimizer.lr": 1e-12, "algorithm.train_batch_size": 400, "stop.iterations": 1}
+    run = rlkit.train(overrides=options | untrained, experiment="clone")
+    assert run.metrics["data/return_mean"] == 200
+    assert "episode/return_mean" not in run.metrics
+    assert run.metrics["evaluation/return_mean"] < 150
+
+
+def test_a_dataset_that_names_no_env_is_evaluated_in_the_one_that_is_given():
+    made = record(scripted(lambda _: 0), gym.make("CartPole-v1"), "pole/left-v0", episodes=2)
+    path = made.storage.data_path / "metadata.json"
+    metadata = json.loads(path.read_text())
+    path.write_text(json.dumps({key: x for key, x in metadata.items() if "env_spec" not in key}))
+    options = QUIET | {"env.kwargs.dataset": "pole/left-v0", "stop.iterations": 1}
+    with pytest.raises(rlkit.ConfigError, match=r"env.kwargs.live_id=ID"):
+        rlkit.train(overrides=options, experiment="clone")
+
+    run = rlkit.train(overrides=options | {"env.kwargs.live_id": "CartPole-v1"}, experiment="clone")
+    assert 8 <= run.metrics["evaluation/return_mean"] <= 11  # as long as pushing left lasts

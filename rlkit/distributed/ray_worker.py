@@ -8,7 +8,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rlkit.envs.local import local_vec_env
-from rlkit.execution.python_state import apply_settings
+from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.job import Job
 from rlkit.models.factory import build_network
 from rlkit.sampling.actors import make_actor
@@ -71,10 +71,11 @@ class RayWorker:
             opponents.pool.load_state_dict(pool)
             opponents.results = results
         for collector, (own, settings) in zip(self._collectors, weights, strict=False):
-            apply_settings(collector.actor.model, settings)
-            collector.actor.model.load_state_dict(
-                {name: torch.tensor(x) for name, x in own.items()}
-            )
+            model = collector.actor.model
+            if settings != settings_of(model):
+                apply_settings(model, settings)
+                model.revision.number += 1  # so that the actor records its step again
+            model.load_state_dict({name: torch.tensor(x) for name, x in own.items()})
         for collector in self._collectors:
             collector.noise_steps = noise_steps
             collector.open_batch()

@@ -153,7 +153,7 @@ def test_refusals(monkeypatch):
     with pytest.raises(rlkit.ConfigError, match=r"num_learners=2 does not work with .*dqn"):
         make_job(None, {"num_learners": 2, "algorithm.name": "dqn"})
     monkeypatch.setattr(machine, "_gpu_count", lambda: 2)
-    monkeypatch.setattr(machine, "_gpu_memory", lambda device: 10**10)
+    monkeypatch.setattr(machine, "_gpu_memory", lambda *_: 10**10)
     with pytest.raises(rlkit.ConfigError, match=r"num_learners=3 needs 3 GPUs .* torch sees 2"):
         make_job(None, {"num_learners": 3, "device": "cuda"})
     launch = {"RANK": "0", "WORLD_SIZE": "4", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "2"}

@@ -77,7 +77,9 @@ def test_a_team_with_exact_agent_steps(cluster):
     with loop_for("tests.teams:Scripted", options, B=51, N=1) as loop:
         rows = [iterate(loop) for _ in range(3)]
     assert [row["batch/realized"] for row in rows] == [51] * 3
-    assert (rows[-1]["episode/return_mean"], rows[-1]["batch/episodes"]) == (23, 4)
+    # An episode has 13 rows, of which one waits for its end. The workers owe 77 and 76.
+    assert [row["batch/episodes"] for row in rows] == [4, 4, 3]
+    assert rows[-1]["episode/return_mean"] == 23
 
 
 def test_turns_and_self_play(cluster):

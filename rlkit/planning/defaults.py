@@ -14,7 +14,7 @@ from rlkit.planning.budget import Budget
 from rlkit.planning.model import PolicySetup, has_custom_distribution, has_images
 
 _LONG_HORIZON, _MANY_ACTIONS = 1000, 7
-_MOST_STEPS_EXPLORING = {"on_policy": 40_000, "replay": 20_000}
+_MOST_STEPS_EXPLORING, _MOST_WITH_REPLAY = 40_000, 20_000
 _SHARE_EXPLORING = 0.4
 
 
@@ -61,12 +61,12 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
         values["algorithm.gamma"] = 0.995
         values |= {} if has_many_actions else {"algorithm.gae_lambda": 0.98}
     if not has_own_noise:
-        values |= _lasting_noise(setup, 16, _steps_exploring("on_policy", steps))
+        values |= _lasting_noise(setup, 16, _steps_exploring(setup, steps))
     return values
 
 
 def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
-    config, exploring = setup.config, _steps_exploring("replay", steps)
+    config, exploring = setup.config, _steps_exploring(setup, steps)
     values: dict[str, Any] = {"optimizer.lr": 1e-3} if config.optimizer.name == "adam" else {}
     layers = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
     if setup.algorithm.policy != "q":
@@ -87,8 +87,12 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
     }
 
 
-def _steps_exploring(kind: str, steps: int | None) -> int:
-    return math.ceil(min(_MOST_STEPS_EXPLORING[kind], _SHARE_EXPLORING * (steps or math.inf)))
+def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:
+    algorithm, replays = setup.config.algorithm, setup.algorithm.replay
+    per_iteration = algorithm.steps_per_iteration if replays else algorithm.train_batch_size
+    budget = min(steps or math.inf, (setup.config.stop.iterations or math.inf) * per_iteration)
+    most = _MOST_WITH_REPLAY if replays else _MOST_STEPS_EXPLORING
+    return math.ceil(min(most, _SHARE_EXPLORING * budget))
 
 
 def _lasting_noise(setup: PolicySetup, at_first: int, until: int) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def test_they_follow_the_spaces_the_horizon_and_the_budget():
         "algorithm.gamma": 0.995,
         "algorithm.gae_lambda": 0.98,
     }
+    few = chosen(acting(2), stop__iterations=5, algorithm__train_batch_size=1000)
+    assert few["sampler.noise_steps"] == ((0, 16), (2000, 1))
     short = chosen(acting(7), env__horizon=999, stop__seconds=5)
     assert short["model.log_std_init"] == -1
     assert not {"algorithm.gamma", "optimizer.schedule"} & short.keys()

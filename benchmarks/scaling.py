@@ -80,7 +80,7 @@ def main() -> None:
         ("100 updates of 2 rows", f"{one_epoch}=200 algorithm.sgd_minibatch_size=2"),
         ("4 updates of 8192 rows", f"{one_epoch}=32768 algorithm.sgd_minibatch_size=8192"),
     ):
-        arguments = f"{sizes} fast_path=false env.vectorize=native sampler.num_envs_per_worker=128"
+        arguments = f"{sizes} env.vectorize=native sampler.num_envs_per_worker=128"
         extra = extra_ms(arguments, "", "num_learners=2", "time/learn_s", 5)
         print(f"{label} by one learner, and by two: {extra}", flush=True)
 

@@ -125,8 +125,7 @@ class Diagnostics:
                 yield (
                     "bounds",
                     f"{name}[{i}] was {values[row, i]:.4g}, outside its Box of {low[i]:.4g} to "
-                    f"{high[i]:.4g}. Nothing is clipped. If the env means it, widen the space, and "
-                    "try env.normalize_obs=true.",
+                    f"{high[i]:.4g}. Nothing is clipped. If the env means it, widen the space.",
                 )
             if not part.is_image and (varying := np.flatnonzero(np.ptp(values, axis=0))).size:
                 size = np.sqrt(np.square(values[:, varying]).mean(0))

@@ -2,6 +2,10 @@
 defaults:
   - override /env: cartpole
 
+env:
+  normalize_obs: false
+sampler:
+  noise_steps: 1
 algorithm:
   train_batch_size: 1024
   sgd_minibatch_size: 128

@@ -78,6 +78,7 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
             "optimizer.grad_clip": 10.0,
             "algorithm.epsilon": [[0, 1.0], [exploring, 0.05]],
             "algorithm.n_step": 1 if config.algorithm.hindsight else 3,
+            **_lasting_noise(setup, 16, exploring),
         }
     return values | {
         "optimizer.grad_clip": None,

@@ -4,6 +4,7 @@ Both begin with the same members. The best of each is then evaluated on 100 new 
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -13,17 +14,20 @@ from benchmarks.commands import seconds_for
 
 SWEEP = (
     *("-m", "hydra/sweeper=pbt", "hydra.sweeper.population=8", "tracking.enabled=false"),
-    *("env=pendulum", "stop.timesteps_total=60_000", "num_threads=1", "quiet=true"),
+    *("num_threads=1", "quiet=true"),
     *("algorithm.train_batch_size=1000", "optimizer.lr=tag(log,interval(1e-5,3e-2))"),
     *("algorithm.gamma=0.9,0.97,0.99,0.997", "algorithm.num_sgd_iter=range(1,11)"),
 )
+BUDGETS = {"Pendulum-v1": 60_000, "HalfCheetah-v5": 120_000}
+"""Each member's steps."""
 METHODS = {"random search": 1, "population-based training": 6}
 
 
-def best_return(home: str, generations: int, seed: int) -> float:
-    sweep = Path(home, f"{generations}_{seed}")
+def best_return(home: str, env: str, generations: int, seed: int) -> float:
+    sweep = Path(home, f"{env}_{generations}_{seed}")
+    task = f"env.id={env}", f"stop.timesteps_total={BUDGETS[env]}", f"seed={100 * seed}"
     chosen = f"hydra.sweeper.generations={generations}", f"hydra.sweeper.seed={seed}"
-    seconds_for(home, *SWEEP, *chosen, f"seed={100 * seed}", f"hydra.sweep.dir={sweep}")
+    seconds_for(home, *SWEEP, *chosen, *task, f"hydra.sweep.dir={sweep}")
     rows = rlkit.load_runs(sweep)
     finals = rows[rows["timesteps_total"] == rows["timesteps_total"].max()]
     best = finals.loc[finals["episode/return_mean"].idxmax(), "run"]
@@ -34,14 +38,15 @@ def best_return(home: str, generations: int, seed: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("envs", nargs="*", help=f"any of {', '.join(BUDGETS)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    seeds = parser.parse_args().seeds
-    print("| method | median | each seed |\n|---|---|---|")
+    options = parser.parse_args()
+    print("| env | method | median | each seed |\n|---|---|---|---|")
     with TemporaryDirectory() as home:
-        for method, generations in METHODS.items():
-            returns = [best_return(home, generations, seed) for seed in seeds]
+        for env, (method, generations) in product(options.envs or BUDGETS, METHODS.items()):
+            returns = [best_return(home, env, generations, seed) for seed in options.seeds]
             each = ", ".join(f"{value:.0f}" for value in returns)
-            print(f"| {method} | **{median(returns):.0f}** | {each} |", flush=True)
+            print(f"| {env} | {method} | **{median(returns):.0f}** | {each} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,10 @@ class Provenance:
             "git": git,
             "packages": {"python": platform.python_version()} | _packages(),
             "plugins": _installed_plugins() | {name: _fingerprint(Path(name)) for name in plugins},
-            "modules": {name: _fingerprint(path) for name, path in own_modules().items()},
+            "modules": {
+                path.name if name.endswith("_main__") else name: _fingerprint(path)
+                for name, path in own_modules().items()
+            },  # by its file's name, a script is not taken for another that has changed
             "inputs": {path: _weights_in(Path(path)) for path in inputs},
             "hardware": _hardware(device),
         }

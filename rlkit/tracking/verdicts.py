@@ -162,7 +162,9 @@ class Examiner:
             return None
         curve, now = self._curves[RETURN], self._typical(RETURN)
         gain = curve.highest - curve.first
-        is_significant = gain > 2 * self._last("episode/return_std")
+        # One lucky episode lifts the mean, and leaves no spread behind when it is forgotten.
+        spread = self._curves["episode/return_std"]
+        is_significant = gain > max(2 * spread.recent[-1], spread.highest / 2)
         if not (is_significant and now < curve.first + gain / 4 and self._episodes > 100):
             self._steps_when_well = self._steps
         if self._steps - self._steps_when_well < max(_FEWEST_STEPS, self._steps / 10):

@@ -80,6 +80,20 @@ FAULTS = {
 }
 
 
+class LuckyOnce(Lottery):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation_space.sample(), float(self.steps == 200), True, False, {}
+
+
+def test_one_lucky_episode_is_no_height_to_fall_from(capsys):
+    run = rlkit.train(LuckyOnce, keys(SHORT, N=1, B=100, epochs=1))
+    assert max(row["episode/return_mean"] for row in run.history) == 0.01
+    assert "has fallen from 0.01" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("verdict", FAULTS)
 def test_a_fault_is_named_once(verdict, capsys):
     env, options = FAULTS[verdict]

@@ -13,6 +13,7 @@ model:
   fcnet_hiddens: [64]
   post_fcnet_hiddens: [64]
   max_seq_len: 8
+  layer_norm: true
 algorithm:
   train_batch_size: 256
   replay_ratio: 8

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
+from statistics import fmean
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import repeated
@@ -14,20 +16,21 @@ from rlkit.tracking.population import Population, run_of, snapshot_for
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row, last_value
 from rlkit.tracking.sweep import SweepMember
+from rlkit.tracking.verdicts import RETURN
 from rlkit.training.devices import job_to_train
 from rlkit.training.trainer import Trainer
 
 
 def train_member(config: Config, named: Sequence[str], job: SweepMember) -> float | None:
-    """Return the last value of the `objective`."""
+    """Return the last value of the `objective`, or for the mean return, this generation's."""
     population = Population.load(job.sweep)
     number = population.alive[job.number % len(population.alive)]
     member, files = population.members[number], run_of(job.sweep, number)
     snapshot, budget = snapshot_for(job.sweep, number), Budget.of(config.stop)
-    share = (population.generation + 1) / population.settings["generations"]
 
-    def is_through(rows: Sequence[Row]) -> bool:
-        return round((budget.share_done(rows[-1] if rows else None) or 0) - share, 9) >= 0
+    def is_through(row: Row, generations: int) -> bool:
+        share = generations / population.settings["generations"]
+        return round((budget.share_done(row) or 0) - share, 9) >= 0
 
     wait_until_free(files)
     config = replace(config, seed=(config.seed + number) % 2**32)
@@ -43,9 +46,15 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
         for key, value in member.values.items():
             with suppress(ValueError):
                 trainer._built.constants[f"pbt/{key.lstrip('+')}"] = float(value)
-        rows = files.read_results()
-        while not (trainer.stop_reason or is_through(rows)):
+        rows, now = files.read_results(), population.generation
+        while not (trainer.stop_reason or (rows and is_through(rows[-1], now + 1))):
             rows.append(trainer.step())
         if trainer.stop_reason:
             trainer.fit()
+        returns = trainer._built.loop.sampler.episodes.state_dict()["returns"]
+    # The logged mean may be mostly of earlier generations, and so of a parent's values.
+    own = (row for before, row in pairwise([{}, *rows]) if is_through(before, now))
+    ended = int(sum(row["batch/episodes"] for row in own))
+    if ended and config.objective == RETURN and RETURN in rows[-1]:
+        return fmean(returns[-ended:])
     return last_value(rows, config.objective)

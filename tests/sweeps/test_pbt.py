@@ -11,6 +11,7 @@ import yaml
 
 from rlkit.sweeps.mutation import Choices, Interval
 from tests.helpers import cli, read_results, start_cli, untimed, wait_until
+from tests.toys import Counter
 
 PBT = "-m", "hydra/sweeper=pbt", "hydra.sweeper.population=4", "hydra.sweeper.generations=3"
 # The objective is the rate itself, so it is known who has to win.
@@ -78,3 +79,28 @@ def test_the_worst_go_on_from_the_best_and_a_kill_changes_nothing():
 def test_a_key_that_a_run_cannot_change_is_refused():
     done = cli(*PBT, *RUN, UNTRACKED, "model.layer_norm=true,false", expect=2)
     assert "model.layer_norm cannot change while a run trains" in done.stderr
+
+
+class Ageing(Counter):
+    """Episodes of one step, each of which pays how many steps its process has taken."""
+
+    steps = 0
+
+    def __init__(self):
+        super().__init__(1)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        Ageing.steps += 1
+        return observation, float(Ageing.steps), *rest
+
+
+@pytest.mark.slow
+def test_a_member_is_scored_on_the_episodes_of_that_generation():
+    sizes = "hydra.sweeper.population=2", "hydra.sweeper.generations=2", "stop.iterations=2"
+    run = f"env.id={__name__}:Ageing", "algorithm.train_batch_size=8", "device=cpu", UNTRACKED
+    fixed = "hydra.sweeper.replaced_share=0", "algorithm.gamma=0.9,0.99", "hydra.sweep.dir=sweep"
+    cli("-m", "hydra/sweeper=pbt", *sizes, *run, *fixed)
+    first, second = (row["episode/return_mean"] for row in read_results("sweep/member_0"))
+    assert second > first
+    assert population_in("sweep")["members"][0]["scores"] == [first, 2 * second - first]

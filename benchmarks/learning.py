@@ -11,13 +11,6 @@ import rlkit
 
 SUITES = {
     "cartpole": ["+experiment=cartpole"],
-    "defaults": [
-        "env=cartpole stop.timesteps_total=100_000",
-        "env=acrobot stop.timesteps_total=500_000",
-        "env=lunar_lander",
-        "+experiment=lunar_lander",
-        "+experiment=pendulum",
-    ],
     "memory": [
         *(f"+experiment=cartpole_memory model={model}" for model in ("lstm", "attention", "mlp")),
         "+experiment=recall",
@@ -31,7 +24,8 @@ SUITES = {
     "cue": ["+experiment=cue", "+experiment=cue_attention"],
     "repeat_first": [
         "+experiment=popgym_repeat_previous env.id=popgym:popgym-RepeatFirstHard-v0 "
-        "model.lstm_use_prev_action=true model.lstm_cell_size=32 stop.timesteps_total=3_000_000"
+        "model.lstm_use_prev_action=true model.lstm_cell_size=32 stop.timesteps_total=3_000_000 "
+        "auto_defaults=false"
     ],
     "sac": ["+experiment=halfcheetah_sac"],
     "replay": [
@@ -39,7 +33,6 @@ SUITES = {
         "+experiment=bit_flip algorithm.hindsight=null",
         *(f"+experiment=cartpole_memory_dqn model={model}" for model in ("lstm", "mlp")),
     ],
-    "mujoco": [f"+experiment={name}" for name in ("halfcheetah", "hopper", "walker2d")],
     "pixels": ["+experiment=minatar_breakout", "+experiment=minatar_breakout_resnet"],
     "curiosity": [
         "+experiment=mountaincar_curiosity",

@@ -121,7 +121,7 @@ class Encoder(nn.Module):
 
     capturable = True
 
-    def __init__(self, spec: rlkit.ModelSpec, width: int = 256) -> None:
+    def __init__(self, spec: rlkit.ModelSpec, width: int = 128) -> None:
         super().__init__()
         self.features, self.width = _size(spec.observation_shape), width
         self.embedding = _state_embedding(self.features, width).requires_grad_(False)

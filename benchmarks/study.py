@@ -27,7 +27,7 @@ ENVS, RATES, SEEDS = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1"), (2e-4, 2e-3),
 SWEEP = (
     *("-m", "hydra/launcher=joblib", "hydra.sweep.dir=study", "stop.timesteps_total=100_000"),
     *(f"env.id={','.join(ENVS)}", f"optimizer.lr={','.join(map(str, RATES))}", "seed=0,1,2,3,4"),
-    "checkpoints.every_iterations=5",
+    *("checkpoints.every_iterations=5", "auto_defaults=false"),
 )
 
 

@@ -68,7 +68,7 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
 def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
     config, exploring = setup.config, _steps_exploring(setup, steps)
     values: dict[str, Any] = {"optimizer.lr": 1e-3} if config.optimizer.name == "adam" else {}
-    layers = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
+    layers: dict[str, Any] = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
     if setup.algorithm.policy != "q":
         layers["model.layer_norm"] = True
     values |= layers if config.model.custom_model is None else {}

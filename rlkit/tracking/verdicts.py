@@ -158,7 +158,7 @@ class Examiner:
         )
 
     def _fall(self) -> str | None:
-        if not (self._returns_rank_it and RETURN in self._curves):
+        if not (self._returns_rank_it and {RETURN, "episode/return_std"} <= self._curves.keys()):
             return None
         curve, now = self._curves[RETURN], self._typical(RETURN)
         gain = curve.highest - curve.first

@@ -97,7 +97,7 @@ def test_a_run_stops_where_the_plan_says_and_resumes_without_drift():
         ("+experiment=bit_flip algorithm.hindsight=true", "one of future, final, episode"),
         ("algorithm=tqc", "tqc needs Box actions with finite bounds, and CartPole-v1 has Discrete"),
         ("algorithm=dqn env=pendulum", "dqn needs Discrete actions"),
-        ("algorithm=dqn algorithm.buffer_size=10", "Set it to 16 or more"),
+        ("algorithm=dqn algorithm.buffer_size=10", "Set it to 48 or more"),
         ("algorithm=dqn algorithm.epsilon=[[0,2]]", "algorithm.epsilon=.*values from 0 to 1"),
         ("algorithm=dqn +algorithm.training_intensity=4", "name for algorithm.replay_ratio"),
     ],

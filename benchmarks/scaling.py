@@ -19,7 +19,7 @@ SETUPS = {
     "CartPole": "",
     "CartPole, LSTM": "model=lstm",
     "HalfCheetah": "env.id=HalfCheetah-v5",
-    "Pong": "+experiment=atari_pong",
+    "Pong": "+experiment=atari_pong sampler.overlap=false",
 }
 
 

@@ -13,6 +13,7 @@ REQUIREMENTS = {
     "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),
     "sbx": ("sbx-rl==0.28.0", "gymnasium[mujoco]"),
     "rltools": ("rltools==2.2.1", "mkl", "mkl-include", "gymnasium[mujoco]"),
+    "d3rlpy": ("d3rlpy", "gymnasium[mujoco]", "pandas", "pyarrow"),
 }
 
 

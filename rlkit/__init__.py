@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlkit.data.drawn import DrawnSteps
     from rlkit.data.trajectories import Trajectory
     from rlkit.data.views import View
+    from rlkit.envs.spaces.collections import CollectionShape
     from rlkit.inference.loading import load_policy
     from rlkit.inference.policy import Policy
     from rlkit.learning.minibatches import Draw, Minibatch
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlgorithmSpec",
     "Batch",
+    "CollectionShape",
     "ConfigError",
     "Distribution",
     "Draw",
@@ -66,6 +68,7 @@ __all__ = [
 _HOMES = {
     "AlgorithmSpec": "rlkit.planning.algorithm",
     "Batch": "rlkit.data.batch",
+    "CollectionShape": "rlkit.envs.spaces.collections",
     "Distribution": "rlkit.models.distributions",
     "Draw": "rlkit.learning.minibatches",
     "DrawnSteps": "rlkit.data.drawn",

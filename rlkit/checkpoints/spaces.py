@@ -1,5 +1,6 @@
 """An env's spaces as tensors and plain data, so that a saved policy needs no env."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,10 @@ import torch
 from gymnasium import Space, spaces
 
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.collections import is_text
+from rlkit.envs.spaces.options import SpaceOptions
 
+_LONGEST_TEXT = 1000  # for a space of strings that does not say; no length is ever checked
 _SPACE_ARGUMENTS = {
     spaces.Box: ("low", "high"),
     spaces.Discrete: ("n", "start"),
@@ -25,6 +29,7 @@ def describe_env(env: EnvInfo) -> dict[str, Any]:
         "info_keys": list(env.info_keys),
         "flat_boards": env.flat_boards,
         "is_float64": env.is_float64,
+        "options": asdict(env.options),
     }
 
 
@@ -37,7 +42,13 @@ def rebuild_env(described: dict[str, Any]) -> EnvInfo:
         info_keys=tuple(described.get("info_keys", ())),
         flat_boards=described.get("flat_boards", False),
         is_float64=described.get("is_float64", False),
+        options=_rebuild_options(described.get("options", {})),
     )
+
+
+def _rebuild_options(saved: dict[str, Any]) -> SpaceOptions:
+    options: dict[str, Any] = {n: tuple(x) if type(x) is list else x for n, x in saved.items()}
+    return SpaceOptions(**options)
 
 
 def _describe(space: Space[Any]) -> dict[str, Any]:
@@ -46,6 +57,15 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [_describe(part) for part in space]}
+    if isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "item": _describe(space.feature_space), "stack": space.stack}
+    if isinstance(space, spaces.Graph):
+        edges = None if space.edge_space is None else _describe(space.edge_space)
+        return {"type": "Graph", "nodes": _describe(space.node_space), "edges": edges}
+    if is_text(space):
+        return {"type": "Text", "max_length": getattr(space, "max_length", _LONGEST_TEXT)}
+    if not isinstance(space, tuple(_SPACE_ARGUMENTS)):
+        return {"type": "Unread"}
     kind, names = next(entry for entry in _SPACE_ARGUMENTS.items() if isinstance(space, entry[0]))
     arguments = {name: torch.from_numpy(np.array(getattr(space, name))) for name in names}
     return {"type": kind.__name__, "dtype": str(space.dtype), **arguments}
@@ -56,6 +76,15 @@ def _rebuild(described: dict[str, Any]) -> Space[Any]:
         return spaces.Dict([(key, _rebuild(part)) for key, part in described["spaces"].items()])
     if described["type"] == "Tuple":
         return spaces.Tuple(map(_rebuild, described["spaces"]))
+    if described["type"] == "Sequence":
+        return spaces.Sequence(_rebuild(described["item"]), stack=described["stack"])
+    if described["type"] == "Graph":
+        nodes: Any = _rebuild(described["nodes"])
+        return spaces.Graph(nodes, described["edges"] and _rebuild(described["edges"]))
+    if described["type"] == "Text":
+        return spaces.Text(described["max_length"], min_length=0)
+    if described["type"] == "Unread":
+        return Space()
     if described["type"] == "MultiBinary":
         return spaces.MultiBinary(described["n"].tolist())
     kind, names = next(e for e in _SPACE_ARGUMENTS.items() if e[0].__name__ == described["type"])

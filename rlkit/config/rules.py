@@ -232,6 +232,15 @@ def _info_key(value: Any) -> str:
     return name
 
 
+def _pointers(value: Any) -> str | dict[str, str]:
+    if isinstance(value, Mapping):
+        return {_text(action): _text(key) for action, key in value.items()}
+    return _text(value)
+
+
+POINTERS = Rule(
+    "a key of the observation, or a mapping from keys of the action to those", _pointers
+)
 ENV_CHANGES = Rule("a mapping of any of id, kwargs and wrappers", _env_changes)
 INFO_KEY = Rule("a name of letters, digits and _ . - /", _info_key)
 POLICIES = Rule(

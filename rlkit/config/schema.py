@@ -14,6 +14,7 @@ from rlkit.config.rules import (
     FLAG,
     INFO_KEY,
     OPTIONS,
+    POINTERS,
     POLICIES,
     SELF_PLAY,
     TEXT,
@@ -33,7 +34,7 @@ Points = tuple[tuple[int, float], ...]
 Schedule = str | Points
 Level = float | Points
 
-USUAL_COPIES = 8
+USUAL_COPIES, MOST_ITEMS = 8, 1_000_000
 
 ROWS = integer(1, 10**9)
 WIDTH = integer(1, 16_384)
@@ -111,6 +112,11 @@ class EnvConfig:
         FLAG,
         "Use action masks that one agent gets in `info['action_mask']`, or that the copies inside "
         "a vector env offer. If the env's code mentions one, the plan resets it once to look.",
+    )
+    max_items: int = key(
+        4096,
+        integer(1, MOST_ITEMS),
+        "The most items, nodes, edges or words that one part of an observation may have.",
     )
     vectorize: str = key(
         "copies",
@@ -245,6 +251,27 @@ class ModelConfig:
     )
     value_inputs: tuple[str, ...] | None = key(
         None, INPUTS, "The same for the value function, or for the critics."
+    )
+    item_encoder: str = key(
+        "pooling",
+        choice("pooling", "attention"),
+        "How a Sequence is read: each item on its own, or with attention to the others.",
+    )
+    item_width: int = key(64, WIDTH, "The width of the features of each item, node or word.")
+    item_layers: int = key(
+        2, integer(1, 64), "Layers for each item, or for a Graph rounds of message passing."
+    )
+    points_at: str | dict[str, str] | None = key(
+        None,
+        POINTERS.or_null(),
+        "The key of the Sequence or Graph whose items a Discrete action chooses among. For a Dict "
+        "or Tuple action, a mapping from its keys to such keys.",
+    )
+    action_order: tuple[str, ...] | None = key(
+        None,
+        INPUTS,
+        "Choose the parts of a Dict or Tuple action in this order, each given the earlier ones. "
+        "With `points_at` or nested masks, null is the space's own order.",
     )
     post_fcnet_hiddens: tuple[int, ...] = key(
         (), LAYERS, "Widths of dense layers between the memory (or the encoder) and the heads."

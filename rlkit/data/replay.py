@@ -258,6 +258,10 @@ class ReplayBuffer:
             if name == "obs" and self.store:
                 self.store.write(slots, value)
                 continue
+            if name in self.tape.ragged:
+                width, value = columns[name].shape[1], self.tape.fitted(name, value)
+                if value.shape[1] > width:
+                    self._is_changed[:] = True
             if name not in columns:
                 columns[name] = np.zeros((len(self._is_changed), *value.shape[1:]), value.dtype)
             columns[name][slots] = value

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from rlkit.envs.spaces.ragged import bucket
+
 Places = np.ndarray | slice
 """NumPy is several times faster with a slice, which tells when it is done at every step."""
 
@@ -22,8 +24,18 @@ def take(column: Any, slots: Any) -> Any:
 
 
 class Column(NamedTuple):
+    """The shape and type of one row of a tape's column."""
+
     shape: tuple[int, ...]
     dtype: DTypeLike
+    padding: float | None = None
+    """For rows of varying length, what follows a short one. The column widens as it has to."""
+
+
+def padded(rows: np.ndarray, width: int, padding: float) -> np.ndarray:
+    result = np.full((*rows.shape[:-1], width), padding, rows.dtype)
+    result[..., : rows.shape[-1]] = rows
+    return result
 
 
 class Tape:
@@ -44,8 +56,10 @@ class Tape:
         self.cursor = np.zeros(lanes, np.int64)
         self.columns = {
             name: np.zeros((capacity * lanes, *shape), dtype)
-            for name, (shape, dtype) in columns.items()
+            for name, (shape, dtype, _) in columns.items()
         }
+        self.ragged = {n: x.padding for n, x in columns.items() if x.padding is not None}
+        """By the name of each column whose rows vary in length, its padding."""
         self.final_obs: dict[tuple[int, int], np.ndarray] = {}
         """By (lane, row), where a truncated step led. The next row starts a new episode."""
 
@@ -62,7 +76,24 @@ class Tape:
 
     def write(self, slots: Places, values: Mapping[str, ArrayLike]) -> None:
         for name, value in values.items():
+            value = self.fitted(name, value) if name in self.ragged else value
             self.columns[name][slots] = value
+
+    def fitted(self, name: str, rows: Any) -> Any:
+        """Return the rows at their column's width, after widening the column if they need that."""
+        if (padding := self.ragged.get(name)) is None:
+            return rows
+        if rows.shape[-1] > (width := self.columns[name].shape[1]):
+            width = bucket(rows.shape[-1])
+            self.columns[name] = padded(self.columns[name], width, padding)
+            self.kinds = {**self.kinds, name: self.kinds[name]._replace(shape=(width,))}
+            if name == "obs":
+                self.final_obs = {at: padded(x, width, 0) for at, x in self.final_obs.items()}
+        return rows if rows.shape[-1] == width else padded(rows, width, padding)
+
+    def keep_final_obs(self, lane: int, row: int, obs: np.ndarray) -> None:
+        obs = self.fitted("obs", obs)
+        self.final_obs[lane, row] = obs
 
     def snapshot(self, names: Iterable[str]) -> "Tape":
         """A copy of these columns."""

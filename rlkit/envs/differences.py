@@ -8,15 +8,26 @@ from gymnasium import Space
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.actions import Choices, Continuous
+from rlkit.envs.spaces.collections import Collection
 from rlkit.envs.spaces.nested import Path, spell_path
-from rlkit.envs.spaces.observations import Part
+from rlkit.envs.spaces.parts import Part
 
 
 def space_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
     """List them in words. A model gets Box observations unscaled, so their bounds are none."""
     return [
         *_compare("observation", then.observations.leaves, now.observations.leaves),
-        *_compare("action", then.actions.leaves, now.actions.leaves),
+        *_compare("observation", then.observations.collections, now.observations.collections),
+        *_compare("action", _fixed_actions(then), _fixed_actions(now)),
+    ]
+
+
+def _fixed_actions(env: EnvInfo) -> list[tuple[Path, Any]]:
+    """Return the action's parts. Of one that points at items, only its first value matters."""
+    pointers = {link.path for link in env.chain.pointers} if env.chain else set()
+    return [
+        (path, Choices(part.space, 0, part.space.start) if path in pointers else part)
+        for path, part in env.actions.leaves
     ]
 
 
@@ -28,11 +39,16 @@ def stored_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
     found = []
     for old, new in zip(then.policies, now.policies, strict=False):
         found += space_differences(old.env, new.env)
-        if not found and old.env.observations.shape != new.env.observations.shape:
+        if not found and _layout(old.env) != _layout(new.env):
             found.append(
                 "the action mask, the global state or the order of an image's axes differs"
             )
     return found
+
+
+def _layout(env: EnvInfo) -> tuple[int, ...]:
+    codec = env.observations
+    return codec.shape if codec.tail is None else (codec.tail.start, codec.tail.shortest)
 
 
 def _compare(what: str, then: list[tuple[Path, Any]], now: list[tuple[Path, Any]]) -> Iterator[str]:
@@ -49,7 +65,11 @@ def _means_the_same(old: Any, new: Any) -> bool:
     return type(old) is type(new) and all(map(np.array_equal, _meaning(old), _meaning(new)))
 
 
-def _meaning(part: Part | Choices | Continuous) -> list[Any]:
+def _meaning(part: Part | Collection | Choices | Continuous) -> list[Any]:
+    if isinstance(part, Collection):
+        inner = [leaf for features in part.features for leaf in features.leaves]
+        paths = repr([path for path, _ in inner])
+        return [repr(part.shape), paths, *(x for _, leaf in inner for x in _meaning(leaf))]
     if isinstance(part, Choices):
         return [part.counts, part.start]
     if isinstance(part, Continuous):

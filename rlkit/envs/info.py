@@ -1,14 +1,17 @@
 """Descriptions of an env and its policies, for the plan and the models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from gymnasium import Space, spaces
 
+from rlkit.config.schema import MOST_ITEMS
 from rlkit.envs.reports import column_of
 from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.observations import MASK_KEY, ObservationCodec
+from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.errors import ConfigError
 
 SOLE_POLICY = "default"
@@ -50,6 +53,7 @@ class EnvInfo:
     """Whether observations are stored in double precision, until they are normalised."""
     is_playback: bool = False
     """Whether it replays recorded steps, whatever actions it is given."""
+    options: SpaceOptions = field(default_factory=SpaceOptions)
     cast: "Cast | None" = None
     """For several agents. The spaces above then describe all of them, packed together."""
 
@@ -81,16 +85,43 @@ class EnvInfo:
         return ActionCodec(self.action_space)
 
     @cached_property
+    def chain(self) -> ActionChain | None:
+        """None if the action's parts are independent, and all have a fixed number of options."""
+        has_nested_mask = isinstance(self._mask_space, spaces.Dict | spaces.Tuple)
+        if self.options.points_at or self.options.action_order or has_nested_mask:
+            return ActionChain(self.action_space, self.actions, self.options)
+        return None
+
+    def of_any_size(self) -> "EnvInfo":
+        """Return it without the limits that its spaces and `env.max_items` set on collections."""
+        if self.observations.tail is None:
+            return self
+        return replace(self, options=replace(self.options, max_items=MOST_ITEMS, is_bounded=False))
+
+    @property
+    def has_masks(self) -> bool:
+        return self.has_mask_method or self._mask_space is not None
+
+    @cached_property
     def observations(self) -> ObservationCodec:
-        space, choices = self.observation_space, self.actions.choices
-        has_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        if not (has_key or self.has_mask_method):
-            choices = ()
-        elif not choices:
+        if self.has_masks and not self.actions.choices:
             raise ConfigError(
                 f"env.id: the env has an action mask, but {self.action_space} actions."
             )
-        return ObservationCodec(space, choices, self.state_size, self.flat_boards, self.is_float64)
+        return ObservationCodec(
+            self.observation_space,
+            self.actions.choices if self.has_masks and not self.chain else (),
+            self.state_size,
+            self.flat_boards,
+            self.is_float64,
+            self.options,
+            self.chain,
+        )
+
+    @property
+    def _mask_space(self) -> Space[Any] | None:
+        space = self.observation_space
+        return space.spaces.get(MASK_KEY) if isinstance(space, spaces.Dict) else None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.envs.vector.calls import Call, layers_of_a_copy
 
 _ASK = Call("action_masks", (), {})
@@ -55,11 +55,7 @@ class InfoMasks(gym.Wrapper[Any, Any, Any, Any]):
         return self._noted(self.env.step(action))
 
     def action_masks(self) -> Any:
-        return (
-            np.ones(sum(ActionCodec(self.action_space).choices))
-            if self._mask is None
-            else self._mask
-        )
+        return ALL_LEGAL if self._mask is None else self._mask
 
     def _noted(self, result: Any) -> Any:
         self._mask = result[-1].get(MASK_KEY)

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
+from rlkit.config.policies import policy_config
 from rlkit.config.schema import Config
 from rlkit.envs.cautions import cautions
 from rlkit.envs.info import EnvInfo
@@ -21,8 +22,9 @@ from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
 from rlkit.envs.lookup import EnvFactory
 from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_masks_in_infos
 from rlkit.envs.multi_agent.packing import PackedTeam
-from rlkit.envs.multi_agent.policies import StateNeeds, cast_agents, outgrows_float32
+from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds, cast_agents, outgrows_float32
 from rlkit.envs.multi_agent.turns import Turns
+from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.envs.spare import SpareEnv
 from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
 from rlkit.envs.vector.calls import layers
@@ -62,6 +64,10 @@ class EnvSource:
         self.config, self.sampler, self._device = config.env, config.sampler, device
         self._multi_agent, self._state_needs = config.multi_agent, state_needs
         self._opponent = opponent
+        self._options = {
+            name: SpaceOptions.of(policy_config(config, name))
+            for name in (ANY_OTHER, *config.multi_agent.policies)
+        }
         self._setting = f"env.id={config.env.id}"
         self._has_masks_in_infos = False
         self._target = target
@@ -183,6 +189,12 @@ class EnvSource:
         return VectorInfoMasks(envs) if self._has_masks_in_infos else envs
 
     def _in_precision(self, info: EnvInfo, env: Any) -> EnvInfo:
+        info = replace(info, options=self._options[ANY_OTHER])
+        if self.config.is_batched and info.observations.tail is not None:
+            raise ConfigError(
+                f"env.vectorize={self.config.vectorize} stacks observations and masks, so it does "
+                "not work with a Sequence, a Graph, text or dependent actions. Set it to copies."
+            )
         if self._is_float64 is None:
             self._is_float64 = self._normalizes and info.observations.outgrows_float32(
                 lambda: on_host(env.reset(seed=0)[0])
@@ -237,9 +249,16 @@ class EnvSource:
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
         env, keys = Turns(env) if hasattr(env, "agent_iter") else env, self.config.info_keys
         if self._is_float64 is None:
-            self._is_float64 = self._normalizes and outgrows_float32(env)
-        needs = self._state_needs
-        cast = cast_agents(env, self._multi_agent, needs, keys, self._opponent, self._is_float64)
+            self._is_float64 = self._normalizes and outgrows_float32(env, self._options[ANY_OTHER])
+        cast = cast_agents(
+            env,
+            self._multi_agent,
+            self._state_needs,
+            self._options,
+            keys,
+            self._opponent,
+            self._is_float64,
+        )
         return PackedTeam(env, cast, self.config.horizon, keys)
 
     def _has_masks(self, env: Any) -> bool:

@@ -24,6 +24,8 @@ def step_seconds(source: EnvSource, env: EnvInfo) -> float:
                 mask = env.observations.float_region(envs.obs)[0, :size]
                 groups = np.split(mask, np.cumsum(actions.choices)[:-1])
                 action[: len(groups)] = [group.argmax() for group in groups]
+            if env.chain is not None:
+                action[:] = env.observations.tail.first_legal_action(envs.obs[0], actions.width)  # type: ignore[union-attr]
             started = perf_counter()
             envs.step(copy, action.reshape(1, *actions.shape))
             times.append(perf_counter() - started)

@@ -8,22 +8,33 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
 from rlkit.envs.spaces.nested import at
-from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.errors import TrainingError
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
 
 CHECKED_STEPS = 64
-_HUGE = 1e6
 
 
 def to_onnx(step: PortableStep) -> bytes:
-    example = tuple(torch.from_numpy(np.ones((2, *s), dtype)) for s, dtype in step.inputs.values())
     rows = torch.export.Dim("rows", max=2**31 - 1)  # torch 2.6 refuses an unbounded one
-    shapes = (tuple({0: rows} for _ in example),)
+    names = dict.fromkeys(x for shape, _ in step.inputs.values() for x in shape if type(x) is str)
+    lengths: dict[Any, int] = {name: 3 + index for index, name in enumerate(names)}
+    example = tuple(
+        torch.from_numpy(np.ones((2, *(lengths.get(x, x) for x in shape)), dtype))
+        for shape, dtype in step.inputs.values()
+    )
+    any_length = torch.export.Dim.DYNAMIC
+    shapes = (
+        tuple(
+            {0: rows} | {axis: any_length for axis, x in enumerate(shape, 1) if x in names}
+            for shape, _ in step.inputs.values()
+        ),
+    )
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's notes on torch's own internals
@@ -52,34 +63,20 @@ def _traced(step: PortableStep, example: Any, shapes: Any) -> Any:
         ) from None
 
 
-def _tame(sample: np.ndarray, space: Any, rng: np.random.Generator) -> None:
-    """Envs often write the largest float where they mean no bound, and no network is fed that."""
-    ordinary = rng.normal(size=space.shape).clip(space.low, space.high)
-    np.copyto(sample, ordinary, where=~(np.abs(sample) < _HUGE))
-
-
 def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) -> float:
     """Play one made-up episode through both, and compare values and continuous actions.
 
     Discrete actions must agree outright, but for a rare tie.
     """
     rng, codec, gaps, disagreements = np.random.default_rng(0), env.observations, [], 0
-    env.observation_space.seed(0)
-    state = np.zeros((1, *step.inputs.get("state", [()])[0]), np.float32)
+    state_shape: Any = step.inputs["state"][0] if "state" in step.inputs else ()
+    state = np.zeros((1, *state_shape), np.float32)
     for _ in range(CHECKED_STEPS):
-        observation, reward, mask = (
-            env.observation_space.sample(),
-            rng.normal(),
-            np.ones(codec.mask_size),
-        )
-        for path, part in codec.leaves:
-            if np.issubdtype(part.space.dtype, np.floating):
-                _tame(at(observation, path), part.space, rng)
-        if codec.has_mask_key:
-            observation[MASK_KEY] = mask
+        observation, reward, mask = example_observation(env, rng), rng.normal(), ALL_LEGAL
         values = [at(observation, path) for path, _ in step.leaves]
         given = dict(zip(step.inputs, values, strict=False))
-        given |= {MASK_KEY: mask, "previous_reward": reward, "state": state[0]}
+        given |= {MASK_KEY: np.ones(codec.mask_size), "previous_reward": reward, "state": state[0]}
+        given |= step.tail.values(observation) if step.tail else {}
         info = dict(zip(env.info_keys, rng.normal(size=len(env.info_keys)), strict=True))
         given |= {f"previous_{column_of(key)}": value for key, value in info.items()}
         if samples := "noise" in step.inputs:  # the very noise that the policy is about to draw

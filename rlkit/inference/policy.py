@@ -8,6 +8,7 @@ import torch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import find
 from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
 from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
@@ -26,11 +27,11 @@ class Policy:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
+        env = env.of_any_size()
         self._model, self._observations, self._actions = model, env.observations, env.actions
-        leaves = env.observations.leaves
-        self._first_leaf = next(
-            leaf for leaf in leaves if not set(leaf[0][:1]) & {*model.privileged}
-        )
+        self._needs_mask = env.has_mask_method and not env.observations.has_mask_key
+        read = (x for x in env.observations.leaves if not set(x[0][:1]) & {*model.privileged})
+        self._first_leaf: Any = next(read, None)
         self._actor = Actor(model, np.random.default_rng())
         self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
@@ -129,11 +130,13 @@ class Policy:
         if missing := [key for key in self._model.privileged if key not in observation]:
             raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
         if action_mask is None and not self._model.body.values_its_actions:
-            action_mask = np.ones(self._observations.mask_size)
+            action_mask = ALL_LEGAL
         self._show(self._encode_one(observation, action_mask), reward, info)
         return float(self._forward()[1][0])
 
     def _is_single(self, observations: Any) -> bool:
+        if self._observations.tail is not None:
+            return not isinstance(observations, list)
         path, part = self._first_leaf
         try:
             return np.shape(at(observations, path)) == part.space.shape
@@ -149,7 +152,9 @@ class Policy:
         if isinstance(observations, list):
             masks = [None] * len(observations) if masks is None else masks
             pairs = zip(observations, masks, strict=True)
-            return np.concatenate([self._encode_one(*pair) for pair in pairs])
+            return self._observations.stack([self._encode_one(*pair)[0] for pair in pairs])
+        if self._observations.tail is not None:
+            raise ValueError("Observations whose sizes vary cannot be stacked. Give a list.")
         path, part = self._first_leaf
         if (shape := np.shape(at(observations, path))) == part.space.shape:
             raise ValueError("That is one observation. Add an axis of rows, or call act.")
@@ -162,7 +167,7 @@ class Policy:
         return self._observations.with_blanks(given, keys, rows) if keys else given
 
     def _require_mask(self, mask: Any) -> None:
-        if mask is None and self._observations.mask_size and not self._observations.has_mask_key:
+        if mask is None and self._needs_mask:
             raise ValueError("This policy was trained with masks: pass action_mask.")
 
     def _show(self, obs: np.ndarray, reward: Any, info: Any) -> None:

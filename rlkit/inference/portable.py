@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlkit.data.views import mask_name
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.nested import Path
-from rlkit.envs.spaces.observations import MASK_KEY, Part
+from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError
-from rlkit.models.codecs import ActionDecoder, pieces_of
+from rlkit.inference.portable_tail import Inputs, PortableTail
+from rlkit.models.codecs import ActionDecoder, features_of, input_dtype, input_name
 from rlkit.models.network import PolicyNetwork
-
-
-def _name(root: str, path: Path) -> str:
-    return ".".join([root, *map(str, path)])
+from rlkit.models.ragged import padded_to
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
@@ -55,11 +51,12 @@ class PortableStep(nn.Module):
             leaf for leaf in codec.leaves if not set(leaf[0][:1]) & {*network.privileged}
         ]
         self._has_value = network.can_value_alone and not network.privileged
-        self.inputs: dict[str, tuple[tuple[int, ...], Any]] = {
-            _name("obs", path): (part.space.shape, _input_dtype(part, codec.float_dtype))
+        self.inputs: Inputs = {
+            input_name("obs", path): (part.space.shape, input_dtype(part, codec.float_dtype))
             for path, part in self.leaves
         }
-        """The shape of one row, and the dtype."""
+        self.tail = codec.tail and PortableTail(env, network.privileged)
+        self.inputs |= self.tail.inputs if self.tail else {}
         if codec.mask_size:
             self.inputs[MASK_KEY] = (codec.mask_size,), np.float32
         for column in network.outcomes_read:
@@ -71,7 +68,7 @@ class PortableStep(nn.Module):
             )
         if samples:
             self.inputs["noise"] = self.noise(np.random.default_rng(0)).shape, np.float32
-        self.outputs = [_name("action", path) for path, _ in env.actions.leaves]
+        self.outputs = [input_name("action", path) for path, _ in env.actions.leaves]
         self.outputs += ["value"] * self._has_value
         if self._history:
             self.inputs["state"] = (1 + sum(self._widths),), np.float32
@@ -86,17 +83,25 @@ class PortableStep(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
         codec = self._env.observations
-        read = {id(part): _features(part, given[_name("obs", path)]) for path, part in self.leaves}
-        some = next(iter(read.values()))
+        read = {
+            id(part): features_of(part, given[input_name("obs", path)])
+            for path, part in self.leaves
+        }
+        some = next(iter(read.values()), tensors[0].to(_torch_dtype(codec.float_dtype)))
         # The global state and the privileged parts are read only by a critic.
         parts = [
             read.get(id(part), some.new_zeros(some.shape[0], math.prod(part.shape)))
             for part in codec.parts
         ]
-        obs = torch.cat([given[MASK_KEY], *parts] if MASK_KEY in given else parts, 1)
+        parts, sizes = [given[MASK_KEY], *parts] if codec.mask_size else parts, None
+        if self.tail is not None:
+            tail, sizes = self.tail.packed(given, some)
+            parts.append(tail)
+        obs = torch.cat(parts, 1)
         age, past = self._unpack(given, obs)
         now = {"obs": obs, "age": age}
-        distribution, value, states = self.network(now | self._views(now, past))
+        with padded_to(sizes):
+            distribution, value, states = self.network(now | self._views(now, past))
         action = (
             distribution.sample_with(given["noise"]) if "noise" in given else distribution.mode()
         )
@@ -150,13 +155,3 @@ class PortableStep(nn.Module):
                 values, mask = values[:, 0], mask[:, 0]
             views[name], views[mask_name(name)] = values, mask
         return views
-
-
-def _input_dtype(part: Part, of_floats: Any) -> Any:
-    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
-        return np.int64
-    return part.space.dtype if part.is_bytes else of_floats
-
-
-def _features(part: Part, given: Tensor) -> Tensor:
-    return torch.cat([x if x.is_floating_point() else x.float() for x in pieces_of(part, given)], 1)

@@ -29,7 +29,7 @@ from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.model_checks import check_layers
 from rlkit.learning.networks import Networks
-from rlkit.learning.normalizers import RunningMoments
+from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
 from rlkit.models.arrays import has_finite_norm
@@ -96,10 +96,7 @@ class Learner(ABC):
         self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
         lanes = job.plan.sampling.env_copies * policy.spec.seats
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
-        self.obs_moments = None
-        if config.env.normalize_obs:
-            codec = policy.spec.env.observations
-            self.obs_moments = RunningMoments((codec.features,), codec.float_dtype)
+        self.obs_moments = ObservationMoments(model.filter) if config.env.normalize_obs else None
         self.algorithm = self._make_algorithm()
         self.networks.leave_to_the_algorithm()
         with side_stream(model.device):
@@ -151,17 +148,9 @@ class Learner(ABC):
 
     def _measure_observations(self, batch: Batch) -> Callable[[], None]:
         """Return a function that brings the model's statistics up to date with them."""
-        if (moments := self.obs_moments) is None:
+        if self.obs_moments is None:
             return lambda: None
-        obs_filter, on_device = self.model.filter, self.policy.plan.paths.on_device
-        decode: Any = obs_filter.unscaled if on_device else obs_filter.codec.flatten
-        take_in = moments.update_later(batch["obs"], self.updater.readback, decode)
-
-        def update_filter() -> None:
-            take_in()
-            obs_filter.standardize(moments.mean, moments.std)
-
-        return update_filter
+        return self.obs_moments.measure(batch["obs"], self.updater.readback)
 
     def carry_out(self, order: Order) -> None:
         """Take part in the first learner's update."""

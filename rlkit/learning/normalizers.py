@@ -9,6 +9,7 @@ from torch import Tensor
 from rlkit.data.batch import Batch
 from rlkit.execution.readback import Readback
 from rlkit.models.arrays import Array, EpisodeSums, float64
+from rlkit.models.obs_filter import ObservationFilter
 
 REWARD_LIMIT = 10.0
 _STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10
@@ -42,7 +43,9 @@ class RunningMoments:
         self, rows: Array, readback: Readback, decode: Callable[[Array], Array] = _as_they_are
     ) -> Callable[[], None]:
         """Measure the rows where they are, and return a function that takes them in."""
-        step = max(1, _CHUNK_ELEMENTS * (64 if isinstance(rows, Tensor) else 1) // self.mean.size)
+        step = max(
+            1, _CHUNK_ELEMENTS * (64 if isinstance(rows, Tensor) else 1) // max(1, self.mean.size)
+        )
         chunks = []
         for start in range(0, len(rows), step):
             chunk = float64(decode(rows[start : start + step]))
@@ -69,6 +72,42 @@ class RunningMoments:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self._least_variance = state.get("least_variance", _LEAST_VARIANCE_UP_TO_FORMAT_3)
+
+
+class ObservationMoments(RunningMoments):
+    """The moments of an observation's fixed features, and of the items in each of its blocks."""
+
+    def __init__(self, obs_filter: ObservationFilter) -> None:
+        codec, self._filter = obs_filter.codec, obs_filter
+        super().__init__((codec.features,), codec.float_dtype)
+        blocks = codec.tail.blocks if codec.tail else ()
+        self._items = [RunningMoments((block.features,), codec.float_dtype) for block in blocks]
+
+    def measure(self, obs: Array, readback: Readback) -> Callable[[], None]:
+        """Return a function that takes these stored rows in, and updates the model's filter."""
+        codec = self._filter.codec
+        decode: Any = self._filter.unscaled if isinstance(obs, Tensor) else codec.flatten
+        take_in = self.update_later(obs, readback, decode)
+
+        def update_filter() -> None:
+            take_in()
+            self._filter.standardize(self.mean, self.std)
+            for index, moments in enumerate(self._items):
+                assert codec.tail is not None
+                moments.update(codec.tail.features(obs, index))
+                if moments.count:
+                    self._filter.standardize(moments.mean, moments.std, 1 + index)
+
+        return update_filter
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"items": [each.state_dict() for each in self._items]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for moments, saved in zip(self._items, state.get("items", ()), strict=False):
+            if saved["mean"].shape == moments.mean.shape:  # a lenient warm start may differ
+                moments.load_state_dict(saved)
 
 
 class RewardScaler:

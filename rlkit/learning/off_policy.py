@@ -61,6 +61,7 @@ class OffPolicyLearner(Learner):
             if self.policy.spec.env.is_float64 and not state["env"].get("is_float64"):
                 columns["obs"] = self.model.filter.codec.from_float32(whole(columns["obs"]))
             self.buffer.load_state_dict(state["buffer"])
+            self.sampler.allow_for(self.buffer.tape.columns["obs"])
 
     def close(self) -> None:
         super().close()
@@ -84,7 +85,7 @@ class OffPolicyLearner(Learner):
             self.postprocessor.reward_scaler.update(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
-        self.buffer.add(batch.for_replay(obs_on_host=self.sampler.observations is None))
+        self.sampler.add(batch.for_replay(obs_on_host=self.sampler.observations is None))
         before, steps = self.progress.timesteps, batch.size // self.plan.agents_per_step
         self._sampled += steps
         if updates := self._cadence.updates(steps, before, before + env_steps):

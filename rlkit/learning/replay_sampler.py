@@ -5,7 +5,7 @@ memory, it can be part of a recorded step.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.data.batch import Batch
 from rlkit.data.drawn import DrawnSteps
 from rlkit.data.replay import ReplayBuffer
 from rlkit.data.sequences import DrawnSequences
 from rlkit.data.views import View, longest_history
+from rlkit.envs.spaces.ragged import Sizes
 from rlkit.errors import TrainingError
 from rlkit.job import PolicyJob
 from rlkit.learning.device_replay import DeviceObservations
@@ -62,6 +64,24 @@ class ReplaySampler:
         self._gammas = float(config.gamma) ** np.arange(config.n_step + 1)
         self._reward_divisor, self._baseline, self._beta = np.ones(1), np.zeros(1), np.ones(1)
         self._tally: Counter[str] = Counter()
+        self.sizes: Sizes | None = None
+        """Those that hold every collection that the buffer has had."""
+
+    @property
+    def layout(self) -> Hashable:
+        """A value that changes when a recorded draw would no longer fit the buffer."""
+        columns = self.buffer.tape.columns
+        return len(columns), columns["obs"].shape, self.sizes
+
+    def add(self, batch: Batch) -> None:
+        self.buffer.add(batch)
+        if self._model.filter.tail is not None:
+            self.allow_for(batch["obs"])
+            self.allow_for(batch.loose_ends()[1])
+
+    def allow_for(self, obs: np.ndarray) -> None:
+        if (sizes := self._model.sizes_for(obs)) is not None:
+            self.sizes = tuple(map(max, sizes, self.sizes or sizes))
 
     @property
     def can_draw_in_torch(self) -> bool:

@@ -1,6 +1,7 @@
 """The standard model: encoder, optional memory, optional MLP after it, heads."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,8 @@ from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.body import Body
+from rlkit.models.chain import Chain
+from rlkit.models.chain_heads import ChainHeads, Options
 from rlkit.models.distributions import Distribution, standard_distribution
 from rlkit.models.encoders import Encoders
 from rlkit.models.layers import Dense, orthogonal
@@ -38,31 +41,37 @@ class ActorCritic(Body):
         self.views = trunk_views(config)
         outputs = custom[1] if custom else sum(actions.choices) + actions.continuous
 
-        def trunk(keys: tuple[str, ...] | None, joined: int = 0) -> Trunk:
-            return Trunk(encoders.reading(keys), actions, make_memory, joined)
-
         def dense(trunk: Trunk) -> Dense:
             return Dense(
                 trunk.width, config.post_fcnet_hiddens, config.fcnet_activation, config.layer_norm
             )
 
-        self.trunk = trunk(config.policy_inputs)
-        self.value_trunk = (
-            None if config.shares_trunk else trunk(config.value_inputs, global_state_size)
-        )
+        for_policy = encoders.reading(config.policy_inputs)
+        self.trunk, self.value_trunk = Trunk(for_policy, actions, make_memory), None
+        if not config.shares_trunk:
+            for_value = replace(encoders.reading(config.value_inputs), chain=None)
+            self.value_trunk = Trunk(for_value, actions, make_memory, global_state_size)
         self.post = dense(self.trunk)
         self.value_post = None if config.vf_share_layers else dense(self.value_trunk or self.trunk)
-        # A small gain starts the policy out close to uniform, or centred.
-        self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
+        self._chain = encoders.chain
+        self.policy_head: nn.Module
+        if self._chain is None:
+            # A small gain starts the policy out close to uniform, or centred.
+            self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
+        else:
+            examples = for_policy.example_candidates(self.trunk.encoder)
+            self.policy_head = ChainHeads(self._chain, self.post.width, examples, config)
+            self.distribution = partial(Chain.from_params, self._chain)
         self.value_head = orthogonal(nn.Linear((self.value_post or self.post).width, 1), gain=1.0)
         self.value_features = self.value_head.in_features
         self.log_std = self.noise = None
         if config.use_sde:
             self.noise = NoiseWeights(self.post.width, outputs, config.log_std_init)
             self.distribution = partial(StateDependent, self.noise)
-        elif actions.continuous and not custom:
+        elif actions.continuous and not (custom or self._chain):
             self.log_std = nn.Parameter(torch.full((actions.continuous,), config.log_std_init))
-        self.has_separate_critic = not (config.shares_trunk or make_memory or global_state_size)
+        is_entangled = config.shares_trunk or make_memory or global_state_size or self._chain
+        self.has_separate_critic = not is_entangled
         if (memory := self.trunk.memory) is not None:
             self.state_view = View("state", memory.state_shift)
             self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
@@ -73,9 +82,12 @@ class ActorCritic(Body):
 
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        features, value_features, states = self.features(inputs, age, state)
+    ) -> tuple[Any, Tensor, Tensor | None, Tensor]:
+        """For an action chain, the first result is a `Conditional` in place of parameters."""
+        features, value_features, states, options = self.features(inputs, age, state)
         value = self.value_head(value_features).squeeze(-1)
+        if options is not None:
+            return partial(self.policy_head, features, options), value, states, value_features
         return self._params(features), value, states, value_features
 
     def policy_alone(self, inputs: Mapping[str, Any]) -> Tensor:
@@ -94,17 +106,17 @@ class ActorCritic(Body):
 
     def features(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """What the two heads are given, and the states."""
+    ) -> tuple[Tensor, Tensor, Tensor | None, Options | None]:
+        """Return what the two heads are given, the states, and an action chain's options."""
         if self.value_trunk is None:
-            features, states = self.trunk(inputs, age, state)
+            features, states, options = self.trunk(inputs, age, state)
             value_features = features
         else:
             own, critics = (None, None) if state is None else state.chunk(2, -1)
-            features, states = self.trunk(inputs, age, own)
+            features, states, options = self.trunk(inputs, age, own)
             joined = inputs["global_state"] if self.has_central_critic else None
-            value_features, critics = self.value_trunk(inputs, age, critics, joined)
+            value_features, critics, _ = self.value_trunk(inputs, age, critics, joined)
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
         value_features = features if self.value_post is None else self.value_post(value_features)
-        return features, value_features, states
+        return features, value_features, states, options

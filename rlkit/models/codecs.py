@@ -8,7 +8,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlkit.envs.spaces.actions import Choices, Continuous
-from rlkit.envs.spaces.observations import Part
+from rlkit.envs.spaces.nested import Path
+from rlkit.envs.spaces.parts import Part
 
 
 def pieces_of(part: Part, given: Tensor) -> list[Tensor]:
@@ -22,6 +23,21 @@ def pieces_of(part: Part, given: Tensor) -> list[Tensor]:
         flat[:, index, None] == torch.arange(start, start + count, device=flat.device)
         for index, (start, count) in enumerate(ranges)
     ]
+
+
+def features_of(part: Part, given: Tensor) -> Tensor:
+    return torch.cat([x if x.is_floating_point() else x.float() for x in pieces_of(part, given)], 1)
+
+
+def input_name(root: str, path: Path) -> str:
+    """Name a leaf among an exported policy's inputs or outputs."""
+    return ".".join([root, *map(str, path)])
+
+
+def input_dtype(part: Part, of_floats: Any) -> Any:
+    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+        return np.int64
+    return part.space.dtype if part.is_bytes else of_floats
 
 
 class ActionDecoder:

@@ -34,7 +34,12 @@ def mixes_rows(model: PolicyNetwork, training: bool) -> bool:
 
     def first_row(fill: int) -> Tensor:
         rows = model.blank_inputs()
-        rows["obs"][-1] = fill
+        if (tail := model.filter.codec.tail) is None:
+            rows["obs"][-1] = fill
+        else:  # each block gets that many items, which are all zeros
+            obs = rows["obs"] = nn.functional.pad(rows["obs"], (0, 1))
+            obs[-1, : tail.start] = fill
+            obs[-1, tail.block_columns], obs[-1, tail.block_columns + 1] = tail.shortest, fill
         with _undone(model):
             output = model.outputs(rows)[0] if training else model(rows)
         return torch.cat([output.distribution.params[0], output.value[:1]])

@@ -12,16 +12,24 @@ from torch import Tensor, nn
 from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
-from rlkit.envs.spaces.nested import leaves, map_leaves
-from rlkit.envs.spaces.observations import Part
+from rlkit.envs.spaces.chain import ActionChain
+from rlkit.envs.spaces.collections import CollectionShape
+from rlkit.envs.spaces.nested import Path, at, dotted, leaves, map_leaves
+from rlkit.envs.spaces.options import LONE_OBSERVATION
+from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
+from rlkit.models.chain_heads import Candidates
 from rlkit.models.feed import Feed
+from rlkit.models.item_encoders import ITEM_ENCODERS, pooled
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.modes import in_eval_mode
+from rlkit.models.ragged import blank_input
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
 from rlkit.planning.network import Filters, fitted_filters, image_shape
+
+_PROBE_ITEMS = 2
 
 
 class MLP(Dense):
@@ -68,6 +76,45 @@ class CNN(Dense):
         return super().forward(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
 
 
+class ItemsAndMore(Dense):
+    """Pools each collection's items, and joins that to the other parts on the way into an MLP.
+
+    It also returns each item's features, for an action that points at them.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        hiddens: Sequence[int] = (64, 64),
+        activation: str = "tanh",
+        filters: Filters = "auto",
+        layer_norm: bool = False,
+        config: ModelConfig = DEFAULTS.model,
+    ) -> None:
+        shapes = list(leaves(spec.observation_shape))
+        readers, fan_in = nn.ModuleList(), 0
+        for _, shape in shapes:
+            if isinstance(shape, CollectionShape):
+                readers.append(ITEM_ENCODERS[shape.kind](shape, config))
+                fan_in += 2 * config.item_width + 1
+            else:
+                is_flat = config.encoder == "mlp"
+                readers.append(nn.Flatten() if is_flat else _reader(shape, filters, config))
+                fan_in += readers[-1](torch.zeros(1, *shape)).shape[1]
+        super().__init__(fan_in, hiddens, activation, layer_norm)
+        self.readers, self._paths = readers, [path for path, _ in shapes]
+
+    def forward(self, obs: Any) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
+        summaries, items = [], {}
+        for path, read in zip(self._paths, self.readers, strict=True):
+            features = read(part := at(obs, path))
+            if not isinstance(part, Tensor):
+                items[dotted(path, LONE_OBSERVATION)] = features
+                features = pooled(features, part["mask"])
+            summaries.append(features)
+        return super().forward(torch.cat(summaries, 1)), items
+
+
 class _Convolutions(nn.Sequential):
     stacks_channels_last = False
 
@@ -102,7 +149,7 @@ class _Joined(Dense):
         self.encoder = encoder
 
     def forward(self, both: Any) -> Tensor:
-        return super().forward(torch.cat([self.encoder(both[0]), both[1]], 1))
+        return super().forward(torch.cat([split_output(self.encoder(both[0]))[0], both[1]], 1))
 
 
 @dataclass(frozen=True)
@@ -114,6 +161,7 @@ class Encoders:
     config: ModelConfig
     who: str
     feed: Feed
+    chain: ActionChain | None = None
 
     def reading(self, keys: tuple[str, ...] | None) -> "Encoders":
         """For only these keys of a Dict observation."""
@@ -138,11 +186,52 @@ class Encoders:
             raise ConfigError(f"{self.who} returns an rlkit.Model. Register the class itself.")
         if not isinstance(made, nn.Module):
             raise ConfigError(f"{self.who} made a {type(made).__name__}, not a torch.nn.Module.")
-        blank = map_leaves(lambda part: torch.zeros(PROBE_ROWS, *part), spec.observation_shape)
-        with torch.no_grad(), in_eval_mode(made.modules()):
-            features = made(blank)
+        features = self._try_out(made, spec)[0]
         check_shape(self.who, "features", features, (PROBE_ROWS, None))
         return made, features.shape[1]
+
+    def example_candidates(self, encoder: nn.Module) -> dict[str, Candidates]:
+        """Return blank ones, from which the heads of pointers take their sizes."""
+        _, items, blank = self._try_out(encoder, self.spec)
+        for name, features in items.items():
+            expected = PROBE_ROWS, _PROBE_ITEMS, None
+            check_shape(self.who, f"features of the items of {name}", features, expected)
+        return candidates_in(blank, items, self.pointed_paths())
+
+    def pointed_paths(self) -> dict[str, Path]:
+        """Return by name the path of each collection that an action points at."""
+        paths = {dotted(x, LONE_OBSERVATION): x for x, _ in leaves(self.spec.observation_shape)}
+        names = [str(link.points_at) for link in self.chain.pointers] if self.chain else []
+        return {name: paths[name] for name in names}
+
+    def _try_out(self, encoder: nn.Module, spec: ModelSpec) -> tuple[Any, dict[str, Tensor], Any]:
+        def zeros(shape: Any) -> Any:
+            if isinstance(shape, CollectionShape):
+                return blank_input(shape, PROBE_ROWS, _PROBE_ITEMS)
+            return torch.zeros(PROBE_ROWS, *shape)
+
+        blank = map_leaves(zeros, spec.observation_shape)
+        with torch.no_grad(), in_eval_mode(encoder.modules()):
+            return *split_output(encoder(blank)), blank
+
+
+def split_output(output: Any) -> tuple[Any, dict[str, Tensor]]:
+    """Return an encoder's features, and by collection those of its items, if it gave any."""
+    has_items = isinstance(output, tuple) and len(output) == 2 and isinstance(output[1], dict)
+    return output if has_items else (output, {})
+
+
+def candidates_in(
+    obs: Any, items: dict[str, Tensor], paths: dict[str, Path]
+) -> dict[str, Candidates]:
+    """Return the items at each of these paths, with what the encoder has made of them."""
+    found = {}
+    for name, path in paths.items():
+        part = at(obs, path)
+        observed = part["nodes" if "nodes" in part else "items"]
+        features = torch.cat([observed, items[name]], 2) if name in items else observed
+        found[name] = Candidates(features, part)
+    return found
 
 
 def frame_views(config: ModelConfig) -> dict[str, View]:

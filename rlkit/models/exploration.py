@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from rlkit.models.chain import pick
 from rlkit.models.distributions import (
     HALF_LOG_TWO_PI,
     ILLEGAL_LOGIT,
@@ -53,6 +54,17 @@ class EpsilonGreedy(FromNoise):
         chances = epsilon * legal / legal.sum(1, keepdim=True)
         chances = chances.scatter_add(1, self.mode()[:, None], 1 - epsilon)
         return Categorical(chances.log().clamp(min=ILLEGAL_LOGIT))
+
+
+class EpsilonGreedyOverItems(EpsilonGreedy):
+    """Its noise is two numbers for each row, however many items there are."""
+
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.random((rows, 2), np.float32)
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        at_random = pick((self.q > ILLEGAL_LOGIT).float(), noise[:, :1])
+        return at_random.where(noise[:, 1] < self.params[:, -1], self.mode())
 
 
 class Squashed(Gaussian):

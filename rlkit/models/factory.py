@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlkit.config.schema import Config
+from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.collections import Collection
 from rlkit.envs.spaces.nested import map_leaves
+from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
 from rlkit.execution.threads import threads
 from rlkit.importing import check_options, own_copy
@@ -28,6 +30,7 @@ from rlkit.models.replay_bodies import (
     CategoricalActor,
     Critic,
     DeterministicActor,
+    ItemQValues,
     QValues,
     SquashedActor,
     StateDependentActor,
@@ -51,12 +54,11 @@ class ModelFactory:
         if model.custom_model is None:
             options = {"hiddens": model.fcnet_hiddens, "activation": model.fcnet_activation}
             options |= {"layer_norm": True} if model.layer_norm else {}
-            options |= {"filters": model.conv_filters, "config": model} if name == "cnn" else {}
+            options |= {"filters": model.conv_filters, "config": model} if name != "mlp" else {}
         check_options(registered, options, "model.custom_model_config", positional=1)
 
         frames = 1 if self._is_whole else model.frame_stack
-        sample = self._filter().unpack(torch.zeros(env.observations.features))
-        shape = map_leaves(lambda part: (frames * len(part), *part.shape[1:]), sample)
+        shape = map_leaves(partial(_input_shape, model, frames), env.observations.tree)
         spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
         feed = Feed(None, config.precision)
 
@@ -65,7 +67,7 @@ class ModelFactory:
             return registered(spec, **own_copy(options, lists=False))
 
         self._make_whole: Callable[[], Any] = partial(make, spec)
-        self._encoders = Encoders(make, spec, model, self._who, feed)
+        self._encoders = Encoders(make, spec, model, self._who, feed, env.chain)
 
     @classmethod
     def for_policy(cls, policy: PolicyJob) -> Self:
@@ -93,6 +95,8 @@ class ModelFactory:
         memory = self._memory if self._parts.memory else None
         parts = self._encoders, actions, memory
         match kind:
+            case "q" if self._env.chain:
+                return ItemQValues(*parts, config.algorithm.dueling)
             case "q":
                 return QValues(*parts, config.algorithm.dueling)
             case "squashed":
@@ -131,6 +135,13 @@ class ModelFactory:
 def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
     with threads(1):  # the initial weights would otherwise depend on how many there are
         return ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
+
+
+def _input_shape(model: ModelConfig, frames: int, part: Part | Collection) -> Any:
+    if isinstance(part, Collection):
+        return part.shape
+    first, *rest = part.shape_as_input(model.image_channels)
+    return frames * first, *rest
 
 
 def _copier(module: nn.Module) -> Callable[[ModelSpec], nn.Module]:

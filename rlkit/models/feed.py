@@ -21,8 +21,8 @@ class Feed:
         return tree if self.keys is None else {key: tree[key] for key in tree if key in self.keys}
 
     def __call__(
-        self, encoder: Callable[[Any], Tensor], inputs: Mapping[str, Any], joined: Tensor | None
-    ) -> Tensor:
+        self, encoder: Callable[[Any], Any], inputs: Mapping[str, Any], joined: Tensor | None
+    ) -> Any:
         """The features of the observation, or of its stacked frames, and of any `joined` vector."""
         seen = self.select(inputs.get("frames", inputs["obs"]))
         if "frames" in inputs:

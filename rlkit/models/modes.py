@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from torch import nn
 
 _MODELESS = (
-    *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity, nn.Flatten),
+    *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict, nn.Identity, nn.Flatten),
     *(nn.Linear, nn.Conv2d, nn.LayerNorm, nn.Tanh, nn.ReLU, nn.ELU, nn.SiLU, nn.GELU),
 )
 

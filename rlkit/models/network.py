@@ -16,8 +16,11 @@ from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, acting_inputs, mask_name
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
+from rlkit.envs.spaces.ragged import Sizes
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
+from rlkit.models.chain import Chain
+from rlkit.models.chain_heads import LEGAL
 from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution, FromNoise
 from rlkit.models.flat import FlatParameters
 from rlkit.models.modes import in_eval_mode, mode_dependent, start_training
@@ -53,7 +56,8 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         self.filter, self.body = obs_filter, body
         self._flat: FlatParameters | None = None
-        self.action_codec = env.actions
+        self.action_codec, self.chain = env.actions, env.chain
+        tail = env.observations.tail
         self._viewable = [*_VIEWABLE, *env.info_columns, *body.columns]
         self.check_views(body.views, who)
         self.input_views = {n: view for n, view in body.views.items() if view.known_when_acting}
@@ -67,6 +71,8 @@ class PolicyNetwork(nn.Module):
             **dict.fromkeys(("reward", *env.info_columns, *body.columns), Column((), np.float32)),
             **dict.fromkeys(("terminated", "truncated"), Column((), bool)),
         }
+        if tail is not None:
+            self.tape_columns["obs"] = Column((tail.shortest,), env.observations.dtype, padding=0)
         if body.state_view:
             self.tape_columns["state"] = Column(body.state_shape, np.float32)
         self.revision = Revision()
@@ -76,7 +82,21 @@ class PolicyNetwork(nn.Module):
         self.distribution_width = width = example.params.shape[1]
         self.samples_from_noise = type(example).sample is FromNoise.sample
         if "dist_params" in body.columns:
-            self.tape_columns["dist_params"] = Column((width,), np.float32)
+            padding = ILLEGAL_LOGIT if self.chain and self.chain.pointers else None
+            self.tape_columns["dist_params"] = Column((width,), np.float32, padding)
+
+    def sizes_for(self, obs: np.ndarray) -> Sizes | None:
+        """Return the sizes to which a recorded step pads the collections of these stored rows."""
+        tail = self.filter.codec.tail
+        return None if tail is None else tail.sizes(obs)
+
+    def params_width(self, sizes: Sizes | None) -> int:
+        """Return the width of its distribution's parameters, with collections of these sizes."""
+        tail, pointers = self.filter.codec.tail, self.chain.pointers if self.chain else []
+        if not (tail and sizes and pointers):
+            return self.distribution_width
+        options = max(sizes[tail.first_block[str(link.points_at)]] for link in pointers)
+        return self.distribution_width + len(pointers) * (options - 1)
 
     @property
     def is_recurrent(self) -> bool:
@@ -125,9 +145,13 @@ class PolicyNetwork(nn.Module):
             inputs, age = self.inputs(rows, self.input_views), rows["age"].view(length, -1)
             outputs = self.body(inputs, age, rows.get("state"))
         params, value, states, *features = outputs
-        params = self._masked(params, rows)
-        value = self.body.value_from(params) if value is None else value
-        return Output(self.body.distribution(params), value, states), next(iter(features), None)
+        if self.chain is not None and callable(params):
+            distribution: Distribution = Chain(self.chain, params, rows.get("action"))
+        else:
+            params = self._masked(params, rows)
+            value = self.body.value_from(params) if value is None else value
+            distribution = self.body.distribution(params)
+        return Output(distribution, value, states), next(iter(features), None)
 
     def policy_alone(self, rows: Mapping[str, Tensor]) -> Distribution:
         """For a body that `has_separate_critic`."""
@@ -144,8 +168,11 @@ class PolicyNetwork(nn.Module):
 
     def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
         """What the tape keeps of a step in which it took this action."""
-        row = {"action": action, "dist_params": output.distribution.params, "value": output.value}
-        row |= {"logp": output.distribution.log_prob(action)} if "logp" in self.tape_columns else {}
+        distribution = output.distribution
+        if isinstance(distribution, Chain):
+            distribution = distribution.given(action)
+        row = {"action": action, "dist_params": distribution.params, "value": output.value}
+        row |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
         row |= {} if output.states is None else {"state": output.states}
         return {name: column for name, column in row.items() if name in self.tape_columns}
 
@@ -162,7 +189,9 @@ class PolicyNetwork(nn.Module):
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """The observation and these views, as a body gets them."""
         features = self.filter(rows["obs"])
-        inputs = {"obs": self.filter.unpack(features)}
+        inputs = {"obs": self.filter.unpack(features, rows["obs"])}
+        if self.chain is not None and self.filter.tail is not None:
+            inputs[LEGAL] = partial(self.filter.tail.legal, rows["obs"])
         if (state := self.filter.codec.state) is not None:
             inputs["global_state"] = features[:, state.span]
         for name, view in views.items():
@@ -183,6 +212,11 @@ class PolicyNetwork(nn.Module):
         for name, view in views.items():
             if name in (*viewable, "state", "dist_params"):
                 raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
+            if view.column == "obs" and self.filter.tail is not None:
+                raise ConfigError(
+                    f"{who}: the view '{name}' is of observations whose size varies, which cannot "
+                    "be stacked. Give the model a memory instead."
+                )
             if view.column not in viewable:
                 raise ConfigError(
                     f"{who}: the view '{name}' is of '{view.column}', which is not a column."

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.envs.spaces.nested import map_leaves
-from rlkit.envs.spaces.observations import ObservationCodec, Part
+from rlkit.envs.spaces.observations import ObservationCodec
+from rlkit.envs.spaces.parts import Part
+from rlkit.models.ragged import TailFilter
 
 NORMALIZED_LIMIT = 10.0
 
@@ -26,7 +28,7 @@ class ObservationFilter(nn.Module):
         super().__init__()
         self.codec = codec
         self.limit = NORMALIZED_LIMIT if normalize else math.inf
-        self._is_identity = not (normalize or codec.bytes)
+        self._is_identity = not (normalize or any(part.is_bytes for part in codec.parts))
         self._channels = channels
         self._dtype = getattr(torch, codec.float_dtype.name)
         self.register_buffer("shift", torch.zeros(codec.features, dtype=self._dtype))
@@ -34,6 +36,7 @@ class ObservationFilter(nn.Module):
         for part in codec.parts:
             if part.is_bytes and part.space.high.max() == 255:
                 self.scale[part.span] = 1 / 255
+        self.tail = codec.tail and TailFilter(codec.tail, self._dtype, self.limit)
 
     def forward(self, stored: Tensor) -> Tensor:
         """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""
@@ -49,6 +52,7 @@ class ObservationFilter(nn.Module):
         if codec.is_mixed and flat.dtype == torch.uint8:
             byte_parts = flat[:, codec.float_bytes :][:, : codec.bytes]
             flat = torch.cat([self.floats(flat), byte_parts], 1)
+        flat = flat if codec.tail is None else flat[:, : codec.floats]
         return flat[:, codec.mask_size :] if codec.mask_size else flat
 
     def floats(self, stored: Tensor) -> Tensor:
@@ -60,10 +64,16 @@ class ObservationFilter(nn.Module):
     def legal_actions(self, stored: Tensor) -> Tensor:
         return self.floats(stored)[:, : self.codec.mask_size] != 0
 
-    def unpack(self, features: Tensor) -> Any:
-        """Features [..., features] as the space's tree, with images as [..., C, H, W]."""
+    def unpack(self, features: Tensor, stored: Tensor | None = None) -> Any:
+        """Return features [..., features] as the space's tree, with images as [..., C, H, W].
 
-        def unpack(part: Part) -> Tensor:
+        Any collections are read from the `stored` rows.
+        """
+        collections = {} if self.tail is None else self.tail(stored)
+
+        def unpack(part: Part) -> Any:
+            if collections and part in collections:
+                return collections[part]
             own = features if len(self.codec.parts) == 1 else features[..., part.span]
             if len(part.shape) < 2:
                 return own
@@ -76,7 +86,12 @@ class ObservationFilter(nn.Module):
 
         return map_leaves(unpack, self.codec.tree)
 
-    def standardize(self, mean: np.ndarray, std: np.ndarray) -> None:
+    @property
+    def scalers(self) -> list[Any]:
+        """Return what has a `shift` and a `scale`: this module, and one for each block of items."""
+        return [self, *(() if self.tail is None else self.tail.blocks)]
+
+    def standardize(self, mean: np.ndarray, std: np.ndarray, scaler: int = 0) -> None:
         # In place: a captured CUDA graph holds these addresses.
-        self.shift.copy_(torch.as_tensor(mean))
-        self.scale.copy_(torch.as_tensor(1 / std))
+        self.scalers[scaler].shift.copy_(torch.as_tensor(mean))
+        self.scalers[scaler].scale.copy_(torch.as_tensor(1 / std))

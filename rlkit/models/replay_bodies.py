@@ -11,9 +11,10 @@ from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.body import Body
-from rlkit.models.distributions import Categorical
+from rlkit.models.chain_heads import Pointer
+from rlkit.models.distributions import ILLEGAL_LOGIT, Categorical
 from rlkit.models.encoders import Encoders
-from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
+from rlkit.models.exploration import EpsilonGreedy, EpsilonGreedyOverItems, Noisy, Squashed
 from rlkit.models.layers import Dense
 from rlkit.models.state_dependent import NoiseWeights, SquashedStateDependent
 from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
@@ -79,6 +80,34 @@ class QValues(_Headed):
             advantages, value = outputs.split([outputs.shape[1] - 1, 1], 1)
             outputs = advantages + (value - advantages.mean(1, keepdim=True))
         return torch.cat([outputs, self.exploration.expand(outputs.shape[0], 1)], 1)
+
+
+class ItemQValues(QValues):
+    """A Q-value for each item that the action can point at."""
+
+    distribution = EpsilonGreedyOverItems
+
+    def __init__(
+        self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None, dueling: bool
+    ) -> None:
+        _Headed.__init__(self, encoders, actions, memory, outputs=1, gain=1.0)
+        reading = encoders.reading(encoders.config.policy_inputs)
+        (example,) = reading.example_candidates(self.encoder).values()
+        context: Any = self.head.layers[-1].in_features
+        widths = example.features.shape[2], context, encoders.config.item_width
+        self.pointer, self.dueling = Pointer(*widths, gain=1.0), dueling
+
+    def forward(
+        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
+    ) -> tuple[Tensor, None, Tensor | None]:
+        features, states, options = self.encode_with_options(inputs, age, state)
+        assert options is not None
+        (items,), context = options.candidates.values(), self.head.hidden(features)
+        legal, q = options.legal([], items.part["mask"]), self.pointer(items.features, context)
+        if self.dueling:
+            q = q - q.where(legal, 0).sum(1, keepdim=True) / legal.sum(1, keepdim=True)
+        q = (q + self.head.layers[-1](context)).where(legal, ILLEGAL_LOGIT)
+        return torch.cat([q, self.exploration.expand(q.shape[0], 1)], 1), None, states
 
 
 class SquashedActor(_Headed):

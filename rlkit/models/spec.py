@@ -12,7 +12,8 @@ class ModelSpec:
 
     observation_shape: Any
     """Of one observation as the model gets it: categories one-hot, images channels first, frames
-    stacked. For a Dict space it is a dict of shapes, and for a Tuple space a list of them."""
+    stacked. For a Dict space it is a dict of shapes, and for a Tuple space a list of them.
+    A Sequence, a Graph or a Text has an `rlkit.CollectionShape`."""
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     num_outputs: int

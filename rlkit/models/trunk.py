@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View, mask_name
 from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.models.encoders import Encoders, frame_views
+from rlkit.models.chain_heads import LEGAL, Options
+from rlkit.models.encoders import Encoders, candidates_in, frame_views, split_output
 from rlkit.models.memory import Memory
 
 MakeMemory = Callable[[int], Memory]
@@ -36,6 +37,7 @@ class Trunk(nn.Module):
         self._feed, self._choices = encoders.feed, actions.choices
         self._past_actions, self._past_rewards = encoders.config.past_steps
         self.encoder, width = encoders.make(joined)
+        self._pointed = encoders.pointed_paths()
         per_action = sum(actions.choices) + actions.continuous
         self.past_width = self._past_actions * per_action + self._past_rewards
         self.memory = make_memory and make_memory(width + self.past_width)
@@ -48,17 +50,30 @@ class Trunk(nn.Module):
         state: Tensor | None = None,
         joined: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The features and the states, for a body's arguments."""
-        features = self._feed(self.encoder, inputs, joined)
+        """Return the features and the states, for a body's arguments."""
+        return self.encode_with_options(inputs, age, state, joined)[:2]
+
+    def encode_with_options(
+        self,
+        inputs: Mapping[str, Any],
+        age: Tensor | None = None,
+        state: Tensor | None = None,
+        joined: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None, Options | None]:
+        """Also return what the heads of an action chain need, if the action is one."""
+        features, items = split_output(self._feed(self.encoder, inputs, joined))
+        options = None
+        if LEGAL in inputs:
+            options = Options(candidates_in(inputs["obs"], items, self._pointed), inputs[LEGAL])
         if self.memory is None:
-            return features, None
+            return features, None, options
         assert age is not None
         if past := self._past_steps(inputs):
             features = torch.cat([features, *past], 1)
         output, states = self.memory(features.unflatten(0, age.shape), age, state)
-        return output.flatten(0, 1), states.flatten(0, 1)
+        return output.flatten(0, 1), states.flatten(0, 1), options
 
-    forward: Callable[..., Any] = encode
+    forward: Callable[..., Any] = encode_with_options
 
     def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:
         past = [inputs["past_rewards"]] if self._past_rewards else []

@@ -89,16 +89,15 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
 
 
 def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:
-    algorithm, replays = setup.config.algorithm, setup.algorithm.replay
-    per_iteration = algorithm.steps_per_iteration if replays else algorithm.train_batch_size
+    per_iteration = value_of(setup.config, setup.iteration_key)
     budget = min(steps or math.inf, (setup.config.stop.iterations or math.inf) * per_iteration)
-    most = _MOST_WITH_REPLAY if replays else _MOST_STEPS_EXPLORING
+    most = _MOST_WITH_REPLAY if setup.algorithm.replay else _MOST_STEPS_EXPLORING
     return math.ceil(min(most, _SHARE_EXPLORING * budget))
 
 
 def _lasting_noise(setup: PolicySetup, at_first: int, until: int) -> dict[str, Any]:
     """A memory could read the noise off its own actions, and a tensor env draws on its device."""
     config = setup.config
-    if config.model.has_memory or config.env.vectorize == "tensor":
+    if config.model.has_memory or config.model.points_at or config.env.vectorize == "tensor":
         return {}
     return {"sampler.noise_steps": [[0, at_first], [until, 1]]}

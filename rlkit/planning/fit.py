@@ -9,6 +9,7 @@ from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.planning.algorithm import state_needed_by
+from rlkit.planning.fit_ragged import check_ragged
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import PolicySetup, has_images
 from rlkit.planning.replay import ReplayPlan
@@ -22,7 +23,7 @@ def pace_setter(trained: Sequence[PolicySetup]) -> PolicySetup:
             "Thaw one, or use command=tournament."
         )
     on_policy = [setup for setup in trained if not setup.algorithm.replay]
-    key = "algorithm.train_batch_size" if on_policy else "algorithm.steps_per_iteration"
+    key = (on_policy or trained)[0].iteration_key
     if len(values := {value_of(setup.config, key) for setup in on_policy or trained}) > 1:
         raise ConfigError(
             f"The policies are sampled together, and have {key}="
@@ -86,6 +87,7 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         )
     _check_sde(setup, policy.env)
     _check_inputs(setup, policy.env)
+    check_ragged(setup, env, policy.env)
     _check_transforms(setup, env)
     _check_env(setup, env)
     if model.distribution and (has_own_heads or whole_model):

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.spaces.ragged import PLANNED_ITEMS
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.model import encoder_name
 from rlkit.planning.replay import ReplayPlan
@@ -125,7 +126,9 @@ def history_rows(model: ModelConfig) -> int:
 def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: int) -> int:
     """The tape, and the batch that is gathered from it."""
     row = env.observations.nbytes + _action_bytes(env) + _TAPE_SCALARS
-    row += _FLOAT * env.actions.parameters
+    pointers = env.chain.pointers if env.chain else ()
+    unused = sum(max(0, link.options - PLANNED_ITEMS) for link in pointers)
+    row += _FLOAT * (env.actions.parameters - unused)
     lookups = _LOOKUP * (model.frame_stack - 1 + sum(model.past_steps))
     state = _FLOAT * _state_width(model) * _towers(model)
     return tape_rows * (row + state) + batch_rows * (row + lookups + _BATCH_SCALARS)
@@ -136,6 +139,9 @@ def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int
     hidden = sum(model.post_fcnet_hiddens) + (0 if model.custom_model else sum(model.fcnet_hiddens))
     per_row = 2 * env.observations.features * model.frame_stack + 4 * hidden
     per_row += 8 * _state_width(model) * _towers(model)
+    if (tail := env.observations.tail) is not None:
+        items = min(PLANNED_ITEMS, env.options.max_items) * len(tail.blocks)
+        per_row += 8 * items * model.item_width * model.item_layers * _towers(model)
     if model.use_attention:
         keys = model.attention_memory_training + model.max_seq_len
         width, inner = model.attention_dim, model.attention_num_heads * model.attention_head_dim

@@ -30,6 +30,12 @@ class PolicySetup:
     transforms: tuple[str, ...] = ()
     """Those that transform draws."""
 
+    @property
+    def iteration_key(self) -> str:
+        """The key that sets how many env steps an iteration has."""
+        name = "steps_per_iteration" if self.algorithm.replay else "train_batch_size"
+        return f"algorithm.{name}"
+
 
 def callback_labels(names: Sequence[str]) -> list[str]:
     """What callbacks' settings, state and metrics go by: for `module:Class`, the class."""
@@ -48,9 +54,17 @@ def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
     """The registered name of the encoder, or of the whole model."""
     if model.custom_model is not None:
         return model.custom_model
+    if env.observations.collections:
+        return "items"
     if model.encoder != "auto":
         return model.encoder
     return "cnn" if has_images(model, env) else "mlp"
+
+
+def has_convolutions(model: ModelConfig, env: EnvInfo) -> bool:
+    """Whether a built-in encoder convolves any part of the observation."""
+    name = encoder_name(model, env)
+    return name == "cnn" or (name == "items" and model.encoder != "mlp" and has_images(model, env))
 
 
 def has_images(model: ModelConfig, env: EnvInfo) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 from rlkit.config.schema import ModelConfig
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.nested import leaves
-from rlkit.envs.spaces.observations import Part
+from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
 from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribution
 from rlkit.references import short_name
@@ -76,6 +77,9 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
         policy.dense(*model.post_fcnet_hiddens)
         noise = policy.width * outputs if model.use_sde else 0
         deviations = 0 if model.use_sde else actions.continuous
+        if env.chain:
+            policy.unknown(_chain_heads(env.chain))
+            return NetworkPlan(tuple(policy.layers), (), None)
         policy.head(
             outputs + {"q": setup.config.algorithm.dueling, "squashed": deviations}.get(kind, 0)
         )
@@ -93,11 +97,18 @@ def plan_network(setup: PolicySetup, env: EnvInfo) -> NetworkPlan:
     noise = actions.continuous * (policy.width if model.use_sde else 1)
     if has_custom_distribution(model, env):
         policy.unknown(short_name(model.distribution or ""))
+    elif env.chain:
+        policy.unknown(_chain_heads(env.chain))
     else:
         policy.head(outputs)
     return NetworkPlan(
         tuple(policy.layers), tuple(value.layers), policy.count(value.weights + noise)
     )
+
+
+def _chain_heads(chain: ActionChain) -> str:
+    names = (x.name + (f" among {x.points_at}" if x.points_at else "") for x in chain.links)
+    return ", then ".join(dict.fromkeys(names))
 
 
 class _Tower:
@@ -107,11 +118,16 @@ class _Tower:
         self, model: ModelConfig, env: EnvInfo, keys: Sequence[str] | None, joined: int
     ) -> None:
         self._model, tree = model, env.observations.tree
-        parts = leaves(tree if keys is None else {key: tree[key] for key in keys})
-        shapes = [self._shape(part) for _, part in parts] + [(joined,)] * bool(joined)
+        parts = [x for _, x in leaves(tree if keys is None else {key: tree[key] for key in keys})]
+        shapes = [self._shape(part) for part in parts if isinstance(part, Part)]
+        shapes += [(joined,)] if joined else []
         self.width: float = sum(map(math.prod, shapes))
         self.weights: float = 0
         self.layers = [str(self.width)]
+        if kinds := [part.shape.kind for part in parts if not isinstance(part, Part)]:
+            self.layers = [" + ".join([*kinds, *(self.layers if self.width else ())])]
+        if encoder_name(model, env) == "items":
+            self.unknown("pooled items")
         if model.custom_model is not None:
             self.unknown(short_name(model.custom_model))
             return

@@ -11,7 +11,12 @@ from rlkit.config.rules import spell
 from rlkit.config.schema import Config, OptimizerConfig
 from rlkit.config.secrets import without_password
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.planning.model import PolicySetup, callback_labels, encoder_name, has_custom_distribution
+from rlkit.planning.model import (
+    PolicySetup,
+    callback_labels,
+    has_convolutions,
+    has_custom_distribution,
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,14 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
     parts = env.observations.parts
     if not any(part.is_a_stack or (part.is_image and len(part.shape) == 3) for part in parts):
         yield "model.image_channels", "the observation has no image with channels"
-    if encoder_name(model, env) != "cnn":
+    kinds = {part.shape.kind for _, part in env.observations.collections}
+    if "sequence" not in kinds or model.custom_model:
+        yield "model.item_encoder", "the built-in encoder reads no Sequence"
+    if not kinds - {"text"} or model.custom_model:
+        yield "model.item_layers", "the built-in encoder reads no Sequence or Graph"
+    if not (env.chain or (kinds and not model.custom_model)):
+        yield "model.item_width", "no built-in layer reads items"
+    if not has_convolutions(model, env):
         yield "model.conv_filters", "the encoder is not the CNN"
     if model.custom_model is None:
         yield "model.custom_model_config", "model.custom_model is not set"
@@ -133,6 +145,8 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     if not env.team:
         for key in ("count_steps_by", *_starting("multi_agent.")):
             yield key, "the env has one agent"
+    if all(spec.env.observations.tail is None for spec in env.policies):
+        yield "env.max_items", "the observation has no Sequence, Graph or text"
     if not config.env.normalize_reward:
         yield "env.center_reward", "env.normalize_reward is false"
     if config.batch_mode.name == "truncate_episodes":

@@ -44,14 +44,15 @@ def choose_paths(
     recorded: BackendKind = "cuda_graph" if machine.is_gpu else "native"
     why_on_host = _needs_the_host(setup, env) if config.env.vectorize == "tensor" else None
     on_device = config.env.vectorize == "tensor" and not why_on_host
+    is_ragged = env.observations.tail is not None
     is_small = multiply_adds_per_step <= _CPU_ACTING_MULTIPLY_ADDS and not (
-        config.model.custom_model or has_images(config.model, env)
+        config.model.custom_model or has_images(config.model, env) or is_ragged
     )
     # Weights that change in every round of replay would have to cross to the host as often.
     acts_beside = is_small and config.precision == "float32" and not setup.algorithm.replay
     acts_on_a_cpu = config.sampler.on_ray or (acts_beside and not on_device)
     actor: BackendKind = "native" if acts_on_a_cpu else recorded
-    replays_untouched = bool(setup.algorithm.replay) and not setup.transforms
+    replays_untouched = bool(setup.algorithm.replay) and not (setup.transforms or is_ragged)
     return Paths(
         machine.device,
         "torch" if why_eager else recorded,

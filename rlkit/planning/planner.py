@@ -7,6 +7,7 @@ from dataclasses import replace
 from rlkit.config.keys import DEFAULTS, left_to_rlkit, value_of
 from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.spaces.ragged import PLANNED_ITEMS
 from rlkit.errors import ConfigError
 from rlkit.planning import memory
 from rlkit.planning.budget import Budget
@@ -149,6 +150,9 @@ def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterat
         yield "it plays a recording back, whose returns are logged as data/, and not as episode/"
     if env.policies[0].env.is_float64:
         yield "observations are stored as float64, since float32 would blur their large values"
+    if any(spec.env.observations.collections for spec in env.policies):
+        items = min(PLANNED_ITEMS, config.env.max_items)
+        yield f"sizes vary: the memory below is for {items} items, and grows with their number"
     if not env.gives_final_obs:
         yield "a time-out bootstraps from the last value, unless its step has extras['final_obs']"
     may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)

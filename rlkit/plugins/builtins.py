@@ -7,6 +7,7 @@ from rlkit.plugins.hookspecs import Register, hookimpl
 def register_models(register: Register) -> None:
     register("mlp", "rlkit.models.encoders:MLP")
     register("cnn", "rlkit.models.encoders:CNN")
+    register("items", "rlkit.models.encoders:ItemsAndMore")
     register("td7", "rlkit.algorithms.td7:Encoder")
 
 

@@ -38,12 +38,13 @@ class ActingLanes:
     def show(self, obs: np.ndarray, age: np.ndarray) -> None:
         """What every lane sees now, and how far into its episode that is."""
         slots = self._shown = self.tape.slots_at_cursors()
+        obs = self.tape.fitted("obs", obs)
         self.tape.columns["obs"][slots], self.tape.columns["age"][slots] = obs, age
 
     def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
         """Return these lanes' actions, which are good until the next call, and fill their rows."""
         slots, inputs = self.inputs(lanes)
-        if self._codec.mask_size:
+        if self._codec.mask_size or self.actor.model.chain:
             checks.check_masks(lanes, inputs["obs"], self._codec)
         if self.noise_steps > 1 and explore and self.actor.takes_noise:
             inputs[NOISE] = self._lasting_noise(lanes, inputs["age"])

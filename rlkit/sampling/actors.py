@@ -1,16 +1,18 @@
 """Actors, which run a policy network without gradients on NumPy arrays."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.envs.spaces.ragged import Sizes
 from rlkit.execution.recorder import RecordedStep
 from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
 from rlkit.models.network import Output, PolicyNetwork
+from rlkit.models.ragged import padded_to
 from rlkit.models.recorders import acting_recorder
 from rlkit.seeding import Stream
 
@@ -21,6 +23,16 @@ NOISE, _EXPLORES = "actor/noise", "actor/explores"
 """Among an actor's inputs: the noise to sample with, if it is not to draw its own."""
 _FLAGS = np.array([False]), np.array([True])
 _CALLS_TO_CAPTURE = 3
+# A smaller step would use other code for its products, and so round a row's results differently.
+_FEWEST_ROWS = 4
+
+
+class _Shape(NamedTuple):
+    """What a recorded step is specialised to."""
+
+    rows: int
+    obs: tuple[int, ...]
+    sizes: Sizes | None
 
 
 class Actor:
@@ -90,8 +102,8 @@ class RecordedActor(Actor):
         self._network = model.copy().cpu() if is_native and model.device.type != "cpu" else model
         self._is_a_copy = self._network is not model
         self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
-        self._rooms: dict[int, tuple[Staging, RecordedStep, Staging]] = {}
-        """By their rows: the inputs, the step and the outputs."""
+        self._steps: dict[_Shape, tuple[Staging, RecordedStep, Staging]] = {}
+        """For each shape, the inputs, the step and the outputs."""
 
     def on(self, model: PolicyNetwork) -> Actor:
         if self._network.device.type == "cuda":  # a capture would stall the learner
@@ -112,7 +124,7 @@ class RecordedActor(Actor):
 
     def close(self) -> None:
         self.recorder.close()
-        self._rooms.clear()
+        self._steps.clear()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         rows, room = len(inputs["obs"]), self.lanes
@@ -122,10 +134,11 @@ class RecordedActor(Actor):
             inputs = {**inputs, _EXPLORES: _FLAGS[explore]}
             if explore and NOISE not in inputs:
                 inputs[NOISE] = self.noise(rows)
-        while room // 4 >= rows and self.recorder.engine == "native":  # less to pad
+        while room // 4 >= max(rows, _FEWEST_ROWS) and self.recorder.engine == "native":
             room //= 4
         run = self._run if rows <= room else self._run_in_parts
-        row = run(inputs, rows, room)
+        sizes = self.model.sizes_for(inputs["obs"])
+        row = run(inputs, rows, _Shape(room, inputs["obs"].shape[1:], sizes))
         if self.takes_noise:
             return row
         params, value, states = (
@@ -134,42 +147,50 @@ class RecordedActor(Actor):
         )
         return self._choose(Output(self.model.body.distribution(params), value, states), explore)  # type: ignore[arg-type]
 
-    def _run(self, inputs: Columns, rows: int, room: int) -> Columns:
-        given, step, results = self._rooms.get(room) or self._make_room(inputs, room)
+    def _run(self, inputs: Columns, rows: int, shape: _Shape) -> Columns:
+        given, step, results = self._steps.get(shape) or self._make_step(inputs, shape)
         given.upload(inputs)
         step()
         row = results.download()
-        return row if rows == room else {name: column[:rows] for name, column in row.items()}
+        return row if rows == shape.rows else {name: column[:rows] for name, column in row.items()}
 
-    def _run_in_parts(self, inputs: Columns, rows: int, room: int) -> Columns:
-        parts = []
+    def _run_in_parts(self, inputs: Columns, rows: int, shape: _Shape) -> Columns:
+        parts, room = [], shape.rows
         for start in range(0, rows, room):
             own = {n: x if n == _EXPLORES else x[start : start + room] for n, x in inputs.items()}
-            parts.append({n: x.copy() for n, x in self._run(own, len(own["obs"]), room).items()})
+            parts.append({n: x.copy() for n, x in self._run(own, len(own["obs"]), shape).items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _make_room(self, inputs: Columns, room: int) -> tuple[Staging, RecordedStep, Staging]:
+    def _make_step(self, inputs: Columns, shape: _Shape) -> tuple[Staging, RecordedStep, Staging]:
+        # The tape's rows only ever get wider, so steps for other widths are of no more use.
+        self._steps = {known: x for known, x in self._steps.items() if known.obs == shape.obs}
+        room = shape.rows
         blanks = {n: np.zeros((room, *x.shape[1:]), x.dtype) for n, x in inputs.items()}
         outputs = self._blank_outputs(room)
         if not self.takes_noise:
             outputs = {n: x for n, x in outputs.items() if n in ("value", "state")}
-            outputs["dist_params"] = np.zeros((room, self.model.distribution_width), np.float32)
-        else:
+        if "dist_params" in outputs or not self.takes_noise:
+            width = self.model.params_width(shape.sizes)
+            outputs["dist_params"] = np.zeros((room, width), np.float32)
+        if self.takes_noise:
             width = self.noise(0).shape[1]
             blanks |= {NOISE: np.zeros((room, width), np.float32), _EXPLORES: _FLAGS[0]}
         with torch.inference_mode(False):
             given, results = (Staging(x, self._network.device) for x in (blanks, outputs))
-        step = self.recorder(partial(self._step, given.device, results.device))
+        step = self.recorder(partial(self._step, given.device, results.device, shape.sizes))
         if self._network.device.type == "cuda":  # now, before any other thread uses the GPU
             given.upload(inputs)
             step(_CALLS_TO_CAPTURE)
-        self._rooms[room] = given, step, results
-        return self._rooms[room]
+        self._steps[shape] = given, step, results
+        return self._steps[shape]
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def _step(self, given: dict[str, Tensor], results: dict[str, Tensor]) -> None:
-        distribution, value, states = output = self._network(given)
+    def _step(
+        self, given: dict[str, Tensor], results: dict[str, Tensor], sizes: Sizes | None
+    ) -> None:
+        with padded_to(sizes):
+            distribution, value, states = output = self._network(given)
         if not self.takes_noise:
             row = {"dist_params": distribution.params, "value": value, "state": states}
         else:

@@ -25,7 +25,7 @@ def check_rewards(lanes: np.ndarray, rewards: np.ndarray) -> None:
 def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
     floats = codec.float_region(obs) if codec.bytes else obs
     if not math.isfinite(np.vdot(floats, floats)) and not np.isfinite(floats).all():
-        floats = codec.float_region(obs)
+        floats = floats.reshape(len(floats), -1)
         row, feature = np.argwhere(~np.isfinite(floats))[0]
         value = floats[row, feature]
         may_overflow = floats.dtype == np.float32 and any(

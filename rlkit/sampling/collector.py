@@ -58,6 +58,7 @@ class Collector(ActingLanes):
             self._shown = self.tape.slots_at_cursors()
 
     def observe(self, obs: np.ndarray) -> None:
+        obs = self._codec.trimmed(obs)
         checks.check_observations(self.lanes, obs, self._codec)
         self.show(obs, self.episodes.age)
 
@@ -65,13 +66,13 @@ class Collector(ActingLanes):
         self, lanes: np.ndarray, result: StepResult, obs: np.ndarray, **more: np.ndarray
     ) -> None:
         """Complete the rows that these lanes acted in. `obs` is what every lane now sees."""
-        tape = self.tape
+        tape, obs = self.tape, self._codec.trimmed(obs)
         checks.check_rewards(lanes, result.reward)
         checks.check_observations(self.lanes, obs, self._codec)
         for lane, final in result.final_obs.items():
             checks.check_observations(np.array([lane]), final[None], self._codec)
             self._codec.open_dead_ends(final[None])
-            tape.final_obs[lane, tape.cursor[lane]] = final
+            tape.keep_final_obs(lane, tape.cursor[lane], self._codec.trimmed(final))
         more.update(reward=result.reward, terminated=result.terminated, truncated=result.truncated)
         if result.reported is not None:
             more.update(zip(self.spec.env.info_columns, result.reported.T, strict=True))

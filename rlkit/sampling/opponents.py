@@ -57,6 +57,8 @@ class Opponents(Collector):
         for member in np.unique(drawn).tolist():
             own = (drawn == member).nonzero()[0]
             part = self._actors[member].act({n: x[own] for n, x in inputs.items()}, explore)
+            part = {name: self.tape.fitted(name, column) for name, column in part.items()}
+            row = {name: self.tape.fitted(name, column) for name, column in row.items()}
             row = row or {n: np.empty((len(lanes), *x.shape[1:]), x.dtype) for n, x in part.items()}
             for name, column in part.items():
                 row[name][own] = column

@@ -34,7 +34,7 @@ def paste_shard(shard: Shard, collector: Collector, first_lane: int) -> None:
     collector.tape.write(_new_slots(collector, lanes, shard.taken), shard.columns)
     collector.tape.cursor[lanes] += shard.taken
     for (lane, row), obs in shard.final_obs.items():
-        collector.tape.final_obs[lanes[lane], collector.start[lanes[lane]] + row] = obs
+        collector.tape.keep_final_obs(lanes[lane], collector.start[lanes[lane]] + row, obs)
     collector.episodes.adopt(shard.episodes, first_lane)
 
 

@@ -60,7 +60,7 @@ class TeamStepper(EnvStepper):
     def observe(self) -> None:
         for collector, record, *_ in self._sides:
             with _blamed_on_its_agent(collector):
-                collector.observe(_by_lane(record["obs"]))
+                collector.observe(_by_lane(record["obs"], collector))
 
     def trained_agents(self) -> np.ndarray:
         if self._takes_turns:
@@ -119,7 +119,8 @@ class TeamStepper(EnvStepper):
             result.final_info[lane] = infos.get(collector.spec.agents[seat], known)
             if record["truncated"][copy, seat]:
                 result.final_obs[lane] = record["final_obs"][copy, seat].copy()
-        collector.record(lanes, result, _by_lane(record["obs"]), env_step=side.decided_at[lanes])
+        obs = _by_lane(record["obs"], collector)
+        collector.record(lanes, result, obs, env_step=side.decided_at[lanes])
 
     def _pay_the_others(self, side: _Side, copies: np.ndarray) -> None:
         """Those that have no open decision: they have left, or have yet to make their first."""
@@ -163,7 +164,8 @@ class TeamStepper(EnvStepper):
         self.episodes.restart(copies)
 
 
-def _by_lane(by_copy: np.ndarray) -> np.ndarray:
+def _by_lane(by_copy: np.ndarray, collector: Collector) -> np.ndarray:
+    by_copy = collector.spec.env.observations.trimmed(by_copy)
     return by_copy.reshape(-1, *by_copy.shape[2:])
 
 

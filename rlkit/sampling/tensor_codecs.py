@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import at, spell_path
-from rlkit.envs.spaces.observations import MASK_KEY, Part
+from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.spaces.parts import Part
 from rlkit.errors import TrainingError
 from rlkit.models.codecs import ActionDecoder, pieces_of
 

@@ -82,14 +82,22 @@ def _both_outputs(learner: Learner, batch: Batch) -> Iterator[tuple[str, Tensor,
     if isinstance(learner, OnPolicyLearner) and "dist_params" in batch:
         for minibatch in learner.one_epoch(batch):
             acted = learner.model.body.distribution(minibatch.rows["dist_params"])
-            yield "distribution", acted.params, minibatch.distribution.params
+            yield "distribution", *_without_padding(acted.params, minibatch.distribution.params)
             yield "value", minibatch.rows["value"], minibatch.value
         return
     # Replay keeps no outputs, so the actor's way is taken again: a few rows at a time.
     together = learner.model(as_acted(learner.model, batch, slice(_ROWS_ALONE)))
     for row, params in enumerate(together.distribution.params):
         alone = learner.model(as_acted(learner.model, batch, slice(row, row + 1)))
-        yield "distribution", alone.distribution.params[0], params
+        if learner.model.chain is None:
+            yield "distribution", alone.distribution.params[0], params
+        else:  # its parameters are as wide as the largest observation of the call
+            yield "value", alone.value[0], together.value[row]
+
+
+def _without_padding(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    width = min(first.shape[1], second.shape[1])
+    return first[:, :width], second[:, :width]
 
 
 @torch.no_grad()

@@ -18,8 +18,8 @@ from rlkit.config.keys import values_of
 from rlkit.config.parse import parse_config
 from rlkit.config.schema import Config
 from rlkit.distributed.launch import take_place_under_torchrun
+from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import RlkitError
 from rlkit.job import Job, PolicyJob, prepare_job
 from rlkit.planning.budget import Progress
@@ -127,9 +127,7 @@ class _IdleEnv(gym.Env[Any, Any]):
 
     def __init__(self, like: EnvInfo) -> None:
         self.observation_space, self.action_space = like.observation_space, like.action_space
-        self._obs = self.observation_space.sample()
-        if like.observations.has_mask_key:
-            self._obs[MASK_KEY] = np.ones_like(self._obs[MASK_KEY])
+        self._obs = example_observation(like, np.random.default_rng(0))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         return self._obs, {}

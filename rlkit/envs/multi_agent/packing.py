@@ -16,7 +16,7 @@ from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
 from rlkit.envs.multi_agent.seating import Seating
 from rlkit.envs.multi_agent.turns import ByAgent, Turns
 from rlkit.envs.reports import numbers_in, success_in
-from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.errors import TrainingError
 from rlkit.seeding import Stream, generator
 
@@ -163,7 +163,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             final = self._fields[spec.name]["obs"][seat]
             if agent in observations:
                 final = self._encode(agent, observations, infos, state)
-            self._write(agent, final_obs=final)
+            spec.env.observations.put(self._fields[spec.name]["final_obs"], seat, final)
 
     def _end_game(self) -> None:
         self._game["returns"][:] = list(self._returns.values())
@@ -184,9 +184,10 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
             if agent in self._seating.players:
                 self._seen_by_players[agent] = observations[agent], infos.get(agent, {})
             else:
-                self._write(
-                    agent, present=True, obs=self._encode(agent, observations, infos, state)
-                )
+                spec, seat = self._seating.places[agent]
+                encoded = self._encode(agent, observations, infos, state)
+                spec.env.observations.put(self._fields[spec.name]["obs"], seat, encoded)
+                self._write(agent, present=True)
         for agent in self._open:
             self._write(agent, waits=True)
         for agent in self._absent:
@@ -217,8 +218,7 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     ) -> np.ndarray:
         codec = self._seating.places[agent][0].env.observations
         mask = infos.get(agent, {}).get(MASK_KEY)
-        if mask is None and codec.mask_size and not codec.has_mask_key:
-            mask = np.ones(codec.mask_size)
+        mask = ALL_LEGAL if mask is None else mask
         try:
             stored = codec.encode(observations[agent], mask)
         except ValueError as error:

@@ -13,6 +13,7 @@ from rlkit.config.schema import MultiAgentConfig
 from rlkit.envs.info import Cast, EnvInfo, PlayerSpec, PolicySpec
 from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.spaces.observations import MASK_KEY, ObservationCodec
+from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.errors import ConfigError
 from rlkit.references import short_name
 
@@ -29,6 +30,7 @@ def cast_agents(
     env: Any,
     config: MultiAgentConfig,
     state_needs: StateNeeds,
+    options: Mapping[str, SpaceOptions],
     info_keys: tuple[str, ...],
     opponent: str | None,
     is_float64: bool,
@@ -52,7 +54,9 @@ def cast_agents(
 
     def with_state(spec: PolicySpec) -> PolicySpec:
         is_needed = state_needs.get(spec.name, state_needs.get(ANY_OTHER))
-        return replace(spec, env=replace(spec.env, state_size=state_size if is_needed else 0))
+        own = options.get(spec.name, options[ANY_OTHER])
+        size = state_size if is_needed else 0
+        return replace(spec, env=replace(spec.env, state_size=size, options=own))
 
     if config.league.enabled:
         learner = with_state(PolicySpec(LEARNER, (LEARNER,), _common_env(config, met)))
@@ -62,9 +66,11 @@ def cast_agents(
     return Cast(tuple(met), tuple(policies), tuple(s for s in sides if isinstance(s, PlayerSpec)))
 
 
-def outgrows_float32(env: Any) -> bool:
+def outgrows_float32(env: Any, options: SpaceOptions) -> bool:
     return any(
-        ObservationCodec(env.observation_space(agent)).outgrows_float32(partial(seen.get, agent))
+        ObservationCodec(env.observation_space(agent), options=options).outgrows_float32(
+            partial(seen.get, agent)
+        )
         for seen in [env.reset(seed=0)[0]]
         for agent in seen
     )

@@ -41,3 +41,8 @@ def at(value: Any, path: Path) -> Any:
 
 def spell_path(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
+
+
+def dotted(path: Path, root: str) -> str:
+    """Name a leaf as config keys do: `jobs`, `shop.0`, or `root` for a space with no parts."""
+    return ".".join(map(str, path)) or root

@@ -1,112 +1,58 @@
 """Observations of any space, stored as one array.
 
 A lone Box keeps its shape. Anything else is packed into a flat row: the action mask, the float
-parts with categories one-hot, any global state, then the byte parts. One array per observation
+parts with categories one-hot, any global state, then the byte parts. Collections and the masks of
+an action chain follow in a ragged tail, and all of such a row is floats. One array per observation
 keeps the tape, shared memory and the learners ignorant of structure.
 """
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlkit.envs.spaces.chain import ActionChain
+from rlkit.envs.spaces.collections import Collection as CollectionPart
+from rlkit.envs.spaces.collections import collection_part
 from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
+from rlkit.envs.spaces.options import SpaceOptions
+from rlkit.envs.spaces.parts import BYTES, Part, fixed_part
+from rlkit.envs.spaces.ragged import PLANNED_ITEMS, RaggedTail
 from rlkit.errors import ConfigError
 
 MASK_KEY = "action_mask"
-_SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
-_BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
+ALL_LEGAL = True
+"""In place of one observation's mask, it allows every action."""
 # From the first, float32 keeps under two decimals. From the second, it loses whole numbers.
 _LARGE_VALUE, _LARGE_BOUND, _NO_BOUND = 2**17, 2**24, 2**62
 
 
-@dataclass
-class Part:
-    """One leaf of the space."""
-
-    space: Any
-    shape: tuple[int, ...]
-    is_bytes: bool
-    start: int = 0
-    """Among the features, which are the parts' values end to end."""
-    is_flat: bool = False
-
-    @property
-    def span(self) -> slice:
-        return slice(self.start, self.start + math.prod(self.shape))
-
-    @property
-    def is_image(self) -> bool:
-        if len(self.shape) == 2:
-            return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
-        return len(self.shape) == 3 and not self.is_flat
-
-    @property
-    def is_a_stack(self) -> bool:
-        """Whether it is several images with channels, one after the other."""
-        return len(self.shape) == 4 and sorted(self.shape[1:])[1] >= _SMALLEST_GREY_IMAGE
-
-    @property
-    def is_wider_than_float32(self) -> bool:
-        return isinstance(self.space, spaces.Box) and not np.can_cast(self.space.dtype, np.float32)
-
-    @property
-    def is_a_small_board(self) -> bool:
-        return len(self.shape) == 3 and math.prod(sorted(self.shape)[1:]) < _SMALLEST_LARGE_BOARD
-
-    def has_channels_last(self, setting: str) -> bool:
-        """For an image with three axes, by `model.image_channels`."""
-        return self.shape[-1] <= self.shape[0] if setting == "auto" else setting == "last"
-
-    def shape_as_input(self, channels: str) -> tuple[int, ...]:
-        """As an encoder gets it."""
-        if not self.is_image:
-            return self.shape or (1,)
-        if len(self.shape) == 2:
-            return 1, *self.shape
-        return (
-            (self.shape[-1], *self.shape[:-1]) if self.has_channels_last(channels) else self.shape
-        )
-
-    def values(self, given: Any, rows: int) -> np.ndarray:
-        """[rows, size], from `rows` observations of this leaf."""
-        space, array = self.space, np.asarray(given)
-        if array.shape[1:] == space.shape and array.ndim and len(array) != rows:
-            raise ValueError(
-                f"has {len(array)} rows, for {rows} copies that should all have stepped"
-            )
-        if array.shape != (rows, *space.shape):
-            raise ValueError(f"has shape {array.shape[1:]}, but the space has {space.shape}")
-        array = array.reshape(rows, -1)
-        is_narrowed = self.is_bytes and array.dtype not in _BYTES
-        if is_narrowed and (wrong := (array % 1 != 0) | (array < 0) | (array > 255)).any():
-            raise ValueError(f"holds {array[wrong][0]:g}, which is not a {space.dtype}")
-        if isinstance(space, spaces.Box | spaces.MultiBinary):
-            return array
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        index = array - np.ravel(space.start)
-        if not ((index >= 0) & (index < counts) & (index % 1 == 0)).all():
-            raise ValueError(f"is {array.squeeze()}, which is not in {space}")
-        one_hot = np.zeros((rows, *self.shape), np.float32)
-        one_hot[np.arange(rows)[:, None], index.astype(int) + counts.cumsum() - counts] = 1
-        return one_hot
-
-
-def _part(space: Space[Any]) -> Part:
-    if isinstance(space, spaces.Box):
-        return Part(space, space.shape, space.dtype in _BYTES)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return Part(space, (spaces.flatdim(space),), is_bytes=False)
-    raise ConfigError(
-        f"env.id: {type(space).__name__} observations are not supported ({space}). Use "
-        "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
-    )
+def _read_tree(space: Space[Any], read_keys: Collection[str] | None) -> Any:
+    """Return the space's tree of parts, without the keys that nobody reads and nobody could."""
+    tree = as_tree(space)
+    if isinstance(tree, dict):
+        tree.pop(MASK_KEY, None)
+    for path, leaf in list(leaves(tree)):
+        try:
+            fixed_part(leaf) or collection_part(leaf)
+        except TypeError as why:
+            if isinstance(tree, dict) and read_keys is not None and path[0] not in read_keys:
+                tree.pop(path[0], None)
+                continue
+            way_out = ", or leave it out of model.policy_inputs and model.value_inputs"
+            raise ConfigError(
+                f"env.id: the observation{spell_path(path)} is a {type(leaf).__name__}, and {why}. "
+                "Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Sequence, Graph or "
+                f"Text{way_out if isinstance(tree, dict) else ''}."
+            ) from None
+    return map_leaves(lambda leaf: fixed_part(leaf) or collection_part(leaf), tree)
 
 
 class ObservationCodec:
+    """Converts observations to stored rows, and describes those rows."""
+
     def __init__(
         self,
         space: Space[Any],
@@ -114,65 +60,105 @@ class ObservationCodec:
         state_size: int = 0,
         flat_boards: bool = False,
         is_float64: bool = False,
+        options: SpaceOptions = SpaceOptions(),  # noqa: B008
+        chain: ActionChain | None = None,
     ) -> None:
         """`mask_groups` has the size of each choice that the action mask covers, if any.
 
         A global state is among the features but not in the tree, and is encoded as zeros.
         """
-        tree = as_tree(space)
-        self.has_mask_key = isinstance(tree, dict) and tree.pop(MASK_KEY, None) is not None
+        self.has_mask_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self.mask_size = sum(mask_groups)
         self._group_starts = np.cumsum([0, *mask_groups[:-1]])
-        self.tree = map_leaves(_part, tree)
-        self.leaves = sorted(leaves(self.tree), key=lambda leaf: leaf[1].is_bytes)
-        self.state = _part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
+        self.tree = _read_tree(space, options.read_keys)
+        fixed = (leaf for leaf in leaves(self.tree) if isinstance(leaf[1], Part))
+        self.leaves = sorted(fixed, key=lambda leaf: leaf[1].is_bytes)
+        """The parts that have a fixed size, with their paths."""
+        self.collections = [x for x in leaves(self.tree) if isinstance(x[1], CollectionPart)]
+        self.state = fixed_part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
         parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])
         self.parts = sorted(parts, key=lambda part: part.is_bytes)
         self.features = 0
         for part in self.parts:
             part.start, part.is_flat = self.features, flat_boards and part.is_a_small_board
             self.features = part.span.stop
-        if self.features == state_size:
+        if self.features == state_size and not self.collections:
             raise ConfigError(f"env.id: the observation space {space} holds nothing to observe.")
 
-        self.bytes = sum(math.prod(part.shape) for part in self.parts if part.is_bytes)
+        is_ragged = bool(self.collections or chain)
+        self.bytes = sum(math.prod(p.shape) for p in self.parts if p.is_bytes and not is_ragged)
         self.floats = self.mask_size + self.features - self.bytes
         self.float_dtype = np.dtype(np.float64 if is_float64 else np.float32)
         self.float_bytes = self.floats * (size := self.float_dtype.itemsize)
         self.dtype = np.dtype(np.uint8) if self.bytes else self.float_dtype
         self.is_mixed = bool(self.floats and self.bytes)
-        self._is_lone_box = isinstance(space, spaces.Box) and not (mask_groups or state_size)
+        self._is_lone_box = isinstance(space, spaces.Box) and not (
+            mask_groups or state_size or chain
+        )
         self.shape: tuple[int, ...] = (self.floats + self.bytes,)
         if self._is_lone_box:
             self.shape = self.parts[0].shape
         elif self.is_mixed:  # padded, so that the floats of every row are aligned
             self.shape = (self.float_bytes + -(-self.bytes // size) * size,)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        self.tail: RaggedTail | None = None
+        if is_ragged:
+            self.tail = RaggedTail(self.floats, self.collections, chain, options.max_items)
+            self.shape = (self.tail.longest,)
+            self.nbytes = size * self.tail.width_for(min(PLANNED_ITEMS, options.max_items))
+
+    def put(self, rows: np.ndarray, index: int, encoded: np.ndarray) -> None:
+        """Write one encoded observation into an array of rows that have the codec's `shape`."""
+        if self.tail is None:
+            rows[index] = encoded
+        else:
+            self.tail.put(rows[index], self.tail.trimmed(encoded))
+
+    def trimmed(self, rows: np.ndarray) -> np.ndarray:
+        """Return a view of one or more rows, without any padding that all of them have."""
+        return rows if self.tail is None else self.tail.trimmed(rows)
+
+    def stack(self, rows: list[np.ndarray]) -> np.ndarray:
+        if self.tail is None:
+            return np.stack(rows)
+        widest = max(map(len, rows))
+        return np.stack([np.pad(row, (0, widest - len(row))) for row in rows])
 
     def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
         """One observation in the stored shape. A ValueError says what is wrong with it."""
         if (
             self._is_lone_box
             and getattr(observation, "shape", None) == self.shape
-            and (not self.bytes or observation.dtype in _BYTES)
+            and (not self.bytes or observation.dtype in BYTES)
         ):
             return observation
-        return self._encode(observation, mask, 1, lambda value: np.asarray(value)[None])[0]
+        if mask is ALL_LEGAL:
+            mask = np.ones(self.mask_size) if self.mask_size else None
+        if self.tail is None:
+            stored = np.zeros((1, *self.shape), self.dtype)
+        else:
+            mask = observation.get(MASK_KEY) if self.has_mask_key else mask
+            stored = self.tail.encode(observation, mask, self.dtype)[None]
+        return self._fill(stored, observation, mask, lambda value: np.asarray(value)[None])[0]
 
     def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
         """The same for a vector env's observations."""
         if (
             self._is_lone_box
             and getattr(observations, "shape", None) == (rows, *self.shape)
-            and (not self.bytes or observations.dtype in _BYTES)
+            and (not self.bytes or observations.dtype in BYTES)
         ):
             return observations
-        return self._encode(observations, mask, rows, np.asarray)
+        if self.tail is not None:
+            raise ValueError("observations of varying size cannot be stacked: give a list of them")
+        return self._fill(np.zeros((rows, *self.shape), self.dtype), observations, mask, np.asarray)
 
     def with_blanks(self, given: Any, keys: Collection[str], rows: tuple[int, ...]) -> Any:
         """A Dict observation, or `rows` of them, with something valid for any missing `keys`."""
 
-        def blank(part: Part) -> np.ndarray:
+        def blank(part: Part | CollectionPart) -> Any:
+            if isinstance(part, CollectionPart):
+                return part.empty()
             return np.broadcast_to(getattr(part.space, "start", 0), rows + part.space.shape)
 
         missing = [key for key in keys if key not in given]
@@ -180,7 +166,7 @@ class ObservationCodec:
 
     def float_region(self, stored: np.ndarray) -> np.ndarray:
         """A view, [rows, floats], of the mask and the float parts."""
-        flat = stored.reshape(len(stored), math.prod(self.shape))
+        flat = stored.reshape(len(stored), math.prod(stored.shape[1:]))
         return (flat.view(self.float_dtype) if self.is_mixed else flat)[:, : self.floats]
 
     def flatten(self, stored: np.ndarray) -> np.ndarray:
@@ -212,8 +198,11 @@ class ObservationCodec:
 
     def first_dead_end(self, stored: np.ndarray) -> int | None:
         """The first row whose mask leaves some choice without a legal action."""
-        masks = self.float_region(stored)[:, : self.mask_size]
-        stuck = np.flatnonzero(~np.logical_or.reduceat(masks != 0, self._group_starts, 1).all(1))
+        if self.tail is not None and self.tail.chain is not None:
+            stuck = np.flatnonzero(stored[:, self.tail.dead_end_column])
+        else:
+            masks = self.float_region(stored)[:, : self.mask_size] != 0
+            stuck = np.flatnonzero(~np.logical_or.reduceat(masks, self._group_starts, 1).all(1))
         return int(stuck[0]) if len(stuck) else None
 
     def open_dead_ends(self, stored: np.ndarray) -> None:
@@ -223,27 +212,37 @@ class ObservationCodec:
 
     def outgrows_float32(self, observe: Callable[[], Any]) -> bool:
         """Whether the bounds or a first observation have values that float32 would blur."""
-        wide = [(path, part) for path, part in self.leaves if part.is_wider_than_float32]
-        for _, part in wide:
+        of_items = [x for _, part in self.collections for own in part.features for x in own.leaves]
+        wide = [part for _, part in (*self.leaves, *of_items) if part.is_wider_than_float32]
+        if not wide:
+            return False
+        for part in wide:
             bounds = np.abs(np.array([part.space.low, part.space.high], float))
             if ((bounds > _LARGE_BOUND) & (bounds < _NO_BOUND)).any():
                 return True
-        first = observe() if wide else None
-        return any(abs(at(first, path) * np.float64(1)).max() > _LARGE_VALUE for path, _ in wide)
+        first = observe()
+        values = [at(first, path) for path, part in self.leaves if part.is_wider_than_float32]
+        for path, collection in self.collections:
+            values += collection.tables(at(first, path)) if collection.features else ()
+        return any(np.abs(x * np.float64(1)).max(initial=0) > _LARGE_VALUE for x in values)
 
     def _region(self, stored: np.ndarray, part: Part) -> np.ndarray:
         """A view, [rows, size], of where a part is."""
-        if part.is_bytes:
+        if part.is_bytes and self.bytes:
             flat = stored.reshape(len(stored), math.prod(self.shape))
             return flat[:, self.float_bytes - self.floats + self.mask_size :][:, part.span]
         return self.float_region(stored)[:, self.mask_size :][:, part.span]
 
-    def _encode(self, given: Any, mask: Any, rows: int, batched: Any) -> np.ndarray:
-        stored = np.zeros((rows, *self.shape), self.dtype)
+    def _fill(self, stored: np.ndarray, given: Any, mask: Any, batched: Any) -> np.ndarray:
+        """Write the mask and the parts that have a fixed size."""
+        rows = len(stored)
         path: tuple[Any, ...] = (MASK_KEY,)
         try:
             if self.mask_size:
-                mask = np.reshape(given[MASK_KEY] if self.has_mask_key else mask, (rows, -1))
+                mask = given[MASK_KEY] if self.has_mask_key else mask
+                if isinstance(mask, Mapping):
+                    raise ValueError("has a part for each action. Set model.action_order")
+                mask = np.reshape(mask, (rows, -1))
                 if mask.shape[1] != self.mask_size:
                     raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
                 self.float_region(stored)[:, : self.mask_size] = mask != 0

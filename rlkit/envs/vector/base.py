@@ -57,7 +57,7 @@ class VecEnv(Protocol):
 
 
 def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
-    is_unused = env.expects_no_mask and env.actions.choices and not env.observations.mask_size
+    is_unused = env.expects_no_mask and env.actions.choices and not env.has_masks
     if is_unused and MASK_KEY in (info or ()):
         warn_once(
             f"Warning: the env's info has an {MASK_KEY} that the plan did not find, so it is not "

@@ -146,7 +146,8 @@ class SubprocVecEnv:
                 names += news[1]
         terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
         wanted = np.where(terminated, self._info.keeps_terminal_obs, truncated)
-        final_obs = {copy: shared["final_obs"][copy].copy() for copy in copies[wanted].tolist()}
+        trimmed = self._info.observations.trimmed
+        final_obs = {c: trimmed(shared["final_obs"][c]).copy() for c in copies[wanted].tolist()}
         reported = shared["reported"][copies] if self._info.info_keys else None
         ends = terminated, truncated, final_obs, final_info
         return StepResult(shared["reward"][copies], *ends, lost, reported, names)

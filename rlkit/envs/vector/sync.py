@@ -27,7 +27,7 @@ class SyncVecEnv:
     ) -> None:
         """`make` is given each copy's number in the run. `calls` precede its first episode."""
         codec = info.observations
-        self._encode, self._decode = codec.encode, info.actions.decode_each
+        self.codec, self._decode = codec, info.actions.decode_each
         self._asks_for_mask = info.has_mask_method and not codec.has_mask_key
         self._keeps_terminal_obs = info.keeps_terminal_obs
         self._reader = InfoReader(info.info_keys, bool(info.team), keep_infos)
@@ -80,7 +80,7 @@ class SyncVecEnv:
                     result.final_info[copy] = last
                 if self._keeps_terminal_obs or not terminated:
                     self._store(copy, observation)
-                    result.final_obs[copy] = self.obs[copy].copy()
+                    result.final_obs[copy] = self.codec.trimmed(self.obs[copy]).copy()
                 observation = env.reset()[0]
             self._store(copy, observation)
         return result
@@ -94,6 +94,6 @@ class SyncVecEnv:
     def _store(self, copy: int, observation: Any) -> None:
         mask = self._envs[copy].get_wrapper_attr("action_masks")() if self._asks_for_mask else None
         try:
-            self.obs[copy] = self._encode(observation, mask)
+            self.codec.put(self.obs, copy, self.codec.encode(observation, mask))
         except ValueError as error:
             raise BadStepError(copy, str(error)) from None

@@ -45,7 +45,8 @@ def open_envs(job: Assignment, arrays: dict[str, Any]) -> "tuple[SyncVecEnv, dic
     own = slice(job.first_copy, job.first_copy + len(job.seeds))
     shared = {name: array[own] for name, array in arrays.items()}
     envs = SyncVecEnv(job.make, job.seeds, job.info, job.keep_infos, job.first_copy, job.calls)
-    shared["obs"][:] = envs.obs
+    for copy, first in enumerate(envs.obs):
+        job.info.observations.put(shared["obs"], copy, first)
     envs.obs = shared["obs"]
     return envs, shared
 
@@ -57,7 +58,7 @@ def step_envs(envs: "SyncVecEnv", shared: dict[str, Any]) -> tuple[Any, Any]:
     for name in ("reward", "terminated", "truncated"):
         shared[name][copies] = getattr(result, name)
     for copy, final in result.final_obs.items():
-        shared["final_obs"][copy] = final
+        envs.codec.put(shared["final_obs"], copy, final)
     if result.reported is not None:
         shared["reported"][copies] = result.reported
     return result.final_info, result.info_names

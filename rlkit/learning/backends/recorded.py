@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rlkit.data.epochs import Epoch, TrainingData
+from rlkit.envs.spaces.ragged import Sizes
 from rlkit.errors import TrainingError
 from rlkit.execution.recorder import RecordedStep, Recorder
 from rlkit.execution.staging import Staging
@@ -22,16 +23,17 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.replay_sampler import ReplaySampler
+from rlkit.models.ragged import padded_to
 
 _MOST_PHASES = 32
 _DRAWS_AT_ONCE = 64
 
 
 class _Steps:
-    """A recorded step for each phase."""
+    """A recorded step for each phase, which pads any collections to these `sizes`."""
 
-    def __init__(self, updater: Updater, recorder: Recorder) -> None:
-        self._updater, self._recorder = updater, recorder
+    def __init__(self, updater: Updater, recorder: Recorder, sizes: Sizes | None) -> None:
+        self._updater, self._recorder, self._sizes = updater, recorder, sizes
         self._recorded: dict[Hashable, RecordedStep] = {}
         self.latest_phase: Phase = ()
 
@@ -43,9 +45,13 @@ class _Steps:
                         f"{self._recorder.what} has over {_MOST_PHASES} phases, and each needs a "
                         "recording of its own. Keep a number that changes in a run.scalar."
                     )
-                self._recorded[phase] = self._recorder(partial(step, phase))
+                self._recorded[phase] = self._recorder(partial(self._padded, step, phase))
             self._recorded[phase](len(list(equal)))
             self.latest_phase = phase
+
+    def _padded(self, step: Callable[[Phase], None], phase: Phase) -> None:
+        with padded_to(self._sizes):
+            step(phase)
 
 
 def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
@@ -59,7 +65,8 @@ class RecordedEpochs:
         """A whole minibatch has so many `units`, which are rows or chunks of this `length`."""
         self._updater, self._recorder, self._units, self._length = updater, recorder, units, length
         self._batch: DeviceBatch | None = None
-        self._tables: dict[int, _MinibatchTable] = {}
+        self._tables: dict[tuple[int, Sizes | None], _MinibatchTable] = {}
+        """By the units in a minibatch, and the sizes of any collections."""
 
     def load(self, data: TrainingData) -> None:
         new = DeviceBatch(self._updater.model, data)
@@ -67,6 +74,7 @@ class RecordedEpochs:
             # Batches of whole episodes vary in size. Leave room: growing means recording anew.
             new.settle(may_grow=self._batch is not None)
             self._batch, self._tables = new, {}
+        self._sizes = self._updater.model.sizes_for(data.columns["obs"])
         self._owes_logp_error = "logp" in data.columns
 
     def run_epoch(self, epoch: Epoch) -> Callable[[], Totals]:
@@ -77,11 +85,13 @@ class RecordedEpochs:
         widest, count = int(epoch.bounds[1]), len(epoch.sizes)
         grain = 1 << max(0, widest.bit_length() - 2)
         width = min(-(-self._units // group.size), -(-widest // grain) * grain)
-        if width not in self._tables or self._tables[width].room < count:
-            room = count if width not in self._tables else 2 * count
+        table = self._tables.get((width, self._sizes))
+        if table is None or table.room < count:
+            room = count if table is None else 2 * count
             parts = self._updater, self._recorder, self._batch
-            self._tables[width] = _MinibatchTable(*parts, room, width, self._length)
-        gap = self._tables[width].run(epoch, counting, self._owes_logp_error)
+            table = _MinibatchTable(*parts, room, width, self._length, self._sizes)
+            self._tables[width, self._sizes] = table
+        gap = table.run(epoch, counting, self._owes_logp_error)
         self._owes_logp_error = False
         return self._updater.take_totals(gap)
 
@@ -97,13 +107,15 @@ class _MinibatchTable:
         room: int,
         width: int,
         length: int,
+        sizes: Sizes | None,
     ) -> None:
         self._updater, self._batch, self.room, model = updater, batch, room, updater.model
         self._table = torch.zeros(room, width, dtype=torch.int64, device=model.device)
         self._cursor = self._table.new_zeros(1)
         self._row_weight, self._gap = (torch.zeros((), device=model.device) for _ in range(2))
-        self._params = torch.zeros(width * length, model.distribution_width, device=model.device)
-        self._steps, self._measure_gap = _Steps(updater, recorder), recorder(self._gap_step)
+        self._params = torch.zeros(width * length, model.params_width(sizes), device=model.device)
+        self._steps = _Steps(updater, recorder, sizes)
+        self._measure_gap = recorder(self._gap_step)
         self._bounds = b""
 
     def run(self, epoch: Epoch, counting: Sequence[bool], measures_gap: bool) -> Tensor | None:
@@ -153,13 +165,13 @@ class RecordedDraws:
             np.zeros((_DRAWS_AT_ONCE, sampler.plan.draw_size)),
             np.zeros(1, int),
         )
-        self._steps, self._columns = _Steps(updater, recorder), 0
+        self._layout: Hashable = None
 
     def run_draws(self, count: int) -> None:
         sampler = self._sampler
-        if self._columns != len(sampler.buffer.tape.columns):  # a callback may add one at any time
-            self._columns = len(sampler.buffer.tape.columns)
-            self._recorder.note_change()
+        if self._layout != sampler.layout:
+            self._layout = sampler.layout
+            self._steps = _Steps(self._updater, self._recorder, sampler.sizes)
         for done in range(0, count, _DRAWS_AT_ONCE):
             shares = self._shares[: count - done]
             sampler.rng.random(out=shares)
@@ -182,22 +194,20 @@ class StagedDraws:
             sampler.plan.draw_size, dtype=torch.float64, device=recorder.device
         )
         self._prioritizing: set[Phase] = set()
-        self._staging: Staging | None = None
-        self._steps = _Steps(updater, recorder)
+        self._layout: Hashable = None
 
     def run_draws(self, count: int) -> None:
         for _ in range(count):
             arrays, prioritize = self._sampler.draw_arrays()
-            if self._staging is None or self._staging.host.keys() != arrays.keys():
-                self._staging = Staging(arrays, self._recorder.device)
-                self._recorder.note_change()
+            if self._layout != (layout := (self._sampler.layout, *arrays)):
+                self._layout, self._staging = layout, Staging(arrays, self._recorder.device)
+                self._steps = _Steps(self._updater, self._recorder, self._sampler.sizes)
             self._staging.upload(arrays)
             self._steps.run(self._step, 1)
             if self._sampler.is_prioritized and self._steps.latest_phase in self._prioritizing:
                 prioritize(self._errors)
 
     def _step(self, phase: Phase) -> None:
-        assert self._staging is not None
         draw = self._sampler.on_device(self._staging.device, partial(self._keep_errors, phase))
         self._updater.step(draw, self._mask, phase)
 

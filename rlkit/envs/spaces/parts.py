@@ -1,0 +1,92 @@
+"""The parts of an observation that have a fixed size."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
+_SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
+
+
+@dataclass(eq=False)
+class Part:
+    """One leaf of the space."""
+
+    space: Any
+    shape: tuple[int, ...]
+    is_bytes: bool
+    start: int = 0
+    """Among the features, which are the parts' values end to end."""
+    is_flat: bool = False
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+    @property
+    def is_image(self) -> bool:
+        if len(self.shape) == 2:
+            return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
+        return len(self.shape) == 3 and not self.is_flat
+
+    @property
+    def is_a_stack(self) -> bool:
+        """Whether it is several images with channels, one after the other."""
+        return len(self.shape) == 4 and sorted(self.shape[1:])[1] >= _SMALLEST_GREY_IMAGE
+
+    @property
+    def is_wider_than_float32(self) -> bool:
+        return isinstance(self.space, spaces.Box) and not np.can_cast(self.space.dtype, np.float32)
+
+    @property
+    def is_a_small_board(self) -> bool:
+        return len(self.shape) == 3 and math.prod(sorted(self.shape)[1:]) < _SMALLEST_LARGE_BOARD
+
+    def has_channels_last(self, setting: str) -> bool:
+        """For an image with three axes, by `model.image_channels`."""
+        return self.shape[-1] <= self.shape[0] if setting == "auto" else setting == "last"
+
+    def shape_as_input(self, channels: str) -> tuple[int, ...]:
+        """As an encoder gets it."""
+        if not self.is_image:
+            return self.shape or (1,)
+        if len(self.shape) == 2:
+            return 1, *self.shape
+        return (
+            (self.shape[-1], *self.shape[:-1]) if self.has_channels_last(channels) else self.shape
+        )
+
+    def values(self, given: Any, rows: int) -> np.ndarray:
+        """[rows, size], from `rows` observations of this leaf."""
+        space, array = self.space, np.asarray(given)
+        if array.shape[1:] == space.shape and array.ndim and len(array) != rows:
+            raise ValueError(
+                f"has {len(array)} rows, for {rows} copies that should all have stepped"
+            )
+        if array.shape != (rows, *space.shape):
+            raise ValueError(f"has shape {array.shape[1:]}, but the space has {space.shape}")
+        array = array.reshape(rows, -1)
+        is_narrowed = self.is_bytes and array.dtype not in BYTES
+        if is_narrowed and (wrong := (array % 1 != 0) | (array < 0) | (array > 255)).any():
+            raise ValueError(f"holds {array[wrong][0]:g}, which is not a {space.dtype}")
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            return array
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        index = array - np.ravel(space.start)
+        if not ((index >= 0) & (index < counts) & (index % 1 == 0)).all():
+            raise ValueError(f"is {array.squeeze()}, which is not in {space}")
+        one_hot = np.zeros((rows, *self.shape), np.float32)
+        one_hot[np.arange(rows)[:, None], index.astype(int) + counts.cumsum() - counts] = 1
+        return one_hot
+
+
+def fixed_part(space: Space[Any]) -> Part | None:
+    """Return the part for a leaf space, or None if its values have no fixed size."""
+    if isinstance(space, spaces.Box):
+        return Part(space, space.shape, space.dtype in BYTES)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Part(space, (spaces.flatdim(space),), is_bytes=False)
+    return None

@@ -1,0 +1,151 @@
+"""The inputs of an exported policy for collections, and for the masks of an action chain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.chain import Link
+from rlkit.envs.spaces.collections import Block, Collection, Features, word_numbers
+from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.models.codecs import features_of, input_dtype, input_name
+
+Inputs = dict[str, tuple[tuple[int | str, ...], Any]]
+"""By name, the shape of one row and the dtype. An axis of any length has a name for its size."""
+
+
+class PortableTail:
+    """Packs padded inputs into the ragged tail of a stored row.
+
+    Each block has a `count`, and rows past it are padding. A choice's mask has an axis for each
+    choice before it, which may have the length 1.
+    """
+
+    def __init__(self, env: EnvInfo, privileged: tuple[str, ...]) -> None:
+        assert env.observations.tail is not None
+        self._tail, self._dtype = env.observations.tail, env.observations.float_dtype
+        self._blocks = list(self._named_blocks(privileged))
+        self.inputs: Inputs = {}
+        for name, block, features in self._blocks:
+            if name is None:
+                continue
+            axis = f"{name}.count".replace(".", "_")
+            if block.indices:
+                self.inputs[_indices_name(name, block)] = (
+                    (axis, *_INDEX_SHAPES[block.indices]),
+                    "i8",
+                )
+            for path, part in features.leaves:
+                shape = axis, *part.space.shape
+                self.inputs[input_name(name, path)] = shape, input_dtype(part, self._dtype)
+            self.inputs[f"{name}.count"] = (), np.int64
+        choices = env.chain.choices if env.chain and env.has_masks else []
+        self._masks = [_mask_name(link, choices) for link in choices]
+        for index, name in enumerate(self._masks):
+            axes = tuple(f"mask_{index}_axis_{axis}" for axis in range(index + 1))
+            self.inputs[name] = axes, np.float32
+
+    def packed(self, given: dict[str, Tensor], like: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        """Return the tail for each row of `like`, and the sizes of its blocks."""
+        rows, tail = like.shape[0], self._tail
+
+        def column(value: Any) -> Tensor:
+            return like.new_full((rows, 1), value)
+
+        header, tables, sizes, end = [column(0), column(0)], [], [], tail.shortest
+        for name, block, features in self._blocks:
+            table = like.new_zeros(rows, 0, block.width)
+            count = column(0)
+            if name is not None:
+                table = self._table(given, name, block, features).to(like.dtype)
+                count = given[f"{name}.count"][:, None].to(like.dtype)
+            header += [column(end), count]
+            tables.append(table.flatten(1))
+            sizes.append(table.shape[1] + 1)  # so that no axis in the model is ever empty
+            end = end + table.shape[1] * block.width
+        for index, link in enumerate(tail.chain.choices if tail.chain else ()):
+            if not self._masks:
+                header += [column(0)] * (1 + index)
+                continue
+            mask = given[self._masks[index]].to(like.dtype)
+            if link.points_at:  # items past the end of the mask are illegal
+                extra = sizes[tail.first_block[link.points_at]]
+                mask = torch.cat([mask, mask.new_zeros(*mask.shape[:-1], extra)], -1)
+            strides, stride = [], mask.shape[-1]
+            for length in reversed(mask.shape[1:-1]):
+                strides.insert(0, column(stride) * (column(length) > 1))
+                stride = stride * length
+            header += [column(end), *strides]
+            tables.append(mask.flatten(1))
+            end = end + stride
+        return torch.cat([*header, *tables], 1), tuple(sizes)
+
+    def values(self, observation: Any) -> dict[str, Any]:
+        """Return one row of each input, for an observation in which every action is legal."""
+        values: dict[str, Any] = {}
+        blocks = iter(self._blocks)
+        for path, collection in self._tail.collections:
+            for indices, items, count in _contents(collection, at(observation, path)):
+                name, block, features = next(blocks)
+                if name is not None:
+                    values |= {_indices_name(name, block): indices, f"{name}.count": count}
+                    values |= {
+                        input_name(name, inner): items(inner) for inner, _ in features.leaves
+                    }
+        for index, name in enumerate(self._masks):
+            assert self._tail.chain is not None
+            values[name] = np.ones([1] * index + [self._tail.chain.choices[index].options])
+        return values
+
+    def _named_blocks(self, privileged: tuple[str, ...]) -> Iterator[tuple[Any, Block, Features]]:
+        """The name is None for a block that only the critic reads."""
+        for path, collection in self._tail.collections:
+            is_graph = collection.shape.kind == "graph"
+            features = collection.features or (Features(None),)
+            for block, own in zip(collection.blocks, features, strict=True):
+                name = input_name("obs", (*path, block.noun) if is_graph else path)
+                yield None if set(path[:1]) & {*privileged} else name, block, own
+
+    def _table(self, given: dict[str, Tensor], name: str, block: Block, own: Features) -> Tensor:
+        pieces = []
+        if block.indices:
+            indices = given[_indices_name(name, block)]
+            pieces.append((indices if indices.ndim == 3 else indices[..., None]).float())
+        for path, part in own.leaves:
+            items = given[input_name(name, path)]
+            flat = features_of(part, items.flatten(0, 1))
+            pieces.append(flat.view(items.shape[0], items.shape[1], flat.shape[1]))
+        return torch.cat(pieces, 2)
+
+
+_INDEX_SHAPES = {1: (), 2: (2,)}
+
+
+def _indices_name(name: str, block: Block) -> str:
+    return f"{name}.{'links' if block.indices == 2 else 'words'}"
+
+
+def _mask_name(link: Link, choices: list[Link]) -> str:
+    siblings = [other for other in choices if other.path == link.path]
+    number = (siblings.index(link),) if len(siblings) > 1 else ()
+    return input_name(MASK_KEY, (*link.path, *number))
+
+
+def _contents(collection: Collection, value: Any) -> list[tuple[Any, Any, int]]:
+    """For each block: its indices, a function from a leaf's path to its values, and its count."""
+    if collection.shape.kind == "text":
+        return [(words := word_numbers(value), None, len(words))]
+    counts = [len(table) for table in collection.tables(value)]
+    if collection.shape.kind == "graph":
+        nodes, edges, links = value
+        return [
+            (None, lambda path: at(nodes, path), counts[0]),
+            (links, lambda path: at(edges, path), counts[1]),
+        ]
+    if collection.space.stack:
+        return [(None, lambda path: at(value, path), counts[0])]
+    return [(None, lambda path: [at(item, path) for item in value], counts[0])]

@@ -1,0 +1,307 @@
+"""Observations of varying size, and actions that point at their items or depend on each other."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import rlkit
+from rlkit.envs.spaces.ragged import bucket
+from rlkit.inference.onnx import largest_gap, to_onnx
+from rlkit.inference.policy import Policy
+from rlkit.inference.portable import PortableStep
+from rlkit.models.ragged import padded_to
+from tests.helpers import (
+    collect,
+    fresh_model,
+    iterate,
+    keys,
+    learner_of,
+    loop_for,
+    make_job,
+    model_of,
+    untimed,
+    weights,
+)
+from tests.items import NUMBER, Everything, JobThenMachine, Largest, TwoPickers
+
+SMALL = {"model.item_width": 8, "model.fcnet_hiddens": [8]}
+POINTS = {"model.points_at": "numbers"}
+BOTH = {"model.points_at": {"job": "jobs", "machine": "machines"}}
+DQN = {"algorithm.name": "dqn", "algorithm.num_steps_sampled_before_learning_starts": 16}
+DQN |= {"algorithm.steps_per_iteration": 64, "algorithm.buffer_size": 500}
+
+
+def policy_for(env, settings=None):
+    """Its weights are far from the first ones, which give every action the same odds."""
+    job = make_job(env, SMALL | (settings or {}))
+    torch.manual_seed(0)
+    model = fresh_model(job)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.3 * torch.randn_like(parameter))
+    return Policy(model, job.env)
+
+
+def observation_of(env, seed, **size):
+    env.reset(seed=seed)
+    return env.observe(**size)
+
+
+def test_sizes_fall_into_a_few_buckets():
+    assert [bucket(n) for n in (0, 8, 9, 12, 13, 17, 25, 300)] == [8, 8, 12, 12, 16, 24, 32, 384]
+
+
+@pytest.mark.parametrize("encoder", ["pooling", "attention"])
+def test_outputs_depend_on_neither_order_nor_padding_nor_other_rows(encoder):
+    policy, env = policy_for(Everything, {"model.item_encoder": encoder}), Everything()
+    rng, large = np.random.default_rng(0), observation_of(env, 1, most=40)
+    for seed in range(12):
+        seen = observation_of(env, seed, most=5)
+        graph, text = seen["more"]
+        order = rng.permutation(len(graph.nodes))
+        shuffled = graph._replace(nodes=graph.nodes[order])
+        if graph.edges is not None:
+            links = order.argsort()[graph.edge_links]
+            shuffled = shuffled._replace(edges=graph.edges[::-1], edge_links=links[::-1])
+        reordered = seen | {"jobs": seen["jobs"][::-1], "more": (shuffled, text)}
+        alone = policy.distribution(seen).params[0]
+        torch.testing.assert_close(policy.distribution([large, reordered]).params[1], alone)
+        with padded_to((64, 64, 64, 64)):
+            torch.testing.assert_close(policy.distribution(seen).params[0], alone)
+
+
+def test_every_part_of_an_observation_reaches_the_policy():
+    policy, seen = policy_for(Everything), observation_of(Everything(), 3, most=9)
+    graph, text = seen["more"]
+    changes = [
+        {"jobs": seen["jobs"][1:]},
+        {"more": (graph._replace(edges=1 - graph.edges), text)},
+        {"more": (graph._replace(edge_links=graph.edge_links[:, ::-1]), text)},
+        {"more": (graph, "red to go")},
+        {"more": (graph, "go to red")},
+    ]
+    outputs = policy.distribution([seen, *(seen | change for change in changes)]).params
+    assert len({tuple(row.tolist()) for row in outputs}) == 1 + len(changes)
+
+
+def test_statistics_are_over_all_items_and_no_padding():
+    with loop_for(
+        partial(Largest, 0, 9), SMALL | POINTS | {"env.normalize_obs": True}, B=64
+    ) as loop:
+        sample = loop.collect()
+        rows, tail = sample.batches["default"]["obs"], model_of(loop).filter.codec.tail
+        numbers = np.concatenate([row[tail.shortest : int(row[0])] for row in rows])
+        loop.learn(sample)
+        (items,) = model_of(loop).filter.tail.blocks
+    assert items.shift.item() == pytest.approx(numbers.mean(), abs=1e-6)
+    assert 1 / items.scale.item() == pytest.approx(numbers.std(), rel=1e-5)
+
+
+def test_stored_rows_follow_the_items_and_not_the_limit():
+    settings = SMALL | POINTS | {"env.max_items": 1_000_000, "fast_path": False}
+    with loop_for(Largest, settings, B=64) as loop:
+        batch = collect(loop)
+        assert batch["obs"].shape[1] <= 16
+        assert batch["dist_params"].shape[1] == 8
+
+
+def test_a_pointer_follows_its_item_and_takes_the_first_value_when_there_is_none():
+    policy, numbers = policy_for(Largest, POINTS), np.linspace(-1, 1, 300, dtype="f4")[:, None]
+    forwards, backwards = (
+        policy.distribution({"numbers": x}).params for x in (numbers, numbers[::-1])
+    )
+    assert forwards.shape == (1, 300)
+    torch.testing.assert_close(forwards, backwards.flip(1))
+    assert policy.act({"numbers": numbers[:0]}, deterministic=False) == 0
+
+
+@torch.no_grad()
+def test_a_chain_agrees_with_enumeration():
+    env, policy = JobThenMachine(), policy_for(JobThenMachine, BOTH)
+    other = Policy(policy._model.copy(), make_job(JobThenMachine, BOTH).env)
+    with torch.no_grad():
+        for parameter in other._model.parameters():
+            parameter.mul_(0.7)
+    seen, mask = env.reset(seed=5)[0], env.action_masks()
+    pairs = torch.tensor([*itertools.product(*map(range, env.fits.shape))]).float()
+    own, others = (
+        each.distribution([seen] * len(pairs), action_mask=[mask] * len(pairs)).given(pairs)
+        for each in (policy, other)
+    )
+    logp, other_logp = own.log_prob(pairs), others.log_prob(pairs)
+    odds = logp.exp()
+    assert not env.fits.all()
+    assert (odds > 0).tolist() == env.fits.ravel().tolist()
+    assert odds.sum() == pytest.approx(1)
+    assert odds @ own.entropy() == pytest.approx(-(odds @ logp), abs=1e-5)
+    assert odds @ own.kl(others) == pytest.approx(odds @ (logp - other_logp), abs=1e-5)
+    stored = policy._model.body.distribution(own.params)
+    torch.testing.assert_close(stored.log_prob(pairs)[odds > 0], logp[odds > 0])
+
+    drawn = policy.act_batch([seen] * 4000, action_mask=[mask] * 4000, deterministic=False, seed=0)
+    counts = np.zeros(env.fits.shape)
+    np.add.at(counts, (drawn["job"], drawn["machine"]), 1)
+    np.testing.assert_allclose(counts.ravel() / 4000, odds, atol=0.025)
+
+
+def test_a_later_part_of_any_kind_depends_on_the_earlier_ones():
+    space = spaces.Tuple([NUMBER, spaces.MultiDiscrete([2, 3])])
+    policy = policy_for(partial(Everything, space), {"model.action_order": [1, 0]})
+    seen = observation_of(Everything(), 0)
+    grid = torch.linspace(-25, 25, 2001)
+    total, means = 0, set()
+    for choices in itertools.product(range(2), range(3)):
+        actions = torch.column_stack([torch.tensor(choices).expand(len(grid), 2), grid])
+        density = policy.distribution([seen] * len(grid)).log_prob(actions).exp().detach()
+        total += torch.trapezoid(density, grid)
+        means.add(round(float(density @ grid / density.sum()), 3))
+    assert total == pytest.approx(1, abs=1e-3)
+    assert len(means) == 6
+
+
+RUNS = {
+    "ppo": (Everything, {"env.normalize_obs": True, "model.item_layers": 1}),
+    "chain": (JobThenMachine, BOTH | {"algorithm.kl_coeff": 0.2}),
+    "dqn": (partial(Largest, 0, 14), DQN | POINTS),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_recorded_steps_give_the_eager_results(name):
+    env, settings = RUNS[name]
+    ends = []
+    for is_fast in (False, True):
+        own = SMALL | settings | {"fast_path": is_fast, "optimizer.name": "sgd", "strict": True}
+        with loop_for(env, own, B=64, N=4, **({} if name == "dqn" else {"epochs": 4})) as loop:
+            rows = [iterate(loop) for _ in range(3)]
+            assert bool(learner_of(loop).recorder.replays) == is_fast
+            ends.append(weights(model_of(loop)))
+        assert all(row.get("batch/logp_error", 0) < 1e-4 for row in rows)
+    torch.testing.assert_close(*ends, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (partial(Largest, 0, 30), POINTS | {"model.use_lstm": True, "model.max_seq_len": 3}),
+        (partial(Largest, 0, 30), DQN | POINTS | {"model.memory": "gru", "model.max_seq_len": 3}),
+        (JobThenMachine, BOTH | {"algorithm.name": "a2c", "model.use_attention": True}),
+        (TwoPickers, POINTS),
+        (partial(Everything, NUMBER), DQN | {"algorithm.name": "sac"}),
+    ],
+)
+def test_it_trains_and_resumes_with_memories_agents_and_replay(env, settings):
+    own = keys(SMALL | settings | {"fast_path": False, "env.normalize_obs": True}, B=32, N=2)
+    first = rlkit.train(env, own | {"stop.iterations": 2}, run_dir="run")
+    resumed = rlkit.train(env, {"resume": "run", "stop.iterations": 3})
+    assert [row["batch/realized"] for row in resumed.history] == [32] * 3
+    assert all(row.get("batch/logp_error", 0) < 1e-4 for row in resumed.history)
+    assert not torch.equal(first.policy._model.flat.data, resumed.policy._model.flat.data)
+
+
+def test_workers_change_nothing():
+    def rows(**layout):
+        own = SMALL | BOTH | {"stop.iterations": 2}
+        env = partial(JobThenMachine, 20)
+        history = untimed(rlkit.train(env, keys(own, B=32, epochs=1, **layout)).history)
+        return [row | {"sampler/restarts": 0} for row in history]
+
+    assert rows(N=4) == rows(N=2, workers=2)
+
+
+@pytest.mark.slow
+def test_a_policy_that_learned_on_8_items_picks_the_largest_of_300():
+    settings = keys(SMALL | POINTS | {"optimizer.lr": 1e-2, "stop.iterations": 8}, B=256)
+    rlkit.train(Largest, settings | {"env.max_items": 8}, run_dir="small")
+    numbers = np.random.default_rng(0).uniform(-1, 1, (300, 1)).astype("f4")
+    assert numbers[rlkit.load_policy("small").act({"numbers": numbers})] > 0.95
+    larger = settings | {"init_from": "small", "evaluation.env": {"kwargs": {"most": 200}}}
+    with rlkit.Trainer(partial(Largest, 100, most=300), larger) as trainer:
+        assert trainer.evaluate()["evaluation/return_mean"] > 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [(Everything, {"model.use_lstm": True, "model.item_layers": 1}), (JobThenMachine, BOTH)],
+)
+def test_onnx_takes_any_number_of_items(env, settings):
+    import onnxruntime
+
+    policy, info = policy_for(env, settings), make_job(env, settings).env
+    step = PortableStep(policy._model, info)
+    session = onnxruntime.InferenceSession(to_onnx(step))
+    assert largest_gap(session, step, policy, info) < 1e-4
+    for seed in range(10) if env is JobThenMachine else ():
+        seen, mask = (large := env(300)).reset(seed=seed)[0], large.action_masks()
+        feed = {f"obs.{key}": np.pad(x, [(0, 5), (0, 0)])[None] for key, x in seen.items()}
+        feed |= {f"obs.{key}.count": np.array([len(x)]) for key, x in seen.items()}
+        feed |= {f"action_mask.{key}": x[None].astype("f4") for key, x in mask.items()}
+        job, machine, _ = session.run(None, feed)
+        assert {"job": job[0], "machine": machine[0]} == policy.act(seen, action_mask=mask)
+
+
+class OwnEncoder(torch.nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+        assert spec.observation_shape == {"numbers": rlkit.CollectionShape("sequence", 1)}
+        self.layer = torch.nn.Linear(1, 4)
+
+    def forward(self, obs):
+        items, mask = self.layer(obs["numbers"]["items"]), obs["numbers"]["mask"]
+        return (items * mask[..., None]).sum(1), {"numbers": items}
+
+
+def test_an_encoder_of_ones_own_gets_items_and_masks():
+    policy = policy_for(Largest, POINTS | {"model.custom_model": OwnEncoder})
+    assert policy._model.body.policy_head.heads[0].from_item.in_features == 1 + 4
+    assert policy.distribution({"numbers": np.zeros((5, 1))}).params.exp().tolist() == [
+        pytest.approx([0.2] * 5)
+    ]
+
+
+class WithAnOddPart(Everything):
+    observation_space = spaces.Dict(
+        {**Everything.observation_space, "odd": spaces.OneOf([NUMBER, NUMBER])}
+    )
+
+
+def test_a_part_that_nobody_reads_may_be_of_any_kind():
+    read = {f"model.{who}_inputs": ["jobs"] for who in ("policy", "value")}
+    own = keys(SMALL | read | {"stop.iterations": 1, "fast_path": False}, B=8)
+    rlkit.train(WithAnOddPart, own, run_dir="run")
+    assert rlkit.load_policy("run").act({"jobs": ()}) in range(3)
+
+
+class WithNoMachineForAJob(JobThenMachine):
+    def action_masks(self):
+        return {"machine": np.pad(self.fits[:1], [(0, 1), (0, 0)])}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (WithAnOddPart, {}, r"observation\['odd'\] is a OneOf.*model.policy_inputs"),
+        (
+            partial(Largest, 8),
+            {"env.max_items": 7},
+            r"\['numbers'\] has 8 items.*env.max_items is 7",
+        ),
+        (Largest, {"model.points_at": "number"}, "Did you mean numbers"),
+        (JobThenMachine, {"model.points_at": "jobs"}, "Say which of them points"),
+        (JobThenMachine, BOTH | {"model.action_order": ["job"]}, "each of job, machine once"),
+        (JobThenMachine, BOTH | DQN, "does not work with algorithm.name=dqn"),
+        (JobThenMachine, {}, "model.action_order"),
+        (partial(JobThenMachine, 500), BOTH, r"points at them is Discrete\(50\)"),
+        (WithNoMachineForAJob, BOTH, "leaves no legal action"),
+        (Largest, {"model.frame_stack": 2}, "does not work with model.frame_stack=2"),
+        (Largest, {"env.vectorize": "native"}, "env.vectorize=native"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(env, settings, message):
+    with pytest.raises(rlkit.RlkitError, match=message):
+        rlkit.train(env, keys(settings | {"stop.iterations": 1, "fast_path": False}, B=8))

@@ -1,7 +1,7 @@
 # The keys and their defaults come from rlkit/config/schema.py. Group options are presets of them.
 defaults:
   - rlkit_schema
-  - env: cartpole
+  - env: null
   - sampler: local
   - batch_mode: truncate_episodes
   - model: null

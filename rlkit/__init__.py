@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlkit.data.drawn import DrawnSteps
     from rlkit.data.trajectories import Trajectory
     from rlkit.data.views import View
+    from rlkit.envs.asynchronous import Abandoned, AsyncEnv, Started, Stepped
     from rlkit.envs.spaces.collections import CollectionShape
     from rlkit.inference.loading import load_policy
     from rlkit.inference.policy import Policy
@@ -21,27 +22,36 @@ if TYPE_CHECKING:
     from rlkit.learning.networks import Network, Target
     from rlkit.learning.run import Run
     from rlkit.learning.value_head import ValueHead
+    from rlkit.logs.writer import LogWriter
     from rlkit.models.distributions import Distribution
     from rlkit.models.memory import Memory
     from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
     from rlkit.planning.algorithm import AlgorithmSpec, Key
+    from rlkit.plugins.commands import Command, Invocation
     from rlkit.plugins.hookspecs import hookimpl
     from rlkit.report.frame import load_runs
     from rlkit.sampling.episodes import Episode
+    from rlkit.server.client import Client
     from rlkit.training.result import Result
     from rlkit.training.trainer import Trainer, train
 
 __all__ = [
+    "Abandoned",
     "AlgorithmSpec",
+    "AsyncEnv",
     "Batch",
+    "Client",
     "CollectionShape",
+    "Command",
     "ConfigError",
     "Distribution",
     "Draw",
     "DrawnSteps",
     "Episode",
+    "Invocation",
     "Key",
+    "LogWriter",
     "Memory",
     "Minibatch",
     "Model",
@@ -51,6 +61,8 @@ __all__ = [
     "Result",
     "RlkitError",
     "Run",
+    "Started",
+    "Stepped",
     "Target",
     "Trainer",
     "TrainingError",
@@ -66,14 +78,20 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
+    "Abandoned": "rlkit.envs.asynchronous",
     "AlgorithmSpec": "rlkit.planning.algorithm",
+    "AsyncEnv": "rlkit.envs.asynchronous",
     "Batch": "rlkit.data.batch",
+    "Client": "rlkit.server.client",
     "CollectionShape": "rlkit.envs.spaces.collections",
+    "Command": "rlkit.plugins.commands",
     "Distribution": "rlkit.models.distributions",
     "Draw": "rlkit.learning.minibatches",
     "DrawnSteps": "rlkit.data.drawn",
     "Episode": "rlkit.sampling.episodes",
+    "Invocation": "rlkit.plugins.commands",
     "Key": "rlkit.planning.algorithm",
+    "LogWriter": "rlkit.logs.writer",
     "Memory": "rlkit.models.memory",
     "Minibatch": "rlkit.learning.minibatches",
     "Model": "rlkit.models.whole",
@@ -82,6 +100,8 @@ _HOMES = {
     "Policy": "rlkit.inference.policy",
     "Result": "rlkit.training.result",
     "Run": "rlkit.learning.run",
+    "Started": "rlkit.envs.asynchronous",
+    "Stepped": "rlkit.envs.asynchronous",
     "Target": "rlkit.learning.networks",
     "Trainer": "rlkit.training.trainer",
     "Trajectory": "rlkit.data.trajectories",

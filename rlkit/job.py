@@ -6,24 +6,30 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import cloudpickle
 import numpy as np
 
 from rlkit.config.keys import merged
+from rlkit.config.parse import with_settled
 from rlkit.config.policies import blamed_on_policy, own_values, policy_config
-from rlkit.config.schema import Config, OptimizerConfig
+from rlkit.config.schema import NO_ENV, Config, OptimizerConfig
 from rlkit.envs.differences import stored_differences
-from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.envs.info import EnvInfo, PolicySpec, require_playable
 from rlkit.envs.lookup import find_env, is_gymnasium_id
 from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
 from rlkit.envs.source import EnvSource
-from rlkit.envs.timing import step_seconds
+from rlkit.envs.timing import timed
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.importing import check_options, require_extra
+from rlkit.logs.logs import Logs
+from rlkit.logs.reading import read_logs
+from rlkit.logs.summary import summarize_logs, with_logs_noted
+from rlkit.logs.writer import check_recordable
 from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
 from rlkit.planning.defaults import with_defaults_chosen
+from rlkit.planning.logs import with_score_settled, with_share_settled
 from rlkit.planning.machine import Machine, probe_machine
 from rlkit.planning.model import PolicySetup
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -72,6 +78,7 @@ class Job:
     warnings: tuple[str, ...]
     """About the installed plugins."""
     evaluation_env: tuple[EnvSource, EnvInfo]
+    logs: Logs | None = None
 
     def close(self) -> None:
         with closing(self.source):
@@ -91,6 +98,7 @@ class Job:
         lean = replace(
             self,
             config=plain(self.config),
+            logs=None,
             policies={n: replace(p, config=plain(p.config)) for n, p in self.policies.items()},
             callbacks=tuple(c for c in self.callbacks if with_losses and c.adds_loss),
         )
@@ -122,6 +130,7 @@ def prepare_job(
         require_extra("ray", "sampler=ray")
     callbacks = find_callbacks(config, registry)
     shared, own = _set_up_all(config, named, registry, callbacks)
+    config = with_share_settled(config, shared.algorithm)
     machine = machine or probe_machine(config.device, config.num_learners)
     needs_state = {
         name: state_needed_by(setup.config, setup.algorithm)
@@ -130,10 +139,24 @@ def prepare_job(
     source = find_source(config, registry, needs_state, machine.device)
     with ExitStack() as on_failure:
         on_failure.callback(source.close)
-        env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
+        if source.asynchronous is not None:
+            config = with_settled(
+                config, {"sampler.num_envs_per_worker": source.asynchronous.usual_copies}
+            )
+            shared, own = _set_up_all(config, named, registry, callbacks)
+        env, logs = _describe(config, source, shared.algorithm, machine)
+        of_logs = None if logs is None else summarize_logs(config, logs)
+        if logs is not None and of_logs is not None:
+            config = with_score_settled(with_logs_noted(config, logs), of_logs)
+            shared, own = _set_up_all(config, named, registry, callbacks)
+        if config.data.record:
+            check_recordable(config.data.record, env, may_exist=config.resume is not None)
         env = replace(env, keeps_terminal_obs=bool(shared.transforms))
-        if config.sampler.num_workers == "auto" and not (env.team or config.env.is_batched):
-            env = replace(env, step_seconds=step_seconds(source, env))
+        has_copies = not (
+            config.env.is_batched or config.data.is_only_source or env.is_asynchronous
+        )
+        if config.sampler.num_workers == "auto" and has_copies and not env.team:
+            env = timed(source, env)
         if config.unset:
             config = with_defaults_chosen(shared, env, evaluates_on_request)
             shared, own = _set_up_all(config, named, registry, callbacks)
@@ -145,13 +168,13 @@ def prepare_job(
             for s in env.policies
         }
         setups = {s.name: _with_parts(setups[s.name], parts[s.name], s.env) for s in env.policies}
-        plan = make_plan(shared.config, env, machine, setups, evaluates_on_request)
+        plan = make_plan(shared.config, env, machine, setups, evaluates_on_request, of_logs)
         evaluation_env = source, env
         is_another = config.evaluation.env or config.multi_agent.league.enabled
         if is_another and (config.evaluation.every_iterations or evaluates_on_request):
             evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
         if config.evaluation.every_iterations:
-            evaluation_env[1].refuse_playback()
+            require_playable(evaluation_env[1])
         on_failure.pop_all()
     per_worker = plan.sampling.env_copies // max(1, config.sampler.asked_workers)
     source.sampler = replace(config.sampler, num_envs_per_worker=per_worker)
@@ -170,13 +193,39 @@ def prepare_job(
             graphs="strict" if config.strict else "fall_back",
         )
     warnings = tuple(registry.warnings())
-    return Job(shared.config, policies, callbacks, source, env, plan, warnings, evaluation_env)
+    return Job(
+        shared.config, policies, callbacks, source, env, plan, warnings, evaluation_env, logs
+    )
+
+
+def _describe(
+    config: Config, source: EnvSource, algorithm: AlgorithmSpec, machine: Machine
+) -> tuple[EnvInfo, Logs | None]:
+    """Return what the env is like, and any logs. Without an env, the logs say what it is like."""
+    env = None
+    if config.env.id != NO_ENV:
+        env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
+    elif config.evaluation.every_iterations and not config.evaluation.env:
+        raise ConfigError("evaluation.every_iterations needs an env to play in. Set env.id.")
+    if config.data.path is None:
+        assert env is not None
+        return env, None
+    needs_box = algorithm.policy in ("squashed", "deterministic")
+    logs = read_logs(config, env, machine.memory_bytes, needs_box)
+    return logs.env, logs
+
+
+def _no_env() -> NoReturn:
+    raise ConfigError("That needs an env, and the run learned from logs alone. Set env.id.")
 
 
 def for_evaluation(config: Config) -> Config:
     """With `evaluation.env` laid over `env`."""
     changes = config.evaluation.env
-    kwargs = merged(config.env.kwargs, changes.get("kwargs", {}))
+    is_a_stand_in = (
+        config.env.observation_space and "id" in changes
+    )  # whose options are not its own
+    kwargs = merged({} if is_a_stand_in else config.env.kwargs, changes.get("kwargs", {}))
     return replace(config, env=replace(config.env, **changes | {"kwargs": kwargs}))
 
 
@@ -189,7 +238,9 @@ def find_source(
     is_float64: bool | None = None,
 ) -> EnvSource:
     env_id, registered = config.env.id, registry.entries["envs"]
-    if env_id in registered and not is_gymnasium_id(env_id):
+    if env_id == NO_ENV:
+        target: Any = _no_env
+    elif env_id in registered and not is_gymnasium_id(env_id):
         target = registry.load("envs", env_id, "env.id")
     else:
         target = find_env(env_id, list(registered), registry.failures())
@@ -312,6 +363,7 @@ def _set_up(
         losses={callback.label: callback.capturable for callback in losses},
         needs_arrays=tuple(callback.label for callback in callbacks if callback.needs_arrays),
         transforms=tuple(callback.label for callback in callbacks if callback.transforms_draws),
+        edits_batches=tuple(callback.label for callback in callbacks if callback.edits_batches),
     )
 
 

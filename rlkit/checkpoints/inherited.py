@@ -6,7 +6,7 @@ from typing import Any
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import DEFAULTS, KEYS, value_of
-from rlkit.config.parse import with_chosen
+from rlkit.config.parse import with_chosen, with_settled
 from rlkit.config.policies import LONE_KEYS, policy_config
 from rlkit.config.saved import CONFIG_FILE, parse_saved
 from rlkit.config.schema import Config
@@ -40,7 +40,7 @@ def with_inherited_settings(config: Config) -> Config:
 
 def _as_started_from(config: Config) -> Config:
     """Keys that are left at `auto` must not make another network than the one in `init_from`."""
-    if not (config.unset and config.init_from and (path := Path(config.init_from)).exists()):
+    if not (config.init_from and (path := Path(config.init_from)).exists()):
         return config
     then = DEFAULTS
     if (path / CONFIG_FILE).is_file():
@@ -50,7 +50,19 @@ def _as_started_from(config: Config) -> Config:
 
         then = parse_saved(open_checkpoint(path, "init_from")[0]["config"])
     keys = (key for key in config.unset if key.startswith(_OF_THE_WEIGHTS))
-    return with_chosen(config, {key: value_of(then, key) for key in keys})
+    config = with_chosen(config, {key: value_of(then, key) for key in keys})
+    return _with_its_logs(config, then) if then.data.path else config
+
+
+def _with_its_logs(config: Config, then: Config) -> Config:
+    """Go on with the actions that a policy learned from logs, and if asked with those logs."""
+    keys = ["env.action_space"]
+    wants_logs = config.algorithm.name == then.algorithm.name or config.data.share != "auto"
+    if config.data.path == then.data.path or (wants_logs and config.data.path is None):
+        own = "data.share", "data.record"
+        keys += [key for key in KEYS if key.startswith("data.") and key not in own]
+    values = {key: value_of(then, key) for key in keys}
+    return with_settled(config, {k: x for k, x in values.items() if x != value_of(DEFAULTS, k)})
 
 
 def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any]:

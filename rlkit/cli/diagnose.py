@@ -8,8 +8,8 @@ from matplotlib.ticker import EngFormatter
 
 from rlkit.atomic import write_atomically
 from rlkit.checkpoints.run_config import run_config
-from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
+from rlkit.plugins.commands import Invocation
 from rlkit.report.figures import Chart
 from rlkit.report.page import bullets, page, panels, paragraph
 from rlkit.tracking.record import DIAGNOSIS
@@ -23,7 +23,8 @@ _USUAL_CURVES = (
 )
 
 
-def diagnose(asked: Config) -> None:
+def diagnose(invocation: Invocation) -> None:
+    asked = invocation.config
     if asked.checkpoint is None:
         raise ConfigError("command=diagnose needs checkpoint=RUN_DIR.")
     files = RunDir(asked.checkpoint)
@@ -45,7 +46,7 @@ def diagnose(asked: Config) -> None:
         texts = [f"No known fault shows in its {rows[-1]['timesteps_total']:,} steps."]
         sections["Verdict"] = [paragraph(texts[0])]
     sections["Curves"] = [_curves(rows, [n for n in _all_names(rows) if n.endswith(_USUAL_CURVES)])]
-    write_atomically(files.diagnosis, page(f"Diagnosis of {config.env.id}", sections).encode())
+    write_atomically(files.diagnosis, page(f"Diagnosis of {config.subject}", sections).encode())
     print(*texts, f"Page: {files.diagnosis}", sep="\n")
 
 

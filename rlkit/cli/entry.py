@@ -24,6 +24,7 @@ from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
+from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import as_typed, membership, own_failure, sweep_ending
 from rlkit.sweeps.pbt import PopulationSweeper
@@ -106,7 +107,7 @@ def _run_job(tree: DictConfig) -> float | None:
             stays = config.resume and config.command == "train" and not _forks(hydra_config, member)
             where = Path(config.resume) if config.resume and stays else directory
             with seated(member, hydra_config) if member else nullcontext() as placed:
-                return run_command(config, named, where, placed)
+                return run_command(Invocation(config, named, where, placed))
     except RlkitError as error:
         if member:
             raise

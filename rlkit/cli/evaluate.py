@@ -1,18 +1,18 @@
 """`command=evaluate`: play episodes with a saved policy."""
 
-from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from rlkit.config.saved import overlaid
-from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
+from rlkit.logs.writer import LogWriter, check_recordable
 from rlkit.planning.machine import probe_machine
+from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.episodes import summarize
@@ -23,7 +23,8 @@ from rlkit.tracking.verdicts import likeliest_action_is_worse
 
 
 @quiet_exit_as_failure()
-def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
+def evaluate(invocation: Invocation) -> float:
+    asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
     if asked.checkpoint is None:
         raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
     saved = open_saved(asked.checkpoint, asked)
@@ -31,6 +32,12 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
     config = for_evaluation(config)
     if any(key.partition(".")[0] == "env" for key in named):  # the caller has the last word
         config = overlaid(config, asked, named, free=MODEL_CODE)
+    if (
+        saved.config.env.observation_space
+        and config.env.id != saved.config.env.id
+        and not saved.config.evaluation.env
+    ):
+        config = replace(config, env=replace(config.env, kwargs=asked.env.kwargs))
     camera = None
     if video := asked.evaluation.video:
         camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
@@ -48,8 +55,15 @@ def evaluate(asked: Config, named: Sequence[str], files: RunDir) -> float:
         saved.require_fit(name, spec.env, config.env.id)
         rng = generator(config.seed, Stream.EVALUATION)
         actors.append(Actor(saved.network(name, config).to(device), rng))
-    with closing(source), camera or nullcontext():
-        played = Evaluator(config, source, env, actors).play(camera)
+    log = None
+    if asked.data.record:
+        check_recordable(asked.data.record, env)
+        actors[0].model.keep_propensities()
+        log = LogWriter(
+            asked.data.record, env, "certain" if config.evaluation.deterministic else "sampled"
+        )
+    with closing(source), camera or nullcontext(), log or nullcontext():
+        played = Evaluator(config, source, env, actors).play(camera, log=log)
 
     summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"
     each = {"returns": [e.total_reward for e in episodes], "lengths": [e.length for e in episodes]}

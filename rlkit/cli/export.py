@@ -1,11 +1,10 @@
 """`command=export`: a saved policy as an ONNX file."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rlkit.atomic import unused_path, write_atomically
-from rlkit.config.schema import Config
 from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
@@ -13,12 +12,14 @@ from rlkit.inference.loading import open_saved
 from rlkit.inference.onnx import CHECKED_STEPS, largest_gap, to_onnx
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
+from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import RunDir
 
 _TOLERANCE = 1e-3
 
 
-def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
+def export(invocation: Invocation) -> None:
+    asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
     if asked.checkpoint is None:
         raise ConfigError("command=export needs checkpoint=RUN_DIR, or a checkpoint file.")
     import_module("onnxscript", "command=export")
@@ -28,6 +29,7 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
     network, env = saved.network(name, config), saved.env(name)
+    labels, env = env.options.labels, replace(env, options=replace(env.options, labels={}))
     step = PortableStep(network, env, samples=not asked.evaluation.deterministic)
 
     model = to_onnx(step)
@@ -40,6 +42,8 @@ def export(asked: Config, named: Sequence[str], files: RunDir) -> None:
     write_atomically(path, model)
     for name, (shape, dtype) in step.inputs.items():
         print(f"input   {name}: {np.dtype(dtype)} [{', '.join(['rows', *map(str, shape)])}]")
+    for name, categories in labels.items():
+        print(f"labels  {name}: {', '.join(f'{i} is {x}' for i, x in enumerate(categories))}")
     print(f"outputs {', '.join(step.outputs)}")
     print(
         f"Over {CHECKED_STEPS} steps, onnxruntime is within {gap:.1g} of the policy.\nONNX: {path}"

@@ -1,6 +1,5 @@
 """`command=import_rllib` and `command=import_sb3`: another library's config as an experiment."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from rlkit.atomic import unused_path, write_atomically
@@ -11,15 +10,18 @@ from rlkit.importers.rllib import translation as rllib
 from rlkit.importers.rllib.reading import read_rllib
 from rlkit.importers.sb3 import translation as sb3
 from rlkit.importers.sb3.reading import read_entry
+from rlkit.plugins.commands import Invocation
 
 
-def import_rllib(config: Config) -> None:
+def import_rllib(invocation: Invocation) -> None:
+    config = invocation.config
     if config.file is None:
         raise ConfigError("command=import_rllib needs file=PATH: RLlib's YAML or params.json.")
     _write(rllib.translate(read_rllib(Path(config.file), config.entry)), config)
 
 
-def import_sb3(config: Config, named: Sequence[str] = ()) -> None:
+def import_sb3(invocation: Invocation) -> None:
+    config, named = invocation.config, invocation.keys
     if config.file is None:
         raise ConfigError("command=import_sb3 needs file=PATH, such as the RL Zoo's ppo.yml.")
     entry = read_entry(Path(config.file), config.entry)

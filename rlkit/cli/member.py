@@ -5,28 +5,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
-from statistics import fmean
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import repeated
 from rlkit.config.schema import Config
-from rlkit.planning.budget import Budget
 from rlkit.sweeps.placement import wait_until_free
 from rlkit.tracking.population import Population, run_of, snapshot_for
 from rlkit.tracking.record import add_tags
-from rlkit.tracking.results import Row, last_value
+from rlkit.tracking.results import Row, score_of
 from rlkit.tracking.sweep import SweepMember
-from rlkit.tracking.verdicts import RETURN
 from rlkit.training.devices import job_to_train
 from rlkit.training.trainer import Trainer
 
 
 def train_member(config: Config, named: Sequence[str], job: SweepMember) -> float | None:
-    """Return the last value of the `objective`, or for the mean return, this generation's."""
+    """Return the last value of the `objective`, or for one of episodes, this generation's."""
     population = Population.load(job.sweep)
     number = population.alive[job.number % len(population.alive)]
     member, files = population.members[number], run_of(job.sweep, number)
-    snapshot, budget = snapshot_for(job.sweep, number), Budget.of(config.stop)
+    snapshot = snapshot_for(job.sweep, number)
 
     def is_through(row: Row, generations: int) -> bool:
         share = generations / population.settings["generations"]
@@ -40,6 +37,7 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
         shutil.rmtree(files.path, ignore_errors=True)  # a fork that was cut off while it was copied
         config = repeated(run_config(snapshot.path), config, snapshot.path)
     with Trainer._for_job(job_to_train(config, named, job), files, job) as trainer:
+        budget = trainer._job.plan.budget
         parent = {"pbt.parent": f"member_{member.parent}"} if member.parent is not None else {}
         add_tags(files, {"pbt.member": f"member_{number}"} | parent)
         # As metrics they are inherited with the rows, so a run's curves show its whole schedule.
@@ -51,10 +49,10 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
             rows.append(trainer.step())
         if trainer.stop_reason:
             trainer.fit()
-        returns = trainer._built.loop.sampler.episodes.state_dict()["returns"]
+        episodes = trainer._built.loop.sampler.episodes
     # The logged mean may be mostly of earlier generations, and so of a parent's values.
     own = (row for before, row in pairwise([{}, *rows]) if is_through(before, now))
     ended = int(sum(row["batch/episodes"] for row in own))
-    if ended and config.objective == RETURN and RETURN in rows[-1]:
-        return fmean(returns[-ended:])
-    return last_value(rows, config.objective)
+    if config.objective in (of_this_generation := episodes.metrics(ended)):
+        return of_this_generation[config.objective]
+    return score_of(rows, config.objective)

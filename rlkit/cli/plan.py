@@ -1,17 +1,16 @@
 """`command=plan`: say what a run would do. Training starts with the same step."""
 
-from collections.abc import Sequence
-
-from rlkit.config.schema import Config
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
 from rlkit.planning.machine import probe_machine
+from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import RunDir
 from rlkit.training.devices import job_on_the_faster_device
 from rlkit.training.recorder import announce_plan, as_built, shareable
 
 
-def show_plan(config: Config, named: Sequence[str], files: RunDir) -> None:
+def show_plan(invocation: Invocation) -> None:
+    config, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
     job = job_on_the_faster_device(config, named, probe_machine(config.device, config.num_learners))
     job.close()
     files.require_unused()

@@ -1,11 +1,11 @@
 """`command=plugins`: what is registered, and by whom."""
 
-from rlkit.config.schema import Config
+from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
 
 
-def list_plugins(config: Config) -> None:
-    registry = Registry(config.plugins)
+def list_plugins(invocation: Invocation) -> None:
+    registry = Registry(invocation.config.plugins)
     for kind, by_name in registry.entries.items():
         print(f"{kind.replace('_', ' ')}:" + ("" if by_name else " none"))
         for name, entries in by_name.items():

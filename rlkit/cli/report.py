@@ -1,11 +1,9 @@
 """`command=report`: compare a sweep, or any set of runs."""
 
-from collections.abc import Sequence
-
 from rlkit.atomic import write_atomically, writing
 from rlkit.config.keys import DEFAULTS
-from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, did_you_mean, warn
+from rlkit.plugins.commands import Invocation
 from rlkit.report import tables
 from rlkit.report.comparison import Comparison
 from rlkit.report.contents import Report
@@ -16,8 +14,9 @@ from rlkit.tracking.population import Population
 from rlkit.tracking.run_dir import RunDir
 
 
-def write_report(config: Config, named: Sequence[str] = ()) -> None:
-    """Unless an `objective` is `named`, runs that agree on theirs are compared by it."""
+def write_report(invocation: Invocation) -> None:
+    """Unless an `objective` is given, runs that agree on theirs are compared by it."""
+    config, named = invocation.config, invocation.keys
     if config.runs is None:
         raise ConfigError("command=report needs runs=DIR: a sweep, or a directory above some runs.")
     files, metric = RunDir(config.runs), config.objective

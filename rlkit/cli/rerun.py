@@ -1,8 +1,7 @@
 """`command=rerun`: train a run's config again, and say what is not as it was."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.train import train
@@ -11,16 +10,15 @@ from rlkit.config.schema import Config
 from rlkit.config.secrets import without_password
 from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
+from rlkit.plugins.commands import Invocation
 from rlkit.tracking.provenance import CODE, FIRST, changes, read_provenance
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.sweep import SweepMember
 
 
-def rerun(
-    asked: Config, named: Sequence[str], directory: Path, member: SweepMember | None
-) -> float | None:
+def rerun(invocation: Invocation) -> float | None:
+    asked, named = invocation.config, invocation.keys
     if asked.checkpoint is None or asked.resume is not None:
         raise ConfigError("command=rerun needs checkpoint=RUN_DIR, and no resume.")
     source = RunDir(asked.checkpoint)
@@ -36,7 +34,7 @@ def rerun(
         print(f"Differences from {source.path}:{listed or ' none.'}", flush=True)
 
     given = [key for key in named if key not in ("command", "checkpoint")]
-    value = train(config, given, directory, member, announce)
+    value = train(config, given, invocation.directory, invocation.sweep, announce)
     if started and not differences(saved, config, NOT_OF_TRAINING):
         print(_verdict(source.read_results(), started[0].read_results()))
     return value

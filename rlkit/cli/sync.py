@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from rlkit.config.schema import Config
 from rlkit.errors import ConfigError, TrainingError
+from rlkit.plugins.commands import Invocation
 from rlkit.tracking.abandoned import is_alive, mark_abandoned, send
 from rlkit.tracking.inbox import attending
 from rlkit.tracking.run_dir import RunDir, find_runs
 
 
-def sync_runs(config: Config) -> None:
+def sync_runs(invocation: Invocation) -> None:
+    config = invocation.config
     if config.runs is None:
         raise ConfigError("command=sync needs runs=DIR: a run directory, or one above several.")
     owner, runs, problems = RunDir(config.runs), find_runs(Path(config.runs)), []

@@ -1,6 +1,5 @@
 """`command=tournament`: rate checkpoints and scripted players by their games with each other."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +13,15 @@ from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
+from rlkit.plugins.commands import Invocation
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.standings import Standings
 from rlkit.tracking.run_dir import RunDir
 
 
 @quiet_exit_as_failure()
-def hold_tournament(asked: Config, named: Sequence[str], files: RunDir) -> None:
+def hold_tournament(invocation: Invocation) -> None:
+    asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
     entrants = _entrants(asked)
     config, saved = asked, [entrant.saved for entrant in entrants if entrant.saved]
     if saved:  # the first checkpoint says which game it is

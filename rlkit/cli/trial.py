@@ -14,7 +14,7 @@ from rlkit.sweeps.placement import work_left
 from rlkit.sweeps.pruning import Judge, Pruned
 from rlkit.sweeps.search_settings import RUNGS, SearchSettings
 from rlkit.tracking.record import PRUNED, was_pruned
-from rlkit.tracking.results import Row, last_value
+from rlkit.tracking.results import Row, score_of
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember
 from rlkit.training.devices import job_to_train
@@ -74,6 +74,7 @@ def _train_side_by_side(seeds: list[_Seed], named: Sequence[str], judge: Judge) 
         trainers = [stack.enter_context(seed.opened(named)) for seed in seeds]
         histories = [seed.files.read_results() for seed in seeds]
         going = [(t, rows) for t, rows in zip(trainers, histories, strict=True) if t]
+        budget = going[0][0]._job.plan.budget if going else budget  # logs have their own default
         is_pruned = any(was_pruned(seed.files) for seed in seeds) or judge.should_prune()
         for rung in range(judge.last_rung + 1, RUNGS):
             if is_pruned:
@@ -100,5 +101,5 @@ def _rungs_done(budget: Budget, rows: list[Row]) -> float:
 
 
 def _score(histories: list[list[Row]], objective: str) -> float | None:
-    values = [last_value(rows, objective) for rows in histories]
+    values = [score_of(rows, objective) for rows in histories]
     return None if None in values else fmean(value or 0 for value in values)

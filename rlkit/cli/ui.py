@@ -7,11 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from rlkit.config.schema import Config
 from rlkit.config.secrets import without_password
 from rlkit.errors import ConfigError, warn
+from rlkit.plugins.commands import Invocation
 from rlkit.tracking.abandoned import settle
-from rlkit.tracking.run_dir import RunDir, find_runs, read_json
+from rlkit.tracking.run_dir import RunDir, find_runs, read_json, remove_if_unused
 from rlkit.tracking.store import Store
 
 _HOST, _OUTPUTS = "127.0.0.1", Path("outputs")
@@ -19,8 +19,10 @@ _TRAINING = "workflowType=machine_learning"
 _LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
-def open_ui(config: Config) -> None:
+def open_ui(invocation: Invocation) -> None:
     """Become the server, so that Ctrl-C and the exit status are its own."""
+    config = invocation.config
+    remove_if_unused(invocation.directory)  # now, since the server takes over this process
     found = find_runs(Path(config.runs)) if config.runs else _runs_here()
     settle(found, RunDir(config.runs or _OUTPUTS), config.tracking.uri if config.runs else None)
     linked = [run for run in found if config.runs and run.mlflow_link.exists()]

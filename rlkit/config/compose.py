@@ -70,7 +70,7 @@ def _fix_interpolated_keys(tree: DictConfig) -> None:
     """A key that another value refers to keeps its plain default, so that the two agree."""
     written = _plain(tree, resolve=False)
     text, plain = str(written), flatten(as_plain_data(DEFAULTS))
-    for key in AUTO_KEYS:
+    for key in (*AUTO_KEYS, "env.id"):
         is_used = re.search(rf"\$\{{[^{{}}]*\b{key.rpartition('.')[2]}\b", text)
         if is_used and written.get(key) == "auto":
             OmegaConf.update(tree, key, plain[key], merge=False)
@@ -117,6 +117,8 @@ def _with_presets(name: str, policy: Any) -> Any:
             policy = {**policy, group: {}}
             for key, value in keys.items():
                 section, _, own = key.partition(".")
+                if section not in POLICY_SECTIONS:  # such as the sampler, which all policies share
+                    continue
                 if isinstance(given := policy.get(section, {}), Mapping):
                     policy[section] = {own: value, **given}
     return policy

@@ -15,7 +15,7 @@ from rlkit.config.keys import (
     values_of,
 )
 from rlkit.config.rules import POLICY_SECTIONS, spell
-from rlkit.config.schema import AUTO_KEYS, Config
+from rlkit.config.schema import AUTO_KEYS, NO_ENV, Config
 from rlkit.errors import ConfigError
 
 
@@ -29,6 +29,9 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     mistakes, declared = [], {}
     flat = {k: x for k, x in flatten(values).items() if not (k in AUTO_KEYS and _is_auto(x))}
     choosing = "algorithm.name", "resume", "checkpoint"
+    if _is_auto(flat.get("env.id", "auto")):
+        is_new = not (flat.get("resume") or flat.get("checkpoint"))
+        flat["env.id"] = NO_ENV if flat.get("data.path") and is_new else DEFAULTS.env.id
     is_chosen = any(flat.get(key) not in (None, value_of(DEFAULTS, key)) for key in choosing)
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
@@ -72,6 +75,12 @@ def with_chosen(config: Config, values: Mapping[str, Any]) -> Config:
     plain = flatten(as_plain_data(filled))
     record = flatten(config.chosen) | {key: plain[key] for key in chosen}
     return replace(filled, chosen=record)
+
+
+def with_settled(config: Config, values: Mapping[str, Any]) -> Config:
+    """As `with_chosen`, for keys that rlkit fills in while they are at their defaults."""
+    settled = {k: x for k, x in values.items() if value_of(config, k) == value_of(DEFAULTS, k)}
+    return replace(parse_config(values_of(config) | settled), chosen=config.chosen | settled)
 
 
 def _is_auto(value: Any) -> bool:

@@ -191,7 +191,7 @@ def _entries(value: Any, rules: Mapping[str, Rule], owner: str) -> dict[str, Any
 def _policy(name: str, value: Any) -> dict[str, Any]:
     _require(bool(re.fullmatch(r"\w[\w-]{0,63}", name)), f" Name '{name}' with letters and digits.")
     rules = {
-        "agents": Rule("one or more names", _agents),
+        "agents": Rule("one or more names", _names),
         "frozen": FLAG,
         "checkpoint": TEXT.or_null(),
         "player": CODE,
@@ -206,7 +206,7 @@ def _policy(name: str, value: Any) -> dict[str, Any]:
     return policy
 
 
-def _agents(value: Any) -> list[str]:
+def _names(value: Any) -> list[str]:
     return list(map(_text, value if isinstance(value, list | tuple) else [value]))
 
 
@@ -238,6 +238,20 @@ def _pointers(value: Any) -> str | dict[str, str]:
     return _text(value)
 
 
+def _columns(value: Any) -> dict[str, Any]:
+    names = "episode", "step", "reward", "terminated", "truncated", "propensity"
+    several = Rule("one or more names", _names)
+    return _entries(value, dict.fromkeys(names, TEXT) | {"obs": several, "action": several}, "It")
+
+
+def _command(value: Any) -> str:
+    # Never module:name, which a saved config could otherwise have imported.
+    _require(isinstance(value, str) and bool(re.fullmatch(r"[\w-]+", value)))
+    return value
+
+
+COLUMNS = Rule("a mapping from roles to names of columns", _columns)
+COMMAND = Rule("the name of a command", _command)
 POINTERS = Rule(
     "a key of the observation, or a mapping from keys of the action to those", _pointers
 )

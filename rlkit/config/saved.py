@@ -39,11 +39,11 @@ BEFORE_THEY_EXISTED = dict.fromkeys(
 INCIDENTAL = (
     *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),
     *("sampler.timeout_s", "sampler.max_restarts", "sampler.address", *BEFORE_THEY_EXISTED),
-    *("score_ranges", "tournament.", "trust_code"),
+    *("sampler.on_env_error", "score_ranges", "tournament.", "trust_code"),
 )
 """The keys that say where a run happens and how it is recorded, but not what it is."""
 
-NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "objective"
+NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "estimate.", "objective"
 
 
 class CutShortError(ConfigError):
@@ -134,7 +134,8 @@ def _is_given_again(old: Any, new: Any) -> bool:
 
 def comparable(config: Config) -> dict[str, Any]:
     """Return plain values by key, with one spelling for settings that mean the same."""
-    values = flatten(as_plain_data(config)) | dict.fromkeys(left_to_rlkit(config), "auto")
+    values, plain = flatten(as_plain_data(config)), flatten(as_plain_data(DEFAULTS))
+    values |= {key: "auto" if key in AUTO_KEYS else plain[key] for key in left_to_rlkit(config)}
     del values["chosen"]
     if config.batch_mode.name != "complete_episodes":
         values["sampler.num_envs_per_worker"] = config.sampler.most_envs_per_worker

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from rlkit.config.rules import (
     CODE,
+    COLUMNS,
+    COMMAND,
     ENV_CHANGES,
     FLAG,
     INFO_KEY,
@@ -35,6 +37,7 @@ Schedule = str | Points
 Level = float | Points
 
 USUAL_COPIES, MOST_ITEMS = 8, 1_000_000
+NO_ENV = "none"
 
 ROWS = integer(1, 10**9)
 WIDTH = integer(1, 16_384)
@@ -66,7 +69,8 @@ class EnvConfig:
         CODE,
         "A Gymnasium id, an env that a plugin registered, `module:Class`, `module:factory`, or "
         "`module:Id-v0` to import a module that registers the id. A class or factory may make a "
-        "PettingZoo env.",
+        "PettingZoo env. `external` waits for simulators to call in. With `data.path`, the default "
+        "is `none`.",
     )
     kwargs: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for the env's constructor.")
     wrappers: tuple[dict[str, Any], ...] = key(
@@ -74,10 +78,20 @@ class EnvConfig:
         list_of(WRAPPER, longest=64),
         "Wrappers from `gymnasium.wrappers` by name, or `module:Class`, the first one innermost.",
     )
+    observation_space: dict[str, Any] = key(
+        {}, OPTIONS, "For logs and for `external`, a space such as `{type: Box, shape: [4]}`."
+    )
+    action_space: dict[str, Any] = key(
+        {},
+        OPTIONS,
+        "The same for actions, such as `{type: Discrete, n: 2}`. For an env that has its own, it "
+        "keeps the policy to a part of that.",
+    )
     horizon: int | None = key(
         None,
         ROWS.or_null(),
-        "Truncate episodes after this many steps, in place of the registered time limit.",
+        "Truncate episodes after this many steps, in place of the registered time limit. Longer "
+        "episodes in logs are cut into pieces.",
     )
     normalize_obs: bool = key(
         False,
@@ -131,12 +145,77 @@ class EnvConfig:
 
 
 @dataclass(frozen=True)
+class DataConfig:
+    path: str | None = key(
+        None,
+        TEXT.or_null(),
+        "Logs to learn from: a CSV or Parquet file, a folder of them, or a Minari dataset's id or "
+        "folder.",
+    )
+    columns: dict[str, Any] = key(
+        {},
+        COLUMNS,
+        "Which columns hold `episode`, `step`, `obs`, `action`, `reward`, `terminated`, "
+        "`truncated` and `propensity`, where they have other names. `obs` and `action` take lists.",
+    )
+    categorical: tuple[str, ...] = key(
+        (),
+        list_of(TEXT, longest=4096),
+        "Columns of numbers, or of mixed text, that hold categories.",
+    )
+    separator: str = key(
+        "comma", choice("comma", "semicolon", "tab"), "What separates the values in a CSV file."
+    )
+    decimal: str = key("point", choice("point", "comma"), "Its decimal mark.")
+    encoding: str = key("utf-8", TEXT, "Its encoding, such as `utf-16` or `cp1252`.")
+    skip_rows: int = key(0, integer(0, 10**6), "How many lines come before its header.")
+    share: float | Auto = key(
+        "auto",
+        number(0, 1).or_auto(),
+        "The share of each draw that comes from the logs. At 1 no env is stepped. `auto` is 0.5 "
+        "when an env is stepped too, as it is with `init_from` or an online algorithm.",
+    )
+    holdout: float = key(
+        0.2,
+        number(0, 0.9),
+        "The share of the episodes that is kept for estimates, and not trained on.",
+    )
+    record: str | None = key(
+        None,
+        TEXT.or_null(),
+        "Write the steps of this run, evaluation or server to a new `.csv` file, or to a folder of "
+        "Parquet files.",
+    )
+
+    @property
+    def is_only_source(self) -> bool:
+        """Whether the run learns from logs alone. It is known once the job has settled `share`."""
+        return self.path is not None and self.share == 1
+
+
+@dataclass(frozen=True)
+class EstimateConfig:
+    every_iterations: int | None = key(
+        5,
+        integer(1, 10**12).or_null(),
+        "Estimate the return this often while learning from logs alone, and at the end.",
+    )
+    gamma: float | Auto = key(
+        "auto",
+        number(0, 1).or_auto(),
+        "The discount of estimated returns. `auto` is 1 for episodes of up to 250 steps, and "
+        "otherwise 0.995.",
+    )
+
+
+@dataclass(frozen=True)
 class SamplerConfig:
     num_workers: int | Auto = key(
         0,
         integer(0, 4096).or_auto(),
         "Processes that step envs. With 0, the training process does. With `auto` it shares "
-        "`num_envs_per_worker` copies with as many workers as the env's speed makes worthwhile.",
+        "`num_envs_per_worker` copies with as many workers as the env's speed makes worthwhile. "
+        "An env that mostly waits gets a worker for each copy.",
     )
     backend: str = key(
         "processes",
@@ -175,8 +254,13 @@ class SamplerConfig:
         "Replace a worker that takes longer than this over one step of its copies, or on Ray "
         "over its share of a batch. Starting up is given at least 120 s.",
     )
+    on_env_error: str = key(
+        "raise",
+        choice("raise", "replace"),
+        "Whether an exception in an env ends the run, or has the env replaced like one that died.",
+    )
     max_restarts: int = key(
-        10, integer(0, 10**6), "How many workers may be replaced before the run gives up."
+        10, integer(0, 10**6), "How many workers or envs may be replaced before the run gives up."
     )
 
     @property
@@ -197,8 +281,9 @@ class SamplerConfig:
 class BatchModeConfig:
     name: str = key(
         "truncate_episodes",
-        choice("truncate_episodes", "complete_episodes"),
-        "Batches of exactly `train_batch_size` rows, or of whole episodes.",
+        choice("truncate_episodes", "complete_episodes", "first_ready"),
+        "Batches of exactly `train_batch_size` rows in equal shares, of whole episodes, or of "
+        "exactly that many rows from whichever copies answer first.",
     )
     max_batch_size: int | Auto = key(
         "auto",
@@ -494,7 +579,10 @@ class AlgorithmConfig:
     )
     buffer_size: int = key(100_000, ROWS, "Steps that the replay buffer holds, over all copies.")
     steps_per_iteration: int = key(
-        1000, ROWS, "With replay: an iteration is whole rounds, with at least this many env steps."
+        1000,
+        ROWS,
+        "With replay: an iteration is whole rounds, with at least this many env steps. With logs "
+        "alone it is this many updates.",
     )
     n_step: int = key(1, integer(1, 1000), "Rewards to add up before bootstrapping.")
     prioritized_replay: bool = key(False, FLAG, "Draw steps with large TD errors more often.")
@@ -594,6 +682,11 @@ class StopConfig:
         integer(1, 10**15).or_auto().or_null(),
         "Env steps. `auto` is 1,000,000 if no other stop key is set, and no limit otherwise.",
     )
+    updates: int | None = key(
+        None,
+        integer(1, 10**15).or_null(),
+        "With logs alone, the number of updates. It is 30,000 if no other stop key is set.",
+    )
     iterations: int | None = key(None, integer(1, 10**12).or_null(), "Iterations.")
     episode_return_mean: float | None = key(
         None, number().or_null(), "Stop once `episode/return_mean` is at least this."
@@ -671,22 +764,10 @@ class TrackingConfig:
 class Config:
     command: str = key(
         "train",
-        choice(
-            *(
-                "train",
-                "plan",
-                "rerun",
-                "evaluate",
-                "diagnose",
-                "tournament",
-                "export",
-                "report",
-                "ui",
-            ),
-            *("sync", "plugins", "import_rllib", "import_sb3"),
-        ),
-        "What to do. `--help` shows each.",
+        COMMAND,
+        "What to do. `--help` shows the built-in commands, and plugins can add more.",
     )
+    command_config: dict[str, Any] = key({}, OPTIONS, "Keyword arguments for that command.")
     resume: str | None = key(
         None, TEXT.or_null(), "The directory of a run or a sweep to go on with, as it was set up."
     )
@@ -711,8 +792,8 @@ class Config:
     checkpoint: str | None = key(
         None,
         TEXT.or_null(),
-        "For `evaluate` and `export`: a run directory, or a checkpoint file. For `tournament`: one "
-        "that enters with its snapshots. For `rerun` and `diagnose`: a run.",
+        "For `evaluate`, `estimate`, `export` and `serve`: a run directory, or a checkpoint file. For "
+        "`tournament`: one that enters with its snapshots. For `rerun` and `diagnose`: a run.",
     )
     policy: str | None = key(
         None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."
@@ -733,7 +814,7 @@ class Config:
         "For the importers: refuse a setting that changes what is learned and has no equivalent. "
         "Otherwise list it.",
     )
-    port: int = key(5000, integer(1, 65_535), "For `ui`: the port on 127.0.0.1.")
+    port: int = key(5000, integer(1, 65_535), "For `ui` and `serve`: the port to listen on.")
     objective: str = key(
         "episode/return_mean",
         TEXT,
@@ -803,6 +884,7 @@ class Config:
         {}, OPTIONS, "Keyword arguments for each callback, under its name or its class's."
     )
     env: EnvConfig = field(default_factory=EnvConfig)
+    data: DataConfig = field(default_factory=DataConfig)
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     batch_mode: BatchModeConfig = field(default_factory=BatchModeConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -811,8 +893,14 @@ class Config:
     multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig)
     stop: StopConfig = field(default_factory=StopConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    estimate: EstimateConfig = field(default_factory=EstimateConfig)
     tournament: TournamentConfig = field(default_factory=TournamentConfig)
     checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
     tracking: TrackingConfig = field(default_factory=TrackingConfig)
     unset: tuple[str, ...] = field(default=(), compare=False)
     """Those of `AUTO_KEYS` that have yet to be chosen. Until then they have their plain values."""
+
+    @property
+    def subject(self) -> str:
+        """What the run learns: its env, or its logs if it has none."""
+        return str(self.data.path) if self.env.id == NO_ENV else self.env.id

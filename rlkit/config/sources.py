@@ -119,7 +119,7 @@ def _search_defaults() -> DictConfig:
 def _defaults() -> DictConfig:
     # Untyped on purpose: OmegaConf would refuse 1e6 for an int, in its own words.
     defaults = OmegaConf.create(as_plain_data(DEFAULTS))
-    for key in AUTO_KEYS:
+    for key in (*AUTO_KEYS, "env.id"):
         OmegaConf.update(defaults, key, "auto", merge=False)
     for key in KEYS:
         if isinstance(value_of(DEFAULTS, key), dict):  # so that env.kwargs.x=1 needs no leading +

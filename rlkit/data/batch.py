@@ -71,7 +71,7 @@ class Batch(Mapping[str, np.ndarray]):
     """Updates between the weights that sampled it and those that train on it."""
     has_older_rows = False
     """Whether some of its actions were chosen while an earlier batch was being sampled."""
-    _loose_ends: tuple[np.ndarray, np.ndarray] | None = None
+    _bootstrap_rows: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(
         self,
@@ -166,7 +166,7 @@ class Batch(Mapping[str, np.ndarray]):
     def detach(self, state: View | None) -> None:
         """Copy all that it can read, so that the tapes may be written again."""
         self._columns |= self.numeric_columns()
-        self._loose_ends = self.loose_ends()
+        self._bootstrap_rows = self.bootstrap_rows()
         self.tape = self.tape.snapshot(self._viewed(state))
         self.team = [s._replace(tape=s.tape.snapshot(s.tape.columns)) for s in self.team]
 
@@ -188,7 +188,7 @@ class Batch(Mapping[str, np.ndarray]):
 
         For the loose ends `value_of` is called, on a model's inputs with these views.
         """
-        ends, next_obs = self.loose_ends()
+        ends, next_obs = self.bootstrap_rows()
         next_value = value + 0  # a copy
         next_value[:-1] = value[1:]
         if len(ends):
@@ -203,13 +203,13 @@ class Batch(Mapping[str, np.ndarray]):
         finals = [self.tape.final_obs[self.lanes[end], self.rows[end]] for end in ends]
         return ends, np.reshape(finals, (len(ends), *self["obs"].shape[1:]))
 
-    def loose_ends(self) -> tuple[np.ndarray, np.ndarray]:
+    def bootstrap_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that need a bootstrap from outside the batch, and the observations they led to.
 
         Those are truncated rows and each lane's last row, unless terminated.
         """
-        if self._loose_ends is not None:
-            return self._loose_ends
+        if self._bootstrap_rows is not None:
+            return self._bootstrap_rows
         ends = ((self._lane_ends | self["truncated"]) & ~self["terminated"]).nonzero()[0]
         lanes, rows = self.lanes[ends], self.rows[ends]
         next_obs = self.tape.columns["obs"].take(self.tape.slots(lanes, rows + 1), axis=0)

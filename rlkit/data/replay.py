@@ -23,7 +23,7 @@ from rlkit.envs.reports import column_of
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.planning.replay import ReplayPlan
 
-_IS_STEP = "is_step"
+IS_STEP = "is_step"
 _NOT_KEPT = "lane", "last"
 
 
@@ -57,7 +57,7 @@ class ReplayBuffer:
         """`history` is how far back views and any burn-in look."""
         self._together, lanes = plan.agents_per_step, plan.lanes
         kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
-        self.tape = Tape(kept | {_IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
+        self.tape = Tape(kept | {IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
         self._tree, self._history = SumTree(self.tape.capacity * lanes), history
         self.top_priority, self._longest_episode = np.ones(1), 0
         self._keeps_terminal_obs = plan.keeps_terminal_obs
@@ -82,7 +82,7 @@ class ReplayBuffer:
         elif not self._keeps_terminal_obs:
             skips = skips & ~batch["terminated"]
         slots, following, fits = self._claim_rows(batch, skips)
-        reached = [batch.loose_ends()]
+        reached = [batch.bootstrap_rows()]
         if self._keeps_terminal_obs:
             reached.append(batch.terminations())
             self._longest_episode = max(self._longest_episode, int(batch["age"].max()) + 1)
@@ -92,7 +92,7 @@ class ReplayBuffer:
         columns = {n: x for n, x in batch.numeric_columns().items() if n not in _NOT_KEPT}
         if "state" in self.tape.columns:
             columns["state"] = batch["state"]
-        columns[_IS_STEP] = np.ones(batch.size, bool)
+        columns[IS_STEP] = np.ones(batch.size, bool)
         self._write(slots, columns, None if fits is None else fits[0])
 
     def choose(self, shares: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ class ReplayBuffer:
         xp, columns = self.xp, self.tape.columns
         starts = (steps[:, None] + xp.arange(self._together)).reshape(-1)
         slots = self.shifted(starts[:, None], xp.arange(n_step))
-        is_step, ends = columns[_IS_STEP][slots], columns["terminated"][slots]
+        is_step, ends = columns[IS_STEP][slots], columns["terminated"][slots]
         is_inside = ((~is_step).cumsum(1) == 0) & (ends.cumsum(1) == ends)
         rewards = xp.where(is_inside, columns["reward"][slots], 0)
         return Windows(starts, rewards, is_inside.sum(1), ~(is_inside & ends).any(1))
@@ -112,7 +112,7 @@ class ReplayBuffer:
         return (slots + shifts * self.tape.lanes) % (self.tape.capacity * self.tape.lanes)
 
     def has_step(self, slots: np.ndarray, ahead: np.ndarray) -> np.ndarray:
-        is_step = self.tape.columns[_IS_STEP][self.shifted(slots, ahead)]
+        is_step = self.tape.columns[IS_STEP][self.shifted(slots, ahead)]
         return is_step & (ahead < self._until_newest(slots))
 
     def episode_span(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +132,7 @@ class ReplayBuffer:
     ) -> dict[str, np.ndarray]:
         """A model's inputs at these slots, and with `whole` the other columns too."""
         tape, xp = self.tape, self.xp
-        stored = [name for name in tape.columns if name not in (_IS_STEP, "state")]
+        stored = [name for name in tape.columns if name not in (IS_STEP, "state")]
         names = stored if whole else ("obs", "age")
         elsewhere = "obs" if self.store else None
         columns = {n: slots if n == elsewhere else tape.columns[n][slots] for n in names}
@@ -141,7 +141,7 @@ class ReplayBuffer:
             rows = tape.cursor[lanes] - self._until_newest(slots)
             source, places, mask = look_up(tape, view, lanes, rows, columns["age"])
             if view.looks_ahead:  # a last observation is past the end of its episode
-                mask = mask & (tape.columns[_IS_STEP][places] | (self._until_newest(places) == 0))
+                mask = mask & (tape.columns[IS_STEP][places] | (self._until_newest(places) == 0))
             columns[name], columns[mask_name(name)] = places, mask
             if view.column != elsewhere:
                 inside = mask.reshape(*mask.shape, *[1] * (source.ndim - 1))
@@ -236,7 +236,7 @@ class ReplayBuffer:
         # Empty the rows that the cursors reach, and stop drawing old ones that look back on them.
         reached = np.array([rows, rows + 1, after])
         emptied = tape.slots(lanes, reached).ravel()
-        ages[emptied], tape.columns[_IS_STEP][emptied], self._is_changed[emptied] = 0, False, True
+        ages[emptied], tape.columns[IS_STEP][emptied], self._is_changed[emptied] = 0, False, True
         slots, fits, is_drawn = emptied[:size], None, np.True_
         if 2 * size + self._history + 1 >= tape.capacity:
             oldest = tape.cursor[lanes] - tape.capacity

@@ -1,6 +1,7 @@
 """What runs in a Ray actor: the same rollout as anywhere else, over some of the env copies."""
 
 import pickle
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rlkit.envs.local import local_vec_env
+from rlkit.envs.vector.worker_failures import Recovery
 from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.job import Job
 from rlkit.models.factory import build_network
@@ -57,9 +59,17 @@ class RayWorker:
             collectors.append(Collector(policy.spec, len(copies), actor, ended.append))
         self._collectors = with_opponents(job, collectors)
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
-        calls = list(map(pickle.loads, pickled_calls))
+        calls = self._calls = list(map(pickle.loads, pickled_calls))
+        seed_of = partial(env_seed, seed, first_iteration)
+        recovery = Recovery.if_asked(job.config.sampler, seed_of, calls.copy)
         envs = local_vec_env(
-            job.source, seeds, job.env, infos, first_copy=copies.start, calls=calls
+            job.source,
+            seeds,
+            job.env,
+            infos,
+            first_copy=copies.start,
+            calls=calls,
+            recovery=recovery,
         )
         self._episodes = episodes_of(job.env, self._collectors, len(copies), self._ended[-1].append)
         stepper = make_stepper(job.env, envs, self._collectors, self._episodes)
@@ -74,7 +84,7 @@ class RayWorker:
             model = collector.actor.model
             if settings != settings_of(model):
                 apply_settings(model, settings)
-                model.revision.number += 1  # so that the actor records its step again
+                model.note_change()
             model.load_state_dict({name: torch.tensor(x) for name, x in own.items()})
         for collector in self._collectors:
             collector.noise_steps = noise_steps
@@ -86,7 +96,9 @@ class RayWorker:
         return Share(filled, shards, self._ended[-1], self._episodes.info_names, results)
 
     def call(self, pickled_call: bytes) -> list[Any]:
-        return self._envs.call(pickle.loads(pickled_call))
+        answers = self._envs.call(call := pickle.loads(pickled_call))
+        self._calls.append(call._replace(is_a_repeat=True))
+        return answers
 
     def close(self) -> None:
         self._envs.close()

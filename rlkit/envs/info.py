@@ -45,14 +45,16 @@ class EnvInfo:
     cautions: tuple[Caution, ...] = ()
     step_seconds: float | None = None
     """If it has been timed."""
+    mostly_waits: bool = False
+    """Whether its timed steps used little of this process's CPU."""
+    is_asynchronous: bool = False
+    has_fixed_copies: bool = True
     info_keys: tuple[str, ...] = ()
     takes_turns: bool = False
     flat_boards: bool = False
     """Whether a small array with three axes is plain features, and not an image."""
     is_float64: bool = False
     """Whether observations are stored in double precision, until they are normalised."""
-    is_playback: bool = False
-    """Whether it replays recorded steps, whatever actions it is given."""
     options: SpaceOptions = field(default_factory=SpaceOptions)
     cast: "Cast | None" = None
     """For several agents. The spaces above then describe all of them, packed together."""
@@ -72,13 +74,6 @@ class EnvInfo:
     @cached_property
     def info_columns(self) -> tuple[str, ...]:
         return tuple(map(column_of, self.info_keys))
-
-    def refuse_playback(self) -> None:
-        if self.is_playback:
-            raise ConfigError(
-                "An evaluation needs an env that obeys actions, and this one plays recorded steps "
-                "back. Name another in evaluation.env."
-            )
 
     @cached_property
     def actions(self) -> ActionCodec:
@@ -122,6 +117,14 @@ class EnvInfo:
     def _mask_space(self) -> Space[Any] | None:
         space = self.observation_space
         return space.spaces.get(MASK_KEY) if isinstance(space, spaces.Dict) else None
+
+
+def require_playable(env: EnvInfo) -> None:
+    if env.is_asynchronous:
+        raise ConfigError(
+            "An evaluation needs an env that rlkit can reset, and this one runs its own episodes. "
+            "Name another in evaluation.env, or let it play against command=serve."
+        )
 
 
 @dataclass(frozen=True)

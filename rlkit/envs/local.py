@@ -5,11 +5,13 @@ from typing import Any
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvSource
+from rlkit.envs.vector.asynchronous import AsyncVecEnv
 from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.gym import GymVecEnv
 from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.envs.vector.tensors import OnHost
+from rlkit.envs.vector.worker_failures import Recovery
 
 
 def local_vec_env(
@@ -20,11 +22,20 @@ def local_vec_env(
     wrap: Callable[[Any], Any] = lambda env: env,
     first_copy: int = 0,
     calls: Sequence[Call] = (),
+    recovery: Recovery | None = None,
 ) -> VecEnv:
+    if info.is_asynchronous:
+        return AsyncVecEnv(source.make_asynchronous(), seeds, info, keep_infos, calls)
     if source.config.is_batched:
         envs = source.make_batched(len(seeds), first_copy)
         envs = OnHost(envs, info.info_keys) if source.config.vectorize == "tensor" else envs
         return GymVecEnv(wrap(envs), seeds, info, keep_infos, calls)
     return SyncVecEnv(
-        lambda copy: wrap(source.make_copy(copy)), seeds, info, keep_infos, first_copy, calls
+        lambda copy: wrap(source.make_copy(copy)),
+        seeds,
+        info,
+        keep_infos,
+        first_copy,
+        calls,
+        recovery,
     )

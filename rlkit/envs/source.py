@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -15,8 +15,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from rlkit.config.policies import policy_config
-from rlkit.config.schema import Config
+from rlkit.config.schema import Config, EnvConfig
+from rlkit.envs.asynchronous import AsyncEnv
 from rlkit.envs.cautions import cautions
+from rlkit.envs.differences import space_differences
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
 from rlkit.envs.lookup import EnvFactory
@@ -25,6 +27,7 @@ from rlkit.envs.multi_agent.packing import PackedTeam
 from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds, cast_agents, outgrows_float32
 from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.spaces.options import SpaceOptions
+from rlkit.envs.spaces.written import narrowed, read_space
 from rlkit.envs.spare import SpareEnv
 from rlkit.envs.vector.base import ASYNCHRONOUS_POOL, close_env
 from rlkit.envs.vector.calls import layers
@@ -91,12 +94,18 @@ class EnvSource:
         A simulator may not be made twice. So a tensor env gets all its `copies` now, and is kept
         for `make_batched` to hand out.
         """
+        if self.asynchronous is not None:
+            return self._describe_asynchronous()
         if self.config.vectorize == "tensor":
             envs = self._keep(copies, seed)
             return self._in_precision(self._describe_batched(envs), envs)
         env = self._make_one()
         try:
             if isinstance(env, PackedTeam):
+                if self.config.observation_space or self.config.action_space:
+                    raise ConfigError(
+                        "env.observation_space and env.action_space are for one agent. Remove them."
+                    )
                 return env.describe()
             self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
             if isinstance(env, VectorEnv):
@@ -109,11 +118,24 @@ class EnvSource:
                 expects_no_mask=self.config.detect_masks,
                 cautions=tuple(cautions(env, self.config.kwargs)),
                 info_keys=self.config.info_keys,
-                is_playback=bool(getattr(env.unwrapped, "metadata", {}).get("playback")),
             )
             return self._in_precision(info, env)
         finally:
             close_env(env)
+
+    @property
+    def asynchronous(self) -> type[AsyncEnv] | None:
+        """The env's class, if its copies answer at their own pace."""
+        kind = getattr(self._target, "func", self._target)
+        return kind if inspect.isclass(kind) and issubclass(kind, AsyncEnv) else None
+
+    def make_asynchronous(self) -> AsyncEnv:
+        kwargs, make = own_copy(self.config.kwargs), cast(EnvFactory, self._target)
+        for name in ("observation_space", "action_space"):
+            if written := getattr(self.config, name):
+                kwargs[name] = read_space(written, f"env.{name}")
+        check_options(make, kwargs, "env.kwargs")
+        return make(**kwargs)
 
     def take_log(self) -> dict[str, float]:
         """The means of what a simulator has logged since the last call."""
@@ -190,6 +212,18 @@ class EnvSource:
 
     def _in_precision(self, info: EnvInfo, env: Any) -> EnvInfo:
         info = replace(info, options=self._options[ANY_OTHER])
+        if self.config.observation_space:
+            wanted = read_space(
+                self.config.observation_space, "env.observation_space", info.observations.features
+            )
+            if space_differences(info, replace(info, observation_space=wanted)):
+                raise ConfigError(
+                    f"env.observation_space is {wanted}, and {self.config.id} has "
+                    f"{info.observation_space}. Remove the key."
+                )
+        if self.config.action_space:
+            wanted = read_space(self.config.action_space, "env.action_space", info.actions.width)
+            info = replace(info, action_space=narrowed(info.action_space, wanted))
         if self.config.is_batched and info.observations.tail is not None:
             raise ConfigError(
                 f"env.vectorize={self.config.vectorize} stacks observations and masks, so it does "
@@ -201,7 +235,29 @@ class EnvSource:
             )
         return replace(info, is_float64=self._is_float64)
 
+    def _describe_asynchronous(self) -> EnvInfo:
+        for name in ("horizon", "wrappers", "vectorize"):
+            if getattr(self.config, name) != getattr(EnvConfig(), name):
+                raise ConfigError(
+                    f"env.{name} does not work with {self._setting}, which runs its own episodes. "
+                    "Remove it."
+                )
+        close_env(env := self.make_asynchronous())
+        info = EnvInfo(
+            env.observation_space,
+            env.action_space,
+            has_mask_method=env.has_action_masks,
+            info_keys=self.config.info_keys,
+            is_asynchronous=True,
+            has_fixed_copies=env.has_fixed_copies,
+            options=self._options[ANY_OTHER],
+        )
+        is_wide = self._normalizes and any(x.is_wider_than_float32 for x in info.observations.parts)
+        return replace(info, is_float64=is_wide)
+
     def _make_one(self) -> Any:
+        if self.asynchronous is not None:
+            raise ConfigError(f"{self._setting} runs its own copies, so none is spare.")
         if self.fixed_copies:
             raise ConfigError(f"{self._setting}: a process can have only one, so none is spare.")
         is_batched = self.config.is_batched and self._batched_creator() is not None
@@ -250,7 +306,7 @@ class EnvSource:
         env, keys = Turns(env) if hasattr(env, "agent_iter") else env, self.config.info_keys
         if self._is_float64 is None:
             self._is_float64 = self._normalizes and outgrows_float32(env, self._options[ANY_OTHER])
-        cast = cast_agents(
+        roles = cast_agents(
             env,
             self._multi_agent,
             self._state_needs,
@@ -259,7 +315,7 @@ class EnvSource:
             self._opponent,
             self._is_float64,
         )
-        return PackedTeam(env, cast, self.config.horizon, keys)
+        return PackedTeam(env, roles, self.config.horizon, keys)
 
     def _has_masks(self, env: Any) -> bool:
         return self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks)

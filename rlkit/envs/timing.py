@@ -1,8 +1,9 @@
 """How long an env takes over a step, for `sampler.num_workers=auto`."""
 
 from contextlib import closing
+from dataclasses import replace
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.seeding import OwnGenerators
 
 _MOST_STEPS, _MOST_SECONDS = 200, 0.2
+_SHORTEST_WAIT_S, _BUSY_SHARE = 5e-4, 0.25
 
 
-def step_seconds(source: EnvSource, env: EnvInfo) -> float:
-    """Of a copy of its own, which takes the first legal choices and the middle of any range."""
+def timed(source: EnvSource, env: EnvInfo) -> EnvInfo:
+    """Time a spare copy, which takes the first legal choices and the middle of any range."""
     actions, copy, times = env.actions, np.zeros(1, np.int64), [0.0]
     with OwnGenerators().active(), closing(SyncVecEnv(source.make_copy, [0], env)) as envs:
+        computed_before = process_time()
         while len(times) <= _MOST_STEPS and sum(times) < _MOST_SECONDS:
             action = np.zeros(actions.width, actions.dtype)
             if size := env.observations.mask_size:
@@ -29,4 +32,7 @@ def step_seconds(source: EnvSource, env: EnvInfo) -> float:
             started = perf_counter()
             envs.step(copy, action.reshape(1, *actions.shape))
             times.append(perf_counter() - started)
-    return median(times[1:])
+        computing = process_time() - computed_before
+    seconds = median(times[1:])
+    mostly_waits = seconds > _SHORTEST_WAIT_S and computing < _BUSY_SHARE * sum(times)
+    return replace(env, step_seconds=seconds, mostly_waits=mostly_waits)

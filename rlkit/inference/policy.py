@@ -1,15 +1,19 @@
 """The `Policy` that users act with."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.reports import find
+from rlkit.envs.reports import find, numbers_in
+from rlkit.envs.spaces.labels import to_indices, to_labels
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
+from rlkit.logs.writer import LogWriter, check_recordable
 from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
 from rlkit.sampling.acting import ActingLanes
@@ -27,15 +31,19 @@ class Policy:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
-        env = env.of_any_size()
+        self._env = env = env.of_any_size()
+        self._labels = env.options.labels
         self._model, self._observations, self._actions = model, env.observations, env.actions
-        self._needs_mask = env.has_mask_method and not env.observations.has_mask_key
+        self.takes_action_masks = env.has_mask_method and not env.observations.has_mask_key
+        """Whether it needs `action_mask`. A mask of `True` allows every action."""
         read = (x for x in env.observations.leaves if not set(x[0][:1]) & {*model.privileged})
         self._first_leaf: Any = next(read, None)
         self._actor = Actor(model, np.random.default_rng())
         self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
         self._state: np.ndarray | None = None
+        self.propensities: np.ndarray | None = None
+        """After `record`, the probability or the density of each of the latest actions."""
 
     def reset(self, rows: Any = None) -> None:
         """Forget every episode, or those of some rows: indices, or a bool for each row."""
@@ -59,7 +67,7 @@ class Policy:
         `action_mask` is `env.action_masks()` or `info["action_mask"]`, for an env that has one.
         """
         self._show(self._encode_one(observation, action_mask), reward, info)
-        return self._actions.decode_each(self._step(deterministic))[0]
+        return self._labelled(self._actions.decode_each(self._step(deterministic))[0])
 
     def act_batch(
         self,
@@ -70,19 +78,44 @@ class Policy:
         action_mask: Any = None,
         info: Any = None,
         seed: int | None = None,
+        rows: Sequence[int] | None = None,
     ) -> Any:
         """`act` for a vector env's observations, or a list of single ones, with a row for each.
 
         The actions are batched as a vector env takes them. `seed` makes this call's samples, and
-        those of the calls that follow, repeatable.
+        those of the calls that follow, repeatable. With `rows`, the observations are those of only
+        these episodes, in ascending order, out of the number that `reserve` was given.
         """
-        self._show(self._encode(observations, action_mask), reward, info)
+        lanes = None if rows is None else np.asarray(rows)
+        self._show(self._encode(observations, action_mask), reward, info, lanes)
         if seed is None:
-            return self._actions.decode(self._step(deterministic))
+            return self._labelled(self._actions.decode(self._step(deterministic, lanes)))
         self._actor.rng = np.random.default_rng(seed)
         with OwnGenerators(device := str(self._model.device)).active():
             seed_globals(seed, device)  # a custom distribution may draw from these
-            return self._actions.decode(self._step(deterministic))
+            return self._labelled(self._actions.decode(self._step(deterministic, lanes)))
+
+    def reserve(self, count: int) -> None:
+        """Forget every episode, and make room to remember this many."""
+        self._lanes, self._age = ActingLanes(self._actor, count), np.zeros(count, np.int32)
+
+    def check(self, observation: Any, action_mask: Any = None, info: Any = None) -> None:
+        """Raise a ValueError if `act` could not use these. Any thread may call it."""
+        mask = ALL_LEGAL if action_mask is None else action_mask
+        self._observations.check(self._whole(observation), mask)
+        numbers_in(info, self._env.info_keys)
+        self._observations.check(self._whole(observation), action_mask)
+
+    def record(self, path: str | Path, *, deterministic: bool = True) -> LogWriter:
+        """Return a writer of logs at this new path. From now on, acting sets `propensities`."""
+        check_recordable(str(path), self._env)
+        self._model = self._model.copy()  # it may be a trainer's, whose tapes have no such column
+        self._model.keep_propensities()
+        self._actor = Actor(self._model, self._actor.rng)
+        self.reserve(len(self._age))
+        return LogWriter(
+            path, self._env, "certain" if deterministic else "sampled", self._model.privileged
+        )
 
     def predict(
         self,
@@ -164,38 +197,48 @@ class Policy:
     def _whole(self, given: Any, *rows: int) -> Any:
         """Where it is put to use, nobody may know what only its critic was shown."""
         keys = self._model.privileged
+        given = to_indices(given, self._labels, "obs") if self._labels else given
         return self._observations.with_blanks(given, keys, rows) if keys else given
 
+    def _labelled(self, actions: Any) -> Any:
+        return to_labels(actions, self._labels, "action") if self._labels else actions
+
     def _require_mask(self, mask: Any) -> None:
-        if mask is None and self._needs_mask:
+        if mask is None and self.takes_action_masks:
             raise ValueError("This policy was trained with masks: pass action_mask.")
 
-    def _show(self, obs: np.ndarray, reward: Any, info: Any) -> None:
-        if len(obs) != len(self._age):
+    def _show(self, obs: np.ndarray, reward: Any, info: Any, lanes: Any = None) -> None:
+        if lanes is not None and not (len(lanes) == len(obs) and (np.diff(lanes) > 0).all()):
+            raise ValueError("rows should have one index for each observation, in ascending order.")
+        if lanes is None and len(obs) != len(self._age):
             if self._lanes.history and self._age.any():
                 raise ValueError(
                     f"This policy remembers {len(self._age)} episodes, and was given {len(obs)} "
                     "observations. Call reset() before changing their number."
                 )
-            self._lanes, self._age = ActingLanes(self._actor, len(obs)), np.zeros(len(obs), "i4")
+            self.reserve(len(obs))
+        tape, lanes = self._lanes.tape, self._lanes.lanes if lanes is None else lanes
         for column in self._outcomes if self._age.any() else ():
             argument, _, key = column.partition(".")
             if (info if key else reward) is None:
                 raise ValueError(
                     f"This policy takes the previous {column} as an input: pass {argument}."
                 )
-            tape, value = self._lanes.tape, _entries(info, key) if key else reward
-            tape.write(tape.slots(self._lanes.lanes, tape.cursor - 1), {column: value})
-        self._lanes.show(obs, self._age)
+            value = _entries(info, key) if key else reward
+            tape.write(tape.slots(lanes, tape.cursor[lanes] - 1), {column: value})
+        self._lanes.show(obs, self._age[lanes], lanes)
 
-    def _step(self, deterministic: bool) -> np.ndarray:
+    def _step(self, deterministic: bool, lanes: Any = None) -> np.ndarray:
+        tape, lanes = self._lanes.tape, self._lanes.lanes if lanes is None else lanes
         try:
-            actions = self._lanes.act(self._lanes.lanes, explore=not deterministic)
+            actions = self._lanes.act(lanes, explore=not deterministic)
         except BadStepError as error:
             row = f" in row {error.copy}" * (len(self._age) > 1)
             raise ValueError(f"The action mask leaves no legal action{row}.") from None
-        self._lanes.tape.cursor += 1
-        self._age += 1
+        if "propensity" in tape.columns:
+            self.propensities = tape.columns["propensity"][tape.slots(lanes, tape.cursor[lanes])]
+        tape.cursor[lanes] += 1
+        self._age[lanes] += 1
         return actions
 
     @torch.no_grad()

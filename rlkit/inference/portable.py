@@ -55,7 +55,7 @@ class PortableStep(nn.Module):
             input_name("obs", path): (part.space.shape, input_dtype(part, codec.float_dtype))
             for path, part in self.leaves
         }
-        self.tail = codec.tail and PortableTail(env, network.privileged)
+        self.tail = PortableTail(env, network.privileged) if codec.tail else None
         self.inputs |= self.tail.inputs if self.tail else {}
         if codec.mask_size:
             self.inputs[MASK_KEY] = (codec.mask_size,), np.float32

@@ -75,7 +75,7 @@ class PortableTail:
             if link.points_at:  # items past the end of the mask are illegal
                 extra = sizes[tail.first_block[link.points_at]]
                 mask = torch.cat([mask, mask.new_zeros(*mask.shape[:-1], extra)], -1)
-            strides, stride = [], mask.shape[-1]
+            strides, stride = list[Tensor](), mask.shape[-1]
             for length in reversed(mask.shape[1:-1]):
                 strides.insert(0, column(stride) * (column(length) > 1))
                 stride = stride * length

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlkit.execution.python_state import hooked_module, python_state
 from rlkit.learning.networks import Networks
-from rlkit.models.modes import FrozenLayers, mode_dependent
+from rlkit.models.modes import FrozenLayers
 from rlkit.models.network import PolicyNetwork
 
 
@@ -34,8 +34,7 @@ class Changes:
             return False
         model = self._model
         if state[0] != self._known[0]:
-            model.mode_dependent = mode_dependent(model)
-            model.revision.number += 1
+            model.note_change()
             model.revision.has_hooks = hooked_module([model]) is not None
         self._frozen_layers.follow(*self._networks.trained)
         self.accept()

@@ -1,6 +1,6 @@
 """A batch on the model's device, and the forward pass over its minibatches."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,9 +13,11 @@ from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.data.views import Lookup, mask_name
 from rlkit.learning.minibatches import LazyRows, Minibatch
+from rlkit.models.arrays import Array
+from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
 
-_ROOM_TO_GROW = 1.5
+_ROOM_TO_GROW, _ROWS_AT_ONCE = 1.5, 2048
 
 
 def as_acted(model: PolicyNetwork, batch: Batch, part: slice) -> dict[str, Tensor]:
@@ -25,6 +27,31 @@ def as_acted(model: PolicyNetwork, batch: Batch, part: slice) -> dict[str, Tenso
         lookup = batch.look_up(view, part)
         rows |= {name: lookup.gather(), mask_name(name): lookup.mask}
     return {name: torch.as_tensor(column, device=model.device) for name, column in rows.items()}
+
+
+@torch.no_grad()
+def rerun(
+    model: PolicyNetwork,
+    batch: Batch,
+    outputs: Callable[[dict[str, Tensor]], tuple[Distribution, Tensor]],
+) -> tuple[Array, Array, Array]:
+    """Return each row's log-probability, value and next value, from `outputs` of its inputs."""
+
+    def as_column(values: Tensor) -> Array:
+        return values if torch.is_tensor(batch["last"]) else values.cpu().numpy()
+
+    def value_of(inputs: dict[str, Any]) -> Array:
+        rows = {name: torch.as_tensor(x, device=model.device) for name, x in inputs.items()}
+        return as_column(outputs(rows)[1])
+
+    logps, values = [], []
+    for part in (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.size, _ROWS_AT_ONCE)):
+        distribution, value = outputs(as_acted(model, batch, part))
+        action = torch.as_tensor(batch["action"][part], device=model.device)
+        logps.append(distribution.log_prob(action))
+        values.append(value)
+    logp, value = (as_column(torch.cat(parts)) for parts in (logps, values))
+    return logp, value, batch.next_values(value, model.acting_views, value_of)
 
 
 def _without_gaps(units: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ class Learner(ABC):
         self.policy, self.model, self.progress, self.group = policy, model, progress, group
         self.who = f"Algorithm {config.algorithm.name}"
         self.factory = ModelFactory.for_policy(policy)
-        self.spare_env = job.source.spare
+        self.spare_env, self.logs = job.source.spare, job.logs
         self.rng = policy.generator(Stream.SHUFFLE)
         self.counts: dict[str, Any] = {}
         """This iteration's metrics that are not the algorithm's own."""
@@ -140,6 +140,10 @@ class Learner(ABC):
             self._update_together(batch)
         self.require_finite(has_finite_norm(self.model.flat.data))
         update_filter()  # only now, so that the update saw observations exactly as the actor did
+
+    def learn_from_logs(self, updates: int) -> None:
+        self._update(None, updates)
+        self.require_finite(has_finite_norm(self.model.flat.data))
 
     def close(self) -> None:
         """Free its graphs and its copies of the data. Its networks stay."""
@@ -263,8 +267,8 @@ class Learner(ABC):
     def _postprocess(self, batch: Batch) -> None: ...
 
     @abstractmethod
-    def _train(self, batch: Batch, env_steps: int) -> None:
-        """Make the updates that this batch is owed."""
+    def _train(self, batch: Any, env_steps: int) -> None:
+        """Make the updates that this batch is owed. With no batch, make `env_steps` on the logs."""
 
     @abstractmethod
     def _take_means(self) -> dict[str, float]:
@@ -275,7 +279,7 @@ class Learner(ABC):
         method = None if self.runs_its_own_loop else getattr(self.algorithm, name, None)
         return method and method(*arguments)
 
-    def _update(self, batch: Batch, env_steps: int) -> None:
+    def _update(self, batch: Batch | None, env_steps: int) -> None:
         config, progress = self.policy.config.optimizer, self.progress
         if self._adaptive_rate is None:
             rate = self._budget.scheduled(config.lr, config.schedule, progress)

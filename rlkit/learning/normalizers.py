@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlkit.data.batch import Batch
 from rlkit.execution.readback import Readback
-from rlkit.models.arrays import Array, EpisodeSums, float64
+from rlkit.models.arrays import Array, EpisodeSums, float64, running_sums
 from rlkit.models.obs_filter import ObservationFilter
 
 REWARD_LIMIT = 10.0
@@ -136,6 +136,11 @@ class RewardScaler:
         largest = readback.later(abs(rewards).max() if batch.size else 0)
         self.moments.update_later(self._returns.of(batch, rewards), readback)()
         self.largest = max(self.largest, float(largest()))
+
+    def start_from(self, rewards: np.ndarray, age: np.ndarray) -> None:
+        """Take in logged episodes, whose steps come one after another."""
+        decays = self._gamma * float64(age > 0)
+        self.moments.update(running_sums(float64(rewards), decays, int(age.max()) + 1))
 
     def centered(self, batch: Batch) -> Array:
         """Return the rewards, shaped by a constant potential, which keeps the best policy."""

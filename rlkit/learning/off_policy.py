@@ -1,6 +1,7 @@
 """The off-policy learner, which keeps a replay buffer and trains on draws at the plan's cadence."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,13 @@ from rlkit.learning.learner import Learner
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Draw
 from rlkit.learning.replay_sampler import ReplaySampler
+from rlkit.logs.buffer import LoggedSteps
+from rlkit.logs.logs import Logs
+from rlkit.logs.summary import held_out_by
 from rlkit.planning.replay import Cadence, ReplayPlan
 from rlkit.plugins.callbacks import Callback, implementing
+
+_NUMBERS_FOR_STATISTICS, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
 
 
 class OffPolicyLearner(Learner):
@@ -31,7 +37,10 @@ class OffPolicyLearner(Learner):
             (callback.who, partial(self._transform, callback)) for callback in transforming
         ]
         scaler = self.postprocessor.reward_scaler
-        self.sampler = ReplaySampler(self.policy, self.model, views, transforms, scaler, self.rng)
+        logged = None if self.logs is None else self._take_in(self.logs)
+        self.sampler = ReplaySampler(
+            self.policy, self.model, views, transforms, scaler, self.rng, logged
+        )
         self.buffer = self.sampler.buffer
         self._cadence = Cadence(self.plan)
         self._sampled = 0
@@ -48,7 +57,7 @@ class OffPolicyLearner(Learner):
         self._earlier = self._earlier.merged(self.updater.take_totals()())
         own: dict[str, Any] = {"cadence": self._cadence.state_dict()}
         own["iteration"] = self._sampled, *self._earlier
-        own |= {"buffer": self.buffer.state_dict()} if with_buffer else {}
+        own |= {"buffer": self.buffer.state_dict()} if with_buffer and self.plan.lane_rows else {}
         return super().state_dict(with_buffer) | to_storable(own, self.who, copy=False)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -67,6 +76,22 @@ class OffPolicyLearner(Learner):
         super().close()
         del self.sampler, self.buffer
 
+    def _take_in(self, logs: Logs) -> LoggedSteps:
+        """Start the normalisers from the logs that are trained on, and return those to draw from."""
+        config = self.policy.config
+        if (limit := config.env.clip_reward) is not None:
+            logs = replace(logs, reward=logs.reward.clip(-limit, limit))
+        trained = ~held_out_by(config, logs)
+        steps = logs.steps_of(trained)
+        stride = -(-len(steps) * logs.obs[0].size // _NUMBERS_FOR_STATISTICS)
+        if self.obs_moments is not None:
+            self.obs_moments.measure(logs.obs[steps[::stride]], self.updater.readback)()
+        if (scaler := self.postprocessor.reward_scaler) is not None:
+            some = steps[:_REWARDS_FOR_STATISTICS]
+            scaler.start_from(logs.reward[some], logs.age[some])
+            scaler.allow_for(logs.reward)
+        return LoggedSteps(logs, trained, self.model.tape_columns.get("state"))
+
     def _choose_backend(self) -> None:
         if not self._is_recorded:
             self.backend = EagerDraws(self.updater, self.sampler)
@@ -84,7 +109,11 @@ class OffPolicyLearner(Learner):
         if self.postprocessor.reward_scaler is not None:
             self.postprocessor.reward_scaler.update(batch)
 
-    def _train(self, batch: Batch, env_steps: int) -> None:
+    def _train(self, batch: Batch | None, env_steps: int) -> None:
+        if batch is None:
+            self.sampler.start_round(self.progress.timesteps)
+            self.backend.run_draws(env_steps)
+            return
         self.sampler.add(batch.for_replay(obs_on_host=self.sampler.observations is None))
         before, steps = self.progress.timesteps, batch.size // self.plan.agents_per_step
         self._sampled += steps

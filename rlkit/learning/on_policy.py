@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rlkit.data.batch import Batch
 from rlkit.data.epochs import Epoch, TrainingData, draw_epoch
+from rlkit.errors import ConfigError
 from rlkit.execution.readback import LazyMetrics
 from rlkit.learning.backends.base import EpochBackend
 from rlkit.learning.backends.eager import EagerEpochs
@@ -36,6 +37,14 @@ class OnPolicyLearner(Learner):
         assert isinstance(self.policy.plan.learning, LearningPlan)
         self.plan = self.policy.plan.learning
         self._choose_backend()
+        self._own_estimator = getattr(self.algorithm, "estimate_advantages", None)
+        if (
+            self._own_estimator
+            and (name := self.policy.config.algorithm.advantage_estimator) != "gae"
+        ):
+            raise ConfigError(
+                f"algorithm.advantage_estimator={name}: {self.who} estimates its own. Remove it."
+            )
         self._means: dict[str, Any] = {}
         self._latest_order: Any = slice(None)
 
@@ -85,7 +94,7 @@ class OnPolicyLearner(Learner):
 
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
-        self.postprocessor.add_advantages(batch)
+        self.postprocessor.add_advantages(batch, self._own_estimator)
         self.postprocessor.show(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
@@ -163,9 +172,7 @@ class OnPolicyLearner(Learner):
         return (draw_epoch(data, self.plan, permutation) for _ in range(self.plan.epochs))
 
     def _count(self, batch: Batch, sizes: np.ndarray, totals: Totals) -> None:
-        is_comparable = not (
-            batch.policy_lag or batch.has_older_rows or self.policy.algorithm.offline
-        )
+        is_comparable = not (batch.policy_lag or batch.has_older_rows)
         if totals.logp_error is not None and is_comparable:
             self.counts.setdefault("batch/logp_error", totals.logp_error)
         self.counts |= {

@@ -44,14 +44,15 @@ class Postprocessor:
             if not is_finite(batch["reward"]):
                 raise TrainingError(f"{callback.who} left rewards that are not finite.")
 
-    def add_advantages(self, batch: Batch) -> None:
+    def add_advantages(self, batch: Batch, estimate: Callable[[Batch], Any] | None) -> None:
+        """`estimate` is an algorithm's own, which takes the place of the run's estimator."""
         if "advantage" not in batch:
             if self.reward_scaler is not None:
                 self.reward_scaler.update(batch)
                 batch["reward"] = self.reward_scaler.scale(self.reward_scaler.centered(batch))
             if "value" not in batch:  # these heads have no critic to estimate them by
                 return
-            batch["advantage"], batch["value_target"] = self.estimate(batch)
+            batch["advantage"], batch["value_target"] = (estimate or self.estimate)(batch)
         elif "value_target" not in batch and "value" in batch:
             batch["value_target"] = batch["advantage"] + batch["value"]
         if self._config.normalize_advantages:

@@ -47,6 +47,7 @@ class ReplaySampler:
         transforms: Sequence[Transform],
         scaler: RewardScaler | None,
         rng: np.random.Generator,
+        logged: ReplayBuffer | None = None,
     ) -> None:
         """`views` are those of a draw's rows."""
         plan = policy.plan.learning
@@ -56,7 +57,13 @@ class ReplaySampler:
         self._transforms, self._scaler = transforms, scaler
         self.is_prioritized = config.prioritized_replay
         history = longest_history([*views.values(), *model.acting_views.values()])
-        self.buffer = ReplayBuffer(plan, model.tape_columns, history + plan.burn_in)
+        if logged is not None and not plan.lane_rows:
+            self.buffer, self._logged = logged, None
+        else:
+            self.buffer = ReplayBuffer(plan, model.tape_columns, history + plan.burn_in)
+            self._logged = logged if plan.logged_rows else None
+        self._drawn = None if logged is None else np.zeros(3, np.int64)
+        """With logs: the rows that have been drawn from them and from the env, and the draws."""
         self.observations = None
         if policy.plan.paths.replay_on_device:
             blank = self.buffer.tape.columns["obs"]
@@ -77,7 +84,7 @@ class ReplaySampler:
         self.buffer.add(batch)
         if self._model.filter.tail is not None:
             self.allow_for(batch["obs"])
-            self.allow_for(batch.loose_ends()[1])
+            self.allow_for(batch.bootstrap_rows()[1])
 
     def allow_for(self, obs: np.ndarray) -> None:
         if (sizes := self._model.sizes_for(obs)) is not None:
@@ -102,16 +109,16 @@ class ReplaySampler:
     def draw_arrays(self) -> tuple[dict[str, np.ndarray], Prioritize]:
         """On the host. Where `observations` has them, it holds only their slots."""
         if self.plan.sequence_length is None:
-            return self._draw(self.buffer, self.buffer.choose(self.rng.random(self.plan.draw_size)))
+            return self._draw_steps(np, self.rng.random(self.plan.draw_size))
         sequences = DrawnSequences(self.buffer, self.plan, self.rng)
         counts = {"burn_in": sequences.burn_in_steps, "repeats": sequences.repeats}
         self._tally.update(counts, sequences=len(sequences.firsts), draws=1)
+        self._count(np, len(sequences.steps), 0)
         return self._draw(self.buffer, sequences.steps, sequences)
 
     def draw_in_torch(self, shares: Array) -> Draw:
         """`shares` has a random number in [0, 1) for each step."""
-        buffer = self.buffer.seen_by(torch)
-        return Draw._from_flat(*self._draw(buffer, buffer.choose(shares)))
+        return Draw._from_flat(*self._draw_steps(torch, shares))
 
     def on_device(self, tensors: Mapping[str, Tensor], prioritize: Prioritize) -> Draw:
         """Make the draw of arrays that have been moved there."""
@@ -131,10 +138,39 @@ class ReplaySampler:
         return float(max(rewards.max(), -rewards.min()))
 
     def take_metrics(self) -> dict[str, float]:
-        """Means for each draw of sequences since the last call."""
+        """Return the means for each draw since the last call."""
         tally, self._tally = self._tally, Counter()
         draws = tally.pop("draws", 0)
-        return {f"batch/{name}": total / draws for name, total in tally.items()}
+        metrics = {f"batch/{name}": total / draws for name, total in tally.items()}
+        if self._drawn is not None:
+            from_logs, from_env, draws = self._drawn.tolist()
+            metrics["batch/from_logs"] = from_logs / max(1, draws)
+            metrics["batch/from_env"] = from_env / max(1, draws)
+            self._drawn[:] = 0
+        return metrics
+
+    def _draw_steps(self, xp: Any, shares: Array) -> tuple[dict[str, Array], Prioritize]:
+        """Draw a step for each of the `shares`. While fine-tuning, the first are from the logs."""
+
+        def draw_from(buffer: ReplayBuffer, shares: Array) -> tuple[dict[str, Array], Prioritize]:
+            buffer = buffer if xp is np else buffer.seen_by(xp)
+            return self._draw(buffer, buffer.choose(shares))
+
+        if self._logged is None:
+            own, prioritize = draw_from(self.buffer, shares)
+            rows = len(own["reward"])
+            self._count(xp, *((0, rows) if self.plan.lane_rows else (rows, 0)))
+            return own, prioritize
+        logged = draw_from(self._logged, shares[: self.plan.logged_rows])[0]
+        own, prioritize = draw_from(self.buffer, shares[self.plan.logged_rows :])
+        self._count(xp, len(logged["reward"]), len(own["reward"]))
+        return {name: xp.concatenate([x, own[name]]) for name, x in logged.items()}, prioritize
+
+    def _count(self, xp: Any, from_logs: int, from_env: int) -> None:
+        if self._drawn is not None:
+            totals = xp.asarray(self._drawn)
+            for index, count in enumerate((from_logs, from_env, 1)):
+                totals[index : index + 1] += count
 
     def _draw(
         self, buffer: ReplayBuffer, steps: Array, sequences: DrawnSequences | None = None

@@ -12,9 +12,12 @@ from torch import Tensor, nn
 from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.errors import TrainingError
+from rlkit.learning.device_batch import rerun
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.networks import LearnedScalar, Network, Target
 from rlkit.learning.value_head import ValueHead
+from rlkit.models.arrays import Array, float64, running_sums
+from rlkit.models.codecs import action_features
 from rlkit.models.distributions import Distribution
 from rlkit.models.replay_bodies import Ensemble
 
@@ -84,6 +87,10 @@ class Run:
         """Actions as a vector env takes them, as a batch's `action` column would hold them."""
         return self._learner.policy.spec.env.actions.encode(actions)
 
+    def action_features(self, action: Tensor) -> Tensor:
+        """Return stored actions as a critic takes them: choices one-hot, and bounded ones clipped."""
+        return action_features(self._learner.policy.spec.env.actions, action)
+
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
         return self._controls.call(name, *args, **kwargs)
@@ -126,6 +133,19 @@ class Run:
         """For an `update(batch)`: every minibatch of every epoch that the plan has for it."""
         return self._learner.minibatches(batch)
 
+    def reevaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """Return each row's log-probability, value and next value, by the present weights.
+
+        They are columns like the batch's own. A memory starts each row from its stored state.
+        """
+        model = self._learner.model
+        return rerun(model, batch, lambda rows: model(rows)[:2])
+
+    def sum_backwards(self, batch: Batch, values: Array, decays: Array) -> Array:
+        """Return `sums[t] = values[t] + decays[t] * sums[t + 1]`, within each trajectory."""
+        decays = float64(decays) * ~batch["last"]
+        return running_sums(float64(values), decays, batch.longest_fragment, backwards=True)
+
     def distribution(self, params: Tensor) -> Distribution:
         """The policy's kind of distribution, with parameters such as a row's `dist_params`."""
         return self._learner.model.body.distribution(params)
@@ -142,12 +162,17 @@ class Run:
         return self._learner.add_scalar(value, schedule)
 
     def make_critic(
-        self, count: int | None = None, *, outputs: int | None = None, takes_action: bool = True
+        self,
+        count: int | None = None,
+        *,
+        outputs: int | None = None,
+        takes_action: bool | str = True,
     ) -> nn.Module:
         """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys.
 
         With `count`, that many of them in one module, whose value is [count, rows].
-        `outputs` adds a last axis of that size. Without `takes_action` it takes the inputs alone.
+        `outputs` adds a last axis of that size. Without `takes_action` it takes the inputs alone,
+        and with `"features"` it takes what `action_features` returns.
         """
         replays = bool(self._learner.policy.algorithm.replay)
         make = partial(self._learner.factory.critic, replays, outputs, takes_action)

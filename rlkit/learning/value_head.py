@@ -9,13 +9,12 @@ from torch import Tensor, nn
 
 from rlkit.data.batch import Batch
 from rlkit.errors import ConfigError
-from rlkit.learning.device_batch import as_acted
+from rlkit.learning.device_batch import rerun
 from rlkit.learning.networks import Networks
 from rlkit.models.arrays import Array
+from rlkit.models.distributions import Distribution
 from rlkit.models.layers import orthogonal
 from rlkit.models.network import PolicyNetwork
-
-_ROWS_AT_ONCE = 2048
 
 
 class ValueHead:
@@ -50,23 +49,12 @@ class ValueHead:
         self, batch: Batch, rewards: Array, gamma: float | None = None
     ) -> tuple[Array, Array]:
         """Advantages and value targets for these rewards, made as the run makes its own."""
-
-        def value_of(inputs: dict[str, Any]) -> Any:
-            value = self._value(inputs)
-            return value if torch.is_tensor(batch["last"]) else value.cpu().numpy()
-
-        value = batch["reward"] + 0  # a new column, of the right kind
-        for part in (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.size, _ROWS_AT_ONCE)):
-            value[part] = value_of(as_acted(self._model, batch, part))
-        next_value = batch.next_values(value, self._model.acting_views, value_of)
+        _, value, next_value = rerun(self._model, batch, self._outputs)
         own = {"value": value, "next_value": next_value, "reward": rewards}
         rows = ChainMap(own, batch)  # type: ignore[arg-type]
         return self._estimate(rows, gamma)
 
-    def _value(self, rows: dict[str, Any]) -> Tensor:
-        features = self._model.with_features({n: self._tensor(x) for n, x in rows.items()})[1]
+    def _outputs(self, rows: dict[str, Tensor]) -> tuple[Distribution, Tensor]:
+        output, features = self._model.with_features(rows)
         assert features is not None
-        return self(features)
-
-    def _tensor(self, column: Array) -> Tensor:
-        return torch.as_tensor(column, device=self._model.device)
+        return output.distribution, self(features)

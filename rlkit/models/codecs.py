@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlkit.envs.spaces.actions import Choices, Continuous
+from rlkit.envs.spaces.actions import ActionCodec, Choices, Continuous
 from rlkit.envs.spaces.nested import Path
 from rlkit.envs.spaces.parts import Part
 
@@ -27,6 +27,20 @@ def pieces_of(part: Part, given: Tensor) -> list[Tensor]:
 
 def features_of(part: Part, given: Tensor) -> Tensor:
     return torch.cat([x if x.is_floating_point() else x.float() for x in pieces_of(part, given)], 1)
+
+
+def action_features(codec: ActionCodec, action: Tensor) -> Tensor:
+    """Return samples as [rows, features]: choices one-hot, then values, clipped if bounded."""
+    flat = action.reshape(len(action), -1)
+    pieces = [
+        (flat[:, index, None] == torch.arange(count, device=flat.device)).float()
+        for index, count in enumerate(codec.choices)
+    ]
+    for _, part in codec.leaves:
+        if isinstance(part, Continuous):
+            values = flat[:, codec.spans[part]]
+            pieces.append(values.clamp(-1, 1) if part.is_bounded else values)
+    return torch.cat(pieces, 1)
 
 
 def input_name(root: str, path: Path) -> str:

@@ -155,26 +155,26 @@ class Product(FromNoise):
 
     def __init__(self, choices: tuple[int, ...], params: Tensor) -> None:
         *logits, rest = params.split([*choices, params.shape[-1] - sum(choices)], -1)
-        self._choices, self._normal = [Categorical(part) for part in logits], Gaussian(rest)
-        self._parts: list[FromNoise] = [*self._choices, self._normal]
+        self._choices, self.normal = [Categorical(part) for part in logits], Gaussian(rest)
+        self._parts: list[FromNoise] = [*self._choices, self.normal]
         super().__init__(torch.cat([part.params for part in self._parts], -1))
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return np.concatenate([part.noise(rng, rows) for part in self._parts], 1)
 
     def sample_with(self, noise: Tensor) -> Tensor:
-        widths = [*(part.params.shape[1] for part in self._choices), self._normal.mean.shape[1]]
+        widths = [*(part.params.shape[1] for part in self._choices), self.normal.mean.shape[1]]
         pairs = zip(self._parts, noise.split(widths, 1), strict=True)
         return torch.column_stack([part.sample_with(own).float() for part, own in pairs])
 
     def mode(self) -> Tensor:
         return torch.cat(
-            [*(part.mode()[:, None].float() for part in self._choices), self._normal.mean], 1
+            [*(part.mode()[:, None].float() for part in self._choices), self.normal.mean], 1
         )
 
     def log_prob(self, action: Tensor) -> Tensor:
         chosen = [part.log_prob(action[:, i].long()) for i, part in enumerate(self._choices)]
-        return _total([*chosen, self._normal.log_prob(action[:, len(chosen) :])])
+        return _total([*chosen, self.normal.log_prob(action[:, len(chosen) :])])
 
     def entropy(self) -> Tensor:
         return _total([part.entropy() for part in self._parts])

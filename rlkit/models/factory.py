@@ -81,7 +81,7 @@ class ModelFactory:
         return network
 
     def critic(
-        self, reads_sequences: bool, outputs: int | None = None, takes_action: bool = True
+        self, reads_sequences: bool, outputs: int | None = None, takes_action: bool | str = True
     ) -> Critic:
         memory = self._memory if reads_sequences and self._parts.memory else None
         critic = Critic(self._encoders, self._env.actions, memory, outputs, takes_action)
@@ -134,7 +134,10 @@ class ModelFactory:
 
 def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
     with threads(1):  # the initial weights would otherwise depend on how many there are
-        return ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
+        network = ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
+    if policy.config.data.record:
+        network.keep_propensities()
+    return network
 
 
 def _input_shape(model: ModelConfig, frames: int, part: Part | Collection) -> Any:

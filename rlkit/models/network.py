@@ -25,6 +25,7 @@ from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution, FromNoise
 from rlkit.models.flat import FlatParameters
 from rlkit.models.modes import in_eval_mode, mode_dependent, start_training
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.propensity import Propensity
 from rlkit.models.sequences import Sequences
 
 _VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
@@ -84,6 +85,16 @@ class PolicyNetwork(nn.Module):
         if "dist_params" in body.columns:
             padding = ILLEGAL_LOGIT if self.chain and self.chain.pointers else None
             self.tape_columns["dist_params"] = Column((width,), np.float32, padding)
+
+    def note_change(self) -> None:
+        """After its attributes or layers have changed, have its actors record their steps again."""
+        self.mode_dependent = mode_dependent(self)
+        self.revision.number += 1
+
+    def keep_propensities(self) -> None:
+        """Have its actors add the column `propensity` to each row."""
+        self.propensity = Propensity(self.action_codec).to(self.device)
+        self.tape_columns["propensity"] = Column((), np.float32)
 
     def sizes_for(self, obs: np.ndarray) -> Sizes | None:
         """Return the sizes to which a recorded step pads the collections of these stored rows."""
@@ -173,6 +184,8 @@ class PolicyNetwork(nn.Module):
             distribution = distribution.given(action)
         row = {"action": action, "dist_params": distribution.params, "value": output.value}
         row |= {"logp": distribution.log_prob(action)} if "logp" in self.tape_columns else {}
+        if "propensity" in self.tape_columns:
+            row["propensity"] = self.propensity(distribution, action).exp().clamp(min=1e-37)
         row |= {} if output.states is None else {"state": output.states}
         return {name: column for name, column in row.items() if name in self.tape_columns}
 

@@ -36,7 +36,7 @@ class ObservationFilter(nn.Module):
         for part in codec.parts:
             if part.is_bytes and part.space.high.max() == 255:
                 self.scale[part.span] = 1 / 255
-        self.tail = codec.tail and TailFilter(codec.tail, self._dtype, self.limit)
+        self.tail = TailFilter(codec.tail, self._dtype, self.limit) if codec.tail else None
 
     def forward(self, stored: Tensor) -> Tensor:
         """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""

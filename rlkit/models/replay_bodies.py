@@ -164,9 +164,11 @@ class Critic(Trunk):
         actions: ActionCodec,
         make_memory: MakeMemory | None,
         outputs: int | None = None,
-        takes_action: bool = True,
+        takes_action: bool | str = True,
     ) -> None:
         config, action_width = encoders.config, actions.width if takes_action else 0
+        if takes_action == "features":
+            action_width = sum(actions.choices) + actions.continuous
         joined = 0 if make_memory else action_width
         super().__init__(encoders.reading(config.value_inputs), actions, make_memory, joined)
         hiddens = config.post_fcnet_hiddens or (config.fcnet_hiddens if make_memory else ())

@@ -84,7 +84,7 @@ class AlgorithmSpec:
     policy: PolicyKind = "actor_critic"
     """The model's heads."""
     replay: bool | None = None
-    """Whether it learns from draws of a buffer. By default, all but an `actor_critic` do."""
+    """Whether it learns from draws of a buffer. By default, all but an online `actor_critic` do."""
     keys: Sequence[str | Key] = ()
     """The `algorithm.` keys that it reads, besides those that come with its heads and replay."""
     centralized: bool = False
@@ -96,13 +96,15 @@ class AlgorithmSpec:
     for_discrete_actions: str | None = None
     """The name of an algorithm with the same keys, which takes its place for Discrete actions."""
     offline: bool = False
-    """Whether it learns from recorded actions, and not from those that its policy takes."""
+    """Whether it can learn from the logs in `data.path` alone. It then gets them as draws."""
 
     def __post_init__(self) -> None:
         if self.policy not in _BY_POLICY:
             raise ValueError(f"An algorithm's policy is one of {', '.join(_BY_POLICY)}.")
         if self.replay is None:
-            object.__setattr__(self, "replay", self.policy != "actor_critic")
+            object.__setattr__(self, "replay", self.policy != "actor_critic" or self.offline)
+        if self.offline and not self.replay:
+            raise ValueError("An offline algorithm learns from draws: leave replay out.")
         for name in self.keys:
             if isinstance(name, str) and f"algorithm.{name}" not in KEYS:
                 raise ValueError(f"There is no key algorithm.{name}. Declare it with rlkit.Key.")
@@ -116,7 +118,7 @@ class AlgorithmSpec:
     @property
     def recomputes_what_it_sampled(self) -> bool:
         """Whether training starts from the log-probabilities with which the policy acted."""
-        return self.policy == "actor_critic" and not (self.replay or self.offline)
+        return self.policy == "actor_critic" and not self.replay
 
     @property
     def takes_options(self) -> bool:

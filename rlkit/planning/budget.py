@@ -38,10 +38,14 @@ class Budget:
     seconds: float | None
     episode_return_mean: float | None
     patience: int | None = None
+    counts_updates: bool = False
+    """With logs alone there are no env steps, and `timesteps` counts updates."""
 
     @classmethod
     def of(cls, stop: StopConfig) -> "Budget":
         others = stop.iterations, stop.seconds, stop.episode_return_mean, stop.patience
+        if stop.updates:
+            return cls(stop.updates, *others, counts_updates=True)
         timesteps = stop.timesteps_total
         if timesteps == "auto":
             timesteps = _DEFAULT_TIMESTEPS if all(limit is None for limit in others) else None
@@ -66,7 +70,11 @@ class Budget:
         """The stop key that ends the run now, if any."""
         for key, value, limit in (
             ("stop.episode_return_mean", return_mean, self.episode_return_mean),
-            ("stop.timesteps_total", progress.timesteps, self.timesteps),
+            (
+                f"stop.{'updates' if self.counts_updates else 'timesteps_total'}",
+                progress.timesteps,
+                self.timesteps,
+            ),
             ("stop.iterations", progress.iterations, self.iterations),
             ("stop.seconds", progress.seconds, self.seconds),
         ):

@@ -22,16 +22,24 @@ def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bo
     """A `Trainer` that was given no budget `may_outrun_budget`, so nothing may decay over it."""
     config = setup.config
     values = {key: value_of(DEFAULTS, key) for key in config.unset}
-    if not (env.team or setup.algorithm.offline):
+    if not env.team:
         is_open_ended = may_outrun_budget and config.stop.timesteps_total == "auto"
+        is_open_ended &= config.stop.updates is None or "stop.updates" in config.chosen
         steps = None if is_open_ended else Budget.of(config.stop).timesteps
         suited = _for_any_algorithm(setup, env)
-        if not has_images(config.model, env):
+        if not _has_pixels(config, env):
             suited |= (_with_replay if setup.algorithm.replay else _on_policy)(setup, env, steps)
+        suited |= _with_logs(setup, steps)
         values |= {key: value for key, value in suited.items() if _is_read(key, setup)}
     if env.policies[0].env.is_float64:
         values["env.normalize_obs"] = True
     return with_chosen(config, values)
+
+
+def _has_pixels(config: Config, env: EnvInfo) -> bool:
+    """A grid as small as MiniGrid's view holds codes, which are scaled like any other feature."""
+    images = [part for part in env.observations.parts if part.is_image or part.is_a_stack]
+    return has_images(config.model, env) and not all(part.is_a_small_board for part in images)
 
 
 def _is_read(key: str, setup: PolicySetup) -> bool:
@@ -42,7 +50,7 @@ def _is_read(key: str, setup: PolicySetup) -> bool:
 def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
     config = setup.config
     return {
-        "env.normalize_obs": not has_images(config.model, env),
+        "env.normalize_obs": not _has_pixels(config, env),
         "env.center_reward": config.env.normalize_reward,
     }
 
@@ -86,6 +94,23 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
         "algorithm.action_noise": [[0, 1.0], [exploring, 0.1]],
         **({} if config.model.use_sde else _lasting_noise(setup, 32, exploring)),
     }
+
+
+def _with_logs(setup: PolicySetup, steps: int | None) -> dict[str, Any]:
+    """A policy that starts from what logs have taught it should not begin by acting at random."""
+    config, values = setup.config, dict[str, Any]()
+    if config.data.record:
+        values["sampler.noise_steps"] = 1
+    if setup.algorithm.offline or (config.data.path and config.init_from):
+        values |= {
+            "sampler.noise_steps": 1,
+            "algorithm.epsilon": 0.05,
+            "algorithm.action_noise": 0.1,
+        }
+    if setup.algorithm.offline:
+        values |= {"algorithm.n_step": 1, "env.center_reward": False, "model.log_std_init": -0.5}
+        values["optimizer.schedule"] = "linear" if steps else "constant"
+    return values
 
 
 def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:

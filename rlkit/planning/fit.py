@@ -11,6 +11,7 @@ from rlkit.errors import ConfigError, did_you_mean
 from rlkit.planning.algorithm import state_needed_by
 from rlkit.planning.fit_ragged import check_ragged
 from rlkit.planning.learning import LearningPlan
+from rlkit.planning.logs import check_logs
 from rlkit.planning.model import PolicySetup, has_images
 from rlkit.planning.replay import ReplayPlan
 
@@ -88,6 +89,7 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
     _check_sde(setup, policy.env)
     _check_inputs(setup, policy.env)
     check_ragged(setup, env, policy.env)
+    check_logs(setup, env)
     _check_transforms(setup, env)
     _check_env(setup, env)
     if model.distribution and (has_own_heads or whole_model):
@@ -139,7 +141,7 @@ def _why_returns_rank_nothing(config: Config, env: EnvInfo) -> str | None:
         return "in self-play that is against opponents which keep changing"
     if env.takes_turns and env.cast and len(env.trained_policies) == len(env.cast.sides):
         return "with every seat trained that is the sum of all sides' returns"
-    return "a recording has no returns of the policy's own" if env.is_playback else None
+    return "a run on logs alone plays no episodes" if config.data.is_only_source else None
 
 
 def _check_env(setup: PolicySetup, env: EnvInfo) -> None:
@@ -147,17 +149,6 @@ def _check_env(setup: PolicySetup, env: EnvInfo) -> None:
     for key, wrapper, why in env.cautions:
         if why == NOT_SAVED and not config.resume:
             raise ConfigError(f"{key} has {wrapper}: {why}.")
-    if env.is_playback and not setup.algorithm.offline:
-        raise ConfigError(
-            f"env.id={config.env.id} plays recorded steps back, whatever it is told, and "
-            f"algorithm.name={config.algorithm.name} would take their rewards for those of its own "
-            "actions. Use an algorithm that learns from recorded actions, such as bc."
-        )
-    if env.is_playback and config.stop.episode_return_mean is not None:
-        raise ConfigError(
-            f"stop.episode_return_mean: the returns in env.id={config.env.id} are not the "
-            "policy's. Use stop.patience, with checkpoints.best_by=evaluation/return_mean."
-        )
 
 
 def check_adaptive_rate(setup: PolicySetup, learning: LearningPlan | ReplayPlan) -> None:

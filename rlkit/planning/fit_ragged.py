@@ -11,7 +11,7 @@ def check_ragged(setup: PolicySetup, whole: EnvInfo, env: EnvInfo) -> None:
     if env.observations.tail is None:
         return
     algorithm = f"algorithm.name={config.algorithm.name}"
-    obstacles = {
+    obstacles: dict[str, object] = {
         f"model.frame_stack={model.frame_stack}": model.frame_stack > 1,
         f"algorithm.hindsight={config.algorithm.hindsight}": config.algorithm.hindsight,
         **{f"callback {label}, which transforms draws": True for label in setup.transforms},

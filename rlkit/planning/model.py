@@ -29,6 +29,8 @@ class PolicySetup:
     """The callbacks whose hooks have to be given NumPy arrays."""
     transforms: tuple[str, ...] = ()
     """Those that transform draws."""
+    edits_batches: tuple[str, ...] = ()
+    """Those that are shown each sampled batch, and may change it."""
 
     @property
     def iteration_key(self) -> str:

@@ -11,6 +11,7 @@ from rlkit.config.rules import spell
 from rlkit.config.schema import Config, OptimizerConfig
 from rlkit.config.secrets import without_password
 from rlkit.envs.info import EnvInfo, PolicySpec
+from rlkit.planning.logs import unread_with_logs
 from rlkit.planning.model import (
     PolicySetup,
     callback_labels,
@@ -142,6 +143,7 @@ def _unread_by_model(setup: PolicySetup, env: EnvInfo) -> Iterator[tuple[str, st
 
 
 def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[tuple[str, str]]:
+    yield from unread_with_logs(config)
     if not env.team:
         for key in ("count_steps_by", *_starting("multi_agent.")):
             yield key, "the env has one agent"
@@ -149,12 +151,15 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
         yield "env.max_items", "the observation has no Sequence, Graph or text"
     if not config.env.normalize_reward:
         yield "env.center_reward", "env.normalize_reward is false"
-    if config.batch_mode.name == "truncate_episodes":
+    if config.batch_mode.name != "complete_episodes":
         yield "batch_mode.max_batch_size", "only complete_episodes varies the size of a batch"
     has_workers = config.sampler.num_workers and not config.env.is_batched
     if not (has_workers or config.sampler.on_ray):
-        for name in ("timeout_s", "max_restarts"):
-            yield f"sampler.{name}", "there are no worker processes"
+        yield "sampler.timeout_s", "there are no worker processes"
+        if config.sampler.on_env_error == "raise":
+            yield "sampler.max_restarts", "there are no worker processes"
+    if config.env.is_batched or env.is_asynchronous:
+        yield "sampler.on_env_error", "one object holds all of the env's copies"
     for key in (
         "checkpoint",
         "policy",
@@ -176,7 +181,8 @@ def _unread(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterato
     if env.one_per_process:
         yield "evaluation.num_envs", "evaluation borrows all of the training copies"
     if config.evaluation.every_iterations is None and not evaluates_on_request:
-        for name in ("env", "opponent", "episodes", "deterministic", "num_envs", "max_steps"):
+        names = ["env", "opponent", "episodes", "num_envs", "max_steps"]
+        for name in names if config.data.is_only_source else [*names, "deterministic"]:
             yield f"evaluation.{name}", "evaluation.every_iterations is not set"
     if config.init_from is None:
         yield "init_strict", "init_from is not set"

@@ -52,7 +52,9 @@ def choose_paths(
     acts_beside = is_small and config.precision == "float32" and not setup.algorithm.replay
     acts_on_a_cpu = config.sampler.on_ray or (acts_beside and not on_device)
     actor: BackendKind = "native" if acts_on_a_cpu else recorded
-    replays_untouched = bool(setup.algorithm.replay) and not (setup.transforms or is_ragged)
+    replays_untouched = bool(setup.algorithm.replay) and not (
+        setup.transforms or is_ragged or config.data.path
+    )
     return Paths(
         machine.device,
         "torch" if why_eager else recorded,
@@ -106,6 +108,7 @@ def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
         f"{config.model.distribution} has no sample_on_device": not setup.samples_on_device,
         "there are several learners": config.num_learners > 1,
         "sampler.overlap=true": config.sampler.overlap,
+        "data.record is set": config.data.record,
         "sampler.noise_steps is not 1": config.sampler.noise_steps != 1,
         f"{copies} copies do not divide the batch": is_uneven,
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 from rlkit.planning.budget import Budget
 from rlkit.planning.learning import LearningPlan
+from rlkit.planning.logs import LogsPlan
 from rlkit.planning.network import NetworkPlan
 from rlkit.planning.notices import Notice
 from rlkit.planning.paths import Paths
@@ -51,6 +52,12 @@ class Plan:
     """The metric that chooses best.pt. With `iteration`, that is the latest."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """What was chosen for the keys that were left at `auto`, where it is not the plain value."""
+    logs: LogsPlan | None = None
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether it learns from logs alone, and steps no env."""
+        return self.sampling.mode == "none"
 
     @property
     def first_trained(self) -> PolicyPlan:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from rlkit.config.keys import DEFAULTS, left_to_rlkit, value_of
-from rlkit.config.schema import AUTO_KEYS, Config
+from rlkit.config.schema import AUTO_KEYS, NO_ENV, Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS
 from rlkit.errors import ConfigError
@@ -13,6 +13,7 @@ from rlkit.planning import memory
 from rlkit.planning.budget import Budget
 from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
+from rlkit.planning.logs import LogsPlan
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, sequence_length
 from rlkit.planning.network import plan_network
@@ -29,6 +30,7 @@ def make_plan(
     machine: Machine,
     setups: Mapping[str, PolicySetup],
     evaluates_on_request: bool = False,
+    logs: LogsPlan | None = None,
 ) -> Plan:
     """`setups` has an entry for each of the env's policies, in their order."""
     for spec in env.policies:
@@ -36,7 +38,7 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     pace = pace_setter(trained)
     best_by = choose_best_by(config, env)
-    cores = machine.cores if machine.is_posix else 1
+    cores = machine.cores if machine.is_posix else 0
     sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), cores)
     if sampling.workers and not (machine.is_posix or sampling.on_ray):
         raise ConfigError(
@@ -50,7 +52,7 @@ def make_plan(
     budget = Budget.of(config.stop)
     for setup in trained:
         _check_schedules(setup.config, budget)
-    needed = _check_memory(setups, env, machine, sampling, policies)
+    needed = _check_memory(setups, env, machine, sampling, policies, logs)
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
     cautions = (Caution(key, value, None, why) for key, value, why in env.cautions)
     notices = (*adjustments, *cautions, *idle_keys(config, env, setups, evaluates_on_request))
@@ -61,7 +63,7 @@ def make_plan(
     opponents = tuple(_opponents(config, env))
     chosen = {key: value_of(config, key) for key in AUTO_KEYS if key in left_to_rlkit(config)}
     defaults = {key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)}
-    more = machine.why_this_device, remarks, opponents, best_by, defaults
+    more = machine.why_this_device, remarks, opponents, best_by, defaults, logs
     return Plan(sampling, policies, budget, needed, notices, on_device, *more)
 
 
@@ -71,7 +73,7 @@ def _plan_policy(
     config, length = setup.config, sequence_length(setup)
     learning: LearningPlan | ReplayPlan
     if setup.algorithm.replay:
-        learning = plan_replay(config, sampling.env_copies, spec, length)
+        learning = plan_replay(config, setup.algorithm, sampling.env_copies, spec, length)
     else:
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
@@ -95,8 +97,9 @@ def _check_memory(
     machine: Machine,
     sampling: SamplingPlan,
     policies: dict[str, PolicyPlan],
+    logs: LogsPlan | None,
 ) -> int:
-    by_fix: dict[str, int] = {}
+    by_fix = {"the size of data.path": logs.memory_bytes if logs else 0}
     for spec in env.policies:
         config, policy = setups[spec.name].config, policies[spec.name]
         backend = policy.paths.learner
@@ -146,8 +149,8 @@ def _fit_on_the_device(
 
 
 def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[str]:
-    if env.is_playback:
-        yield "it plays a recording back, whose returns are logged as data/, and not as episode/"
+    if config.env.action_space and config.env.id != NO_ENV:
+        yield f"actions are kept to {env.action_space}"
     if env.policies[0].env.is_float64:
         yield "observations are stored as float64, since float32 would blur their large values"
     if any(spec.env.observations.collections for spec in env.policies):
@@ -181,6 +184,9 @@ def _adjustments(
     setups: Mapping[str, PolicySetup],
     policies: dict[str, PolicyPlan],
 ) -> Iterator[Notice]:
+    yield from _adjustments_for_logs(config, policies)
+    if config.data.is_only_source:
+        return
     asked = config.sampler.rollout_fragment_length
     if (used := sampling.fragment_length) is not None and asked not in ("auto", used):
         reason = f"that is one copy's share of a batch of {sampling.batch_size}"
@@ -192,6 +198,9 @@ def _adjustments(
             if length := learning.sequence_length:
                 reason = f"it is whole chunks of model.max_seq_len={length}, from one batch"
             yield Notice("algorithm.sgd_minibatch_size", asked, learning.minibatch_size, reason)
+    if config.batch_mode.name == "first_ready" and sampling.mode != "first_ready":
+        reason = "without workers, the copies answer in turn"
+        yield Notice("batch_mode", "first_ready", "truncate_episodes", reason)
     if (workers := config.sampler.asked_workers) > sampling.workers:
         reason = f"one batched env holds all {sampling.env_copies} copies"
         yield Notice("sampler.num_workers", workers, 0, reason)
@@ -203,3 +212,18 @@ def _adjustments(
     if sampling.mode == "lockstep" and not env.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"
         yield Notice("env.vectorize", "native", "Gymnasium's SyncVectorEnv", reason)
+
+
+def _adjustments_for_logs(config: Config, policies: dict[str, PolicyPlan]) -> Iterator[Notice]:
+    if config.data.is_only_source and isinstance(steps := config.stop.timesteps_total, int):
+        used = None if config.stop.updates else f"stop.updates={steps}"
+        yield Notice("stop.timesteps_total", steps, used, "logs alone are counted in updates")
+    if config.data.record and config.sampler.noise_steps != 1:
+        why = "a draw that lasts over steps has no propensity of its own, so none is recorded"
+        yield Caution("sampler.noise_steps", config.sampler.noise_steps, None, why)
+    replay = next(iter(policies.values())).learning
+    if isinstance(replay, ReplayPlan) and config.data.path and "data.share" not in config.chosen:
+        share = replay.logged_rows / replay.draw_size
+        if not math.isclose(share, float(config.data.share)):
+            reason = f"that is {replay.logged_rows} whole rows of {replay.draw_size}"
+            yield Notice("data.share", config.data.share, share, reason)

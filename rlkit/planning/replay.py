@@ -6,6 +6,7 @@ from fractions import Fraction
 from rlkit.config.schema import Config
 from rlkit.envs.info import PolicySpec
 from rlkit.errors import ConfigError
+from rlkit.planning.algorithm import AlgorithmSpec
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class ReplayPlan:
     burn_in: int = 0
     """Steps before each sequence, which only bring its stored state up to date."""
     keeps_terminal_obs: bool = False
+    logged_rows: int = 0
+    """How many of each draw's rows come from `data.path`."""
 
     @property
     def sequences(self) -> int:
@@ -38,7 +41,9 @@ class ReplayPlan:
         return self.draw_size * self.agents_per_step
 
 
-def plan_replay(config: Config, copies: int, spec: PolicySpec, length: int | None) -> ReplayPlan:
+def plan_replay(
+    config: Config, declared: AlgorithmSpec, copies: int, spec: PolicySpec, length: int | None
+) -> ReplayPlan:
     """`length` is `model.max_seq_len`, for a model with memory."""
     algorithm, seats = config.algorithm, spec.seats
     together = seats if config.count_steps_by == "env_steps" and not spec.env.takes_turns else 1
@@ -50,18 +55,23 @@ def plan_replay(config: Config, copies: int, spec: PolicySpec, length: int | Non
             f"and algorithm.n_step={algorithm.n_step}. Set it to {least} or more."
         )
     burn_in = length and (length if config.model.burn_in == "auto" else config.model.burn_in)
+    size, logged = algorithm.train_batch_size, 0
+    if config.data.path is not None:
+        logged = min(round(float(config.data.share) * size), size - (config.data.share != 1))
+    usual_ratio = size if declared.offline else None
     return ReplayPlan(
         draw_size=algorithm.train_batch_size,
         counts_env_steps=together == seats,
         agents_per_step=together,
         learning_starts=algorithm.num_steps_sampled_before_learning_starts,
-        ratio=None if algorithm.replay_ratio == "auto" else algorithm.replay_ratio,
+        ratio=usual_ratio if algorithm.replay_ratio == "auto" else algorithm.replay_ratio,
         lanes=copies * seats,
-        lane_rows=-(-algorithm.buffer_size // lanes),
+        lane_rows=0 if config.data.is_only_source else -(-algorithm.buffer_size // lanes),
         steps_per_iteration=algorithm.steps_per_iteration,
         sequence_length=length and min(length, algorithm.train_batch_size),
         burn_in=burn_in or 0,
         keeps_terminal_obs=spec.env.keeps_terminal_obs,
+        logged_rows=logged,
     )
 
 

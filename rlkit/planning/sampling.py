@@ -13,14 +13,16 @@ MAX_ENV_COPIES = 1_000_000
 _HAND_OVER_S, _PER_WORKER_S = 50e-6, 15e-6
 # Copies that finish their episodes may add this share to a batch before their number is lowered.
 _TOLERATED_EXCESS = 0.25
-_ASSUMED_HORIZON = 200
+_ASSUMED_HORIZON, _MOST_WAITING_WORKERS = 200, 256
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
     """Of one batch, or with replay of one round."""
 
-    mode: Literal["exact_shares", "lockstep", "exact_agent_steps", "whole_episodes"]
+    mode: Literal[
+        "exact_shares", "first_ready", "lockstep", "exact_agent_steps", "whole_episodes", "none"
+    ]
     workers: int
     env_copies: int
     batch_size: int
@@ -42,6 +44,15 @@ class SamplingPlan:
     """Those that the training process steps beside its workers."""
     why_fewer_copies: str | None = None
     """Where `sampler.num_envs_per_worker=auto` came to fewer than usual."""
+    why_in_step: str | None = None
+    """Why copies in separate processes wait for each other after every step, if they do."""
+    is_asynchronous: bool = False
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether each copy goes at its own pace."""
+        is_apart = self.is_asynchronous or (self.workers > 0 and not self.on_ray)
+        return is_apart and self.why_in_step is None
 
     @property
     def worker_copies(self) -> list[range]:
@@ -62,24 +73,59 @@ def env_copies(config: Config) -> int:
 
 def plan_sampling(config: Config, env: EnvInfo, replay: bool, cores: int) -> SamplingPlan:
     """`cores` is how many may step envs."""
+    if config.data.is_only_source:
+        return SamplingPlan("none", 0, 1, 1, 1, 1, 1, None, 1)
     plan = _plan_locally(config, env, replay)
     plan = replace(plan, overlap=config.sampler.overlap, takes_turns=env.takes_turns)
     if config.sampler.num_workers == "auto" and (env.team or config.sampler.on_ray):
         other = "several agents" if env.team else "sampler=ray"
         raise ConfigError(f"sampler.num_workers=auto does not work with {other}. Give a number.")
     if env.step_seconds is not None:
-        return _shared_out(plan, env.step_seconds, cores)
-    if config.sampler.on_ray:  # where each worker can have a batched env of its own
-        return replace(plan, on_ray=True, workers=max(1, config.sampler.asked_workers))
-    return plan
+        plan = _shared_out(plan, config, env, cores)
+    elif config.sampler.on_ray:  # where each worker can have a batched env of its own
+        plan = replace(plan, on_ray=True, workers=max(1, config.sampler.asked_workers))
+    return _paced(plan, config, env)
 
 
-def _shared_out(plan: SamplingPlan, step_seconds: float, cores: int) -> SamplingPlan:
+def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
+    """Decide whether copies wait for each other, and whether their shares are fixed."""
+    if env.is_asynchronous and (plan.workers or plan.on_ray):
+        raise ConfigError(f"env.id={config.env.id} runs its own copies. Set sampler=local.")
+    why = None
+    if config.multi_agent.league.enabled:
+        why = "self-play draws their opponents in turn"
+    elif plan.counts_agent_steps:
+        why = "each one's share depends on how many agents act in the others"
+    plan = replace(plan, why_in_step=why, is_asynchronous=env.is_asynchronous)
+    if config.batch_mode.name != "first_ready" and env.has_fixed_copies:
+        return plan
+    if plan.mode == "whole_episodes":
+        raise ConfigError(
+            f"batch_mode=complete_episodes waits for every copy, and those of env.id="
+            f"{config.env.id} come and go. Remove it."
+        )
+    if why or plan.on_ray:
+        other = "sampler=ray" if plan.on_ray else "self-play, turns or count_steps_by=agent_steps"
+        raise ConfigError(f"batch_mode=first_ready does not work with {other}. Remove it.")
+    if not plan.is_paced:  # the plan has a notice of that
+        return plan
+    asked, size = config.sampler.rollout_fragment_length, plan.batch_size
+    fragment = size if asked == "auto" else min(asked, size)
+    return replace(plan, mode="first_ready", fragment_length=fragment, tape_rows=size + 1)
+
+
+def _shared_out(plan: SamplingPlan, config: Config, env: EnvInfo, cores: int) -> SamplingPlan:
+    """For `sampler.num_workers=auto`. `cores` is 0 where there can be no workers."""
+    if env.mostly_waits and cores and plan.env_copies > 1:
+        return replace(plan, workers=min(plan.env_copies, _MOST_WAITING_WORKERS))
+
     def tick_seconds(workers: int) -> float:
-        stepping = -(-plan.env_copies // (workers + 1)) * step_seconds
+        stepping = -(-plan.env_copies // (workers + 1)) * (env.step_seconds or 0)
         return stepping + (workers and _HAND_OVER_S + workers * _PER_WORKER_S)
 
-    workers = min(range(min(cores, plan.env_copies)), key=tick_seconds)
+    workers = min(range(min(cores, plan.env_copies)), key=tick_seconds, default=0)
+    if workers and config.sampler.on_env_error == "replace":  # which it does worker by worker
+        return replace(plan, workers=workers + 1)
     return replace(plan, workers=workers, own_copies=workers and plan.env_copies // (workers + 1))
 
 

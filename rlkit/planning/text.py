@@ -6,6 +6,7 @@ from textwrap import wrap
 from rlkit.config.rules import spell
 from rlkit.envs.multi_agent.policies import LEARNER
 from rlkit.planning.learning import LearningPlan
+from rlkit.planning.logs import LogsPlan
 from rlkit.planning.memory import format_bytes
 from rlkit.planning.paths import Paths
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -20,7 +21,11 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     sampling, learning, is_team = plan.sampling, plan.learning, bool(plan.first_trained.agents)
     step = "step" if not is_team else "agent step" if sampling.counts_agent_steps else "env step"
     step = "decision" if sampling.takes_turns else step
-    if isinstance(learning, ReplayPlan):
+    if isinstance(learning, ReplayPlan) and plan.is_offline:
+        updates = _some(learning.steps_per_iteration, "update")
+        lines = [("learning", f"{updates} of {learning.draw_size} logged steps per iteration")]
+        lines += [("draw", _sequences(learning))] if learning.sequence_length else []
+    elif isinstance(learning, ReplayPlan):
         lines = [
             ("cadence", _cadence(sampling, learning)),
             ("sampling", _sampling(sampling, step, fragments=False)),
@@ -33,6 +38,8 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("sampling", _sampling(sampling, step, fragments=True)),
             ("learning", _learning(sampling, learning, is_team)),
         ]
+    if plan.logs is not None and isinstance(learning, ReplayPlan):
+        lines = [*_logs(plan.logs, learning, plan.is_offline), *lines]
     for name, policy in plan.policies.items():
         if not policy.frozen and (own := policy.learning) != learning:
             if isinstance(own, ReplayPlan):
@@ -42,9 +49,17 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             if not any(text == said for _, said in lines):
                 lines.append(("learning", f"{name}: {text}"))
     held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
+    if plan.logs is not None:
+        held = "the logs" if plan.is_offline else f"the logs, {held}"
     held += ", the workers" * bool(sampling.workers)
     on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
     on_device *= bool(plan.device_memory_bytes)
+    if sampling.mode == "first_ready":
+        lines.insert(2, ("pace", "shares depend on timing, so the run cannot be repeated exactly"))
+    elif sampling.is_paced:
+        lines.insert(2, ("pace", "no worker or copy waits for another until the end of the batch"))
+    elif sampling.workers and not sampling.on_ray:
+        lines.insert(2, ("pace", f"the copies step together: {sampling.why_in_step}"))
     if sampling.overlap:
         lines.insert(2, ("overlap", "each batch after the first is from weights 1 update old"))
     lines += [("env", remark) for remark in plan.remarks]
@@ -66,6 +81,24 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         *(("backend", text) for text in paths),
     ]
     return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
+
+
+def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[str, str]]:
+    lowest, mean, highest = logs.returns
+    ends = f"{logs.terminated:,} terminated, {logs.episodes - logs.terminated:,} truncated"
+    lines = [
+        ("logs", f"{logs.steps:,} steps in {_some(logs.episodes, 'episode')} ({ends})"),
+        ("returns", f"mean {mean:.5g}, from {lowest:.5g} to {highest:.5g}"),
+        ("obs", logs.observations),
+        ("actions", "; ".join(logs.actions)),
+        *(("left out", text) for text in logs.left_out),
+    ]
+    if not is_offline:
+        new = replay.draw_size - replay.logged_rows
+        return [*lines, ("draw", f"{replay.logged_rows} logged steps and {new} of the run's own")]
+    if logs.why_no_estimate:
+        return [*lines, ("estimate", f"none: {logs.why_no_estimate}")]
+    return [*lines, ("held out", f"{logs.held_out:,} episodes, for estimates")]
 
 
 def _defaults(plan: Plan) -> list[tuple[str, str]]:
@@ -96,7 +129,9 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
         copies += f" ({plan.why_fewer_copies})" if plan.why_fewer_copies else ""
         return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
-    if plan.mode != "exact_shares":
+    if plan.mode == "first_ready":
+        steps = "in uneven shares, whichever answer first"
+    elif plan.mode != "exact_shares":
         steps = f"in lockstep, about {_some(plan.share, step)} each"
     elif with_extra:
         steps = f"({with_extra} x {fewer + 1} + {plan.env_copies - with_extra} x {fewer} steps)"
@@ -172,7 +207,7 @@ def _learning(sampling: SamplingPlan, learning: LearningPlan, is_team: bool) -> 
 def _stop(plan: Plan) -> str:
     budget, (iteration, step) = plan.budget, plan.end
     if step:
-        ends = [f"at step {step} (iteration {iteration})"]
+        ends = [f"at {'update' if plan.is_offline else 'step'} {step} (iteration {iteration})"]
     else:
         ends = [f"once {budget.timesteps} steps are in"] if budget.timesteps else []
         ends += [f"after {_some(budget.iterations, 'iteration')}"] if budget.iterations else []

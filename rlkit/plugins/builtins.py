@@ -1,5 +1,6 @@
 """rlkit's own parts, registered as any plugin's are."""
 
+from rlkit.plugins.commands import Command
 from rlkit.plugins.hookspecs import Register, hookimpl
 
 
@@ -63,3 +64,35 @@ def register_algorithms(register: Register) -> None:
     register("td7", "rlkit.algorithms.td7:TD7")
     register("td3", "rlkit.algorithms.td3:TD3")
     register("pqn", "rlkit.algorithms.pqn:PQN")
+    register("appo", "rlkit.algorithms.appo:APPO")
+    register("bc", "rlkit.algorithms.bc:BehaviourCloning")
+    register("iql", "rlkit.algorithms.iql:IQL")
+    register("td3bc", "rlkit.algorithms.td3bc:TD3BC")
+    register("cql", "rlkit.algorithms.cql:CQL")
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    def command(name: str, function: str, reads: tuple[str, ...] | None = None) -> None:
+        register(name, Command(f"rlkit.cli.{function}", reads))
+
+    of_policies = "checkpoint", "policy", "model.", "evaluation.deterministic"
+    of_imports = "file", "entry", "out", "import_strict"
+    command("train", "train:train_as_asked")
+    command("plan", "plan:show_plan")
+    command("rerun", "rerun:rerun")
+    of_evaluation = "env.", "evaluation.", "model.", "seed", "fast_path", "data.record"
+    command("evaluate", "evaluate:evaluate", ("checkpoint", *of_evaluation))
+    command(
+        "estimate", "estimate:estimate", (*of_policies, "data.", "estimate.gamma", "env.horizon")
+    )
+    command("diagnose", "diagnose:diagnose", ("checkpoint",))
+    of_games = "checkpoint", "env.", "evaluation.max_steps", "tournament.", "seed"
+    command("tournament", "tournament:hold_tournament", of_games)
+    command("export", "export:export", (*of_policies, "out"))
+    command("report", "report:write_report", ("runs", "objective", "score_ranges", "tracking.uri"))
+    command("ui", "ui:open_ui", ("runs", "port", "tracking.uri", "tracking.experiment"))
+    command("sync", "sync:sync_runs", ("runs", "tracking."))
+    command("plugins", "plugins:list_plugins", ())
+    command("import_rllib", "imports:import_rllib", of_imports)
+    command("import_sb3", "imports:import_sb3", (*of_imports, "algorithm.name"))

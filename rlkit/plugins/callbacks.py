@@ -31,6 +31,7 @@ class CallbackFactory(NamedTuple):
     needs_arrays: bool
     """Whether its hooks have to be given NumPy arrays or episodes, which only the host has."""
     transforms_draws: bool
+    edits_batches: bool
 
 
 def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory, ...]:
@@ -47,7 +48,8 @@ def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory,
         on_host = _ON_THE_HOST + _ON_A_BATCH * (not capturable)
         needs_arrays = any(implements(sample, hook) for hook in on_host)
         flags = adds_loss, capturable, needs_arrays, implements(sample, "transform_draw")
-        found.append(CallbackFactory(label, who, make, *flags))
+        edits = any(implements(sample, hook) for hook in ("postprocess_trajectory", *_ON_A_BATCH))
+        found.append(CallbackFactory(label, who, make, *flags, edits))
     return tuple(found)
 
 

@@ -63,6 +63,10 @@ class PluginHooks:
         """An algorithm's class, or an `AlgorithmSpec` that names it."""
 
     @hookspec
+    def register_commands(self, register: Register) -> None:
+        """`command(invocation, **command_config)`, or a `Command` that names it."""
+
+    @hookspec
     def register_config_dirs(self, register: Register) -> None:
         """The path of a directory that is laid out like `conf/`."""
 

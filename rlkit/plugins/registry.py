@@ -44,6 +44,7 @@ class Registry:
         """Installed plugins that failed to load, and why. They stop only runs that need them."""
         self._modules: list[object] = []
         self._add(BUILT_IN, builtins)
+        self._add(BUILT_IN, import_module("rlkit.server.plugin", "plugins"))
         for point in sorted(entry_points(group=PROJECT), key=lambda point: point.name):
             try:
                 self._add(point.name, point.load())

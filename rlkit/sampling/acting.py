@@ -9,6 +9,10 @@ from rlkit.data.tape import Column, Places, Tape
 from rlkit.data.views import View, acting_inputs, longest_history
 from rlkit.sampling import checks
 from rlkit.sampling.actors import NOISE, Actor, Columns
+from rlkit.sampling.noise import NoiseTable
+
+Steps = np.ndarray | int | None
+"""Which step of the batch each lane is taking, or all of them. None draws noise as it is needed."""
 
 
 class ActingLanes:
@@ -34,20 +38,27 @@ class ActingLanes:
         self.noise_steps = 1
         """How long each lane keeps the random draw behind its actions."""
         self._noise: np.ndarray | None = None
+        self.noise_table = NoiseTable(count)
 
-    def show(self, obs: np.ndarray, age: np.ndarray) -> None:
-        """What every lane sees now, and how far into its episode that is."""
+    def show(self, obs: np.ndarray, age: np.ndarray, lanes: np.ndarray | None = None) -> None:
+        """Write what every lane sees now, or what these do, and how far into its episode each is."""
         slots = self._shown = self.tape.slots_at_cursors()
+        slots = slots if lanes is None else self._shown_for(lanes)
         obs = self.tape.fitted("obs", obs)
         self.tape.columns["obs"][slots], self.tape.columns["age"][slots] = obs, age
 
-    def act(self, lanes: np.ndarray, explore: bool) -> np.ndarray:
+    def act(self, lanes: np.ndarray, explore: bool, steps: Steps = None) -> np.ndarray:
         """Return these lanes' actions, which are good until the next call, and fill their rows."""
         slots, inputs = self.inputs(lanes)
         if self._codec.mask_size or self.actor.model.chain:
             checks.check_masks(lanes, inputs["obs"], self._codec)
-        if self.noise_steps > 1 and explore and self.actor.takes_noise:
-            inputs[NOISE] = self._lasting_noise(lanes, inputs["age"])
+        if explore and self.actor.takes_noise:
+            if steps is None:
+                noise = self.actor.noise(len(lanes))
+            else:
+                noise = self.noise_table.take(self.actor, lanes, steps)
+            is_held = self.noise_steps > 1
+            inputs[NOISE] = self._lasting_noise(lanes, inputs["age"], noise) if is_held else noise
         row = self._decide(lanes, inputs, explore)
         self.tape.write(slots, row)
         return row["action"]
@@ -65,11 +76,11 @@ class ActingLanes:
             return self._shown
         return self._shown.start + lanes if isinstance(self._shown, slice) else self._shown[lanes]
 
-    def _lasting_noise(self, lanes: np.ndarray, age: np.ndarray) -> np.ndarray:
+    def _lasting_noise(self, lanes: np.ndarray, age: np.ndarray, fresh: np.ndarray) -> np.ndarray:
         if self._noise is None:
-            self._noise = np.full((len(self.lanes), self.actor.noise(0).shape[1]), np.nan, "f4")
-        due = lanes[(age % self.noise_steps == 0) | np.isnan(self._noise[lanes, 0])]
-        self._noise[due] = self.actor.noise(len(due))
+            self._noise = np.full((len(self.lanes), fresh.shape[1]), np.nan, np.float32)
+        is_due = (age % self.noise_steps == 0) | np.isnan(self._noise[lanes, 0])
+        self._noise[lanes[is_due]] = fresh[is_due]
         return self._noise[lanes]
 
     def _decide(self, lanes: np.ndarray, inputs: Columns, explore: bool) -> Columns:

@@ -18,7 +18,7 @@ from rlkit.seeding import Stream
 
 Columns = dict[str, np.ndarray]
 
-_OUTPUTS = "action", "logp", "dist_params", "value", "state"
+_OUTPUTS = "action", "logp", "dist_params", "value", "state", "propensity"
 NOISE, _EXPLORES = "actor/noise", "actor/explores"
 """Among an actor's inputs: the noise to sample with, if it is not to draw its own."""
 _FLAGS = np.array([False]), np.array([True])

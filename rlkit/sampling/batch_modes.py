@@ -59,8 +59,8 @@ class ExactShares(BatchMode):
         return taken < self._shares
 
 
-class Lockstep(BatchMode):
-    """All copies step until B steps are in."""
+class UntilFull(BatchMode):
+    """All copies step, together or each at its own pace, until B steps are in."""
 
     def owing(self, taken: np.ndarray) -> np.ndarray:
         return np.full(len(taken), taken.sum() < self._size)
@@ -92,7 +92,8 @@ class WholeEpisodes(BatchMode):
 
 BATCH_MODES: dict[str, type[BatchMode]] = {
     "exact_shares": ExactShares,
-    "lockstep": Lockstep,
+    "lockstep": UntilFull,
+    "first_ready": UntilFull,
     "exact_agent_steps": ExactAgentSteps,
     "whole_episodes": WholeEpisodes,
 }

@@ -14,6 +14,7 @@ from rlkit.sampling import checks
 from rlkit.sampling.acting import ActingLanes
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.episodes import Episode, Episodes
+from rlkit.sampling.noise import NoiseTable
 
 
 class Collector(ActingLanes):
@@ -49,6 +50,7 @@ class Collector(ActingLanes):
         self.start, self.broken_off = tape.cursor - self.held, 0
         for lane, row in [at for at in tape.final_obs if at[1] < self.start[at[0]]]:
             del tape.final_obs[lane, row]
+        self.noise_table = NoiseTable(len(self.lanes))
         self.actor.refresh()
 
     def reserve(self, steps: int) -> None:

@@ -62,6 +62,8 @@ class Diagnostics:
 
     def after_iteration(self, metrics: dict[str, float]) -> None:
         self._latest = None
+        if self._job.plan.is_offline:
+            return
         if metrics["batch/episodes"]:
             self._steps_at_an_end = self._steps
         waited = (self._steps - self._steps_at_an_end) // self._job.plan.sampling.env_copies

@@ -100,6 +100,8 @@ class Episodes:
         self._recent = {name: deque[float](maxlen=EPISODE_WINDOW) for name in names}
         self._on_end = on_end
         self._held: list[tuple[Scores, Sequence[Episode]]] | None = None
+        self._clocks: np.ndarray | None = None
+        self._unsorted: list[tuple[int, int, Episode]] = []
 
     def record(
         self, lanes: np.ndarray, result: StepResult, outcomes: Mapping[int, Any] | None = None
@@ -114,10 +116,14 @@ class Episodes:
         ended = result.terminated | result.truncated
         if not np.count_nonzero(ended):
             return
+        if result.unscored:
+            self.restart(np.array(result.unscored))
+            ended &= ~np.isin(lanes, list(result.unscored))
         finished = lanes[ended]
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
         scores, episodes = {"returns": returns, "lengths": lengths}, []
-        if self._on_end is not None or self._keys or result.final_info or outcomes:
+        is_wanted = self._on_end is not None or self._clocks is not None
+        if is_wanted or self._keys or result.final_info or outcomes:
             ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
             for lane, *end in zip(*ends, strict=True):
                 agent = self._agents[lane % len(self._agents)]
@@ -128,7 +134,23 @@ class Episodes:
             scores = scores_of(episodes)
         self.finished += len(finished)
         self.restart(finished)
-        self.score(scores, episodes)
+        if self._clocks is None:
+            self.score(scores, episodes)
+        else:
+            clocks, seats = self._clocks, len(self._agents)
+            self._unsorted += [(clocks[each.lane // seats], each.lane, each) for each in episodes]
+
+    def sort_by(self, clocks: np.ndarray) -> None:
+        """From now on, keep episodes until `score_sorted`, so that timing cannot change their order.
+
+        `clocks` has, at all times, how many steps each env copy has taken in the batch.
+        """
+        self._clocks = clocks
+
+    def score_sorted(self) -> None:
+        if episodes := [entry[2] for entry in sorted(self._unsorted, key=lambda entry: entry[:2])]:
+            self._unsorted = []
+            self.score(scores_of(episodes), episodes)
 
     def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
         """For a lane between two episodes. It counts in the next, so that the mean is right."""
@@ -183,8 +205,12 @@ class Episodes:
     def return_mean(self) -> float | None:
         return fmean(returns) if (returns := self._recent["returns"]) else None
 
-    def metrics(self) -> dict[str, float]:
-        return summarize(self._recent, "episode/")
+    def metrics(self, latest: int = EPISODE_WINDOW) -> dict[str, float]:
+        """Summarise this many of the latest episodes, or as many as it has."""
+        recent = self._recent
+        if latest < EPISODE_WINDOW:
+            recent = {name: deque(values, latest) for name, values in recent.items()}
+        return summarize(recent, "episode/")
 
     def state_dict(self) -> dict[str, Any]:
         return {name: list(values) for name, values in self._recent.items()}

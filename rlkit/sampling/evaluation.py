@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlkit.config.schema import Config
-from rlkit.envs.info import EnvInfo
+from rlkit.envs.info import EnvInfo, require_playable
 from rlkit.envs.local import local_vec_env
 from rlkit.envs.source import EnvSource
 from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
+from rlkit.logs.writer import LogWriter
 from rlkit.planning.sampling import env_copies
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.choice import episodes_of, make_stepper
@@ -50,8 +51,11 @@ class Evaluator:
         every = self._config.every_iterations
         return every is not None and (is_last or iteration % every == 0)
 
-    def play(self, camera: Camera | None = None, poll: Poll = lambda: None) -> Played:
-        self._env.refuse_playback()
+    def play(
+        self, camera: Camera | None = None, poll: Poll = lambda: None, log: LogWriter | None = None
+    ) -> Played:
+        """The steps are written to any `log`."""
+        require_playable(self._env)
         count = self._source.fixed_copies or min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]
         rng = generator(self._seed, Stream.EVALUATION)
@@ -64,9 +68,11 @@ class Evaluator:
             seed_globals(seeds[0], device)
             envs = local_vec_env(self._source, seeds, self._env, True, wrap, self._first_copy)
             with closing(envs):
-                return self._play(envs, camera, poll)
+                return self._play(envs, camera, poll, log)
 
-    def _play(self, envs: VecEnv, camera: Camera | None, poll: Poll) -> Played:
+    def _play(
+        self, envs: VecEnv, camera: Camera | None, poll: Poll, log: LogWriter | None
+    ) -> Played:
         config, count = self._config, len(envs.obs)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
         owed = np.bincount(np.arange(config.episodes) % count, minlength=count)
@@ -99,7 +105,14 @@ class Evaluator:
                     "End episodes with env.horizon, or raise the limit."
                 )
             copies = np.flatnonzero(envs.ready & ((owed > 0) | in_lockstep))
+            if log is not None:
+                (collector,) = collectors
+                collector.start = collector.tape.cursor.copy()
+                collector.reserve(1)
+                was_owed = owed > 0
             stepper.tick(copies, explore=not config.deterministic)
+            if log is not None and (counts := collector.taken * was_owed).any():
+                log.add_batch(collector.batch(counts, None))
         return played
 
 

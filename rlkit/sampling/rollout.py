@@ -1,25 +1,16 @@
 """Rollouts, which step the envs onto the tapes until the batch mode is satisfied."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlkit.envs.local import local_vec_env
-from rlkit.envs.vector.base import BadStepError, VecEnv
-from rlkit.envs.vector.calls import Call, CallLog
-from rlkit.envs.vector.subproc import SubprocVecEnv
+from rlkit.envs.vector.base import BadStepError
+from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError
-from rlkit.job import Job
 from rlkit.planning.sampling import SamplingPlan
 from rlkit.sampling.batch_modes import BATCH_MODES
-from rlkit.sampling.choice import make_stepper
-from rlkit.sampling.collector import Collector
-from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.stepper import EnvStepper
-from rlkit.seeding import env_seed
 
 Poll = Callable[[], None]
 
@@ -52,11 +43,13 @@ class Rollouts(Protocol):
 
 
 class Rollout:
+    """It steps all the copies that owe a step together."""
+
     def __init__(self, plan: SamplingPlan, stepper: EnvStepper) -> None:
         self._plan, self._stepper = plan, stepper
         self._mode = BATCH_MODES[plan.mode](plan, stepper)
         self._trained = [index for index, c in enumerate(stepper.collectors) if not c.spec.frozen]
-        self._left_out = self._ticks = self._carried = 0
+        self._left_out = self._ticks = self._first_tick = self._carried = 0
         self._before: np.ndarray | None = None
         """Each copy's steps when the unfinished batch, if any, was opened."""
         self._reserve(plan.share)
@@ -102,15 +95,16 @@ class Rollout:
             poll()
             ticks = self._ticks = self._ticks + 1
             if ticks > self._room:
-                planned = plan.tape_rows - 1
-                self._reserve(min(2 * ticks, planned) if ticks <= planned else 2 * ticks)
+                self._grow_to(ticks)
             if plan.counts_agent_steps and ticks > _MOST_IDLE_STEPS + 100 * taken.sum():
                 fix = "env.horizon" if plan.takes_turns else "count_steps_by=env_steps"
                 raise TrainingError(
                     f"The trained policies' agents took {taken.sum()} steps in {ticks} of the "
                     f"env's, so the batch may never fill. Set {fix}."
                 )
-            acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0])
+            # Copies that could go at their own pace draw the noise that they would then.
+            step = None if plan.why_in_step else ticks - self._first_tick - 1
+            acted = stepper.tick((owing & stepper.envs.ready).nonzero()[0], steps=step)
         return taken, acted
 
     def _open_batch(self, size: int) -> np.ndarray:
@@ -119,8 +113,13 @@ class Rollout:
         if stepper.holds_rows:
             held = np.concatenate([stepper.collectors[index].taken for index in self._trained])
             self._ticks, self._carried = int(held.max()), int(held.sum() + stepper.open_rows())
+        self._first_tick = self._ticks
         self._mode.open_batch(size)
         return self._before
+
+    def _grow_to(self, steps: int) -> None:
+        planned = self._plan.tape_rows - 1
+        self._reserve(min(2 * steps, planned) if steps <= planned else 2 * steps)
 
     def _reserve(self, steps: int) -> None:
         self._room = steps
@@ -150,26 +149,3 @@ class Rollout:
         for index in self._trained:
             kept[index][lanes[dropped[collectors[dropped] == index]]] -= 1
         self._left_out += surplus
-
-
-def open_local_rollout(
-    job: Job,
-    collectors: Sequence[Collector],
-    episodes: Episodes,
-    first_iteration: int,
-    calls: CallLog,
-) -> Rollout:
-    """With the policies in this process, and the envs here or in workers."""
-    plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
-    keep_infos = any(collector.episodes.has_listener for collector in collectors)
-    if plan.workers:
-        making = job.source.make_copy, seed_of, job.env, keep_infos
-        envs: VecEnv = SubprocVecEnv(*making, job.config.sampler, plan.worker_copies, calls)
-    else:
-        seeds = [seed_of(copy, 0) for copy in range(plan.env_copies)]
-        envs = local_vec_env(job.source, seeds, job.env, keep_infos, calls=calls.to_repeat())
-    with ExitStack() as on_failure:
-        on_failure.callback(envs.close)
-        stepper = make_stepper(job.env, envs, collectors, episodes, plan.mode == "whole_episodes")
-        on_failure.pop_all()
-    return Rollout(plan, stepper)

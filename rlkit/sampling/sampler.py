@@ -206,6 +206,8 @@ class HostSampler(Sampler):
         counts["batch/surplus"] += filled.surplus
         if plan.takes_turns:
             counts.update({"batch/decisions": filled.played, "batch/carried": filled.carried})
+        elif plan.mode == "first_ready":
+            counts["batch/carried"] += filled.carried
         if self.opponents is not None:
             self.opponents.close_batch(self._progress.timesteps)
         size = sample.agent_steps if plan.counts_agent_steps else sample.env_steps

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlkit.envs.vector.base import BadStepError, StepResult, VecEnv
 from rlkit.errors import TrainingError
+from rlkit.sampling.acting import Steps
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
 
@@ -33,9 +34,19 @@ class EnvStepper(ABC):
     def observe(self) -> None:
         """Put what the envs show now onto the tapes. After that, each tick does."""
 
-    @abstractmethod
-    def tick(self, copies: np.ndarray, explore: bool = True) -> list[np.ndarray]:
+    def tick(
+        self, copies: np.ndarray, explore: bool = True, steps: Steps = None
+    ) -> list[np.ndarray]:
         """Step these ready copies, and return the lanes that got a row on each collector."""
+        return self.record(copies, self.envs.step(copies, self.decide(copies, explore, steps)))
+
+    @abstractmethod
+    def decide(self, copies: np.ndarray, explore: bool, steps: Steps) -> np.ndarray:
+        """Return these ready copies' actions. An array of `steps` has one for each of them."""
+
+    @abstractmethod
+    def record(self, copies: np.ndarray, result: StepResult) -> list[np.ndarray]:
+        """Put these copies' steps onto the tapes, and return the lanes that got a row on each."""
 
     def trained_agents(self) -> np.ndarray:
         """How many rows each copy's next step is expected to bring."""
@@ -63,9 +74,10 @@ class EnvStepper(ABC):
         except BadStepError as error:
             raise self.explained(error) from None
 
-    def _step(self, copies: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, StepResult]:
-        """The copies that really stepped, and their result."""
-        result = self.envs.step(copies, actions)
+    def _without_the_lost(
+        self, copies: np.ndarray, result: StepResult
+    ) -> tuple[np.ndarray, StepResult]:
+        """Return the copies that really stepped, and their result."""
         if not result.lost:
             return copies, result
         self._lose(np.array(result.lost))
@@ -97,8 +109,12 @@ class SingleAgentStepper(EnvStepper):
     def observe(self) -> None:
         self._collector.observe(self.envs.obs)
 
-    def tick(self, copies: np.ndarray, explore: bool = True) -> list[np.ndarray]:
-        copies, result = self._step(copies, self._collector.act(copies, explore))
+    def decide(self, copies: np.ndarray, explore: bool, steps: Steps) -> np.ndarray:
+        return self._collector.act(copies, explore, steps)
+
+    def record(self, copies: np.ndarray, result: StepResult) -> list[np.ndarray]:
+        if result.lost:
+            copies, result = self._without_the_lost(copies, result)
         self._collector.record(copies, result, self.envs.obs)
         return [copies]
 

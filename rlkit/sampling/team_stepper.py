@@ -9,6 +9,7 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
 from rlkit.envs.vector.base import BadStepError, StepResult, VecEnv
+from rlkit.sampling.acting import Steps
 from rlkit.sampling.checks import check_rewards
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
@@ -77,13 +78,19 @@ class TeamStepper(EnvStepper):
             count -= side.record["away"].ravel() & (count > 0) & (not side.collector.spec.frozen)
         return counts
 
-    def tick(self, copies: np.ndarray, explore: bool = True) -> list[np.ndarray]:
+    def decide(self, copies: np.ndarray, explore: bool, steps: Steps) -> np.ndarray:
         if self._opponents is not None:
             self._opponents.draw(copies)
         for side in self._sides:
             if len(lanes := side.lanes(copies, side.record["present"])):
-                self._decide(side, lanes, explore)
-        copies, result = self._step(copies, self._actions[copies])
+                own = steps
+                if isinstance(steps, np.ndarray):
+                    own = steps[copies.searchsorted(lanes // side.collector.spec.seats)]
+                self._decide(side, lanes, explore, own)
+        return self._actions[copies]
+
+    def record(self, copies: np.ndarray, result: StepResult) -> list[np.ndarray]:
+        copies, result = self._without_the_lost(copies, result)
         closed = [side.lanes(copies, side.record["closes"]) for side in self._sides]
         for side, lanes in zip(self._sides, closed, strict=True):
             with _blamed_on_its_agent(side.collector):
@@ -97,11 +104,11 @@ class TeamStepper(EnvStepper):
         self.episodes.record(copies, result, self._judge(copies, result))
         return closed
 
-    def _decide(self, side: _Side, lanes: np.ndarray, explore: bool) -> None:
+    def _decide(self, side: _Side, lanes: np.ndarray, explore: bool, steps: Steps) -> None:
         spec = side.collector.spec
         actions = np.zeros((len(side.collector.lanes), spec.env.actions.width), np.float32)
         with _blamed_on_its_agent(side.collector):
-            actions[lanes] = side.collector.act(lanes, explore).reshape(len(lanes), -1)
+            actions[lanes] = side.collector.act(lanes, explore, steps).reshape(len(lanes), -1)
         self._actions[:, side.span] = actions.reshape(len(self._actions), -1)
         side.decided_at[lanes] = self.steps[lanes // spec.seats]
 

@@ -38,7 +38,7 @@ class TensorTape(Tape):
         self.lanes, self.capacity, self.kinds = lanes, self.end + 1, columns
         self.by_step = {
             name: torch.zeros(self.capacity, lanes, *shape, dtype=_in_torch(dtype), device=device)
-            for name, (shape, dtype) in columns.items()
+            for name, (shape, dtype, _) in columns.items()
         }
         """The columns as [capacity, lanes, ...]."""
         self.columns = {
@@ -102,7 +102,7 @@ class TensorBatch(Batch):
     def chunks(self, length: int) -> np.ndarray:
         return _chunks(self.tape.lanes, self.tape.steps, length)
 
-    def loose_ends(self) -> tuple[Any, Any]:
+    def bootstrap_rows(self) -> tuple[Any, Any]:
         ends = self.is_a_loose_end.nonzero_static(size=self.loose_end_count)[:, 0]
         rows, lanes, columns = self.rows[ends], self.lanes[ends], self.tape.by_step
         final, following = columns["final_obs"][rows, lanes], columns["obs"][rows + 1, lanes]
@@ -122,8 +122,8 @@ class _ForReplay:
             self._columns["state"] = moved("state", batch["state"])
         self.size, self.lanes = batch.size, self["lane"]
         self.episode_ends = self["terminated"] | self["truncated"]
-        ends, next_obs = batch.loose_ends()
-        self._loose_ends = ends.cpu().numpy(), moved("obs", next_obs)
+        ends, next_obs = batch.bootstrap_rows()
+        self._bootstrap_rows = ends.cpu().numpy(), moved("obs", next_obs)
 
     def __getitem__(self, name: str) -> Any:
         return self._columns[name]
@@ -131,8 +131,8 @@ class _ForReplay:
     def numeric_columns(self) -> dict[str, Any]:
         return self._columns
 
-    def loose_ends(self) -> tuple[np.ndarray, Any]:
-        return self._loose_ends
+    def bootstrap_rows(self) -> tuple[np.ndarray, Any]:
+        return self._bootstrap_rows
 
 
 @lru_cache(maxsize=4)

@@ -17,10 +17,12 @@ Show = Callable[[dict[str, float]], None]
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
 _TRAINED = re.compile("policy/([^/]+)/batch/realized")
+_SCORED_NOW_AND_THEN = {"evaluation/return_mean", "estimate/return"}
 _SCORES = {
     "episode/return_mean": "return",
     "episode/success_rate": "success",
     "episode/win_rate": "wins",
+    "estimate/return": "estimate",
     "evaluation/return_mean": "eval",
     "evaluation/win_rate": "eval wins",
     "evaluation/success_rate": "eval success",
@@ -29,15 +31,19 @@ _SCORES = {
 
 def _status_line(metrics: dict[str, float]) -> str:
     scores = [f"{label} {metrics[name]:.5g}" for name, label in _SCORES.items() if name in metrics]
-    scores = ["return -"] * ("episode/return_mean" not in metrics) + scores
+    unit = "steps"
+    if "batch/from_logs" in metrics and not metrics["batch/new_steps"]:
+        unit = "updates"
+    elif "episode/return_mean" not in metrics:
+        scores.insert(0, "return -")
     trained = [found[1] for name in metrics if (found := _TRAINED.fullmatch(name))]
     for policy in trained if len(trained) in (2, 3) else ():  # whose returns may add up to 0
         if (own := metrics.get(f"policy/{policy}/episode/return_mean")) is not None:
             scores.append(f"{policy} {own:.3g}")
     return (
-        f"iteration {metrics['iteration']}  steps {metrics['timesteps_total']:,}  "
+        f"iteration {metrics['iteration']}  {unit} {metrics['timesteps_total']:,}  "
         f"batch {metrics['batch/realized']}  {'  '.join(scores)}  "
-        f"{metrics['time/steps_per_s']:,.0f} steps/s"
+        f"{metrics['time/steps_per_s']:,.0f} {unit}/s"
     )
 
 
@@ -108,7 +114,7 @@ def _plain_lines(plan: Plan) -> Iterator[Show]:
     def show(metrics: dict[str, float]) -> None:
         nonlocal due, unprinted
         unprinted = metrics
-        if metrics["time/total_s"] >= due or "evaluation/return_mean" in metrics:
+        if metrics["time/total_s"] >= due or metrics.keys() & _SCORED_NOW_AND_THEN:
             print(
                 _status_line(metrics) + _time_left(plan.budget.share_done(metrics), metrics),
                 flush=True,

@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rlkit.config.keys import DEFAULTS
 from rlkit.errors import ConfigError
+from rlkit.planning.logs import ESTIMATE
 from rlkit.plugins.metrics import NOT_FINITE
 
 Row = dict[str, float]
@@ -41,3 +43,12 @@ def last_value(rows: Sequence[Row], metric: str) -> float | None:
     """None if it was never logged, or if it was last NaN or infinite."""
     logged = (row for row in reversed(rows) if metric in row or NOT_FINITE + metric in row)
     return next(logged, {}).get(metric)
+
+
+def score_of(rows: Sequence[Row], objective: str) -> float | None:
+    """Return the objective's last value. A run on logs alone has others in place of the default."""
+    is_on_logs = bool(rows) and "batch/from_logs" in rows[-1] and not rows[-1]["batch/new_steps"]
+    if is_on_logs and objective == DEFAULTS.objective:
+        evaluated = last_value(rows, "evaluation/return_mean")
+        return last_value(rows, ESTIMATE) if evaluated is None else evaluated
+    return last_value(rows, objective)

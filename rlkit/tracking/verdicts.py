@@ -65,6 +65,7 @@ class Examiner:
             "steps": (self._large_steps, ("train/kl", "train/clip_fraction")),
             "q_values": (self._impossible_values, ("train/q_mean", "train/return_limit")),
             "bounds": (self._stuck_actions, ("train/actions_at_a_bound",)),
+            "coverage": (self._beyond_the_logs, ("estimate/uncovered",)),
             "fall": (self._fall, (RETURN,)),
             "likeliest": (self._worse_likeliest_action, (RETURN, EVALUATED)),
         }
@@ -155,6 +156,14 @@ class Examiner:
         return (
             f"one dimension of the actions is at the same bound in {share:.0%} of the steps, where "
             "it has no gradient. Try env.normalize_obs=true, or a lower optimizer.lr."
+        )
+
+    def _beyond_the_logs(self) -> str | None:
+        if self._last("estimate/is_trusted") != 0:
+            return None
+        return (
+            f"in {self._last('estimate/uncovered'):.0%} of the held-out steps the policy acts unlike "
+            "anything in the logs, so estimate/return cannot be trusted. command=estimate says more."
         )
 
     def _fall(self) -> str | None:

@@ -110,6 +110,7 @@ def _trial_settings(job: Job, policy: PolicyJob) -> dict[str, Any]:
         "algorithm.steps_per_iteration": _ROUNDS_OF_REPLAY * lanes,
         "algorithm.buffer_size": min(algorithm.buffer_size, 1000 * lanes),
         "algorithm.hindsight": None,
+        "data.share": 0,
     }
 
 

@@ -1,10 +1,10 @@
 """The training loop: a sampler and one learner for each policy, and what passes between them."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -17,24 +17,29 @@ from rlkit.distributed.ray_session import ray_session
 from rlkit.envs.differences import space_differences
 from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
+from rlkit.estimation.estimator import Estimator
 from rlkit.execution.native.jit import clock
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
 from rlkit.learning.networks import refuse_shared_parameters
 from rlkit.learning.run import RunControls
 from rlkit.learning.threads import ThreadLimits
+from rlkit.logs.summary import held_out_by
+from rlkit.logs.writer import LogWriter
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics
 from rlkit.sampling.actors import make_actor
+from rlkit.sampling.choice import open_local_rollout
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.diagnostics import Diagnostics
 from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
 from rlkit.sampling.evaluation import Evaluator, Played
+from rlkit.sampling.no_sampler import NoSampler
 from rlkit.sampling.opponents import with_opponents
 from rlkit.sampling.overlap import OverlappingSampler
-from rlkit.sampling.rollout import Poll, Rollouts, open_local_rollout
+from rlkit.sampling.rollout import Poll, Rollouts
 from rlkit.sampling.sampler import HostSampler, Sample, Sampler
 from rlkit.sampling.tensor_sampler import TensorSampler
 from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
@@ -73,6 +78,10 @@ class TrainingLoop:
             ]
             self.evaluator = Evaluator(config, *job.evaluation_env, actors)
             self.diagnostics = Diagnostics(job, self.sampler.episodes)
+            self._log = None
+            if path := config.data.record:
+                propensities = "sampled" if config.sampler.noise_steps == 1 else "none"
+                self._log = opened.enter_context(LogWriter(path, job.env, propensities))
             self._opened = opened.pop_all()
 
     @property
@@ -97,7 +106,11 @@ class TrainingLoop:
     def learn(self, sample: Sample) -> None:
         started = clock()
         self.diagnostics.after_sampling(sample)
+        for learner in self.learners.values() if self.plan.is_offline else ():
+            learner.learn_from_logs(sample.env_steps)
         for policy, batch in sample.batches.items():
+            if self._log is not None:
+                self._log.add_batch(batch)
             self.learners[policy].learn(batch, sample.env_steps)
             if self.is_team:
                 steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}
@@ -136,8 +149,8 @@ class TrainingLoop:
             **self.sampler.take_metrics(),
             **checked_metrics(self._job.source.take_log(), "The env"),
         }
-        if self._job.env.is_playback:
-            metrics = {re.sub("^episode/", "data/", name): x for name, x in metrics.items()}
+        if self.plan.logs is not None:
+            metrics["data/return_mean"] = self.plan.logs.returns[1]
         self.diagnostics.after_iteration(metrics)
         if not self.is_team:
             del tally["batch/env_steps"], tally["batch/agent_steps"]
@@ -157,6 +170,23 @@ class TrainingLoop:
             prefix = policy_prefix(policy) * self.is_team
             learner.callback_metrics.add_to_evaluation(metrics, episodes, prefix)
         return metrics
+
+    def estimate_is_due(self, is_last: bool) -> bool:
+        every, logs = self._job.config.estimate.every_iterations, self.plan.logs
+        if not (every and logs and self.plan.is_offline) or logs.why_no_estimate:
+            return False
+        return is_last or self.progress.iterations % every == 0
+
+    def estimate(self) -> dict[str, float]:
+        """Return the policy's return as the held-out episodes of the logs estimate it."""
+        (model,) = self.models.values()
+        return self._estimator.estimate(model, self._job.config.evaluation.deterministic).metrics()
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        config, logs = self._job.config, self._job.logs
+        assert logs is not None
+        return Estimator(logs, held_out_by(config, logs), config.estimate.gamma)
 
     def settle(self, poll: Poll) -> float:
         """Wait for the batch that is being sampled ahead, and return how long that took."""
@@ -268,6 +298,8 @@ class TrainingLoop:
             )
             collectors.append(collector)
         self._collectors, collectors = collectors, with_opponents(job, collectors)
+        if job.plan.is_offline:
+            return NoSampler(job, collectors, self.progress)
         if job.plan.paths.on_device:
             return TensorSampler(job, collectors, self.progress)
         open_rollouts = _open_ray_rollouts if job.plan.sampling.on_ray else open_local_rollout

@@ -18,6 +18,7 @@ from rlkit.config.trust import all_risky_settings
 from rlkit.errors import ConfigError, did_you_mean, warn
 from rlkit.job import Job
 from rlkit.planning.budget import Progress
+from rlkit.planning.logs import ESTIMATE
 from rlkit.planning.text import describe_plan
 from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import (
@@ -53,7 +54,7 @@ def is_resumed_in_place(job: Job, files: RunDir) -> bool:
 
 def announce_plan(job: Job, quiet: bool) -> None:
     if not quiet:
-        print(describe_plan(job.plan, job.config.env.id), flush=True)
+        print(describe_plan(job.plan, job.config.subject), flush=True)
     for notice in job.plan.notices:
         warn(f"Notice: {notice}")
     for warning in job.warnings:
@@ -181,7 +182,8 @@ class Recorder:
 
     def reached(self, reason: str, progress: Progress) -> None:
         how = f"Reached {reason}" if reason.startswith("stop.") else f"Stopped ({reason})"
-        self._say(f"{how} at step {progress.timesteps:,}, after {progress.seconds:.1f} s.")
+        unit = "update" if self._job.plan.is_offline else "step"
+        self._say(f"{how} at {unit} {progress.timesteps:,}, after {progress.seconds:.1f} s.")
         add_tags(self._files, {"stop_reason": reason})
         name = self._job.config.objective
         if self._logged and name not in self._logged and name != DEFAULTS.objective:
@@ -208,8 +210,9 @@ class Recorder:
 
     def _check_best_by(self) -> None:
         name, logged = self._job.plan.best_by, self._logged
-        family = next((f for f in ("evaluation", "episode") if f in name.split("/")), None)
-        is_overdue = f"{family}/return_mean" in logged if family else "loss/value" in logged
+        signs = {family: f"{family}/return_mean" for family in ("evaluation", "episode")}
+        signs["estimate"] = ESTIMATE
+        is_overdue = next((signs[x] for x in signs if x in name.split("/")), "loss/value") in logged
         if is_overdue and name not in logged and "best_by" not in self._warned_of:
             self._warn_once(
                 "best_by",

@@ -220,6 +220,11 @@ class Runner:
 
     def _evaluate_if_due(self, metrics: dict[str, float], steps: int) -> None:
         loop = self.loop
+        if loop.estimate_is_due(self.stop_reason is not None) and "time/estimate_s" not in metrics:
+            started = clock()
+            metrics |= loop.estimate()
+            metrics["time/estimate_s"] = clock() - started
+            self._note_time(metrics, steps)
         is_due = loop.evaluator.is_due(loop.progress.iterations, self.stop_reason is not None)
         if is_due and "time/evaluate_s" not in metrics:
             with self._given_up_if_interrupted():

@@ -38,7 +38,7 @@ def test_only_the_truncated_agent_bootstraps():
         sample = loop.collect()
         assert sample.batches["a"]["next_value"].tolist() == [7, 7, 0]
         assert sample.batches["b"]["next_value"].tolist() == [7] * 10
-        assert sample.batches["b"].loose_ends()[1].tolist() == [[1, 10]]
+        assert sample.batches["b"].bootstrap_rows()[1].tolist() == [[1, 10]]
         loop.learn(sample)
         metrics = loop.end_iteration()
     expected = {
@@ -83,7 +83,7 @@ def test_only_a_central_critic_sees_the_state():
     with loop_for(Scripted, options, B=10, N=1) as loop:
         batch, model = loop.collect().batches["shared"], loop.models["shared"]
     assert batch["obs"][:3].tolist() == [[0, 0, 100], [0, 1, 101], [0, 2, 102]]
-    assert batch.loose_ends()[1].tolist() == [[1, 10, 110]]
+    assert batch.bootstrap_rows()[1].tolist() == [[1, 10, 110]]
     obs = torch.tensor([[0, 1, 0.0], [0, 1, 1.0]])
     distribution, value, _ = model({"obs": obs, "age": torch.zeros(2)})
     assert torch.equal(*distribution.params)

@@ -57,7 +57,7 @@ def fill(loop):
                 open_ones[lane] = []
                 episodes.append(open_ones[lane])
             open_ones[lane].append((obs, action))
-        for end, obs in zip(*batch.loose_ends(), strict=True):
+        for end, obs in zip(*batch.bootstrap_rows(), strict=True):
             if batch["truncated"][end]:
                 open_ones[batch["lane"][end]].append((obs, 0))
     return episodes

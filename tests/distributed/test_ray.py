@@ -147,7 +147,9 @@ def test_every_batch_is_exact_when_a_node_goes(cluster, capsys):
             # The env observes its step, so rows are whole and in order exactly if these agree.
             assert (batch["obs"][:, 0] == batch["age"]).all()
             assert (batch["truncated"] == (batch["age"] == 24)).all()
-            assert (batch.loose_ends()[1][:, 0] == batch["age"][batch.loose_ends()[0]] + 1).all()
+            assert (
+                batch.bootstrap_rows()[1][:, 0] == batch["age"][batch.bootstrap_rows()[0]] + 1
+            ).all()
             lasts = np.cumsum(batch.counts) - 1
             went_on = batch["age"][lasts - batch.counts + 1] == next_age
             next_age = (batch["age"][lasts] + 1) % 25

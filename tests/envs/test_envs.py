@@ -137,7 +137,7 @@ def test_an_env_may_reuse_its_observation_array():
     with loop_for(partial(Reusing, 3, "truncated"), N=1, B=6) as loop:
         batch = collect(loop)
     assert batch["obs"][:, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    assert batch.loose_ends()[1][:, 0].tolist() == [3, 3]
+    assert batch.bootstrap_rows()[1][:, 0].tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("vectorize", ["copies", "native"])

@@ -116,7 +116,7 @@ def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report
             assert metrics["episode/length_mean"] == metrics["episode/return_mean"] == 30
             assert metrics["batch/episodes"] == batch["terminated"].sum()
             np.testing.assert_array_equal(batch["obs"][:, 0], batch["age"])
-            ends, led_to = batch.loose_ends()
+            ends, led_to = batch.bootstrap_rows()
             np.testing.assert_array_equal(led_to[:, 0], batch["age"][ends] + 1)
             cut_off += batch["truncated"].sum()
         assert len(workers_of()) == 2

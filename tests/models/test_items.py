@@ -137,8 +137,8 @@ def test_a_chain_agrees_with_enumeration():
     assert not env.fits.all()
     assert (odds > 0).tolist() == env.fits.ravel().tolist()
     assert odds.sum() == pytest.approx(1)
-    assert odds @ own.entropy() == pytest.approx(-(odds @ logp), abs=1e-5)
-    assert odds @ own.kl(others) == pytest.approx(odds @ (logp - other_logp), abs=1e-5)
+    assert odds @ own.entropy() == pytest.approx(-(odds @ logp).item(), abs=1e-5)
+    assert odds @ own.kl(others) == pytest.approx((odds @ (logp - other_logp)).item(), abs=1e-5)
     stored = policy._model.body.distribution(own.params)
     torch.testing.assert_close(stored.log_prob(pairs)[odds > 0], logp[odds > 0])
 

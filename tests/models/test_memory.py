@@ -96,7 +96,7 @@ def test_values_and_bootstraps_equal_those_of_each_episode_played_alone(model):
         rewards, ends = [None] * 3, set()
         for _ in range(4):
             batch = collect(loop)
-            led_to = dict(zip(*batch.loose_ends(), strict=True))
+            led_to = dict(zip(*batch.bootstrap_rows(), strict=True))
             for row, lane in enumerate(batch["lane"]):
                 if batch["age"][row] == 0:
                     policies[lane] = Policy(model_of(loop), make_job(env).env)

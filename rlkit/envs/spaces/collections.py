@@ -66,10 +66,10 @@ class Features:
     def of_separate(self, items: Any) -> np.ndarray:
         stacked: dict[Any, Any] = {}
         for path, _ in self.leaves:
-            branch, *keys, last = stacked, None, *path
-            for key in keys:
+            branch, keys = stacked, (None, *path)
+            for key in keys[:-1]:
                 branch = branch.setdefault(key, {})
-            branch[last] = [at(item, path) for item in items]
+            branch[keys[-1]] = [at(item, path) for item in items]
         return self.of_stacked(stacked.get(None), len(items))
 
 

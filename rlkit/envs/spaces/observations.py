@@ -26,7 +26,7 @@ MASK_KEY = "action_mask"
 ALL_LEGAL = True
 """In place of one observation's mask, it allows every action."""
 # From the first, float32 keeps under two decimals. From the second, it loses whole numbers.
-_LARGE_VALUE, _LARGE_BOUND, _NO_BOUND = 2**17, 2**24, 2**62
+LARGE_VALUE, _LARGE_BOUND, _NO_BOUND = 2**17, 2**24, 2**62
 
 
 def _read_tree(space: Space[Any], read_keys: Collection[str] | None) -> Any:
@@ -141,6 +141,13 @@ class ObservationCodec:
             stored = self.tail.encode(observation, mask, self.dtype)[None]
         return self._fill(stored, observation, mask, lambda value: np.asarray(value)[None])[0]
 
+    def check(self, observation: Any, mask: Any) -> None:
+        """Raise a ValueError if this cannot be encoded, or leaves no action to take."""
+        stored = np.asarray(self.encode(observation, mask))[None]
+        has_masks = self.mask_size or (self.tail is not None and self.tail.chain is not None)
+        if has_masks and self.first_dead_end(stored) is not None:
+            raise ValueError("the action mask leaves no legal action")
+
     def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
         """The same for a vector env's observations."""
         if (
@@ -186,7 +193,13 @@ class ObservationCodec:
 
     def entry(self, stored: np.ndarray, key: str) -> np.ndarray:
         """A leaf of a Dict observation, [rows, ...], as the env gave it."""
-        space, values = self.tree[key].space, self._region(stored, self.tree[key])
+        return self.values_of(stored, self.tree[key])
+
+    def values_of(self, stored: np.ndarray, part: Part) -> np.ndarray:
+        """Return any part that has a fixed size, [rows, ...], as the env gave it."""
+        space, values = part.space, self._region(stored, part)
+        if isinstance(space, spaces.Box) and values.dtype == np.float64 and space.dtype.kind == "f":
+            return values.reshape(len(stored), *space.shape).copy()
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             index = values.nonzero()[1].reshape(len(stored), len(counts))
@@ -224,7 +237,7 @@ class ObservationCodec:
         values = [at(first, path) for path, part in self.leaves if part.is_wider_than_float32]
         for path, collection in self.collections:
             values += collection.tables(at(first, path)) if collection.features else ()
-        return any(np.abs(x * np.float64(1)).max(initial=0) > _LARGE_VALUE for x in values)
+        return any(np.abs(x * np.float64(1)).max(initial=0) > LARGE_VALUE for x in values)
 
     def _region(self, stored: np.ndarray, part: Part) -> np.ndarray:
         """A view, [rows, size], of where a part is."""
@@ -240,6 +253,9 @@ class ObservationCodec:
         try:
             if self.mask_size:
                 mask = given[MASK_KEY] if self.has_mask_key else mask
+                mask = (
+                    np.ones((rows, self.mask_size)) if mask is None and self.has_mask_key else mask
+                )
                 if isinstance(mask, Mapping):
                     raise ValueError("has a part for each action. Set model.action_order")
                 mask = np.reshape(mask, (rows, -1))

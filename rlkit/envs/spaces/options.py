@@ -19,6 +19,8 @@ class SpaceOptions:
     """The keys of a Dict observation that the policy or its critic reads. None is all of them."""
     is_bounded: bool = True
     """Whether a pointer's own Discrete space limits how many items it can choose among."""
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """For spaces that were made from logs: by `obs.COLUMN` or `action`, the categories' names."""
 
     @classmethod
     def of(cls, config: Config) -> Self:

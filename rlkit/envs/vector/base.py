@@ -13,6 +13,8 @@ from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn_once
 
+WAIT_S = 0.1
+"""How long to wait for an env at a time, so that a signal is soon noticed."""
 ASYNCHRONOUS_POOL = (
     "env.kwargs.batch_size makes the pool answer for whichever copies are ready, and exact batches "
     "need all of them to step. Remove it."
@@ -35,6 +37,8 @@ class StepResult(NamedTuple):
     """[copies, keys]: the values of `env.info_keys`, if there are any."""
     info_names: Collection[str] = ()
     """Entries that no info had before, for as long as one of those keys has not appeared."""
+    unscored: Collection[int] = ()
+    """Copies whose episodes ended in this step, and count in no statistic."""
 
 
 class VecEnv(Protocol):
@@ -54,6 +58,22 @@ class VecEnv(Protocol):
         """Each copy's answer."""
 
     def close(self) -> None: ...
+
+
+class PacedVecEnv(VecEnv, Protocol):
+    """One whose copies can each go at their own pace. A copy that is busy is not `ready`."""
+
+    under_way: np.ndarray
+    """[copies]: true from when a copy is sent an action until its step is received."""
+
+    def send(self, copies: np.ndarray, actions: np.ndarray) -> None:
+        """Start a step of these ready copies."""
+
+    def receive(self, most: int) -> tuple[np.ndarray, StepResult]:
+        """Return up to `most` copies that have stepped, in ascending order, and their results.
+
+        It waits up to `WAIT_S` for any. Only this call changes `obs`.
+        """
 
 
 def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:

@@ -25,12 +25,15 @@ class Channel:
         if message:
             self.connection.send_bytes(message)
 
-    def receive(self, timeout_s: float | None = None, lingers: bool = True) -> bytes:
-        """To linger is to stay awake for a moment, since an idle core is slow to wake."""
-        until = time.monotonic() + _LINGER_S * lingers
+    def has_a_message(self, timeout_s: float | None, lingers: bool = False) -> bool:
+        """Wait for one. To linger is to stay awake for a moment, since an idle core wakes slowly."""
+        until = time.monotonic() + (_LINGER_S if lingers else 0)
         while not (is_there := self._incoming.poll(0)) and time.monotonic() < until:
             os.sched_yield()
-        if not (is_there or self._incoming.poll(timeout_s and 1000 * timeout_s)):
+        return bool(is_there or self._incoming.poll(timeout_s and 1000 * timeout_s))
+
+    def receive(self, timeout_s: float | None = None, lingers: bool = True) -> bytes:
+        if not self.has_a_message(timeout_s, lingers):
             raise TimeoutError
         if not (kind := os.read(self._descriptor, 1)):
             raise EOFError

@@ -1,7 +1,9 @@
 """Env copies in worker processes. The model stays here, so the split changes no result."""
 
+import math
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -17,7 +19,7 @@ import numpy as np
 
 from rlkit.config.schema import SamplerConfig
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.vector.base import BadStepError, StepResult
+from rlkit.envs.vector.base import WAIT_S, BadStepError, StepResult
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.channel import Channel
 from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
@@ -30,6 +32,8 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
 _EXIT_GRACE_S = 2
+# Acting twice costs more than waiting for a worker that answers as quickly as this.
+_QUICK_S = 0.002
 
 
 class _Worker:
@@ -42,7 +46,9 @@ class _Worker:
                 "module, with plain env.kwargs, or set sampler.num_workers=0."
             ) from None
         self.connection, theirs = Pipe()
-        self._channel = Channel(self.connection)
+        self.channel = Channel(self.connection)
+        self.is_starting = self.is_quick = True
+        self.asked_at = monotonic()
         with theirs:
             numbers = theirs.fileno(), shared_file, os.getpid()
             # A fresh interpreter: a fork would copy CUDA's state, and multiprocessing's spawn
@@ -59,11 +65,14 @@ class _Worker:
 
     def send(self, message: bytes) -> None:
         with suppress(ConnectionError):  # `receive` finds out
-            self._channel.send(message)
+            self.channel.send(message)
+        self.asked_at = monotonic()
 
     def receive(self, timeout: float | None, lingers: bool = False) -> Any:
+        """The `timeout` counts from when it was asked."""
         try:
-            answer = self._channel.receive(timeout, lingers)
+            left = timeout and max(0, self.asked_at + timeout - monotonic())
+            answer = self.channel.receive(left, lingers)
         except TimeoutError:
             raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)") from None
         except (EOFError, ConnectionError):
@@ -84,6 +93,8 @@ class _Worker:
 
 
 class SubprocVecEnv:
+    """A worker steps its copies in turn and answers once, so they wait for each other alone."""
+
     def __init__(
         self,
         make: Callable[[int], Any],
@@ -105,17 +116,23 @@ class SubprocVecEnv:
         self._own: tuple[SyncVecEnv, dict[str, np.ndarray]] | None = None
         self._file = create_shared_file(info, copies)
         self._shared = map_shared_file(self._file.fileno(), info, copies)
-        self.obs = self._shared["obs"]
-        self.ready = np.ones(copies, bool)
+        self.obs = np.zeros(self._shared["obs"].shape, self._shared["obs"].dtype)
+        self.ready, self.under_way = np.ones(copies, bool), np.zeros(copies, bool)
+        self._busy: dict[int, list[int]] = {}
+        """By worker, the copies that it is stepping."""
+        self._arrived: list[int] = []
+        """Copies whose steps are in shared memory, and have not been received."""
+        self._lost, self._names, self._final_info = list[int](), list[str](), dict[int, Any]()
         self._restarts = Restarts(config)
         self._workers: list[_Worker] = []
         try:
             for index in range(len(spans)):
                 self._workers.append(self._launch(index))
+                self._busy[index] = []
             if own := range(spans[0].start):
                 self._own = open_envs(self._assignment(own), self._shared)
-            for index in range(len(spans)):
-                self._answer(index, self._restarts.start_timeout)
+            self._hear_all()
+            self._results(np.arange(0))
         except BaseException:
             self.close()
             raise
@@ -125,35 +142,42 @@ class SubprocVecEnv:
         return self._restarts.count
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
-        shared = self._shared
-        shared["acting"][:] = False
-        shared["acting"][copies] = True
-        shared["action"][copies] = actions
-        _, own, *ends = copies.searchsorted(self._bounds).tolist()
-        busy = [index for index, (a, b) in enumerate(pairwise((own, *ends))) if b > a]
-        for index in busy:
-            self._workers[index].send(b"")
-        final_info, own_names = step_envs(*self._own) if self._own and own else ({}, ())
-        lost: list[int] = []
-        names = list(own_names)
-        for index in busy:
-            span, news = self._spans[index], self._answer(index, self._config.timeout_s)
-            if news is None:
-                lost += span
-                shared["truncated"][span.start : span.stop] = False
-            else:
-                final_info |= {span.start + copy: info for copy, info in news[0].items()}
-                names += news[1]
-        terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
-        wanted = np.where(terminated, self._info.keeps_terminal_obs, truncated)
-        trimmed = self._info.observations.trimmed
-        final_obs = {c: trimmed(shared["final_obs"][c]).copy() for c in copies[wanted].tolist()}
-        reported = shared["reported"][copies] if self._info.info_keys else None
-        ends = terminated, truncated, final_obs, final_info
-        return StepResult(shared["reward"][copies], *ends, lost, reported, names)
+        self.send(copies, actions)
+        self._hear_all()
+        self._arrived.clear()
+        return self._results(copies)
+
+    def send(self, copies: np.ndarray, actions: np.ndarray) -> None:
+        self._shared["action"][copies] = actions
+        self.under_way[copies], self.ready[copies] = True, False
+        ends, listed = copies.searchsorted(self._bounds).tolist(), copies.tolist()
+        for index, (first, last) in enumerate(pairwise(ends[1:])):
+            if last > first:
+                span = self._spans[index]
+                self._shared["acting"][span.start : span.stop] = self.under_way[
+                    span.start : span.stop
+                ]
+                self._busy[index] = listed[first:last]
+                self._workers[index].send(b"")
+        if self._own and ends[1]:
+            own = self._spans[0].start
+            self._shared["acting"][:own] = self.under_way[:own]
+            self._note(listed[: ends[1]], 0, step_envs(*self._own))
+
+    def receive(self, most: int) -> tuple[np.ndarray, StepResult]:
+        for index in [index for index in self._busy if self._workers[index].is_quick]:
+            worker = self._workers[index]
+            left = max(0, worker.asked_at + _QUICK_S - monotonic())
+            if worker.channel.has_a_message(left, lingers=self._own is not None and left > 0):
+                self._hear(index)
+        if self._busy:
+            self._hear_any(0 if self._arrived or self._lost else WAIT_S)
+        copies, self._arrived = np.array(sorted(self._arrived[:most]), int), self._arrived[most:]
+        return copies, self._results(copies)
 
     def call(self, call: Call) -> list[Any]:
         message = call.pickled()
+        self._hear_all()
         for worker in self._workers:
             worker.send(message)
         # All are heard before any error is raised, or the next step would get these answers.
@@ -179,14 +203,76 @@ class SubprocVecEnv:
         envs = self._make, self._info, len(self.obs), copies.start, seeds
         return Assignment(*envs, self._keep_infos, self._calls.to_repeat())
 
-    def _answer(self, index: int, timeout: float | None) -> Any:
-        """The worker's final infos and new names, or None if it had to be replaced."""
+    def _hear_all(self) -> None:
+        while self._busy:
+            self._hear(next(iter(self._busy)))
+
+    def _hear_any(self, wait_s: float) -> None:
+        """Hear the workers that have answered, or have run out of time."""
+        incoming = select.poll()
+        for index in self._busy:
+            incoming.register(self._workers[index].connection, select.POLLIN)
+        answered, now = {descriptor for descriptor, _ in incoming.poll(1000 * wait_s)}, monotonic()
+        for index in list(self._busy):
+            worker = self._workers[index]
+            is_late = now - worker.asked_at > (self._timeout_of(worker) or math.inf)
+            if is_late or worker.connection.fileno() in answered:
+                self._hear(index)
+
+    def _hear(self, index: int) -> None:
+        """Wait for a worker's answer. If it fails, start another, which is then busy."""
+        worker, span = self._workers[index], self._spans[index]
         try:
-            answer = self._workers[index].receive(timeout, lingers=self._own is not None)
+            answer = worker.receive(self._timeout_of(worker), lingers=self._own is not None)
+            may_replace = self._config.on_env_error == "replace" and not worker.is_starting
+            if isinstance(answer, str) and may_replace:
+                raise WorkerLostError(f"raised:\n\n{answer}\nIts episodes are not scored")
         except WorkerLostError as loss:
-            self._replace(index, f"{worker_name(index, self._spans[index])} {loss}.")
-            return None
-        return self._unless_an_error(index, answer)
+            worker.stop(grace=0)
+            self._restarts.use(f"{worker_name(index, span)} {loss}.")
+            self._workers[index] = self._launch(index)
+            return
+        news, stepped = self._unless_an_error(index, answer), self._busy.pop(index)
+        worker.is_quick = monotonic() - worker.asked_at < _QUICK_S
+        if worker.is_starting:
+            worker.is_starting = False
+            self._lost += span
+            self._shared["truncated"][span.start : span.stop] = False
+        else:
+            self._note(stepped, span.start, news)
+
+    def _timeout_of(self, worker: _Worker) -> float | None:
+        return self._restarts.start_timeout if worker.is_starting else self._config.timeout_s
+
+    def _note(self, stepped: list[int], first_copy: int, news: tuple[Any, Any]) -> None:
+        self._arrived += stepped
+        self._final_info |= {first_copy + copy: info for copy, info in news[0].items()}
+        self._names += news[1]
+
+    def _results(self, copies: np.ndarray) -> StepResult:
+        """Take these copies' steps out of shared memory, and the news of any that were lost."""
+        shared, codec = self._shared, self._info.observations
+        lost, names, self._lost, self._names = self._lost, self._names, [], []
+        changed = np.union1d(copies, lost).astype(int) if lost else copies
+        if codec.tail is not None:
+            for copy in changed.tolist():
+                codec.put(self.obs, copy, shared["obs"][copy])
+        else:
+            places = slice(None) if len(changed) == len(self.obs) else changed
+            self.obs[places] = shared["obs"][places]
+        self.under_way[changed] = False
+        self.ready = ~self.under_way
+        for group in [*self._busy.values(), self._arrived] if self._busy or self._arrived else ():
+            for index in set(self._bounds.searchsorted(group, "right").tolist()):
+                self.ready[self._bounds[index - 1] : self._bounds[index]] = False
+        terminated, truncated = shared["terminated"][copies], shared["truncated"][copies]
+        wanted = copies[np.where(terminated, self._info.keeps_terminal_obs, truncated)].tolist()
+        final_obs = {copy: codec.trimmed(shared["final_obs"][copy]).copy() for copy in wanted}
+        infos = self._final_info
+        final_info = {c: infos.pop(c) for c in copies.tolist() if c in infos} if infos else {}
+        reported = shared["reported"][copies] if self._info.info_keys else None
+        ends = terminated, truncated, final_obs, final_info
+        return StepResult(shared["reward"][copies], *ends, lost, reported, names)
 
     def _unless_an_error(self, index: int, answer: Any) -> Any:
         if isinstance(answer, BadStepError):
@@ -196,9 +282,3 @@ class SubprocVecEnv:
         if isinstance(answer, str):
             raise WorkerError(f"{worker_name(index, self._spans[index])} raised:\n\n{answer}")
         return answer
-
-    def _replace(self, index: int, what_happened: str) -> None:
-        self._workers[index].stop(grace=0)
-        self._restarts.use(what_happened)
-        self._workers[index] = self._launch(index)
-        self._answer(index, self._restarts.start_timeout)

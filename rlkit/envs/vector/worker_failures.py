@@ -1,6 +1,10 @@
 """How a worker can fail, here or on Ray, and how often it may be replaced."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 from rlkit.config.schema import SamplerConfig
+from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError, warn
 
 _LEAST_START_TIMEOUT_S = 120
@@ -30,3 +34,21 @@ class Restarts:
             )
         self.count += 1
         warn(f"Warning: {what_happened} Replacing it: restart {self.count} of {self._limit}.")
+
+
+class Recovery(NamedTuple):
+    """What replacing an env that has raised takes, in the process that steps it."""
+
+    restarts: Restarts
+    seed_of: Callable[[int, int], int]
+    """From a copy's number and the restarts so far."""
+    calls: Callable[[], Sequence[Call]]
+
+    @classmethod
+    def if_asked(
+        cls,
+        config: SamplerConfig,
+        seed_of: Callable[[int, int], int],
+        calls: Callable[[], Sequence[Call]],
+    ) -> "Recovery | None":
+        return cls(Restarts(config), seed_of, calls) if config.on_env_error == "replace" else None

@@ -15,7 +15,21 @@ _ALWAYS = {
     "optimizer.eps": 1e-8,
 }
 _REPLAY = _ALWAYS | {"algorithm.prioritized_replay": True, "model.burn_in": 0}
+_VTRACE = _ALWAYS | {
+    "sampler.num_workers": 2,
+    "sampler.overlap": True,
+    "sampler.rollout_fragment_length": 50,
+    "optimizer.grad_clip": 40,
+    "algorithm.train_batch_size": 500,
+    "algorithm.num_sgd_iter": 1,
+    "algorithm.gae_lambda": 1.0,
+    "algorithm.entropy_coeff": 0.01,
+    "algorithm.normalize_advantages": False,
+}
+OUR_NAMES = {"impala": "appo"}
 DEFAULTS_OF_RLLIB: dict[str, dict[str, Any]] = {
+    "appo": _VTRACE | {"algorithm.clip_param": 0.4},
+    "impala": _VTRACE | {"algorithm.clip_param": 1e9},
     "ppo": _ALWAYS
     | {
         "sampler.num_workers": 2,
@@ -60,7 +74,7 @@ _SIGNS = {
     "CQL": ("bc_iters", "min_q_weight"),
     "SAC": ("twin_q", "target_entropy", "initial_alpha", "q_model_config", "Q_model"),
     "DQN": ("double_q", "dueling", "num_atoms", "noisy"),
-    "IMPALA or APPO": ("vtrace", "vtrace_clip_rho_threshold", "learner_queue_size"),
+    "IMPALA": ("vtrace", "vtrace_clip_rho_threshold", "learner_queue_size"),
     "MARWIL or BC": ("bc_logstd_coeff", "moving_average_sqd_adv_norm_start"),
     "A2C": ("microbatch_size",),
     "an algorithm with replay": (
@@ -71,7 +85,7 @@ _SIGNS = {
 }
 _SIGNS_OF_PPO = {"clip_param", "kl_coeff", "vf_clip_param", "sgd_minibatch_size"}
 _OLDER_MODEL_KEYS = {"hidden_layer_sizes": "fcnet_hiddens", "hidden_activation": "fcnet_activation"}
-_IMPORTED = "only PPO, A2C, DQN and SAC can be imported"
+_IMPORTED = "only PPO, APPO, IMPALA, A2C, DQN and SAC can be imported"
 
 
 def take_algorithm(theirs: dict[str, Any], result: Experiment) -> str:
@@ -81,6 +95,8 @@ def take_algorithm(theirs: dict[str, Any], result: Experiment) -> str:
         return algorithm.lower()
     for algorithm, signs in _SIGNS.items():
         if found := [key for key in signs if theirs.get(key, {}) != {}]:
+            if algorithm == "IMPALA" and "clip_param" in theirs:
+                return "appo"
             if algorithm.lower() in DEFAULTS_OF_RLLIB:
                 return algorithm.lower()
             raise ConfigError(
@@ -96,6 +112,8 @@ def spell_out(algorithm: str, theirs: dict[str, Any], result: Experiment) -> Non
     """Turn the sections and the switches of its own into plain keys."""
     if algorithm == "a2c":
         result.notes.append("A2C's loss is a mean over the rows, and its value loss has no 1/2.")
+    if algorithm in ("appo", "impala"):
+        _spell_vtrace(algorithm, theirs, result)
     if algorithm not in ("dqn", "sac"):
         return
     for name in ("replay_buffer_config", "exploration_config", "optimization"):
@@ -114,6 +132,37 @@ def spell_out(algorithm: str, theirs: dict[str, Any], result: Experiment) -> Non
         theirs |= {f"model.{_OLDER_MODEL_KEYS.get(key, key)}": value} if value else {}
     if any(policy.get(key, value) != value for key, value in critic.items()):
         result.lose("q_model_config", "the critics have the policy's layers")
+
+
+def _spell_vtrace(algorithm: str, theirs: dict[str, Any], result: Experiment) -> None:
+    """Its notes come first, since this is where the two libraries differ most."""
+    differences = [
+        f"{algorithm.upper()} becomes algorithm=appo. Batches are exact and lag by one update, "
+        "where RLlib's come from a queue and lag by any number.",
+        "Each batch is trained on once, with no replay and no circular buffer. The loss is a mean "
+        "over the rows, and its value loss has no 1/2.",
+        "The ratio is clipped against the policy at the start of each batch, not a target network."
+        if algorithm == "appo"
+        else "The ratio is not clipped, so with one epoch the update is IMPALA's.",
+    ]
+    result.notes[:0] = differences
+    if not theirs.keys() & {"sgd_minibatch_size", "minibatch_size"}:
+        sizes = theirs.get("train_batch_size_per_learner", theirs.get("train_batch_size", 500))
+        result.put({"algorithm.sgd_minibatch_size": sizes if isinstance(sizes, int) else 10**9})
+    rho = theirs.pop("vtrace_clip_rho_threshold", 1.0)
+    if not isinstance(rho, int | float):
+        raise ConfigError("vtrace_clip_rho_threshold should be one number.")
+    result.put({"algorithm.vtrace_rho_clip": rho} if rho != 1 else {})
+    if theirs.pop("vtrace_clip_pg_rho_threshold", 1.0) != rho:
+        result.lose("vtrace_clip_pg_rho_threshold", "one threshold serves values and the policy")
+    if not theirs.pop("vtrace", True):
+        result.lose("vtrace", "appo always uses V-trace. Use run: PPO")
+    if theirs.pop("replay_proportion", 0):
+        result.lose("replay_proportion", "appo has no replay")
+    if (optimizer := theirs.pop("opt_type", "adam")) != "adam":
+        result.lose("opt_type", f"set optimizer={optimizer} and its keys yourself")
+    for idle in ("kl_coeff", "kl_target", "target_network_update_freq", "tau"):
+        theirs.pop(idle, None)
 
 
 def _spell_epsilon(theirs: dict[str, Any]) -> None:

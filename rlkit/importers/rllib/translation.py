@@ -11,6 +11,7 @@ from rlkit.importers.experiment import Experiment
 from rlkit.importers.rllib.agents import take_agents
 from rlkit.importers.rllib.algorithms import (
     DEFAULTS_OF_RLLIB,
+    OUR_NAMES,
     count_in_updates,
     spell_out,
     take_algorithm,
@@ -30,11 +31,15 @@ _SCHEDULES = {"lr": "lr_schedule", "entropy_coeff": "entropy_coeff_schedule"}
 def translate(given: dict[str, Any]) -> Experiment:
     theirs, result = _without_blanks(given), Experiment()
     algorithm = take_algorithm(theirs, result)
-    defaults = DEFAULTS_OF_RLLIB[algorithm] | {"algorithm.name": algorithm}
+    defaults = DEFAULTS_OF_RLLIB[algorithm] | {
+        "algorithm.name": OUR_NAMES.get(algorithm, algorithm)
+    }
     per_learner = any(name in theirs for name in RLLIB_NAMES["algorithm.train_batch_size"][:2])
     _take_env(theirs, result)
     take_agents(theirs, result, partial(_of_a_policy, algorithm))
     spell_out(algorithm, theirs, result)
+    if algorithm == "appo" and given.get("use_kl_loss"):
+        result.lose("use_kl_loss", "appo has no KL penalty")
     _take_keys(algorithm, theirs, result)
     _settle_critic_rate(theirs, defaults, result)
     _multiply_by_learners(theirs, per_learner, defaults, result)
@@ -98,7 +103,9 @@ def _of_a_policy(algorithm: str, changes: dict[str, Any]) -> Experiment:
 
 
 def _take_keys(algorithm: str, theirs: dict[str, Any], result: Experiment) -> None:
-    spec: AlgorithmSpec = Registry(()).load("algorithms", algorithm, "run").spec
+    spec: AlgorithmSpec = (
+        Registry(()).load("algorithms", OUR_NAMES.get(algorithm, algorithm), "run").spec
+    )
     for ours, names in RLLIB_NAMES.items():
         section, _, name = ours.partition(".")
         if section != "algorithm" or spec.reads(name):

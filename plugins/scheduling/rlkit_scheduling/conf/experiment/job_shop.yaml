@@ -19,4 +19,4 @@ algorithm:
 optimizer:
   lr: 1e-3
 stop:
-  timesteps_total: 1_000_000
+  timesteps_total: 400_000

@@ -1,0 +1,5 @@
+# @package _global_
+algorithm:
+  name: appo
+sampler:
+  overlap: true

@@ -1,0 +1,2 @@
+name: bc
+train_batch_size: 256

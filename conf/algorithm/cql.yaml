@@ -1,0 +1,2 @@
+name: cql
+train_batch_size: 256

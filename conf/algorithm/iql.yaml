@@ -1,0 +1,2 @@
+name: iql
+train_batch_size: 256

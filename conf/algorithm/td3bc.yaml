@@ -1,0 +1,2 @@
+name: td3bc
+train_batch_size: 256

@@ -1,0 +1,1 @@
+"""Estimates of a policy's return from logs alone."""

@@ -1,0 +1,1 @@
+"""Logs as a source of data: reading them, drawing from them and writing them."""

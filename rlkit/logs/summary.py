@@ -1,0 +1,86 @@
+"""What the plan says about logs, and what a run keeps of them in its config."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.config.parse import with_settled
+from rlkit.config.schema import NO_ENV, Config
+from rlkit.envs.spaces.actions import Choices
+from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.written import write_space
+from rlkit.errors import ConfigError
+from rlkit.logs.from_minari import find_dataset
+from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
+from rlkit.planning.logs import LogsPlan
+
+FINGERPRINT = "data.fingerprint"
+"""Among the values in a run's `chosen`."""
+_MOST_FEATURES = 2000
+
+
+def with_logs_noted(config: Config, logs: Logs) -> Config:
+    """Keep their fingerprint, and an action space that was made from them."""
+    if config.resume and config.chosen.get(FINGERPRINT, logs.fingerprint) != logs.fingerprint:
+        raise ConfigError(
+            f"data.path={config.data.path} has changed since the run began, so other episodes "
+            f"would be held out. Restore it, or start a new run with init_from={config.resume}."
+        )
+    is_derived = config.env.id == NO_ENV and not config.env.action_space
+    if is_derived and not find_dataset(str(config.data.path)):
+        config = with_settled(config, {"env.action_space": write_space(logs.env.action_space)})
+    return replace(config, chosen=config.chosen | {FINGERPRINT: logs.fingerprint})
+
+
+def held_out_by(config: Config, logs: Logs) -> np.ndarray:
+    """Return a mask of the episodes that a run does not train on. With an env it needs none."""
+    return logs.held_out(config.data.holdout if config.data.is_only_source else 0)
+
+
+def why_no_estimate(logs: Logs, episodes: int) -> str | None:
+    """Return what keeps so many of these logs' episodes from giving an estimate."""
+    if logs.env.observations.features > _MOST_FEATURES:
+        return f"the observations have more than {_MOST_FEATURES:,} features"
+    if episodes < FEWEST_HELD_OUT:
+        return (
+            f"it needs {FEWEST_HELD_OUT} held-out episodes. Raise data.holdout, or cut long "
+            "episodes with env.horizon"
+        )
+    return None
+
+
+def summarize_logs(config: Config, logs: Logs) -> LogsPlan:
+    returns, held_out = logs.returns(), int(held_out_by(config, logs).sum())
+    left_out = list(logs.left_out)
+    if unfinished := np.count_nonzero(logs.has_action & ~logs.is_step):
+        left_out.append(f"the last step of {unfinished:,} episodes, which has no next observation")
+    space = logs.env.observation_space
+    names = f": {', '.join(map(str, space.spaces))}" if isinstance(space, spaces.Dict) else ""
+    return LogsPlan(
+        episodes=len(logs.lengths),
+        steps=int(logs.is_step.sum()),
+        terminated=int(logs.terminated.sum()),
+        held_out=held_out,
+        returns=(float(returns.min()), float(returns.mean()), float(returns.max())),
+        observations=f"{logs.env.observations.features} features{names}",
+        actions=tuple(_action_ranges(logs)),
+        left_out=tuple(left_out),
+        why_no_estimate=why_no_estimate(logs, held_out),
+        memory_bytes=logs.nbytes,
+    )
+
+
+def _action_ranges(logs: Logs) -> Iterator[str]:
+    codec, taken = logs.env.actions, logs.action[logs.has_action]
+    extremes = codec.decode(np.stack([taken.min(0), taken.max(0)]))
+    for path, part in codec.leaves:
+        name = ".".join(["action", *map(str, path)])
+        if labels := logs.env.options.labels.get(name):
+            yield f"{name} is one of {', '.join(labels)}"
+            continue
+        ranges = np.reshape(at(extremes, path), (2, -1)).T
+        for index, (low, high) in enumerate(ranges):
+            kind = "choices" if isinstance(part, Choices) else "from"
+            yield f"{name}{f'[{index}]' if len(ranges) > 1 else ''} {kind} {low:.4g} to {high:.4g}"

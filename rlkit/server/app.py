@@ -1,0 +1,139 @@
+"""The protocol over HTTP and a WebSocket. `python -m rlkit.server.app` prints its OpenAPI schema."""
+
+import hmac
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rlkit.server.protocol import CALLS, VERSION, Answer, Problem, Refusal, parse_json
+from rlkit.server.sessions import Sessions
+
+SUBPROTOCOL = "rlkit"
+_REFUSALS = {
+    400: "The body is not a JSON object, holds NaN or Infinity, or is nested too deeply.",
+    401: "The token is missing or wrong.",
+    404: "The episode is not open. Start another, with `partial` if the simulation goes on.",
+    409: "The episode's id has been used, or the step is out of turn.",
+    413: "The body is larger than the server's limit.",
+    422: "A field is missing or unknown, or the observation does not fit its space.",
+    429: "Too many episodes are open. Send the request again later.",
+    503: "The server is shutting down. Send the request again later.",
+}
+
+
+def make_app(sessions: Sessions, about: dict[str, Any], max_bytes: int) -> FastAPI:
+    """`about` is what `GET /v1/about` answers."""
+    app = FastAPI(title="rlkit", version=str(VERSION), docs_url=None, redoc_url=None)
+
+    async def answer(call: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        if not (isinstance(call, str) and call in CALLS):
+            raise Refusal(422, f"call should be one of {', '.join(CALLS)}.")
+        try:
+            message = CALLS[call].model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Refusal(422, f"{str(first['loc'][0])[:64]}: {first['msg']}.") from None
+        return {"action": await sessions.answer(message)}
+
+    def endpoint(call: str) -> Callable[[Request], Awaitable[Response]]:
+        # The body is read here, and not by FastAPI, so that its limits come before any parsing.
+        async def handle(request: Request) -> Response:
+            try:
+                return _json(200, await answer(call, parse_json(await _body(request, max_bytes))))
+            except Refusal as refusal:
+                return _json(refusal.status, {"error": str(refusal)})
+
+        return handle
+
+    problems: dict[int | str, Any] = {
+        n: {"model": Problem, "description": x} for n, x in _REFUSALS.items()
+    }
+    for call, model in CALLS.items():
+        body = {
+            "required": True,
+            "content": {"application/json": {"schema": model.model_json_schema()}},
+        }
+        app.add_api_route(
+            f"/v{VERSION}/{call}",
+            endpoint(call),
+            methods=["POST"],
+            name=call,
+            description=model.__doc__,
+            responses={200: {"model": Answer}} | problems,
+            openapi_extra={"requestBody": body, "security": [{"token": []}]},
+        )
+
+    @app.get(f"/v{VERSION}/about", openapi_extra={"security": [{"token": []}]})
+    async def describe() -> dict[str, Any]:
+        """The protocol's version, the spaces and the limits."""
+        return about
+
+    @app.websocket(f"/v{VERSION}/socket")
+    async def converse(socket: WebSocket) -> None:
+        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
+        with suppress(WebSocketDisconnect):
+            while (frame := await socket.receive())["type"] == "websocket.receive":
+                try:
+                    fields = parse_json(frame.get("text") or frame.get("bytes") or "")
+                    reply = {"status": 200} | await answer(fields.pop("call", None), fields)
+                except Refusal as refusal:
+                    reply = {"status": refusal.status, "error": str(refusal)}
+                await socket.send_text(json.dumps(reply))
+
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    app.openapi()["components"]["securitySchemes"] = schemes
+    return app
+
+
+class RequireToken:
+    """Lets nothing reach the app without the token. It comes in a header, and never in a URL."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = (value for name, value in scope["headers"] if name == b"authorization")
+        offered = [value.partition(b" ")[2] for value in headers]
+        # A browser's WebSocket can set no header, so it offers the token as a subprotocol.
+        offered += [name.encode() for name in scope.get("subprotocols", ())]
+        if any(hmac.compare_digest(each, self._token) for each in offered):
+            await self._app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            problem = {"error": "Send the token in the header Authorization: Bearer TOKEN."}
+            await _json(401, problem)(scope, receive, send)
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = Refusal(413, f"The request is larger than the limit of {limit:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise Refusal(400, "The request was cut off.") from None
+    return bytes(body)
+
+
+def _json(status: int, content: dict[str, Any]) -> Response:
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def openapi_schema() -> str:
+    nobody: Any = None
+    return json.dumps(make_app(nobody, {}, 0).openapi(), indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    print(openapi_schema(), end="")

@@ -1,0 +1,115 @@
+// A client of rlkit's protocol, for Node 18 or later. It has no dependencies.
+
+import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const TRY_AGAIN = [429, 503];
+const UNKNOWN_EPISODE = 404;
+const PAUSE_MS = 200;
+
+/** The server refused a request. `status` is the HTTP status. */
+export class ServerError extends Error {
+  constructor(status, message) {
+    super(`${status}: ${message}`);
+    this.status = status;
+  }
+}
+
+/**
+ * Plays one episode at a time. Make one for each simulator.
+ *
+ * While the server is away or full, it tries again for `patienceMs`. If the server has forgotten
+ * the episode, as after a resume, the rest is sent as a new episode that is not scored.
+ */
+export class Client {
+  #url;
+  #token;
+  #patienceMs;
+  #transport;
+  #agent;
+  #episode = "";
+  #step = 0;
+
+  constructor(url = "http://127.0.0.1:5555", { token, patienceMs = 300_000 } = {}) {
+    this.#url = url.replace(/\/$/, "");
+    this.#token = token;
+    this.#patienceMs = patienceMs;
+    this.#transport = url.startsWith("https:") ? https : http;
+    this.#agent = new this.#transport.Agent({ keepAlive: true });
+  }
+
+  /** Begins an episode, and returns its first action. */
+  start(observation, { actionMask = null, partial = false } = {}) {
+    this.#episode = randomUUID();
+    this.#step = 0;
+    return this.#post("start", { observation, action_mask: actionMask, partial });
+  }
+
+  /** Reports what the last action led to. Returns the next, or null if the episode is over. */
+  async step(observation, reward, options = {}) {
+    const { terminated = false, truncated = false, info = {}, actionMask = null } = options;
+    const outcome = { observation, reward, terminated, truncated, info, action_mask: actionMask };
+    try {
+      const action = await this.#post("step", { step: this.#step + 1, ...outcome });
+      this.#step += 1;
+      return action;
+    } catch (error) {
+      if (error.status !== UNKNOWN_EPISODE) throw error;
+      if (terminated || truncated) return null;
+      return this.start(observation, { actionMask, partial: true });
+    }
+  }
+
+  abandon() {
+    return this.#post("abandon", {});
+  }
+
+  close() {
+    this.#agent.destroy();
+  }
+
+  async #post(call, fields) {
+    const body = JSON.stringify({ episode: this.#episode, ...fields }, typedArraysAsLists);
+    const deadline = Date.now() + this.#patienceMs;
+    for (;;) {
+      try {
+        // The token is looked up late, since the server makes it when it first starts.
+        this.#token ||= findToken();
+        const { status, answer } = await this.#request(call, body);
+        if (status === 200) return answer.action;
+        throw new ServerError(status, answer.error);
+      } catch (error) {
+        const isFinal = error instanceof ServerError && !TRY_AGAIN.includes(error.status);
+        if (isFinal || Date.now() > deadline) throw error;
+        await sleep(PAUSE_MS);
+      }
+    }
+  }
+
+  async #request(call, body) {
+    const headers = { authorization: `Bearer ${this.#token}`, "content-type": "application/json" };
+    const options = { method: "POST", headers, agent: this.#agent, timeout: this.#patienceMs };
+    const response = await new Promise((resolve, reject) => {
+      const request = this.#transport.request(`${this.#url}/v1/${call}`, options, resolve);
+      request.on("error", reject).on("timeout", () => request.destroy(new Error("timed out")));
+      request.end(body);
+    });
+    let text = "";
+    for await (const chunk of response.setEncoding("utf8")) text += chunk;
+    return { status: response.statusCode, answer: JSON.parse(text) };
+  }
+}
+
+function typedArraysAsLists(key, value) {
+  return ArrayBuffer.isView(value) ? Array.from(value) : value;
+}
+
+function findToken() {
+  const home = process.env.XDG_CONFIG_HOME || join(homedir(), ".config");
+  return process.env.RLKIT_TOKEN || readFileSync(join(home, "rlkit", "token"), "utf8").trim();
+}

@@ -1,0 +1,306 @@
+"""Learning from logs, estimating from them, going on online, and recording them."""
+
+import json
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import norm
+
+import rlkit
+from rlkit.estimation.estimator import Estimator
+from rlkit.models.distributions import Gaussian
+from rlkit.models.propensity import Propensity
+from tests.helpers import cli, fresh_model, iterate, keys, learner_of, loop_for, make_job, weights
+from tests.logs.test_reading import logs_at
+
+HORIZON = 4
+REWARDS = np.array([[0.0, 1.0], [2.0, 0.0], [-1.0, 3.0]])
+MOVES = np.array(
+    [
+        [[0.1, 0.9, 0.0], [0.8, 0.0, 0.2]],
+        [[0.0, 0.3, 0.7], [1.0, 0.0, 0.0]],
+        [[0.5, 0.5, 0.0], [0.6, 0.0, 0.4]],
+    ]
+)
+SMALL = {"model.fcnet_hiddens": [16], "algorithm.steps_per_iteration": 20}
+
+
+class Chain(gym.Env):
+    """Three states and two actions, so that every policy's value can be worked out."""
+
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.age = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, self.age = REWARDS[self.state, action], self.age + 1
+        self.state = self.np_random.choice(3, p=MOVES[self.state, action])
+        return self.state, reward, False, self.age == HORIZON, {}
+
+
+def exact_value(odds, gamma=1.0):
+    values = np.zeros(3)
+    for _ in range(HORIZON):
+        values = (odds * (REWARDS + gamma * MOVES @ values)).sum(1)
+    return values[0]
+
+
+def write_chain_logs(odds, episodes, path="chain.csv"):
+    env, rng, rows = Chain(), np.random.default_rng(0), []
+    env.reset(seed=0)
+    for episode in range(episodes):
+        state = env.reset()[0]
+        for _ in range(HORIZON):
+            action = int(rng.random() < odds[state][1])
+            later, reward, *_ = env.step(action)
+            rows.append([episode, state, action, reward, odds[state][action]])
+            state = later
+        rows.append([episode, state, None, None, None])
+    columns = ["episode", "obs", "action", "reward", "propensity"]
+    pd.DataFrame(rows, columns=columns).to_csv(path, index=False)
+
+
+def policy_with(odds):
+    """An actor-critic on one-hot states with no hidden layer."""
+    job = make_job(Chain, {"model.fcnet_hiddens": []})
+    model = fresh_model(job)
+    with torch.no_grad():
+        model.body.policy_head.weight.copy_(torch.tensor(odds).log().T)
+    return model, job.env
+
+
+@pytest.mark.parametrize(("gamma", "deterministic"), [(1.0, False), (0.5, True)])
+def test_every_estimator_finds_the_exact_value(gamma, deterministic):
+    logged, odds = (
+        np.array([[0.5, 0.5], [0.4, 0.6], [0.6, 0.4]]),
+        [[0.8, 0.2], [0.9, 0.1], [0.3, 0.7]],
+    )
+    write_chain_logs(logged, 3000)
+    model, env = policy_with(odds)
+    logs = logs_at("chain.csv", env)
+    found = Estimator(logs, logs.lengths > 0, gamma).estimate(model, deterministic)
+    truth = exact_value(np.round(odds) if deterministic else np.array(odds), gamma)
+    assert found.doubt is None
+    assert found.logged.low < exact_value(logged, gamma) < found.logged.high < truth
+    assert found.importance.keys() == {"weighted", "doubly_robust"}
+    for interval in (found.fitted_q, *found.importance.values()):
+        assert interval.value == pytest.approx(truth, rel=0.04)
+        assert interval.low < interval.value < interval.high < interval.low + 0.15 * truth
+
+
+def test_an_action_that_the_logs_never_took_is_not_trusted():
+    write_chain_logs(np.array([[0.5, 0.5], [1, 0], [1, 0]]), 300)
+    model, env = policy_with([[0.9, 0.1], [0.1, 0.9], [0.1, 0.9]])
+    logs = logs_at("chain.csv", env)
+    found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
+    assert "unlike anything in the logs" in found.doubt
+    assert found.uncovered == pytest.approx(1 - logs.obs[logs.has_action, 0].mean())
+    assert not found.importance
+
+
+def test_a_clipped_action_has_the_mass_beyond_its_bound():
+    codec = make_job("Pendulum-v1").env.actions
+    distribution = Gaussian(torch.tensor([[0.5, np.log(0.8)]] * 3).float())
+    found = Propensity(codec)(distribution, torch.tensor([[0.25], [1.7], [-1.0]])).exp()
+    torque = norm(1.0, 1.6)
+    assert found.tolist() == pytest.approx(
+        [torque.pdf(0.5), torque.sf(2), torque.cdf(-2)], rel=1e-4
+    )
+
+
+def write_bandit_logs(path="bandit.csv"):
+    """The best action is 10 + 2 * obs, and the logs' are drawn evenly from 7 to 13."""
+    rng = np.random.default_rng(0)
+    obs, action = rng.uniform(-1, 1, 2000), rng.uniform(7, 13, 2000)
+    table = {"obs": obs, "action": action, "reward": -abs(action - 10 - 2 * obs), "terminated": 1}
+    pd.DataFrame(table).to_csv(path, index=False)
+
+
+@pytest.mark.parametrize(("algorithm", "slope"), [("bc", 0), ("iql", 2), ("td3bc", 2)])
+def test_cloning_copies_the_logs_and_the_others_improve_on_them(algorithm, slope):
+    write_bandit_logs()
+    own = {"algorithm": algorithm, "data.path": "bandit.csv", "stop.updates": 1000}
+    own |= {"model.fcnet_hiddens": [32], "optimizer.lr": 5e-3, "auto_defaults": True}
+    result = rlkit.train(None, keys(own | {"env.normalize_reward": True}))
+    low, high = (result.policy.act(np.array([x]))[0] for x in (-0.8, 0.8))
+    assert (high - low) / 1.6 == pytest.approx(slope, abs=0.6)
+    assert (high + low) / 2 == pytest.approx(10, abs=0.3)
+    row = result.metrics
+    assert (row["batch/realized"], row["batch/from_logs"], row["batch/updates"]) == (256, 256, 1000)
+    assert (row["estimate/return"] > row["estimate/logged_return"] / 2) == bool(slope)
+    assert (result.run_dir / "checkpoints/best.pt").exists()
+
+
+@pytest.mark.parametrize("algorithm", ["cql", "iql"])
+def test_categories_go_by_their_names(algorithm):
+    rng = np.random.default_rng(0)
+    weather, action = rng.choice(["rain", "sun"], 600), rng.choice(["coat", "hat", "NA"], 600)
+    reward = 1.0 * (action == np.where(weather == "rain", "coat", "hat"))
+    table = {"Weather": weather, "wind": rng.random(600), "action": action, "reward": reward}
+    pd.DataFrame(table | {"terminated": True}).to_csv("logs.csv", index=False)
+    own = {"algorithm": algorithm, "data.path": "logs.csv", "data.columns.obs": ["weather", "wind"]}
+    own |= {"stop.updates": 300, "optimizer.lr": 1e-2, "estimate.every_iterations": None}
+    rlkit.train(None, keys(own | {"model.fcnet_hiddens": [16]}), run_dir="run")
+    policy = rlkit.load_policy("run")
+    assert [policy.act({"Weather": x, "wind": 0.5}) for x in ("rain", "sun")] == ["coat", "hat"]
+    with pytest.raises(ValueError, match="'snow', and the logs had rain, sun"):
+        policy.act({"Weather": "snow", "wind": 0.5})
+
+
+def test_held_out_episodes_are_never_drawn_and_windows_stop_at_an_episodes_end():
+    rows = [[e, 10 * e + t, t % 2, 2**t, e % 2 and t == 2] for e in range(30) for t in range(3)]
+    pd.DataFrame(rows, columns=["episode", "obs", "action", "reward", "terminated"]).to_csv(
+        "logs.csv"
+    )
+    own = {"algorithm.name": "cql", "data.path": "logs.csv", "algorithm.n_step": 2}
+    with loop_for(None, own | {"algorithm.gamma": 0.5}, B=3000) as loop:
+        learner = learner_of(loop)
+        draw, held_out = learner.draw(), learner.logs.held_out(0.2)
+    episode, step = np.divmod(draw.rows["obs"][:, 0].int().numpy(), 10)
+    assert held_out.sum() == 6
+    assert set(episode) == set(np.flatnonzero(~held_out))
+    found = {*zip(episode % 2, step, draw.reward.tolist(), draw.discount.tolist(), strict=True)}
+    assert found == {(0, 0, 2, 0.25), (0, 1, 2, 0.5), (1, 0, 2, 0.25), (1, 1, 4, 0), (1, 2, 4, 0)}
+
+
+class Bandit(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(0, 20, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, "f4"), {}
+
+    def step(self, action):
+        assert 7 <= action[0] <= 13
+        return np.ones(1, "f4"), 100.0, True, False, {}
+
+
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_each_draw_has_exactly_its_share_from_the_logs(is_fast):
+    write_bandit_logs()
+    own = SMALL | {"algorithm.name": "sac", "data.path": "bandit.csv", "data.share": 0.3}
+    own |= {"env.action_space": {"type": "Box", "low": 7, "high": 13}, "fast_path": is_fast}
+    own |= {"algorithm.num_steps_sampled_before_learning_starts": 0}
+    with loop_for(Bandit, own | {"strict": True}, B=10, N=2) as loop:
+        row = iterate(loop)
+        assert (learner_of(loop).draw().reward == 100).sum() == 7
+    assert (row["batch/from_logs"], row["batch/from_env"], row["batch/realized"]) == (3, 7, 10)
+
+
+def test_fine_tuning_takes_the_logs_and_the_actions_of_its_source():
+    write_bandit_logs()
+    own = keys(SMALL | {"algorithm": "td3bc", "fast_path": False}, B=16)
+    first = rlkit.train(None, own | {"data.path": "bandit.csv", "stop.updates": 20}, run_dir="run")
+    own |= {"init_from": "run", "algorithm.num_steps_sampled_before_learning_starts": 24}
+    with rlkit.Trainer(Bandit, own) as trainer:
+        assert trainer.policy.act(np.ones(1)) == first.policy.act(np.ones(1))
+        trainer.step()
+        row = trainer.step()
+    assert (row["batch/from_logs"], row["batch/from_env"], row["batch/replay_ratio"]) == (8, 8, 16)
+
+
+@pytest.mark.parametrize("model", [{}, {"model.use_lstm": True, "model.max_seq_len": 2}])
+def test_a_resume_equals_an_unbroken_run_and_notices_other_data(model):
+    write_chain_logs(np.full((3, 2), 0.5), 40)
+    own = SMALL | model | {"algorithm": "cql", "data.path": "chain.csv", "fast_path": False}
+    whole = rlkit.train(None, keys(own | {"stop.updates": 50}, B=8))
+    rlkit.train(None, keys(own | {"stop.updates": 20}, B=8), run_dir="run")
+    resumed = rlkit.train(None, {"resume": "run", "stop.updates": 50})
+    assert [row["timesteps_total"] for row in resumed.history] == [20, 40, 50]
+    assert resumed.metrics["estimate/return"] == whole.metrics["estimate/return"]
+    torch.testing.assert_close(
+        *(weights(x.policy._model) for x in (whole, resumed)), rtol=0, atol=0
+    )
+    write_chain_logs(np.full((3, 2), 0.5), 41)
+    with pytest.raises(rlkit.ConfigError, match=r"chain\.csv has changed"):
+        rlkit.train(None, {"resume": "run", "stop.updates": 60})
+
+
+class Counting(gym.Env):
+    """It observes its step, and pays its action."""
+
+    observation_space, action_space = gym.spaces.Box(0, 99, (1,)), gym.spaces.Discrete(3, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return np.zeros(1, "f4"), {}
+
+    def step(self, action):
+        self.age += 1
+        return np.full(1, self.age, "f4"), action, action == 3, self.age == 4, {}
+
+
+@pytest.mark.parametrize("path", ["steps.csv", "steps.parquet"])
+def test_a_run_records_every_step_with_its_propensity(path):
+    sampled = []
+
+    def on_train_batch(batch):
+        sampled.extend(np.exp(batch["logp"]).tolist())
+
+    own = {"data.record": path, "stop.iterations": 3, "callbacks": [on_train_batch]}
+    rlkit.train(Counting, keys(own | {"optimizer.lr": 0.01}, B=25, N=3))
+    logs = logs_at(path)
+    assert logs.is_step.sum() == logs.has_action.sum() == 75
+    assert logs.obs[:, 0].tolist() == logs.age.tolist()
+    assert logs.reward[logs.is_step].tolist() == (logs.action[logs.is_step] + 1).tolist()
+    assert logs.terminated.tolist() == (logs.reward == 3).tolist()
+    assert sorted(logs.propensity[logs.is_step]) == pytest.approx(sorted(sampled), rel=1e-5)
+    with pytest.raises(rlkit.ConfigError, match="exists already"):
+        rlkit.train(Counting, keys(own))
+
+
+def postprocess_batch(batch):
+    batch["reward"] += 1
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (None, {"algorithm": "ppo"}, "learns only from the steps that it has just taken"),
+        (None, {"algorithm": "sac"}, "diverges on logs alone"),
+        (Bandit, {"data.path": None}, "learns from logs. Set data.path"),
+        (None, {"data.share": 0.5}, "Set env.id"),
+        (None, {"evaluation.every_iterations": 1}, "needs an env"),
+        (None, {"callbacks": [postprocess_batch]}, "would not see the logged steps"),
+        (None, {"algorithm": "cql"}, "needs Discrete actions"),
+        ("Pendulum-v1", {}, "data.columns.obs has 1 columns"),
+        (Bandit, {"data.share": 0.5, "model.use_lstm": True}, "a model with memory"),
+        (
+            partial(Bandit),
+            {"env.action_space": {"type": "Box", "high": 21, "low": 0}},
+            "not a part",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(env, settings, message):
+    write_bandit_logs()
+    with pytest.raises(rlkit.ConfigError, match=message):
+        rlkit.train(env, keys({"algorithm": "iql", "data.path": "bandit.csv"} | settings))
+
+
+@pytest.mark.slow
+def test_an_evaluation_is_recorded_and_estimated_on_the_command_line():
+    env = "tests.logs.test_learning:Chain"
+    rlkit.train(env, keys({"stop.iterations": 1}, B=64), run_dir="run")
+    sampled = "checkpoint=run", "evaluation.deterministic=false"
+    cli(
+        "command=evaluate",
+        *sampled,
+        "evaluation.episodes=400",
+        "data.record=steps.csv",
+        "hydra.run.dir=played",
+    )
+    output = cli("command=estimate", *sampled, "data.path=steps.csv", "hydra.run.dir=out").stdout
+    with open("played/evaluation.json") as played, open("out/estimate.json") as out:  # noqa: PTH123
+        truth, found = json.load(played)["evaluation/return_mean"], json.load(out)
+    assert "from 400 episodes" in output
+    assert found["estimate/logged_return"] == pytest.approx(truth)
+    assert found["estimate/weighted"] == pytest.approx(truth, rel=1e-4)
+    assert found["estimate/return_low"] < truth < found["estimate/return_high"]

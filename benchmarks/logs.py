@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -14,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+import torch
 from scipy.stats import spearmanr
 
 import rlkit
@@ -22,7 +22,7 @@ from benchmarks.peers import python_for
 
 QUIET = {"quiet": True, "tracking.enabled": False, "num_threads": 1, "device": "cpu"}
 ENVS = {"pendulum": "Pendulum-v1", "hopper": "Hopper-v5", "cartpole": "CartPole-v1"}
-TRAINING_STEPS = {"pendulum": 100_000, "hopper": 300_000, "cartpole": 24_000}
+TRAINING_STEPS = {"pendulum": 100_000, "hopper": 400_000, "cartpole": 24_000}
 """Of the PPO run that gives the policies of mixed quality, and the half-trained one among them."""
 ALGORITHMS = {"pendulum": ("iql", "td3bc"), "hopper": ("iql", "td3bc"), "cartpole": ("iql", "cql")}
 LOGGED_STEPS, UPDATES, EPISODES = 50_000, 10_000, 20
@@ -41,30 +41,21 @@ def scripted(task: str, obs: np.ndarray, rng: np.random.Generator) -> Any:
     return (posture + 0.3 * rng.normal(size=3)).clip(-1, 1).astype("f4")
 
 
-def true_return(act: Callable[[Any], Any], task: str, episodes: int = EPISODES) -> float:
-    with closing(gym.make(ENVS[task])) as env:
-        total = 0.0
-        for episode in range(episodes):
-            obs, is_over = env.reset(seed=10_000 + episode)[0], False
-            while not is_over:
-                obs, reward, terminated, truncated, _ = env.step(act(obs))
-                total, is_over = total + float(reward), terminated or truncated
-    return total / episodes
+def true_return(policy: rlkit.Policy, task: str) -> float:
+    return _return_like(policy, task, 1, 1000, EPISODES)
 
 
 def make_logs(task: str, home: Path) -> None:
     """Train PPO, keeping ten checkpoints. Log a half-trained one, and the scripted controller."""
     run = home / f"{task}_ppo"
-    iterations = TRAINING_STEPS[task] // 2048
-    keys = {
-        "stop.iterations": iterations,
-        "checkpoints.every_iterations": 1,
-        "checkpoints.keep": 999,
-    }
-    history = rlkit.train(ENVS[task], QUIET | keys, run_dir=run).history
-    scores = [row["episode/return_mean"] for row in history]
-    half = history[np.argmax(scores >= (scores[0] + np.max(scores)) / 2)]
-    policy = rlkit.load_policy(run / f"checkpoints/iteration_{half['iteration']:06}.pt")
+    keys = {"stop.timesteps_total": TRAINING_STEPS[task], "checkpoints.keep": 999}
+    keys |= {"checkpoints.every_iterations": max(1, TRAINING_STEPS[task] // 100_000)}
+    rlkit.train(ENVS[task], QUIET | keys, run_dir=run)
+    files = sorted(run.glob("checkpoints/iteration_*.pt"))
+    first, last = (_return_like(rlkit.load_policy(files[i]), task, 1, 1000, 10) for i in (0, -1))
+    for policy in map(rlkit.load_policy, files):
+        if _return_like(policy, task, 1, 1000, 10) >= first + 0.4 * (last - first):
+            break
     rng = np.random.default_rng(0)
     for source in ("half", "script"):
         log, env, steps = policy.record(home / f"{task}_{source}.parquet"), gym.make(ENVS[task]), 0
@@ -73,7 +64,8 @@ def make_logs(task: str, home: Path) -> None:
                 obs, is_over = env.reset(seed=steps)[0], False
                 while not is_over:
                     if source == "half":
-                        action = policy.act_batch([obs], deterministic=False, seed=steps)[0]
+                        seed = None if steps else 0
+                        action = policy.act_batch([obs], deterministic=False, seed=seed)[0]
                     else:
                         action = scripted(task, obs, rng)
                     later, reward, terminated, truncated, _ = env.step(action)
@@ -93,7 +85,7 @@ def returns(task: str, given: argparse.Namespace) -> None:
     for logs in (f"{task}_{source}" for source in given.sources):
         for algorithm in given.algorithms or ("bc", *ALGORITHMS[task]):
             results = [offline_run(given.home, logs, algorithm, s, given.keys) for s in given.seeds]
-            scores = [round(true_return(result.policy.act, task)) for result in results]
+            scores = [round(true_return(result.policy, task)) for result in results]
             speed = fmean(1000 / row["time/learn_s"] for row in results[0].history[1:])
             logged = results[0].metrics["data/return_mean"]
             print(
@@ -120,14 +112,14 @@ def peer(task: str, given: argparse.Namespace) -> None:
 
 
 def estimates(task: str, given: argparse.Namespace) -> None:
-    """The ten policies are PPO's checkpoints. The truth is in the estimate's own units too."""
+    """The ten policies are PPO's checkpoints. Intervals are held to the truth in their units."""
     from rlkit.config.parse import parse_config
     from rlkit.estimation.estimator import Estimator
     from rlkit.logs.reading import read_logs
 
     files = sorted((given.home / f"{task}_ppo/checkpoints").glob("iteration_*.pt"))
     policies = [rlkit.load_policy(files[i]) for i in np.linspace(0, len(files) - 1, 10, dtype=int)]
-    truth = [true_return(policy.act, task) for policy in policies]
+    truth = [true_return(policy, task) for policy in policies]
     for source in given.sources:
         config = parse_config({"data.path": given.home / f"{task}_{source}.parquet"})
         logs = read_logs(config, policies[0]._env, 2**34)
@@ -151,10 +143,16 @@ def estimates(task: str, given: argparse.Namespace) -> None:
             print(f"  {true:8.1f} {np.round(each.fitted_q, 1)} uncovered {each.uncovered:.2f}")
 
 
-def _return_like(policy: rlkit.Policy, task: str, gamma: float, horizon: int) -> float:
-    envs = gym.make_vec(ENVS[task], 50, "sync")
+def _return_like(
+    policy: rlkit.Policy, task: str, gamma: float, horizon: int, episodes: int = 50
+) -> float:
+    envs = gym.make_vec(ENVS[task], episodes, "sync")
     with closing(envs):
-        obs, totals, is_alive = envs.reset(seed=20_000)[0], np.zeros(50), np.ones(50, bool)
+        obs, totals, is_alive = (
+            envs.reset(seed=10_000)[0],
+            np.zeros(episodes),
+            np.ones(episodes, bool),
+        )
         for step in range(horizon):
             obs, reward, terminated, truncated, _ = envs.step(policy.act_batch(obs))
             totals += gamma**step * reward * is_alive
@@ -216,6 +214,7 @@ def main() -> None:
     parser.add_argument("--keys", type=json.loads, default={}, help="config keys, as JSON")
     parser.add_argument("--verbose", action="store_true")
     given = parser.parse_args()
+    torch.set_num_threads(1)
     given.home = given.home.resolve()
     given.home.mkdir(parents=True, exist_ok=True)
     for part in given.parts:

@@ -5,6 +5,7 @@ import numpy as np
 from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError, warn
 from rlkit.estimation.estimator import Estimate, Estimator, Interval
+from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.logs.reading import read_logs
 from rlkit.logs.summary import FINGERPRINT, held_out_by, why_no_estimate
@@ -40,7 +41,9 @@ def estimate(invocation: Invocation) -> float:
     model, deterministic = saved.network(name, config), config.evaluation.deterministic
     if model.outcomes_read not in ([], ["reward"]):
         raise ConfigError("command=estimate: the policy reads env.info_keys, which logs lack.")
-    result = Estimator(logs, episodes, config.estimate.gamma).estimate(model, deterministic)
+    with threads(1):  # its network is too small to share out
+        estimator = Estimator(logs, episodes, config.estimate.gamma, config.fast_path)
+        result = estimator.estimate(model, deterministic)
     write_json(path := invocation.directory / "estimate.json", result.metrics())
     print(_in_words(result, source), f"Results: {path}", sep="\n")
     return result.fitted_q.value
@@ -51,12 +54,13 @@ def _in_words(result: Estimate, source: str) -> str:
         return f"  {name:<29} {interval.value:>10.5g}   ({interval.low:.5g} to {interval.high:.5g})"
 
     unit = "Return" if result.gamma == 1 else f"Return, discounted by {result.gamma:g} a step,"
+    has_weights = "Importance sampling" if result.importance else "No importance sampling"
     lines = [
         f"{unit} from {result.episodes:,} {source}, with 95% intervals:",
         line("the logs themselves", result.logged),
         line("fitted Q evaluation", result.fitted_q),
         *(line(_NAMES[name], interval) for name, interval in result.importance.items()),
-        f"{'Importance' if result.importance else 'No importance'} sampling: {result.about_importance}.",
+        f"{has_weights}: {result.about_importance}.",
     ]
     if result.doubt:
         lines.append(f"No estimate can be trusted: {result.doubt}.")

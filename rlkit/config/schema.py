@@ -196,7 +196,7 @@ class DataConfig:
 @dataclass(frozen=True)
 class EstimateConfig:
     every_iterations: int | None = key(
-        5,
+        10,
         integer(1, 10**12).or_null(),
         "Estimate the return this often while learning from logs alone, and at the end.",
     )

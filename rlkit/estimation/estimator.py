@@ -1,20 +1,23 @@
 """Puts the estimators together, with their intervals and the reasons to distrust them."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import stdtrit
+from torch import Tensor
 
 from rlkit.estimation.choices import choices_of
 from rlkit.estimation.fitted_q import FittedQ
 from rlkit.estimation.importance import ImportanceWeights
+from rlkit.estimation.pairs import Pairs
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.models.network import PolicyNetwork
 
 _MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA = 50_000, 250, 0.995
-_MOST_BACKUPS, _RESAMPLES = 2000, 200
+_FOLDS, _RESAMPLES = 5, 200
 _MOST_UNCOVERED, _FEWEST_EFFECTIVE_EPISODES = 0.1, 10
 
 
@@ -53,7 +56,11 @@ class Estimate:
 
 
 class Estimator:
-    def __init__(self, logs: Logs, episodes: np.ndarray, gamma: float | str) -> None:
+    """It keeps what does not depend on the policy, so that many can be estimated."""
+
+    def __init__(
+        self, logs: Logs, episodes: np.ndarray, gamma: float | str, fast_path: bool = True
+    ) -> None:
         """It uses the `episodes` in this mask, or a random part of them if they are too many."""
         order = np.random.default_rng(0).permutation(np.flatnonzero(episodes))
         fitting = np.count_nonzero(logs.lengths[order].cumsum() <= _MOST_ROWS)
@@ -65,48 +72,50 @@ class Estimator:
         # The policy gets the steps that each logged episode had, or all if that one terminated.
         steps = np.add.reduceat(logs.has_action, logs.starts)
         self._allowed = np.where(logs.terminated[logs.starts + logs.lengths - 1], longest, steps)
-        self._horizon = int(self._allowed.max())
-        if self._gamma**_MOST_BACKUPS < 1e-3:
-            self._horizon = min(self._horizon, _MOST_BACKUPS)
-        self._fitted_q = FittedQ(logs, self._gamma, self._horizon)
+        self._to_go = self._allowed.repeat(logs.lengths) - logs.age
+        self._pairs, horizon = Pairs(logs), int(self._allowed.max())
+        engine: Any = "native" if fast_path else "torch"
+        self._fitted_q = FittedQ(logs, self._pairs.logged, self._gamma, horizon, engine)
 
     def estimate(self, model: PolicyNetwork, deterministic: bool) -> Estimate:
-        logs, fitted = self._logs, self._fitted_q
-        choices = choices_of(model, logs, deterministic)
-        expected = fitted.expected_features(choices)
-        weights, uncovered = fitted.solve(expected), fitted.uncovered(choices)
-        to_go = torch.from_numpy(
-            (self._allowed.repeat(logs.lengths) - logs.age).clip(0, self._horizon)
-        )
-        of_starts = (weights[:, to_go[logs.starts]] * expected[logs.starts]).sum(2).numpy()
-        fold = np.arange(len(logs.lengths)) % fitted.folds
-        without_each = np.array([of_starts[1 + k, fold != k].mean() for k in range(fitted.folds)])
-        error = without_each.std() * np.sqrt(fitted.folds - 1)  # the jackknife's
-        value, (lowest, highest) = of_starts[0].mean(), self._possible_returns()
-        doubt = None
+        logs, choices = self._logs, choices_of(model, self._logs, deterministic)
+        pairs = torch.stack([self._pairs.with_actions(actions) for actions in choices.actions])
+        fitted_q, q, v = self._by_fitted_q(pairs)
+        uncovered, doubt = fmean(map(self._pairs.uncovered, pairs)), None
         if uncovered > _MOST_UNCOVERED:
             doubt = f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
-        elif not lowest - error <= value <= highest + error:
-            doubt = "the fitted values went beyond any return that the logged rewards allow"
-        fitted_q = np.nan_to_num(_around(value, error, fitted.folds), nan=lowest)
         importance, about = dict[str, Interval](), "it needs a column of propensities"
         if logs.propensity is not None and choices.logp is None:
             about = "a deterministic policy has no density. Set evaluation.deterministic=false"
         elif logs.propensity is not None and choices.logp is not None:
-            q, v = ((weights[0, to_go] * x).sum(1).numpy() for x in (fitted.features, expected))
             importance, about = self._by_importance(choices.logp, q, v)
         returns = logs.returns(self._gamma)
         logged = _around(returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns)), len(returns))
-        bounded = Interval(*fitted_q.clip(lowest, highest).tolist())
         return Estimate(
-            len(returns), self._gamma, logged, bounded, uncovered, doubt, importance, about
+            len(returns), self._gamma, logged, fitted_q, uncovered, doubt, importance, about
         )
 
-    def _possible_returns(self) -> tuple[float, float]:
-        logs = self._logs
-        rewards = logs.reward[logs.has_action].tolist() + ([0] if logs.terminated.any() else [])
-        steps = (self._gamma ** np.arange(self._allowed.max())).cumsum()[self._allowed - 1].mean()
-        return min(rewards) * steps, max(rewards) * steps
+    def _by_fitted_q(self, pairs: Tensor) -> tuple[Interval, np.ndarray, np.ndarray]:
+        """Return the estimate, and each row's value of the logged action and of the policy's.
+
+        Each fit leaves out a fold of the episodes. Their spread gives a jackknife interval, and a
+        row's values come from the fit that has not seen it.
+        """
+        logs, fitted, to_go = self._logs, self._fitted_q, self._to_go
+        fold, estimates = np.arange(len(logs.lengths)) % _FOLDS, []
+        q, v = np.zeros((2, len(to_go)))
+        for number in range(_FOLDS):
+            steps, starts = logs.steps_of(fold != number), logs.starts[fold != number]
+            fitted.fit(pairs, steps if len(steps) else logs.steps_of(fold == number), seed=number)
+            estimates.append(fitted.values(pairs[:, starts], to_go[starts]).mean())
+            rows = np.flatnonzero((fold == number).repeat(logs.lengths))
+            q[rows] = fitted.values(self._pairs.logged[rows], to_go[rows])
+            v[rows] = fitted.values(pairs[:, rows], to_go[rows])
+        return (
+            _around(fmean(estimates), float(np.std(estimates) * np.sqrt(_FOLDS - 1)), _FOLDS),
+            q,
+            v,
+        )
 
     def _by_importance(self, logp: np.ndarray, q: Any, v: Any) -> tuple[dict[str, Interval], str]:
         weights, count = ImportanceWeights(self._logs, logp, self._gamma), len(self._logs.lengths)

@@ -1,100 +1,114 @@
-"""Fitted Q evaluation (Le et al., arXiv:1903.08738), by least squares on random features.
+"""Fitted Q evaluation (Le et al., arXiv:1903.08738), for a limited number of steps to go."""
 
-With linear fits, each backup is a small matrix product. So the values for every number of steps to
-go are solved exactly, and an estimate depends on no learning rate and no stopping time.
-"""
-
-import math
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.estimation.choices import Choices
+from rlkit.config.schema import OptimizerConfig
+from rlkit.estimation.choices import SAMPLES
+from rlkit.execution.recorder import Recorder
+from rlkit.learning.networks import Target
+from rlkit.learning.optimizer import FlatOptimizer
 from rlkit.logs.logs import Logs
-from rlkit.models.codecs import action_features
+from rlkit.models.flat import FlatParameters
+from rlkit.models.layers import Dense
 
-_FEATURES, _RIDGE, _FOLDS, _USUAL_SHARE = 512, 1e-6, 10, 0.99
-_BANDWIDTHS, _ACTION_WEIGHT = (0.5, 1.0, 2.0), 0.5
+_HIDDENS, _MOST_HEADS = (64, 64), 16
+_ROWS, _RATE, _TAU = 256, 3e-3, 0.1
+_FEWEST_UPDATES, _UPDATES_PER_STEP, _MOST_UPDATES = 1000, 25, 20_000
 
 
 class FittedQ:
-    """It keeps what does not depend on the policy, so that many can be evaluated."""
+    """A small network with a head for each of a few horizons, between which it interpolates.
 
-    def __init__(self, logs: Logs, gamma: float, horizon: int) -> None:
-        self._logs, self._gamma, self._horizon, self._codec = logs, gamma, horizon, logs.env.actions
-        self._states = _standardized(torch.from_numpy(logs.env.observations.flatten(logs.obs)))
-        logged = torch.from_numpy(logs.action)
-        taken = action_features(self._codec, logged[torch.from_numpy(logs.has_action)])
-        self._action_mean, self._action_scale = taken.mean(0), taken.std(0).clamp(min=0.2)
-        widths = self._states.shape[1], taken.shape[1]
-        generator = torch.Generator().manual_seed(0)
-        directions = torch.randn(sum(widths), _FEATURES, generator=generator)
-        directions[: widths[0]] /= math.sqrt(widths[0])
-        directions[widths[0] :] *= _ACTION_WEIGHT / math.sqrt(widths[1])
-        self._directions = directions * torch.tensor(_BANDWIDTHS).repeat(_FEATURES)[:_FEATURES]
-        self._phases = 2 * math.pi * torch.rand(_FEATURES, generator=generator)
+    Time limits then need no special case, and a value is in the units of a logged return. A head
+    predicts the mean reward per step, which is bounded by the logged rewards. The update is
+    recorded once, and serves for every policy and every part of the logs.
+    """
 
-        self.features = self._features(logged)
-        fold = (np.arange(len(logs.lengths)) % _FOLDS).repeat(logs.lengths)
-        self.folds = min(_FOLDS, len(logs.lengths))
-        self._steps = [np.flatnonzero(logs.is_step & (fold == k)) for k in range(self.folds)]
-        own = [self.features[rows].double() for rows in self._steps]
-        rewards = (torch.from_numpy(logs.reward[rows]).double() for rows in self._steps)
-        self._reward_sums = torch.stack([x.T @ r for x, r in zip(own, rewards, strict=True)])
-        grams = torch.stack([x.T @ x for x in own])
-        ridge = _RIDGE * int(logs.is_step.sum()) * torch.eye(grams.shape[1]).double()
-        self._inverses = torch.linalg.inv(_whole_and_without_each(grams) + ridge)
+    def __init__(
+        self,
+        logs: Logs,
+        pairs: Tensor,
+        gamma: float,
+        horizon: int,
+        engine: Literal["native", "torch"],
+    ) -> None:
+        """`pairs` has the features of each row's observation and logged action."""
+        self._pairs, self._gamma = pairs, gamma
+        rewards = np.r_[logs.reward[logs.has_action], [0] * int(logs.terminated.any())]
+        self.reward_range = float(rewards.min()), float(rewards.max())
+        self._centre = float(logs.reward[logs.has_action].mean())
+        self._spread = max(1e-12, (self.reward_range[1] - self.reward_range[0]) / 4)
+        heads = min(horizon, _MOST_HEADS)
+        self._spacing = horizon / heads
+        # The discounted steps of each head, by the rule that the update follows between heads.
+        stays, steps = gamma * (1 - 1 / self._spacing), [0.0]
+        for _ in range(heads):
+            steps.append((1 + (gamma - stays) * steps[-1]) / (1 - stays))
+        self._steps = torch.tensor(steps[1:])
+        self._updates = int(np.clip(_UPDATES_PER_STEP * steps[-1], _FEWEST_UPDATES, _MOST_UPDATES))
 
-    def expected_features(self, choices: Choices) -> Tensor:
-        """Return each row's features under the policy's actions."""
-        pairs = zip(choices.actions.unbind(1), choices.weights.unbind(1), strict=True)
-        return sum(self._features(action) * weight[:, None] for action, weight in pairs)  # type: ignore[return-value]
+        self._reward = torch.from_numpy(logs.reward)
+        self._discount = gamma * torch.from_numpy(~logs.terminated).float()
+        self._next_pairs = pairs.new_zeros(SAMPLES, *pairs.shape)
+        self._table = torch.zeros(self._updates, _ROWS, dtype=torch.int64)
+        self._cursor = torch.zeros(1, dtype=torch.int64)
+        self._network = self._new_network(0)
+        flat = FlatParameters(self._network)
+        self._optimizer = FlatOptimizer(flat, OptimizerConfig(grad_clip=None, eps=1e-8))
+        self._target = Target(self._network, flat)
+        self._update = Recorder("Fitted Q evaluation", torch.device("cpu"), engine)(self._step)
 
-    def solve(self, expected: Tensor) -> Tensor:
-        """Return the weights [1 + folds, 1 + horizon, features] of Q for each number of steps to go.
+    def fit(self, policy_pairs: Tensor, steps: np.ndarray, seed: int) -> None:
+        """Start afresh, on these rows. `policy_pairs` is [SAMPLES, rows, features]."""
+        self._next_pairs.copy_(policy_pairs.roll(-1, 1))
+        draws = np.random.default_rng(seed).integers(len(steps), size=self._table.shape)
+        self._table.copy_(torch.from_numpy(steps[draws]))
+        self._network.load_state_dict(self._new_network(seed).state_dict())
+        self._target.follow()
+        optimizer = self._optimizer
+        for tensor in (
+            self._cursor,
+            optimizer.steps,
+            optimizer.first_moment,
+            optimizer.second_moment,
+        ):
+            tensor.zero_()
+        with torch.enable_grad():
+            self._update(self._updates)
 
-        The first set is fitted to all the logs, and each other one leaves out a fold of episodes.
-        """
-        crosses = []
-        for rows in self._steps:
-            rows = rows[~self._logs.terminated[rows]]
-            crosses.append(self.features[rows].double().T @ expected[rows + 1].double())
-        backup = self._gamma * self._inverses @ _whole_and_without_each(torch.stack(crosses))
-        immediate = self._inverses @ _whole_and_without_each(self._reward_sums)[..., None]
-        weights = [torch.zeros_like(immediate)]
-        for _ in range(self._horizon):
-            weights.append(immediate + backup @ weights[-1])
-        return torch.stack(weights, 1)[..., 0]
+    @torch.no_grad()
+    def values(self, pairs: Tensor, steps_to_go: np.ndarray) -> np.ndarray:
+        """Return Q for pairs [..., rows, features], averaged over any leading axis."""
+        heads = self._returns(self._target(pairs)).reshape(-1, len(steps_to_go), len(self._steps))
+        by_horizon = np.pad(heads.mean(0).double().numpy(), [(0, 0), (1, 0)])
+        place = steps_to_go / self._spacing
+        below, rows = np.minimum(place.astype(int), len(self._steps) - 1), np.arange(len(place))
+        lower, upper = by_horizon[rows, below], by_horizon[rows, below + 1]
+        return lower + (place - below) * (upper - lower)
 
-    def uncovered(self, choices: Choices) -> float:
-        """Return the share of the policy's actions that are further from the logs than logged ones.
+    def _step(self) -> None:
+        """One regression step towards reward + gamma * Q_target(s', pi(s'), one step fewer)."""
+        rows = self._table.index_select(0, self._cursor)[0]
+        self._optimizer.lr.copy_(_RATE * (1 - self._cursor[0] / self._updates))
+        later = self._returns(self._target(self._next_pairs[self._cursor % SAMPLES, rows]))
+        shorter = torch.cat([torch.zeros_like(later[:, :1]), later[:, :-1]], 1)
+        later = later.lerp(shorter, 1 / self._spacing)
+        target = (self._reward[rows, None] + self._discount[rows, None] * later) / self._steps
+        errors = self._network(self._pairs[rows]) - (target - self._centre) / self._spread
+        self._optimizer.backward(errors.square().mean())
+        self._optimizer.step()
+        self._target.follow(_TAU)
+        self._cursor += 1
 
-        The measure is leverage: how much the fit would have to extrapolate to value that action.
-        """
-        inverse, rows = self._inverses[0], self._logs.has_action
+    def _returns(self, outputs: Tensor) -> Tensor:
+        return (self._centre + self._spread * outputs).clamp(*self.reward_range) * self._steps
 
-        def leverage(features: Tensor) -> Tensor:
-            features = features[torch.from_numpy(rows)].double()
-            return ((features @ inverse) * features).sum(1)
-
-        usual = 2 * leverage(self.features).quantile(_USUAL_SHARE)
-        pairs = zip(choices.actions.unbind(1), choices.weights[rows].unbind(1), strict=True)
-        shares = [(w * (leverage(self._features(a)) > usual)).mean() for a, w in pairs]
-        return float(sum(shares))
-
-    def _features(self, action: Tensor) -> Tensor:
-        values = (action_features(self._codec, action) - self._action_mean) / self._action_scale
-        inputs = torch.cat([self._states, values], 1)
-        waves = (inputs @ self._directions + self._phases).cos()
-        return torch.cat([waves, torch.ones(len(inputs), 1)], 1)
-
-
-def _standardized(values: Tensor) -> Tensor:
-    values = values.double()
-    return ((values - values.mean(0)) / values.std(0).clamp(min=1e-12)).float()
-
-
-def _whole_and_without_each(parts: Tensor) -> Tensor:
-    whole = parts.sum(0, keepdim=True)
-    return torch.cat([whole, whole - parts])
+    def _new_network(self, seed: int) -> Dense:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            layers = Dense(self._pairs.shape[1], _HIDDENS, "relu", layer_norm=True)
+            return layers.with_head(len(self._steps), gain=0.01)

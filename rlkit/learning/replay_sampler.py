@@ -18,7 +18,7 @@ from rlkit.data.drawn import DrawnSteps
 from rlkit.data.replay import ReplayBuffer
 from rlkit.data.sequences import DrawnSequences
 from rlkit.data.views import View, longest_history
-from rlkit.envs.spaces.ragged import Sizes
+from rlkit.envs.spaces.ragged import Sizes, covering
 from rlkit.errors import TrainingError
 from rlkit.job import PolicyJob
 from rlkit.learning.device_replay import DeviceObservations
@@ -87,8 +87,7 @@ class ReplaySampler:
             self.allow_for(batch.bootstrap_rows()[1])
 
     def allow_for(self, obs: np.ndarray) -> None:
-        if (sizes := self._model.sizes_for(obs)) is not None:
-            self.sizes = tuple(map(max, sizes, self.sizes or sizes))
+        self.sizes = covering(self._model.sizes_for(obs), self.sizes)
 
     @property
     def can_draw_in_torch(self) -> bool:

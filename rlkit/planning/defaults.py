@@ -42,6 +42,11 @@ def _has_pixels(config: Config, env: EnvInfo) -> bool:
     return has_images(config.model, env) and not all(part.is_a_small_board for part in images)
 
 
+def _is_a_puzzle(config: Config, env: EnvInfo) -> bool:
+    """On a grid or among items, repeating an action leads nowhere. Under physics it builds speed."""
+    return has_images(config.model, env) or bool(env.observations.collections)
+
+
 def _is_read(key: str, setup: PolicySetup) -> bool:
     name = key.removeprefix("algorithm.")
     return name == key or setup.algorithm.reads(name)
@@ -68,7 +73,7 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
     if (env.horizon or 0) >= _LONG_HORIZON:
         values["algorithm.gamma"] = 0.995
         values |= {} if has_many_actions else {"algorithm.gae_lambda": 0.98}
-    if not has_own_noise:
+    if not (has_own_noise or _is_a_puzzle(setup.config, env)):
         values |= _lasting_noise(setup, 16, _steps_exploring(setup, steps))
     return values
 
@@ -86,7 +91,7 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
             "optimizer.grad_clip": 10.0,
             "algorithm.epsilon": [[0, 1.0], [exploring, 0.05]],
             "algorithm.n_step": 1 if config.algorithm.hindsight else 3,
-            **_lasting_noise(setup, 16, exploring),
+            **({} if _is_a_puzzle(config, env) else _lasting_noise(setup, 16, exploring)),
         }
     return values | {
         "optimizer.grad_clip": None,
@@ -123,6 +128,6 @@ def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:
 def _lasting_noise(setup: PolicySetup, at_first: int, until: int) -> dict[str, Any]:
     """A memory could read the noise off its own actions, and a tensor env draws on its device."""
     config = setup.config
-    if config.model.has_memory or config.model.points_at or config.env.vectorize == "tensor":
+    if config.model.has_memory or config.env.vectorize == "tensor":
         return {}
     return {"sampler.noise_steps": [[0, at_first], [until, 1]]}

@@ -1,5 +1,6 @@
 """The planner: one pure function that makes a config's plan."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.envs.spaces.ragged import Sizes
+from rlkit.data.tape import padded
+from rlkit.envs.spaces.ragged import Sizes, covering
 from rlkit.execution.recorder import RecordedStep
 from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
+from rlkit.models.distributions import ILLEGAL_LOGIT
 from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.ragged import padded_to
 from rlkit.models.recorders import acting_recorder
@@ -104,6 +106,9 @@ class RecordedActor(Actor):
         self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
         self._steps: dict[_Shape, tuple[Staging, RecordedStep, Staging]] = {}
         """For each shape, the inputs, the step and the outputs."""
+        self._usual_sizes: Sizes | None = None
+        """What collections are padded to in this batch: the largest of the last."""
+        self._largest_sizes: Sizes | None = None
 
     def on(self, model: PolicyNetwork) -> Actor:
         if self._network.device.type == "cuda":  # a capture would stall the learner
@@ -115,6 +120,7 @@ class RecordedActor(Actor):
     def refresh(self) -> None:
         model = self.model
         self.recorder.note_pause()
+        self._usual_sizes, self._largest_sizes = self._largest_sizes or self._usual_sizes, None
         if self._revision != model.revision.number:
             self._revision = model.revision.number
             self._network = model.copy().cpu() if self._is_a_copy else model
@@ -127,18 +133,14 @@ class RecordedActor(Actor):
         self._steps.clear()
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
-        rows, room = len(inputs["obs"]), self.lanes
+        rows = len(inputs["obs"])
         if not rows or self.model.revision.has_hooks or self.recorder.has_fallen_back:
             return super().act(inputs, explore)
         if self.takes_noise:
             inputs = {**inputs, _EXPLORES: _FLAGS[explore]}
             if explore and NOISE not in inputs:
                 inputs[NOISE] = self.noise(rows)
-        while room // 4 >= max(rows, _FEWEST_ROWS) and self.recorder.engine == "native":
-            room //= 4
-        run = self._run if rows <= room else self._run_in_parts
-        sizes = self.model.sizes_for(inputs["obs"])
-        row = run(inputs, rows, _Shape(room, inputs["obs"].shape[1:], sizes))
+        row = self._run(inputs, None) if self.model.filter.tail is None else self._by_size(inputs)
         if self.takes_noise:
             return row
         params, value, states = (
@@ -147,19 +149,36 @@ class RecordedActor(Actor):
         )
         return self._choose(Output(self.model.body.distribution(params), value, states), explore)  # type: ignore[arg-type]
 
-    def _run(self, inputs: Columns, rows: int, shape: _Shape) -> Columns:
+    def _by_size(self, inputs: Columns) -> Columns:
+        """Pad each row to a size that does not depend on the other rows, since rounding does."""
+        obs, sizes_for = inputs["obs"], self.model.sizes_for
+        sizes = sizes_for(obs)
+        self._largest_sizes = covering(sizes, self._largest_sizes)
+        usual = self._usual_sizes = self._usual_sizes or sizes
+        if covering(sizes, usual) == usual:
+            return self._run(inputs, usual)
+        groups: dict[Sizes | None, list[int]] = {}
+        for row in range(len(obs)):
+            groups.setdefault(covering(sizes_for(obs[row : row + 1]), usual), []).append(row)
+        parts = [_copied(self._run(_rows_of(inputs, rows), own)) for own, rows in groups.items()]
+        for part in (part for part in parts if "dist_params" in part):
+            width = self.model.params_width(covering(sizes, usual))
+            part["dist_params"] = padded(part["dist_params"], width, ILLEGAL_LOGIT)
+        return _rows_of(_joined(parts), np.concatenate([*groups.values()]).argsort())
+
+    def _run(self, inputs: Columns, sizes: Sizes | None) -> Columns:
+        rows, room = len(inputs["obs"]), self.lanes
+        if rows > room:
+            pieces = (_rows_of(inputs, slice(at, at + room)) for at in range(0, rows, room))
+            return _joined([_copied(self._run(piece, sizes)) for piece in pieces])
+        while room // 4 >= max(rows, _FEWEST_ROWS) and self.recorder.engine == "native":
+            room //= 4
+        shape = _Shape(room, inputs["obs"].shape[1:], sizes)
         given, step, results = self._steps.get(shape) or self._make_step(inputs, shape)
         given.upload(inputs)
         step()
         row = results.download()
-        return row if rows == shape.rows else {name: column[:rows] for name, column in row.items()}
-
-    def _run_in_parts(self, inputs: Columns, rows: int, shape: _Shape) -> Columns:
-        parts, room = [], shape.rows
-        for start in range(0, rows, room):
-            own = {n: x if n == _EXPLORES else x[start : start + room] for n, x in inputs.items()}
-            parts.append({n: x.copy() for n, x in self._run(own, len(own["obs"]), shape).items()})
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return row if rows == room else {name: column[:rows] for name, column in row.items()}
 
     def _make_step(self, inputs: Columns, shape: _Shape) -> tuple[Staging, RecordedStep, Staging]:
         # The tape's rows only ever get wider, so steps for other widths are of no more use.
@@ -198,6 +217,18 @@ class RecordedActor(Actor):
             row = self._network.row_of(output, sample.where(given[_EXPLORES], distribution.mode()))
         for name, result in results.items():
             result.copy_(row[name])
+
+
+def _rows_of(columns: Columns, rows: Any) -> Columns:
+    return {name: column if name == _EXPLORES else column[rows] for name, column in columns.items()}
+
+
+def _copied(columns: Columns) -> Columns:
+    return {name: column.copy() for name, column in columns.items()}
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:

@@ -186,7 +186,7 @@ class TrainingLoop:
     def _estimator(self) -> Estimator:
         config, logs = self._job.config, self._job.logs
         assert logs is not None
-        return Estimator(logs, held_out_by(config, logs), config.estimate.gamma)
+        return Estimator(logs, held_out_by(config, logs), config.estimate.gamma, config.fast_path)
 
     def settle(self, poll: Poll) -> float:
         """Wait for the batch that is being sampled ahead, and return how long that took."""

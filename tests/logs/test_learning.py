@@ -54,7 +54,7 @@ def exact_value(odds, gamma=1.0):
 
 def write_chain_logs(odds, episodes, path="chain.csv"):
     env, rng, rows = Chain(), np.random.default_rng(0), []
-    env.reset(seed=0)
+    env.reset(seed=1)  # with the same seed, its moves would follow the actions' random numbers
     for episode in range(episodes):
         state = env.reset()[0]
         for _ in range(HORIZON):
@@ -91,8 +91,9 @@ def test_every_estimator_finds_the_exact_value(gamma, deterministic):
     assert found.logged.low < exact_value(logged, gamma) < found.logged.high < truth
     assert found.importance.keys() == {"weighted", "doubly_robust"}
     for interval in (found.fitted_q, *found.importance.values()):
-        assert interval.value == pytest.approx(truth, rel=0.04)
-        assert interval.low < interval.value < interval.high < interval.low + 0.15 * truth
+        width = interval.high - interval.low  # four standard errors, or 0 if nothing varies
+        assert interval.value == pytest.approx(truth, abs=width + 1e-3)
+        assert width < 0.15 * truth
 
 
 def test_an_action_that_the_logs_never_took_is_not_trusted():
@@ -101,7 +102,7 @@ def test_an_action_that_the_logs_never_took_is_not_trusted():
     logs = logs_at("chain.csv", env)
     found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
     assert "unlike anything in the logs" in found.doubt
-    assert found.uncovered == pytest.approx(1 - logs.obs[logs.has_action, 0].mean())
+    assert found.uncovered == pytest.approx(1 - logs.obs[logs.has_action, 0].mean(), abs=1e-6)
     assert not found.importance
 
 
@@ -196,19 +197,19 @@ def test_each_draw_has_exactly_its_share_from_the_logs(is_fast):
 def test_fine_tuning_takes_the_logs_and_the_actions_of_its_source():
     write_bandit_logs()
     own = keys(SMALL | {"algorithm": "td3bc", "fast_path": False}, B=16)
-    first = rlkit.train(None, own | {"data.path": "bandit.csv", "stop.updates": 20}, run_dir="run")
+    offline = {"data.path": "bandit.csv", "stop.updates": 20, "estimate.every_iterations": None}
+    first = rlkit.train(None, own | offline, run_dir="run")
     own |= {"init_from": "run", "algorithm.num_steps_sampled_before_learning_starts": 24}
     with rlkit.Trainer(Bandit, own) as trainer:
         assert trainer.policy.act(np.ones(1)) == first.policy.act(np.ones(1))
-        trainer.step()
-        row = trainer.step()
+        row = [trainer.step() for _ in range(3)][-1]
     assert (row["batch/from_logs"], row["batch/from_env"], row["batch/replay_ratio"]) == (8, 8, 16)
 
 
 @pytest.mark.parametrize("model", [{}, {"model.use_lstm": True, "model.max_seq_len": 2}])
 def test_a_resume_equals_an_unbroken_run_and_notices_other_data(model):
     write_chain_logs(np.full((3, 2), 0.5), 40)
-    own = SMALL | model | {"algorithm": "cql", "data.path": "chain.csv", "fast_path": False}
+    own = SMALL | model | {"algorithm": "cql", "data.path": "chain.csv"}
     whole = rlkit.train(None, keys(own | {"stop.updates": 50}, B=8))
     rlkit.train(None, keys(own | {"stop.updates": 20}, B=8), run_dir="run")
     resumed = rlkit.train(None, {"resume": "run", "stop.updates": 50})

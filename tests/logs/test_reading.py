@@ -94,7 +94,7 @@ def test_a_horizon_cuts_long_episodes_and_loses_no_step():
     ("text", "keys", "message"),
     [
         (EUROPEAN, {}, "set data.separator=semicolon"),
-        (EUROPEAN, {"separator": "semicolon"}, "row 2, column obs_0.*data.decimal=comma"),
+        (EUROPEAN, {"separator": "semicolon"}, "row 2, column action.*data.decimal=comma"),
         ("Plant 7\n\n" + CLEAN, {}, "header is on line 3.*data.skip_rows=2"),
         ("\n" + CLEAN, {}, "data.skip_rows=1"),
         (CLEAN.replace("3.5,", ","), {}, r"logs.csv, row 5, column obs_0 has no value"),
@@ -148,18 +148,30 @@ def test_the_plan_says_what_it_read():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_minari_dataset_is_read_by_its_id(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
+    from minari.data_collector import EpisodeBuffer
+
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, seen = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=9)), []
-    for seed, policy in enumerate((lambda step: step % 2, lambda step: 1)):
-        seen.append(env.reset(seed=seed)[0])
-        for step in range(9):
-            observation, _, terminated, _, _ = env.step(policy(step))
-            if terminated:
-                break
-            seen.append(observation)
-    env.create_dataset("pole/test-v0")
+    env, seen = gym.make("CartPole-v1"), np.arange(28, dtype="f4").reshape(7, 4)
+    episodes = [
+        EpisodeBuffer(
+            observations=seen[:4],
+            actions=[0, 1, 1],
+            rewards=[1, 2, 4],
+            terminations=[False, False, True],
+            truncations=[False] * 3,
+        ),
+        EpisodeBuffer(
+            observations=seen[4:],
+            actions=[1, 0],
+            rewards=[8, 16],
+            terminations=[False] * 2,
+            truncations=[False, True],
+        ),
+    ]
+    minari.create_dataset_from_buffers("pole/test-v0", episodes, env)
     logs = logs_at("pole/test-v0")
-    np.testing.assert_array_equal(logs.obs, seen)
+    np.testing.assert_array_equal(logs.obs, seen[[0, 1, 2, 4, 5, 6]])
     assert logs.env.action_space == env.action_space
-    assert logs.returns()[0] == 9
-    assert logs.terminated.sum() == terminated
+    assert logs.action[logs.is_step].tolist() == [0, 1, 1, 1, 0]
+    assert logs.returns().tolist() == [7, 24]
+    assert np.flatnonzero(logs.terminated).tolist() == [2]

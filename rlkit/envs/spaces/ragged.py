@@ -31,6 +31,11 @@ def bucket(count: int) -> int:
     return max(_SMALLEST_BUCKET, -(-count // grain) * grain)
 
 
+def covering(first: Sizes | None, second: Sizes | None) -> Sizes | None:
+    """Return the smallest sizes that hold whatever either of these does."""
+    return tuple(map(max, first, second)) if first and second else first or second
+
+
 class RaggedTail:
     def __init__(
         self,

@@ -135,8 +135,8 @@ def estimates(task: str, given: argparse.Namespace) -> None:
         rank = spearmanr([each.fitted_q.value for each in found], truth).statistic
         print(
             f"{task}_{source}: rank correlation {rank:.2f}; the interval holds the truth for "
-            f"{sum(holds)} of 10, and for {np.sum(np.array(holds) & trusted)} of the {sum(trusted)} "
-            "that it trusts",
+            f"{sum(holds)} of 10, and for {np.sum(np.array(holds) & trusted)} of the "
+            f"{sum(trusted)} that it trusts",
             flush=True,
         )
         for each, true in zip(found, alike, strict=True) if given.verbose else ():

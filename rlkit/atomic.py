@@ -10,6 +10,8 @@ from rlkit.errors import ConfigError, TrainingError
 
 
 class DiskError(TrainingError):
+    """A file could not be written."""
+
     def __init__(self, path: Path, error: OSError) -> None:
         super().__init__(
             f"Cannot write {path}: {error.strerror}. Earlier files are intact. Once that is put "

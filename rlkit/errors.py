@@ -1,10 +1,8 @@
 """Errors whose message is the whole story: the command line prints them without a traceback."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import cache
 from traceback import extract_tb
 
 
@@ -18,15 +16,6 @@ class ConfigError(RlkitError, ValueError):
 
 class TrainingError(RlkitError, RuntimeError):
     """A run had started and cannot go on."""
-
-
-def warn(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-@cache
-def warn_once(message: str) -> None:
-    warn(message)
 
 
 @contextmanager

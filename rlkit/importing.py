@@ -74,7 +74,7 @@ def own_modules() -> dict[str, Path]:
     return {
         name: Path(file)
         for name, file in files
-        if isinstance(file, str) and name.partition(".")[0] != "rlkit"
+        if isinstance(file, str) and not Path(file).is_relative_to(Path(__file__).parent)
         if "-packages" not in file and not file.lower().startswith(installed)
     }
 

@@ -23,6 +23,8 @@ def leave_signals_to_the_run() -> None:
 
 
 class Interrupted(KeyboardInterrupt):
+    """A signal asked the run to stop."""
+
     def __init__(self, signal_number: int, is_a_pause: bool = False) -> None:
         """A pause comes from `poll`, at a point from which the work can go on."""
         super().__init__(signal_number)  # as given, so that a parallel job can pickle it

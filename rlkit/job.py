@@ -69,6 +69,8 @@ class PolicyJob:
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that a run needs and that does not change while it trains."""
+
     config: Config
     policies: dict[str, PolicyJob]
     callbacks: tuple[CallbackFactory, ...]
@@ -264,7 +266,7 @@ def _other_env(
             copies = min(config.evaluation.num_envs, config.evaluation.episodes)
             other = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION))
         except ConfigError as error:
-            where = "With evaluation.env laid over env: " * bool(config.evaluation.env)
+            where = ("With evaluation.env laid over env: ") if config.evaluation.env else ""
             raise ConfigError(f"{where}{error}") from None
         if found := stored_differences(env, other):
             raise ConfigError(
@@ -310,7 +312,8 @@ def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
     entry = registry.find("optimizers", config.name, "optimizer.name")
     if not config.is_built_in:
         make = entry.load("optimizer.name")
-        for name in {"lr", "weight_decay"} & config.custom_config.keys():
+        name = min({"lr", "weight_decay"} & config.custom_config.keys(), default=None)
+        if name is not None:
             raise ConfigError(f"optimizer.custom_config.{name}: set optimizer.{name} instead.")
         check_options(make, config.options, "optimizer.custom_config", positional=1)
         step = getattr(getattr(make, "func", make), "step", lambda self: None)

@@ -88,8 +88,10 @@ class LostObjectError(ConfigError):
     def __str__(self) -> str:
         key = self.args[0].partition("=")[0].partition("[")[0]
         argument = key.removeprefix("model.").removeprefix("custom_").partition("_")[0]
-        for_models = f" To load the policy, pass {argument}= to load_policy." * key.startswith(
-            "model."
+        for_models = (
+            (f" To load the policy, pass {argument}= to load_policy.")
+            if key.startswith("model.")
+            else ""
         )
         return (
             f"{self.args[0]} was given as a Python object, and a run saves only its name. Give it "

@@ -11,6 +11,8 @@ import numpy as np
 
 
 class Stream(IntEnum):
+    """The purposes that each get their own random stream."""
+
     ENV = 0
     ACTIONS = 1
     SHUFFLE = 2

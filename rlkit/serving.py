@@ -9,6 +9,8 @@ from rlkit.inference.loading import load_policy
 
 
 class ServedPolicy:
+    """A policy behind MLflow's `predict` interface."""
+
     def __init__(self, path: str) -> None:
         # Whoever loads an MLflow model has already let it choose the module that loads it.
         self.policy = load_policy(Path(path), trust_code=True)

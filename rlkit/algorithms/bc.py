@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class BehaviourCloning:
+    """Behaviour cloning, which maximises the log-probability of the logged actions."""
+
     spec = rlkit.AlgorithmSpec(keys=("entropy_coeff",), capturable=True, offline=True)
 
     def __init__(self, run: rlkit.Run) -> None:

@@ -15,6 +15,8 @@ _ILLEGAL = -1e8  # log-probabilities below this are those of masked actions
 
 
 class DiscreteSAC:
+    """SAC with a categorical policy and twin critics that value every action."""
+
     spec = rlkit.AlgorithmSpec(
         policy="categorical",
         keys=(

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class DQN:
+    """DQN, which regresses action values on n-step targets from a target network."""
+
     spec = rlkit.AlgorithmSpec(
         policy="q",
         replay=True,

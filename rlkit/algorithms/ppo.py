@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class PPO:
+    """PPO with a clipped objective. A2C is the same loss for one epoch."""
+
     spec = rlkit.AlgorithmSpec(
         keys=(
             *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class SAC:
+    """SAC with a squashed Gaussian policy and twin critics."""
+
     spec = rlkit.AlgorithmSpec(
         policy="squashed",
         replay=True,

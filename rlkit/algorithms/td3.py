@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class TD3:
+    """TD3 with a deterministic policy, twin critics and delayed policy updates."""
+
     spec = rlkit.AlgorithmSpec(
         policy="deterministic",
         keys=(

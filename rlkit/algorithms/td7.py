@@ -16,6 +16,8 @@ _LEAST_PRIORITY = 1.0  # below it the Huber loss is quadratic, and steps are dra
 
 
 class TD7:
+    """TD7, with learned embeddings, prioritised replay and clipped value targets."""
+
     spec = rlkit.AlgorithmSpec(
         policy="deterministic",
         keys=(
@@ -136,6 +138,8 @@ class Encoder(nn.Module):
 
 
 class Embeddings(nn.Module):
+    """The encoders of a state, and of a state with an action."""
+
     def __init__(self, features: int, actions: int, width: int) -> None:
         super().__init__()
         self.state = _state_embedding(features, width)
@@ -146,6 +150,8 @@ class Embeddings(nn.Module):
 
 
 class Critics(nn.Module):
+    """Twin critics that read an observation, an action and their embeddings."""
+
     def __init__(self, features: int, actions: int, width: int) -> None:
         super().__init__()
         self.firsts = nn.ModuleList(

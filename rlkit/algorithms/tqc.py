@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class TQC:
+    """SAC with quantile critics, whose highest quantiles are left out of the target."""
+
     spec = rlkit.AlgorithmSpec(
         policy="squashed",
         keys=(

@@ -9,6 +9,8 @@ import rlkit
 
 
 class TensorBoard:
+    """A callback that writes each iteration's metrics to TensorBoard's event files."""
+
     def __init__(self, directory: str = "tensorboard") -> None:
         """A relative `directory` is inside the run's."""
         self._directory = directory

@@ -9,6 +9,8 @@ from rlkit.config.schema import CheckpointConfig
 
 
 class Best:
+    """Tracks the best value of a metric, for `best.pt` and `stop.patience`."""
+
     def __init__(self, config: CheckpointConfig) -> None:
         self._metric = config.best_by
         self._mode = "max" if config.best_by == "iteration" else config.best_mode

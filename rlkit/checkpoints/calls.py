@@ -1,11 +1,13 @@
 """The calls that have set the envs up, as a checkpoint holds them."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
 from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.envs.vector.calls import Call, CallLog
-from rlkit.errors import TrainingError, warn_once
+from rlkit.errors import TrainingError
+from rlkit.messages import log_once
 
 
 def storable_calls(log: CallLog) -> list[Any]:
@@ -16,9 +18,10 @@ def storable_calls(log: CallLog) -> list[Any]:
                 raise TrainingError
             stored.append(to_storable([*call[:3], times], "call"))
         except TrainingError:
-            warn_once(
-                f"Warning: a resumed run will not get call('{call.name}') again. A checkpoint "
-                "holds calls of public methods, with numbers, text, arrays, lists and dicts."
+            log_once(
+                logging.WARNING,
+                f"a resumed run will not get call('{call.name}') again. A checkpoint "
+                "holds calls of public methods, with numbers, text, arrays, lists and dicts.",
             )
     return stored
 

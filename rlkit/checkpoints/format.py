@@ -26,7 +26,7 @@ FORMAT = 4
 
 
 class DamagedCheckpointError(ConfigError):
-    pass
+    """A file is not a readable checkpoint."""
 
 
 def with_header(state: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from rlkit.checkpoints.best import Best
 from rlkit.checkpoints.blocks import names_in, remove_blocks
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.tracking.run_dir import RunDir
 
@@ -28,12 +29,12 @@ def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
             damaged[path] = error
             continue
         for bad, why in damaged.items():
-            warn(f"Notice: {why} Going on from {path.name}.")
+            logger.info(f"{why} Going on from {path.name}.")
             if set_aside:
                 bad.replace(bad.with_suffix(".damaged"))
         if path in best:
-            warn(
-                f"Notice: {files.path} has no other checkpoint, so this is best.pt, from iteration "
+            logger.info(
+                f"{files.path} has no other checkpoint, so this is best.pt, from iteration "
                 f"{content['progress']['iterations']}. It holds no replay buffer."
             )
         return content
@@ -57,6 +58,8 @@ def open_checkpoint(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
 
 
 class CheckpointManager:
+    """Writes a run's checkpoints when they are due, and deletes the old ones."""
+
     def __init__(
         self,
         files: RunDir,

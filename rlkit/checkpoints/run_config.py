@@ -1,10 +1,11 @@
 """A run's config, with its checkpoint standing in for a config.yaml that was cut short."""
 
+import logging
 from pathlib import Path
 
 from rlkit.config.saved import CutShortError, parse_saved, repeated, saved_config
 from rlkit.config.schema import Config
-from rlkit.errors import warn_once
+from rlkit.messages import log_once
 from rlkit.tracking.run_dir import RunDir
 
 
@@ -17,7 +18,7 @@ def run_config(run_dir: str | Path) -> Config:
         content = newest_checkpoint(RunDir(run_dir), set_aside=False)
         if content is None:
             raise
-        warn_once(f"Notice: {cut.path} was cut short. Using the config in the checkpoint.")
+        log_once(logging.INFO, f"{cut.path} was cut short. Using the config in the checkpoint.")
         return parse_saved(content["config"])
 
 

@@ -20,6 +20,8 @@ _LARGEST_MEMBER = 2 * 10**9
 
 
 class Sb3Model(NamedTuple):
+    """The settings and weights of a Stable-Baselines3 model."""
+
     data: dict[str, Any]
     weights: dict[str, torch.Tensor]
     log_alpha: torch.Tensor | None

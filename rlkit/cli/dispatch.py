@@ -4,8 +4,9 @@ from pathlib import Path
 
 from rlkit.config.keys import KEYS
 from rlkit.config.rules import choice
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
 from rlkit.importing import check_options, import_object
+from rlkit.messages import logger
 from rlkit.plugins.commands import Command, Invocation
 from rlkit.plugins.registry import Registry
 from rlkit.tracking.run_dir import find_runs
@@ -40,4 +41,4 @@ def _note_unread(invocation: Invocation, read: tuple[str, ...]) -> None:
         message = f"command={invocation.config.command} does not read {', '.join(unread)}."
         if invocation.config.strict:
             raise ConfigError(f"{message} With strict=true that is an error: leave it out.")
-        warn(f"Notice: {message}")
+        logger.info(message)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from rlkit.config.trust import MODEL_CODE
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimate, Estimator, Interval
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.logs.reading import read_logs
 from rlkit.logs.summary import FINGERPRINT, held_out_by, why_no_estimate
+from rlkit.messages import logger
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import write_json
@@ -30,10 +31,10 @@ def estimate(invocation: Invocation) -> float:
         if (held_out := held_out_by(saved.config, logs)).any():
             episodes, source = held_out, "held-out episodes"
         else:
-            warn("Warning: the policy was trained on all of these episodes, which may flatter it.")
+            logger.warning("the policy was trained on all of these episodes, which may flatter it.")
     elif FINGERPRINT in saved.config.chosen:
-        warn(
-            "Notice: these are not the logs that the policy was trained on, so all episodes are "
+        logger.info(
+            "these are not the logs that the policy was trained on, so all episodes are "
             "used. Any that it has trained on may flatter it."
         )
     if why := why_no_estimate(logs, int(episodes.sum())):

@@ -7,10 +7,11 @@ from typing import Any
 from rlkit.config.saved import overlaid
 from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.video import Camera
-from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
+from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
 from rlkit.logs.writer import LogWriter, check_recordable
+from rlkit.messages import logger
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
@@ -85,4 +86,4 @@ def evaluate(invocation: Invocation) -> float:
 def _compare_with_sampling(content: dict[str, Any], evaluated: dict[str, float]) -> None:
     sampled = summarize(content.get("episodes", {}), "episode/")
     if text := likeliest_action_is_worse(sampled | evaluated):
-        warn(f"Warning: {text}")
+        logger.warning(text)

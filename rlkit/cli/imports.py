@@ -1,10 +1,11 @@
 """`command=import_rllib` and `command=import_sb3`: another library's config as an experiment."""
 
+import sys
 from pathlib import Path
 
 from rlkit.atomic import unused_path, write_atomically
 from rlkit.config.schema import Config
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment
 from rlkit.importers.rllib import translation as rllib
 from rlkit.importers.rllib.reading import read_rllib
@@ -37,6 +38,6 @@ def _write(experiment: Experiment, config: Config) -> None:
         return
     path = unused_path(out)
     for remark in experiment.remarks():
-        warn(remark)
+        print(remark, file=sys.stderr)
     write_atomically(path, experiment.text().encode())
     print(f"Experiment: {path}")

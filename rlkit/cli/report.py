@@ -2,7 +2,8 @@
 
 from rlkit.atomic import write_atomically, writing
 from rlkit.config.keys import DEFAULTS
-from rlkit.errors import ConfigError, did_you_mean, warn
+from rlkit.errors import ConfigError, did_you_mean
+from rlkit.messages import logger
 from rlkit.plugins.commands import Invocation
 from rlkit.report import tables
 from rlkit.report.comparison import Comparison
@@ -46,20 +47,20 @@ def write_report(invocation: Invocation) -> None:
         (_, env), (_, setting), *figures = row.items()
         print(f"{env}, {setting}", *(f"  {name}: {value}" for name, value in figures), sep="\n")
     for flag in report.flags:
-        warn(f"Flag: {flag}")
+        logger.warning(flag)
     print(f"Report: {files.report_page}\nTable: {files.report_table}")
     print(f"Figures, LaTeX and curves: {files.report_files}", flush=True)
     is_tracked = config.tracking.enabled and files.mlflow_link.exists() and not is_alive(files)
     is_tracked &= bool(config.tracking.uri) or has_own_store(files)
     if is_tracked and (problem := send(files, files, config.tracking.uri)[1]):
-        warn(f"Warning: {problem}")
+        logger.warning(problem)
 
 
 def _search_in(files: RunDir) -> Search | None:
     try:
         return Search(files) if files.study.exists() else None
     except Exception as error:  # Optuna may be missing, and a damaged study fails in many ways
-        warn(
-            f"Warning: the report leaves out the search, since {files.study} did not open: {error}"
+        logger.warning(
+            f"the report leaves out the search, since {files.study} did not open: {error}"
         )
         return None

@@ -9,10 +9,11 @@ from rich.progress import track
 from rlkit.atomic import write_atomically
 from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE
-from rlkit.errors import ConfigError, quiet_exit_as_failure, warn
+from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
+from rlkit.messages import logger
 from rlkit.plugins.commands import Invocation
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.standings import Standings
@@ -27,8 +28,8 @@ def hold_tournament(invocation: Invocation) -> None:
     if saved:  # the first checkpoint says which game it is
         config = replace(saved[0].config_with(asked, named, ENV_CODE), seed=asked.seed)
     if config.tournament.deterministic and len(saved) > 1:
-        warn(
-            "Notice: with tournament.deterministic=true, two networks repeat one game unless the "
+        logger.info(
+            "with tournament.deterministic=true, two networks repeat one game unless the "
             "env has chance in it. Their intervals are then far too narrow."
         )
     count = len(entrants)

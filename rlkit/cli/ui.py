@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlkit.config.secrets import without_password
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.run_dir import RunDir, find_runs, read_json, remove_if_unused
@@ -67,7 +68,7 @@ def _first_page(store: Store, linked: list[RunDir], experiment: str) -> str:
     try:
         page = page_with_charts(store, run_id, experiment)
     except Exception as error:  # a store that cannot be written to can still be looked at
-        warn(f"Notice: the batch chart was not saved: {without_password(str(error))[:300]}")
+        logger.info(f"the batch chart was not saved: {without_password(str(error))[:300]}")
         page = None
     # Left to itself the UI opens on its pages for language models, where no run is listed.
     return f"{page}&{_TRAINING}" if page else f"#/experiments?{_TRAINING}"

@@ -30,6 +30,8 @@ def spell(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Rule:
+    """A check and conversion of one config value, with its description for messages."""
+
     expects: str
     convert: Callable[[Any], Any]
 
@@ -177,7 +179,8 @@ def _wrapper(value: Any) -> dict[str, Any]:
 
 def _entries(value: Any, rules: Mapping[str, Rule], owner: str) -> dict[str, Any]:
     given = _options(value)
-    for name in given.keys() - rules.keys():
+    name = min(given.keys() - rules.keys(), default=None, key=str)
+    if name is not None:
         raise RejectedError(f" {owner} has '{name}'.{did_you_mean(name, rules)}")
     entries = {}
     for name, entry in given.items():

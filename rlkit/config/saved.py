@@ -47,6 +47,8 @@ NOT_OF_TRAINING = *INCIDENTAL, "stop.", "evaluation.", "estimate.", "objective"
 
 
 class CutShortError(ConfigError):
+    """A saved config is incomplete, as after a crash while it was written."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} was cut short. Restore it from a backup, or from MLflow.")
         self.path = path

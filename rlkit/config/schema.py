@@ -64,6 +64,8 @@ def key(default: Any, rule: Rule, doc: str) -> Any:
 
 @dataclass(frozen=True)
 class EnvConfig:
+    """The `env` keys: which env is made, and how it is wrapped and normalised."""
+
     id: str = key(
         "CartPole-v1",
         CODE,
@@ -125,7 +127,7 @@ class EnvConfig:
         True,
         FLAG,
         "Use action masks that one agent gets in `info['action_mask']`, or that the copies inside "
-        "a vector env offer. If the env's code mentions one, the plan resets it once to look.",
+        "a vector env offer. To look for them, the plan resets an env of its own once.",
     )
     max_items: int = key(
         4096,
@@ -146,6 +148,8 @@ class EnvConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
+    """The `data` keys: logs to learn from, and logs to write."""
+
     path: str | None = key(
         None,
         TEXT.or_null(),
@@ -195,6 +199,8 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class EstimateConfig:
+    """The `estimate` keys: off-policy evaluation on held-out logs."""
+
     every_iterations: int | None = key(
         10,
         integer(1, 10**12).or_null(),
@@ -210,6 +216,8 @@ class EstimateConfig:
 
 @dataclass(frozen=True)
 class SamplerConfig:
+    """The `sampler` keys: env copies, workers and exploration noise."""
+
     num_workers: int | Auto = key(
         0,
         integer(0, 4096).or_auto(),
@@ -279,6 +287,8 @@ class SamplerConfig:
 
 @dataclass(frozen=True)
 class BatchModeConfig:
+    """The `batch_mode` keys: how a batch is cut from the envs' episodes."""
+
     name: str = key(
         "truncate_episodes",
         choice("truncate_episodes", "complete_episodes", "first_ready"),
@@ -295,6 +305,8 @@ class BatchModeConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The `model` keys: the networks' architecture."""
+
     encoder: str = key(
         "auto",
         choice("auto", "mlp", "cnn"),
@@ -458,6 +470,8 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
+    """The `optimizer` keys: the optimiser and its learning rate."""
+
     name: str = key(
         "adam",
         CODE,
@@ -511,6 +525,8 @@ class OptimizerConfig:
 
 @dataclass(frozen=True)
 class AlgorithmConfig:
+    """The `algorithm` keys: those that algorithms share, and those that one declares."""
+
     name: str = key(
         "ppo",
         CODE,
@@ -633,6 +649,8 @@ class AlgorithmConfig:
 
 @dataclass(frozen=True)
 class SelfPlay:
+    """The `multi_agent.self_play` keys: the pool of past policies."""
+
     enabled: bool = False
     pool_size: int = 20
     snapshot_every: int = 20_000
@@ -643,6 +661,8 @@ class SelfPlay:
 
 @dataclass(frozen=True)
 class MultiAgentConfig:
+    """The `multi_agent` keys: the policies, and which agents each controls."""
+
     policies: dict[str, Any] = key(
         {},
         POLICIES,
@@ -677,6 +697,8 @@ class MultiAgentConfig:
 
 @dataclass(frozen=True)
 class StopConfig:
+    """The `stop` keys. A run ends at the first condition that it meets."""
+
     timesteps_total: int | Auto | None = key(
         "auto",
         integer(1, 10**15).or_auto().or_null(),
@@ -703,6 +725,8 @@ class StopConfig:
 
 @dataclass(frozen=True)
 class EvaluationConfig:
+    """The `evaluation` keys: episodes that are played apart from training."""
+
     every_iterations: int | None = key(
         None, integer(1, 10**12).or_null(), "Evaluate this often while training, and at the end."
     )
@@ -724,6 +748,8 @@ class EvaluationConfig:
 
 @dataclass(frozen=True)
 class TournamentConfig:
+    """The `tournament` keys: the players and games of `command=tournament`."""
+
     players: tuple[str, ...] = key(
         (), NAMES, "Each is `random`, a `module:function`, a run or a checkpoint file."
     )
@@ -733,6 +759,8 @@ class TournamentConfig:
 
 @dataclass(frozen=True)
 class CheckpointConfig:
+    """The `checkpoints` keys: when checkpoints are written, and which are kept."""
+
     every_seconds: float | None = key(
         60.0, positive(1e9).or_null(), "Write a checkpoint after this much training."
     )
@@ -746,6 +774,8 @@ class CheckpointConfig:
 
 @dataclass(frozen=True)
 class TrackingConfig:
+    """The `tracking` keys: where MLflow records the run."""
+
     enabled: bool = key(True, FLAG, "Record the run in MLflow.")
     uri: str | None = key(
         None,
@@ -762,6 +792,8 @@ class TrackingConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """A run's whole config, checked and immutable."""
+
     command: str = key(
         "train",
         COMMAND,
@@ -792,8 +824,8 @@ class Config:
     checkpoint: str | None = key(
         None,
         TEXT.or_null(),
-        "For `evaluate`, `estimate`, `export` and `serve`: a run directory, or a checkpoint file. For "
-        "`tournament`: one that enters with its snapshots. For `rerun` and `diagnose`: a run.",
+        "For `evaluate`, `estimate`, `export` and `serve`: a run directory, or a checkpoint file. "
+        "For `tournament`: one that enters with its snapshots. For `rerun` and `diagnose`: a run.",
     )
     policy: str | None = key(
         None, TEXT.or_null(), "For `export`: which of several policies, by its or an agent's name."

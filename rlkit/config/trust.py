@@ -18,7 +18,7 @@ ENV_CODE = "env.id", "env.wrappers", "evaluation.env", "evaluation.opponent"
 """The keys that can make a policy, and an env to play it in, import something."""
 
 ALWAYS_RISKY = "plugins", "tracking.uri", "sampler.address", "data.record"
-"""Any value of these is code, a server or a file to write. For the others that is one with a colon."""
+"""Any value of these names code, a server or a file to write. Other keys need a colon to."""
 _TRAINING_CODE = "optimizer.name", "algorithm.name", "algorithm.advantage_estimator"
 _RISKY = *ALWAYS_RISKY, *MODEL_CODE, *ENV_CODE, *_TRAINING_CODE, "callbacks", "tournament.players"
 
@@ -66,9 +66,9 @@ def _is_in_this_program(setting: str) -> bool:
 def refuse_unvouched(settings: list[str], source: str | Path) -> None:
     if settings:
         raise ConfigError(
-            f"{source} is not known to be yours, and it names code to run, a server to contact or a "
-            f"file to write: {', '.join(settings)}. If you trust that, set trust_code=true, or give those keys "
-            "yourself."
+            f"{source} is not known to be yours, and it names code to run, a server to contact or "
+            f"a file to write: {', '.join(settings)}. If you trust that, set trust_code=true, or "
+            "give those keys yourself."
         )
 
 

@@ -12,6 +12,8 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class BlockedArray:
+    """An array in a checkpoint that is stored as separate blocks of rows."""
+
     spans: list[Span]
     read: Callable[[int, int], np.ndarray]
     names: dict[Span, str]

@@ -13,6 +13,8 @@ from rlkit.planning.learning import LearningPlan
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The columns of a batch that an on-policy learner trains on."""
+
     columns: Mapping[str, np.ndarray]
     lookups: Mapping[str, Lookup] = field(default_factory=dict)
     """Views, which are gathered a minibatch at a time so that frames are never held twice."""
@@ -41,6 +43,8 @@ class TrainingData:
 
 
 class Epoch(NamedTuple):
+    """The order of one epoch's rows, and the sizes of its minibatches."""
+
     order: np.ndarray
     """Of rows or chunks. Minibatch i is `order[bounds[i]:bounds[i + 1]]`."""
     bounds: np.ndarray

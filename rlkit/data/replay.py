@@ -48,6 +48,8 @@ class ObservationStore(Protocol):
 
 
 class ReplayBuffer:
+    """A circular buffer of steps, from which n-step transitions are drawn."""
+
     store: ObservationStore | None = None
     """If set, `read` gives slots in place of observations. The tape's column stays unused."""
     xp: Any = np
@@ -190,7 +192,8 @@ class ReplayBuffer:
                 "transform_draw need. Leave those off, or start a new run with init_from."
             )
         lacking = self.tape.columns.keys() - state["columns"].keys()
-        for name in (name for name in lacking if name.startswith(column_of(""))):
+        name = next((name for name in lacking if name.startswith(column_of(""))), None)
+        if name is not None:
             raise ConfigError(
                 f"The saved replay buffer has no column {name}. Leave env.info_keys as it was, or "
                 "start a new run with init_from."

@@ -19,6 +19,8 @@ Columns = dict[str, np.ndarray]
 
 
 class DrawnSequences:
+    """Sequences drawn from the replay buffer, with the steps that warm up the memory."""
+
     def __init__(self, buffer: ReplayBuffer, plan: ReplayPlan, rng: np.random.Generator) -> None:
         assert plan.sequence_length is not None
         self._buffer, self._burn_in, self._length = buffer, plan.burn_in, plan.sequence_length

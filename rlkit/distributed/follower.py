@@ -38,8 +38,8 @@ def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
                 learner = learners[policy.name] = make_learner(job, policy, *parts)
                 for callback in implementing(learner.callbacks, "on_run_start"):
                     callback.call("on_run_start", run=learner.run)
-            while (order := group.broadcast()) is not None:
-                learners[order.policy].carry_out(order)
+            while (request := group.broadcast()) is not None:
+                learners[request.policy].run_update(request)
 
 
 def main() -> None:

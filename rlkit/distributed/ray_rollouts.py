@@ -26,6 +26,8 @@ _CLOSE_TIMEOUT_S = 2
 
 
 class RayRollouts:
+    """Collects a batch from Ray actors."""
+
     def __init__(
         self,
         job: Job,

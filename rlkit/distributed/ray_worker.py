@@ -27,6 +27,8 @@ Weights = list[tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]]
 
 
 class Share(NamedTuple):
+    """What a Ray worker sends back for one batch."""
+
     filled: Filled
     shards: list[Shard]
     team_episodes: list[Episode]
@@ -36,6 +38,8 @@ class Share(NamedTuple):
 
 
 class RayWorker:
+    """A Ray actor that steps its own env copies with its own copy of the policies."""
+
     def start(
         self,
         pickled_job: bytes,

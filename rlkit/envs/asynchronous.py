@@ -16,7 +16,7 @@ class Started:
     observation: Any
     action_mask: Any = None
     is_partial: bool = False
-    """Whether it is the rest of an episode that began elsewhere. It is trained on, and not scored."""
+    """Whether the episode began elsewhere. Its rest is trained on, and not scored."""
 
 
 @dataclass(frozen=True)

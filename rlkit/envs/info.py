@@ -22,6 +22,8 @@ Caution = tuple[str, Any, str]
 
 @dataclass(frozen=True)
 class EnvInfo:
+    """An env's spaces and abilities, as one policy sees them."""
+
     observation_space: Space[Any]
     action_space: Space[Any]
     horizon: int | None = None

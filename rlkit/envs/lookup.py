@@ -12,8 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
 
-from rlkit.errors import ConfigError, did_you_mean, warn
+from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importing import import_module, import_object
+from rlkit.messages import logger
 from rlkit.references import Reference, cannot_be_imported
 
 EnvFactory = Callable[..., Any]
@@ -61,8 +62,8 @@ def _as_factory(found: Any, setting: str) -> EnvFactory:
             "rlkit to copy. Give a vector env as a function of num_envs."
         )
     if isinstance(getattr(found, "unwrapped", found), EzPickle):
-        warn(
-            f"Notice: {setting} is copied by calling its constructor again, so the copies lack any "
+        logger.info(
+            f"{setting} is copied by calling its constructor again, so the copies lack any "
             "change that you made to it since. To keep those, give a function that makes the env."
         )
 

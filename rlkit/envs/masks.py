@@ -1,7 +1,5 @@
 """Action masks that an env gives in its infos, as Taxi does, offered as `action_masks()`."""
 
-import inspect
-import sys
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
-from rlkit.envs.vector.calls import Call, layers_of_a_copy
+from rlkit.envs.vector.calls import Call
 
 _ASK = Call("action_masks", (), {})
 
@@ -22,31 +20,19 @@ def has_mask_method(env: Any, look_in_copies: bool) -> bool:
 
 
 def has_masks_in_infos(env: Any) -> bool:
-    """Only a reset tells. That can be slow, or use up a level, so it needs some reason."""
-    prefix = "single_" * isinstance(env, VectorEnv)
-    seen, actions = (getattr(env, f"{prefix}{name}_space") for name in ("observation", "action"))
+    """Return whether the env gives its masks in infos. Finding out takes one reset."""
+    if isinstance(env, VectorEnv):
+        seen, actions = env.single_observation_space, env.single_action_space
+    else:
+        seen, actions = env.observation_space, env.action_space
     has_key = isinstance(seen, gym.spaces.Dict) and MASK_KEY in seen.spaces
     if has_key or has_mask_method(env, True) or not ActionCodec(actions).choices:
         return False
-    return _code_mentions_masks(env) and MASK_KEY in (env.reset(seed=0)[1] or ())
-
-
-def _code_mentions_masks(env: Any) -> bool:
-    if isinstance(env.unwrapped, AsyncVectorEnv):  # its copies are out of sight
-        return True
-    classes = {kind for layer in layers_of_a_copy(env) for kind in type(layer).__mro__}
-    modules = {sys.modules.get(kind.__module__) for kind in classes} - {
-        None,
-        sys.modules["builtins"],
-    }
-    try:
-        return any(MASK_KEY in inspect.getsource(module) for module in modules if module)
-    except (OSError, TypeError):  # a notebook, or compiled code
-        return True
+    return MASK_KEY in (env.reset(seed=0)[1] or ())
 
 
 class InfoMasks(gym.Wrapper[Any, Any, Any, Any]):
-    """An info without a mask allows every action."""
+    """Offers the mask in an env's latest info. An info without one allows every action."""
 
     def reset(self, **arguments: Any) -> Any:
         return self._noted(self.env.reset(**arguments))
@@ -63,6 +49,8 @@ class InfoMasks(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class VectorInfoMasks(VectorWrapper):
+    """Offers the masks in a vector env's latest infos, with one row for each copy."""
+
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(envs)
         choices = ActionCodec(envs.single_action_space).choices

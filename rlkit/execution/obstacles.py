@@ -46,6 +46,8 @@ def note_obstacle(problem: str) -> None:
 
 
 class Line(NamedTuple):
+    """A line of source code."""
+
     file: str
     number: int
 

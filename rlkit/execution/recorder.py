@@ -9,13 +9,13 @@ from weakref import WeakSet
 
 import torch
 
-from rlkit.errors import warn
 from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
 from rlkit.execution.native.program import Program
 from rlkit.execution.obstacles import CaptureError, gist
 from rlkit.execution.python_state import counters
 from rlkit.execution.recording import Recording, Step
 from rlkit.execution.threads import native_threads
+from rlkit.messages import logger
 
 _MOST_CALLS_UNCHECKED = 20_000
 _TRIES = 3
@@ -74,7 +74,7 @@ class Recorder:
         problem = f"{self.what} cannot be recorded: {reason}"
         if self.is_strict:
             raise CaptureError(f"{problem}\nWith strict=true that is an error.")
-        warn(f"Notice: {problem}\nIt runs eagerly from here on, which is slower.")
+        logger.info(f"{problem}\nIt runs eagerly from here on, which is slower.")
         self.engine, self.has_fallen_back = "torch", True
 
 
@@ -197,7 +197,7 @@ class RecordedStep:
         recorder = self._recorder
         if self._fused is None or recorder.is_strict:
             return self._give_up(reason)
-        warn(f"Notice: {recorder.what} goes on without torch.compile: {reason}")
+        logger.info(f"{recorder.what} goes on without torch.compile: {reason}")
         recorder.uses_inductor = self._is_trusted = False
         self._replays, self._fused, self._tries = {}, None, _TRIES
         return None

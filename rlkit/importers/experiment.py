@@ -15,6 +15,8 @@ from rlkit.errors import ConfigError
 
 @dataclass
 class Experiment:
+    """The rlkit settings that an importer has translated, with its remarks on them."""
+
     values: dict[str, list[Any]] = field(default_factory=dict)
     """For each of our keys, one value, or several from a grid search."""
     left_out: dict[str, str] = field(default_factory=dict)

@@ -39,6 +39,8 @@ _FROM_THE_CALLER = "command", "device", "quiet", "strict", "callbacks", "callbac
 
 @dataclass(frozen=True)
 class Saved:
+    """A checkpoint with its config, from which policies are built."""
+
     config: Config
     content: dict[str, Any]
     path: Path
@@ -66,7 +68,10 @@ class Saved:
 
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
         """The config with the caller's changes. `needs` has the keys that will import code."""
-        for name in asked.algorithm.declared.keys() - self.config.algorithm.declared.keys():
+        name = min(
+            asked.algorithm.declared.keys() - self.config.algorithm.declared.keys(), default=None
+        )
+        if name is not None:
             raise ConfigError(unknown_key(f"algorithm.{name}"))
         base = replace(self.config, **{key: getattr(DEFAULTS, key) for key in _FROM_THE_CALLER})
         if not (self.run_dir or asked.trust_code):  # its model may well do without them

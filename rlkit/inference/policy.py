@@ -233,7 +233,7 @@ class Policy:
         try:
             actions = self._lanes.act(lanes, explore=not deterministic)
         except BadStepError as error:
-            row = f" in row {error.copy}" * (len(self._age) > 1)
+            row = (f" in row {error.copy}") if len(self._age) > 1 else ""
             raise ValueError(f"The action mask leaves no legal action{row}.") from None
         if "propensity" in tape.columns:
             self.propensities = tape.columns["propensity"][tape.slots(lanes, tape.cursor[lanes])]

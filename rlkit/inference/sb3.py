@@ -19,7 +19,8 @@ from rlkit.config.parse import parse_config
 from rlkit.config.sb3_names import SB3_ACTIVATIONS
 from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.envs.spaces.actions import Continuous
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.models.factory import ModelFactory
 from rlkit.models.obs_filter import NORMALIZED_LIMIT
 from rlkit.models.replay_bodies import Ensemble
@@ -219,7 +220,7 @@ def _take_value(theirs: Sb3Model, body: Any, cnn: list[Layer], gain: float, path
         return
     tower = [body.value_trunk, body.value_post, body.value_head]
     if not _fill(tower, (_layers(theirs, "vf_features_extractor") or cnn) + layers, gain, None):
-        warn(f"Notice: the critic of {path} has other widths than its policy, so it starts afresh.")
+        logger.info(f"the critic of {path} has other widths than its policy, so it starts afresh.")
 
 
 def _to_unit_actions(theirs: Sb3Model, body: Any, env: EnvInfo) -> None:

@@ -27,6 +27,8 @@ _SIDES = "first", "second"
 
 @dataclass
 class Entrant:
+    """One player in a tournament."""
+
     name: str
     code: str | None = None
     """Of a scripted player."""

@@ -10,6 +10,8 @@ from rlkit.models.network import PolicyNetwork
 
 
 class Changes:
+    """Watches networks for new hooks, frozen parameters and changed attributes."""
+
     def __init__(self, model: PolicyNetwork, networks: Networks, others: Sequence[object]) -> None:
         """`others` have attributes that a step may read: the algorithm, and some callbacks."""
         self._model, self._networks, self._others = model, networks, others

@@ -60,6 +60,8 @@ def _without_gaps(units: Tensor) -> Tensor:
 
 
 class DeviceBatch:
+    """A batch's columns as tensors on the learner's device."""
+
     def __init__(self, model: PolicyNetwork, data: TrainingData) -> None:
         self._model, self._host_chunks = model, data.chunks
         self._tensors: list[Tensor] = []

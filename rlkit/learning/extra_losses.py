@@ -19,6 +19,8 @@ from rlkit.plugins.callbacks import Callback, implementing
 
 
 class ExtraLosses:
+    """Collects the loss terms that callbacks and models add to the algorithm's."""
+
     def __init__(
         self, model: PolicyNetwork, callbacks: Sequence[Callback], networks: Networks
     ) -> None:

@@ -15,7 +15,7 @@ from rlkit.execution.exchange import EXCHANGE, exchanging
 
 
 class LearnerLostError(TrainingError):
-    pass
+    """Another learner's process has died or stopped answering."""
 
 
 class LearnerGroup:

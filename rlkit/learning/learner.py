@@ -14,7 +14,7 @@ from rlkit.config import rules
 from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.views import View
-from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.execution.cuda_graph import side_stream
 from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.execution.readback import read_together
@@ -32,6 +32,7 @@ from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
+from rlkit.messages import logger
 from rlkit.models.arrays import has_finite_norm
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
@@ -48,7 +49,7 @@ class UndoneUpdateError(TrainingError):
     """An update failed, and what it had changed has been put back."""
 
 
-class Order(NamedTuple):
+class UpdateRequest(NamedTuple):
     """All that another learner needs to take part in an update."""
 
     policy: str
@@ -156,12 +157,12 @@ class Learner(ABC):
             return lambda: None
         return self.obs_moments.measure(batch["obs"], self.updater.readback)
 
-    def carry_out(self, order: Order) -> None:
+    def run_update(self, request: UpdateRequest) -> None:
         """Take part in the first learner's update."""
-        vars(self.progress).update(vars(order.progress))
-        self._restore(order.state)
+        vars(self.progress).update(vars(request.progress))
+        self._restore(request.state)
         self._is_in_an_iteration = False
-        self._update(order.batch, order.batch.size)
+        self._update(request.batch, request.batch.size)
 
     def end_iteration(self, others: Mapping[str, Any] = MappingProxyType({})) -> dict[str, float]:
         """Return the iteration's metrics, and these `others`, which may be tensors."""
@@ -196,8 +197,8 @@ class Learner(ABC):
             )
         self.recorder.note_change()
         if self._is_recorded and (hooked := self._changes.hooked):
-            warn(
-                f"Notice: {hooked} has a hook, which a recording would not call. Using eager torch."
+            logger.info(
+                f"{hooked} has a hook, which a recording would not call. Using eager torch."
             )
             self._is_recorded = False
             self._choose_backend()
@@ -311,7 +312,7 @@ class Learner(ABC):
         state["settings"] = settings_of(self.model)
         portable = batch.portable(self.model.body.state_view)
         try:
-            self.group.broadcast(Order(self.policy.name, portable, self.progress, state))
+            self.group.broadcast(UpdateRequest(self.policy.name, portable, self.progress, state))
             self._update(batch, batch.size)
         except LearnerLostError as error:
             self._restore(state)

@@ -5,11 +5,12 @@ from torch import Tensor
 
 from rlkit.errors import TrainingError
 from rlkit.execution.obstacles import note_obstacle
-from rlkit.learning.networks import Network, Networks
-from rlkit.learning.reach import leaves_of
+from rlkit.learning.networks import Network, Networks, leaves_of
 
 
 class LossParameters:
+    """Finds the parameters that added losses depend on, and checks that they are trained."""
+
     def __init__(self, networks: Networks) -> None:
         self._networks = networks
         self._reached: list[Network] = []
@@ -43,7 +44,7 @@ class LossParameters:
             if parameter in self._networks.optimizer.parameters.offsets:
                 continue
             if (owner := self._networks.owner_of(parameter)) is not None:
-                self._reached += [owner] * (owner not in self._reached)
+                self._reached += ([owner]) if owner not in self._reached else []
             elif (
                 isinstance(parameter, torch.nn.Parameter)
                 and parameter not in self._trained_elsewhere
@@ -55,7 +56,8 @@ class LossParameters:
         strays, self._strays, self._followed = self._strays, {}, set()
         moved = {who for p, (who, before) in strays.items() if not torch.equal(p, before)}
         self._trained_elsewhere.update(strays)
-        for who in {who for who, _ in strays.values()} - moved:
+        who = min({who for who, _ in strays.values()} - moved, default=None)
+        if who is not None:
             raise TrainingError(
                 f"{who} has a loss that depends on parameters which nothing trains. To have them "
                 'trained and saved, give their module to run.add_network("name", module) in '

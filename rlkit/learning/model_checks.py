@@ -10,7 +10,7 @@ from rlkit.models.trunk import Trunk
 
 
 class MixedRowsError(ConfigError):
-    pass
+    """A layer mixes the rows of a minibatch where the learner cannot allow that."""
 
 
 def check_layers(policy: PolicyJob, model: PolicyNetwork) -> None:

@@ -14,7 +14,6 @@ from rlkit.errors import ConfigError, TrainingError
 from rlkit.job import PolicyJob
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.optimizer import FlatOptimizer
-from rlkit.learning.reach import leaves_of
 from rlkit.learning.torch_optimizer import TorchOptimizer
 from rlkit.models.flat import FlatParameters
 from rlkit.models.network import PolicyNetwork
@@ -118,6 +117,8 @@ class Target:
 
 
 class LearnedScalar(nn.Module):
+    """One trainable number, such as the logarithm of SAC's temperature."""
+
     def __init__(self, value: float) -> None:
         super().__init__()
         self.register_parameter("0", nn.Parameter(torch.tensor(float(value))))
@@ -275,3 +276,15 @@ def _require_reach(loss: Tensor, optimizers: Sequence[FlatOptimizer], trained: s
 
 def saved_networks(state: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(_PREFIX): x for name, x in state.items() if name.startswith(_PREFIX)}
+
+
+def leaves_of(loss: Tensor) -> Iterator[Tensor]:
+    if loss.is_leaf and loss.requires_grad:
+        yield loss
+    seen, pending = set(), [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable

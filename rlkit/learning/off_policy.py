@@ -25,6 +25,8 @@ _NUMBERS_FOR_STATISTICS, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
 
 
 class OffPolicyLearner(Learner):
+    """Trains a policy on draws from a replay buffer, from logs, or from both."""
+
     backend: DrawBackend
 
     def __init__(self, *arguments: Any) -> None:
@@ -77,7 +79,7 @@ class OffPolicyLearner(Learner):
         del self.sampler, self.buffer
 
     def _take_in(self, logs: Logs) -> LoggedSteps:
-        """Start the normalisers from the logs that are trained on, and return those to draw from."""
+        """Start the normalisers from the training logs, and return those logs to draw from."""
         config = self.policy.config
         if (limit := config.env.clip_reward) is not None:
             logs = replace(logs, reward=logs.reward.clip(-limit, limit))

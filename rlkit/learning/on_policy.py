@@ -28,6 +28,8 @@ from rlkit.seeding import Stream
 
 
 class OnPolicyLearner(Learner):
+    """Trains a policy for several epochs on each new batch."""
+
     backend: EpochBackend
 
     def __init__(self, *arguments: Any) -> None:

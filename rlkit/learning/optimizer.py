@@ -17,6 +17,8 @@ _CLIP_EPS = 1e-6
 
 
 class FlatOptimizer:
+    """An optimiser with gradient clipping, over parameters that share one buffer."""
+
     def __init__(
         self,
         parameters: FlatParameters,
@@ -61,11 +63,11 @@ class FlatOptimizer:
     def backward(
         self,
         loss: Tensor,
-        slope: Tensor | None = None,
+        grad_output: Tensor | None = None,
         own_only: bool = False,
         others: Sequence["FlatOptimizer"] = (),
     ) -> None:
-        """Add the gradient of `(slope * loss).sum()` to the parameters', and to those of `others`.
+        """Accumulate gradients as `loss.backward(grad_output)` does, for these and `others`.
 
         Other tensors that the loss depends on get theirs too, unless `own_only` or in a CUDA graph.
         """
@@ -75,10 +77,10 @@ class FlatOptimizer:
         if not self._saves_launches:
             for each in everyone:
                 each.parameters.gather()
-            loss.backward(slope, inputs=wanted if own_only else None)
+            loss.backward(grad_output, inputs=wanted if own_only else None)
             return
-        slopes = torch.autograd.grad(loss, wanted, slope, materialize_grads=True)
-        of = dict(zip(wanted, slopes, strict=True))
+        gradients = torch.autograd.grad(loss, wanted, grad_output, materialize_grads=True)
+        of = dict(zip(wanted, gradients, strict=True))
         # One operation on each buffer, in place of one on each view of it.
         for flat in (each.parameters for each in everyone):
             flat.grad.add_(

@@ -19,6 +19,8 @@ Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray,
 
 
 class Postprocessor:
+    """Adds the callbacks' columns, the advantages and the value targets to a batch."""
+
     def __init__(
         self, run: Run, policy: PolicyJob, callbacks: Sequence[Callback], lanes: int
     ) -> None:

@@ -39,6 +39,8 @@ Transform = tuple[str, Callable[[DrawnSteps], object]]
 
 
 class ReplaySampler:
+    """Draws training rows from the replay buffer and the logs."""
+
     def __init__(
         self,
         policy: PolicyJob,

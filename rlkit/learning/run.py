@@ -88,7 +88,7 @@ class Run:
         return self._learner.policy.spec.env.actions.encode(actions)
 
     def action_features(self, action: Tensor) -> Tensor:
-        """Return stored actions as a critic takes them: choices one-hot, and bounded ones clipped."""
+        """Return stored actions as a critic takes them: one-hot, or clipped to their bounds."""
         return action_features(self._learner.policy.spec.env.actions, action)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:

@@ -14,6 +14,8 @@ from rlkit.models.flat import FlatParameters
 
 
 class TorchOptimizer(FlatOptimizer):
+    """Steps the flat parameters with a `torch.optim.Optimizer`."""
+
     def __init__(
         self,
         make: Callable[..., Any],

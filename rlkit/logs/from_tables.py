@@ -187,7 +187,8 @@ class _PartReader:
             raise ConfigError(f"data.path: a table cannot hold {space}, whose size varies.")
         if sum(sizes) != len(names):
             raise ConfigError(
-                f"data.columns.{role} has {len(names)} columns, and {space} has {sum(sizes)} values."
+                f"data.columns.{role} has {len(names)} columns, and {space} has "
+                f"{sum(sizes)} values."
             )
         by_key = [plain_name(path[0]) for path, _ in parts if len(path) == 1]
         remaining = iter(by_key if sorted(by_key) == sorted(names) else names)

@@ -13,7 +13,7 @@ _OF_TABLES = "columns", "categorical", "separator", "decimal", "encoding", "skip
 
 
 def read_logs(config: Config, env: EnvInfo | None, memory: int, needs_box: bool = False) -> Logs:
-    """They are read as the spaces of `env`, if there is one. `memory` is the machine's, in bytes."""
+    """Read the logs, as the spaces of `env` if there is one. `memory` is the limit in bytes."""
     path = str(config.data.path)
     if env is not None and (env.team or env.observations.tail is not None):
         other = "several agents" if env.team else "observations of varying size or an action chain"

@@ -25,6 +25,8 @@ def plain_name(name: Any) -> str:
 
 
 class ParquetFile:
+    """A Parquet file of logs."""
+
     def __init__(self, path: Path, config: DataConfig) -> None:
         self.path = path
         try:
@@ -46,6 +48,8 @@ class ParquetFile:
 
 
 class CsvFile:
+    """A CSV file of logs."""
+
     def __init__(self, path: Path, config: DataConfig) -> None:
         self.path, self._config = path, config
         self.first_row = config.skip_rows + 2

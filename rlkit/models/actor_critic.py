@@ -22,6 +22,8 @@ from rlkit.models.trunk import MakeMemory, Trunk, trunk_views
 
 
 class ActorCritic(Body):
+    """A policy head and a value head, on separate or shared towers."""
+
     def __init__(
         self,
         encoders: Encoders,

@@ -78,16 +78,16 @@ class Squashed(Gaussian):
 
     def log_prob(self, action: Tensor) -> Tensor:
         before = action.clamp(-_INSIDE_BOUNDS, _INSIDE_BOUNDS).atanh()
-        return super().log_prob(before) - _log_slope(before).sum(-1)
+        return super().log_prob(before) - _log_det_jacobian(before).sum(-1)
 
     def rsample(self) -> tuple[Tensor, Tensor]:
         noise = torch.randn(self.mean.shape, device=self.mean.device)
         before = self.mean.addcmul(self.log_std.exp(), noise)
         fixed = -0.5 * noise.square() - HALF_LOG_TWO_PI
-        return before.tanh(), (fixed - self.log_std - _log_slope(before)).sum(-1)
+        return before.tanh(), (fixed - self.log_std - _log_det_jacobian(before)).sum(-1)
 
 
-def _log_slope(x: Tensor) -> Tensor:
+def _log_det_jacobian(x: Tensor) -> Tensor:
     """log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1."""
     return 2 * (math.log(2) - x - softplus(-2 * x))
 

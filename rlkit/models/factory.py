@@ -43,6 +43,8 @@ from rlkit.plugins.parts import ModelParts
 
 
 class ModelFactory:
+    """Builds a policy's networks from its config and the registered parts."""
+
     def __init__(self, config: Config, env: EnvInfo, parts: ModelParts) -> None:
         self._parts, registered = parts, parts.encoder.load("model.custom_model")
         self._config, self._env = config, env

@@ -13,6 +13,8 @@ from rlkit.envs.spaces.nested import map_leaves
 
 @dataclass(frozen=True)
 class Feed:
+    """Selects and shapes the parts of an observation that one encoder reads."""
+
     keys: tuple[str, ...] | None
     """Of a Dict observation. None is all of any observation."""
     precision: str

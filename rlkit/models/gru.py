@@ -9,6 +9,8 @@ from rlkit.models.memory import Memory
 
 
 class GRU(Memory):
+    """A GRU memory, whose state is reset where an episode starts."""
+
     capturable = True
 
     def __init__(self, features: int, config: ModelConfig, size: int = 64) -> None:

@@ -32,6 +32,8 @@ _VIEWABLE = "obs", "action", "reward", "terminated", "truncated", "age"
 
 
 class Output(NamedTuple):
+    """What one forward pass of a policy network gives."""
+
     distribution: Distribution
     value: Tensor
     states: Tensor | None

@@ -14,7 +14,7 @@ _AT_A_BOUND = 1e-6
 
 
 class Propensity(nn.Module):
-    """Densities are in the env's units. An action that was clipped has the mass beyond its bound."""
+    """Computes propensities in the env's units. A clipped action has the mass past its bound."""
 
     bounds: Tensor
 

@@ -111,6 +111,8 @@ class ItemQValues(QValues):
 
 
 class SquashedActor(_Headed):
+    """A Gaussian policy whose samples are squashed by tanh, as in SAC."""
+
     distribution = Squashed
 
     def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
@@ -122,6 +124,8 @@ class SquashedActor(_Headed):
 
 
 class CategoricalActor(_Headed):
+    """A categorical policy without a value head."""
+
     distribution = Categorical
 
     def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
@@ -143,6 +147,8 @@ class StateDependentActor(_Headed):
 
 
 class DeterministicActor(_Headed):
+    """A policy that outputs one bounded action, as in TD3."""
+
     distribution = Noisy
 
     def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:

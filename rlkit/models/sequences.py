@@ -12,6 +12,8 @@ Inputs = Mapping[str, Any]
 
 
 class Sequences(NamedTuple):
+    """A draw's sequences, as tensors."""
+
     inputs: Inputs
     age: Tensor
     """[steps, sequences]. The inputs have a row for each, time-major."""

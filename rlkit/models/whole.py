@@ -57,6 +57,8 @@ class Model(nn.Module):
 
 
 class Unrolled(Body):
+    """A user's recurrent model, called once for each step of a sequence."""
+
     def __init__(self, model: Model, actions: ActionCodec, who: str, precision: str) -> None:
         super().__init__()
         self.model, self._who, self._precision = model, who, precision

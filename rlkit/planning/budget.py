@@ -33,6 +33,8 @@ def level_at(level: Level, timesteps: int) -> float:
 
 @dataclass(frozen=True)
 class Budget:
+    """The step or iteration at which a run ends."""
+
     timesteps: int | None
     iterations: int | None
     seconds: float | None

@@ -43,7 +43,7 @@ def _has_pixels(config: Config, env: EnvInfo) -> bool:
 
 
 def _is_a_puzzle(config: Config, env: EnvInfo) -> bool:
-    """On a grid or among items, repeating an action leads nowhere. Under physics it builds speed."""
+    """Repeating an action builds speed under physics, and leads nowhere on a grid or in a set."""
     return has_images(config.model, env) or bool(env.observations.collections)
 
 

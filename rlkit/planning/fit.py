@@ -204,7 +204,8 @@ def _check_sde(setup: PolicySetup, env: EnvInfo) -> None:
         f"model.custom_model={model.custom_model}": setup.whole_model,
         f"model.distribution={model.distribution}": model.distribution is not None,
     }
-    for obstacle in (name for name, holds in obstacles.items() if holds and model.use_sde):
+    obstacle = next((name for name, holds in obstacles.items() if holds and model.use_sde), None)
+    if obstacle is not None:
         raise ConfigError(
             f"model.use_sde=true is for rlkit's Gaussian policies, and does not work with "
             f"{obstacle}. Remove it. sampler.noise_steps alone makes any noise last."

@@ -19,6 +19,8 @@ _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 @dataclass(frozen=True)
 class Machine:
+    """The cores, memory and device that a run can use."""
+
     device: str
     memory_bytes: int
     device_memory_bytes: float = math.inf
@@ -42,6 +44,8 @@ class Seat(NamedTuple):
 
 
 class Torchrun(NamedTuple):
+    """This process's place among those that torchrun started."""
+
     rank: int
     processes: int
     local_rank: int

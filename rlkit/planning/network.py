@@ -22,6 +22,8 @@ _LARGE_FILTERS, _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
 
 @dataclass(frozen=True)
 class NetworkPlan:
+    """The layers and the parameter count of a policy network."""
+
     policy: tuple[str, ...]
     value: tuple[str, ...]
     """Empty without a value head. It starts with `shared` where it has the policy's layers."""

@@ -22,6 +22,8 @@ from rlkit.planning.model import (
 
 @dataclass(frozen=True)
 class Notice:
+    """One difference between what the config asks for and what the run does."""
+
     key: str
     requested: Any
     used: Any

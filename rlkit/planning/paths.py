@@ -18,6 +18,8 @@ _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
 
 @dataclass(frozen=True)
 class Paths:
+    """The backends that a policy learns and acts on."""
+
     device: str
     learner: BackendKind
     actor: BackendKind

@@ -15,6 +15,8 @@ from rlkit.planning.sampling import SamplingPlan
 
 @dataclass(frozen=True)
 class PolicyPlan:
+    """The part of the plan that is about one policy."""
+
     agents: tuple[str, ...]
     """Empty in an env for one agent."""
     frozen: bool
@@ -36,6 +38,8 @@ class PolicyPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run will do: its batch sizes, env copies, backends and budget."""
+
     sampling: SamplingPlan
     policies: dict[str, PolicyPlan]
     budget: Budget

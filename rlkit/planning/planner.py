@@ -175,7 +175,7 @@ def _opponents(config: Config, env: EnvInfo) -> Iterator[str]:
         pool = (
             f"one of up to {league.pool_size} snapshots, taken every {league.snapshot_every} steps"
         )
-        yield "itself" + f"; in {share:.0%} of the games {pool}" * bool(share)
+        yield "itself" + ((f"; in {share:.0%} of the games {pool}") if share else "")
 
 
 def _adjustments(

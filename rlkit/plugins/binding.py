@@ -45,7 +45,8 @@ def bind(implementation: object, specs: type, who: str) -> dict[str, Any]:
         raise ConfigError(f"{who}: {' '.join(str(error).split())}") from None
     names = hook_names(specs)
     hooks = {name: hook for name, hook in vars(manager.hook).items() if hook.get_hookimpls()}
-    for name in hooks.keys() - names:
+    name = min(hooks.keys() - names, default=None)
+    if name is not None:
         raise ConfigError(
             f"{who}: there is no hook {name}.{did_you_mean(name, names)} "
             f"Its hooks can be: {', '.join(names)}."

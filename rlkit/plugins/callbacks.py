@@ -35,7 +35,7 @@ class CallbackFactory(NamedTuple):
 
 
 def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory, ...]:
-    found, names = [], (_HINDSIGHT,) * bool(config.algorithm.hindsight) + config.callbacks
+    found, names = [], (((_HINDSIGHT,)) if config.algorithm.hindsight else ()) + config.callbacks
     for name, label in zip(names, callback_labels(names), strict=True):
         entry = registry.find("callbacks", name, "callbacks")
         settings = config.callback_config.get(label) or {}
@@ -68,6 +68,8 @@ def _maker(given: Any, settings: Mapping[str, Any], key: str) -> tuple[Callable[
 
 
 class Callback:
+    """A callback object with the name that it was asked for by."""
+
     def __init__(self, factory: CallbackFactory) -> None:
         self.label, self.who = factory.label, factory.who
         with self.blamed("__init__"):

@@ -48,6 +48,8 @@ def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float
 
 
 class CallbackMetrics:
+    """Checks and collects the metrics that callbacks log."""
+
     def __init__(self, callbacks: Sequence[Callback], run: object) -> None:
         self._run = run
         self._episode_listeners = implementing(callbacks, "on_episode_end")

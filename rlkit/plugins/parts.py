@@ -10,6 +10,8 @@ from rlkit.plugins.registry import Entry, Registry
 
 
 class ModelParts(NamedTuple):
+    """The encoders, memory and distribution that a config names."""
+
     encoder: Entry
     """Or the whole model."""
     memory: Entry | None

@@ -22,6 +22,8 @@ BUILT_IN = "rlkit"
 
 
 class Entry(NamedTuple):
+    """One registered object, and the plugin that it came from."""
+
     plugin: str
     name: str
     target: Any
@@ -38,6 +40,8 @@ class Entry(NamedTuple):
 
 
 class Registry:
+    """The loaded plugins, and everything that they have registered."""
+
     def __init__(self, local_plugins: Sequence[str] = ()) -> None:
         self.entries: dict[str, dict[str, list[Entry]]] = {kind: {} for kind in KINDS}
         self.broken: dict[str, str] = {}

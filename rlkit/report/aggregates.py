@@ -18,6 +18,8 @@ _RANGE = list_of(number(), longest=2, shortest=2)
 
 
 class Aggregates:
+    """Normalised scores and their statistics over all envs."""
+
     def __init__(
         self, runs: Comparison, metric: str, ranges: Mapping[str, Any], lower_is_better: bool
     ) -> None:
@@ -71,7 +73,8 @@ def _given(
 ) -> dict[str, tuple[float, ...]]:
     """An env's id stands for all of its variants."""
     ids = {env: env.partition(" {")[0] for env in known}
-    for name in ranges.keys() - {*known, *ids.values()}:
+    name = min(ranges.keys() - {*known, *ids.values()}, default=None)
+    if name is not None:
         raise ConfigError(f"score_ranges.{name}: no run was on it.{did_you_mean(name, known)}")
     given = {}
     for env in needed if ranges else []:

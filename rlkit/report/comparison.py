@@ -19,6 +19,8 @@ _ENV = "env.id", "env.kwargs"
 
 
 class Comparison:
+    """A sweep's runs, grouped by env and by setting."""
+
     def __init__(self, runs: Sequence[RunData], left_out: Sequence[str] = ()) -> None:
         self.left_out = list(left_out)
         self.varying = _varying(runs)

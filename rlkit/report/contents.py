@@ -21,6 +21,8 @@ _MOST_ENVS_IN_A_TITLE = 4
 
 
 class Report:
+    """The sections, tables and figures of a report."""
+
     def __init__(
         self,
         runs: Comparison,
@@ -120,7 +122,6 @@ class Report:
             paragraph(
                 "Thin lines are single seeds. The thick line and its band end where the first seed "
                 "stopped. A dotted line that ends in a cross is a run that is not counted."
-                + f" The figures show the best {MOST_SETTINGS} settings."
-                * is_cut
+                + ((f" The figures show the best {MOST_SETTINGS} settings.") if is_cut else "")
             ),
         ]

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rlkit.errors import warn_once
+from rlkit.messages import log_once
 
 _WIDTH, _MOST_COLUMNS, _LEGEND_LINE = 3.7, 3, 0.2
 _STYLE: Any = {
@@ -32,6 +32,8 @@ logging.getLogger("fontTools").setLevel(logging.WARNING)
 
 @dataclass(frozen=True)
 class Chart:
+    """One figure of a report."""
+
     name: str
     """Of its files."""
     panels: dict[str, Callable[[Axes], None]]
@@ -80,8 +82,9 @@ def _saved(figure: Figure, kind: str) -> bytes:
             with matplotlib.rc_context({"svg.fonttype": "none"}):
                 figure.savefig(buffer := io.BytesIO(), format=kind, metadata=_UNDATED[kind])
         elif caught:
-            warn_once(
-                "Notice: the PDF figures' font lacks some characters of the labels. The SVG ones "
-                "have them. To choose another font, set font.family in a matplotlibrc."
+            log_once(
+                logging.INFO,
+                "the PDF figures' font lacks some characters of the labels. The SVG ones "
+                "have them. To choose another font, set font.family in a matplotlibrc.",
             )
     return buffer.getvalue()

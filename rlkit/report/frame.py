@@ -6,7 +6,7 @@ from typing import Any
 from pandas import DataFrame
 
 from rlkit.config.keys import DEFAULTS
-from rlkit.errors import warn
+from rlkit.messages import logger
 from rlkit.report.comparison import Comparison
 from rlkit.report.runs import RunData
 
@@ -22,7 +22,7 @@ def load_runs(directory: str | Path) -> DataFrame:
     """
     runs = Comparison.read(directory, DEFAULTS.tracking)
     for sentence in runs.left_out:
-        warn(f"Warning: {sentence}")
+        logger.warning(sentence)
     return as_frame(runs)
 
 

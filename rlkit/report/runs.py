@@ -23,6 +23,8 @@ _ENDINGS = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "running"}
 
 @dataclass(frozen=True, eq=False)
 class RunData:
+    """The config, metrics and outcome of one run."""
+
     name: str
     config: dict[str, Any]
     record: dict[str, Any]

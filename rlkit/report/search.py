@@ -17,6 +17,8 @@ _FEWEST_FOR_IMPORTANCE = 4
 
 
 class Search:
+    """The trials of an Optuna study."""
+
     def __init__(self, sweep: RunDir) -> None:
         study = load_optuna().load_study(study_name=STUDY, storage=open_storage(sweep))
         self.minimises: bool = study.direction.name == "MINIMIZE"

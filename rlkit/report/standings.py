@@ -15,6 +15,8 @@ _KINDS = "wins", "draws", "losses"
 
 
 class Standings:
+    """The results and ratings of a tournament."""
+
     def __init__(self, names: Sequence[str], results: np.ndarray) -> None:
         """`results[i, j]` has i's wins, draws and losses from the first seat against j."""
         self._names, self._results = names, results

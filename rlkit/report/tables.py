@@ -71,7 +71,7 @@ def paper_rows(runs: Comparison, aggregates: Aggregates, metric: str) -> list[Ro
         for env in runs.cells
     ]
     overall = {setting: with_interval(estimate) for setting, estimate in aggregates.iqm.items()}
-    return rows + [{"env": "normalised IQM"} | overall] * bool(overall)
+    return rows + (([{"env": "normalised IQM"} | overall]) if overall else [])
 
 
 def batch_rows(runs: Comparison) -> list[Row]:

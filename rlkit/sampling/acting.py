@@ -41,7 +41,7 @@ class ActingLanes:
         self.noise_table = NoiseTable(count)
 
     def show(self, obs: np.ndarray, age: np.ndarray, lanes: np.ndarray | None = None) -> None:
-        """Write what every lane sees now, or what these do, and how far into its episode each is."""
+        """Write the observations and step counts of these lanes, or else of all lanes."""
         slots = self._shown = self.tape.slots_at_cursors()
         slots = slots if lanes is None else self._shown_for(lanes)
         obs = self.tape.fitted("obs", obs)

@@ -40,6 +40,8 @@ def _shares(total: int, takers: int, first: int) -> np.ndarray:
 
 
 class BatchMode(ABC):
+    """Decides which env copies keep stepping, and when the batch is full."""
+
     def __init__(self, plan: SamplingPlan, stepper: EnvStepper) -> None:
         self._plan, self._stepper = plan, stepper
         self._splitter = Shares(len(stepper.steps))

@@ -1,5 +1,6 @@
 """Puts together the envs, the stepper and the rollout that a plan asks for."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -10,8 +11,8 @@ from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.vector.calls import CallLog
 from rlkit.envs.vector.subproc import SubprocVecEnv
 from rlkit.envs.vector.worker_failures import Recovery
-from rlkit.errors import warn_once
 from rlkit.job import Job
+from rlkit.messages import log_once
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.paced_rollout import PacedRollout
@@ -79,7 +80,11 @@ def _is_paced(job: Job, collectors: Sequence[Collector]) -> bool:
         return True
     why = "the policy's distribution draws its own random numbers"
     if plan.is_asynchronous:
-        warn_once(f"Notice: {why}, so the run depends on the order in which the copies answer.")
+        log_once(
+            logging.INFO, f"{why}, so the run depends on the order in which the copies answer."
+        )
     else:
-        warn_once(f"Notice: {why}, so the env copies step together to keep the run repeatable.")
+        log_once(
+            logging.INFO, f"{why}, so the env copies step together to keep the run repeatable."
+        )
     return plan.is_asynchronous

@@ -10,8 +10,9 @@ from gymnasium import spaces
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.spaces.nested import spell_path
 from rlkit.envs.vector.tensors import on_host
-from rlkit.errors import did_you_mean, warn
+from rlkit.errors import did_you_mean
 from rlkit.job import Job
+from rlkit.messages import logger
 from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.sampler import Sample
 
@@ -145,4 +146,4 @@ class Diagnostics:
     def _say(self, topic: str, message: str) -> None:
         if topic not in self.said:
             self.said[topic] = message
-            warn(f"Warning: {message}")
+            logger.warning(message)

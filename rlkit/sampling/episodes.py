@@ -81,6 +81,8 @@ def _metric(score: str, prefix: str) -> str:
 
 
 class Episodes:
+    """Tracks running episodes, and summarises the latest finished ones."""
+
     def __init__(
         self,
         lanes: int,
@@ -141,7 +143,7 @@ class Episodes:
             self._unsorted += [(clocks[each.lane // seats], each.lane, each) for each in episodes]
 
     def sort_by(self, clocks: np.ndarray) -> None:
-        """From now on, keep episodes until `score_sorted`, so that timing cannot change their order.
+        """Hold finished episodes until `score_sorted`, so that timing cannot reorder them.
 
         `clocks` has, at all times, how many steps each env copy has taken in the batch.
         """

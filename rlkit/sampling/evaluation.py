@@ -25,6 +25,8 @@ from rlkit.seeding import OwnGenerators, Stream, derive_seed, generator, seed_gl
 
 @dataclass(frozen=True)
 class Played:
+    """The results of evaluation episodes."""
+
     episodes: list[Episode]
     by_policy: dict[str, list[Episode]]
     """With several agents, the episodes of each policy's."""

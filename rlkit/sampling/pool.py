@@ -17,6 +17,8 @@ _GAMES_REMEMBERED, _LEAST_PRIORITY = 100, 1e-4
 
 @dataclass
 class Snapshot:
+    """A past version of the policy, kept as an opponent."""
+
     weights: Mapping[str, Tensor]
     """On the CPU, and never changed."""
     score: float = 0.5
@@ -25,6 +27,8 @@ class Snapshot:
 
 
 class Pool:
+    """The snapshots that self-play draws its opponents from."""
+
     def __init__(self, config: SelfPlay) -> None:
         self._config = config
         self.snapshots: dict[int, Snapshot] = {}

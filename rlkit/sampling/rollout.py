@@ -18,6 +18,8 @@ _MOST_IDLE_STEPS = 100_000
 
 
 class Filled(NamedTuple):
+    """What one rollout reports besides the rows that it wrote."""
+
     kept: list[np.ndarray]
     """For each collector, how many of each lane's new rows go into the batch."""
     env_steps: int
@@ -29,6 +31,8 @@ class Filled(NamedTuple):
 
 
 class Rollouts(Protocol):
+    """Anything that can fill the tapes with one batch."""
+
     def fill(self, size: int, poll: Poll) -> Filled:
         """Add `size` steps to the collectors, or with whole episodes at least that many.
 

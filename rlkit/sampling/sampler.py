@@ -12,9 +12,10 @@ from rlkit.data.batch import Batch
 from rlkit.data.team import Seats
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.envs.vector.worker_failures import WorkerLostError
-from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.interrupts import Interrupted
 from rlkit.job import Job
+from rlkit.messages import logger
 from rlkit.planning.budget import Progress, level_at
 from rlkit.sampling.choice import episodes_of
 from rlkit.sampling.collector import Collector
@@ -26,6 +27,8 @@ OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int, CallLog], Roll
 
 
 class Sample(NamedTuple):
+    """One iteration's batches, with their metrics."""
+
     batches: dict[str, Batch]
     """By policy. One whose agents took no step has none."""
     env_steps: int
@@ -125,8 +128,8 @@ class Sampler(ABC):
 
     def _mend(self) -> None:
         if self._is_broken:
-            warn(
-                "Notice: the envs were left in the middle of a step, so they are started again. "
+            logger.info(
+                "the envs were left in the middle of a step, so they are started again. "
                 "The episodes in flight are not scored."
             )
             self.start_again()

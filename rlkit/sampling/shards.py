@@ -9,6 +9,8 @@ from rlkit.sampling.episodes import Episode
 
 
 class Shard(NamedTuple):
+    """The rows that one worker has collected."""
+
     taken: np.ndarray
     columns: dict[str, np.ndarray]
     """Lane after lane: the rows taken, and the one that holds the next observation."""

@@ -14,6 +14,8 @@ from rlkit.sampling.episodes import Episodes
 
 
 class EnvStepper(ABC):
+    """Steps env copies with the policies' actions, and writes the results to the tapes."""
+
     steps: np.ndarray
     """Env steps that each copy has taken."""
     holds_rows = False

@@ -16,6 +16,8 @@ from rlkit.models.codecs import ActionDecoder, pieces_of
 
 
 class TensorCodecs:
+    """Encodes a tensor env's observations and decodes its actions, on the device."""
+
     def __init__(self, env: EnvInfo, copies: int, device: torch.device) -> None:
         self._codec, self._copies, self._device = env.observations, copies, device
         ((_, actions),) = env.actions.leaves

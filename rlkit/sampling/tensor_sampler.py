@@ -215,7 +215,8 @@ class TensorSampler(Sampler):
         counts = {"ended": ended, "loose": batch.is_a_loose_end.sum()}
         counts["missed a final"] = self._missed_a_final
         found = read_together(faults | scores | counts, self._model.device)
-        for fault in (fault for fault in faults if found[fault]):
+        fault = next((fault for fault in faults if found[fault]), None)
+        if fault is not None:
             raise TrainingError(f"The tensor env's {fault}. Nothing trained on it.")
         if found["missed a final"] and self._expects_finals:
             self._expects_finals = False

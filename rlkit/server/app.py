@@ -1,4 +1,4 @@
-"""The protocol over HTTP and a WebSocket. `python -m rlkit.server.app` prints its OpenAPI schema."""
+"""The protocol over HTTP and a WebSocket. Run as a module, this prints its OpenAPI schema."""
 
 import hmac
 import json

@@ -39,7 +39,8 @@ class External(rlkit.AsyncEnv):
         if observation_space is None or action_space is None:
             raise rlkit.ConfigError(
                 "env.id=external needs env.observation_space and env.action_space, such as "
-                "'env.observation_space={type:Box,shape:[4]}' 'env.action_space={type:Discrete,n:2}'."
+                "'env.observation_space={type:Box,shape:[4]}' "
+                "'env.action_space={type:Discrete,n:2}'."
             )
         limits = {"port": port, "episode_timeout_s": episode_timeout_s}
         for name, value in (limits | {"max_request_bytes": max_request_bytes}).items():

@@ -37,7 +37,7 @@ def require_same_search(
     for trial in trials:
         if runs := runs_of_trial(sweep, trial.number):
             now = config_for({key: x for key, x in trial.params.items() if key in space})
-            ignored = INCIDENTAL + ("seed",) * bool(settings.seeds)
+            ignored = INCIDENTAL + ((("seed",)) if settings.seeds else ())
             changes |= differences(run_config(runs[0].path), now, ignored)
             break
     if changes:
@@ -51,4 +51,6 @@ def require_same_search(
 def _spelt(distribution: Any) -> str:
     if hasattr(distribution, "choices"):
         return ",".join(distribution.choices)
-    return f"{'log ' * distribution.log}interval({distribution.low},{distribution.high})"
+    return (
+        f"{(('log ') if distribution.log else '')}interval({distribution.low},{distribution.high})"
+    )

@@ -17,8 +17,9 @@ from omegaconf import DictConfig, OmegaConf
 from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
 from rlkit.config.secrets import without_password
-from rlkit.errors import ConfigError, RlkitError, TrainingError, warn
+from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.interrupts import Interrupted
+from rlkit.messages import logger
 from rlkit.sweeps.placement import free_directory
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.abandoned import settle
@@ -139,9 +140,9 @@ def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iter
             raise
         name = f"Job {hydra.job.num} ({member.name})"
         if isinstance(error, RlkitError):
-            warn(f"{name} failed: {error}")
+            logger.error(f"{name} failed: {error}")
         else:
-            warn(f"{name} failed:")
+            logger.error(f"{name} failed:")
             traceback.print_exc(file=sys.stderr)
         if tree.command in ("train", "rerun") and not member.runs:
             files = free_directory(member, Path(hydra.runtime.output_dir))

@@ -15,6 +15,8 @@ _STEP = 0.15
 
 @dataclass(frozen=True)
 class Choices:
+    """A searched key that takes one of several values."""
+
     values: list[str]
 
     def draw(self, rng: np.random.Generator) -> str:
@@ -27,6 +29,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Interval:
+    """A searched key that takes a number between two bounds."""
+
     low: float
     high: float
     is_logarithmic: bool

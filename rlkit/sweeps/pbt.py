@@ -36,6 +36,8 @@ _RULES = {
 
 
 class PopulationSweeper(SteeringSweeper):
+    """A Hydra sweeper that replaces the worst runs by mutated copies of the best."""
+
     def sweep(self, arguments: list[str]) -> None:
         searched, self._fixed = self._split(arguments)
         ranges = {key: range_of(each) for key, each in searched.items()}
@@ -50,7 +52,8 @@ class PopulationSweeper(SteeringSweeper):
         self._announce(population)
 
     def _open(self, space: dict[str, str], ranges: Ranges) -> Population:
-        for name in self._given.keys() - _RULES.keys():
+        name = min(self._given.keys() - _RULES.keys(), default=None, key=str)
+        if name is not None:
             hint = did_you_mean(name, _RULES)
             raise ConfigError(
                 f"There is no key hydra.sweeper.{name}.{hint} pbt takes: {', '.join(_RULES)}."
@@ -74,7 +77,8 @@ class PopulationSweeper(SteeringSweeper):
                 "hydra/sweeper=pbt has nothing to vary. Give a range, as in "
                 "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
             )
-        for key in (key for key in ranges if not may_change_on_resume(key)):
+        key = next((key for key in ranges if not may_change_on_resume(key)), None)
+        if key is not None:
             raise ConfigError(
                 f"{key} cannot change while a run trains, so hydra/sweeper=pbt cannot vary it. "
                 "Give it one value, or use hydra/sweeper=optuna."

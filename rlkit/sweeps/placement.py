@@ -12,7 +12,8 @@ from typing import Any
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import INCIDENTAL, NOT_OF_TRAINING, comparable, differences, repeated
 from rlkit.config.schema import Config
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.tracking.record import final_status, was_pruned
 from rlkit.tracking.run_dir import RunDir, read_json
 from rlkit.tracking.sweep import SweepMember, jobs_of
@@ -40,7 +41,7 @@ def directory_for(member: SweepMember, config: Config, offered: Path) -> RunDir:
     if namesake:
         changes = differences(run_config(namesake.path), config, NOT_OF_TRAINING)
         listed = "; ".join(f"{key}: {change}" for key, change in changes.items())
-        warn(f"Notice: {member.name} is a new run, since it is not {namesake.path}: {listed}.")
+        logger.info(f"{member.name} is a new run, since it is not {namesake.path}: {listed}.")
     return free_directory(member, offered)
 
 
@@ -57,7 +58,7 @@ def free_directory(member: SweepMember, offered: Path) -> RunDir:
 def wait_until_free(files: RunDir) -> None:
     """Killing a sweep can leave its jobs alive."""
     if files.is_in_use:
-        warn(f"Notice: another process is training in {files.path}. Waiting for it.")
+        logger.info(f"another process is training in {files.path}. Waiting for it.")
         while files.is_in_use:
             time.sleep(0.5)
 

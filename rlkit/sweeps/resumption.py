@@ -11,7 +11,8 @@ from rlkit.config.command_line import override
 from rlkit.config.secrets import has_hidden_password
 from rlkit.config.signatures import is_signed
 from rlkit.config.trust import refuse_unvouched
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep_command import SweepCommand, key_of, replaced
 
@@ -23,7 +24,10 @@ def with_sweep_resumed(arguments: list[str]) -> list[str]:
         return arguments
     changes = [argument for argument in arguments if argument not in naming]
     *_, files = naming.values()
-    for key in {"command", "hydra.run.dir", "hydra.sweep.dir"} & set(map(key_of, changes)):
+    key = min(
+        {"command", "hydra.run.dir", "hydra.sweep.dir"} & set(map(key_of, changes)), default=None
+    )
+    if key is not None:
         raise ConfigError(f"resume={files.path} goes on with a sweep in place. Leave out {key}.")
     command = SweepCommand.load(files)
     if files.study.exists() and command.search is None:
@@ -32,7 +36,8 @@ def with_sweep_resumed(arguments: list[str]) -> list[str]:
             "hydra.sweep.dir set to that directory."
         )
     whole = replaced([*command.arguments, *command.hydra], changes)
-    for hidden in filter(has_hidden_password, whole):
+    hidden = next(filter(has_hidden_password, whole), None)
+    if hidden is not None:
         raise ConfigError(f"{hidden}: passwords are not saved. Give the key again.")
     if "trust_code=true" in map(str.lower, changes) or is_signed(files.path, command.whole):
         _move_to((files.path / command.directory).resolve() if command.directory else Path.cwd())
@@ -54,7 +59,7 @@ def _sweep_in(argument: str) -> RunDir | None:
 
 def _move_to(directory: Path) -> None:
     if not directory.is_dir():
-        warn(f"Notice: the sweep was started in {directory}, which is gone. Going on from here.")
+        logger.info(f"the sweep was started in {directory}, which is gone. Going on from here.")
     elif directory != Path.cwd().resolve():
-        warn(f"Notice: working in {directory}, where the sweep was started.")
+        logger.info(f"working in {directory}, where the sweep was started.")
         os.chdir(directory)

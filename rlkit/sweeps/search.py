@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from rlkit.atomic import write_atomically
-from rlkit.errors import ConfigError, TrainingError, warn
+from rlkit.errors import ConfigError, TrainingError
+from rlkit.messages import logger
 from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
 from rlkit.sweeps.continuation import require_same_search
 from rlkit.sweeps.pruning import Pruned
@@ -22,6 +23,8 @@ from rlkit.tracking.sweep_command import key_of
 
 
 class OptunaSweeper(SteeringSweeper):
+    """A Hydra sweeper whose trials are chosen and pruned by Optuna."""
+
     def sweep(self, arguments: list[str]) -> None:
         optuna = load_optuna()
         settings = SearchSettings.parse(self._given)
@@ -79,8 +82,8 @@ class OptunaSweeper(SteeringSweeper):
         if settings.seeds and "seed" in map(key_of, [*searched, *fixed]):
             raise ConfigError("hydra.sweeper.seeds sets each run's seed. Leave out seed.")
         if "seed" in map(key_of, searched):
-            warn(
-                "Notice: seed is searched like any other key, so the best trial may only be the "
+            logger.info(
+                "seed is searched like any other key, so the best trial may only be the "
                 "luckiest. To score trials by their mean over seeds: 'hydra.sweeper.seeds=[0,1,2]'."
             )
 

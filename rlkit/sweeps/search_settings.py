@@ -33,6 +33,8 @@ _RULES = {
 
 @dataclass(frozen=True)
 class SearchSettings:
+    """The checked settings of an Optuna search."""
+
     n_trials: int
     n_jobs: int
     seed: int
@@ -43,7 +45,8 @@ class SearchSettings:
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "SearchSettings":
-        for name in values.keys() - _RULES.keys():
+        name = min(values.keys() - _RULES.keys(), default=None, key=str)
+        if name is not None:
             known = [*_RULES, "params"]
             raise ConfigError(
                 f"There is no key hydra.sweeper.{name}.{did_you_mean(name, known)} "

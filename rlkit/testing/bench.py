@@ -22,6 +22,8 @@ from rlkit.training.loop import TrainingLoop
 
 
 class Bench:
+    """A training loop on the CPU for a check to inspect."""
+
     def __init__(
         self, env: Any, overrides: Overrides, experiment: str | None, config_dir: str | Path | None
     ) -> None:

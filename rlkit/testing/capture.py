@@ -24,6 +24,8 @@ _EAGER = {"learner": "torch", "actor": "torch", "replay_on_device": False}
 
 
 class CaptureReport(NamedTuple):
+    """What a check of a recorded step found."""
+
     operations: int
     """In the longest recorded step. On a GPU, a small model's time goes with this number."""
     replays: int

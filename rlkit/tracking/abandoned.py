@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from rlkit.config.saved import saved_config
 from rlkit.config.signatures import is_signed
-from rlkit.errors import ConfigError, RlkitError, warn
+from rlkit.errors import ConfigError, RlkitError
+from rlkit.messages import logger
 from rlkit.tracking.inbox import attending, is_attended
 from rlkit.tracking.record import end_time_ms, final_status, is_running, record_end
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -43,7 +44,7 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
     unsent = [files for files in unsent if not is_running(files) and (uri or has_own_store(files))]
     if not unsent:
         return
-    warn(f"Notice: telling MLflow how {len(unsent)} interrupted runs ended.")
+    logger.info(f"telling MLflow how {len(unsent)} interrupted runs ended.")
     with attending(owner):
         for files in unsent:
             try:
@@ -51,7 +52,7 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
             except RlkitError as error:
                 problem = str(error)
             if problem:
-                warn(f"Warning: {problem}")
+                logger.warning(problem)
                 return
 
 

@@ -53,9 +53,9 @@ def _serve(store: Store, ticket: Ticket) -> None:
             with FileLock(files.path / ".tracking.lock"):
                 _follow(store, ticket, files, revives)
         except DeletedError:
-            _log(files, DELETED)
+            _report(ticket, files, DELETED)
         except Exception:
-            _log_failure(files, GAVE_UP)
+            _report(ticket, files, GAVE_UP)
             return
         files.unsent.unlink(missing_ok=True)
     finally:
@@ -74,7 +74,7 @@ def _follow(store: Store, ticket: Ticket, files: RunDir, revives: bool) -> None:
                     break
             pause = _SYNC_S
         except Exception:
-            _log_failure(files, RETRYING)
+            _report(ticket, files, RETRYING)
             pause = min(2 * pause + _SYNC_S, _LONGEST_PAUSE_S)
     for progress in writer.sync(final_status(files, ticket.status or "KILLED")):
         ticket.report(progress)
@@ -87,10 +87,9 @@ def _stays_open(ticket: Ticket, seconds: float) -> bool:
     return is_open
 
 
-def _log_failure(files: RunDir, what: str) -> None:
-    _log(files, f"{what}: {without_password(traceback.format_exc(limit=0, chain=False))}")
-
-
-def _log(files: RunDir, text: str) -> None:
+def _report(ticket: Ticket, files: RunDir, setback: str) -> None:
+    """Tell the run of the exception that is being handled, and log it for the user."""
+    reason = without_password(traceback.format_exc(limit=0, chain=False))
     with suppress(OSError), files.tracking_log.open("a", encoding="utf-8") as log:
-        print(f"{time.ctime()}, {text}", file=log)
+        print(f"{time.ctime()}, {setback}: {reason}", file=log)
+    ticket.report_setback(setback, reason.partition("\n")[0])

@@ -15,11 +15,12 @@ from zlib import crc32
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from rlkit.atomic import DiskError
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir, is_held, read_json, write_json
 
 RETRYING, GAVE_UP, DELETED = "will try again", "gave up", "it was deleted in the store"
-"""What the helper writes in a run's log."""
+"""The setbacks that the helper can report."""
 
 _REQUEST = "request.json"
 
@@ -29,6 +30,7 @@ class Ticket:
 
     def __init__(self, path: Path) -> None:
         self.path, self._progress = path, path / "progress"
+        self._setbacks = path.with_suffix(".json")  # beside the ticket, which it has to outlive
         self._lock = FileLock(path / "open.lock", thread_local=False)
 
     def open(self, files: RunDir, revives: bool) -> None:
@@ -67,6 +69,18 @@ class Ticket:
     def report(self, progress: str) -> None:
         with suppress(OSError):
             self._progress.write_text(progress, "utf-8")
+
+    @property
+    def setbacks(self) -> dict[str, str]:
+        """The first reason for each kind of setback that the helper has reported."""
+        return read_json(self._setbacks)
+
+    def report_setback(self, kind: str, reason: str) -> None:
+        with suppress(DiskError):
+            write_json(self._setbacks, {kind: reason} | self.setbacks)
+
+    def forget_setbacks(self) -> None:
+        self._setbacks.unlink(missing_ok=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -22,6 +22,8 @@ class Member:
 
 @dataclass
 class Population:
+    """The members of a population-based sweep, and their ancestry."""
+
     settings: dict[str, Any]
     space: dict[str, str]
     members: list[Member]

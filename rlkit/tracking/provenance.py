@@ -101,7 +101,7 @@ def _project() -> tuple[dict[str, str], bytes]:
     """The repository of the user's script, or else of the working directory."""
     script = Path(sys.argv[0] if sys.argv else "")
     is_a_script = script.suffix == ".py" and script.name != "__main__.py" and script.is_file()
-    places = [script.resolve().parent] * is_a_script + [launch_directory()]
+    places = (([script.resolve().parent]) if is_a_script else []) + [launch_directory()]
     roots = (_git(place, "rev-parse", "--show-toplevel").strip() for place in places)
     if not (found := next(filter(None, roots), None)):
         return {}, b""
@@ -114,7 +114,7 @@ def _project() -> tuple[dict[str, str], bytes]:
         # A token often stands there alone, as the user's name.
         "remote": re.sub("(?<=://).*@", "", _git(root, "remote", "get-url", "origin").strip()),
         "dirty": str(bool(diff)).lower(),
-        "diff": sha256(diff).hexdigest()[:12] * bool(diff),
+        "diff": ((sha256(diff).hexdigest()[:12]) if diff else ""),
     }
     # A file's changes are whole or absent, so that the diff always applies.
     kept, left_out = "", ""

@@ -1,6 +1,7 @@
 """The files that a run leaves."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -16,7 +17,8 @@ from filelock import FileLock, Timeout
 from rlkit.atomic import write_atomically, writing
 from rlkit.config.command_line import command_line
 from rlkit.config.saved import CONFIG_FILE
-from rlkit.errors import ConfigError, warn_once
+from rlkit.errors import ConfigError
+from rlkit.messages import log_once
 from rlkit.tracking.results import Row, read_rows
 
 REPLAY_BLOCKS = "replay"
@@ -25,6 +27,8 @@ _NUMBERED = re.compile(r"iteration_([0-9]{6}|[1-9][0-9]{6,})\.pt")
 
 
 class RunDir:
+    """The paths of the files in one run's directory."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).resolve()
         self.config = self.path / CONFIG_FILE
@@ -193,7 +197,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError):
-        warn_once(f"Notice: {path} is damaged, so what it said is not known.")
+        log_once(logging.INFO, f"{path} is damaged, so what it said is not known.")
         return {}
 
 

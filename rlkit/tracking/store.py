@@ -1,5 +1,6 @@
 """The MLflow store that runs are recorded in."""
 
+import logging
 import os
 import sys
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from rlkit.config.command_line import command_line
 from rlkit.config.secrets import has_hidden_password, without_password
 from rlkit.config.signatures import is_signed, sign
-from rlkit.errors import ConfigError, warn_once
+from rlkit.errors import ConfigError
+from rlkit.messages import log_once
 from rlkit.tracking.run_dir import RunDir, read_json
 
 _SQLITE = "sqlite:///"
@@ -18,6 +20,8 @@ _DEFAULT = Path("outputs/mlflow.db")
 
 @dataclass(frozen=True)
 class Store:
+    """An MLflow tracking store, named by its URI."""
+
     uri: str
 
     @classmethod
@@ -27,9 +31,10 @@ class Store:
         if ambient and without_password(ambient) == linked:
             linked = ambient
         elif linked and not configured and has_foreign_store(files):
-            warn_once(
-                f"Notice: {files.path} is not known to be yours, so its store {linked} is not "
-                "contacted. To allow that, set trust_code=true."
+            log_once(
+                logging.INFO,
+                f"{files.path} is not known to be yours, so its store {linked} is not "
+                "contacted. To allow that, set trust_code=true.",
             )
             linked = None
         uri = configured or linked or ambient or f"{_SQLITE}{_DEFAULT}"

@@ -12,7 +12,8 @@ from filelock import FileLock
 from rlkit.config.command_line import command_line
 from rlkit.config.schema import TrackingConfig
 from rlkit.config.secrets import without_password
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
+from rlkit.messages import logger
 from rlkit.planning.machine import Seat
 from rlkit.tracking.abandoned import send, settle
 from rlkit.tracking.record import is_running, record_end, record_start, status_after
@@ -22,6 +23,8 @@ from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 @dataclass(frozen=True)
 class SweepMember:
+    """One run's place in a sweep."""
+
     sweep: RunDir
     command: SweepCommand
     number: int
@@ -73,7 +76,7 @@ class SweepMember:
 def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> None:
     record_end(files, status := "FINISHED" if error is None else status_after(error))
     if status != "FINISHED":
-        warn(f"To go on with the sweep: {command_line(resume=files.path)}")
+        logger.info(f"To go on with the sweep: {command_line(resume=files.path)}")
     wait_for_jobs(files, 1)  # an interrupted launcher has only just killed them
     settle(jobs := jobs_of(files), files, uri)
     if files.mlflow_link.exists():
@@ -81,7 +84,7 @@ def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> No
     killed = [job for job in jobs if read_json(job.record).get("status") == "KILLED"]
     if killed and status == "FINISHED":
         names = ", ".join(str(job.path.relative_to(files.path)) for job in killed)
-        warn(f"Notice: these runs are of an earlier command, and are unfinished: {names}.")
+        logger.info(f"these runs are of an earlier command, and are unfinished: {names}.")
     print(f"To compare the runs: {command_line(command='report', runs=files.path)}", flush=True)
 
 
@@ -110,4 +113,4 @@ def _params(arguments: Iterable[str]) -> dict[str, str]:
 
 def _send(files: RunDir, sweep: RunDir, uri: str | None) -> None:
     if problem := send(files, sweep, uri, print)[1]:
-        warn(f"Warning: {problem}")
+        logger.warning(problem)

@@ -20,6 +20,8 @@ _PLAIN_HYDRA = re.compile(r"\+?hydra(/sweeper|/launcher|\.sweeper\.[a-z][\w.]*)=
 
 @dataclass(frozen=True)
 class SweepCommand:
+    """The command of a sweep, as it is saved for a resume."""
+
     arguments: list[str]
     varying: dict[str, str]
     """The arguments that have several values, by key."""

@@ -36,7 +36,7 @@ _HELPER_DEFAULTS = {
 
 
 class Tracker:
-    """Has one run followed into one store.
+    """Has the helper process copy one run into one store.
 
     Args:
         owner: The directory whose runs share a helper. By default the run has its own.
@@ -58,33 +58,33 @@ class Tracker:
         self._helper: subprocess.Popen[str] | None = None
         """The latest that this run started."""
         self._starts, self._checked_at, self._has_told_of_trouble = 0, -math.inf, False
-        with writing(files.tracking_log), files.tracking_log.open("ab") as log:
-            self._log_start = log.tell()
+        self.found_it_deleted = False
+        """Whether the run had been deleted in the store. It is known once this is closed."""
+        with writing(files.tracking_log):
+            files.tracking_log.touch()
             trust_store_of(files, store.uri)
             files.unsent.touch()
             self._ticket.open(files, revives)
         self._keep_a_helper()
 
-    @property
-    def found_it_deleted(self) -> bool:
-        return DELETED in self._news()
-
     def first_trouble(self) -> str | None:
         """What went wrong, the first time that this is asked after something has."""
         self._keep_a_helper()
-        why = None if self._has_told_of_trouble else self._logged(RETRYING)
+        why = None if self._has_told_of_trouble else self._ticket.setbacks.get(RETRYING)
         self._has_told_of_trouble |= bool(why)
         return why and self._complaint("is not getting this run", why)
 
     def wait_for_run(self) -> None:
         """Until the store has made the run, or has failed to."""
         link, ticket = self._files.mlflow_link, self._ticket
-        self._wait(lambda: link.exists() or ticket.is_done or RETRYING in self._news())
+        self._wait(lambda: link.exists() or ticket.is_done or RETRYING in ticket.setbacks)
 
     def close(self, status: Status) -> str | None:
         """Wait until everything is recorded. If it cannot be, say why."""
         self._ticket.close(status)
-        why = self._wait(lambda: self._ticket.is_done) or self._logged(GAVE_UP)
+        why = self._wait(lambda: self._ticket.is_done) or self._ticket.setbacks.get(GAVE_UP)
+        self.found_it_deleted = DELETED in self._ticket.setbacks
+        self._ticket.forget_setbacks()
         if self._helper is not None and not self._inbox.expects_more:
             with suppress(subprocess.TimeoutExpired):
                 self._helper.wait(_CHECK_S)
@@ -99,7 +99,7 @@ class Tracker:
         next_word_at = moved_at + _FIRST_WORD_S
         while not is_over():
             if not self._keep_a_helper():
-                return self._news().strip().rpartition("\n")[2] or "its helper keeps dying"
+                return "its helper process cannot start, or keeps dying"
             now, latest = time.monotonic(), self._ticket.progress or progress
             progress, moved_at = latest, moved_at if latest == progress else now
             if now - moved_at > _STALL_S:
@@ -142,15 +142,6 @@ class Tracker:
         assert self._helper.stdin is not None
         with suppress(BrokenPipeError), self._helper.stdin as pipe:
             print(uri, file=pipe)
-
-    def _logged(self, what: str) -> str | None:
-        return self._news().partition(f"{what}: ")[2].partition("\n")[0] or None
-
-    def _news(self) -> str:
-        with suppress(OSError), self._files.tracking_log.open("rb") as log:
-            log.seek(self._log_start)
-            return log.read().decode(errors="replace")
-        return ""
 
     def _complaint(self, what: str, why: str) -> str:
         store, log = without_password(self.store.uri), self._files.tracking_log

@@ -22,6 +22,8 @@ _FEWEST_EPISODES, _RECENT_ROWS = 20, 10
 
 
 class Verdict(NamedTuple):
+    """One diagnosis of a run, with its advice."""
+
     topic: str
     text: str
     """The figure, and the key to try."""
@@ -162,8 +164,9 @@ class Examiner:
         if self._last("estimate/is_trusted") != 0:
             return None
         return (
-            f"in {self._last('estimate/uncovered'):.0%} of the held-out steps the policy acts unlike "
-            "anything in the logs, so estimate/return cannot be trusted. command=estimate says more."
+            f"in {self._last('estimate/uncovered'):.0%} of the held-out steps the policy acts "
+            "unlike anything in the logs, so estimate/return cannot be trusted. "
+            "command=estimate says more."
         )
 
     def _fall(self) -> str | None:

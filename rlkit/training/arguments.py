@@ -45,13 +45,14 @@ def job_from_arguments(
 def config_from_arguments(
     env: Any, overrides: Overrides, experiment: str | None, config_dir: str | Path | None
 ) -> tuple[Config, list[str]]:
-    """Also the keys that were given."""
+    """Return the config, and the keys that the user set."""
+    saved_by = _run_that_saved(Path(overrides)) if isinstance(overrides, str | PathLike) else None
     given = _plain(_read_if_a_file(overrides))
     values, arguments = (flatten(given), []) if isinstance(given, Mapping) else ({}, list(given))
     named = [*given_keys(arguments), *values]
-    if {"command", "algorithm.name", "stop.iterations", "tracking.uri"} <= values.keys():
-        # A run's whole config has every key, and was saved by whichever command.
-        del values["command"]
+    if saved_by is not None:
+        # A run's config has every key, and was saved by whichever command started the run.
+        values.pop("command", None)
         values.pop("trust_code", None)
         defaults = flatten(as_plain_data(DEFAULTS))
         named = [key for key in values if values[key] != defaults.get(key)]
@@ -61,9 +62,9 @@ def config_from_arguments(
     if env is not None:
         values["env.id"] = env
     config = compose_config(arguments, values, config_dir, Registry().config_dirs(), run_config)
-    if isinstance(overrides, str | PathLike) and (run_dir := _run_that_saved(Path(overrides))):
+    if saved_by is not None:
         asked = replace(DEFAULTS, env=replace(DEFAULTS.env, id=config.env.id)) if env else DEFAULTS
-        require_trust(config, asked, run_dir)
+        require_trust(config, asked, saved_by)
     if config.command != "train":
         raise ConfigError(f"command={config.command} is for the command line. Leave it out here.")
     return with_inherited_settings(config), named
@@ -89,7 +90,7 @@ def _read_if_a_file(overrides: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """With OmegaConf's containers resolved. Everything else stays the object that it is."""
+    """Return the value with OmegaConf's containers resolved, and every other object as it is."""
     if isinstance(value, Container):
         return OmegaConf.to_container(value, resolve=True)
     if type(value) is dict and any(_plain(entry) is not entry for entry in value.values()):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -17,14 +18,14 @@ from rlkit.atomic import DiskError, cache_directory, write_atomically
 from rlkit.config.keys import values_of
 from rlkit.config.parse import parse_config
 from rlkit.config.schema import Config
-from rlkit.distributed.launch import take_place_under_torchrun
 from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
-from rlkit.errors import RlkitError
+from rlkit.errors import ConfigError, RlkitError
 from rlkit.job import Job, PolicyJob, prepare_job
+from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.learning import LearningPlan
-from rlkit.planning.machine import Machine, probe_machine
+from rlkit.planning.machine import Machine, probe_machine, torchrun
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.sweep import SweepMember
 from rlkit.version import __version__
@@ -156,3 +157,21 @@ def _seconds(env: EnvInfo, values: dict[str, Any], machine: Machine) -> float:
             times.append(perf_counter() - started)
     loop.free()
     return median(times[_UNTIMED:])
+
+
+def take_place_under_torchrun(config: Config, in_a_sweep: bool) -> None:
+    """Of several learners, only the first returns from this, so only it makes an env."""
+    if (launch := torchrun()) is None:
+        return
+    if config.num_learners == 1:
+        logger.warning(
+            f"torchrun started {launch.processes} processes, and each is training alone. "
+            f"To train together, set num_learners={launch.processes}."
+        )
+    elif in_a_sweep:
+        raise ConfigError("A sweep cannot run under torchrun. Start it directly.")
+    elif launch.rank > 0 and launch.processes == config.num_learners:
+        from rlkit.distributed.follower import follow
+
+        follow(None, launch.rank, launch.processes, launch.local_rank)
+        sys.exit(0)

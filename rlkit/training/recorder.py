@@ -15,8 +15,9 @@ from rlkit.config.schema import Config
 from rlkit.config.secrets import without_password
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
-from rlkit.errors import ConfigError, did_you_mean, warn
+from rlkit.errors import ConfigError, did_you_mean
 from rlkit.job import Job
+from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.logs import ESTIMATE
 from rlkit.planning.text import describe_plan
@@ -56,15 +57,15 @@ def announce_plan(job: Job, quiet: bool) -> None:
     if not quiet:
         print(describe_plan(job.plan, job.config.subject), flush=True)
     for notice in job.plan.notices:
-        warn(f"Notice: {notice}")
+        logger.info(notice)
     for warning in job.warnings:
-        warn(f"Warning: {warning}")
+        logger.warning(warning)
 
 
 def as_built(job: Job, policy: str, model: Any) -> str:
     """The line that the plan could not have, for a network with a plugin's part."""
     size = sum(parameter.numel() for parameter in model.parameters())
-    return f"  network   {f'{policy}: ' * bool(job.env.team)}{size:,} parameters, as built"
+    return f"  network   {((f'{policy}: ') if job.env.team else '')}{size:,} parameters, as built"
 
 
 class Recorder:
@@ -136,18 +137,21 @@ class Recorder:
         for name, model in models.items():
             if self._job.plan.policies[name].network.parameters is None:
                 self._say(as_built(self._job, name, model))
-        tags = {"init_from" + f".{name}" * (len(models) > 1): at for name, at in origins.items()}
+        tags = {
+            "init_from" + ((f".{name}") if len(models) > 1 else ""): at
+            for name, at in origins.items()
+        }
         if tags:
             add_tags(self._files, tags)
 
     def add_row(self, metrics: Row) -> None:
         self._files.append_result(metrics)
         if self._tracker and (trouble := self._tracker.first_trouble()):
-            warn(f"Warning: {trouble} Training goes on, and so do the attempts.")
+            logger.warning(f"{trouble} Training goes on, and so do the attempts.")
         self._logged.update(metrics)
         self._check_best_by()
         for _, verdict in verdicts_on([metrics], self._examiners):
-            warn(f"Warning: {verdict.text}")
+            logger.warning(verdict.text)
         gap = metrics.get("batch/logp_error", 0)
         if gap > _LOGP_TOLERANCE[self._job.config.precision]:
             self._warn_once(
@@ -187,7 +191,7 @@ class Recorder:
         add_tags(self._files, {"stop_reason": reason})
         name = self._job.config.objective
         if self._logged and name not in self._logged and name != DEFAULTS.objective:
-            warn(f"Warning: objective={name} was never logged.{did_you_mean(name, self._logged)}")
+            logger.warning(f"objective={name} was never logged.{did_you_mean(name, self._logged)}")
 
     def mlflow_run_id(self) -> str | None:
         if self._tracker is not None:
@@ -204,7 +208,7 @@ class Recorder:
             self._say(f"Results: {(path := self._files.path)}")
             if problem := self._tracker and self._tracker.close(status):
                 sync = command_line(command="sync", runs=path)
-                warn(f"Warning: {problem} To send the rest: {sync}")
+                logger.warning(f"{problem} To send the rest: {sync}")
             elif self._store:
                 self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
 
@@ -239,7 +243,7 @@ class Recorder:
         if self._member and not at_start:
             self._compare_with_the_sweep(self._member.sweep, provenance)
         if at_start and (changed := changes(at_start, provenance.facts, CODE)):
-            warn(f"Notice: the code is not what started this run: {'; '.join(changed)}.")
+            logger.info(f"the code is not what started this run: {'; '.join(changed)}.")
         if self._store:
             owner = self._member.sweep if self._member else None
             self._tracker = Tracker(self._store, files, owner, say=self._say)
@@ -248,7 +252,7 @@ class Recorder:
         for job in jobs_of(sweep):
             if job.path != self._files.path and (first := read_provenance(job)):
                 if changed := changes(first, provenance.facts, CODE):
-                    warn(f"Notice: the code is not what trained {job.path}: {'; '.join(changed)}.")
+                    logger.info(f"the code is not what trained {job.path}: {'; '.join(changed)}.")
                 return
 
     def _command(self) -> list[str]:
@@ -260,7 +264,7 @@ class Recorder:
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned_of:
             self._warned_of.add(topic)
-            warn(f"Warning: {message}")
+            logger.warning(message)
 
     def _say(self, line: str) -> None:
         if not self._job.config.quiet:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """What `train` returns: the metrics, the policy and the run's files."""
+
     policy: "Policy" = field(repr=False)
     """With several policies, the first that was trained."""
     policies: dict[str, "Policy"] = field(repr=False, default_factory=dict)
@@ -59,7 +61,9 @@ class Result:
         for axes, names in zip(column, panels, strict=True):
             for name in names:
                 points = table.dropna(subset=name)
-                axes.plot(points[x], points[name], marker="." * (len(points) < 50), label=name)
+                axes.plot(
+                    points[x], points[name], marker=((".") if len(points) < 50 else ""), label=name
+                )
             axes.legend(frameon=False)
         column[-1].set_xlabel(x)
         # Without pyplot, a notebook has not been told how to show a figure.

@@ -15,14 +15,15 @@ from rlkit.checkpoints.format import with_header
 from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
 from rlkit.config.command_line import command_line
 from rlkit.config.secrets import without_secrets
-from rlkit.data.layout import batch_layout
+from rlkit.data.batch import batch_layout
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError, warn
+from rlkit.errors import TrainingError
 from rlkit.execution.native.jit import clock
 from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
 from rlkit.learning.learner import UndoneUpdateError
 from rlkit.learning.run import RunControls
+from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.learning import LearningPlan
 from rlkit.sampling.sampler import Sample
@@ -259,12 +260,12 @@ class Runner:
         try:
             if self._is_whole:
                 name = self.save(self._owes_a_kept_checkpoint).name
-                warn(f"Saved {name}. To go on: {command_line(resume=self._files.path)}")
+                logger.info(f"Saved {name}. To go on: {command_line(resume=self._files.path)}")
             else:
                 with self._interrupts.deferred():
                     self.checkpoints.save_best()
         except (DiskError, OSError) as error:
-            warn(f"Warning: no last checkpoint was written. {error}")
+            logger.warning(f"no last checkpoint was written. {error}")
 
     def _content(self, with_buffers: bool) -> dict[str, Any]:
         state = self.loop.state_dict(with_buffers) | {"last_row": self._unrecorded_row}

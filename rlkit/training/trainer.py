@@ -13,9 +13,10 @@ from weakref import WeakValueDictionary, proxy
 
 from rlkit.config.keys import DEFAULTS
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError, quiet_exit_as_failure, warn
+from rlkit.errors import TrainingError, quiet_exit_as_failure
 from rlkit.interrupts import Interrupts, requeue_if_asked
 from rlkit.job import Job
+from rlkit.messages import logger
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.console import progress_display
 from rlkit.tracking.record import Status, status_after
@@ -296,7 +297,7 @@ def _take_over(files: RunDir, is_resumed: bool) -> None:
     if (earlier := _OPEN.get(files.path)) is not None and not earlier._depth:
         if not is_resumed:
             files.require_unused()
-        warn(f"Notice: closing the earlier Trainer in {files.path}, which this one replaces.")
+        logger.info(f"closing the earlier Trainer in {files.path}, which this one replaces.")
         earlier._close_unasked()
 
 

@@ -11,11 +11,12 @@ from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.config.policies import policy_config
 from rlkit.config.saved import parse_saved, unfitting
 from rlkit.envs.differences import space_differences
-from rlkit.errors import ConfigError, warn
+from rlkit.errors import ConfigError
 from rlkit.inference.loading import open_weights
 from rlkit.job import Job, PolicyJob
 from rlkit.learning.learner import Learner
 from rlkit.learning.networks import saved_networks
+from rlkit.messages import logger
 from rlkit.models.network import PolicyNetwork, misfits
 
 _MODEL = "model.", "env.normalize_obs", "algorithm.dueling"
@@ -69,12 +70,14 @@ class WarmStart:
                 f"learned to: {changes}. Give this run the checkpoint's{self._way_out}."
             )
         if changes:
-            warn(f"Notice: {self._setting} was trained with other settings: {changes}.")
+            logger.info(f"{self._setting} was trained with other settings: {changes}.")
         if not config.env.normalize_obs:  # another run's statistics would be frozen into this one
             weights |= {n: x for n, x in model.state_dict().items() if n.startswith("filter.")}
         self._report(left_out := _load_what_fits(model, weights))
         if learner is not None:
-            names = ["return_moments"] + ["obs_moments"] * ("filter.shift" not in left_out)
+            names = ["return_moments"] + (
+                (["obs_moments"]) if "filter.shift" not in left_out else []
+            )
             learner.load_normalizers(self._saved, names)
             self.load_networks(learner)
             self._keep_the_critics_units(learner)
@@ -93,7 +96,7 @@ class WarmStart:
             if self._is_init_from:
                 _load_what_fits(networks.targets[name].module, saved.get(name, {}))
         if fresh := [name for name in modules if name not in saved]:
-            warn(f"Notice: {self._setting} has no {' or '.join(fresh)}. They start afresh.")
+            logger.info(f"{self._setting} has no {' or '.join(fresh)}. They start afresh.")
 
     def _check_heads(self, model: PolicyNetwork) -> None:
         then, now = self._saved["policy_kind"], self._policy.algorithm.policy
@@ -118,13 +121,13 @@ class WarmStart:
                 f"to: {found}. Give this run the checkpoint's{self._way_out}."
             )
         if found:
-            warn(f"Notice: {self._setting} was trained for other spaces: {found}.")
+            logger.info(f"{self._setting} was trained for other spaces: {found}.")
 
     def _keep_the_critics_units(self, learner: Learner) -> None:
         scaler, moments = learner.postprocessor.reward_scaler, self._saved.get("return_moments")
         if scaler is not None and moments is None:
             scaler.keep_raw_units()
-            warn(f"Notice: {self._setting} values rewards in raw units, so they stay unscaled.")
+            logger.info(f"{self._setting} values rewards in raw units, so they stay unscaled.")
         elif scaler is None and moments and not moments.get("is_off") and self._is_strict:
             raise ConfigError(
                 f"{self._setting} values rewards in scaled units, and this run has "
@@ -133,17 +136,19 @@ class WarmStart:
 
     @property
     def _way_out(self) -> str:
-        return ", or set init_strict=false to load what fits" * self._is_init_from
+        return (", or set init_strict=false to load what fits") if self._is_init_from else ""
 
     def _report(self, changes: Mapping[str, str], settings: str = "") -> None:
         if not changes:
             return
         if not self._is_strict:
-            warn(f"Notice: {self._setting} is loaded without {'; '.join(changes.values())}.")
+            logger.info(f"{self._setting} is loaded without {'; '.join(changes.values())}.")
             return
         listed = "; ".join([*changes.values()][:_MOST_LISTED])
-        listed += f"; and {len(changes) - _MOST_LISTED} more" * (len(changes) > _MOST_LISTED)
-        listed += f". Of its settings, this run changes {settings}" * bool(settings)
+        listed += (
+            (f"; and {len(changes) - _MOST_LISTED} more") if len(changes) > _MOST_LISTED else ""
+        )
+        listed += (f". Of its settings, this run changes {settings}") if settings else ""
         raise ConfigError(
             f"{self._setting} has other shapes than this run: {listed}. Give this run the "
             f"checkpoint's model keys and spaces{self._way_out}."

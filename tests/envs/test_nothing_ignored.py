@@ -115,14 +115,14 @@ def test_masks_in_infos_and_in_a_vector_envs_copies(env, settings, detect):
         assert (sum(trainer.call("illegal")) == 0) == detect
 
 
-def test_a_mask_that_the_plan_cannot_find_gets_a_warning(capsys):
+def test_a_mask_is_found_though_the_envs_class_never_mentions_one():
     def make():
         env = Counter()
         env.reset = lambda **options: (Counter.reset(env)[0], {"action_mask": [0, 1]})
         return env
 
-    rlkit.train(make, keys(ONCE, B=8))
-    assert "action_mask that the plan did not find" in capsys.readouterr().err
+    with rlkit.Trainer(make, keys(B=8, N=1)) as trainer:
+        assert trainer.sample()["action_mask"][0].tolist() == [False, True]
 
 
 def test_a_run_from_before_masks_were_detected_goes_on_without_them():

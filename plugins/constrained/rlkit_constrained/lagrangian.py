@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Lagrangian:
+    """A callback that subtracts costs from rewards, at a price that it tunes to meet a limit."""
+
     capturable = True
 
     def __init__(

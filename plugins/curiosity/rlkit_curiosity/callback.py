@@ -24,6 +24,8 @@ def _mlp(widths: Sequence[int]) -> nn.Module:
 
 
 class Curiosity:
+    """A callback that adds a reward for observations that a predictor has not yet learned."""
+
     views = MappingProxyType({"next_obs": rlkit.View("obs", +1)})
 
     def __init__(

@@ -8,6 +8,8 @@ from rlkit_facmac.critic import FactoredCritic, Mixer
 
 
 class Facmac:
+    """FACMAC: deterministic actors for each agent, trained through one factored critic."""
+
     def __init__(
         self,
         run: rlkit.Run,

@@ -36,6 +36,8 @@ class Mixer(nn.Module):
 
 
 class FactoredCritic(nn.Module):
+    """Each agent's utility, and a mixing network that turns them into the team's value."""
+
     def __init__(self, utility: nn.Module, mixer: Mixer, agents: int) -> None:
         super().__init__()
         self.utility, self.mixer, self._agents = utility, mixer, agents

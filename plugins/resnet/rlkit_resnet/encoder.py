@@ -13,6 +13,8 @@ def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
 
 
 class Residual(nn.Module):
+    """A residual block of two convolutions."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(

@@ -22,6 +22,8 @@ from rlkit.seeding import Stream, generator
 
 
 class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
+    """A PettingZoo env whose agents' observations and actions are packed into arrays."""
+
     def __init__(
         self, env: Any, cast: Cast, horizon: int | None, info_keys: tuple[str, ...]
     ) -> None:

@@ -18,6 +18,8 @@ _ON_REQUEST = MASK_KEY, "rng", "agent", "info"
 
 
 class Player:
+    """A scripted policy that acts for one or more agents."""
+
     def __init__(self, spec: PlayerSpec, action_space: Any) -> None:
         self._space, self._codec = action_space, ActionCodec(action_space)
         self._setting = f"{spec.key}={spec.code}"

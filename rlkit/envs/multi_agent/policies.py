@@ -86,7 +86,8 @@ def _common_env(config: MultiAgentConfig, met: dict[Any, EnvInfo]) -> EnvInfo:
         raise ConfigError(f"multi_agent.self_play fills every seat itself. Remove {_KEY}.")
     if not rest:
         raise ConfigError(f"multi_agent.self_play needs an opponent, and {first} is alone.")
-    for other in (agent for agent, theirs in rest if theirs != env):
+    other = next((agent for agent, theirs in rest if theirs != env), None)
+    if other is not None:
         raise ConfigError(
             f"multi_agent.self_play puts one policy in any seat, and {first} and {other} have "
             f"different spaces. Give them a policy each, in {_KEY}."

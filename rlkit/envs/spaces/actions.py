@@ -73,6 +73,8 @@ def _part(space: Space[Any]) -> Choices | Continuous:
 
 
 class ActionCodec:
+    """Converts between an action space and the flat arrays that models and batches hold."""
+
     def __init__(self, space: Space[Any]) -> None:
         self._tree = map_leaves(_part, as_tree(space))
         self.leaves = list(leaves(self._tree))

@@ -11,6 +11,8 @@ LONE_OBSERVATION, LONE_ACTION = "obs", "action"
 
 @dataclass(frozen=True)
 class SpaceOptions:
+    """The settings that decide how observations and actions are encoded."""
+
     max_items: int = EnvConfig().max_items
     points_at: dict[str, str] = field(default_factory=dict)
     """By part of the action, the part of the observation whose items it chooses among."""

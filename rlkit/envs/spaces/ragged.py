@@ -37,6 +37,8 @@ def covering(first: Sizes | None, second: Sizes | None) -> Sizes | None:
 
 
 class RaggedTail:
+    """Lays out and packs the variable-length part of an observation."""
+
     def __init__(
         self,
         start: int,

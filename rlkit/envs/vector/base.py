@@ -3,6 +3,7 @@
 Episodes restart by themselves, and a restart is never a step.
 """
 
+import logging
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -11,7 +12,8 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError, warn_once
+from rlkit.errors import TrainingError
+from rlkit.messages import log_once
 
 WAIT_S = 0.1
 """How long to wait for an env at a time, so that a signal is soon noticed."""
@@ -42,6 +44,8 @@ class StepResult(NamedTuple):
 
 
 class VecEnv(Protocol):
+    """Env copies that are stepped together, and that restart their own episodes."""
+
     obs: np.ndarray
     """[copies, ...]: the stored observation that each ready copy acts on next."""
     ready: np.ndarray
@@ -79,9 +83,10 @@ class PacedVecEnv(VecEnv, Protocol):
 def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
     is_unused = env.expects_no_mask and env.actions.choices and not env.has_masks
     if is_unused and MASK_KEY in (info or ()):
-        warn_once(
-            f"Warning: the env's info has an {MASK_KEY} that the plan did not find, so it is not "
-            "used. Give the env an action_masks() method that returns it."
+        log_once(
+            logging.WARNING,
+            f"the env's info has an {MASK_KEY} that the plan did not find, so it is not "
+            "used. Give the env an action_masks() method that returns it.",
         )
 
 
@@ -90,7 +95,7 @@ def close_env(env: Any) -> None:
     try:
         env.close()
     except Exception as error:
-        warn_once(f"Warning: the env's close() raised {error!r}.")
+        log_once(logging.WARNING, f"the env's close() raised {error!r}.")
 
 
 class BadStepError(TrainingError):

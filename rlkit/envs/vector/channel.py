@@ -13,6 +13,8 @@ _LINGER_S = 0.002
 
 
 class Channel:
+    """Sends and receives messages over the pipe to one process."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection, self._descriptor = connection, connection.fileno()
         self._incoming = select.poll()  # `connection.poll` would build a selector for every step
@@ -26,7 +28,7 @@ class Channel:
             self.connection.send_bytes(message)
 
     def has_a_message(self, timeout_s: float | None, lingers: bool = False) -> bool:
-        """Wait for one. To linger is to stay awake for a moment, since an idle core wakes slowly."""
+        """Wait for a message. `lingers` spins for a moment first: an idle core wakes slowly."""
         until = time.monotonic() + (_LINGER_S if lingers else 0)
         while not (is_there := self._incoming.poll(0)) and time.monotonic() < until:
             os.sched_yield()

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorWrapper
 
 from rlkit.envs.reports import SUCCESS_KEYS, find, names_in
-from rlkit.errors import warn
+from rlkit.messages import logger
 
 
 def final_observations(info: Mapping[str, Any]) -> Any:
@@ -24,8 +24,8 @@ def step_entry(info: Mapping[str, Any], key: str, ended: Any) -> Any:
 
 
 def warn_of_missing_final_observations() -> None:
-    warn(
-        "Notice: the tensor env truncated an episode without info['final_obs'], so such episodes "
+    logger.info(
+        "the tensor env truncated an episode without info['final_obs'], so such episodes "
         "bootstrap from their last observation. For the true value, give a row for each copy there."
     )
 

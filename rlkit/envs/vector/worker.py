@@ -29,6 +29,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Assignment(NamedTuple):
+    """The env copies that a worker is to make and step."""
+
     make: Callable[[int], Any]
     info: "EnvInfo"
     all_copies: int

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rlkit.config.schema import SamplerConfig
 from rlkit.envs.vector.calls import Call
-from rlkit.errors import TrainingError, warn
+from rlkit.errors import TrainingError
+from rlkit.messages import logger
 
 _LEAST_START_TIMEOUT_S = 120
 
@@ -23,6 +24,8 @@ def worker_name(index: int, copies: range) -> str:
 
 
 class Restarts:
+    """Counts replaced workers, and raises once there have been too many."""
+
     def __init__(self, config: SamplerConfig) -> None:
         self.count, self._limit = 0, config.max_restarts
         self.start_timeout = config.timeout_s and max(config.timeout_s, _LEAST_START_TIMEOUT_S)
@@ -33,7 +36,7 @@ class Restarts:
                 f"{what_happened} The run has used its sampler.max_restarts={self._limit}."
             )
         self.count += 1
-        warn(f"Warning: {what_happened} Replacing it: restart {self.count} of {self._limit}.")
+        logger.warning(f"{what_happened} Replacing it: restart {self.count} of {self._limit}.")
 
 
 class Recovery(NamedTuple):

@@ -16,6 +16,8 @@ Index = int | str
 
 
 class Value(NamedTuple):
+    """A typed value in LLVM's IR."""
+
     name: str
     dtype: torch.dtype
     lanes: int = 1

@@ -1,6 +1,7 @@
 """Turns IR into machine code in this process, and keeps the code on disk for later ones."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from functools import cache
 from threading import Lock
@@ -11,7 +12,7 @@ from uuid import uuid4
 import llvmlite.binding as llvm
 
 from rlkit.atomic import cache_directory
-from rlkit.errors import warn_once
+from rlkit.messages import log_once
 
 _DIGEST_BYTES = 32
 _LOCK = Lock()
@@ -20,6 +21,8 @@ _seconds_compiling = 0.0
 
 
 class Vectors(NamedTuple):
+    """The width and number of the host's vector registers."""
+
     width: int
     """How many float32 numbers a register holds."""
     registers: int
@@ -95,7 +98,8 @@ def _write(name: str, code: bytes) -> None:
         partial.write_bytes(_checksum(name, code) + code)
         partial.replace(directory / name)
     except OSError as error:
-        warn_once(
-            f"Notice: compiled code cannot be kept in {directory}: {error.strerror}. Every run "
-            "compiles it again, unless XDG_CACHE_HOME names a directory that can be written."
+        log_once(
+            logging.INFO,
+            f"compiled code cannot be kept in {directory}: {error.strerror}. Every run "
+            "compiles it again, unless XDG_CACHE_HOME names a directory that can be written.",
         )

@@ -21,6 +21,8 @@ class Instruction(NamedTuple):
 
 
 class Access(NamedTuple):
+    """A strided view of memory that a loop reads or writes."""
+
     ref: Ref
     is_write: bool
     is_in_step: bool = False

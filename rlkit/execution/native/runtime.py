@@ -106,6 +106,8 @@ def _walk() -> Callable[[int, int], int]:
 
 
 class Call(NamedTuple):
+    """One entry of a thread's table: a kernel and its arguments."""
+
     kernel: int
     arguments: int
     thread: int

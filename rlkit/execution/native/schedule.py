@@ -12,6 +12,8 @@ _SHORTEST_TO_SPLIT_NS = 4_000, 40_000, float("inf")
 
 
 class Placed(NamedTuple):
+    """The outcome of scheduling: where the tasks run, and where the temporaries lie."""
+
     origin: int
     """The number of the operation that the task came from."""
     task: Task

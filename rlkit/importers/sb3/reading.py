@@ -17,6 +17,8 @@ _ORDERED_DICT = "python/object/apply:collections.OrderedDict"
 
 
 class Entry(NamedTuple):
+    """One env's settings in an RL Zoo file."""
+
     settings: dict[str, Any]
     name: str
     env: str

@@ -13,6 +13,8 @@ _NOT_OF_LEARNING = (
 
 
 class Settings:
+    """A zoo entry's settings that have not been translated yet."""
+
     def __init__(self, given: Any, result: Experiment, prefix: str = "") -> None:
         if not isinstance(given, dict):
             raise ConfigError(f"{prefix[:-1]}: {spell(given)} should hold keys and values.")

@@ -162,7 +162,11 @@ def _epsilon(starts: int, steps: int, theirs: Settings) -> list[list[float]]:
     )
     end = max(1, round(share * steps))
     joins = round(first + (last - first) * min(1, starts / end), 6)
-    return [*[[starts - 1, 1.0]] * (starts > 0), [starts, joins], *[[end, last]] * (end > starts)]
+    return [
+        *(([[starts - 1, 1.0]]) if starts > 0 else []),
+        [starts, joins],
+        *(([[end, last]]) if end > starts else []),
+    ]
 
 
 def _take_buffer(theirs: Settings, result: Experiment) -> None:
@@ -195,7 +199,7 @@ def _take_td3(starts: int, theirs: Settings, result: Experiment) -> None:
         if (value := theirs.take(name, None, rule.or_null())) is not None:
             result.put({f"algorithm.{ours}": value})
     kind, noise = theirs.take("noise_type"), theirs.take("noise_std", 0)
-    points = [*[[starts - 1, 1.0]] * (starts > 0), [starts, noise if kind else 0]]
+    points = [*(([[starts - 1, 1.0]]) if starts > 0 else []), [starts, noise if kind else 0]]
     result.set("algorithm.action_noise", "noise_std", points)
     if kind not in (None, "normal"):
         result.notes.append(f"Action noise is drawn afresh for each step, and is not {kind}.")

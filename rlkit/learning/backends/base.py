@@ -18,6 +18,8 @@ Phase = tuple[Hashable, ...]
 
 
 class EpochBackend(Protocol):
+    """Runs an algorithm's updates over the minibatches of an epoch."""
+
     def load(self, data: TrainingData) -> None:
         """Take the data that the next epochs train on."""
 
@@ -26,6 +28,8 @@ class EpochBackend(Protocol):
 
 
 class DrawBackend(Protocol):
+    """Runs an algorithm's updates on draws from the replay buffer or the logs."""
+
     def run_draws(self, count: int) -> None:
         """Make this many updates, each on a draw of its own."""
 

@@ -13,6 +13,8 @@ from rlkit.learning.replay_sampler import ReplaySampler
 
 
 class EagerEpochs:
+    """Runs an epoch's updates in plain torch."""
+
     def __init__(self, updater: Updater) -> None:
         self._updater = updater
 
@@ -33,6 +35,8 @@ class EagerEpochs:
 
 
 class EagerDraws:
+    """Runs updates on draws in plain torch."""
+
     def __init__(self, updater: Updater, sampler: ReplaySampler) -> None:
         self._updater, self._sampler = updater, sampler
 

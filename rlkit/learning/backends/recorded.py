@@ -61,6 +61,8 @@ def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
 
 
 class RecordedEpochs:
+    """Runs an epoch's updates by replaying a recording of one."""
+
     def __init__(self, updater: Updater, recorder: Recorder, units: int, length: int) -> None:
         """A whole minibatch has so many `units`, which are rows or chunks of this `length`."""
         self._updater, self._recorder, self._units, self._length = updater, recorder, units, length

@@ -1,0 +1,27 @@
+"""What rlkit tells the user on standard error, through the logger named "rlkit"."""
+
+import logging
+import sys
+from functools import cache
+
+_PREFIXES = {logging.INFO: "Notice: ", logging.WARNING: "Warning: "}
+
+
+class _Console(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, since notebooks and launchers replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(_PREFIXES.get(record.levelno, "") + record.getMessage(), file=sys.stderr, flush=True)
+
+
+logger = logging.getLogger("rlkit")
+logger.addHandler(_Console())
+logger.propagate = False  # a handler on the root logger would print each message again
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+@cache
+def log_once(level: int, message: str) -> None:
+    """Log a message unless this process has logged it before."""
+    logger.log(level, message)

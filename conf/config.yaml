@@ -40,6 +40,9 @@ hydra:
         rlkit command=diagnose checkpoint=RUN_DIR      say why a run did not learn
         rlkit command=ui                               open MLflow on localhost
         rlkit command=evaluate checkpoint=RUN_DIR      play episodes with a saved policy
+        rlkit algorithm=iql data.path=LOGS             learn from logs, with no env
+        rlkit command=estimate checkpoint=RUN_DIR      estimate a policy's return from logs
+        rlkit command=serve checkpoint=RUN_DIR         answer simulators with a saved policy
         rlkit command=tournament checkpoint=RUN_DIR    rate its snapshots, and other players
         rlkit command=export checkpoint=RUN_DIR        write it as ONNX
         rlkit command=import_rllib file=X [out=Y]      turn an RLlib config into an experiment

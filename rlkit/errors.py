@@ -7,11 +7,11 @@ from traceback import extract_tb
 
 
 class RlkitError(Exception):
-    """Base of the errors that rlkit raises on purpose."""
+    """The base class of the errors that rlkit raises on purpose."""
 
 
 class ConfigError(RlkitError, ValueError):
-    """The run was asked for in a way that cannot work. Nothing was trained."""
+    """The settings cannot work. Nothing was trained."""
 
 
 class TrainingError(RlkitError, RuntimeError):

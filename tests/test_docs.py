@@ -13,6 +13,7 @@ import torch
 from omegaconf import OmegaConf
 
 import rlkit
+from scripts import reference
 from tests.helpers import ROOT, cli, keys, read_results
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/**/README.md")]
@@ -162,6 +163,13 @@ def test_links_lead_somewhere_and_no_page_installs_the_other_rlkit(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_generated_pages_are_current():
+    stale = [path.name for path, text in reference.pages().items() if path.read_text() != text]
+    assert stale == [], "run python -m scripts.reference"
+    documented = " ".join(reference.API.values()).split()
+    assert sorted([*documented, "__version__", "hookimpl"]) == sorted(rlkit.__all__)
 
 
 def test_the_layers_are_those_of_the_import_contract():

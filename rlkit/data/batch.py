@@ -56,12 +56,11 @@ def layout_of(counts_as_bytes: bytes, fragment_length: int | None) -> Layout:
 
 
 class Batch(Mapping[str, np.ndarray]):
-    """Rows `start[lane]` to `start[lane] + counts[lane]` of every lane, lane after lane.
+    """One iteration's steps: a mapping from column names to arrays with `size` rows.
 
-    A column is copied from the tape when it is first read, so a batch is good until the tape is
-    written again, and changing it changes nothing on the tape. Besides the tape's columns it has
-    the `views` and their masks, `lane`, and `last`, which marks the end of each trajectory: an
-    episode's end, a fragment cut, or the lane's last row.
+    Rows are ordered by lane (an agent in an env copy) and then by time. Besides the stored columns
+    it has the `views` with their masks, `lane`, and `last`, which marks the end of a trajectory.
+    A column is copied when it is first read, so a batch is valid until sampling goes on.
     """
 
     agents: tuple[Any, ...] = ()
@@ -139,18 +138,18 @@ class Batch(Mapping[str, np.ndarray]):
 
     @property
     def env_steps(self) -> int:
-        """How many steps of an env its rows come from."""
+        """The number of env steps that the rows come from."""
         return len(np.unique(self.env_step_ids)) if self.agents else self.size
 
     def numeric_columns(self) -> dict[str, np.ndarray]:
-        """Those that could go into a tensor, apart from views and a model's state."""
+        """Return the columns that could go into a tensor, apart from views and a model's state."""
         skipped = {"state", *self.views, *map(mask_name, self.views)}
         names = (name for name in self.tape.columns | self._columns if name not in skipped)
         columns = {name: self[name] for name in names}
         return {n: x for n, x in columns.items() if getattr(x.dtype, "kind", "f") in "fiub"}
 
     def portable(self, state: View | None) -> "Batch":
-        """For another process: the numeric columns, and of the tape only what views read."""
+        """Return a copy for another process: the numeric columns, and the rows that views read."""
         batch, tape = copy(self), copy(self.tape)
         tape.columns, tape.final_obs = (
             {name: tape.columns[name] for name in self._viewed(state)},
@@ -160,7 +159,7 @@ class Batch(Mapping[str, np.ndarray]):
         return batch
 
     def for_replay(self, obs_on_host: bool) -> "Batch":
-        """As the replay buffer takes it, which a batch on a device has to be turned into."""
+        """Return the batch in the form that the replay buffer takes."""
         return self
 
     def detach(self, state: View | None) -> None:
@@ -186,7 +185,7 @@ class Batch(Mapping[str, np.ndarray]):
     ) -> Any:
         """Return the value after each row, given each row's own.
 
-        For the loose ends `value_of` is called, on a model's inputs with these views.
+        For the bootstrap rows, `value_of` is called on the model's inputs with these views.
         """
         ends, next_obs = self.bootstrap_rows()
         next_value = value + 0  # a copy

@@ -12,7 +12,7 @@ from rlkit.envs.spaces.observations import ObservationCodec
 
 
 class DrawnSteps:
-    """Steps fresh from the replay buffer, in NumPy. Changing them changes nothing in the buffer.
+    """A draw in NumPy arrays, for `transform_draw`. Changing it does not change the buffer.
 
     Each row is a window of up to `algorithm.n_step` steps. A `shift` counts steps from its first,
     and is one number or an array [rows, ...].
@@ -50,7 +50,7 @@ class DrawnSteps:
         return self._buffer.episode_span(self._starts)
 
     def column(self, name: str, shift: Any = 0) -> np.ndarray:
-        """As it is stored. Only `obs` and `age` go on to an episode's last observation."""
+        """Return a stored column. Only `obs` and `age` exist for an episode's last observation."""
         per_row = (slice(None), *[None] * (np.ndim(shift) - 1))
         first, last = (bound[per_row] for bound in self.episode)
         if ((shift < first) | (shift > last - (name not in ("obs", "age")))).any():
@@ -58,13 +58,13 @@ class DrawnSteps:
         return self._buffer.tape.columns[name][self._buffer.shifted(self._starts[per_row], shift)]
 
     def observed(self, key: str, shift: Any = 0) -> np.ndarray:
-        """One entry of a stored Dict observation, as the env gave it."""
+        """Return one entry of a stored Dict observation, as the env gave it."""
         obs = self.column("obs", shift)
         values = self._codec.entry(obs.reshape(-1, *self._codec.shape), key)
         return values.reshape(*obs.shape[:-1], *values.shape[1:])
 
     def set_observed(self, key: str, values: Any, where: np.ndarray) -> None:
-        """Give those rows that entry, in all their observations. `values` has one for each."""
+        """Replace that entry in all observations of the rows `where`, with one value for each."""
         for rows in (self.rows, self.next_rows):
             for name in rows.keys() & {"obs", *self._obs_views}:
                 chosen = rows[name][where]

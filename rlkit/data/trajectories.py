@@ -19,13 +19,13 @@ class Trajectory(Mapping[str, np.ndarray]):
 
     @property
     def agent(self) -> Any:
-        """Its name in an env with several agents, and otherwise None."""
+        """The agent's name in an env with several agents, and otherwise None."""
         agents = self._batch.agents
         return agents[self._batch.lanes[self._rows.start] % len(agents)] if agents else None
 
     @property
     def others(self) -> dict[Any, Mapping[str, np.ndarray]]:
-        """By agent, what the others in this env copy did at the same steps, row for row."""
+        """The other agents' columns at the same env steps, row for row, by agent."""
         batch, own = self._batch, self.agent
         copy = batch.lanes[self._rows.start] // max(1, len(batch.agents))
         return {

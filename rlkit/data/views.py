@@ -14,7 +14,7 @@ _KNOWN_BEFORE_ACTING = ("obs", "age")
 
 @dataclass(frozen=True)
 class View:
-    """`column` at step t + `shift`, and zero where that is outside the episode.
+    """An input that reads `column` at step t + `shift`, and is zero outside the episode.
 
     A range of shifts adds an axis after the rows: `View("obs", range(-3, 1))` is the latest four
     observations, oldest first.

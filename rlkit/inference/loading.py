@@ -135,7 +135,7 @@ def load_policy(
     distribution: Callable[..., Any] | None = None,
     trust_code: bool = False,
 ) -> Policy:
-    """The policy in a checkpoint file, or in a run directory's newest checkpoint, on the CPU.
+    """Load the policy of a checkpoint file, or of a run's newest checkpoint, on the CPU.
 
     A `.zip` is taken for a Stable-Baselines3 model.
 

@@ -22,7 +22,7 @@ from rlkit.seeding import OwnGenerators, seed_globals
 
 
 class Policy:
-    """Takes observations as the env gives them, and returns actions as the env takes them.
+    """A trained policy. It takes raw observations, and returns actions as the env takes them.
 
     It remembers each row's episode so far if its model does, so call `reset` when one starts.
     """
@@ -61,7 +61,7 @@ class Policy:
         action_mask: Any = None,
         info: Any = None,
     ) -> Any:
-        """The most likely action, or with `deterministic=False` a sampled one.
+        """Return the most likely action, or with `deterministic=False` a sampled one.
 
         `reward` and `info` are the previous step's, for a model that takes them as inputs.
         `action_mask` is `env.action_masks()` or `info["action_mask"]`, for an env that has one.
@@ -80,7 +80,7 @@ class Policy:
         seed: int | None = None,
         rows: Sequence[int] | None = None,
     ) -> Any:
-        """`act` for a vector env's observations, or a list of single ones, with a row for each.
+        """Return the actions for a vector env's observations, or for a list of single ones.
 
         The actions are batched as a vector env takes them. `seed` makes this call's samples, and
         those of the calls that follow, repeatable. With `rows`, the observations are those of only
@@ -125,7 +125,7 @@ class Policy:
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """Stable-Baselines3's method, for one observation or a batch: the actions, and a state.
+        """Return actions and a state, as Stable-Baselines3's method of this name does.
 
         The memory stays in the policy, so `state` is None to forget, or else the latest returned.
         """
@@ -141,7 +141,7 @@ class Policy:
     def distribution(
         self, observations: Any, *, reward: Any = None, action_mask: Any = None, info: Any = None
     ) -> Distribution:
-        """What the next actions would be drawn from, for one observation or a batch of them.
+        """Return the action distribution for one observation or for a batch of them.
 
         It has a row for each, on the model's own scale of actions. Nothing is remembered.
         """
@@ -157,7 +157,7 @@ class Policy:
         action_mask: Any = None,
         info: Any = None,
     ) -> float:
-        """The critic's estimate if this came next, in scaled units with `env.normalize_reward`."""
+        """Return the critic's estimate. With `env.normalize_reward` it is in scaled units."""
         if not self._model.can_value_alone:
             raise ValueError("This policy's critic needs an action or the global state.")
         if missing := [key for key in self._model.privileged if key not in observation]:

@@ -13,15 +13,18 @@ from rlkit.models.distributions import Distribution
 
 @dataclass(frozen=True)
 class Minibatch:
-    """Some rows of the batch, and what the model now makes of them."""
+    """Training rows, with the current model's outputs for them."""
 
     rows: MutableMapping[str, Tensor]
+    """The columns of these rows, as tensors."""
     distribution: Distribution
+    """The policy's action distribution for each row."""
     value: Tensor
+    """The value head's output for each row."""
     mask: Tensor = None  # type: ignore[assignment]
-    """False for padding, which repeats real rows. Only capturable code ever meets any."""
+    """False for padding, which repeats real rows. Only capturable code is given padding."""
     features: Tensor | None = None
-    """What the model's value head was given, for other value heads."""
+    """The input of the model's value head, which other value heads can read too."""
 
     @classmethod
     def _of(
@@ -36,29 +39,30 @@ class Minibatch:
 
     @torch.no_grad()
     def logp_error(self) -> Tensor:
-        """The largest gap between the sampled log-probabilities and the model's."""
+        """Return the largest gap between the sampled log-probabilities and the model's."""
         logp = self.distribution.log_prob(self.rows["action"])
         return (logp - self.rows["logp"]).abs().where(self.mask, 0).max()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Draw:
-    """Steps from the buffer. The target for a row's value is `reward + discount * next value`.
+    """Transitions from replay or logs. A row's TD target is `reward + discount * next value`.
 
     Where agents are drawn together, a step's rows are adjacent, in the order of `run.agents`.
     """
 
     rows: dict[str, Tensor]
+    """The columns of the drawn steps, as tensors."""
     next_rows: dict[str, Tensor]
     """The model's inputs up to `algorithm.n_step` steps later, in the same episode."""
     reward: Tensor
-    """The discounted sum of the rewards on the way there."""
+    """The discounted sum of the rewards between `rows` and `next_rows`."""
     discount: Tensor
-    """gamma to the power of those steps, or 0 if the last one terminated."""
+    """gamma to the power of the number of steps between them, or 0 after a termination."""
     weight: Tensor
     """Importance weights, which are 1 without prioritised replay."""
     prioritize: Callable[[Tensor], None] = field(repr=False)
-    """Takes each row's TD error, for prioritised replay."""
+    """A function that takes each row's TD error as its new priority."""
 
     @classmethod
     def _from_flat(cls, tensors: Mapping[str, Tensor], prioritize: Any) -> Self:

@@ -49,7 +49,7 @@ class Network:
         return self.module(*arguments)
 
     def step(self, loss: Tensor) -> Tensor:
-        """One optimizer step on the mean of `loss`. No other network is given a gradient.
+        """Take one optimizer step on the mean of `loss`. No other network is given a gradient.
 
         Returns the norm that the gradient had.
         """
@@ -71,7 +71,7 @@ class Network:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Gradients pass through calls in this block, and none is worked out for the weights."""
+        """Freeze the weights for a `with` block. Gradients still pass through to the inputs."""
         parameters = self._optimizer.trainable()
         for parameter in parameters:
             parameter.requires_grad = False
@@ -83,7 +83,7 @@ class Network:
 
 
 class Target:
-    """A copy of a network that follows it when told to, and is called without gradients."""
+    """A target network: a lagging copy of a network, which is called without gradients."""
 
     def __init__(self, module: nn.Module, source: FlatParameters) -> None:
         # Both must read observations alike, and the statistics are not among the weights.
@@ -106,13 +106,13 @@ class Target:
         return self.module(*arguments)
 
     def follow(self, tau: float = 1.0) -> None:
-        """Move this share of the way to the network's weights, and take its buffers whole."""
+        """Polyak update: target += tau * (online - target). Buffers are copied."""
         self._flat.data.lerp_(self._source, tau)
         for own, theirs in self._buffers:
             own.copy_(theirs)
 
     def catch_up(self) -> None:
-        """After the network was given other weights, frozen ones included."""
+        """Copy all of the network's weights, frozen ones included."""
         self.module.load_state_dict(self._followed.state_dict())
 
 

@@ -54,7 +54,7 @@ class NoControls:
 
 
 class Run:
-    """One policy's part in a run. Its `config` has an attribute for each section and key."""
+    """What an algorithm or a callback sees of the run: the config, the model and its training."""
 
     def __init__(self, learner: "Learner", controls: RunControls) -> None:
         spec, env = learner.policy.spec, learner.policy.spec.env
@@ -70,21 +70,22 @@ class Run:
 
     @property
     def iteration(self) -> int:
-        """Iterations finished."""
+        """The number of finished iterations."""
         return self._learner.progress.iterations
 
     @property
     def timesteps_total(self) -> int:
+        """The number of env steps so far."""
         return self._learner.progress.timesteps
 
     def features(self, obs: np.ndarray) -> np.ndarray:
-        """A batch's `obs` as float32 [rows, feature_count]: unscaled, with categories one-hot."""
+        """Decode an `obs` column to float32 [rows, feature_count], unscaled and one-hot."""
         return self._learner.policy.spec.env.observations.flatten(obs).astype(
             np.float32, copy=False
         )
 
     def encode_actions(self, actions: Any) -> np.ndarray:
-        """Actions as a vector env takes them, as a batch's `action` column would hold them."""
+        """Encode a vector env's actions as a batch's `action` column holds them."""
         return self._learner.policy.spec.env.actions.encode(actions)
 
     def action_features(self, action: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ class Run:
         return self._controls.call(name, *args, **kwargs)
 
     def spare_env(self) -> Any:
-        """An env in this process that nothing steps. It gets the calls that the copies get."""
+        """Return an env in this process that nothing steps. It gets the calls that copies get."""
         return self._learner.spare_env.get()
 
     def save(self) -> Path:
@@ -112,7 +113,7 @@ class Run:
         self._controls.stop(reason)
 
     def step(self, minibatch: Minibatch, loss: Tensor) -> Tensor:
-        """One optimizer step of the policy on `loss`, which has a value for each row.
+        """Take one optimizer step of the policy on `loss`, which has a value for each row.
 
         Returns the norm that the gradient had.
         """
@@ -125,12 +126,12 @@ class Run:
         return self._learner.step_policy(minibatch, loss)
 
     def minibatch(self, rows: MutableMapping[str, Tensor], gradients: bool = True) -> Minibatch:
-        """What the policy now makes of a draw's rows."""
+        """Run the policy on a draw's rows, and return its outputs."""
         with torch.set_grad_enabled(gradients and torch.is_grad_enabled()):
             return Minibatch._of(self.model, rows)
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
-        """For an `update(batch)`: every minibatch of every epoch that the plan has for it."""
+        """Yield every minibatch of every planned epoch, for an algorithm with `update(batch)`."""
         return self._learner.minibatches(batch)
 
     def reevaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
@@ -147,15 +148,15 @@ class Run:
         return running_sums(float64(values), decays, batch.longest_fragment, backwards=True)
 
     def distribution(self, params: Tensor) -> Distribution:
-        """The policy's kind of distribution, with parameters such as a row's `dist_params`."""
+        """Build the policy's distribution from parameters, such as a `dist_params` column."""
         return self._learner.model.body.distribution(params)
 
     def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
-        """What a critic takes: `obs` as models get it, and `global_state` if there is one."""
+        """Return a critic's inputs: the normalised `obs`, and `global_state` if there is one."""
         return self._learner.model.critic_inputs(rows)
 
     def scalar(self, value: float, schedule: Schedule = "constant") -> Tensor:
-        """A number that a graphed step reads afresh each time, where it would freeze a float.
+        """Return a tensor of one number, which a recorded step reads anew on each call.
 
         It follows a schedule as `optimizer.schedule` takes them. Or change it yourself, in place.
         """
@@ -168,7 +169,7 @@ class Run:
         outputs: int | None = None,
         takes_action: bool | str = True,
     ) -> nn.Module:
-        """A new `(inputs, action) -> value [rows]`, shaped by the `model` keys.
+        """Build a module `(inputs, action) -> value [rows]`, shaped by the `model` keys.
 
         With `count`, that many of them in one module, whose value is [count, rows].
         `outputs` adds a last axis of that size. Without `takes_action` it takes the inputs alone,
@@ -189,14 +190,14 @@ class Run:
         return self._learner.networks.add(name, module, lr, is_critic)
 
     def add_value_head(self, name: str) -> ValueHead:
-        """One more output beside the model's value, which takes its steps with the policy's."""
+        """Add a second value output to the model. It is trained together with the policy."""
         learner = self._learner
         return ValueHead(name, learner.model, learner.networks, learner.postprocessor.estimate)
 
     def add_parameter(self, name: str, value: float, lr: float | None = None) -> Network:
-        """The same for one learned number, which calling the result gives."""
+        """Add one learned number with its own optimizer. Calling the result gives the number."""
         return self.add_network(name, LearnedScalar(value), lr)
 
     def add_target(self, name: str, of: Network | nn.Module) -> Target:
-        """A copy of `run.model` or of an added network, which is checkpointed too."""
+        """Add a target network of `run.model` or of an added network. It is checkpointed too."""
         return self._learner.networks.add_target(name, of.module if isinstance(of, Network) else of)

@@ -41,14 +41,14 @@ class ValueHead:
         networks.heads.append(self._network)
 
     def __call__(self, features: Tensor) -> Tensor:
-        """Its value for each row of a minibatch's `features`."""
+        """Return the value of each row of a minibatch's `features`."""
         return self._network(features).squeeze(-1)
 
     @torch.no_grad()
     def estimate(
         self, batch: Batch, rewards: Array, gamma: float | None = None
     ) -> tuple[Array, Array]:
-        """Advantages and value targets for these rewards, made as the run makes its own."""
+        """Return advantages and value targets for these rewards, by the run's own estimator."""
         _, value, next_value = rerun(self._model, batch, self._outputs)
         own = {"value": value, "next_value": next_value, "reward": rewards}
         rows = ChainMap(own, batch)  # type: ignore[arg-type]

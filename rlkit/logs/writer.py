@@ -40,7 +40,7 @@ class _OpenEpisode:
 
 
 class LogWriter:
-    """Keeps each episode until it ends, and writes finished ones to a CSV file or a Parquet folder.
+    """Writes episodes to a CSV file or a Parquet folder, in the form that `data.path` reads.
 
     Get one from `Policy.record`, and close it. An episode that was not terminated has one more row,
     with its final observation.

@@ -23,7 +23,7 @@ ILLEGAL_LOGIT = -1e9
 
 
 class Distribution(ABC):
-    """A distribution for each row of `params` [rows, any width].
+    """An action distribution, with one set of parameters in each row of `params`.
 
     `params` is stored with each step, and `type(self)(self.params)` must be the same distribution.
     """
@@ -36,28 +36,31 @@ class Distribution(ABC):
 
     @classmethod
     def num_params(cls, action_space: Space[Any]) -> int:
-        """How wide `params` is, for `model.distribution`. A ValueError says why it cannot serve."""
+        """Return the width of `params`, or raise a ValueError if the space is not supported."""
         raise ValueError("it has no num_params(action_space) classmethod")
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Tensor:
-        """One action per row. torch's own generator is seeded too, and may be used instead."""
+        """Draw one action for each row, from `rng` or from torch's generator. Both are seeded."""
 
     @abstractmethod
-    def mode(self) -> Tensor: ...
+    def mode(self) -> Tensor:
+        """Return the most likely action of each row."""
 
     @abstractmethod
-    def log_prob(self, action: Tensor) -> Tensor: ...
+    def log_prob(self, action: Tensor) -> Tensor:
+        """Return the log-probability of each row's action."""
 
     @abstractmethod
-    def entropy(self) -> Tensor: ...
+    def entropy(self) -> Tensor:
+        """Return the entropy of each row."""
 
     @abstractmethod
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other), one value per row."""
+        """Return the KL divergence from this distribution to `other`, for each row."""
 
     def rsample(self) -> tuple[Tensor, Tensor]:
-        """An action and its log-probability, both differentiable in the parameters."""
+        """Draw an action and its log-probability, both differentiable in the parameters."""
         raise NotImplementedError(f"{type(self).__name__} has no rsample. Use policy='squashed'.")
 
 

@@ -7,25 +7,29 @@ from torch import Tensor, nn
 
 
 class Memory(nn.Module):
-    """Made with `(features, config, **memory_config)`: its input's width, and the `model` keys.
+    """The base class of memories, such as an LSTM, which carry state from step to step.
+
+    The constructor takes `(features, config, **memory_config)`: the width of the input, the `model`
+    keys, and the user's options.
 
     Write `step`, and rlkit unrolls it. To handle whole sequences at once, write `forward` instead.
     """
 
     width: int
-    """Of its output."""
+    """The width of the output."""
     state_width: int
+    """The width of the state that is kept for each env copy."""
     state_shift: int | range = -1
     """Which earlier steps' states `forward` starts from. A range adds an axis after the rows."""
     capturable: ClassVar[bool] = False
     """Whether it can be recorded once, and repeated without running Python."""
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The output [B, width] and the next state. The state is zeros when an episode starts."""
+        """Return the output [B, width] and the next state. An episode's first state is zeros."""
         raise NotImplementedError(f"{type(self).__name__} needs a step(features, state) method")
 
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From features [L, B, D], the outputs [L, B, width] and states [L, B, state_width].
+        """Map features [L, B, D] to outputs [L, B, width] and states [L, B, state_width].
 
         `age` [L, B] is each step's number in its episode, and nothing may reach back past a 0.
         """

@@ -8,12 +8,13 @@ import gymnasium as gym
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """The first argument of every registered model."""
+    """The shapes and spaces that a custom model is built for. It is the model's first argument."""
 
     observation_shape: Any
-    """Of one observation as the model gets it: categories one-hot, images channels first, frames
-    stacked. For a Dict space it is a dict of shapes, and for a Tuple space a list of them.
-    A Sequence, a Graph or a Text has an `rlkit.CollectionShape`."""
+    """The shape of one observation as the model gets it: categories one-hot, images channels
+    first, frames stacked. A Dict space has a dict of shapes, and a Tuple space a list of them.
+    A Sequence, a Graph or a Text has an `rlkit.CollectionShape`.
+    """
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     num_outputs: int

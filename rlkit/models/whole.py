@@ -18,7 +18,7 @@ from rlkit.models.feed import in_precision
 
 
 class Model(nn.Module):
-    """Subclass this to replace the whole model, and not only its encoder.
+    """The base class of custom models that have their own heads and state.
 
     It is written for a single step. rlkit unrolls it over sequences, and puts `initial_state` back
     wherever an episode starts.
@@ -40,19 +40,19 @@ class Model(nn.Module):
         cls._has_loss = cls.loss is not Model.loss
 
     def initial_state(self) -> Tensor | None:
-        """An episode's first state, with no rows axis. Overriding it makes a model recurrent."""
+        """Return the state at an episode's start, with no batch axis. Override it for memory."""
         return None
 
     def forward(
         self, inputs: Mapping[str, Any], state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The distribution's parameters [rows, P], the value [rows], and the next state."""
+        """Return the distribution's parameters [rows, P], the value [rows] and the next state."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward(inputs, state) method")
 
     def loss(
         self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
     ) -> Tensor | None:
-        """A term to add to the algorithm's loss: one value for each row."""
+        """Return a term to add to the algorithm's loss, with one value for each row."""
         return None
 
 

@@ -39,7 +39,7 @@ _LARGEST_INTEGER = 10**15
 
 @dataclass(frozen=True)
 class Key:
-    """A config key of an algorithm's own: `algorithm.NAME`, with the type of its default."""
+    """A config key that an algorithm declares: `algorithm.NAME`, with the type of its default."""
 
     name: str
     default: bool | int | float | str
@@ -72,7 +72,7 @@ class Key:
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    """All that a plan needs to know about an algorithm.
+    """Describes an algorithm to the planner: its keys, its heads and what it supports.
 
     A class gives it as its attribute `spec`. To keep a class from being imported until it is used,
     register a spec whose `make` names it.
@@ -82,7 +82,7 @@ class AlgorithmSpec:
     """The class, or `module:Class`. It is called with the run and `algorithm.custom_config`."""
     _: KW_ONLY
     policy: PolicyKind = "actor_critic"
-    """The model's heads."""
+    """The kind of policy: `actor_critic`, `q`, `squashed`, `categorical` or `deterministic`."""
     replay: bool | None = None
     """Whether it learns from draws of a buffer. By default, all but an online `actor_critic` do."""
     keys: Sequence[str | Key] = ()

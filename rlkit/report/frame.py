@@ -12,7 +12,7 @@ from rlkit.report.runs import RunData
 
 
 def load_runs(directory: str | Path) -> DataFrame:
-    """Every run at or below a directory, with a row for each of its iterations.
+    """Load every run at or below a directory, with a row for each of its iterations.
 
     The columns are `run`, `env`, `setting`, each config key that varies, `seed`, `status`, `marks`
     and the metrics. A damaged run is named in a warning, and left out.

@@ -27,13 +27,17 @@ class Episode:
     """A finished episode, as callbacks see it."""
 
     lane: int
+    """The env copy, or with several agents the agent's place among all copies."""
     total_reward: float
+    """The sum of the env's raw rewards."""
     length: int
+    """The number of steps."""
     terminated: bool
+    """Whether it terminated. Otherwise it was truncated."""
     info: dict[str, Any]
-    """What the env's last step returned."""
+    """The info of the env's last step."""
     agent: Any = None
-    """Its name, in an env with several."""
+    """The agent's name, in an env with several agents."""
     success: float | None = None
     """`is_success` or `success` in that info."""
     info_sums: Mapping[str, float] = field(default_factory=dict)

@@ -23,7 +23,7 @@ class ServerError(RuntimeError):
 
 
 class Client:
-    """Plays one episode at a time. Make one for each simulator.
+    """A client of the simulator protocol, for one episode at a time. Make one for each simulator.
 
     While the server is away or full, it tries again for `patience_s`. If the server has forgotten
     the episode, as after a resume, the rest is sent as a new episode that is not scored.
@@ -72,9 +72,11 @@ class Client:
         return action
 
     def abandon(self) -> None:
+        """Give up the current episode. Its steps are kept, and its return is not scored."""
         self._post("abandon")
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.close()
 
     def __enter__(self) -> Self:

@@ -27,7 +27,7 @@ def check_acting_equals_training(
     experiment: str | None = None,
     config_dir: str | Path | None = None,
 ) -> None:
-    """For every row of two batches, the learner gets the outputs that the actor got."""
+    """Check that the learner recomputes the actor's outputs for every row of two batches."""
     bench = Bench(env, overrides, experiment, config_dir).without_overlap()
     for learner, batch in _batches(bench):
         for name, acted, trained in _both_outputs(learner, batch):
@@ -46,7 +46,7 @@ def check_state_resets(
     experiment: str | None = None,
     config_dir: str | Path | None = None,
 ) -> None:
-    """Nothing reaches a step from an earlier episode, from a later step, or from another copy."""
+    """Check that nothing reaches a step from another episode, a later step or another copy."""
     bench = Bench(env, overrides, experiment, config_dir).without_overlap()
     models = {learner.model: batch for learner, batch in _batches(bench)}
     if not any(model.is_recurrent for model in models):

@@ -27,7 +27,7 @@ class CaptureReport(NamedTuple):
     """What a check of a recorded step found."""
 
     operations: int
-    """In the longest recorded step. On a GPU, a small model's time goes with this number."""
+    """The number of operations in the longest recorded step."""
     replays: int
 
 

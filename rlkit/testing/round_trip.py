@@ -25,7 +25,7 @@ def check_checkpoint_round_trip(
     config_dir: str | Path | None = None,
     iterations: int = 3,
 ) -> None:
-    """A run that is saved after these iterations, and resumed, trains on as if it never had been.
+    """Check that a run which is saved and resumed trains on like one that never stopped.
 
     Both start new episodes at that point, since a checkpoint holds none.
     """

@@ -20,9 +20,9 @@ class Result:
     """What `train` returns: the metrics, the policy and the run's files."""
 
     policy: "Policy" = field(repr=False)
-    """With several policies, the first that was trained."""
+    """The trained policy. With several policies, it is the first that was trained."""
     policies: dict[str, "Policy"] = field(repr=False, default_factory=dict)
-    """All of them, by name."""
+    """All policies, by name."""
     history: list[dict[str, float]] = field(repr=False)
     """The rows of result.jsonl, one for each iteration."""
     plan: dict[str, Any] = field(repr=False)
@@ -30,22 +30,25 @@ class Result:
     stop_reason: str
     """The stop key that ended the run, such as `stop.iterations`, or a callback's reason."""
     run_dir: Path
+    """The run's directory."""
     checkpoint: Path
+    """The path of the last checkpoint."""
     mlflow_run_id: str | None
+    """The run's id in MLflow, if it was tracked."""
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last iteration's row."""
+        """The metrics of the last iteration."""
         return self.history[-1]
 
     def to_dataframe(self) -> "DataFrame":
-        """`history`, indexed by iteration. A metric is NaN in the iterations that lack it."""
+        """Return `history`, indexed by iteration. A metric is NaN in iterations that lack it."""
         from pandas import DataFrame
 
         return DataFrame(self.history).set_index("iteration")
 
     def plot(self, *metrics: str, x: str = "timesteps_total") -> "Figure":
-        """A panel for each metric, or else one with the training and evaluation returns."""
+        """Return a figure with a panel for each metric, or by default one of the returns."""
         from matplotlib.figure import Figure
 
         table = self.to_dataframe().reset_index()

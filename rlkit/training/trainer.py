@@ -82,6 +82,7 @@ class Trainer:
 
     @property
     def run_dir(self) -> Path:
+        """The run's directory."""
         return self._files.path
 
     @property
@@ -91,12 +92,12 @@ class Trainer:
 
     @property
     def policy(self) -> "Policy":
-        """It acts with the latest weights. With several policies, the first that is trained."""
+        """The policy, with the latest weights. With several, it is the first that is trained."""
         return self.policies[self._job.trained_policies[0].name]
 
     @cached_property
     def policies(self) -> dict[str, "Policy"]:
-        """All of them, by name."""
+        """All policies, by name."""
         from rlkit.inference.policy import Policy
 
         models = self._built.loop.models
@@ -156,7 +157,7 @@ class Trainer:
         self._built.requested_stop, self._has_obeyed_stop = str(reason) or "run.stop", False
 
     def close(self) -> None:
-        """Save what has not been, stop the workers and end the MLflow run. `policy` still acts."""
+        """Save unsaved progress, stop the workers and end the MLflow run. `policy` still acts."""
         if (error := sys.exception()) is not None and self._is_unfinished:  # as in a `finally`
             self._status = status_after(error)
         self._close()

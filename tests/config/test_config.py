@@ -10,7 +10,6 @@ import rlkit
 from rlkit.config.compose import compose_config
 from rlkit.config.keys import DEFAULTS, KEYS, as_plain_data, value_of
 from rlkit.config.parse import parse_config
-from rlkit.config.reference import reference
 from rlkit.config.rules import spell
 from rlkit.job import prepare_job
 from tests.helpers import ROOT
@@ -197,11 +196,6 @@ def test_a_calling_hydra_application_keeps_its_own_configs(tmp_path):
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
         assert compose_config(["seed=3"]).seed == 3
         assert hydra.compose("theirs").answer == 42
-
-
-def test_the_manual_lists_every_key_as_the_schema_has_it():
-    manual = (ROOT / "docs/configuration.md").read_text()
-    assert manual.endswith(reference()), "replace its tables: python -m rlkit.config.reference"
 
 
 def test_a_capital_suffix_and_sections_left_empty():

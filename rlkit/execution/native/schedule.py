@@ -12,7 +12,7 @@ _SHORTEST_TO_SPLIT_NS = 4_000, 40_000, float("inf")
 
 
 class Placed(NamedTuple):
-    """The outcome of scheduling: where the tasks run, and where the temporaries lie."""
+    """A task, with the thread that runs it."""
 
     origin: int
     """The number of the operation that the task came from."""

@@ -58,6 +58,8 @@ TABLES = {
         Task(_DISTORTED, 100_000, f"env.kwargs.{what}=1000")
         for what in ("obs_scale", "obs_shift", "reward_scale", "reward_shift")
     ],
+    "minigrid": [Task("minigrid:MiniGrid-DoorKey-5x5-v0", 100_000)],
+    "appo": [Task(task.env, task.steps, "algorithm=appo") for task in (SUITE[0], *SUITE[2:5:2])],
     "dqn": [
         *(Task(task.env, 100_000, "algorithm=dqn") for task in (*SUITE[:2], SUITE[4])),
         Task(

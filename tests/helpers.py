@@ -17,6 +17,7 @@ from rlkit.job import prepare_job
 from rlkit.learning.run import NoControls
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
+from rlkit.plugins.commands import Invocation
 from rlkit.sampling.sampler import Sample
 from rlkit.training.loop import TrainingLoop
 
@@ -44,6 +45,10 @@ def keys(settings=None, **short):
         "auto_defaults": False,
     }
     return plain | spelt | (settings or {})
+
+
+def invocation(values):
+    return Invocation(parse_config(values), list(values), Path("outputs"))
 
 
 def make_job(env=None, settings=None, **short):

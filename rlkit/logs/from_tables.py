@@ -81,6 +81,7 @@ def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: in
         episodes.lengths,
         propensity,
         [text for text, is_so in left_out.items() if is_so],
+        [table.names[name] for name in roles.action],
     )
 
 
@@ -234,7 +235,7 @@ class _PartReader:
                 self.clipped += int((inside != column.astype(np.float32)).sum())
                 column = inside
             else:
-                self.largest = max(self.largest, column.max(), -column.min())
+                self.largest = max(self.largest, float(column.max()), -float(column.min()))
             array = np.empty((len(column), len(names)), dtype) if array is None else array
             array[:, index] = column
         assert array is not None

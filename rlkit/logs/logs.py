@@ -34,6 +34,8 @@ class Logs:
     propensity: np.ndarray | None = None
     left_out: list[str] = field(default_factory=list)
     """In words, what the files had and this does not."""
+    action_columns: list[str] = field(default_factory=list)
+    """Their names, as a table spelt them."""
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -81,6 +81,9 @@ def _action_ranges(logs: Logs) -> Iterator[str]:
             yield f"{name} is one of {', '.join(labels)}"
             continue
         ranges = np.reshape(at(extremes, path), (2, -1)).T
-        for index, (low, high) in enumerate(ranges):
-            kind = "choices" if isinstance(part, Choices) else "from"
-            yield f"{name}{f'[{index}]' if len(ranges) > 1 else ''} {kind} {low:.4g} to {high:.4g}"
+        names = [f"{name}[{index}]" for index in range(len(ranges))] if len(ranges) > 1 else [name]
+        if not path and len(logs.action_columns) == len(ranges):
+            names = logs.action_columns
+        kind = "choices" if isinstance(part, Choices) else "from"
+        for column, (low, high) in zip(names, ranges, strict=True):
+            yield f"{column} {kind} {low:.4g} to {high:.4g}"

@@ -169,12 +169,13 @@ class Recorder:
             add_tags(self._files, tags)
 
     def show_sampling(self, steps: int, seconds: float) -> None:
-        """For a first iteration that is long in coming."""
+        """Show progress within a first iteration that takes long."""
         plan = self._job.plan
         wanted = max(plan.steps_per_iteration, plan.sampling.batch_size)
-        self._say(
-            f"The first iteration has sampled {steps:,} of {wanted:,} steps in {seconds:.0f} s."
-        )
+        done = f"sampled {steps:,} of {wanted:,} steps"
+        if plan.is_offline:
+            done = f"made {steps:,} of {plan.steps_per_iteration:,} updates"
+        self._say(f"The first iteration has {done} in {seconds:.0f} s.")
 
     def warn_if_past_the_schedule(self, progress: Progress) -> None:
         if self._job.plan.budget.has_decayed(self._job.config.optimizer.schedule, progress):

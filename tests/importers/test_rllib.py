@@ -9,18 +9,17 @@ import rlkit
 from rlkit.cli.imports import import_rllib
 from rlkit.config.compose import compose_config
 from rlkit.config.keys import value_of
-from rlkit.config.parse import parse_config
 from rlkit.config.rllib_names import RLLIB_NAMES
 from rlkit.importers.env_ids import env_id
 from rlkit.job import prepare_job
-from tests.helpers import ROOT, cli, fresh_model
+from tests.helpers import ROOT, cli, fresh_model, invocation
 
 SAMPLES = Path(__file__).with_name("samples")
 OUT = "conf/experiment/imported.yaml"
 
 
 def imported(path, **settings):
-    import_rllib(parse_config({"file": path, "out": OUT, "import_strict": False, **settings}))
+    import_rllib(invocation({"file": path, "out": OUT, "import_strict": False, **settings}))
     return compose_config(["+experiment=imported"], config_dir="conf")
 
 
@@ -121,7 +120,7 @@ def test_one_of_several_experiments_is_chosen():
     ("name", "text", "message"),
     [
         ("x.yaml", TWO, "holds the experiments a, b. Choose one with entry="),
-        ("x.yaml", "x: {run: IMPALA, env: CartPole-v1}", "run: IMPALA"),
+        ("x.yaml", "x: {run: MARWIL, env: CartPole-v1}", "run: MARWIL"),
         ("x.yaml", "lr: 0.1", "names no env"),
         ("x.yaml", "env: CartPole-v1\nlambda: 7", "lambda: 7 cannot become algorithm.gae_lambda"),
         ("x.yaml", "", "does not hold an RLlib config"),
@@ -162,10 +161,22 @@ def test_the_manual_maps_every_renamed_key():
             assert name == ours.rpartition(".")[2] or name[0] == "_" or f"`{name}`" in manual
 
 
-@pytest.mark.parametrize(("key", "algorithm"), [("policy_delay", "DDPG"), ("vtrace", "IMPALA")])
+@pytest.mark.parametrize(("key", "algorithm"), [("policy_delay", "DDPG"), ("bc_iters", "CQL")])
 def test_the_params_of_another_algorithm_are_refused(key, algorithm):
     with pytest.raises(rlkit.ConfigError, match=f"it is for {algorithm}"):
         imported(written("params.json", json.dumps({"env": "CartPole-v1", key: False})))
+
+
+@pytest.mark.parametrize(("run", "clip"), [("APPO", 0.4), ("IMPALA", 1e9)])
+def test_vtrace_algorithms_become_appo_and_say_first_what_differs(run, clip, capsys):
+    text = f"x: {{run: {run}, env: CartPole-v1, config: {{vtrace_clip_rho_threshold: 2.0}}}}"
+    config = imported(written("x.yaml", text))
+    expected = {"algorithm.name": "appo", "algorithm.clip_param": clip, "sampler.overlap": True}
+    assert_holds(config, expected | {"algorithm.sgd_minibatch_size": 500})
+    assert prepare_job(config).config.algorithm.vtrace_rho_clip == 2
+    remarks = capsys.readouterr().err
+    assert f"{run} becomes algorithm=appo" in remarks.splitlines()[0]
+    assert "vtrace_clip_pg_rho_threshold" in remarks
 
 
 def test_atari_is_preprocessed_as_rllib_does_it():

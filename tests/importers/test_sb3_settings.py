@@ -16,7 +16,7 @@ from rlkit.config.keys import value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.sb3_names import SB3_NAMES
 from rlkit.job import prepare_job
-from tests.helpers import ROOT, cli, fresh_model, iterate, loop_of
+from tests.helpers import ROOT, cli, fresh_model, invocation, iterate, loop_of
 
 ZOO = Path(__file__).with_name("samples") / "zoo.yml"
 OUT = Path("conf/experiment/imported.yaml")
@@ -29,7 +29,7 @@ def imported(algorithm, env, content, *overrides, strict=False):
         content = yaml.safe_dump({env: content}).encode()
     Path(f"{algorithm}.yml").write_bytes(content)
     settings = {"file": f"{algorithm}.yml", "entry": env, "out": OUT, "import_strict": strict}
-    import_sb3(parse_config(settings))
+    import_sb3(invocation(settings))
     return compose_config(["+experiment=imported", *overrides], config_dir="conf")
 
 

@@ -223,6 +223,22 @@ def test_a_resume_equals_an_unbroken_run_and_notices_other_data(model):
         rlkit.train(None, {"resume": "run", "stop.updates": 60})
 
 
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_run_with_normalised_observations_loads(offset):
+    rows = {
+        "episode": np.arange(40) // 4,
+        "obs": offset + np.arange(40),
+        "action": 0.1,
+        "reward": 1,
+    }
+    pd.DataFrame(rows).assign(action=np.linspace(-1, 1, 40)).to_csv("logs.csv", index=False)
+    own = {"algorithm": "bc", "data.path": "logs.csv", "env.normalize_obs": True, "stop.updates": 2}
+    result = rlkit.train(None, keys(own | {"data.holdout": 0, "fast_path": False}, B=8))
+    first, last = np.array([offset]), np.array([offset + 39])
+    loaded = rlkit.load_policy(result.run_dir)
+    assert loaded.act(first) == result.policy.act(first) != loaded.act(last)
+
+
 class Counting(gym.Env):
     """It observes its step, and pays its action."""
 

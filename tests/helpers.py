@@ -47,8 +47,8 @@ def keys(settings=None, **short):
     return plain | spelt | (settings or {})
 
 
-def invocation(values):
-    return Invocation(parse_config(values), list(values), Path("outputs"))
+def invocation(values, directory="outputs"):
+    return Invocation(parse_config(values), list(values), Path(directory))
 
 
 def make_job(env=None, settings=None, **short):

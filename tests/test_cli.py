@@ -70,6 +70,7 @@ def test_help_is_about_rlkit():
         (["optimizer=adamm"], "Did you mean adam?"),
         (["command=evaluate"], "needs checkpoint="),
         (["device=gpu"], "Did you mean cuda?"),
+        (["command=plann"], "Did you mean plan?"),
         (["tracking.uri=file:./mlruns"], "sqlite:///"),
         (["--config-dir", "nowhere"], "nowhere does not exist"),
         (["hydra.run.dir=/dev/null/run"], "/dev/null/run"),

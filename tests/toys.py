@@ -62,16 +62,16 @@ class Ledger:
     def reward(copy, step):
         return float((37 * copy + 11 * step) % 101)
 
-    def make(self):
-        return Numbered(self)
+    def make(self, copy_index=None):
+        return Numbered(self, copy_index)
 
 
 class Numbered(gym.Env):
     observation_space = spaces.Box(0, np.inf, (2,))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, ledger):
-        self.ledger, self.copy, self.number, self.episodes = ledger, None, 0, 0
+    def __init__(self, ledger, copy=None):
+        self.ledger, self.copy, self.number, self.episodes = ledger, copy, 0, 0
 
     def reset(self, *, seed=None, options=None):
         if self.copy is None:

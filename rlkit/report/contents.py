@@ -8,7 +8,7 @@ from rlkit.report.aggregates import MOST_SETTINGS, Aggregates
 from rlkit.report.comparison import Comparison
 from rlkit.report.exports import as_latex, frame_as_csv
 from rlkit.report.figures import Chart
-from rlkit.report.flags import flags_about
+from rlkit.report.flags import flags_about, notes_about
 from rlkit.report.frame import as_frame
 from rlkit.report.page import bullets, code, page, panels, paragraph, table
 from rlkit.report.population import member_rows, population_chart
@@ -43,16 +43,19 @@ class Report:
             "table.tex": as_latex(tables.paper_rows(runs, aggregates, metric), about),
         }
         """What goes beside the page, by name."""
-        none = paragraph("None: runs that asked for the same got the same.")
+        notes = list(notes_about(runs))
         sections = {
-            "Flags": [bullets(self.flags) if self.flags else none],
+            "Warnings": [bullets(self.flags, are_warnings=True)] if self.flags else [],
             "Search": self._search(search) if search else [],
             "Population": self._population(population) if population else [],
             "Outcome": self._outcome(),
             "Over all envs": self._over_envs() if aggregates.iqm else [],
             "Learning curves": self._curves(),
             "Marked runs": [table(marked)] if (marked := tables.marked_rows(runs)) else [],
-            "Requested and realized batches": [table(tables.batch_rows(runs))],
+            "Requested and realized batches": [
+                table(tables.batch_rows(runs)),
+                bullets(notes) if notes else "",
+            ],
             "Where the time went": [self._shown(charts.time_split(runs, aggregates.settings))],
         }
         count = len(runs.cells)
@@ -122,6 +125,6 @@ class Report:
             paragraph(
                 "Thin lines are single seeds. The thick line and its band end where the first seed "
                 "stopped. A dotted line that ends in a cross is a run that is not counted."
-                + ((f" The figures show the best {MOST_SETTINGS} settings.") if is_cut else "")
+                + (f" The figures show the best {MOST_SETTINGS} settings." if is_cut else "")
             ),
         ]

@@ -1,4 +1,4 @@
-"""What a reader should know before trusting the figures."""
+"""What a reader should know about the runs: warnings that bear on the scores, and lesser notes."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,16 +10,18 @@ from rlkit.report.runs import STEPS, RunData
 from rlkit.tracking.provenance import CODE, changes
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"
-_OUTCOMES = {
-    "batch/realized": [_BATCH],
+_LEARNER = "the learner"
+_DETAILS = {
     "batch/minibatch_size": [_MINIBATCH],
     "batch/fragment_length": ["sampler.rollout_fragment_length"],
     "batch/updates": [_BATCH, _MINIBATCH, "algorithm.num_sgd_iter"],
-    "the learner": ["device", "fast_path", "algorithm.name"],
+    _LEARNER: ["device", "fast_path", "algorithm.name"],
 }
+"""Each outcome that gets a note if it varies, and the keys that ask for it."""
 
 
 def flags_about(runs: Comparison, metric: str) -> Iterator[str]:
+    """Yield what could make a comparison of the scores wrong or unfair."""
     yield from runs.left_out
     for run in runs.runs:
         if not run.counts and "pruned" not in run.marks:
@@ -28,28 +30,39 @@ def flags_about(runs: Comparison, metric: str) -> Iterator[str]:
             yield f"In run {run.name}, {metric} ended as NaN or infinity, so it has no score."
     for cells in runs.cells.values():
         groups = [[run for run in group if run.counts] for group in cells.values()]
-        yield from _mismatches(of_env := [run for group in groups for run in group])
+        of_env = [run for group in groups for run in group]
+        yield from _mismatches(of_env, "batch/realized", [_BATCH])
         yield from _changed_code(of_env)
-        yield from (flag for group in groups for flag in _cut_short(group))
+        for group in groups:
+            yield from _cut_short(group)
     yield from _repeated_seeds(runs)
 
 
-def _mismatches(runs: list[RunData]) -> Iterator[str]:
-    """Runs that asked for the same thing and got different things."""
-    for outcome, keys in _OUTCOMES.items():
-        got: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for run in runs:
-            asked = [f"{key}={spell(run.config[key])}" for key in keys]
-            if outcome == "the learner":
-                got[" ".join(asked)][run.learner].append(run.name)
-            # A lone `auto` asks for nothing in particular.
-            elif asked != [f"{keys[0]}=auto"] and len(values := run.series(outcome)[1]):
-                got[" ".join(asked)][f"{values.mean():.6g}"].append(run.name)
-        for request, by_value in got.items():
-            if len(by_value) > 1:
-                listed = "; ".join(f"{v} in {', '.join(names)}" for v, names in by_value.items())
-                verb = "was" if outcome == "the learner" else "averaged"
-                yield f"With {request}, {outcome} {verb} {listed}."
+def notes_about(runs: Comparison) -> Iterator[str]:
+    """Yield differences between runs that usually follow from their settings."""
+    for cells in runs.cells.values():
+        of_env = [run for group in cells.values() for run in group if run.counts]
+        for outcome, keys in _DETAILS.items():
+            yield from _mismatches(of_env, outcome, keys)
+
+
+def _mismatches(runs: list[RunData], outcome: str, keys: list[str]) -> Iterator[str]:
+    """Describe runs that have the same values of `keys`, and still got different outcomes."""
+    got: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        request = " ".join(f"{key}={spell(run.config[key])}" for key in keys)
+        if outcome == _LEARNER:
+            got[request][run.learner].append(run.name)
+        elif request != f"{keys[0]}=auto":  # a lone `auto` asks for nothing in particular
+            values = run.series(outcome)[1]
+            values = values[values > 0]  # with replay they are 0 until learning starts
+            if len(values):
+                got[request][f"{values.mean():.6g}"].append(run.name)
+    for request, by_value in got.items():
+        if len(by_value) > 1:
+            listed = "; ".join(f"{v} in {', '.join(names)}" for v, names in by_value.items())
+            verb = "was" if outcome == _LEARNER else "averaged"
+            yield f"With {request}, {outcome} {verb} {listed}."
 
 
 def _changed_code(runs: list[RunData]) -> Iterator[str]:

@@ -3,10 +3,12 @@
 from base64 import b64encode
 from collections.abc import Iterable
 from html import escape
+from itertools import starmap
 
 from rlkit.report.figures import Chart
 from rlkit.report.tables import Row, rounded
 
+_NAME_COLUMNS = "env", "setting", "over", "player"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere }
@@ -14,7 +16,14 @@ h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin-top: 2rem } p { color: 
 .table { overflow-x: auto; margin: 1rem 0 } summary { cursor: pointer }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
-td { white-space: nowrap } li { color: #9a3412 }
+td { white-space: nowrap } td.name { white-space: normal; overflow-wrap: anywhere; min-width: 9rem }
+li { color: #555 } .warnings li { color: #9a3412 }
+@media (max-width: 40rem) {
+  .cards table, .cards tbody, .cards tr, .cards td { display: block } .cards th { display: none }
+  .cards tr:has(td) { border-bottom: 1px solid #ddd; padding: .4rem 0 }
+  .cards td { border: 0; padding: 0; white-space: normal; overflow-wrap: anywhere }
+  .cards td::before { content: attr(data-title) ": "; color: #555 }
+}
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)) }
 img { width: 100% } .legend span { margin-right: 1.2rem; display: inline-block }
 .legend i { display: inline-block; width: 1.2rem; height: .3rem; margin: 0 .4rem .2rem 0 }
@@ -46,19 +55,25 @@ def code(text: str) -> str:
     return f"<pre>{escape(text)}</pre>"
 
 
-def bullets(items: Iterable[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
+def bullets(items: Iterable[str], are_warnings: bool = False) -> str:
+    lines = "".join(f"<li>{escape(item)}</li>" for item in items)
+    return f'<ul class="warnings">{lines}</ul>' if are_warnings else f"<ul>{lines}</ul>"
 
 
 def table(rows: list[Row], folded_under: str | None = None) -> str:
-    def line(tag: str, cells: Iterable[object]) -> str:
-        texts = (rounded(cell) if isinstance(cell, float) else str(cell) for cell in cells)
-        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+    """Return a table in which long names wrap. On a phone, each row with names becomes a card."""
+
+    def cell(title: str, value: object) -> str:
+        text = rounded(value) if isinstance(value, float) else str(value)
+        kind = ' class="name"' if title in _NAME_COLUMNS else ""
+        return f'<td{kind} data-title="{escape(title)}">{escape(text)}</td>'
 
     if not rows:
         return ""
-    body = "\n".join(line("td", row.values()) for row in rows)
-    html = f'<div class="table"><table>{line("th", rows[0])}\n{body}</table></div>'
+    header = "".join(f"<th>{escape(title)}</th>" for title in rows[0])
+    body = "\n".join(f"<tr>{''.join(starmap(cell, row.items()))}</tr>" for row in rows)
+    kind = "table cards" if "setting" in rows[0] else "table"
+    html = f'<div class="{kind}"><table><tr>{header}</tr>\n{body}</table></div>'
     if folded_under is None:
         return html
     return f"<details><summary>{escape(folded_under)}</summary>{html}</details>"

@@ -29,7 +29,7 @@ def _estimate(runs: Comparison, env: str, setting: str, metric: str) -> Estimate
 
 
 def _cells(runs: Comparison) -> Iterator[tuple[str, str, list[RunData]]]:
-    """Those with runs that count, and those runs."""
+    """Yield each env and setting that has counted runs, with those runs."""
     for env, cells in runs.cells.items():
         for setting, group in cells.items():
             if counted := [run for run in group if run.counts]:
@@ -64,14 +64,16 @@ def range_rows(aggregates: Aggregates) -> list[Row]:
 
 
 def paper_rows(runs: Comparison, aggregates: Aggregates, metric: str) -> list[Row]:
-    """An env to a row, and a setting to a column."""
+    """Return the scores with a row for each env and a column for each setting."""
     rows = [
         {"env": env}
         | {s: with_interval(_estimate(runs, env, s, metric)) for s in aggregates.settings}
         for env in runs.cells
     ]
     overall = {setting: with_interval(estimate) for setting, estimate in aggregates.iqm.items()}
-    return rows + (([{"env": "normalised IQM"} | overall]) if overall else [])
+    if overall:
+        rows.append({"env": "normalised IQM"} | overall)
+    return rows
 
 
 def batch_rows(runs: Comparison) -> list[Row]:
@@ -99,7 +101,7 @@ def marked_rows(runs: Comparison) -> list[Row]:
 
 
 def difference_rows(runs: Comparison) -> list[Row]:
-    """All that sets the settings apart, of which their labels may have only a part."""
+    """Return every key in which the settings differ. Their labels may show only some."""
     return [
         {"env": env, "setting": setting} | {key: counted[0].spelt(key) for key in runs.setting_keys}
         for env, setting, counted in _cells(runs)

@@ -131,7 +131,9 @@ class Examiner:
         )
 
     def _large_steps(self) -> str | None:
-        if not (kl := self._typical("train/kl")) > 0.5:
+        # One huge step can saturate the policy, after which every later step looks small.
+        latest = self._last("train/kl")
+        if not (kl := latest if latest > 5 else self._typical("train/kl")) > 0.5:
             return None
         return (
             f"an iteration moves the policy by a KL of {kl:.2g}, where 0.01 to 0.05 is usual. "

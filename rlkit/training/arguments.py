@@ -50,8 +50,8 @@ def config_from_arguments(
     given = _plain(_read_if_a_file(overrides))
     values, arguments = (flatten(given), []) if isinstance(given, Mapping) else ({}, list(given))
     named = [*given_keys(arguments), *values]
-    if saved_by is not None:
-        # A run's config has every key, and was saved by whichever command started the run.
+    if saved_by is not None or (isinstance(given, Mapping) and "chosen" in given):
+        # Only a run's saved config has `chosen`. It lists every key, set by the user or not.
         values.pop("command", None)
         values.pop("trust_code", None)
         defaults = flatten(as_plain_data(DEFAULTS))

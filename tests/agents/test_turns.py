@@ -40,7 +40,7 @@ def test_three_moves_by_hand():
         ]
         to_move = [value(loop, 0, 2, game) for game in (0, 1)]
         assert batch["next_value"].tolist() == pytest.approx([to_move[0], 0, to_move[1], 0], 1e-5)
-        learner_of(loop).postprocessor.add_advantages(batch)
+        learner_of(loop).postprocessor.add_advantages(batch, None)
         targets = [0.75 + 0.5 * 1, 1, 0.75 + 0.5 * to_move[1], -0.875]
         assert batch["value_target"].tolist() == pytest.approx(targets, 1e-5)
         assert (1, 1, 1, -0.875, True, 0) in rows_of(collect(loop))  # it was open, and has waited

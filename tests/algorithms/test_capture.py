@@ -12,7 +12,16 @@ from gymnasium import spaces
 import rlkit
 from rlkit.testing import check_capturable
 from tests.combinations import COMBINATIONS, PPO, Careful, options_of
-from tests.helpers import iterate, keys, loop_for, make_job, model_of, saved_policy, weights
+from tests.helpers import (
+    invocation,
+    iterate,
+    keys,
+    loop_for,
+    make_job,
+    model_of,
+    saved_policy,
+    weights,
+)
 from tests.toys import Counter, Sampled
 
 
@@ -227,8 +236,6 @@ class TestAPrivilegedCritic:
     )
     def test_the_policy_acts_and_is_exported_without_the_secret(self, extra, capsys):
         from rlkit.cli.export import export
-        from rlkit.config.parse import parse_config
-        from rlkit.tracking.run_dir import RunDir
 
         env = partial(Sampled, self.SPACE, spaces.Box(-1, 1, (2,)))
         options = extra | {"model.policy_inputs": ["seen"], "env.normalize_obs": True}
@@ -241,7 +248,7 @@ class TestAPrivilegedCritic:
             actions.append(policy.act(observation).tolist())
         assert actions[0] == actions[1] == actions[2]
         assert len(set(values)) == len(values)
-        export(parse_config({"checkpoint": "run", "out": "p.onnx"}), [], RunDir("exported"))
+        export(invocation({"checkpoint": "run", "out": "p.onnx"}, "exported"))
         printed = capsys.readouterr().out
         assert "obs.seen" in printed
         assert "secret" not in printed

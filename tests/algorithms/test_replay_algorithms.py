@@ -18,11 +18,19 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 import rlkit
 from rlkit.cli.export import export
 from rlkit.config.compose import compose_config
-from rlkit.config.parse import parse_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
-from rlkit.tracking.run_dir import RunDir
 from tests.combinations import options_of
-from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of, update_on, weights
+from tests.helpers import (
+    collect,
+    invocation,
+    iterate,
+    keys,
+    learner_of,
+    loop_for,
+    model_of,
+    update_on,
+    weights,
+)
 from tests.toys import Counter, Sampled
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -301,7 +309,7 @@ def test_encoders_callbacks_workers_evaluation_and_export_work(name):
     observation = env().observation_space.sample()
     assert np.all(rlkit.load_policy("run").act(observation) == split.policy.act(observation))
     # It refuses to write a file that onnxruntime does not run as the policy does.
-    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("exported"))
+    export(invocation({"checkpoint": "run", "out": "policy.onnx"}, "exported"))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -12,12 +12,19 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit import testing
 from rlkit.cli.export import export
-from rlkit.config.parse import parse_config
 from rlkit.envs.builtin.memory_tasks import Recall
 from rlkit.planning.text import describe_plan
-from rlkit.tracking.run_dir import RunDir
 from tests.combinations import Gru
-from tests.helpers import iterate, keys, learner_of, loop_for, make_job, model_of, weights
+from tests.helpers import (
+    invocation,
+    iterate,
+    keys,
+    learner_of,
+    loop_for,
+    make_job,
+    model_of,
+    weights,
+)
 from tests.toys import Counter, Ledger, Numbered, Sampled
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
@@ -203,7 +210,7 @@ def test_it_trains_resumes_and_is_the_same_on_workers(name, memory):
     models = (result.policy._model for result in (alone, split))
     torch.testing.assert_close(*map(weights, models), rtol=0, atol=0)
     # It refuses to write a file that does not act as the policy does.
-    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("exported"))
+    export(invocation({"checkpoint": "run", "out": "policy.onnx"}, "exported"))
 
 
 @pytest.mark.parametrize("counted", ["env_steps", "agent_steps"])

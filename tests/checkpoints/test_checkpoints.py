@@ -128,7 +128,7 @@ def test_the_newest_and_the_best_are_kept():
             self.length = next(lengths)
             return super().reset(**options)
 
-    result = train(6, Fading, extra=EVERY_ITERATION, N=1, B=4)
+    result = train(6, Fading, extra=EVERY_ITERATION | {"env.detect_masks": False}, N=1, B=4)
     assert saved() == ["best.pt", *(f"iteration_00000{n}.pt" for n in (4, 5, 6))]
     best = read_checkpoint(Path("run/checkpoints/best.pt"))
     assert (best["progress"]["iterations"], best["best_return"]) == (2, 8)

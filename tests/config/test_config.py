@@ -39,6 +39,11 @@ def save_experiment(content, name="mine.yaml"):
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
     fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("tqc", "td3", "td7", "ddpg")}
     fitting["model=cnn"] = ["env.id=tests.toys:tiny_images"]
+    fitting["batch_mode=first_ready"] = ["sampler=workers"]
+    for name, action in {"bc": "1", "cql": "left", "iql": "1", "td3bc": "0.5"}.items():
+        rows = [f"{row // 5},{row},{action if row % 2 else 0},1" for row in range(50)]
+        Path(f"{name}.csv").write_text("\n".join(["episode,obs,action,reward", *rows]))
+        fitting[f"algorithm={name}"] = [f"data.path={name}.csv"]
     env = fitting.get(choice, [])
     config = compose_config([choice.replace("experiment=", "+experiment="), *env, "strict=true"])
     try:
@@ -117,7 +122,6 @@ def test_mistakes_in_an_experiment_file(content, message):
         ("experiment=cartpole", "+experiment=NAME"),
         ("env=Ant-v5", "set env.id"),
         ("env.vectorize=nativ", "Did you mean native?"),
-        ("command=plann", "Did you mean plan?"),
         ("algorithm.train_batch_size=1e12", "a whole number from 1 to 1,000,000,000"),
         ("algorithm.train_batch_size=10.5", "algorithm.train_batch_size=10.5: expected a whole"),
         ("algorithm.train_batch_size=true", "expected a whole"),

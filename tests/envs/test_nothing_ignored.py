@@ -121,8 +121,8 @@ def test_a_mask_is_found_though_the_envs_class_never_mentions_one():
         env.reset = lambda **options: (Counter.reset(env)[0], {"action_mask": [0, 1]})
         return env
 
-    with rlkit.Trainer(make, keys(B=8, N=1)) as trainer:
-        assert trainer.sample()["action_mask"][0].tolist() == [False, True]
+    with loop_for(make, B=8, N=1) as loop:
+        assert collect(loop)["action"].tolist() == [1] * 8
 
 
 def test_a_run_from_before_masks_were_detected_goes_on_without_them():

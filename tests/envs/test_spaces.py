@@ -63,7 +63,7 @@ def test_bytes_stay_bytes_until_the_model_scales_them():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.Text(5), None, "Text observations"),
+        (spaces.OneOf([spaces.Discrete(2), spaces.Discrete(3)]), None, "OneOf"),
         (None, spaces.Text(5), "Text actions"),
     ],
 )

@@ -181,7 +181,9 @@ class Slow(Sampled):
 
     def step(self, action):
         assert action == 1
-        time.sleep(self.seconds)
+        end = time.perf_counter() + self.seconds
+        while time.perf_counter() < end:  # it computes, and so needs a core
+            pass
         *step, _ = super().step(action)
         return *step, {"is_success": self.copy % 2}
 

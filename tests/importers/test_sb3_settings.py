@@ -13,7 +13,6 @@ import rlkit
 from rlkit.cli.imports import import_sb3
 from rlkit.config.compose import compose_config
 from rlkit.config.keys import value_of
-from rlkit.config.parse import parse_config
 from rlkit.config.sb3_names import SB3_NAMES
 from rlkit.job import prepare_job
 from tests.helpers import ROOT, cli, fresh_model, invocation, iterate, loop_of
@@ -184,11 +183,11 @@ def test_the_config_that_the_zoo_saves_beside_an_agent():
     arguments = {"algo": "a2c", "env": "Acrobot-v1", "gym_packages": ()}
     for name, content in {"config": settings, "args": arguments}.items():
         Path(f"{name}.yml").write_text(yaml.dump(OrderedDict(content)))
-    import_sb3(parse_config({"file": "config.yml", "out": OUT}))
+    import_sb3(invocation({"file": "config.yml", "out": OUT}))
     config = compose_config(["+experiment=imported"], config_dir="conf")
     expected = {"algorithm.name": "a2c", "env.id": "Acrobot-v1", "model.fcnet_hiddens": (48,)}
     assert_holds(config, expected | {"algorithm.train_batch_size": 32})
 
     Path("config.yml").write_text(yaml.dump(OrderedDict(callback=Path("ran").touch)))
     with pytest.raises(rlkit.ConfigError, match="more than plain settings"):
-        import_sb3(parse_config({"file": "config.yml"}))
+        import_sb3(invocation({"file": "config.yml"}))

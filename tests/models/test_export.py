@@ -10,9 +10,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.cli.export import export
-from rlkit.config.parse import parse_config
-from rlkit.tracking.run_dir import RunDir
-from tests.helpers import cli, keys
+from tests.helpers import cli, invocation, keys
 from tests.models.test_memory import MODELS, with_model
 from tests.toys import Sampled
 
@@ -30,7 +28,7 @@ def trained(env, model):
 
 
 def exported():
-    export(parse_config({"checkpoint": "run", "out": "policy.onnx"}), [], RunDir("."))
+    export(invocation({"checkpoint": "run", "out": "policy.onnx"}, "."))
     return onnxruntime.InferenceSession("policy.onnx")
 
 

@@ -12,12 +12,12 @@ from rlkit.config.schema import TrackingConfig
 from rlkit.report.aggregates import Aggregates
 from rlkit.report.comparison import Comparison
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
-from tests.helpers import keys
+from tests.helpers import invocation, keys
 from tests.toys import Counter, Exploding
 
 
 def report(**settings):
-    write_report(parse_config({"runs": "runs", **settings}))
+    write_report(invocation({"runs": "runs", **settings}))
     with Path("runs/report.csv").open() as file:
         return Path("runs/report.html").read_text(), list(csv.DictReader(file))
 

@@ -8,10 +8,17 @@ import torch
 
 import rlkit
 from rlkit.cli.evaluate import evaluate
-from rlkit.config.parse import parse_config
 from rlkit.planning.text import describe_plan
-from rlkit.tracking.run_dir import RunDir
-from tests.helpers import collect, iterate, keys, learner_of, loop_for, make_job, model_of
+from tests.helpers import (
+    collect,
+    invocation,
+    iterate,
+    keys,
+    learner_of,
+    loop_for,
+    make_job,
+    model_of,
+)
 from tests.simulators import Legged, Manipulating
 
 TENSOR = {"env.vectorize": "tensor"}
@@ -64,9 +71,7 @@ def test_one_env_serves_the_plan_training_and_evaluation(route):
             assert row["env/Episode/length"] == pytest.approx((3 + 4 + 3 + 4 + 3 + 3.5) / 6)
             assert row["env/Curriculum/level _x_"] == 2
     assert (Legged.made, Legged.alive) == (1, 0)
-    asked = parse_config({"checkpoint": "run", "device": "cpu"})
-    (out := RunDir("out")).path.mkdir()
-    assert evaluate(asked, [], out) == (3 + 4 + 5) / 3
+    assert evaluate(invocation({"checkpoint": "run", "device": "cpu"})) == (3 + 4 + 5) / 3
     assert (Legged.made, Legged.alive) == (2, 0)
 
 

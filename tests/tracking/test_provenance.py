@@ -10,8 +10,7 @@ import pytest
 
 import rlkit
 from rlkit.cli.rerun import rerun
-from rlkit.config.parse import parse_config
-from tests.helpers import cli, keys, read_results, untimed
+from tests.helpers import cli, invocation, keys, read_results, untimed
 from tests.toys import Counter
 
 pytestmark = [
@@ -91,7 +90,6 @@ def test_a_resume_with_other_code_says_so_and_a_rerun_tells_of_the_resume(capsys
         "start.json",
     ]
 
-    asked = parse_config({"command": "rerun", "checkpoint": "run", "model.fcnet_hiddens": [3]})
-    rerun(asked, ["model.fcnet_hiddens"], Path("again"), None)
+    rerun(invocation({"checkpoint": "run", "model.fcnet_hiddens": [3]}, "again"))
     said = capsys.readouterr().out
     assert ("model.fcnet_hiddens: " in said, "not trained in one go" in said) == (True, True)

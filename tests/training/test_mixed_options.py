@@ -14,9 +14,7 @@ from torch import nn
 
 import rlkit
 from rlkit.cli.export import export
-from rlkit.config.parse import parse_config
-from rlkit.tracking.run_dir import RunDir
-from tests.helpers import keys
+from tests.helpers import invocation, keys
 from tests.simulators import TalliedTensors
 from tests.troubled import Tallied, TalliedGoals, TalliedTeam
 
@@ -134,4 +132,4 @@ def test_the_plan_the_metrics_and_the_env_agree(run):
     observation = loaded.observation_space.sample()
     np.testing.assert_equal(loaded.act(observation), result.policy.act(observation))
     if exports:  # which checks its result against the policy
-        export(parse_config({"checkpoint": directory}), [], RunDir(directory))
+        export(invocation({"checkpoint": directory}, directory))

@@ -40,8 +40,9 @@ def test_everything_shipped_composes_and_plans_without_a_notice(choice):
     fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("tqc", "td3", "td7", "ddpg")}
     fitting["model=cnn"] = ["env.id=tests.toys:tiny_images"]
     fitting["batch_mode=first_ready"] = ["sampler=workers"]
-    for name, action in {"bc": "1", "cql": "left", "iql": "1", "td3bc": "0.5"}.items():
-        rows = [f"{row // 5},{row},{action if row % 2 else 0},1" for row in range(50)]
+    for name in ("bc", "cql", "iql", "td3bc"):
+        actions = ("left", "right") if name == "cql" else (0.5, -0.5)
+        rows = [f"{row // 5},{row},{actions[row % 2]},1" for row in range(50)]
         Path(f"{name}.csv").write_text("\n".join(["episode,obs,action,reward", *rows]))
         fitting[f"algorithm={name}"] = [f"data.path={name}.csv"]
     env = fitting.get(choice, [])

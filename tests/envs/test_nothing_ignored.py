@@ -121,7 +121,7 @@ def test_a_mask_is_found_though_the_envs_class_never_mentions_one():
         env.reset = lambda **options: (Counter.reset(env)[0], {"action_mask": [0, 1]})
         return env
 
-    with loop_for(make, B=8, N=1) as loop:
+    with loop_for(make, B=8, N=8) as loop:
         assert collect(loop)["action"].tolist() == [1] * 8
 
 

@@ -71,7 +71,7 @@ def test_one_env_serves_the_plan_training_and_evaluation(route):
             assert row["env/Episode/length"] == pytest.approx((3 + 4 + 3 + 4 + 3 + 3.5) / 6)
             assert row["env/Curriculum/level _x_"] == 2
     assert (Legged.made, Legged.alive) == (1, 0)
-    assert evaluate(invocation({"checkpoint": "run", "device": "cpu"})) == (3 + 4 + 5) / 3
+    assert evaluate(invocation({"checkpoint": "run", "device": "cpu"}, ".")) == (3 + 4 + 5) / 3
     assert (Legged.made, Legged.alive) == (2, 0)
 
 

@@ -140,6 +140,8 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 6
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        score = page.locator('td[data-title^="final"]').first.bounding_box()
+        assert score["x"] + score["width"] <= 360
         assert requested.count("file") == 1
         browser.close()
 

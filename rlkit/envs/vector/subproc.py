@@ -132,7 +132,7 @@ class SubprocVecEnv:
             if own := range(spans[0].start):
                 self._own = open_envs(self._assignment(own), self._shared)
             self._hear_all()
-            self._results(np.arange(0))
+            self._results(np.arange(spans[0].start))  # takes every copy's first observation
         except BaseException:
             self.close()
             raise

@@ -1,1 +1,1 @@
-"""Timings and learning runs. docs/benchmarks.md has the method and the figures."""
+"""Timings and learning runs. docs/speed.md and docs/learning.md have the figures."""

@@ -116,16 +116,50 @@ def test_checking_without_a_gpu(capsys):
     assert int(capsys.readouterr().out) > 100
 
 
+def follow(page, module, block=0):
+    """Save the page's env as a module, and run one block of its commands."""
+    Path(f"{module}.py").write_text(blocks(page, "python")[0])
+    lines = map(shlex.split, blocks(page, "sh")[block].splitlines())
+    trains = ("device=cpu", "tracking.enabled=false")
+    return [cli(*line[1:], *(() if "command=" in line[1] else trains)).stdout for line in lines]
+
+
 @pytest.mark.slow
-def test_training_from_python(capsys):
-    exec(blocks("docs/getting-started.md", "python")[0], {})
+def test_from_an_env_to_an_exported_policy(capsys, tmp_path, monkeypatch):
+    follow(page := "docs/getting-started.md", "parking", 1)
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(blocks(page, "python")[1], {})
+    loaded, exported = (float(line[1:-1]) for line in capsys.readouterr().out.splitlines())
+    assert loaded == pytest.approx(exported, abs=1e-5)
+    assert loaded < -0.5
+    exec(blocks(page, "python")[2], {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("1000 ")
+
+
+@pytest.mark.slow
+def test_from_a_list_of_jobs_to_an_exported_policy(capsys):
+    follow("docs/sets.md", "queue_env")
+    exec(blocks("docs/sets.md", "python")[1], {})
+    assert capsys.readouterr().out == "[1]\n"
+
+
+@pytest.mark.slow
+def test_from_a_csv_to_an_estimate_a_tuned_policy_and_onnx():
+    exec(blocks("docs/logs.md", "python")[0], {"__name__": "__main__"})
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/heating.yaml").write_text(blocks("docs/logs.md", "yaml")[0])
+    follow("docs/logs.md", "room")
+    estimated, online = read_results("offline")[-1], read_results("online")[-1]
+    assert estimated["estimate/return_low"] > estimated["estimate/logged_return"]
+    assert online["episode/return_mean"] > estimated["estimate/logged_return"]
+    assert Path("heating.onnx").exists()
 
 
 @pytest.mark.parametrize(
     ("page", "size"), [("getting-started", 4000), ("configuration", 500), ("agents", "2048 env")]
 )
 def test_the_experiment_files(page, size):
+    Path("parking.py").write_text(blocks("docs/getting-started.md", "python")[0])
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/x.yaml").write_text(blocks(f"docs/{page}.md", "yaml")[0])
     done = cli("--config-dir", "conf", "+experiment=x", "command=plan", "strict=true")

@@ -18,7 +18,7 @@ from rlkit.models.network import PolicyNetwork
 
 _MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA = 50_000, 250, 0.995
 _FOLDS, _RESAMPLES = 5, 200
-_MOST_UNCOVERED, _FEWEST_EFFECTIVE_EPISODES = 0.1, 10
+_MOST_UNCOVERED, _MOST_REMOTE, _FEWEST_EFFECTIVE_EPISODES = 0.1, 2, 10
 
 
 class Interval(NamedTuple):
@@ -81,9 +81,8 @@ class Estimator:
         logs, choices = self._logs, choices_of(model, self._logs, deterministic)
         pairs = torch.stack([self._pairs.with_actions(actions) for actions in choices.actions])
         fitted_q, q, v = self._by_fitted_q(pairs)
-        uncovered, doubt = fmean(map(self._pairs.uncovered, pairs)), None
-        if uncovered > _MOST_UNCOVERED:
-            doubt = f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
+        uncovered = fmean(map(self._pairs.uncovered, pairs))
+        doubt = self._doubt(pairs, uncovered)
         importance, about = dict[str, Interval](), "it needs a column of propensities"
         if logs.propensity is not None and choices.logp is None:
             about = "a deterministic policy has no density. Set evaluation.deterministic=false"
@@ -94,6 +93,18 @@ class Estimator:
         return Estimate(
             len(returns), self._gamma, logged, fitted_q, uncovered, doubt, importance, about
         )
+
+    def _doubt(self, pairs: Tensor, uncovered: float) -> str | None:
+        if uncovered > _MOST_UNCOVERED:
+            return f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
+        # Noisy logs may hold each of a policy's actions somewhere, and still never a run of them.
+        is_continuous = self._logs.env.actions.continuous > 0
+        if is_continuous and fmean(map(self._pairs.remoteness, pairs)) > _MOST_REMOTE:
+            return (
+                "in most steps the policy acts at the edge of what the logs cover, so it is likely "
+                "to reach states that they lack"
+            )
+        return None
 
     def _by_fitted_q(self, pairs: Tensor) -> tuple[Interval, np.ndarray, np.ndarray]:
         """Return the estimate, and each row's value of the logged action and of the policy's.

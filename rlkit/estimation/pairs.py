@@ -32,7 +32,8 @@ class Pairs:
         ridge = _RIDGE * len(waves) * torch.eye(_WAVES)
         self._inverse = torch.linalg.inv(waves.T @ waves + ridge)
         self._looked_at = np.random.default_rng(0).permutation(self._acted)[:_ROWS_LOOKED_AT]
-        self._usual = 2 * self._leverage(self.logged).quantile(_USUAL_SHARE)
+        own = self._leverage(self.logged)
+        self._usual, self._median = 2 * own.quantile(_USUAL_SHARE), own.median()
 
     def with_actions(self, actions: Tensor) -> Tensor:
         """Return [rows, features]: each row's observation, with this action."""
@@ -46,6 +47,10 @@ class Pairs:
         have to extrapolate. A pair is unlike them at over twice the 99th percentile of their own.
         """
         return float((self._leverage(pairs) > self._usual).float().mean())
+
+    def remoteness(self, pairs: Tensor) -> float:
+        """Return these pairs' median leverage, as a multiple of the logged pairs'."""
+        return float(self._leverage(pairs).median() / self._median)
 
     def _waves(self, pairs: Tensor) -> Tensor:
         return (pairs @ self._directions + self._phases).cos().double()

@@ -166,8 +166,7 @@ class Examiner:
         if self._last("estimate/is_trusted") != 0:
             return None
         return (
-            f"in {self._last('estimate/uncovered'):.0%} of the held-out steps the policy acts "
-            "unlike anything in the logs, so estimate/return cannot be trusted. "
+            "the policy leaves what the held-out logs cover, so estimate/return cannot be trusted. "
             "command=estimate says more."
         )
 

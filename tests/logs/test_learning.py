@@ -16,6 +16,7 @@ from rlkit.models.distributions import Gaussian
 from rlkit.models.propensity import Propensity
 from tests.helpers import cli, fresh_model, iterate, keys, learner_of, loop_for, make_job, weights
 from tests.logs.test_reading import logs_at
+from tests.toys import Sampled
 
 HORIZON = 4
 REWARDS = np.array([[0.0, 1.0], [2.0, 0.0], [-1.0, 3.0]])
@@ -104,6 +105,21 @@ def test_an_action_that_the_logs_never_took_is_not_trusted():
     assert "unlike anything in the logs" in found.doubt
     assert found.uncovered == pytest.approx(1 - logs.obs[logs.has_action, 0].mean(), abs=1e-6)
     assert not found.importance
+
+
+@pytest.mark.parametrize(("push", "is_trusted"), [(0.0, True), (0.55, False)])
+def test_a_steady_push_that_the_logs_show_only_as_noise_is_not_trusted(push, is_trusted):
+    rng, rows = np.random.default_rng(0), 4000
+    columns = {"episode": np.arange(rows) // 20, "obs": rng.normal(size=rows), "reward": 1.0}
+    actions = {f"action_{i}": rng.normal(0, 0.3, rows).clip(-1, 1) for i in range(2)}
+    pd.DataFrame(columns | actions).to_csv("noise.csv", index=False)
+    spaces = gym.spaces.Box(-9, 9, (1,)), gym.spaces.Box(-1, 1, (2,))
+    job = make_job(partial(Sampled, *spaces), {"model.fcnet_hiddens": []})
+    model, logs = fresh_model(job), logs_at("noise.csv", job.env)
+    torch.nn.init.constant_(model.body.policy_head.bias, push)
+    found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
+    assert found.uncovered < 0.1
+    assert (found.doubt is None) == is_trusted
 
 
 def test_a_clipped_action_has_the_mass_beyond_its_bound():

@@ -52,7 +52,7 @@ def _replace(new: Path, old: Path) -> None:
 
 
 def unused_path(out: str | Path) -> Path:
-    """The file that `out=` names, with its directory made."""
+    """Return the file that `out=` names, with its directory made."""
     path = Path(out).resolve()
     if path.exists():
         raise ConfigError(f"out={out} exists already. Remove it, or choose another name.")

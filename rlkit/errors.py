@@ -34,7 +34,9 @@ def quiet_exit_as_failure() -> Iterator[None]:
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the closest option; empty if none is close."""
+    """Return a sentence, with a leading space, that names the closest option; empty if none is
+    close.
+    """
     by_lowercase = {option.lower(): option for option in options}
     closest = get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[closest[0]]}?" if closest else ""

@@ -50,7 +50,7 @@ def import_module(name: str, setting: str) -> ModuleType:
 
 
 def import_object(path: str, setting: str) -> Any:
-    """The object at `module:name`, or the one that was given in its place."""
+    """Return the object at `module:name`, or the one that was given in its place."""
     if isinstance(path, Reference):
         return path.target
     if cannot_be_imported(path):

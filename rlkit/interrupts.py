@@ -16,9 +16,8 @@ _PATIENCE_S = 2.0
 def leave_signals_to_the_run() -> None:
     """Schedulers signal every process of a job. The run decides when those that it starts stop."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
-        if hasattr(
-            signal, name
-        ):  # a handler, since a simulator's own children would inherit SIG_IGN
+        if hasattr(signal, name):
+            # A handler, since a simulator's own children would inherit SIG_IGN.
             signal.signal(getattr(signal, name), lambda *_: None)
 
 

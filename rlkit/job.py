@@ -91,7 +91,7 @@ class Job:
         return [policy for policy in self.policies.values() if not policy.spec.frozen]
 
     def pickled(self, setting: str, with_losses: bool) -> bytes:
-        """For another process, which gets no callbacks but for those that add a loss."""
+        """Pickle the job for another process, which gets only the callbacks that add a loss."""
 
         def plain(config: Config) -> Config:
             names = {key: tuple(map(str, getattr(config, key))) for key in ("callbacks", "plugins")}
@@ -222,7 +222,7 @@ def _no_env() -> NoReturn:
 
 
 def for_evaluation(config: Config) -> Config:
-    """With `evaluation.env` laid over `env`."""
+    """Return the config with `evaluation.env` laid over `env`."""
     changes = config.evaluation.env
     is_a_stand_in = (
         config.env.observation_space and "id" in changes
@@ -266,7 +266,7 @@ def _other_env(
             copies = min(config.evaluation.num_envs, config.evaluation.episodes)
             other = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION))
         except ConfigError as error:
-            where = ("With evaluation.env laid over env: ") if config.evaluation.env else ""
+            where = "With evaluation.env laid over env: " if config.evaluation.env else ""
             raise ConfigError(f"{where}{error}") from None
         if found := stored_differences(env, other):
             raise ConfigError(
@@ -284,7 +284,7 @@ def _for_its_actions(setup: PolicySetup, env: EnvInfo, registry: Registry) -> Po
 
 
 def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
-    """A small board goes to the MLP, which is much faster than convolutions."""
+    """Send a small board to the MLP, which is much faster than convolutions."""
     if not (env.takes_turns and env.cast):
         return env
 

@@ -40,14 +40,14 @@ def _name_of(target: Any) -> str:
 
 
 def short_name(name: str) -> str:
-    """The last word of a `module:name`, or all of any other name."""
+    """Return the last word of a `module:name`, or all of any other name."""
     if ":" not in name:
         return name
     return name.removesuffix(_UNNAMED).rpartition(":")[2].rpartition(".")[2].strip("<>")
 
 
 def cannot_be_imported(name: str) -> bool:
-    """Whether it is the saved name of an instance, a partial, a lambda or a local."""
+    """Return whether it is the saved name of an instance, a partial, a lambda or a local."""
     return name.endswith(_UNNAMED) or "<" in name
 
 
@@ -56,7 +56,7 @@ def is_tied_to_its_process(name: str) -> bool:
 
 
 def placeholder(value: object) -> str:
-    """What is saved for an option that is not plain data."""
+    """Return what is saved for an option that is not plain data."""
     return f"{_OBJECT}{value!r}>"
 
 

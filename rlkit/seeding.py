@@ -26,19 +26,22 @@ def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
 
 
 def derive_seed(seed: int, stream: Stream, *place: int) -> int:
-    """A seed for one place in a stream. `seed + lane` would give runs 0 and 1 the same envs."""
+    """Return a seed for one place in a stream.
+
+    `seed + lane` would give runs 0 and 1 the same envs.
+    """
     sequence = np.random.SeedSequence(seed, spawn_key=(stream, *place))
     # Some simulators take only an int32, and add a copy's number to it.
     return int(sequence.generate_state(1)[0] >> 2)
 
 
 def env_seed(seed: int, first_iteration: int, copy: int, restarts: int) -> int:
-    """A resumed run and a replaced worker play new episodes."""
+    """Return an env copy's seed, which differs for a resumed run and for a replaced worker."""
     return derive_seed(seed, Stream.ENV, copy, first_iteration, restarts)
 
 
 def seed_globals(seed: int, torch_device: str | None = None) -> None:
-    """For the envs and plugins that draw from the global generators, and torch's if asked."""
+    """Seed the global generators, and torch's if asked, for envs and plugins that use them."""
     random.seed(seed)
     np.random.seed(seed)
     if torch_device is not None:

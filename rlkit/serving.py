@@ -16,7 +16,10 @@ class ServedPolicy:
         self.policy = load_policy(Path(path), trust_code=True)
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
-        """The likeliest action for each observation. With memory, they are one episode in order."""
+        """Return the likeliest action for each observation.
+
+        With memory, they are one episode in order.
+        """
         observations = model_input.to_numpy() if hasattr(model_input, "to_numpy") else model_input
         if self.policy.observation_space.shape is not None:
             observations = np.reshape(observations, (-1, *self.policy.observation_space.shape))

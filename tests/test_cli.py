@@ -56,7 +56,7 @@ def test_the_plugins_command_says_who_registered_what():
 def test_help_is_about_rlkit():
     text = cli("--help").stdout
     assert text.startswith("rlkit trains")
-    assert "batch_mode: complete_episodes, truncate_episodes" in text
+    assert "batch_mode: complete_episodes, first_ready, truncate_episodes" in text
     assert "train_batch_size: 2048" in text
 
 

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 
 class A2C:
-    """It reads no minibatch keys, so it takes one step on each whole batch.
+    """Advantage actor-critic.
+
+    It reads no minibatch keys, so it takes one step on each whole batch.
 
     Nor does it read `gae_lambda`, so its returns run to the end of each fragment.
     """
@@ -28,7 +30,7 @@ class A2C:
         self.entropy_coeff = run.scalar(config.entropy_coeff, config.entropy_schedule)
 
     def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
-        """A row's loss is -A log pi(a) + c_v (V - target)^2 - c_h H."""
+        """Take one step. A row's loss is -A log pi(a) + c_v (V - target)^2 - c_h H."""
         rows, distribution = minibatch.rows, minibatch.distribution
         policy_loss = -distribution.log_prob(rows["action"]) * rows["advantage"]
         value_loss = (minibatch.value - rows["value_target"]).square()

@@ -35,7 +35,9 @@ class APPO:
         self.entropy_coeff = run.scalar(config.entropy_coeff, config.entropy_schedule)
 
     def estimate_advantages(self, batch: rlkit.Batch) -> tuple[Any, Any]:
-        """With w the ratio of an action's probability now to when it was taken:
+        """Compute V-trace targets and advantages.
+
+        With w the ratio of an action's probability now to when it was taken:
 
             delta[t]  = reward[t] + gamma V[t + 1] - V[t]
             v[t]      = V[t] + min(w, rho) delta[t] + gamma lambda min(w, c) (v[t + 1] - V[t + 1])
@@ -58,7 +60,9 @@ class APPO:
         return advantage, value + correction
 
     def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
-        """With r the ratio of an action's probability now to when the batch arrived, the loss is
+        """Take one step.
+
+        With r the ratio of an action's probability now to when the batch arrived, the loss is
 
         -min(w, rho) min(r A, clip(r, 1 - e, 1 + e) A) + c_v (V - v)^2 - c_h H
         """

@@ -19,7 +19,7 @@ class BehaviourCloning:
         self.run, self.config = run, run.config.algorithm
 
     def step(self, draw: rlkit.Draw) -> dict[str, Tensor]:
-        """A row's loss is -log pi(logged action) - c_h H."""
+        """Take one step. A row's loss is -log pi(logged action) - c_h H."""
         now = self.run.minibatch(draw.rows)
         loss, entropy = -now.distribution.log_prob(draw.rows["action"]), now.distribution.entropy()
         self.run.step(now, loss - self.config.entropy_coeff * entropy)

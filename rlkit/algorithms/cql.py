@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class CQL:
-    """Its networks have DQN's names, so `algorithm=dqn` can go on from it."""
+    """Conservative Q-learning.
+
+    Its networks have DQN's names, so `algorithm=dqn` can go on from it.
+    """
 
     spec = rlkit.AlgorithmSpec(
         policy="q",

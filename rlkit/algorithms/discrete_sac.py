@@ -35,7 +35,9 @@ class DiscreteSAC:
         self.log_alpha = run.add_parameter("temperature", math.log(self.config.initial_alpha))
 
     def step(self, draw: rlkit.Draw) -> dict[str, Tensor]:
-        """With V(s) = sum over a of pi(a) (Q(s, a) - alpha log pi(a)), and Q the lesser of two:
+        """Train the critics, the policy and the temperature on one draw.
+
+        With V(s) = sum over a of pi(a) (Q(s, a) - alpha log pi(a)), and Q the lesser of two:
 
         critics      (Q_i(s, a) - reward - discount * V_target(s'))^2
         policy       -V(s)

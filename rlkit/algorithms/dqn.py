@@ -28,11 +28,11 @@ class DQN:
         self.target = run.add_target("target", run.model)
 
     def phase(self, update: int) -> bool:
-        """Whether this update ends with a copy to the target network."""
+        """Return whether this update ends with a copy to the target network."""
         return update % self.config.target_update_interval == 0
 
     def step(self, draw: rlkit.Draw, copies_to_target: bool) -> dict[str, Tensor]:
-        """The Huber loss between Q(s, a) and reward + discount * Q_target(s', best action)."""
+        """Minimise the Huber loss of Q(s, a) against reward + discount * Q_target(s', best)."""
         run, later = self.run, self.target(draw.next_rows)
         next_value = later.value
         if self.config.double_q:

@@ -34,7 +34,9 @@ class PPO:
         self.kl_coeff = run.scalar(config.kl_coeff)
 
     def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
-        """With r the ratio of an action's probability now to when it was sampled, a row's loss is
+        """Take one step on a minibatch.
+
+        With r the ratio of an action's probability now to when it was sampled, a row's loss is
 
         -min(r A, clip(r, 1 - e, 1 + e) A) + c_v (V - target)^2 - c_h H + c_kl KL(old || new)
         """
@@ -71,7 +73,7 @@ class PPO:
         }
 
     def end_epoch(self, metrics: dict[str, float]) -> bool:
-        """Whether to skip the remaining epochs."""
+        """Return whether to skip the remaining epochs."""
         return self.config.target_kl is not None and metrics["train/kl"] > self.config.target_kl
 
     def end_iteration(self, metrics: dict[str, float]) -> dict[str, Tensor]:

@@ -31,7 +31,7 @@ class PQN:
         self.run = run
 
     def step(self, minibatch: rlkit.Minibatch) -> dict[str, Tensor]:
-        """A row's loss is (Q(s, a) - return)^2."""
+        """Take one step. A row's loss is (Q(s, a) - return)^2."""
         rows = minibatch.rows
         value = minibatch.distribution.params.gather(1, rows["action"][:, None]).squeeze(1)
         loss = (value - rows["value_target"]).square()

@@ -33,7 +33,7 @@ class TD3:
         self.target_policy = run.add_target("target_policy", run.model)
 
     def phase(self, update: int) -> bool:
-        """Whether this update trains the policy, and moves the targets."""
+        """Return whether this update trains the policy, and moves the targets."""
         return update % self.config.policy_delay == 0
 
     def step(self, draw: rlkit.Draw, trains_policy: bool) -> dict[str, Tensor]:

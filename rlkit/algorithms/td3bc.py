@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class TD3BC:
-    """Its networks have TD3's names, so `algorithm=td3` can go on from it."""
+    """TD3+BC. Its networks have TD3's names, so `algorithm=td3` can go on from it."""
 
     spec = rlkit.AlgorithmSpec(
         policy="deterministic",

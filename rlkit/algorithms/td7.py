@@ -53,7 +53,7 @@ class TD7:
         self.limits = torch.zeros(2, device=run.device)
 
     def phase(self, update: int) -> tuple[bool, bool]:
-        """Whether this update trains the policy, and whether it ends a period."""
+        """Return whether this update trains the policy, and whether it ends a period."""
         return update % self.config.policy_delay == 0, update % self.config.embedding_interval == 0
 
     def step(self, draw: rlkit.Draw, phase: tuple[bool, bool]) -> dict[str, Tensor]:

@@ -42,7 +42,9 @@ class TQC:
         self.levels = self.log_alpha().detach().new_tensor(midpoints)
 
     def step(self, draw: rlkit.Draw) -> dict[str, Tensor]:
-        """As SAC, where Q is the mean of all quantiles, and each quantile z at level t minimises
+        """Train the critics, the policy and the temperature on one draw.
+
+        As SAC, where Q is the mean of all quantiles, and each quantile z at level t minimises
 
         |t - [y < z]| huber(y - z),  y = reward + discount * (z' - alpha log pi(a'))
 

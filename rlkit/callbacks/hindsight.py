@@ -74,13 +74,16 @@ class Hindsight:
         return rewards if limit is None else rewards.clip(-limit, limit)
 
     def _is_at_the_goal(self, achieved: Any, desired: Any, infos: Any) -> np.ndarray:
-        """Whether steps are paid as the goal itself would be."""
+        """Return whether these steps get the same reward as reaching the goal would."""
         return self._reward(achieved, desired, infos) == self._reward(desired, desired, infos)
 
     def _lift_ends_at_the_goal(
         self, steps: rlkit.DrawnSteps, achieved: Any, infos: Any, chosen: np.ndarray
     ) -> None:
-        """Without `compute_terminated`, one such end shows that reaching any goal would be one."""
+        """Infer terminations for an env without `compute_terminated`.
+
+        Once it has ended at its goal, reaching any goal counts as an end.
+        """
         rows, places = np.nonzero(steps.terminated)
         desired = steps.observed("desired_goal")[rows]
         at_goal = self._is_at_the_goal(achieved[rows, places], desired, infos[rows, places])

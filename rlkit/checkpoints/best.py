@@ -22,7 +22,7 @@ class Best:
         """Iterations: the latest that had the metric, and the one that had the best."""
 
     def observe(self, metrics: Mapping[str, float]) -> None:
-        """An iteration's value counts once, however often it is shown."""
+        """Note an iteration's value. It counts once, however often it is passed in."""
         if self._metric in metrics and metrics["iteration"] != self._seen_in:
             self._seen_in, self.stale = int(metrics["iteration"]), self.stale + 1
             if self._sign * metrics[self._metric] > self._sign * self._value:
@@ -33,7 +33,10 @@ class Best:
         return {"best_return": self._value, "best": about}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A best by another measure is no guide. Of two by this one, the better stands."""
+        """Restore the best value, unless it was by another metric.
+
+        If there are two, keep the better.
+        """
         default = DEFAULTS.checkpoints
         about = state.get("best", {"by": default.best_by, "mode": default.best_mode, "stale": 0})
         is_alike = (about["by"], about["mode"]) == (self._metric, self._mode)

@@ -30,7 +30,7 @@ class DamagedCheckpointError(ConfigError):
 
 
 def with_header(state: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    """A training loop's state, and what makes it stand on its own."""
+    """Add the format, the config and what else a training loop's state needs to be a checkpoint."""
     return {"format": FORMAT, "rlkit_version": __version__, "config": config} | state
 
 
@@ -48,7 +48,10 @@ def require_policies(content: dict[str, Any], expected: Collection[str]) -> None
 
 
 def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
-    """The policy with this name or this agent. With no name, the only one that was trained."""
+    """Return the policy with this name or this agent.
+
+    With no name, the only one that was trained.
+    """
     policies = content["policies"]
     if wanted is not None and wanted in policies:
         return wanted
@@ -66,7 +69,9 @@ def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
 
 
 def counterpart(content: dict[str, Any], name: str, agents: Sequence[Any], key: str) -> str:
-    """The saved policy of this name, or that played the first agent, or the only trained one."""
+    """Return the saved policy with this name, or else the first agent's, or the only trained
+    one.
+    """
     policies = content["policies"]
     if name in policies:
         return name
@@ -112,7 +117,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """It had a lone agent's entries at the top. Format 1 was that, less what has a default here."""
+    """Move a lone agent's entries from the top level into its policy.
+
+    Format 1 has the same layout, without the entries that have defaults here.
+    """
     of_the_run = "format", "rlkit_version", "config", "progress", "episodes", "best_return"
     sole = {name: old[name] for name in old if name == "episodes" or name not in of_the_run}
     kind = old.get("policy_kind", "actor_critic")

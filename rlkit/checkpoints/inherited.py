@@ -26,7 +26,9 @@ _OF_THE_WEIGHTS = "model.", "env.", "algorithm.gamma"
 
 
 def with_inherited_settings(config: Config) -> Config:
-    """They become part of the run's config, so that a resume does without the checkpoints."""
+    """Copy the settings of the starting checkpoints into the config, so that a resume does not need
+    them.
+    """
     if config.resume:
         return config
     policies = dict(config.multi_agent.policies)

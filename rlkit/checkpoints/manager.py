@@ -19,7 +19,7 @@ from rlkit.tracking.run_dir import RunDir
 
 
 def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
-    """The newest one that is whole, or else the best, or None if the run never wrote any."""
+    """Return the newest intact checkpoint, or else the best, or None if the run has none."""
     damaged: dict[Path, DamagedCheckpointError] = {}
     best = [files.best_checkpoint] if files.best_checkpoint.exists() else []
     for path in [*reversed(files.numbered_checkpoints()), *best]:
@@ -45,7 +45,10 @@ def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
 
 
 def open_checkpoint(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
-    """A file, or a run directory's newest. Also the run directory, if it lies in one."""
+    """Open a file, or a run directory's newest checkpoint.
+
+    Also return the run directory, if any.
+    """
     path = path.resolve()
     if path.is_file():
         files = RunDir(path.parent.parent)
@@ -101,7 +104,10 @@ class CheckpointManager:
             self._unsaved_best = self._snapshot(with_buffers=False)
 
     def save(self, keep: bool = False) -> Path:
-        """With `keep`, the file stays, and does not count among the newest."""
+        """Write a checkpoint.
+
+        With `keep`, it is never rotated out, and does not count among the newest.
+        """
         path, steps = self.path_for(self._progress.iterations), self._progress.timesteps
         if keep:
             self._kept[path.name] = steps

@@ -59,7 +59,7 @@ def _tensors(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def class_name(text: str) -> str:
-    """From `<class 'module.Name'>`."""
+    """Return the name from text of the form `<class 'module.Name'>`."""
     return text.rstrip("'>").rpartition(".")[2]
 
 

@@ -52,7 +52,7 @@ def _rebuild_options(saved: dict[str, Any]) -> SpaceOptions:
 
 
 def _describe(space: Space[Any]) -> dict[str, Any]:
-    """The space's class, and the arguments that would make it again."""
+    """Return the space's class, and the arguments that would make it again."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
     if isinstance(space, spaces.Tuple):

@@ -13,7 +13,7 @@ _ARRAY = "__ndarray__"
 
 
 def to_storable(value: Any, who: str, copy: bool = True) -> Any:
-    """On the CPU. `who` is blamed for anything that cannot be stored."""
+    """Convert a value to CPU tensors and plain data. An error names `who` as the value's source."""
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=copy)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":

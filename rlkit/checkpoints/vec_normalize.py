@@ -80,7 +80,7 @@ def _moments(saved: dict[str, Any], epsilon: Any) -> dict[str, Any]:
 
 
 def _array(value: Any) -> np.ndarray:
-    """From a number, or from any of the ways in which NumPy pickles floats."""
+    """Build an array from a number, or from any of the forms in which NumPy pickles floats."""
     match type(value).__name__:
         case "_reconstruct":
             *_, dtype, _, data = value.state

@@ -117,7 +117,7 @@ def _run_job(tree: DictConfig) -> float | None:
 
 
 def _forks(hydra_config: HydraConf, member: SweepMember | None) -> bool:
-    """Whether a resumed run was given a directory to go on in."""
+    """Return whether a resumed run was given a directory to go on in."""
     if member is not None:
         return list(member.command.varying) != ["resume"]
     return "outputs/${now:" not in OmegaConf.to_yaml(hydra_config.run)

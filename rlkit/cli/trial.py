@@ -29,7 +29,7 @@ class _Seed:
 
     @contextmanager
     def opened(self, named: Sequence[str]) -> Iterator[Trainer | None]:
-        """None if it has finished."""
+        """Open the run for training, or give None if it has finished."""
         if (left := work_left(self.member, self.files, self.config)) is None:
             yield None
             return

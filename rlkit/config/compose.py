@@ -33,7 +33,9 @@ def compose_config(
     plugin_dirs: Sequence[Path] = (),
     config_of_run: Callable[[str], Config] = saved_config,
 ) -> Config:
-    """The config that the command line `overrides` gives, with Python `values` laid over it."""
+    """Return the config that the command line `overrides` gives, with Python `values` laid
+    over it.
+    """
     flat = flatten(values or {})
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
@@ -67,7 +69,7 @@ def finish_config(
 
 
 def _fix_interpolated_keys(tree: DictConfig) -> None:
-    """A key that another value refers to keeps its plain default, so that the two agree."""
+    """Give a key its plain default if another value interpolates it, so that the two agree."""
     written = _plain(tree, resolve=False)
     text, plain = str(written), flatten(as_plain_data(DEFAULTS))
     for key in (*AUTO_KEYS, "env.id"):
@@ -77,7 +79,7 @@ def _fix_interpolated_keys(tree: DictConfig) -> None:
 
 
 def named_keys(overrides: Sequence[str]) -> list[str]:
-    """The keys that these arguments set, themselves or through a preset."""
+    """Return the keys that these arguments set, themselves or through a preset."""
     given = _given(overrides)
     return [*given, *_chosen_presets(given)]
 
@@ -92,7 +94,7 @@ def _given(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of presets that the command line chose.
+    """Return the keys of presets that the command line chose.
 
     Hydra merges `+experiment` last, so the experiment's `env.id` would silently beat `env=acrobot`.
     """
@@ -108,7 +110,7 @@ def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_presets(name: str, policy: Any) -> Any:
-    """A policy's `algorithm: dqn` stands for that preset's keys."""
+    """Expand presets in a policy's settings, such as `algorithm: dqn`, into their keys."""
     for group in POLICY_SECTIONS if isinstance(policy, Mapping) else ():
         if isinstance(option := policy.get(group), str):
             known = GlobalHydra.instance().config_loader().get_group_options(group)

@@ -94,12 +94,14 @@ def _is(value: Any, plain: Any) -> bool:
 
 
 def declared_values(config: Config) -> dict[str, Any]:
-    """The algorithm's own keys."""
+    """Return the algorithm's own keys."""
     return {f"algorithm.{name}": value for name, value in config.algorithm.declared.items()}
 
 
 def unknown_key(key: str, declared: Sequence[str] = ()) -> str:
-    """The message for a key that is neither in the schema nor `declared` by the algorithm."""
+    """Return the message for a key that is neither in the schema nor `declared` by the
+    algorithm.
+    """
     section, _, name = key.rpartition(".")
     keys = [*KEYS, *declared]
     siblings = [known for known in keys if known.rpartition(".")[0] == section]

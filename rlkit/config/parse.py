@@ -78,7 +78,7 @@ def with_chosen(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def with_settled(config: Config, values: Mapping[str, Any]) -> Config:
-    """As `with_chosen`, for keys that rlkit fills in while they are at their defaults."""
+    """Fill in those of these keys that are at their defaults, and record them as chosen."""
     settled = {k: x for k, x in values.items() if value_of(config, k) == value_of(DEFAULTS, k)}
     return replace(parse_config(values_of(config) | settled), chosen=config.chosen | settled)
 

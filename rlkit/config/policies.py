@@ -17,7 +17,7 @@ _FOR_ANY_ALGORITHM = "algorithm.gamma", "algorithm.train_batch_size"
 
 
 def own_values(config: Config, policy: str) -> dict[str, Any]:
-    """By the run's keys that they stand in for."""
+    """Return a policy's own settings, under the names of the run's keys that they override."""
     own = config.multi_agent.policies.get(policy, {})
     values = {f"{s}.{name}": x for s in POLICY_SECTIONS for name, x in own.get(s, {}).items()}
     return values | {key: own[name] for name, key in LONE_KEYS.items() if name in own}

@@ -22,7 +22,7 @@ class RejectedError(Exception):
 
 
 def spell(value: Any) -> str:
-    """A value as one would type it on the command line."""
+    """Return a value as one would type it on the command line."""
     if isinstance(value, str):
         return value
     return json.dumps(value, default=repr, separators=(",", ":"), skipkeys=True, ensure_ascii=False)
@@ -36,7 +36,7 @@ class Rule:
     convert: Callable[[Any], Any]
 
     def check(self, key: str, value: Any) -> Any:
-        """The converted value, or an error that names the key."""
+        """Return the converted value, or raise an error that names the key."""
         try:
             return self.convert(value)
         except RejectedError as hint:
@@ -119,12 +119,12 @@ def list_of(item: Rule, longest: int, shortest: int = 0) -> Rule:
 
 
 def schedule(highest: float, *more: str) -> Rule:
-    """The shape in which another key's value changes, or points to follow instead."""
+    """Return the rule for a schedule: the name of a shape, or a list of points."""
     return _or_points(choice("constant", "linear", "cosine", *more), highest)
 
 
 def level(highest: float) -> Rule:
-    """A constant, or points to follow."""
+    """Return the rule for a value that is a constant or a list of points."""
     return _or_points(number(0, highest), highest)
 
 
@@ -158,7 +158,7 @@ def _text(value: Any) -> str:
 
 
 def _code(value: Any) -> str:
-    """A name, or from Python the object that it would stand for."""
+    """Accept a name, or from Python the object that the name would refer to."""
     if isinstance(value, Reference):
         return value
     is_data = isinstance(value, str | Real | PurePath | Mapping | list | tuple | None)

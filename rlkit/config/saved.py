@@ -74,12 +74,12 @@ def saved_config(run_dir: str | Path) -> Config:
 
 
 def parse_saved(values: Mapping[str, Any]) -> Config:
-    """A run from before a key existed goes on as it began."""
+    """Parse a saved config. Keys that did not exist when it was saved keep their old behaviour."""
     return parse_config(BEFORE_THEY_EXISTED | flatten(values) | {"trust_code": False})
 
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:
-    """For `auto_resume`, where the command is the whole config, as it was the first time."""
+    """Return the config for `auto_resume`, where the command gives the whole config again."""
     settled = {*BEFORE_THEY_EXISTED, "chosen", *(left_to_rlkit(saved) & set(asked.unset))}
     named = [key for key in KEYS if key not in settled]
     config = overlaid(saved, replace(asked, resume=str(directory)), named)
@@ -87,7 +87,9 @@ def repeated(saved: Config, asked: Config, directory: Path) -> Config:
 
 
 def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
-    """The saved config, changed where `asked` is not at its default or its key was `named`."""
+    """Return the saved config, changed where `asked` is not at its default or its key was
+    `named`.
+    """
     values = {key: value_of(saved, key) for key in KEYS}
     for key in KEYS:
         # With auto_defaults, a key that has a value was given one, even if it is the plain one.
@@ -100,7 +102,7 @@ def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
 def overlaid(
     saved: Config, asked: Config, named: Sequence[str], free: Sequence[str] = ()
 ) -> Config:
-    """As `laid_over`, for a config that must fit the saved one's checkpoint."""
+    """Like `laid_over`, but the result must also fit the saved config's checkpoint."""
     config = laid_over(saved, asked, named)
     if refused := unfitting(saved, config, _FIXED, (_FREE, *free)):
         raise ConfigError(
@@ -111,13 +113,13 @@ def overlaid(
 
 
 def may_change_on_resume(key: str) -> bool:
-    """Whether a run can go on with another value, and still be the same experiment."""
+    """Return whether a run can go on with another value, and still be the same experiment."""
     is_of_the_run = key in (*SECTIONS, "seed", "env.id") or key.startswith(("stop.", "+experiment"))
     return key == _FREE or not (is_of_the_run or key.startswith(_FIXED))
 
 
 def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Sequence[str]) -> str:
-    """The changes to keys that start with one of `fixed`, as a list in words."""
+    """Return the changes to keys that start with one of `fixed`, as a list in words."""
     before, after = (flatten(as_plain_data(each)) for each in (saved, config))
     return "; ".join(
         f"{key}: {spell(before.get(key))} -> {spell(value)}"
@@ -127,7 +129,9 @@ def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Seque
 
 
 def _is_given_again(old: Any, new: Any) -> bool:
-    """Whether the two differ only in Python objects, of which no more than a name was saved."""
+    """Return whether the two differ only in Python objects, of which no more than a name was
+    saved.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         return old.keys() == new.keys() and all(_is_given_again(old[n], new[n]) for n in old)
     is_lost = isinstance(old, str) and is_tied_to_its_process(old)

@@ -50,7 +50,7 @@ def _place(directory: Path) -> str:
 
 
 def _ran_in_place(directory: Path) -> bool:
-    """For runs of formats 1 to 3, which have no signatures.
+    """Return whether a run is still where it ran. Formats 1 to 3 have no signature to check.
 
     Copying or unpacking a file sets its ctime to the present, which is after the run was recorded.
     """
@@ -68,7 +68,7 @@ def _ran_in_place(directory: Path) -> bool:
 
 
 def _key() -> bytes | None:
-    """None where the home directory cannot be written to."""
+    """Return the user's signing key, or None if the home directory cannot be written to."""
     with suppress(OSError, RuntimeError):
         path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "rlkit", "key")
         if not path.exists():

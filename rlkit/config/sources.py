@@ -104,7 +104,7 @@ def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) ->
 
 
 def _drop_empty_sections(config: DictConfig) -> None:
-    """A heading with nothing under it, or only comments, is null to YAML."""
+    """Remove headings with nothing but comments under them, which YAML reads as null."""
     for section, value in list(config.items_ex(resolve=False)):
         if section in SECTIONS and value is None:
             del config[section]

@@ -53,7 +53,7 @@ def unvouched(settings: Iterable[str], asked: Config, run_dir: Path | None) -> l
 
 
 def _is_in_this_program(setting: str) -> bool:
-    """Whether it names what one of the user's own modules, imported already, has defined."""
+    """Return whether it names what one of the user's own modules, imported already, has defined."""
     module, _, name = setting.partition("=")[2].partition(":")
     defined_in = (
         getattr(vars(sys.modules[module]).get(name), "__module__", None)

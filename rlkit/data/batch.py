@@ -123,7 +123,7 @@ class Batch(Mapping[str, np.ndarray]):
         return iter(self._names())
 
     def __len__(self) -> int:
-        """The number of columns, as for any mapping. `size` is the number of rows."""
+        """Return the number of columns, as for any mapping. `size` is the number of rows."""
         return len(self._names())
 
     def _names(self) -> dict[str, None]:
@@ -197,13 +197,16 @@ class Batch(Mapping[str, np.ndarray]):
         return next_value
 
     def terminations(self) -> tuple[np.ndarray, np.ndarray]:
-        """The terminated rows and the observations they led to, from envs that keep those."""
+        """Return the terminated rows and the observations they led to, from envs that keep
+        those.
+        """
         ends = self["terminated"].nonzero()[0]
         finals = [self.tape.final_obs[self.lanes[end], self.rows[end]] for end in ends]
         return ends, np.reshape(finals, (len(ends), *self["obs"].shape[1:]))
 
     def bootstrap_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that need a bootstrap from outside the batch, and the observations they led to.
+        """Return the rows that need a bootstrap from outside the batch, and the observations they
+        led to.
 
         Those are truncated rows and each lane's last row, unless terminated.
         """
@@ -221,7 +224,7 @@ _MOST_LANES, _MOST_STEPS = 32, 600
 
 
 def batch_layout(batch: Batch, sequence_length: int | None) -> dict[str, Any]:
-    """For the first lanes, their length and the steps after which something ends."""
+    """Describe the first lanes of a batch: their lengths, and where episodes and fragments end."""
     ends = {
         "terminated": batch["terminated"],
         "truncated": batch["truncated"] & ~batch["terminated"],

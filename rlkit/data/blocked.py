@@ -23,7 +23,7 @@ class BlockedArray:
 def blocked(
     read: Callable[[int, int], np.ndarray], rows: int, names: dict[Span, str]
 ) -> BlockedArray | np.ndarray:
-    """An array that fits into one block stays an array."""
+    """Split an array into blocks for a checkpoint, unless it fits into one."""
     step = max(1, BLOCK_BYTES // max(1, read(0, 1).nbytes))
     if rows <= step:
         return read(0, rows)

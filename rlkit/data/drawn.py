@@ -76,7 +76,7 @@ class DrawnSteps:
                 rows[name][where] = chosen
 
     def _outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The windows' rewards and lengths, and whether their episodes go on."""
+        """Return the windows' rewards and lengths, and whether their episodes go on."""
         steps = np.arange(self.rewards.shape[1])
         ends = self.terminated & (steps < self.lengths[:, None])
         goes_on = ~ends.any(1)

@@ -27,7 +27,7 @@ class TrainingData:
     def of(
         cls, batch: Batch, names: Iterable[str], state: View | None, length: int | None
     ) -> "TrainingData":
-        """The columns and views of `batch` that have these `names`."""
+        """Return the columns and views of `batch` that have these `names`."""
         names = dict.fromkeys(names)
         lookups = {name: batch.look_up(batch.views[name]) for name in names if name in batch.views}
         columns = {name: batch[name] for name in names if name not in lookups}

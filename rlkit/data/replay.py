@@ -118,7 +118,9 @@ class ReplayBuffer:
         return is_step & (ahead < self._until_newest(slots))
 
     def episode_span(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How far away the oldest and the newest observations of these rows' episodes are."""
+        """Return how far away the oldest and the newest observations of these rows' episodes
+        are.
+        """
         ages, newest = self.tape.columns["age"], self._until_newest(slots)
         age = ages[slots].astype(np.int64)
         # Age keeps step with the shift up to the episode's end, and is behind it ever after.
@@ -132,7 +134,7 @@ class ReplayBuffer:
     def read(
         self, slots: np.ndarray, views: Mapping[str, View], whole: bool
     ) -> dict[str, np.ndarray]:
-        """A model's inputs at these slots, and with `whole` the other columns too."""
+        """Return a model's inputs at these slots, and with `whole` the other columns too."""
         tape, xp = self.tape, self.xp
         stored = [name for name in tape.columns if name not in (IS_STEP, "state")]
         names = stored if whole else ("obs", "age")
@@ -154,12 +156,12 @@ class ReplayBuffer:
         return self._tree.leaves[steps]
 
     def prioritize(self, steps: np.ndarray, priorities: np.ndarray) -> None:
-        """One that is not finite stays out of the tree, and shows in `top_priority`."""
+        """Set priorities. A non-finite one stays out of the tree, and shows in `top_priority`."""
         self._tree.set(steps, self.xp.where(priorities < np.inf, priorities, 1))
         self.top_priority[:] = self.xp.maximum(self.top_priority, priorities.max())
 
     def state_dict(self) -> dict[str, Any]:
-        """The rows in use, as views or as blocks that have yet to be read."""
+        """Return the rows in use, as views or as blocks that have yet to be read."""
         tape = self.tape
         used = min(tape.capacity, int(tape.cursor.max()) + 1) * tape.lanes
         for names in self._saved_blocks.values():
@@ -217,7 +219,7 @@ class ReplayBuffer:
         return lambda start, stop: self.tape.columns[name][start:stop]
 
     def _until_newest(self, slots: np.ndarray) -> np.ndarray:
-        """How many rows each slot is behind its lane's cursor."""
+        """Return how many rows each slot is behind its lane's cursor."""
         tape = self.tape
         return (tape.cursor[slots % tape.lanes] - slots // tape.lanes) % tape.capacity
 

@@ -49,7 +49,9 @@ class DrawnSequences:
     def columns(
         self, views: Mapping[str, View], state: View, ahead: np.ndarray, n_step: int
     ) -> tuple[Columns, Columns]:
-        """For the draw's rows, and for the rows that are so many steps `ahead` of each."""
+        """Return the sequence columns of the draw's rows, and of the rows `ahead` steps after
+        them.
+        """
         buffer, starts, count = self._buffer, self._starts, len(self._starts)
         trail = np.arange(-state.history, 0) - self._burn_in
         shared = {

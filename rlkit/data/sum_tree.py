@@ -10,7 +10,10 @@ _JUST_BELOW_ONE = 1 - 2**-52
 
 
 class SumTree:
-    """Each level has its nodes' values, and the running sums of every node's children."""
+    """A tree of sums, for drawing in proportion to priorities.
+
+    Each level has its nodes' values, and the running sums of every node's children.
+    """
 
     def __init__(self, leaves: int) -> None:
         self._xp: Any = np
@@ -37,7 +40,7 @@ class SumTree:
             values = sums[:, -1]
 
     def find(self, shares: Any) -> Any:
-        """For shares that are uniform in [0, 1), return leaves in proportion to their values."""
+        """Map uniform numbers in [0, 1) to leaves, in proportion to the leaves' values."""
         xp = self._xp
         nodes, rest = xp.zeros_like(shares, dtype=xp.int64), shares * self._levels[-1][1][0, -1]
         for _, running in reversed(self._levels):

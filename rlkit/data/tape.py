@@ -64,7 +64,7 @@ class Tape:
         """By (lane, row), where a truncated step led. The next row starts a new episode."""
 
     def slots(self, lanes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Where these rows are in every column."""
+        """Return where these rows are in every column."""
         return rows % self.capacity * self.lanes + lanes
 
     def slots_at_cursors(self) -> Places:
@@ -96,7 +96,7 @@ class Tape:
         self.final_obs[lane, row] = obs
 
     def snapshot(self, names: Iterable[str]) -> "Tape":
-        """A copy of these columns."""
+        """Return a copy of these columns."""
         tape = copy(self)
         tape.columns = {name: self.columns[name].copy() for name in names}
         tape.cursor, tape.final_obs = self.cursor.copy(), {}

@@ -39,7 +39,7 @@ class Trajectory(Mapping[str, np.ndarray]):
         return self._batch[name][self._rows]
 
     def __setitem__(self, name: str, values: Any) -> None:
-        """A new column starts as zeros in the other trajectories."""
+        """Set a column. A new column starts as zeros in the other trajectories."""
         part, batch = as_column(name, values, self.size), self._batch
         if name not in batch:
             batch[name] = np.zeros((batch.size, *part.shape[1:]), part.dtype)

@@ -94,7 +94,7 @@ def acting_inputs(
     obs: np.ndarray,
     age: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """A model's inputs for steps that would be these `rows`.
+    """Return a model's inputs for steps that would be these `rows`.
 
     Their own `obs` and `age` are given, not read: the step after a truncation is never on the tape.
     """

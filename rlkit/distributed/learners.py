@@ -100,7 +100,7 @@ def _started_followers(count: int) -> Iterator[Store]:
 
 
 def _start(store: str, rank: int, count: int) -> subprocess.Popen[bytes]:
-    """Not by repeating the command: in a sweep, that would run every job again."""
+    """Start the other learners. Repeating the command would run every job of a sweep again."""
     numbers = map(str, (rank, count, os.getpid()))
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "rlkit.distributed.follower", store, *numbers],

@@ -108,7 +108,10 @@ class RayRollouts:
                 ray.kill(worker)
 
     def _ask(self, index: int, weights: Any, size: int) -> Any:
-        """A worker is sent each of self-play's snapshots once."""
+        """Ask a worker for its share of the batch.
+
+        A worker is sent each of self-play's snapshots once.
+        """
         pool = self._opponents.pool.state_dict() if self._opponents else {}
         for steps in pool.keys() & self._snapshots_sent[index]:
             del pool[steps]["weights"]
@@ -138,7 +141,7 @@ class RayRollouts:
                 loss = next_loss
 
     def _replace(self, index: int) -> None:
-        """It reserves no CPU: the cluster may just have lost the only ones that were free."""
+        """Replace a worker with one that reserves no CPU, since the cluster may have none free."""
         timeout = self._restarts.start_timeout
         try:
             self._answer(index, self._launch(index, cpus=0), monotonic(), timeout)
@@ -162,7 +165,7 @@ class RayRollouts:
             raise WorkerLostError(f"was lost ({type(error).__name__})") from None
 
     def _check_limit(self, filled: Filled) -> None:
-        """Each worker knows the limit, but not what the others have sampled."""
+        """Check the total size of the batch, which no single worker knows."""
         trained = (
             k.sum() for k, t in zip(filled.kept, self._collectors, strict=True) if not t.spec.frozen
         )

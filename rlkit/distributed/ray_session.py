@@ -78,7 +78,9 @@ def offline_environment(home: Path) -> dict[str, str]:
 
 
 def _token_directory() -> Path:
-    """The user's `~/.ray`, with a token in it: Ray will not write its first one through a link."""
+    """Return the user's `~/.ray`, with a token in it: Ray will not write its first one through a
+    link.
+    """
     token = Path.home() / ".ray" / "auth_token"
     try:
         token.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -124,7 +126,9 @@ def _init(address: str, **options: Any) -> None:
 
 
 def _users_modules() -> list[str]:
-    """The files and packages that have been imported from outside the Python installation."""
+    """Return the files and packages that have been imported from outside the Python
+    installation.
+    """
     installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
     found = set()
     for name, module in list(sys.modules.items()):

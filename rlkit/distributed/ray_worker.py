@@ -49,7 +49,10 @@ class RayWorker:
         infos: bool,
         pickled_calls: list[bytes],
     ) -> None:
-        """Not in `__init__`, where Ray would report the user's error as the actor's death."""
+        """Set the worker up.
+
+        In `__init__`, Ray would report a user's error as the actor's death.
+        """
         job: Job = pickle.loads(pickled_job)
         seed, place = job.config.seed, (copies.start, first_iteration, restarts)
         seed_globals(derive_seed(seed, Stream.GLOBALS, *place), "cpu")

@@ -34,7 +34,10 @@ class Stepped:
 
 @dataclass(frozen=True)
 class Abandoned:
-    """This copy's latest action will have no outcome. Its episode is truncated, and not scored."""
+    """The event of a copy whose latest action will have no outcome.
+
+    Its episode is truncated, and not scored.
+    """
 
     copy: int
 

@@ -32,7 +32,7 @@ def _fixed_actions(env: EnvInfo) -> list[tuple[Path, Any]]:
 
 
 def stored_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
-    """As above, for a network that is built on one env's stored rows and is given the other's."""
+    """List the differences that matter when a network built for one env reads another's rows."""
     agents = [[str(agent) for spec in env.policies for agent in spec.agents] for env in (then, now)]
     if then.cast and agents[0] != agents[1]:
         return [f"the agents were {', '.join(agents[0])} and are {', '.join(agents[1])}"]

@@ -10,13 +10,15 @@ from rlkit.config.schema import SamplerConfig
 
 
 def takes_config_dict(factory: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
-    """Whether it is like RLlib's `__init__(self, config=None)`, with all settings in one dict."""
+    """Return whether it is like RLlib's `__init__(self, config=None)`, with all settings in one
+    dict.
+    """
     names = list(inspect.signature(factory).parameters)
     return names in (["config"], ["env_config"]) and names[0] not in kwargs
 
 
 class EnvContext(dict[str, Any]):
-    """That dict, with the attributes by which RLlib tells a copy where it is.
+    """RLlib's env config: a dict with attributes that tell a copy where it is.
 
     Workers count from 1. Evaluation's copies, like those without workers, are on worker 0.
     """

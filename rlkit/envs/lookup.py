@@ -25,7 +25,7 @@ def is_gymnasium_id(env_id: str) -> bool:
 
 
 def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | EnvFactory:
-    """A Gymnasium id or `module:name`. The other two arguments only improve the error."""
+    """Find the env for a Gymnasium id or `module:name`. The other arguments only improve errors."""
     setting = f"env.id={env_id}"
     if isinstance(env_id, Reference) or cannot_be_imported(env_id):
         return _as_factory(import_object(env_id, setting), setting)
@@ -53,7 +53,9 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
 
 
 def _as_factory(found: Any, setting: str) -> EnvFactory:
-    """An env that has already been made is copied, and is never stepped itself."""
+    """Turn an env instance into a function that copies it, so that the original is never
+    stepped.
+    """
     if callable(found):
         return found
     if isinstance(found, VectorEnv) or not all(hasattr(found, name) for name in ("reset", "step")):

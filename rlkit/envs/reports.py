@@ -16,7 +16,7 @@ def column_of(key: str) -> str:
 
 
 def find(info: Any, key: str) -> Any:
-    """The entry with this name, or at this dotted path, or None."""
+    """Return the entry with this name, or at this dotted path, or None."""
     if not hasattr(info, "items"):
         return None
     if key in info:
@@ -26,7 +26,7 @@ def find(info: Any, key: str) -> Any:
 
 
 def names_in(info: Any) -> Iterator[str]:
-    """All that `find` would find. A vector env's masks start with an underscore."""
+    """List every name that `find` would find. A vector env's masks start with an underscore."""
     for name, value in info.items() if hasattr(info, "items") else ():
         if name in _OF_AN_ENDING:
             yield from names_in(value) if name == "final_info" else ()
@@ -67,7 +67,9 @@ class InfoReader:
         return np.sum([numbers_in(own, self.keys) for own in info.values()], 0)
 
     def new_names(self, info: Any) -> set[str]:
-        """Those not met before. Once every key has been, nobody needs to know."""
+        """Return the info's names that have not been seen before, until every wanted key has
+        been.
+        """
         if not self._is_looking:
             return set()
         parts = info.values() if self._is_team else [info]
@@ -77,7 +79,7 @@ class InfoReader:
         return new
 
     def last(self, info: Any) -> dict[Any, Any]:
-        """What is kept of an episode's last info."""
+        """Return what is kept of an episode's last info."""
         if self.keeps_all:
             return dict(info)
         success = team_success(info) if self._is_team else success_in(info)
@@ -85,7 +87,7 @@ class InfoReader:
 
 
 def team_success(infos: Mapping[Any, Any]) -> float | None:
-    """The share of those agents that say so, of those that say anything."""
+    """Return the share of agents that report success, among those that report either way."""
     known = [success for own in infos.values() if (success := success_in(own)) is not None]
     return fmean(known) if known else success_in(infos)
 

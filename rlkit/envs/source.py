@@ -138,7 +138,7 @@ class EnvSource:
         return make(**kwargs)
 
     def take_log(self) -> dict[str, float]:
-        """The means of what a simulator has logged since the last call."""
+        """Return the means of what a simulator has logged since the last call."""
         return self._simulator.take_log() if self._simulator else {}
 
     def close(self) -> None:
@@ -321,7 +321,7 @@ class EnvSource:
         return self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks)
 
     def _batched_options(self) -> dict[str, Any]:
-        """What the batched env is made with, defaults included."""
+        """Return what the batched env is made with, defaults included."""
         parameters = inspect.signature(self._batched_creator() or dict).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         return defaults | getattr(self._target, "kwargs", {}) | self.config.kwargs
@@ -416,7 +416,7 @@ def _numbered(factory: EnvFactory, copy: int) -> dict[str, int]:
 
 
 def _has_agents(env: Any) -> bool:
-    """Whether it has PettingZoo's API, where the spaces are methods."""
+    """Return whether it has PettingZoo's API, where the spaces are methods."""
     return hasattr(env, "possible_agents") and callable(getattr(env, "observation_space", None))
 
 

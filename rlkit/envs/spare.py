@@ -8,7 +8,9 @@ from rlkit.envs.vector.calls import Call, CallLog
 
 
 class SpareEnv:
-    """It is made when first wanted, and gets the calls that the training copies get."""
+    """An extra env copy that is made on first use, and gets the same calls as the training
+    copies.
+    """
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self.log = CallLog()

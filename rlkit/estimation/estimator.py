@@ -56,7 +56,7 @@ class Estimate:
 
 
 class Estimator:
-    """It keeps what does not depend on the policy, so that many can be estimated."""
+    """Estimates policies' returns from logs. It keeps whatever does not depend on the policy."""
 
     def __init__(
         self, logs: Logs, episodes: np.ndarray, gamma: float | str, fast_path: bool = True

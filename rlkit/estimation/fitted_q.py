@@ -91,7 +91,7 @@ class FittedQ:
         return lower + (place - below) * (upper - lower)
 
     def _step(self) -> None:
-        """One regression step towards reward + gamma * Q_target(s', pi(s'), one step fewer)."""
+        """Regress once towards reward + gamma * Q_target(s', pi(s'), one step fewer)."""
         rows = self._table.index_select(0, self._cursor)[0]
         self._optimizer.lr.copy_(_RATE * (1 - self._cursor[0] / self._updates))
         later = self._returns(self._target(self._next_pairs[self._cursor % SAMPLES, rows]))

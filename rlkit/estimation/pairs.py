@@ -14,7 +14,7 @@ _USUAL_SHARE, _ROWS_LOOKED_AT = 0.99, 4000
 
 
 class Pairs:
-    """Both halves of a pair are standardised by the logs."""
+    """The features of observation-action pairs, standardised by the logs."""
 
     def __init__(self, logs: Logs) -> None:
         self._codec, self._acted = logs.env.actions, np.flatnonzero(logs.has_action)

@@ -102,7 +102,8 @@ class CudaGraph:
         self._begin()
 
     def _recover(self) -> None:
-        """A spoilt capture leaves the allocator and the generator as if it were still going on.
+        """Clean up after a failed capture, which leaves the allocator and the generator in capture
+        mode.
 
         Every later draw would then fail. Only a capture that ends well resets the generator.
         """

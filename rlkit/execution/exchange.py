@@ -25,7 +25,7 @@ EXCHANGE = torch.ops.rlkit.exchange.default
 
 @contextmanager
 def exchanging(add_up: AddUp) -> Iterator[None]:
-    """In this block, `EXCHANGE(tensor)` calls `add_up`."""
+    """Make `EXCHANGE(tensor)` call `add_up` inside this block."""
     token = _add_up.set(add_up)
     try:
         yield

@@ -16,7 +16,10 @@ _OPTIONS: Any = {"fallback_random": True}
 
 
 class CompiledStep:
-    """Its first call traces the step, backward pass included, and its second compiles that."""
+    """A step that Inductor compiles.
+
+    Its first call traces the step, backward pass included, and its second compiles that.
+    """
 
     def __init__(self, step: Step) -> None:
         self._step = step

@@ -40,7 +40,7 @@ def gist(error: BaseException) -> str:
 
 
 def note_obstacle(problem: str) -> None:
-    """For code that knows that it cannot be replayed. Outside a recording it does nothing."""
+    """Report that the running code cannot be replayed. Outside a recording this does nothing."""
     if (obstacles := _active.get()) is not None:
         obstacles.first = obstacles.first or problem
 
@@ -67,7 +67,7 @@ def calling_line() -> Line:
 
 
 class Obstacles(TorchFunctionMode):
-    """As a mode, it sees the calls that leave torch, or enter it, without any operation."""
+    """A torch mode that notes calls which move data into or out of torch without any operation."""
 
     def __init__(self, for_cuda: bool) -> None:
         super().__init__()
@@ -122,7 +122,7 @@ class Obstacles(TorchFunctionMode):
 
 
 def _indexes_from_the_host(index: Any, *assigned: Any) -> bool:
-    """Whether `x[index]`, or assigning to it, would make a tensor of a list or a number."""
+    """Return whether `x[index]`, or assigning to it, would make a tensor of a list or a number."""
     parts = index if isinstance(index, tuple) else (index,)
     if any(isinstance(part, list | tuple | range | np.ndarray) for part in parts):
         return True

@@ -49,7 +49,10 @@ class Recorder:
         self._steps: WeakSet[RecordedStep] = WeakSet()
 
     def __call__(self, step: Step, in_a_row: int = 1) -> "RecordedStep":
-        """If it is usually called so many times `in_a_row`, those calls become one CUDA graph."""
+        """Wrap a step so that it is recorded.
+
+        If it is usually called so many times `in_a_row`, those calls become one CUDA graph.
+        """
         recorded = RecordedStep(step, self, in_a_row if self.engine == "cuda_graph" else 1)
         self._steps.add(recorded)
         return recorded
@@ -79,7 +82,9 @@ class Recorder:
 
 
 class RecordedStep:
-    """It is trusted once two calls in a row have made the same recording, and a replay from the
+    """A step that is recorded and then replayed.
+
+    It is trusted once two calls in a row have made the same recording, and a replay from the
     same state has given the same results as the call.
 
     On the native engine even a recorded call is undone, and made again by the program. A run's

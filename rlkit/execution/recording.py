@@ -158,7 +158,7 @@ class Recording:
         return result
 
     def _record_constant(self, tensor: Tensor) -> Tensor:
-        """For `torch.tensor(...)`. The step gets a copy, which it is free to change."""
+        """Record a `torch.tensor(...)`. The step gets a copy, which it is free to change."""
         content = tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes()
         self._identities[self._ref(tensor).buffer] = content
         return self._record(_aten.clone.default, [tensor], {})
@@ -227,7 +227,9 @@ def _describe(operator: Any) -> tuple[bool, list[int | str]]:
 
 
 def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:
-    """Up to rounding, which Adam magnifies wherever a gradient is near 0."""
+    """Return whether results agree up to rounding, which Adam magnifies where a gradient is
+    near 0.
+    """
     if not expected.is_floating_point():
         return bool((expected != actual).sum() <= 0.01 * (expected != before).sum())
     if not torch.equal(is_finite := expected.isfinite(), actual.isfinite()):

@@ -10,7 +10,9 @@ _ALIGNMENT = 256
 
 
 class Staging:
-    """`host` and `device` have an array for each name, at addresses that a recording can hold.
+    """Fixed buffers for copying arrays to the device.
+
+    `host` and `device` have an array for each name, at addresses that a recording can hold.
 
     On a CPU the two are the same memory.
     """
@@ -35,7 +37,7 @@ class Staging:
         self.device = parts(self._device)
 
     def upload(self, values: Mapping[str, np.ndarray]) -> None:
-        """It does not wait for the copy. Rows beyond those given stay as they were."""
+        """Start copying the rows to the device, without waiting. Later rows stay as they were."""
         if self._copied is not None:
             self._copied.synchronize()  # the last copy may still be reading the pinned memory
         for name, value in values.items():

@@ -13,7 +13,7 @@ def is_atari(given: str) -> bool:
 
 
 def env_id(given: str) -> tuple[str, str | None]:
-    """The id to use, and a note if it is not the same env."""
+    """Return the id to use, and a note if it is not the same env."""
     given = given.removeprefix("ale_py:")
     if game := _ATARI.fullmatch(given):
         return (

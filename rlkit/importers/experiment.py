@@ -63,7 +63,9 @@ class Experiment:
                 del self.values[key]
 
     def remarks(self) -> list[str]:
-        """One printable line each, so that nothing in their file can end a comment."""
+        """Return the remarks as one printable line each, so that imported text cannot end a
+        comment.
+        """
         by_reason = defaultdict(list)
         for key, reason in self.left_out.items():
             by_reason[reason].append(key)

@@ -67,7 +67,10 @@ class Saved:
         return "The checkpoint" if self.policies[policy]["env"].get("state_size") else None
 
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
-        """The config with the caller's changes. `needs` has the keys that will import code."""
+        """Return the config with the caller's changes.
+
+        `needs` has the keys that will import code.
+        """
         name = min(
             asked.algorithm.declared.keys() - self.config.algorithm.declared.keys(), default=None
         )
@@ -89,7 +92,7 @@ class Saved:
             )
 
     def require_trust(self, policy: str, keys: Collection[str]) -> None:
-        """For those of these keys that the policy has its own values of."""
+        """Require trust for those of these keys that the policy overrides."""
         settings = risky_settings_of_policy(self.config, policy, keys)
         refuse_unvouched(self._unvouched(settings), self.path)
 
@@ -114,7 +117,7 @@ class Saved:
 
 
 def open_weights(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
-    """As `open_checkpoint`, and also for a Stable-Baselines3 model."""
+    """Open a checkpoint as `open_checkpoint` does, or a Stable-Baselines3 model."""
     is_theirs = path.suffix.lower() == ".zip" and path.is_file()
     return (sb3_checkpoint(path), None) if is_theirs else open_checkpoint(path, key)
 

@@ -195,7 +195,7 @@ class Policy:
         return np.asarray(self._observations.encode_many(whole, shape[0], masks))
 
     def _whole(self, given: Any, *rows: int) -> Any:
-        """Where it is put to use, nobody may know what only its critic was shown."""
+        """Fill in the critic's privileged inputs, which a deployed policy may not be given."""
         keys = self._model.privileged
         given = to_indices(given, self._labels, "obs") if self._labels else given
         return self._observations.with_blanks(given, keys, rows) if keys else given
@@ -233,7 +233,7 @@ class Policy:
         try:
             actions = self._lanes.act(lanes, explore=not deterministic)
         except BadStepError as error:
-            row = (f" in row {error.copy}") if len(self._age) > 1 else ""
+            row = f" in row {error.copy}" if len(self._age) > 1 else ""
             raise ValueError(f"The action mask leaves no legal action{row}.") from None
         if "propensity" in tape.columns:
             self.propensities = tape.columns["propensity"][tape.slots(lanes, tape.cursor[lanes])]
@@ -247,7 +247,7 @@ class Policy:
 
 
 class EitherLayoutPolicy(Policy):
-    """For images, where it is not known whether the env has their channels first or last."""
+    """A policy for images whose channels may come first or last."""
 
     def _is_single(self, observations: Any) -> bool:
         return np.ndim(observations) == 3
@@ -258,7 +258,7 @@ class EitherLayoutPolicy(Policy):
 
 
 def _entries(info: Any, key: str) -> Any:
-    """From one info, a vector env's, or a list of them. As in training, what is missing is 0."""
+    """Read entries from one info, a vector env's, or a list. A missing one is 0, as in training."""
     if isinstance(info, list):
         return [_entries(each, key) for each in info]
     return 0 if (value := find(info, key)) is None else value

@@ -69,7 +69,7 @@ class PortableStep(nn.Module):
         if samples:
             self.inputs["noise"] = self.noise(np.random.default_rng(0)).shape, np.float32
         self.outputs = [input_name("action", path) for path, _ in env.actions.leaves]
-        self.outputs += (["value"]) if self._has_value else []
+        self.outputs += ["value"] if self._has_value else []
         if self._history:
             self.inputs["state"] = (1 + sum(self._widths),), np.float32
             self.outputs.append("next_state")
@@ -115,7 +115,7 @@ class PortableStep(nn.Module):
                 )
                 for _, part in actions.leaves
             ),
-            *(([value]) if self._has_value else []),
+            *([value] if self._has_value else []),
         ]
         if self._history:
             now |= {"action": action, "value": value, "state": states}

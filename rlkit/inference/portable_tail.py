@@ -102,7 +102,7 @@ class PortableTail:
         return values
 
     def _named_blocks(self, privileged: tuple[str, ...]) -> Iterator[tuple[Any, Block, Features]]:
-        """The name is None for a block that only the critic reads."""
+        """Give each block with its input's name, which is None if only the critic reads it."""
         for path, collection in self._tail.collections:
             is_graph = collection.shape.kind == "graph"
             features = collection.features or (Features(None),)
@@ -136,7 +136,7 @@ def _mask_name(link: Link, choices: list[Link]) -> str:
 
 
 def _contents(collection: Collection, value: Any) -> list[tuple[Any, Any, int]]:
-    """For each block: its indices, a function from a leaf's path to its values, and its count."""
+    """Return each block's indices, a function from a leaf's path to its values, and its count."""
     if collection.shape.kind == "text":
         return [(words := word_numbers(value), None, len(words))]
     counts = [len(table) for table in collection.tables(value)]

@@ -143,7 +143,9 @@ def _layers(theirs: Sb3Model, prefix: str) -> list[Layer]:
 
 
 def _is_image(space: Any) -> bool:
-    """To them. They then put its channels first, and save it so."""
+    """Return whether Stable-Baselines3 treats the space as an image, and saves it channels
+    first.
+    """
     is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
     return bool(is_bytes and space.low.max() == 0 and space.high.min() == 255)
 
@@ -201,7 +203,7 @@ def _in_order(modules: list[nn.Module]) -> Iterator[Any]:
 
 
 def _fill(modules: list[nn.Module], layers: list[Layer], gain: float, path: Path | None) -> bool:
-    """Whether they fit. With a `path`, they have to."""
+    """Load the weights, and return whether they fit. With a `path`, a misfit is an error."""
     ours = list(_in_order(modules))
     if [part.weight.shape for part in ours] != [weight.shape for weight, _ in layers]:
         if path:
@@ -224,7 +226,7 @@ def _take_value(theirs: Sb3Model, body: Any, cnn: list[Layer], gain: float, path
 
 
 def _to_unit_actions(theirs: Sb3Model, body: Any, env: EnvInfo) -> None:
-    """Their Gaussian is in the env's units, and ours is over [-1, 1] where there are bounds."""
+    """Rescale their Gaussian from the env's units to ours, which span [-1, 1] within bounds."""
     if isinstance(box := env.actions.leaves[0][1], Continuous):
         centre, radius = torch.tensor(box.centre), torch.tensor(box.radius).clamp(min=1e-12)
         body.policy_head.weight.div_(radius[:, None])

@@ -52,7 +52,7 @@ class Entrant:
         return cls(short_name(text), code=text)
 
     def policy_for(self, agent: str) -> str:
-        """The only trained one, or else the one that played this agent."""
+        """Return the only trained one, or else the one that played this agent."""
         assert self.saved is not None
         is_alone = sum(not policy["frozen"] for policy in self.saved.policies.values()) == 1
         return self.saved.choose(self.policy or (None if is_alone else agent))
@@ -71,7 +71,7 @@ class Entrant:
 
 
 def ladder(saved: Saved) -> Iterator[Entrant]:
-    """A checkpoint's snapshots, oldest first, and then its policy."""
+    """Yield a checkpoint's snapshots, oldest first, and then its policy."""
     last = saved.content["progress"]["timesteps"]
     for steps in saved.content.get("pool", ()):
         if steps != last:

@@ -25,7 +25,7 @@ class AdaptiveRate:
         self._has_moved = torch.zeros_like(rate, dtype=torch.bool)
 
     def start_batch(self) -> None:
-        """The KL on a batch's first minibatch says nothing about the rate."""
+        """Begin a batch. The KL of its first minibatch is ignored, since no step has caused it."""
         self._has_moved.fill_(False)
 
     @torch.no_grad()

@@ -84,7 +84,7 @@ class DeviceBatch:
         self._names = self._columns | self._lookups | self._masks
 
     def epoch(self, epoch: Epoch) -> Iterator[Minibatch]:
-        """Its minibatches, with no padding."""
+        """Give one epoch's minibatches, with no padding."""
         order = torch.as_tensor(epoch.order, device=self._model.device)
         for start, end in pairwise(epoch.bounds.tolist()):
             if self._host_chunks is None:
@@ -94,7 +94,9 @@ class DeviceBatch:
                 yield self._without_padding(self.padded(order[start:end]), table)
 
     def padded(self, units: Tensor) -> Minibatch:
-        """For rows or chunks that end in some -1. It reads nothing back from the device."""
+        """Gather a minibatch whose indices end in -1 for padding, without reading from the
+        device.
+        """
         rows, length, mask = self.inputs(units)
         minibatch = Minibatch._of(self._model, rows, mask, length)
         if self._state is not None:
@@ -109,7 +111,7 @@ class DeviceBatch:
         return rows, len(mask) // len(units), mask
 
     def padded_rows(self, units: Tensor) -> tuple[MutableMapping[str, Tensor], Tensor]:
-        """Their columns, time-major, and which rows are not padding."""
+        """Return these rows' columns, time-major, and a mask of the rows that are not padding."""
         is_real, units = units >= 0, _without_gaps(units)
         if self._chunks is None:
             return self.gather(units), is_real

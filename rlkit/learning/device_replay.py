@@ -29,7 +29,7 @@ class DeviceObservations:
         return self._rows[start:stop].cpu().numpy()
 
     def fill_in(self, draw: Draw) -> Draw:
-        """A draw on the device, with observations in the place of their slots."""
+        """Return a draw on the device, with observations in the place of their slots."""
         return replace(draw, rows=self._read(draw.rows), next_rows=self._read(draw.next_rows))
 
     def _read(self, rows: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -35,7 +35,7 @@ class ExtraLosses:
         return per_row if total is None else per_row + total
 
     def total(self, minibatch: Minibatch, run: object) -> Tensor | None:
-        """For each row."""
+        """Return the sum of the added losses for each row."""
         body, value, terms = self._model.body, minibatch.value, []
         if body.has_loss:
             inputs = self._model.inputs(minibatch.rows, body.views)
@@ -62,5 +62,5 @@ class ExtraLosses:
         return reduce(add, logged.values()) if logged else None
 
     def take_metrics(self) -> dict[str, float]:
-        """Each term's mean over this learner's rows since the last call."""
+        """Return each term's mean over this learner's rows since the last call."""
         return self._sums.take(LearnerGroup(), Readback())().means

@@ -24,7 +24,7 @@ class LearnerGroup:
     size = 1
 
     def share(self, epoch: Epoch) -> tuple[Epoch, list[bool]]:
-        """This learner's part of every minibatch, and whether each part counts."""
+        """Return this learner's part of every minibatch, and whether each part counts."""
         return epoch, [True] * len(epoch.sizes)
 
     def together(self) -> AbstractContextManager[None]:
@@ -32,15 +32,15 @@ class LearnerGroup:
         return nullcontext()
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place. A recorded step may call it."""
+        """Sum a tensor over the learners, in place. A recorded step may call this."""
         return tensor
 
     def max(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Take a tensor's maximum over the learners, in place."""
         return tensor
 
     def broadcast(self, message: Any = None) -> Any:
-        """The first learner's message."""
+        """Send the first learner's message to all, and return it."""
         return message
 
 
@@ -51,7 +51,10 @@ class DistributedLearnerGroup(LearnerGroup):
         self._tensors, self._rank, self.size = tensors, dist.get_rank(), dist.get_world_size()
 
     def share(self, epoch: Epoch) -> tuple[Epoch, list[bool]]:
-        """A learner with no part in a minibatch runs its first unit anyway, and keeps in step."""
+        """Return this learner's part of every minibatch.
+
+        A learner with no part in a minibatch runs its first unit anyway, and keeps in step.
+        """
         whole = [epoch.order[start:end] for start, end in pairwise(epoch.bounds)]
         parts = [units[self._rank :: self.size] for units in whole]
         run = [part if len(part) else units[:1] for part, units in zip(parts, whole, strict=True)]

@@ -228,7 +228,7 @@ class Learner(ABC):
             )
 
     def state_dict(self, with_buffer: bool) -> dict[str, Any]:
-        """On the CPU, and nothing but tensors and plain data. All but the buffer is a copy."""
+        """Return the state as CPU tensors and plain data. Everything but the buffer is a copy."""
         state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
         state |= self.networks.state_dict() | {"updates": self.updater.updates}
         state["random"] = {"shuffle": self.rng.bit_generator.state, "torch": torch.get_rng_state()}
@@ -273,7 +273,7 @@ class Learner(ABC):
 
     @abstractmethod
     def _take_means(self) -> dict[str, float]:
-        """What the algorithm's steps reported in this iteration."""
+        """Return what the algorithm's steps reported in this iteration."""
 
     def _hook(self, name: str, *arguments: Any) -> Any:
         """Call one of the optional methods of an algorithm that has a `step`."""

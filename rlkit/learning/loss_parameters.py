@@ -44,7 +44,8 @@ class LossParameters:
             if parameter in self._networks.optimizer.parameters.offsets:
                 continue
             if (owner := self._networks.owner_of(parameter)) is not None:
-                self._reached += ([owner]) if owner not in self._reached else []
+                if owner not in self._reached:
+                    self._reached.append(owner)
             elif (
                 isinstance(parameter, torch.nn.Parameter)
                 and parameter not in self._trained_elsewhere
@@ -52,7 +53,10 @@ class LossParameters:
                 self._strays.setdefault(parameter, (who, parameter.detach().clone()))
 
     def start_iteration(self) -> None:
-        """By now, a callback that has an optimizer of its own has had every chance to use it."""
+        """Check that every added loss's parameters have been trained.
+
+        By now, a callback that has an optimizer of its own has had every chance to use it.
+        """
         strays, self._strays, self._followed = self._strays, {}, set()
         moved = {who for p, (who, before) in strays.items() if not torch.equal(p, before)}
         self._trained_elsewhere.update(strays)

@@ -26,7 +26,7 @@ class Totals(NamedTuple):
     """The largest gap between sampled and recomputed log-probabilities on the first minibatch."""
 
     def merged(self, later: "Totals") -> "Totals":
-        """For updates that all have one size."""
+        """Merge the sums of updates that all have the same size."""
         updates, means = self.updates + later.updates, self.means | later.means
         for name in self.means.keys() & later.means.keys():
             means[name] += (self.means[name] - means[name]) * self.updates / updates
@@ -44,7 +44,7 @@ class MetricSums:
         self._terms: Counter[str] = Counter()
 
     def add(self, metrics: Any, mask: Tensor) -> None:
-        """One update, on the rows where `mask` is true."""
+        """Add one update's metrics, over the rows where `mask` is true."""
         if not isinstance(metrics, Mapping | None):
             raise TrainingError(
                 f"{self._who} returned a {type(metrics).__name__}, not a dict of metrics."

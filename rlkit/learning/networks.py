@@ -180,7 +180,7 @@ class Networks:
     def add(
         self, name: str, module: nn.Module, lr: float | None, is_critic: bool = False
     ) -> Network:
-        """A module from `make_critic` counts as a critic wherever it is."""
+        """Add a network. A module from `make_critic` is treated as a critic."""
         for other in self._optimizers:
             refuse_shared_parameters(other, module, f"The network '{name}' and another")
         flat = FlatParameters(module.to(self.optimizer.lr.device))
@@ -207,7 +207,7 @@ class Networks:
         return next((n for n in networks if parameter in n._optimizer.parameters.offsets), None)
 
     def leave_to_the_algorithm(self) -> None:
-        """Those added so far are its own, which no added loss trains."""
+        """Mark the networks added so far as the algorithm's own, which no added loss trains."""
         for network in self._networks.values():
             network.is_stepped_by_its_owner = True
 
@@ -221,7 +221,7 @@ class Networks:
         return self.optimizer.step()
 
     def step_followers(self, joining: Sequence[Network]) -> None:
-        """The networks that take their step with the policy's, which have their gradients."""
+        """Step the networks that are updated with the policy. They already have their gradients."""
         for other in self._followers(joining):
             self._group.sum(other.parameters.grad)
             other.step()
@@ -256,7 +256,7 @@ class Networks:
 
 
 def refuse_shared_parameters(first: nn.Module, second: nn.Module, who: str) -> None:
-    """Each parameter lives in the flat buffer of one optimizer."""
+    """Refuse a parameter that two networks share, since each lives in one optimizer's buffer."""
     taken = {parameter for parameter in first.parameters() if parameter.requires_grad}
     if shared := [name for name, parameter in second.named_parameters() if parameter in taken]:
         raise ConfigError(

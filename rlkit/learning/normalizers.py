@@ -161,7 +161,7 @@ class RewardScaler:
                 self._returns = EpisodeSums(self._lanes, self._gamma)
 
     def allow_for(self, rewards: Array) -> None:
-        """Also for those that no step has paid, such as a relabelled one."""
+        """Widen the known range of rewards, also for relabelled ones that the env never gave."""
         self.largest = max(self.largest, float(abs(rewards).max()))
 
     def keep_raw_units(self) -> None:
@@ -172,7 +172,7 @@ class RewardScaler:
         return 1.0 if self._is_off else max(float(self.moments.std), self.largest / REWARD_LIMIT)
 
     def scale(self, rewards: Array) -> Array:
-        """In float64."""
+        """Return the scaled rewards, in float64."""
         return float64(rewards) / self.divisor
 
     def state_dict(self) -> dict[str, Any]:

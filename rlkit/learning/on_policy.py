@@ -51,7 +51,7 @@ class OnPolicyLearner(Learner):
         self._latest_order: Any = slice(None)
 
     def rows_trained(self, batch: Batch) -> np.ndarray:
-        """The numbers of those in the latest epoch."""
+        """Return the numbers of the rows that the latest epoch trained on."""
         chunks = batch.chunks(self.plan.sequence_length or 1)[self._latest_order]
         return chunks[chunks >= 0]
 
@@ -63,7 +63,7 @@ class OnPolicyLearner(Learner):
         return super().step_policy(minibatch, per_row_loss)
 
     def one_epoch(self, batch: Batch) -> Iterator[Minibatch]:
-        """To be looked at: nothing is counted."""
+        """Give one epoch's minibatches for inspection, without counting them."""
         data = self._data(batch, None)
         return DeviceBatch(self.model, data).epoch(next(self._epochs(data)))
 

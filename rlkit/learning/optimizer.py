@@ -51,7 +51,10 @@ class FlatOptimizer:
         self.lr = torch.full_like(self.steps, config.lr)
 
     def trainable(self) -> list[Tensor]:
-        """The parameters that have not been frozen since. Only they move in the next `step`."""
+        """Return the parameters that have not been frozen since.
+
+        Only they move in the next `step`.
+        """
         offsets = self.parameters.offsets
         trainable = [parameter for parameter in offsets if parameter.requires_grad]
         if (frozen := [offsets[p] for p in offsets if not p.requires_grad]) != self._frozen_offsets:

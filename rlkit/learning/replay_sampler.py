@@ -102,13 +102,13 @@ class ReplaySampler:
             self._beta[0] = level_at(self._config.prioritized_replay_beta, timesteps)
 
     def draw(self) -> Draw:
-        """On the model's device."""
+        """Return a draw on the model's device."""
         arrays, prioritize = self.draw_arrays()
         tensors = {n: torch.as_tensor(x, device=self._model.device) for n, x in arrays.items()}
         return self.on_device(tensors, prioritize)
 
     def draw_arrays(self) -> tuple[dict[str, np.ndarray], Prioritize]:
-        """On the host. Where `observations` has them, it holds only their slots."""
+        """Return a draw on the host. Observations that are stored on the device appear as slots."""
         if self.plan.sequence_length is None:
             return self._draw_steps(np, self.rng.random(self.plan.draw_size))
         sequences = DrawnSequences(self.buffer, self.plan, self.rng)
@@ -127,7 +127,7 @@ class ReplaySampler:
         return self.observations.fill_in(draw) if self.observations else draw
 
     def error_sizes(self, errors: Tensor) -> Tensor:
-        """One for each step, which may have a row for each of several agents."""
+        """Return one error for each step, which may have a row for each of several agents."""
         return errors.detach().double().abs().reshape(self.plan.draw_size, -1).mean(1)
 
     def largest_reward(self) -> float:

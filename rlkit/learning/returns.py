@@ -26,7 +26,7 @@ def gae(batch: Mapping[str, Array], gamma: float, gae_lambda: float) -> tuple[Ar
 
 
 def standardize(values: Array) -> Array:
-    """To mean 0 and deviation 1. A single value has no deviation and is left alone."""
+    """Scale to mean 0 and deviation 1. A single value has no deviation and is left alone."""
     if len(values) < 2:
         return values
     centred = values - values.mean()

@@ -39,7 +39,10 @@ class RunControls(Protocol):
 
 
 class NoControls:
-    """For a learner with no envs or files. The first learner's callbacks make the same calls."""
+    """Controls that do nothing, for a learner with no envs or files.
+
+    The first learner acts for it.
+    """
 
     run_dir = Path()
 

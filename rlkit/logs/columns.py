@@ -102,7 +102,7 @@ class Values:
         return values if needed is True else np.where(needed, values, 0)
 
     def flags(self, name: str | None, count: int) -> np.ndarray:
-        """A blank is false, and so is every row of a column that is not there."""
+        """Read a column of flags. A blank is false, as is every row of a missing column."""
         if name is None:
             return np.zeros(count, bool)
         codes, distinct = pd.factorize(self.raw(name))
@@ -111,7 +111,7 @@ class Values:
         return values == 1
 
     def holds_text(self, name: str) -> bool:
-        """Whether most of its values are not numbers. A few among numbers are mistakes."""
+        """Return whether most of its values are not numbers. A few among numbers are mistakes."""
         column = self.raw(name)
         if column.dtype.kind in "fiub":
             return False
@@ -144,7 +144,7 @@ class Values:
 
 
 def _parsed(text: pd.Series, has_decimal_commas: bool) -> pd.Series:
-    """One bad value leaves a whole column as text. Only that value should fail to parse."""
+    """Parse a text column value by value, since one bad value leaves a whole column as text."""
     text = text.astype(str).str.strip()
     if has_decimal_commas:
         text = text.str.translate(str.maketrans(",.", ".,"))

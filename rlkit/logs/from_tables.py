@@ -33,7 +33,10 @@ class _Episodes(NamedTuple):
 
 
 def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: int) -> Logs:
-    """With an `env`, the columns are read as its spaces. `needs_box` is for actions without."""
+    """Read logs from tables, in the spaces of the `env` if there is one.
+
+    Otherwise `needs_box` makes the actions continuous.
+    """
     table = Table(config.data)
     roles = Roles.of(table, config.data)
     require_room(str(config.data.path), table.expected_rows, table.row_bytes(roles.used), memory)
@@ -86,7 +89,9 @@ def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: in
 
 
 def _find_episodes(table: Table, roles: Roles, horizon: int | None) -> _Episodes:
-    """An episode is a file's rows with one id, up to one that is terminated or truncated."""
+    """Group the rows into episodes: a file's rows with one id, up to a termination or
+    truncation.
+    """
     count, values = int(table.ends[-1]), Values(table, None)
     is_blank = (
         values.raw(roles.reward).isna().to_numpy() & values.raw(roles.action[0]).isna().to_numpy()

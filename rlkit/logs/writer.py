@@ -205,5 +205,5 @@ class LogWriter:
 
 
 def _as_text(label: str) -> str:
-    """A leading space keeps a spreadsheet from running it as a formula. Reading strips that."""
+    """Put a space before text that a spreadsheet would run as a formula. Reading strips it."""
     return f" {label}" if label.startswith(_STARTS_OF_A_FORMULA) else label

@@ -85,7 +85,10 @@ class ActorCritic(Body):
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Any, Tensor, Tensor | None, Tensor]:
-        """For an action chain, the first result is a `Conditional` in place of parameters."""
+        """Run the network.
+
+        For an action chain, the first result is a `Conditional`, not parameters.
+        """
         features, value_features, states, options = self.features(inputs, age, state)
         value = self.value_head(value_features).squeeze(-1)
         if options is not None:

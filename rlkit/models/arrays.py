@@ -19,7 +19,7 @@ def float64(values: Array) -> Array:
 
 
 def like(values: np.ndarray, example: Array) -> Array:
-    """The values, where the example is."""
+    """Return the values as the same kind of array as the example, on its device."""
     return torch.as_tensor(values, device=example.device) if torch.is_tensor(example) else values
 
 
@@ -28,7 +28,7 @@ def is_finite(values: Array) -> bool:
 
 
 def has_finite_norm(vector: Tensor) -> bool:
-    """On a CPU NumPy answers in a fraction of torch's time, which counts in a round of replay."""
+    """Return whether the norm is finite. On a CPU this uses NumPy, which is much quicker here."""
     if vector.is_cpu:
         return math.isfinite(np.vdot(array := vector.numpy(), array))
     return math.isfinite(vector.norm())
@@ -50,7 +50,7 @@ def running_sums(values: Array, decays: Array, longest: int, backwards: bool = F
 
 
 class EpisodeSums:
-    """For each row, the discounted sum of its episode's `column` so far, across batches."""
+    """Computes each row's discounted sum of `column` over its episode so far, across batches."""
 
     def __init__(self, lanes: int, gamma: float, column: str = "reward") -> None:
         self._lanes, self._gamma, self._column = lanes, gamma, column

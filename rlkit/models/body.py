@@ -14,7 +14,7 @@ PROBE_ROWS = 3
 
 
 class Body(nn.Module):
-    """`(inputs, age [L, B], state) -> (distribution parameters, value, states)`.
+    """A network `(inputs, age [L, B], state) -> (distribution parameters, value, states)`.
 
     Inputs and results have L * B rows, time-major, so acting is the case L = 1. `states` is stored
     with each step, and `state` is `state_view` at the first of the L steps. A body with
@@ -36,7 +36,7 @@ class Body(nn.Module):
     """What the tape keeps of its outputs, besides the action and the state."""
 
     def value_from(self, params: Tensor) -> Tensor:
-        """For a body that returns no value, given its parameters after any action mask."""
+        """Derive the value from the masked parameters, for a body that has no value head."""
         return params.new_zeros(params.shape[0])
 
     def critic_parameters(self) -> list[Tensor]:

@@ -93,7 +93,7 @@ class Chain(FromNoise):
         return self._joined(self._walk(lambda index, part: part.sample_with(draws[index]))[1])
 
     def mode(self) -> Tensor:
-        """Each part's likeliest value, given those before it."""
+        """Return each part's likeliest value, given those before it."""
         return self._joined(self._walk(lambda index, part: part.mode())[1])
 
     def log_prob(self, action: Tensor) -> Tensor:

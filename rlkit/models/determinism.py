@@ -30,7 +30,7 @@ def random_layer(model: PolicyNetwork) -> str | None:
 
 
 def mixes_rows(model: PolicyNetwork, training: bool) -> bool:
-    """Whether changing the last row's observation changes the first row's outputs."""
+    """Return whether changing the last row's observation changes the first row's outputs."""
 
     def first_row(fill: int) -> Tensor:
         rows = model.blank_inputs()

@@ -164,7 +164,7 @@ class Encoders:
     chain: ActionChain | None = None
 
     def reading(self, keys: tuple[str, ...] | None) -> "Encoders":
-        """For only these keys of a Dict observation."""
+        """Return this factory, restricted to these keys of a Dict observation."""
         if keys is None:
             return self
         feed, spec = replace(self.feed, keys=keys), self.spec
@@ -174,7 +174,10 @@ class Encoders:
         return replace(self, spec=spec, feed=feed)
 
     def make(self, joined: int = 0) -> tuple[nn.Module, int]:
-        """An encoder and its width. With `joined`, it takes [observation, a vector that long]."""
+        """Return an encoder and its width.
+
+        With `joined`, it takes [observation, a vector that long].
+        """
         shape = self.spec.observation_shape
         if joined and self.config.custom_model is not None:
             inner, width = self.make()

@@ -57,7 +57,7 @@ class EpsilonGreedy(FromNoise):
 
 
 class EpsilonGreedyOverItems(EpsilonGreedy):
-    """Its noise is two numbers for each row, however many items there are."""
+    """Epsilon-greedy over items, with two random numbers for each row however many items it has."""
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.random((rows, 2), np.float32)

@@ -150,7 +150,7 @@ def _input_shape(model: ModelConfig, frames: int, part: Part | Collection) -> An
 
 
 def _copier(module: nn.Module) -> Callable[[ModelSpec], nn.Module]:
-    """Each tower starts as a copy of a module that was given ready made."""
+    """Return a factory that copies a ready-made module, so that each tower gets its own."""
 
     def copy_of_the_model(spec: ModelSpec) -> nn.Module:
         return deepcopy(module)

@@ -25,7 +25,9 @@ class Feed:
     def __call__(
         self, encoder: Callable[[Any], Any], inputs: Mapping[str, Any], joined: Tensor | None
     ) -> Any:
-        """The features of the observation, or of its stacked frames, and of any `joined` vector."""
+        """Return the features of the observation, or of its stacked frames, and of any `joined`
+        vector.
+        """
         seen = self.select(inputs.get("frames", inputs["obs"]))
         if "frames" in inputs:
             seen = map_leaves(lambda frames: frames.flatten(1, 2), seen)
@@ -33,7 +35,7 @@ class Feed:
 
 
 def in_precision(precision: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Its products may be in bfloat16. Weights, gradients and what it returns are float32."""
+    """Run a module with bfloat16 products if asked. Weights, gradients and outputs stay float32."""
     if precision == "float32":
         return function(*arguments)
     device = tree_leaves(arguments)[0].device

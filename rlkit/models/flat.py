@@ -62,7 +62,7 @@ class FlatParameters:
                 )
 
     def joined(self, parts: Sequence[Tensor]) -> Tensor:
-        """A vector that is laid out like `data`, from a tensor for each parameter."""
+        """Return a vector that is laid out like `data`, from a tensor for each parameter."""
         gaps = (self._zeros[: aligned(x.numel()) - x.numel()] for x in parts)
         pairs = zip(parts, gaps, strict=True)
         return torch.cat([x.flatten() for pair in pairs for x in pair if x.numel()])

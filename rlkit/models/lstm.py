@@ -9,7 +9,7 @@ from rlkit.models.memory import Memory
 
 
 class LSTM(Memory):
-    """Its state is [h, c]."""
+    """An LSTM memory, whose state is [h, c]."""
 
     capturable = True
 

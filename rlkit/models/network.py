@@ -89,7 +89,7 @@ class PolicyNetwork(nn.Module):
             self.tape_columns["dist_params"] = Column((width,), np.float32, padding)
 
     def note_change(self) -> None:
-        """After its attributes or layers have changed, have its actors record their steps again."""
+        """Make the actors record their steps again, after attributes or layers have changed."""
         self.mode_dependent = mode_dependent(self)
         self.revision.number += 1
 
@@ -151,7 +151,7 @@ class PolicyNetwork(nn.Module):
             return self.outputs(rows, length)
 
     def outputs(self, rows: Mapping[str, Tensor], length: int = 1) -> tuple[Output, Tensor | None]:
-        """As `with_features`, with every layer in the mode that it rests in."""
+        """Like `with_features`, but without switching any layer's training mode."""
         if POSITION in rows:
             outputs = self._over_sequences(rows)
         else:
@@ -167,20 +167,20 @@ class PolicyNetwork(nn.Module):
         return Output(distribution, value, states), next(iter(features), None)
 
     def policy_alone(self, rows: Mapping[str, Tensor]) -> Distribution:
-        """For a body that `has_separate_critic`."""
+        """Run only the policy of a body that `has_separate_critic`."""
         body: Any = self.body
         with self._in_the_right_mode():
             params = body.policy_alone(self.inputs(rows, self.input_views))
         return body.distribution(self._masked(params, rows))
 
     def value_alone(self, rows: Mapping[str, Tensor]) -> Tensor:
-        """For a body that `has_separate_critic`."""
+        """Run only the critic of a body that `has_separate_critic`."""
         body: Any = self.body
         with self._in_the_right_mode():
             return body.value_alone(self.inputs(rows, self.input_views))
 
     def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
-        """What the tape keeps of a step in which it took this action."""
+        """Return what the tape keeps of a step in which it took this action."""
         distribution = output.distribution
         if isinstance(distribution, Chain):
             distribution = distribution.given(action)
@@ -192,17 +192,17 @@ class PolicyNetwork(nn.Module):
         return {name: column for name, column in row.items() if name in self.tape_columns}
 
     def copy(self) -> Self:
-        """With weights of its own."""
+        """Return a copy with its own weights."""
         return deepcopy(self, {id(self._flat): None})
 
     def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """What the heads of an actor-critic without memory are given."""
+        """Return what the heads of an actor-critic without memory are given."""
         body: Any = self.body
         with self._in_the_right_mode():
             return body.features(self.inputs(rows, self.input_views), rows["age"][None], None)[:2]
 
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
-        """The observation and these views, as a body gets them."""
+        """Return the observation and these views, as a body gets them."""
         features = self.filter(rows["obs"])
         inputs = {"obs": self.filter.unpack(features, rows["obs"])}
         if self.chain is not None and self.filter.tail is not None:
@@ -262,7 +262,7 @@ class PolicyNetwork(nn.Module):
         return torch.cat([logits, params[:, masked:]], 1)
 
     def _in_the_right_mode(self) -> AbstractContextManager[None]:
-        """Only a call that works out gradients is a training one."""
+        """Use training mode only for calls that compute gradients."""
         trains = torch.is_grad_enabled() and not self.trains_in_eval_mode
         return in_eval_mode(() if trains else self.mode_dependent)
 
@@ -270,7 +270,7 @@ class PolicyNetwork(nn.Module):
         return Sequences.of(rows, partial(self.inputs, views=self.input_views))
 
     def _over_sequences(self, rows: Mapping[str, Tensor]) -> list[Any]:
-        """The body's outputs for the rows of a draw."""
+        """Return the body's outputs for the rows of a draw."""
         body, drawn = self.body, self._sequences(rows)
         assert body.state_view is not None
         state = drawn.first_state(lambda *x: body(*x)[:3], body.state_view.shift, body.state_shape)
@@ -290,7 +290,7 @@ class PolicyNetwork(nn.Module):
 
 
 def misfits(module: nn.Module, saved: Mapping[str, Tensor]) -> dict[str, str]:
-    """By name, the tensors that one of the two lacks or has in another shape, in words."""
+    """Describe, by name, the tensors that one of the two lacks or has in another shape."""
     then, now = (
         {name: list(tensor.shape) for name, tensor in weights.items()}
         for weights in (saved, module.state_dict())

@@ -56,7 +56,7 @@ class ObservationFilter(nn.Module):
         return flat[:, codec.mask_size :] if codec.mask_size else flat
 
     def floats(self, stored: Tensor) -> Tensor:
-        """The mask and the float parts."""
+        """Return the mask and the float parts."""
         flat = stored.flatten(1) if stored.ndim > 1 else stored[:, None]
         is_packed = self.codec.is_mixed and flat.dtype == torch.uint8
         return (flat.view(self._dtype) if is_packed else flat)[:, : self.codec.floats]

@@ -86,7 +86,7 @@ class TailFilter(nn.Module):
 
 
 def _read(stored: Tensor, places: Tensor) -> Tensor:
-    """The places of padding may be past the end of a row. What is read there is masked."""
+    """Read values from the rows. Padding may point past a row's end, and is masked afterwards."""
     return stored.gather(1, places.clamp(max=stored.shape[1] - 1))
 
 

@@ -60,7 +60,7 @@ class _Headed(Trunk, Body):
 
 
 class QValues(_Headed):
-    """With `dueling`, Q = V + A - mean(A) (arXiv:1511.06581)."""
+    """A Q-network. With `dueling`, Q = V + A - mean(A) (arXiv:1511.06581)."""
 
     columns = ("value",)
     distribution = EpsilonGreedy
@@ -159,7 +159,7 @@ class DeterministicActor(_Headed):
 
 
 class Critic(Trunk):
-    """`(inputs, action) -> value [rows]`, or [rows, `outputs`], on a trunk of its own.
+    """A critic `(inputs, action) -> value [rows]`, or [rows, `outputs`], with its own trunk.
 
     The action joins the observation, or follows a memory, which holds only what has happened.
     """

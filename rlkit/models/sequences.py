@@ -37,7 +37,7 @@ class Sequences(NamedTuple):
         return cls(make_inputs(main), age, burn_in, position, rows[STORED_STATE])
 
     def afresh(self) -> Self:
-        """For a network that never acted, and has no stored state: episodes start with them."""
+        """Return the sequences without stored states, for a network that never acted."""
         skipped = len(self.burn_in[1]) if self.burn_in else 0
         steps = torch.arange(skipped + len(self.age), device=self.age.device, dtype=self.age.dtype)
         before, after = steps[:, None].split([skipped, len(self.age)])
@@ -47,7 +47,10 @@ class Sequences(NamedTuple):
     def first_state(
         self, network: Callable[..., Any], shift: int | range, shape: tuple[int, ...]
     ) -> Tensor:
-        """Where the burn-in leads. `network` takes a body's arguments, and gives states last."""
+        """Return the state after the burn-in.
+
+        `network` takes a body's arguments, and gives states last.
+        """
         span = shift if isinstance(shift, range) else range(shift, shift + 1)
         shifts = torch.arange(span.start, span.stop, span.step, device=self.age.device)
         trail = self.stored

@@ -44,4 +44,4 @@ class StateDependent(Gaussian):
 
 
 class SquashedStateDependent(StateDependent, Squashed):
-    """Its tanh."""
+    """State-dependent noise, passed through a tanh."""

@@ -23,7 +23,10 @@ def trunk_views(config: ModelConfig) -> dict[str, View]:
 
 
 class Trunk(nn.Module):
-    """Its memory reads the encoder's features, and any previous rewards and actions."""
+    """An encoder, and any memory and layers after it.
+
+    Its memory reads the encoder's features, and any previous rewards and actions.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class Trunk(nn.Module):
         state: Tensor | None = None,
         joined: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None, Options | None]:
-        """Also return what the heads of an action chain need, if the action is one."""
+        """Encode the inputs, and also return what the heads of an action chain need, if any."""
         features, items = split_output(self._feed(self.encoder, inputs, joined))
         options = None
         if LEGAL in inputs:

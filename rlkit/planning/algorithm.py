@@ -132,7 +132,8 @@ class AlgorithmSpec:
 def check_algorithm(
     config: Config, found: Any, named: Collection[str]
 ) -> tuple[Config, AlgorithmSpec]:
-    """The spec of what `algorithm.name` stands for, and the config with that spec's own keys.
+    """Return the spec of what `algorithm.name` stands for, and the config with that spec's own
+    keys.
 
     `named` has the keys that the user gave.
     """
@@ -171,7 +172,9 @@ def _with_own_keys(config: Config, spec: AlgorithmSpec) -> Config:
 
 
 def _refuse_unread_keys(config: Config, algorithm: AlgorithmSpec, named: Collection[str]) -> None:
-    """A key counts as set if the user `named` it, or if it is not at its default."""
+    """Refuse keys that the algorithm ignores, if the user `named` them or changed their
+    defaults.
+    """
     unread = [
         f"{key}={spell(value_of(config, key))}"
         for key in KEYS

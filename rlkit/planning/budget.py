@@ -54,12 +54,14 @@ class Budget:
         return cls(timesteps, *others)
 
     def most_iterations(self, batch_size: int) -> int | None:
-        """How many batches of this size the run takes, unless return or time stops it first."""
+        """Return how many batches of this size the run takes, unless return or time stops it
+        first.
+        """
         by_steps = self.timesteps and -(-self.timesteps // batch_size)
         return min((limit for limit in (by_steps, self.iterations) if limit), default=None)
 
     def share_done(self, metrics: Mapping[str, float] | None) -> float | None:
-        """After the iteration with these metrics, if any. None if the run's length is unknown."""
+        """Return the share of the budget that is spent, or None if the run's length is unknown."""
         limits = {
             "timesteps_total": self.timesteps,
             "iteration": self.iterations,
@@ -69,7 +71,7 @@ class Budget:
         return max((min(1.0, share) for share in shares), default=None)
 
     def reached(self, progress: Progress, return_mean: float | None) -> str | None:
-        """The stop key that ends the run now, if any."""
+        """Return the stop key that ends the run now, if any."""
         for key, value, limit in (
             ("stop.episode_return_mean", return_mean, self.episode_return_mean),
             (
@@ -95,7 +97,7 @@ class Budget:
         return schedule in ("linear", "cosine") and self.scheduled(1, schedule, progress) == 0
 
     def scheduled(self, start: float, schedule: Schedule, progress: Progress) -> float:
-        """The value for the batch that follows `progress`."""
+        """Return the value for the batch that follows `progress`."""
         if not isinstance(schedule, str):
             return level_at(schedule, progress.timesteps)
         if schedule == "constant":

@@ -19,7 +19,10 @@ _SHARE_EXPLORING = 0.4
 
 
 def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bool) -> Config:
-    """A `Trainer` that was given no budget `may_outrun_budget`, so nothing may decay over it."""
+    """Choose the unset keys.
+
+    With `may_outrun_budget`, as for an open-ended Trainer, none decays.
+    """
     config = setup.config
     values = {key: value_of(DEFAULTS, key) for key in config.unset}
     if not env.team:
@@ -37,7 +40,7 @@ def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bo
 
 
 def _has_pixels(config: Config, env: EnvInfo) -> bool:
-    """A grid as small as MiniGrid's view holds codes, which are scaled like any other feature."""
+    """Return whether the env has real images. A grid as small as MiniGrid's holds codes instead."""
     images = [part for part in env.observations.parts if part.is_image or part.is_a_stack]
     return has_images(config.model, env) and not all(part.is_a_small_board for part in images)
 
@@ -102,7 +105,7 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
 
 
 def _with_logs(setup: PolicySetup, steps: int | None) -> dict[str, Any]:
-    """A policy that starts from what logs have taught it should not begin by acting at random."""
+    """Choose keys for a run with logs. A policy that logs have trained should not act at random."""
     config, values = setup.config, dict[str, Any]()
     if config.data.record:
         values["sampler.noise_steps"] = 1
@@ -126,7 +129,7 @@ def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:
 
 
 def _lasting_noise(setup: PolicySetup, at_first: int, until: int) -> dict[str, Any]:
-    """A memory could read the noise off its own actions, and a tensor env draws on its device."""
+    """Choose lasting noise, unless a memory could read it or a tensor env draws its own."""
     config = setup.config
     if config.model.has_memory or config.env.vectorize == "tensor":
         return {}

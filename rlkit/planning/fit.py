@@ -17,7 +17,7 @@ from rlkit.planning.replay import ReplayPlan
 
 
 def pace_setter(trained: Sequence[PolicySetup]) -> PolicySetup:
-    """The policies share one sampler. Those with replay take what the others' batches bring."""
+    """Return the policy whose batches drive the shared sampler. Those with replay follow it."""
     if not trained:
         raise ConfigError(
             "multi_agent.policies: every policy is frozen or a player, so nothing would train. "

@@ -11,7 +11,7 @@ _AUTO_MINIBATCH_SIZE = 128
 
 
 class Group(NamedTuple):
-    """So many minibatches of one size."""
+    """A number of minibatches of one size."""
 
     minibatches: int
     size: int
@@ -31,7 +31,7 @@ class LearningPlan:
     shuffle: bool
 
     def minibatches(self, units: int) -> tuple[Group, ...]:
-        """The largest come first."""
+        """Return the minibatches of an epoch, largest first."""
         size = min(units, self.minibatch_size // (self.sequence_length or 1))
         whole, left_over = divmod(units, size)
         if self.last_minibatch == "balance":

@@ -44,7 +44,7 @@ class Seat(NamedTuple):
 
 
 class Torchrun(NamedTuple):
-    """This process's place among those that torchrun started."""
+    """The place of this process among those that torchrun started."""
 
     rank: int
     processes: int
@@ -53,7 +53,7 @@ class Torchrun(NamedTuple):
 
 
 def torchrun() -> Torchrun | None:
-    """This process's place, if torchrun started it as one of several."""
+    """Return this process's place, if torchrun started it as one of several."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return None
     names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
@@ -119,7 +119,7 @@ def _resolve(device: str) -> str:
 
 
 def _has_nvidia_driver() -> bool:
-    """Without the driver there is no CUDA, and a plan need not wait seconds for torch to load."""
+    """Return whether there is a driver. Without one, a plan need not wait for torch to load."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

@@ -28,7 +28,7 @@ def needs(
     learning: LearningPlan | ReplayPlan,
     backend: str,
 ) -> Iterator[tuple[str, int]]:
-    """One policy's bytes, each under the keys that would lower them."""
+    """Return the bytes that one policy needs, grouped by the keys that would lower them."""
     model, env, size = config.model, spec.env, config.algorithm.train_batch_size
     lanes, history = sampling.env_copies * spec.seats, history_rows(model)
     fix = f"algorithm.train_batch_size={size}"
@@ -72,7 +72,7 @@ def device_needs(
     learning: LearningPlan | ReplayPlan,
     replay_on_device: bool,
 ) -> Iterator[tuple[str, int]]:
-    """The same on a GPU, but for what a simulator and a custom model's activations take."""
+    """Like `needs`, for a GPU. It leaves out a simulator and a custom model's activations."""
     model, env, lanes = config.model, spec.env, sampling.env_copies * spec.seats
     yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
     if spec.frozen:
@@ -124,7 +124,7 @@ def history_rows(model: ModelConfig) -> int:
 
 
 def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: int) -> int:
-    """The tape, and the batch that is gathered from it."""
+    """Return the bytes of the tape, and of the batch that is gathered from it."""
     row = env.observations.nbytes + _action_bytes(env) + _TAPE_SCALARS
     pointers = env.chain.pointers if env.chain else ()
     unused = sum(max(0, link.options - PLANNED_ITEMS) for link in pointers)
@@ -135,7 +135,7 @@ def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: in
 
 
 def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int:
-    """What is kept of one minibatch for the backward pass."""
+    """Return the bytes that the backward pass keeps for one minibatch."""
     hidden = sum(model.post_fcnet_hiddens) + (0 if model.custom_model else sum(model.fcnet_hiddens))
     per_row = 2 * env.observations.features * model.frame_stack + 4 * hidden
     per_row += 8 * _state_width(model) * _towers(model)
@@ -153,7 +153,7 @@ def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int
 
 
 def _window_bytes(model: ModelConfig) -> int:
-    """What attention gathers, and makes of that, for one lane to act."""
+    """Return the bytes that attention uses for one lane to act."""
     inner = model.attention_num_heads * model.attention_head_dim
     per_key = 2 * _state_width(model) * _towers(model) + 3 * model.attention_dim + 2 * inner
     return _FLOAT * model.attention_memory_training * per_key

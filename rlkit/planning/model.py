@@ -40,7 +40,7 @@ class PolicySetup:
 
 
 def callback_labels(names: Sequence[str]) -> list[str]:
-    """What callbacks' settings, state and metrics go by: for `module:Class`, the class."""
+    """Return the names for callbacks' settings, state and metrics. `module:Class` gives `Class`."""
     labels: list[str] = []
     for index, name in enumerate(names):
         label = short_name(name)
@@ -53,7 +53,7 @@ def callback_labels(names: Sequence[str]) -> list[str]:
 
 
 def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
-    """The registered name of the encoder, or of the whole model."""
+    """Return the registered name of the encoder, or of the whole model."""
     if model.custom_model is not None:
         return model.custom_model
     if env.observations.collections:
@@ -64,7 +64,7 @@ def encoder_name(model: ModelConfig, env: EnvInfo) -> str:
 
 
 def has_convolutions(model: ModelConfig, env: EnvInfo) -> bool:
-    """Whether a built-in encoder convolves any part of the observation."""
+    """Return whether a built-in encoder convolves any part of the observation."""
     name = encoder_name(model, env)
     return name == "cnn" or (name == "items" and model.encoder != "mlp" and has_images(model, env))
 
@@ -81,7 +81,7 @@ def has_custom_distribution(model: ModelConfig, env: EnvInfo) -> bool:
 
 
 def sequence_length(setup: PolicySetup) -> int | None:
-    """The length of a chunk, or None for a model with no memory."""
+    """Return the length of a chunk, or None for a model with no memory."""
     model = setup.config.model
     if model.use_lstm and model.use_attention:
         raise ConfigError("model.use_lstm and model.use_attention are both true. Choose one.")

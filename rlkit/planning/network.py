@@ -49,7 +49,7 @@ def image_shape(shape: Sequence[int], model: ModelConfig) -> tuple[int, ...] | N
 
 
 def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int, int]]:
-    """The channels, kernel and stride of each convolution over an image [C, H, W]."""
+    """Return the channels, kernel and stride of each convolution over an image [C, H, W]."""
     side = min(shape[1:])
     if isinstance(filters, str):
         filters = _LARGE_FILTERS if side >= _LARGE_IMAGE else [(16, min(3, side), 1)]

@@ -36,7 +36,7 @@ class Notice:
 
 
 class Caution(Notice):
-    """For a setting that takes effect, with a consequence that is easy to miss."""
+    """A notice about a setting that takes effect, with a consequence that is easy to miss."""
 
     def __str__(self) -> str:
         return f"{self.key}={spell(self.requested)}: {self.reason}."
@@ -45,7 +45,7 @@ class Caution(Notice):
 def idle_keys(
     config: Config, env: EnvInfo, setups: Mapping[str, PolicySetup], evaluates_on_request: bool
 ) -> Iterator[Notice]:
-    """A notice for each key that was changed from its default and will not be read."""
+    """Yield a notice for each key that was changed from its default and will not be read."""
     chosen = left_to_rlkit(config)
     # Of two reasons for one key, the later is the more basic.
     by_policy = [

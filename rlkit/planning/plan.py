@@ -25,7 +25,7 @@ class PolicyPlan:
     network: NetworkPlan
 
     def as_plain_data(self) -> dict[str, Any]:
-        """The fields, and what follows from them for the smallest possible batch."""
+        """Return the fields, and what follows from them for the smallest possible batch."""
         plain, learning = asdict(self), self.learning
         if isinstance(learning, LearningPlan) and not self.agents:
             groups = learning.minibatches(learning.fewest_units)

@@ -128,7 +128,9 @@ def _fit_on_the_device(
     sampling: SamplingPlan,
     policies: dict[str, PolicyPlan],
 ) -> tuple[dict[str, PolicyPlan], int]:
-    """The plans, with replay on the host if it has to be, and the bytes that they need there."""
+    """Return the plans, with replay on the host if it has to be, and the bytes that they need
+    there.
+    """
     for _ in ("with replay on the device", "without"):
         by_fix: Counter[str] = Counter()
         for spec in env.policies:
@@ -175,7 +177,7 @@ def _opponents(config: Config, env: EnvInfo) -> Iterator[str]:
         pool = (
             f"one of up to {league.pool_size} snapshots, taken every {league.snapshot_every} steps"
         )
-        yield "itself" + ((f"; in {share:.0%} of the games {pool}") if share else "")
+        yield "itself" + (f"; in {share:.0%} of the games {pool}" if share else "")
 
 
 def _adjustments(

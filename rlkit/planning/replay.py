@@ -85,7 +85,9 @@ class Cadence:
         """Steps to train on. An update is made as soon as any are, so this is at most 0."""
 
     def updates(self, steps: int, env_steps_before: int, env_steps_after: int) -> int:
-        """For a round that brought this many `steps`, counted as a draw counts them."""
+        """Return the updates due after a round of this many `steps`, counted as a draw counts
+        them.
+        """
         past_start = env_steps_after - self._plan.learning_starts
         if past_start < 0 or self._ratio is None:
             return int(past_start >= 0)
@@ -105,6 +107,6 @@ class Cadence:
 
 
 def _exact(number: float | str) -> Fraction | int:
-    """A whole number stays an int, since this is worked out in every round."""
+    """Return an exact ratio. A whole number stays an int, which is quicker in every round."""
     fraction = Fraction(str(number))
     return fraction.numerator if fraction.denominator == 1 else fraction

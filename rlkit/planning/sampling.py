@@ -115,7 +115,7 @@ def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
 
 
 def _shared_out(plan: SamplingPlan, config: Config, env: EnvInfo, cores: int) -> SamplingPlan:
-    """For `sampler.num_workers=auto`. `cores` is 0 where there can be no workers."""
+    """Choose the workers for `sampler.num_workers=auto`. `cores` is 0 if there can be none."""
     if env.mostly_waits and cores and plan.env_copies > 1:
         return replace(plan, workers=min(plan.env_copies, _MOST_WAITING_WORKERS))
 
@@ -162,7 +162,7 @@ def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
 
 
 def _copies_for_whole_episodes(config: Config, env: EnvInfo, by_agent: bool) -> int:
-    """Each copy can overshoot its share by an episode, so a small batch is given few."""
+    """Choose few copies for a small batch, since each can overshoot its share by an episode."""
     sampler, workers = config.sampler, max(1, config.sampler.asked_workers)
     if sampler.num_envs_per_worker != "auto":
         return env_copies(config)

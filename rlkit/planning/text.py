@@ -30,7 +30,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             ("cadence", _cadence(sampling, learning)),
             ("sampling", _sampling(sampling, step, fragments=False)),
             ("buffer", _buffer(learning, plan.paths)),
-            *(([("draw", _sequences(learning))]) if learning.sequence_length else []),
+            *([("draw", _sequences(learning))] if learning.sequence_length else []),
         ]
     else:
         lines = [
@@ -51,7 +51,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
     if plan.logs is not None:
         held = "the logs" if plan.is_offline else f"the logs, {held}"
-    held += (", the workers") if sampling.workers else ""
+    held += ", the workers" if sampling.workers else ""
     on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
     on_device *= bool(plan.device_memory_bytes)
     if sampling.mode == "first_ready":
@@ -68,7 +68,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         *(("opponent", text) for text in plan.opponents),
         *(
-            ("network", ((f"{name}: ") if is_team else "") + str(policy.network))
+            ("network", (f"{name}: " if is_team else "") + str(policy.network))
             for name, policy in plan.policies.items()
         ),
         *_defaults(plan),
@@ -128,7 +128,7 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
     copies = _some(plan.env_copies, "env copy", "env copies")
     if plan.workers:
         copies += f" on {_some(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
-        copies += (" and here") if plan.own_copies else ""
+        copies += " and here" if plan.own_copies else ""
     if plan.mode == "whole_episodes":
         copies += f" ({plan.why_fewer_copies})" if plan.why_fewer_copies else ""
         return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
@@ -142,7 +142,7 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
     else:
         steps = f"x {_some(fewer, 'step')}"
     return f"{copies} {steps}" + (
-        (f", in fragments of up to {plan.fragment_length}") if fragments else ""
+        f", in fragments of up to {plan.fragment_length}" if fragments else ""
     )
 
 
@@ -152,9 +152,7 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     if not is_exact:
         steps = "whole episodes" if sampling.mode == "whole_episodes" else f"at least {steps}"
     if replay.ratio is None:
-        return f"{steps}, then 1 update of {size}" + (
-            (f": ratio {size / new:g}") if is_exact else ""
-        )
+        return f"{steps}, then 1 update of {size}" + (f": ratio {size / new:g}" if is_exact else "")
     updates = Fraction(str(replay.ratio)) * new / size
     if not (is_exact and replay.counts_env_steps) or sampling.counts_agent_steps:
         count = "updates"
@@ -174,7 +172,7 @@ def _draws(replay: ReplayPlan) -> str:
 def _sequences(replay: ReplayPlan) -> str:
     length = replay.sequence_length or 1
     whole, rest = divmod(replay.draw_size, length)
-    sizes = f"{whole} x {length}" + ((f" + 1 x {rest}") if rest else "")
+    sizes = f"{whole} x {length}" + (f" + 1 x {rest}" if rest else "")
     burn_in = f"{replay.sequences} x {replay.burn_in} more of burn-in, which are not trained on"
     return f"sequences of {sizes} steps, after {burn_in if replay.burn_in else 'no burn-in'}"
 

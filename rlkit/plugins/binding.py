@@ -31,7 +31,7 @@ def hook_names(specs: type) -> list[str]:
 
 
 def bind(implementation: object, specs: type, who: str) -> dict[str, Any]:
-    """The hooks that it implements, by name, each callable with all of the hook's arguments.
+    """Return the hooks that it implements, by name, each callable with all of the hook's arguments.
 
     Each gets a manager of its own, so that callers decide the order, and can say who failed.
     """

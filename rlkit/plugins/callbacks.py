@@ -54,7 +54,7 @@ def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory,
 
 
 def _maker(given: Any, settings: Mapping[str, Any], key: str) -> tuple[Callable[[], Any], Any]:
-    """What makes the callback, and a class or an instance on which its hooks can be seen."""
+    """Return the callback's factory, and a class or an instance on which its hooks can be seen."""
     inner = given.func if isinstance(given, partial) else given
     if isroutine(inner) and inner.__name__ in hook_names(CallbackHooks):
         given = inner = LoneHook(inner.__name__, given)

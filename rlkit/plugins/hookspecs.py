@@ -36,15 +36,15 @@ class PluginHooks:
 
     @hookspec
     def register_memories(self, register: Register) -> None:
-        """A subclass of `Memory`, called with `(features, config, **memory_config)`."""
+        """Register subclasses of `Memory`, called with `(features, config, **memory_config)`."""
 
     @hookspec
     def register_distributions(self, register: Register) -> None:
-        """A subclass of `Distribution` that has `num_params`."""
+        """Register subclasses of `Distribution` that have `num_params`."""
 
     @hookspec
     def register_optimizers(self, register: Register) -> None:
-        """A `torch.optim.Optimizer`, called with `(parameters, lr=lr, **custom_config)`."""
+        """Register torch optimizers, called with `(parameters, lr=lr, **custom_config)`."""
 
     @hookspec
     def register_envs(self, register: Register) -> None:
@@ -52,7 +52,7 @@ class PluginHooks:
 
     @hookspec
     def register_callbacks(self, register: Register) -> None:
-        """A class that implements some `CallbackHooks`."""
+        """Register classes that implement some `CallbackHooks`."""
 
     @hookspec
     def register_advantage_estimators(self, register: Register) -> None:
@@ -60,7 +60,7 @@ class PluginHooks:
 
     @hookspec
     def register_algorithms(self, register: Register) -> None:
-        """An algorithm's class, or an `AlgorithmSpec` that names it."""
+        """Register an algorithm's class, or an `AlgorithmSpec` that names it."""
 
     @hookspec
     def register_commands(self, register: Register) -> None:
@@ -68,7 +68,7 @@ class PluginHooks:
 
     @hookspec
     def register_config_dirs(self, register: Register) -> None:
-        """The path of a directory that is laid out like `conf/`."""
+        """Register the path of a directory that is laid out like `conf/`."""
 
 
 class CallbackHooks:
@@ -76,23 +76,23 @@ class CallbackHooks:
 
     @hookspec
     def on_run_start(self, run: Run) -> None:
-        """The model is built. When a run resumes, `load_state_dict` follows."""
+        """Called once the model is built. When a run resumes, `load_state_dict` follows."""
 
     @hookspec
     def postprocess_trajectory(self, trajectory: Trajectory, run: Run) -> None:
-        """Before advantages: change rewards, add columns, or set `advantage` yourself."""
+        """Change rewards, add columns or set `advantage`, before advantages are estimated."""
 
     @hookspec
     def postprocess_batch(self, batch: Batch, run: Run) -> None:
-        """The same for all trajectories at once."""
+        """Like `postprocess_trajectory`, for all trajectories at once."""
 
     @hookspec
     def on_train_batch(self, batch: Batch, run: Run) -> None:
-        """The batch as the learner is about to get it."""
+        """See or change the batch just before the learner gets it."""
 
     @hookspec
     def transform_draw(self, steps: DrawnSteps, run: Run) -> None:
-        """With replay: change the steps of each draw, before the algorithm gets them."""
+        """Change the steps of each replay draw before the algorithm gets them."""
 
     @hookspec
     def loss(
@@ -104,7 +104,7 @@ class CallbackHooks:
         features: Tensor | None,
         run: Run,
     ) -> Tensor | None:
-        """A term to add to each minibatch's loss: one value for each row, or their mean."""
+        """Return a term to add to each minibatch's loss: one value for each row, or their mean."""
 
     @hookspec
     def on_episode_end(self, episode: Episode, run: Run) -> Metrics:
@@ -122,7 +122,10 @@ class CallbackHooks:
 
     @hookspec
     def on_result(self, metrics: Mapping[str, float], run: Run) -> None:
-        """The iteration's finished row. Of several policies' callbacks, only the first's get it."""
+        """Receive the iteration's final metrics.
+
+        With several policies, only the first's callback does.
+        """
 
     @hookspec
     def on_run_end(self, status: str, run: Run) -> None:
@@ -130,7 +133,9 @@ class CallbackHooks:
 
     @hookspec
     def state_dict(self) -> Any:
-        """What to keep in checkpoints: tensors, arrays, numbers and text, in dicts and lists."""
+        """Return what to keep in checkpoints: tensors, arrays, numbers and text, in dicts and
+        lists.
+        """
 
     @hookspec
     def load_state_dict(self, state: Any) -> None:

@@ -29,7 +29,7 @@ class ModelParts(NamedTuple):
         return cls(encoder, memory, distribution)
 
     def custom_distribution(self, env: EnvInfo) -> tuple[Any, int] | None:
-        """Its class, and how many parameters it takes."""
+        """Return the custom distribution's class, and how many parameters it takes."""
         if self.distribution is None:
             return None
         kind = self.distribution.load("model.distribution")

@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     target: Any
 
     def load(self, key: str) -> Any:
-        """The registered thing, imported if need be for the config `key` that names it."""
+        """Return the registered thing, imported if need be for the config `key` that names it."""
         if not isinstance(self.target, str):
             return self.target
         try:
@@ -62,7 +62,7 @@ class Registry:
                 raise
 
     def find(self, kind: str, name: str, key: str) -> Entry:
-        """The entry that config `key` names, without importing it."""
+        """Return the entry that config `key` names, without importing it."""
         if ":" in name:
             return Entry(name.partition(":")[0], name, name)
         known = self.entries[kind]

@@ -71,7 +71,7 @@ def _observed(scores: list[np.ndarray], lower_is_better: bool) -> tuple[float, .
 def _given(
     ranges: Mapping[str, Any], known: list[str], needed: list[str]
 ) -> dict[str, tuple[float, ...]]:
-    """An env's id stands for all of its variants."""
+    """Look up the score range that the user gave. An env's id covers all of its variants."""
     ids = {env: env.partition(" {")[0] for env in known}
     name = min(ranges.keys() - {*known, *ids.values()}, default=None)
     if name is not None:

@@ -72,7 +72,7 @@ def _band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Esti
 
 
 def _draw_band(axes: Axes, x: np.ndarray, band: Estimate, colour: str) -> None:
-    axes.plot(x, band.middle, color=colour, linewidth=1.8, marker=(("o") if len(x) == 1 else ""))
+    axes.plot(x, band.middle, color=colour, linewidth=1.8, marker=("o" if len(x) == 1 else ""))
     axes.fill_between(x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
 
 

@@ -54,7 +54,7 @@ class Comparison:
         return label(run, self._label_keys)
 
     def scores(self, env: str, setting: str, metric: str) -> np.ndarray:
-        """The final values of the runs that count."""
+        """Return the final values of the runs that count."""
         finals = (run.final(metric) for run in self.cells[env].get(setting, []) if run.counts)
         return np.array([value for value in finals if value is not None], float)
 
@@ -66,7 +66,7 @@ class Comparison:
         ]
 
     def _enough_to_tell_apart(self) -> list[str]:
-        """A preset changes a dozen keys, to values that may depend on the env. One names it."""
+        """Choose few keys that tell the settings apart. Of a preset's many keys, one is enough."""
 
         def cells(keys: list[str]) -> int:
             return len({(self.env_of(run), label(run, keys)) for run in self.runs})

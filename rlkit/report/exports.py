@@ -29,7 +29,7 @@ def rows_as_csv(rows: list[Row]) -> bytes:
 
 
 def frame_as_csv(frame: DataFrame) -> bytes:
-    """With the byte-order mark without which Excel takes UTF-8 for something else."""
+    """Return the frame as CSV, with the byte-order mark that Excel needs to read UTF-8."""
     cells = frame.astype(object).where(frame.notna(), None)
     return _csv([frame.columns, *cells.itertuples(index=False)]).encode("utf-8-sig")
 

@@ -73,7 +73,10 @@ def shortened(label: str, most: int = 50) -> str:
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
-    """An SVG whose text the font cannot draw keeps it as text, for the viewer's fonts."""
+    """Render a figure.
+
+    Text that the font cannot draw stays text in an SVG, for the viewer's fonts.
+    """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", "Glyph .* missing")

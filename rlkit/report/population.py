@@ -25,7 +25,7 @@ def population_chart(population: Population) -> Chart:
 
 
 def member_rows(population: Population) -> list[dict[str, Any]]:
-    """The living first, by their scores."""
+    """Return a row for each member, with the surviving ones first, by score."""
     order = dict.fromkeys([*population.ranking(), *reversed(range(len(population.members)))])
     return [
         {"member": number, "parent": "-" if member.parent is None else member.parent}

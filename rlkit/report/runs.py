@@ -64,7 +64,7 @@ class RunData:
         return spell(self.config.get(key))
 
     def series(self, metric: str, against: str = STEPS) -> tuple[np.ndarray, np.ndarray]:
-        """For the iterations that have the metric."""
+        """Return the steps and values of the iterations that have the metric."""
         points = [(row[against], row[metric]) for row in self.rows if metric in row]
         positions, values = np.array(points, float).reshape(-1, 2).T
         return positions, values
@@ -82,7 +82,7 @@ class RunData:
 
 
 def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]:
-    """Also a sentence about each that cannot be read."""
+    """Return the runs, and a sentence about each that cannot be read."""
     runs, left_out = [], []
     for files in found:
         name = files.path.relative_to(top).as_posix()

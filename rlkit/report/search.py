@@ -32,7 +32,7 @@ class Search:
         self.importance = self._importance()
 
     def rows(self) -> list[dict[str, Any]]:
-        """The best first."""
+        """Return a row for each trial, best first."""
         ranked = self._worst_first()[::-1]
         keys = dict.fromkeys(key for trial in self._trials for key in trial.params)
         return [
@@ -49,7 +49,10 @@ class Search:
         return Chart("search", dict(panels), _COLOURS, max(2.7, 0.9 + 0.4 * len(self.importance)))
 
     def _worst_first(self) -> list[Any]:
-        """A pruned trial ranks below every one that got further."""
+        """Order the trials from the worst.
+
+        A pruned trial ranks below every one that got further.
+        """
         sign = -1 if self.minimises else 1
         return [
             *sorted(self._pruned, key=lambda t: (t.last_step, sign * t.value)),
@@ -57,7 +60,9 @@ class Search:
         ]
 
     def _importance(self) -> dict[str, float]:
-        """By PED-ANOVA, which needs only ranks, so that pruned trials can have their say."""
+        """Rate the parameters by PED-ANOVA, which needs only ranks, and so can use pruned
+        trials.
+        """
         optuna, ranked = load_optuna(), self._worst_first()
         if len(ranked) < _FEWEST_FOR_IMPORTANCE:
             return {}
@@ -90,7 +95,7 @@ class Search:
 
 
 def _widest(distributions: list[Any]) -> Any:
-    """A continued search may have moved an interval."""
+    """Return the widest interval of each parameter, since a continued search may have moved one."""
     if hasattr(first := distributions[0], "choices"):
         return first
     low, high = min(d.low for d in distributions), max(d.high for d in distributions)

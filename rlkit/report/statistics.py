@@ -18,7 +18,7 @@ Scores = Sequence[np.ndarray]
 
 
 class Estimate(NamedTuple):
-    """With a 95% percentile interval, which is NaN if no env has a second seed."""
+    """A statistic with its 95% percentile interval, which is NaN if no env has a second seed."""
 
     middle: np.ndarray
     low: np.ndarray
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(values: ArrayLike) -> Estimate:
-    """Over the first axis."""
+    """Return the interquartile mean over the first axis, with its interval."""
     by_seed = np.moveaxis(np.asarray(values, float), 0, -1)
     return _bootstrap(lambda drawn: trim_mean(drawn[0], 0.25, axis=-1), [by_seed], RESAMPLES)
 
@@ -46,13 +46,13 @@ def iqm_over_envs(scores: Scores, resamples: int = RESAMPLES_OVER_ENVS) -> Estim
 
 
 def performance_profile(scores: Scores, thresholds: np.ndarray) -> Estimate:
-    """The share of runs that score above each threshold."""
+    """Return the share of runs that score above each threshold."""
     above = [env > thresholds[:, None] for env in scores]
     return _bootstrap(lambda drawn: np.mean([e.mean(-1) for e in drawn], 0), above, RESAMPLES)
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
-    """That a run of ours beats one of theirs on a random env. A tie counts half."""
+    """Estimate the chance that our run beats theirs on a random env. A tie counts half."""
 
     def probability(drawn: Scores) -> np.ndarray:
         pairs = zip(drawn[: len(ours)], drawn[len(ours) :], strict=True)
@@ -66,7 +66,7 @@ def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
 def _bootstrap(
     statistic: Callable[[Scores], np.ndarray], strata: Scores, resamples: int, scratch: int = 0
 ) -> Estimate:
-    """Each stratum is resampled apart. `scratch` is what the statistic holds for one resample."""
+    """Resample each stratum separately. `scratch` is the statistic's memory for one resample."""
     middle, rng = np.asarray(statistic(strata)), np.random.default_rng(0)
     if all(stratum.shape[-1] == 1 for stratum in strata):
         return Estimate(middle, middle * np.nan, middle * np.nan)

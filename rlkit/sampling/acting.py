@@ -64,7 +64,7 @@ class ActingLanes:
         return row["action"]
 
     def inputs(self, lanes: np.ndarray) -> tuple[Places, Columns]:
-        """Where these lanes' next rows are, and what the model is given for them."""
+        """Return where these lanes' next rows are, and what the model is given for them."""
         tape, slots = self.tape, self._shown_for(lanes)
         obs, age = tape.columns["obs"][slots], tape.columns["age"][slots]
         if not self.actor.views:

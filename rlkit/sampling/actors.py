@@ -91,7 +91,7 @@ class Actor:
 
 
 class RecordedActor(Actor):
-    """Its step goes from one fixed buffer to another, as a native program or a CUDA graph.
+    """An actor whose step runs between fixed buffers, as a native program or a CUDA graph.
 
     The step samples too, from noise that NumPy has drawn, unless the distribution has a `sample` of
     its own. Beside a GPU, a native one runs a copy of the model.

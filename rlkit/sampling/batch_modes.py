@@ -51,7 +51,9 @@ class BatchMode(ABC):
 
     @abstractmethod
     def owing(self, taken: np.ndarray) -> np.ndarray:
-        """A mask of the copies that must step, given the steps that each has in this batch."""
+        """Return a mask of the copies that must step, given the steps that each has in this
+        batch.
+        """
 
 
 class ExactShares(BatchMode):

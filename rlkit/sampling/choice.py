@@ -53,7 +53,7 @@ def open_local_rollout(
     first_iteration: int,
     calls: CallLog,
 ) -> Rollout:
-    """The policies act in this process, and the envs step here or in workers."""
+    """Open a rollout whose policies act in this process, and whose envs step here or in workers."""
     plan, seed_of = job.plan.sampling, partial(env_seed, job.config.seed, first_iteration)
     keep_infos = any(collector.episodes.has_listener for collector in collectors)
     if plan.workers:

@@ -24,7 +24,7 @@ _NEAR_A_BOUND, _LARGEST_CODE = 0.99, 15
 
 
 class Diagnostics:
-    """Each warning is given once. Observations are looked at ever more rarely."""
+    """Warns once about each oddity in the env's steps. It checks observations ever more rarely."""
 
     def __init__(self, job: Job, episodes: Episodes) -> None:
         self._job, self._episodes = job, episodes
@@ -51,7 +51,7 @@ class Diagnostics:
                 self._look(self._job.policies[name].spec, batch["obs"])
 
     def take_metrics(self, policy: str) -> dict[str, Any]:
-        """For Box actions: the largest share of the latest batch that one has at one bound."""
+        """Return the largest share of the latest batch that one Box action spent at one bound."""
         actions = self._job.policies[policy].spec.env.actions
         batch = self._latest and self._latest.batches.get(policy)
         is_bounded = all(getattr(part, "is_bounded", True) for _, part in actions.leaves)

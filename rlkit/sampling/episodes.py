@@ -159,11 +159,16 @@ class Episodes:
             self.score(scores_of(episodes), episodes)
 
     def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
-        """For a lane between two episodes. It counts in the next, so that the mean is right."""
+        """Add rewards to lanes between two episodes.
+
+        They count in the next, so the mean is right.
+        """
         self._return[lanes] += reward
 
     def sit_out(self, lanes: np.ndarray) -> None:
-        """Their games ended before they had a turn. What they were paid counts all the same."""
+        """Score the lanes whose games ended before they had a turn, with any rewards that they
+        got.
+        """
         if count := len(lanes):
             self.age[lanes], ended = -1, np.ones(count, bool)  # `record` counts a step
             self.record(lanes, StepResult(np.zeros(count), ended, ~ended, {}, {}))
@@ -186,7 +191,7 @@ class Episodes:
                 self._on_end(episode)
 
     def hold(self) -> None:
-        """From now on, episodes are scored only by `release`."""
+        """Delay scoring episodes until `release` is called."""
         self._held = []
 
     def release(self) -> None:

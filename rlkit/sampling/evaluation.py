@@ -56,7 +56,7 @@ class Evaluator:
     def play(
         self, camera: Camera | None = None, poll: Poll = lambda: None, log: LogWriter | None = None
     ) -> Played:
-        """The steps are written to any `log`."""
+        """Play the episodes, and write their steps to the `log` if there is one."""
         require_playable(self._env)
         count = self._source.fixed_copies or min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]

@@ -11,7 +11,7 @@ _UPDATES_IN_A_ROUND = 100
 
 
 class NoSampler(Sampler):
-    """Its samples hold no batch. They only say how many updates come before the next pause."""
+    """The sampler of a run with no env. Its samples only say how many updates to make next."""
 
     def take_metrics(self) -> dict[str, float]:
         self.counts.clear()

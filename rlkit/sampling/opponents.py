@@ -15,7 +15,10 @@ _UNDRAWN = -2
 
 
 class Opponents(Collector):
-    """Its `actor` is the learner's own. All the lanes that one opponent plays act in one call."""
+    """The collector of self-play's opponents.
+
+    Its `actor` is the learner's own. All the lanes that one opponent plays act in one call.
+    """
 
     def __init__(self, spec: PolicySpec, copies: int, actor: Actor, config: SelfPlay) -> None:
         super().__init__(spec, copies, actor, None)
@@ -26,7 +29,7 @@ class Opponents(Collector):
         self._actors = {CURRENT: actor}
 
     def draw(self, copies: np.ndarray) -> None:
-        """For those of these copies that are starting a game."""
+        """Draw opponents for those of these copies that are starting a game."""
         if len(starting := copies[self._drawn[copies] == _UNDRAWN]):
             members, odds = self.pool.odds()
             self._drawn[starting] = self.actor.rng.choice(members, len(starting), p=odds)
@@ -47,7 +50,10 @@ class Opponents(Collector):
         self._actors[CURRENT] = self.actor
 
     def close_batch(self, steps: int) -> None:
-        """The pool changes only here. The weights that sampled have trained on so many `steps`."""
+        """Update the pool, which changes only here.
+
+        The sampling weights have trained on `steps` steps.
+        """
         results, self.results = self.results, []
         self.pool.note(results)
         self.pool.offer(self.actor.model, steps)
@@ -71,7 +77,7 @@ class Opponents(Collector):
 
 
 def with_opponents(job: Job, collectors: Sequence[Collector]) -> list[Collector]:
-    """The policies' collectors, and after them self-play's if the job has it."""
+    """Return the policies' collectors, and after them self-play's if the job has it."""
     if not (job.env.cast and (rival := job.env.cast.rival)):
         return list(collectors)
     (learner,), league = collectors, job.config.multi_agent.league

@@ -26,7 +26,7 @@ class Referee:
     def outcomes(
         self, returns: Sequence[float], sides: Sequence[int], rival: str | None = None
     ) -> dict[str, float]:
-        """By `POLICY/metric`, or for the only trained policy by the bare metric too.
+        """Return game outcomes as `POLICY/metric`, and for a lone trained policy as `metric` too.
 
         `rival` says what kind of opponent self-play had drawn.
         """

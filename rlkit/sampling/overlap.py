@@ -24,7 +24,9 @@ _POLL_S, _CLOSE_TIMEOUT_S = 0.02, 2
 
 
 class OverlappingSampler(HostSampler):
-    """Its actors have copies of the networks, which change only when a batch is handed over.
+    """A sampler that works in a thread while the learner trains.
+
+    Its actors have copies of the networks, which change only when a batch is handed over.
 
     A thread fills the tapes and does nothing else. Batches are cut, and episodes scored, at the
     hand-over. So nothing depends on which of the two threads is faster.

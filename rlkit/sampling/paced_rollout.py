@@ -19,24 +19,24 @@ class PacedRollout(Rollout):
 
     def __init__(self, plan: SamplingPlan, stepper: EnvStepper) -> None:
         super().__init__(plan, stepper)
-        self._envs, self._is_first_ready = (
-            cast(PacedVecEnv, stepper.envs),
-            plan.mode == "first_ready",
-        )
+        self._envs = cast(PacedVecEnv, stepper.envs)
+        self._is_first_ready = plan.mode == "first_ready"
         self._sent = np.zeros(len(stepper.steps), np.int64)
         """How many actions each copy has been sent in this batch."""
         self._episodes = dict.fromkeys(
             [*(c.episodes for c in stepper.collectors), stepper.episodes]
         )
-        for episodes in () if self._is_first_ready else self._episodes:
-            episodes.sort_by(self._sent)
+        if not self._is_first_ready:
+            for episodes in self._episodes:
+                episodes.sort_by(self._sent)
         self._largest_share = 0
 
     def metrics(self) -> dict[str, float]:
         largest, self._largest_share = self._largest_share, 0
-        return super().metrics() | (
-            {"batch/largest_share": largest} if self._is_first_ready else {}
-        )
+        metrics = super().metrics()
+        if self._is_first_ready:
+            metrics["batch/largest_share"] = largest
+        return metrics
 
     def _open_batch(self, size: int) -> np.ndarray:
         before = super()._open_batch(size)
@@ -54,7 +54,11 @@ class PacedRollout(Rollout):
             self._send((envs.ready if self._is_first_ready else owing & envs.ready).nonzero()[0])
             if not np.count_nonzero(owing):
                 break
-            poll()
+            try:
+                poll()
+            except KeyboardInterrupt:
+                envs.await_workers()  # a step that hangs then shows now, and not in the next call
+                raise
             room = self._size - int(taken.sum()) if self._is_first_ready else len(taken)
             copies, result = envs.receive(room)
             stepper.record(copies, result)

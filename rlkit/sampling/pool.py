@@ -35,7 +35,7 @@ class Pool:
         """By the steps that each had been trained on, oldest first."""
 
     def odds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The opponents, and their probabilities.
+        """Return the opponents, and their probabilities.
 
         A priority is the square of what the learner's score falls short of 1, as in prioritized
         fictitious self-play.
@@ -71,6 +71,9 @@ class Pool:
         return {steps: dict(vars(snapshot)) for steps, snapshot in self.snapshots.items()}
 
     def load_state_dict(self, state: Mapping[int, Mapping[str, Any]]) -> None:
-        """An entry without weights keeps those that the pool has for it."""
+        """Restore the pool.
+
+        An entry without weights keeps those that the pool already has for it.
+        """
         known = {steps: {"weights": each.weights} for steps, each in self.snapshots.items()}
         self.snapshots = {s: Snapshot(**{**known.get(s, {}), **own}) for s, own in state.items()}

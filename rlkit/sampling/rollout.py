@@ -47,7 +47,7 @@ class Rollouts(Protocol):
 
 
 class Rollout:
-    """It steps all the copies that owe a step together."""
+    """A rollout that steps together all the copies that do not have their share yet."""
 
     def __init__(self, plan: SamplingPlan, stepper: EnvStepper) -> None:
         self._plan, self._stepper = plan, stepper
@@ -131,14 +131,16 @@ class Rollout:
             collector.reserve(steps)
 
     def _taken(self, before: np.ndarray) -> np.ndarray:
-        """Each copy's steps so far, as the batch counts them."""
+        """Return each copy's steps so far, as the batch counts them."""
         if not self._plan.counts_agent_steps:
             return self._stepper.steps - before
         settled = self._stepper.settled()
         return np.sum([settled[i].reshape(len(before), -1).sum(1) for i in self._trained], 0)
 
     def _hold_back(self, surplus: int, kept: list[np.ndarray]) -> None:
-        """The longest lanes' last rows wait for the next batch, as do those that may change."""
+        """Keep the longest lanes' last rows for the next batch, along with rows that may still
+        change.
+        """
         for _ in range(surplus):
             longest = max((kept[index] for index in self._trained), key=np.max)
             longest[longest.argmax()] -= 1

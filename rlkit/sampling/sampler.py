@@ -60,7 +60,7 @@ class Sampler(ABC):
             raise
 
     def call(self, call: Call) -> list[Any]:
-        """Each env copy's answer."""
+        """Make the call on every env copy, and return the results."""
         if call.name in ("step", "reset", "close"):
             raise ConfigError(f"call('{call.name}'): only the sampler may do that to its envs.")
         self._mend()
@@ -95,7 +95,7 @@ class Sampler(ABC):
         """Wait for any sampling that is going on in the background."""
 
     def free(self) -> None:
-        """After `close`, give back tapes and recorded steps at once."""
+        """Release tapes and recorded steps at once, after `close`."""
         for collector in self.collectors:
             collector.actor.close()
             del collector.tape

@@ -51,7 +51,7 @@ class EnvStepper(ABC):
         """Put these copies' steps onto the tapes, and return the lanes that got a row on each."""
 
     def trained_agents(self) -> np.ndarray:
-        """How many rows each copy's next step is expected to bring."""
+        """Return how many rows each copy's next step is expected to bring."""
         return np.ones(len(self.steps), np.int64)
 
     def open_rows(self) -> int:
@@ -59,7 +59,7 @@ class EnvStepper(ABC):
         return 0
 
     def settled(self) -> list[np.ndarray]:
-        """For each collector, how many of each lane's new rows can no longer change."""
+        """Return, for each collector, how many of each lane's new rows can no longer change."""
         return [collector.taken for collector in self.collectors]
 
     def explained(self, error: BadStepError) -> TrainingError:
@@ -95,7 +95,7 @@ class EnvStepper(ABC):
 
 
 class SingleAgentStepper(EnvStepper):
-    """For one agent, whose lanes are the copies."""
+    """The stepper for envs with one agent, where each copy is one lane."""
 
     def __init__(
         self,

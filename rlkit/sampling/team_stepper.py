@@ -27,7 +27,7 @@ class _Side(NamedTuple):
     """The env step of each lane's latest decision."""
 
     def lanes(self, copies: np.ndarray, flags: np.ndarray) -> np.ndarray:
-        """Those of these copies whose flags, [all copies, seats], are set."""
+        """Return the lanes of these copies whose flags, [all copies, seats], are set."""
         return self.collector.lanes.reshape(flags.shape)[copies][flags[copies]]
 
 
@@ -130,7 +130,7 @@ class TeamStepper(EnvStepper):
         collector.record(lanes, result, obs, env_step=side.decided_at[lanes])
 
     def _pay_the_others(self, side: _Side, copies: np.ndarray) -> None:
-        """Those that have no open decision: they have left, or have yet to make their first."""
+        """Credit rewards to agents with no open decision: they have left, or have not acted yet."""
         collector, record, *_ = side
         reward, credit, terminated = record["reward"], record["credit"], record["terminated"]
         if len(lanes := side.lanes(copies, ((reward != 0) | terminated) & ~record["closes"])):

@@ -24,7 +24,7 @@ class TensorCodecs:
         self._decoder = ActionDecoder(actions, device)
 
     def encode(self, observations: Any, mask: Tensor | None, is_final: bool = False) -> Tensor:
-        """As they are stored. It may be the env's own memory."""
+        """Return observations in their stored form, which may share the env's memory."""
         float_type = getattr(torch, self._codec.float_dtype.name)
         codec, floats, as_bytes = self._codec, list[Tensor](), list[Tensor]()
         if codec.mask_size:

@@ -16,7 +16,7 @@ _NOT_OF_A_BATCH = "final_obs", "success"
 
 
 class TensorTape(Tape):
-    """Its lanes step together, through what views look back on, a batch, and the row after it.
+    """A tape on the device. It holds the history that views need, a batch, and the row after it.
 
     The cursor is a tensor and nothing moves, so a recording can hold a step.
     """

@@ -22,7 +22,10 @@ _SHORTEST_TOKEN, _CLOSE_TIMEOUT_S = 16, 5
 
 
 class External(rlkit.AsyncEnv):
-    """It serves the protocol from a thread. The number of copies limits the open episodes."""
+    """The env whose copies are simulators that call in.
+
+    It serves the protocol from a thread. The number of copies limits the open episodes.
+    """
 
     has_fixed_copies, usual_copies = False, 64
 

@@ -27,7 +27,10 @@ class _Episode:
 
 
 class Sessions:
-    """Each open episode has an env copy to itself. Requests become events, and wait for actions."""
+    """The open episodes of the protocol.
+
+    Each open episode has an env copy to itself. Requests become events, and wait for actions.
+    """
 
     def __init__(
         self,
@@ -157,7 +160,7 @@ class Sessions:
 
 
 def _without_mask(observation: dict[str, Any]) -> dict[str, Any]:
-    """No action follows a final observation, so its mask may well allow none."""
+    """Drop the mask of a final observation, which may allow no action since none follows."""
     return observation | {"action_mask": None} if "action_mask" in observation else observation
 
 

@@ -46,7 +46,7 @@ class SteeringSweeper(Sweeper):
         return with_inherited_settings(finish_config(tree, overrides, values, run_config))
 
     def _split(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-        """The overrides that have several values, by key, and the others."""
+        """Return the overrides that have several values, by key, and the others."""
         assert self.hydra_context is not None
         parser = OverridesParser.create(self.hydra_context.config_loader)
         lines = [*(f"{key}={values}" for key, values in self._params.items()), *arguments]

@@ -22,7 +22,7 @@ _NOT_OF_THE_JOB = "command", "resume"
 
 
 def directory_for(member: SweepMember, config: Config, offered: Path) -> RunDir:
-    """Where this job ran before, or else a free place. Its budget may have changed since."""
+    """Return where this job ran before, or else a free place. Its budget may have changed since."""
     wanted = comparable(config)
     matches: dict[RunDir, int] = {}
     namesake = None
@@ -46,7 +46,7 @@ def directory_for(member: SweepMember, config: Config, offered: Path) -> RunDir:
 
 
 def free_directory(member: SweepMember, offered: Path) -> RunDir:
-    """One in which this same job was refused counts as free."""
+    """Return an unused directory. One in which this same job was refused counts as unused."""
     others = (offered.with_name(f"{offered.name}_{number}") for number in count(2))
     for files in map(RunDir, chain([offered], others)):
         params = read_json(files.record).get("params", member.params)
@@ -64,7 +64,9 @@ def wait_until_free(files: RunDir) -> None:
 
 
 def work_left(member: SweepMember, files: RunDir, config: Config) -> Config | None:
-    """The config that starts the job's run or goes on with it, or None if it has finished."""
+    """Return the config that starts the job's run or goes on with it, or None if it has
+    finished.
+    """
     wait_until_free(files)
     if not (files.plan.exists() and files.config.exists()):
         return config

@@ -18,7 +18,7 @@ from rlkit.tracking.sweep_command import SweepCommand, key_of, replaced
 
 
 def with_sweep_resumed(arguments: list[str]) -> list[str]:
-    """The arguments for Hydra. Resuming a sweep also moves to where it was started."""
+    """Return the arguments for Hydra. Resuming a sweep also moves to where it was started."""
     naming = {a: sweep for a in arguments if key_of(a) == "resume" and (sweep := _sweep_in(a))}
     if not naming:
         return arguments

@@ -11,7 +11,10 @@ from rlkit.tracking.study import load_optuna
 
 
 def distribution_of(override: Override, trials: Sequence[Any]) -> Any:
-    """A study whose `trials` took a range as unordered choices goes on doing so."""
+    """Return Optuna's distribution for a swept value.
+
+    A study whose `trials` took a range as unordered choices goes on doing so.
+    """
     kinds, sweep, key = load_optuna().distributions, override.value(), override.get_key_element()
     were_choices = any(hasattr(trial.distributions.get(key), "choices") for trial in trials)
     low: Any

@@ -102,7 +102,8 @@ def _without_padding(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _leak(model: PolicyNetwork, batch: Batch, start: int, rows: Tensor, states: Tensor) -> float:
-    """How far the other outputs move, when these rows and these sequences' states are replaced.
+    """Return how far the other outputs move, when these rows and these sequences' states are
+    replaced.
 
     An episode begins at the step `start`.
     """

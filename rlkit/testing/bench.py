@@ -31,7 +31,7 @@ class Bench:
         self.config: Config = replace(config, device="cpu", compile=False, num_threads=1)
 
     def without_overlap(self) -> "Bench":
-        """A batch that is sampled ahead comes from other weights than the learner's."""
+        """Turn off overlap, since a batch that is sampled ahead comes from older weights."""
         self.config = replace(self.config, sampler=replace(self.config.sampler, overlap=False))
         return self
 
@@ -68,7 +68,7 @@ def iterate(loop: TrainingLoop) -> dict[str, float]:
 
 
 def all_weights(loop: TrainingLoop) -> torch.Tensor:
-    """Of the trained policies, and of the networks that were added beside them."""
+    """Return the weights of the trained policies, and of the networks added beside them."""
     learners = loop.learners.values()
     parts = (part for each in learners for part in (each.model, *each.networks.added.values()))
     modules: Sequence[torch.nn.Module] = [p for p in parts if isinstance(p, torch.nn.Module)]

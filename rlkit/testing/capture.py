@@ -93,7 +93,7 @@ def _train(
     paths: Mapping[str, Any] = MappingProxyType({}),
     follow: Sequence[_Snapshot] = (),
 ) -> tuple[list[_Snapshot], CaptureReport]:
-    """A snapshot from the start and from each iteration's end.
+    """Train, and return a snapshot of the weights from the start and from each iteration's end.
 
     It starts each iteration from the run to `follow`, if any. Otherwise one action that rounding
     flips would part the two for good.

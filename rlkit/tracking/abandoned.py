@@ -57,14 +57,14 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
 
 
 def has_own_store(files: RunDir) -> bool:
-    """Whether the store that the run names, if any, is one that this user chose."""
+    """Return whether the store that the run names, if any, is one that this user chose."""
     if (configured := _configured_uri(files)) is not None:
         return is_signed(files.path, f"tracking.uri={configured}")
     return not has_foreign_store(files)
 
 
 def _configured_uri(files: RunDir) -> str | None:
-    """For a run that never reached its store."""
+    """Return the store in the config, for a run that never reached it."""
     with suppress(ConfigError):
         return None if files.mlflow_link.exists() else saved_config(files.path).tracking.uri
     return None

@@ -113,7 +113,7 @@ class Inbox:
         return is_attended(RunDir(self.path.parents[1]))
 
     def claim(self) -> BaseFileLock | None:
-        """The lock that makes a process the helper, unless another has it."""
+        """Take the lock that makes this process the helper, unless another has it."""
         lock = FileLock(self._helper_lock)
         try:
             lock.acquire(timeout=0.5)  # someone may only be looking
@@ -124,7 +124,7 @@ class Inbox:
 
 @contextmanager
 def attending(owner: RunDir) -> Iterator[None]:
-    """A command is at work on the runs in this directory, so its helper waits for the next."""
+    """Mark a command as working in this directory, so that the helper waits for its next run."""
     with ExitStack() as stack:
         with suppress(Timeout, OSError):
             stack.enter_context(FileLock(owner.path / ".command.lock", timeout=0.5))

@@ -35,7 +35,10 @@ class DeletedError(Exception):
 
 
 class Writer:
-    """Each `sync` sends whatever MLflow does not have yet, so a failed one is simply repeated."""
+    """Uploads one run to MLflow.
+
+    Each `sync` sends whatever MLflow does not have yet, so a failed one is simply repeated.
+    """
 
     def __init__(self, store: Store, files: RunDir, revives: bool = True) -> None:
         self._store, self._files, self._revives = store, files, revives
@@ -52,7 +55,7 @@ class Writer:
         self._files_sent: set[Path] = set()
 
     def sync(self, status: str | None = None) -> Iterator[str]:
-        """It says how far it has come, at points where it can be left."""
+        """Send what MLflow lacks, reporting progress at each point where it is safe to stop."""
         if self._client is None:
             yield "opening the store"
         # After a failure, ask again what the store has: the failed call may have got through.

@@ -40,7 +40,7 @@ _GIT_TAGS = {"commit": "commit", "branch": "branch", "remote": "repoURL", "dirty
 
 
 class Provenance:
-    """No environment variable is read for it, and secrets are left out."""
+    """The record of what made a run. It reads no environment variable, and leaves out secrets."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ def read_provenance(files: RunDir, name: str = FIRST) -> dict[str, Any]:
 
 
 def changes(then: dict[str, Any], now: dict[str, Any], parts: Sequence[str]) -> list[str]:
-    """How these parts of two records differ."""
+    """Return how these parts of two records differ."""
     return [
         f"{part}.{name}: {old.get(name) or 'none'} -> {new.get(name) or 'none'}"
         for part in parts
@@ -98,10 +98,10 @@ def changes(then: dict[str, Any], now: dict[str, Any], parts: Sequence[str]) -> 
 
 
 def _project() -> tuple[dict[str, str], bytes]:
-    """The repository of the user's script, or else of the working directory."""
+    """Return the repository of the user's script, or else of the working directory."""
     script = Path(sys.argv[0] if sys.argv else "")
     is_a_script = script.suffix == ".py" and script.name != "__main__.py" and script.is_file()
-    places = (([script.resolve().parent]) if is_a_script else []) + [launch_directory()]
+    places = ([script.resolve().parent] if is_a_script else []) + [launch_directory()]
     roots = (_git(place, "rev-parse", "--show-toplevel").strip() for place in places)
     if not (found := next(filter(None, roots), None)):
         return {}, b""
@@ -129,7 +129,7 @@ def _project() -> tuple[dict[str, str], bytes]:
 
 
 def _patches(root: Path) -> Iterator[tuple[str, str]]:
-    """By file. Of untracked ones only imported modules count: others may be data."""
+    """Return uncommitted changes by file. Untracked files count only if they were imported."""
     for patch in re.split(r"(?m)^(?=diff --git )", _git(root, *_DIFF, "HEAD"))[1:]:
         yield patch.partition("\n")[0].rpartition(" b/")[2], patch
     imported = set(own_modules().values())
@@ -173,7 +173,9 @@ def _git(directory: Path, *arguments: str) -> str:
 
 @cache
 def _packages() -> dict[str, str]:
-    """From the directories' names. Reading every package's metadata would delay each start."""
+    """List the packages from directory names, since reading their metadata would delay each
+    start.
+    """
     entries = (entry for place in reversed(sys.path) for entry in Path(place).glob("*-info"))
     matches = filter(None, (_INSTALLED.fullmatch(entry.name) for entry in entries))
     return dict(sorted({m[1].replace("_", "-").lower(): m[2] for m in matches}.items()))

@@ -53,7 +53,7 @@ def record_end(files: RunDir, status: Status, when_ms: int | None = None) -> Non
 
 
 def is_running(files: RunDir) -> bool:
-    """By its own word, which a run that was killed outright has had no chance to change."""
+    """Return whether the record says so. A run that was killed outright could not update it."""
     return read_json(files.record).get("status") == "RUNNING"
 
 
@@ -62,13 +62,13 @@ def was_pruned(files: RunDir) -> bool:
 
 
 def final_status(files: RunDir, unrecorded: Status = "KILLED") -> Status:
-    """For a run whose process is gone."""
+    """Return the status of a run whose process is gone."""
     status = read_json(files.record).get("status", "RUNNING")
     return unrecorded if status == "RUNNING" else status
 
 
 def end_time_ms(files: RunDir) -> int:
-    """Where that was not recorded, it is when the run last wrote anything."""
+    """Return the end time, or if none was recorded, when the run last wrote anything."""
     written = (path.stat().st_mtime for path in (files.record, files.results) if path.exists())
     return read_json(files.record).get("ended_ms") or int(1000 * max(written))
 

@@ -13,7 +13,7 @@ Row = dict[str, float]
 
 
 def read_rows(path: Path, start: int = 0) -> Iterator[tuple[Row, int]]:
-    """The whole rows from a position on, each with the position after it.
+    """Yield the whole rows from a position on, each with the position after it.
 
     The last line may be torn, or still being written. A power cut leaves NUL bytes, and an editor
     blank lines.
@@ -40,7 +40,7 @@ def _parsed(text: bytes, where: str) -> Row:
 
 
 def last_value(rows: Sequence[Row], metric: str) -> float | None:
-    """None if it was never logged, or if it was last NaN or infinite."""
+    """Return a metric's last value, or None if it was never logged or ended as NaN or infinity."""
     logged = (row for row in reversed(rows) if metric in row or NOT_FINITE + metric in row)
     return next(logged, {}).get(metric)
 

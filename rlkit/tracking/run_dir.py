@@ -95,7 +95,7 @@ class RunDir:
 
     @contextmanager
     def locked(self, wait_s: float = 0.2) -> Iterator[None]:
-        """The default wait is for one who is only looking whether the run is alive."""
+        """Hold the run's lock. The default wait outlasts a process that only checks the lock."""
         lock = FileLock(self.path / _RUN_LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -157,7 +157,7 @@ class RunDir:
 
 
 def find_runs(directory: Path) -> list[RunDir]:
-    """The runs and sweeps at or below a directory."""
+    """Return the runs and sweeps at or below a directory."""
     marks = (path for name in ("run.json", "result.jsonl") for path in directory.rglob(name))
     found = [
         files
@@ -170,12 +170,12 @@ def find_runs(directory: Path) -> list[RunDir]:
 
 
 def _has_only_a_record(files: RunDir) -> bool:
-    """A job that was refused, or a run that has lost files. Other programs write run.json too."""
+    """Return whether this is a refused job or a damaged run. Other programs write run.json too."""
     return "version.rlkit" in str(read_json(files.record).get("tags"))
 
 
 def is_held(lock_file: Path) -> bool:
-    """Whether a living process has this lock."""
+    """Return whether a living process has this lock."""
     try:
         with FileLock(lock_file, timeout=0) if lock_file.exists() else nullcontext():
             return False

@@ -62,7 +62,9 @@ class Store:
         return Path(name) if self.uri.startswith(_SQLITE) else None
 
     def credentials_apart(self) -> tuple[str, dict[str, str]]:
-        """The URI, and a server's login as environment variables: MLflow's errors quote URIs."""
+        """Return the URI, and a server's login as environment variables: MLflow's errors quote
+        URIs.
+        """
         parts = urlsplit(self.uri)
         if not parts.scheme.startswith("http") or parts.password is None:
             return self.uri, {}
@@ -84,7 +86,9 @@ class Store:
 
 
 def has_foreign_store(files: RunDir) -> bool:
-    """Whether mlflow.json names a store that neither this user nor their environment chose."""
+    """Return whether mlflow.json names a store that neither this user nor their environment
+    chose.
+    """
     default = Store.at((launch_directory() / _DEFAULT).resolve()).uri
     own = None, default, without_password(os.environ.get("MLFLOW_TRACKING_URI", ""))
     linked = _linked_uri(files)
@@ -102,7 +106,7 @@ def _linked_uri(files: RunDir) -> str | None:
 
 
 def launch_directory() -> Path:
-    """The working directory, or where it was before Hydra moved it into a job's own."""
+    """Return the working directory, or where it was before Hydra moved it into a job's own."""
     module = sys.modules.get("hydra.core.hydra_config")
     if module is not None and module.HydraConfig.initialized():
         runtime = module.HydraConfig.get().runtime

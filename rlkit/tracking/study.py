@@ -21,7 +21,9 @@ def load_optuna() -> Any:
 
 
 def open_storage(sweep: RunDir) -> Any:
-    """A journal where trials report from several machines, whose locks SQLite cannot rely on."""
+    """Open the study: a journal if several machines write to it, where SQLite's locks are
+    unsafe.
+    """
     if sweep.journal.exists():
         storages = load_optuna().storages
         return storages.JournalStorage(storages.journal.JournalFileBackend(str(sweep.journal)))
@@ -30,13 +32,13 @@ def open_storage(sweep: RunDir) -> Any:
 
 
 def runs_of_trial(sweep: RunDir, number: int) -> list[RunDir]:
-    """Its directory is a run, or holds one for each seed."""
+    """Return a trial's runs. Its directory is a run, or holds one for each seed."""
     trial = RunDir(sweep.path / str(number))
     return [files for files in (trial, *jobs_of(trial)) if files.config.exists()]
 
 
 def rerun_on_fresh_seeds(sweep: RunDir, number: int) -> str | None:
-    """The command that trains a trial's config on seeds that the search has not seen."""
+    """Return the command that trains a trial's config on seeds that the search has not seen."""
     if not (runs := runs_of_trial(sweep, number)):
         return None
     used = set()

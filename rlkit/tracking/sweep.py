@@ -97,7 +97,7 @@ def wait_for_jobs(files: RunDir, seconds: float) -> None:
 
 
 def jobs_of(sweep: RunDir) -> list[RunDir]:
-    """Every directory that a job has written in."""
+    """Return every directory that a job has written in."""
     found = []
     for directory, below, names in os.walk(sweep.path):
         below[:] = sorted(name for name in below if not name.startswith("."))

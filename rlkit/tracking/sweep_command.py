@@ -84,7 +84,9 @@ def _is_plain(argument: str) -> bool:
 
 
 def _saved(argument: str) -> str:
-    """As in config.yaml, the store's password is the one secret that a resume can do without."""
+    """Return the command as it is saved, without the store's password, which a resume does not
+    need.
+    """
     return without_password(argument) if key_of(argument) == "tracking.uri" else argument
 
 
@@ -93,6 +95,6 @@ def key_of(argument: str) -> str:
 
 
 def replaced(arguments: Sequence[str], changes: Sequence[str]) -> list[str]:
-    """The arguments, with `changes` in place of those that set the same keys."""
+    """Return the arguments, with `changes` in place of those that set the same keys."""
     changed = set(map(key_of, changes))
     return [*(argument for argument in arguments if key_of(argument) not in changed), *changes]

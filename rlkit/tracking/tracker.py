@@ -68,7 +68,7 @@ class Tracker:
         self._keep_a_helper()
 
     def first_trouble(self) -> str | None:
-        """What went wrong, the first time that this is asked after something has."""
+        """Return what went wrong, the first time that this is asked after something has."""
         self._keep_a_helper()
         why = None if self._has_told_of_trouble else self._ticket.setbacks.get(RETRYING)
         self._has_told_of_trouble |= bool(why)

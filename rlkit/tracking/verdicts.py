@@ -77,7 +77,9 @@ class Examiner:
                 yield Verdict(topic, text, tuple(self._prefix + name for name in metrics))
 
     def _typical(self, name: str) -> float:
-        """The median of the latest rows, or NaN, which fails every comparison, if there are few."""
+        """Return the median of the latest rows, or NaN, which fails every comparison, if there are
+        few.
+        """
         recent = self._curves[name].recent if name in self._curves else ()
         return median(recent) if len(recent) >= _RECENT_ROWS // 2 else math.nan
 

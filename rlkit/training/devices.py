@@ -125,7 +125,10 @@ def _fingerprint(trials: list[tuple[EnvInfo, dict[str, Any]]], gpu: Machine) -> 
 
 
 class _IdleEnv(gym.Env[Any, Any]):
-    """It stands in for the run's env, which may be slow, or real."""
+    """An env that does nothing.
+
+    It replaces the run's env, which may be slow or real, for timings.
+    """
 
     def __init__(self, like: EnvInfo) -> None:
         self.observation_space, self.action_space = like.observation_space, like.action_space
@@ -160,7 +163,7 @@ def _seconds(env: EnvInfo, values: dict[str, Any], machine: Machine) -> float:
 
 
 def take_place_under_torchrun(config: Config, in_a_sweep: bool) -> None:
-    """Of several learners, only the first returns from this, so only it makes an env."""
+    """Join torchrun's group. Only the first learner returns from this, so only it makes an env."""
     if (launch := torchrun()) is None:
         return
     if config.num_learners == 1:

@@ -48,7 +48,10 @@ from rlkit.training.warm_start import warm_starts
 
 
 class TrainingLoop:
-    """It touches no file and no signal. Its caller applies `threads`, and calls `close`."""
+    """Samples and learns, one iteration at a time.
+
+    It touches no file and no signal. Its caller applies `threads`, and calls `close`.
+    """
 
     def __init__(self, job: Job, controls: RunControls, progress: Progress) -> None:
         """`progress` is that of the state, if any, which is about to be loaded."""
@@ -167,7 +170,7 @@ class TrainingLoop:
         metrics = played.summary()
         for policy, learner in self.learners.items():
             episodes = played.by_policy[policy] if self.is_team else played.episodes
-            prefix = policy_prefix(policy) * self.is_team
+            prefix = policy_prefix(policy) if self.is_team else ""
             learner.callback_metrics.add_to_evaluation(metrics, episodes, prefix)
         return metrics
 
@@ -196,7 +199,7 @@ class TrainingLoop:
 
     def add_callback_metrics(self, metrics: dict[str, float]) -> None:
         for policy, learner in self.learners.items():
-            learner.callback_metrics.add_to(metrics, policy_prefix(policy) * self.is_team)
+            learner.callback_metrics.add_to(metrics, policy_prefix(policy) if self.is_team else "")
 
     def tell_callbacks(self, hook: str, **arguments: Any) -> None:
         for learner in self.learners.values():
@@ -212,7 +215,7 @@ class TrainingLoop:
         return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)
 
     def state_dict(self, with_buffers: bool = True) -> dict[str, Any]:
-        """On the CPU, and nothing but tensors and plain data."""
+        """Return the state as CPU tensors and plain data."""
         policies, opponents = {}, self.sampler.opponents
         for collector in self._collectors:
             name = collector.spec.name
@@ -262,7 +265,7 @@ class TrainingLoop:
         self._opened.close()
 
     def free(self) -> None:
-        """After `close`, give back graphs and buffers at once. Networks and episodes stay."""
+        """Release graphs and buffers at once, after `close`. Networks and episodes stay."""
         for learner in self.learners.values():
             learner.close()
         for actor in self._evaluation_actors:

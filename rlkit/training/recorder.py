@@ -63,13 +63,18 @@ def announce_plan(job: Job, quiet: bool) -> None:
 
 
 def as_built(job: Job, policy: str, model: Any) -> str:
-    """The line that the plan could not have, for a network with a plugin's part."""
+    """Describe a network with a plugin's part, which the plan could not know before it was
+    built.
+    """
     size = sum(parameter.numel() for parameter in model.parameters())
     return f"  network   {((f'{policy}: ') if job.env.team else '')}{size:,} parameters, as built"
 
 
 class Recorder:
-    """It holds the directory's lock until `end`. A resumed run is left alone until `resume`."""
+    """Records a run in its directory, on the console and in MLflow.
+
+    It holds the directory's lock until `end`. A resumed run is left alone until `resume`.
+    """
 
     def __init__(self, job: Job, files: RunDir, member: SweepMember | None) -> None:
         self._job, self._files, self._member = job, files, member
@@ -133,12 +138,12 @@ class Recorder:
         self._say(f"Resuming after iteration {iterations}{listed}.")
 
     def built(self, models: Mapping[str, Any], origins: dict[str, str]) -> None:
-        """By policy: its network, and where any weights that it was given came from."""
+        """Record each policy's network, and the source of any starting weights."""
         for name, model in models.items():
             if self._job.plan.policies[name].network.parameters is None:
                 self._say(as_built(self._job, name, model))
         tags = {
-            "init_from" + ((f".{name}") if len(models) > 1 else ""): at
+            "init_from" + (f".{name}" if len(models) > 1 else ""): at
             for name, at in origins.items()
         }
         if tags:

@@ -65,7 +65,7 @@ class Result:
             for name in names:
                 points = table.dropna(subset=name)
                 axes.plot(
-                    points[x], points[name], marker=((".") if len(points) < 50 else ""), label=name
+                    points[x], points[name], marker=("." if len(points) < 50 else ""), label=name
                 )
             axes.legend(frameon=False)
         column[-1].set_xlabel(x)

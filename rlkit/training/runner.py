@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_WORDS = 10.0
 
 
 class Runner:
-    """It knows when the loop's state is whole, which is when it may be saved or interrupted."""
+    """Runs iterations, and saves or interrupts only when the loop's state is consistent."""
 
     def __init__(
         self,
@@ -183,7 +183,7 @@ class Runner:
         self._is_whole = True
 
     def _close_iteration(self, sample: Sample, metrics: dict[str, float], steps: int) -> None:
-        """The iteration has been trained, so it gets its row whatever else goes wrong."""
+        """Record a trained iteration's metrics, whatever else goes wrong."""
         self._note_time(metrics, steps)
         metrics |= self.constants
         self._unrecorded_row, self._has_a_row = metrics, True
@@ -211,7 +211,9 @@ class Runner:
 
     @contextmanager
     def _given_up_if_interrupted(self) -> Iterator[None]:
-        """The signal stays held, so that callbacks still hear of the iteration's end."""
+        """Abandon the block on a signal, but hold the signal until callbacks have ended the
+        iteration.
+        """
         try:
             with self._interrupts.impatient():
                 yield
@@ -235,7 +237,7 @@ class Runner:
             self._note_time(metrics, steps)
 
     def _note_time(self, metrics: dict[str, float], steps: int) -> None:
-        """From one iteration's end to the next, so that recording and saving are paid for too."""
+        """Time from one iteration's end to the next, so that recording and saving are included."""
         self._bill()
         metrics["time/steps_per_s"] = steps / self._iteration_s
         metrics["time/total_s"] = self.loop.progress.seconds

@@ -20,7 +20,7 @@ _OVER_POLICIES: dict[str, Callable[[list[float]], float]] = {
 def team_metrics(
     plan: Plan, by_policy: Mapping[str, dict[str, float]], tally: Mapping[str, float]
 ) -> dict[str, float]:
-    """The `batch/` figures of all policies together, counted as `count_steps_by` says."""
+    """Return the `batch/` figures of all policies together, counted as `count_steps_by` says."""
     replaying = {name for name, p in plan.policies.items() if isinstance(p.learning, ReplayPlan)}
     requested = {name: own.pop("batch/requested") for name, own in by_policy.items()}
     metrics = {"batch/requested": requested[min(requested, key=replaying.__contains__)]}
@@ -41,7 +41,7 @@ def team_metrics(
 
 
 def env_steps_dropped(sample: Sample, learners: Mapping[str, Learner]) -> int:
-    """Those with rows in the batches, of which none reached a loss."""
+    """Count the env steps that have rows in the batches, of which none reached a loss."""
     sampled, trained = set[int](), set[int]()
     for policy, batch in sample.batches.items():
         learner = learners[policy]

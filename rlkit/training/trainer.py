@@ -168,7 +168,7 @@ class Trainer:
         return is_open and self._status == "FINISHED" and not (self._runner and self.stop_reason)
 
     def _close_unasked(self) -> None:
-        """Its owner has gone without a word, so only its budget can say that it was done."""
+        """Close a Trainer that was dropped. It counts as finished only if it reached its budget."""
         if self._is_unfinished:
             uncaught = getattr(sys, "last_value", None)
             if uncaught is not None and uncaught is not self._earlier_uncaught:
@@ -244,7 +244,9 @@ class Trainer:
 
     @contextmanager
     def _entered(self) -> Iterator["Runner"]:
-        """The process's signals, threads and generators are the run's, and then the caller's."""
+        """Install the run's signal handlers, threads and generators, and restore the caller's
+        afterwards.
+        """
         if self._process is None:
             raise TrainingError(
                 f'This Trainer is closed. To go on, make one with {{"resume": "{self.run_dir}"}}.'
@@ -294,7 +296,7 @@ def train(
 
 
 def _take_over(files: RunDir, is_resumed: bool) -> None:
-    """A notebook's cell that is run again makes its new Trainer while the old one is alive."""
+    """Close an older Trainer on this directory, as when a notebook's cell is run again."""
     if (earlier := _OPEN.get(files.path)) is not None and not earlier._depth:
         if not is_resumed:
             files.require_unused()

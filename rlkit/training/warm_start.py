@@ -75,15 +75,13 @@ class WarmStart:
             weights |= {n: x for n, x in model.state_dict().items() if n.startswith("filter.")}
         self._report(left_out := _load_what_fits(model, weights))
         if learner is not None:
-            names = ["return_moments"] + (
-                (["obs_moments"]) if "filter.shift" not in left_out else []
-            )
+            names = ["return_moments"] + (["obs_moments"] if "filter.shift" not in left_out else [])
             learner.load_normalizers(self._saved, names)
             self.load_networks(learner)
             self._keep_the_critics_units(learner)
 
     def load_networks(self, learner: Learner) -> None:
-        """Those that have been added since the last call."""
+        """Load the networks that have been added since the last call."""
         networks, saved = learner.networks, saved_networks(self._saved)
         new = networks.added.keys() - self._networks_loaded
         self._networks_loaded |= new
@@ -136,7 +134,7 @@ class WarmStart:
 
     @property
     def _way_out(self) -> str:
-        return (", or set init_strict=false to load what fits") if self._is_init_from else ""
+        return ", or set init_strict=false to load what fits" if self._is_init_from else ""
 
     def _report(self, changes: Mapping[str, str], settings: str = "") -> None:
         if not changes:
@@ -145,10 +143,8 @@ class WarmStart:
             logger.info(f"{self._setting} is loaded without {'; '.join(changes.values())}.")
             return
         listed = "; ".join([*changes.values()][:_MOST_LISTED])
-        listed += (
-            (f"; and {len(changes) - _MOST_LISTED} more") if len(changes) > _MOST_LISTED else ""
-        )
-        listed += (f". Of its settings, this run changes {settings}") if settings else ""
+        listed += f"; and {len(changes) - _MOST_LISTED} more" if len(changes) > _MOST_LISTED else ""
+        listed += f". Of its settings, this run changes {settings}" if settings else ""
         raise ConfigError(
             f"{self._setting} has other shapes than this run: {listed}. Give this run the "
             f"checkpoint's model keys and spaces{self._way_out}."
@@ -156,7 +152,7 @@ class WarmStart:
 
 
 def warm_starts(job: Job) -> dict[str, WarmStart]:
-    """By policy. A policy's own `checkpoint` comes before `init_from`."""
+    """Return each policy's warm start. Its own `checkpoint` takes precedence over `init_from`."""
     starts, opened = {}, dict[str, Any]()
     for name, policy in job.policies.items():
         key = f"multi_agent.policies.{name}.checkpoint" if policy.spec.checkpoint else "init_from"

@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -54,6 +55,7 @@ def two_envs():
 def test_settings_are_compared_over_envs_as_worked_by_hand(two_envs):
     page, _ = report()
     # Scaled, a2c has 0.6, 1, 0.5 and 0.5, and ppo 0, 0.4, 0 and 1.
+    page = re.sub("<td [^>]*>", "<td>", page)
     assert "<td>algorithm.name=a2c</td><td>0.55 [0.55, 0.75]</td>" in page
     assert "<td>algorithm.name=ppo</td><td>0.2 [0, 0.7]</td>" in page
     assert "<td>algorithm.name=ppo</td><td>0.75 [0.5, 1]</td>" in page
@@ -143,7 +145,7 @@ def test_users_text_stays_text():
     page, rows = report()
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
-    assert "None: runs that asked" in page
+    assert "Warnings" not in page
     assert sorted(row["run"] for row in rows) == ["'=1+1", "b"]
     assert "\n'=1+1," in Path("runs/report_files/curves.csv").read_text()
     assert r"\$\textbackslash{}" in Path("runs/report_files/table.tex").read_text()

@@ -93,7 +93,7 @@ def test_trials_of_two_seeds_are_pruned_resumed_reported_and_rerun():
     cli("command=report", "runs=sweep", "objective=Score/value")
     command = yaml.safe_load(Path("sweep/best.yaml").read_text())["on_fresh_seeds"]
     page = Path("sweep/report.html").read_text()
-    assert (command in page, "<td>pruned</td><td>no</td>" in page) == (True, True)
+    assert (command in page, '>pruned</td><td data-title="counted">no<' in page) == (True, True)
     cli(*shlex.split(command)[1:], "hydra.sweep.dir=fresh")
     fresh = [config_in(f"fresh/{job}") for job in range(5)]
     assert [config["seed"] for config in fresh] == [1, 3, 4, 5, 6]

@@ -8,7 +8,9 @@ from gymnasium import spaces
 
 
 class BitFlip(gym.Env[Any, Any]):
-    """Each action flips one bit. A step costs 1 until they match the goal, within `bits` steps.
+    """The bit-flipping goal env.
+
+    Each action flips one bit. A step costs 1 until they match the goal, within `bits` steps.
 
     It is the task of arXiv:1707.01495, with a random start and a random goal.
     """

@@ -16,7 +16,10 @@ _TRACK_LIMIT, _ANGLE_LIMIT, _START_SPREAD = 2.4, math.radians(12), 0.05
 
 
 class TensorCartPole(VectorEnv[Any, Any, Any]):
-    """It draws from torch's global generator, which rlkit seeds and a CUDA graph can advance."""
+    """CartPole on torch tensors.
+
+    It draws from torch's global generator, which rlkit seeds and a CUDA graph can advance.
+    """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "cuda_graph": True}  # noqa: RUF012
 

@@ -56,7 +56,10 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
-        """What the last step did stays in the record, since the sampler has yet to read it."""
+        """Reset the env.
+
+        The last step stays in the record, since the sampler has yet to read it.
+        """
         observations, infos = self.env.reset(seed=seed)
         if not self.env.agents:
             raise TrainingError("The env has no agents after reset(). It needs at least one.")

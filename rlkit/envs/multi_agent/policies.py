@@ -35,7 +35,7 @@ def cast_agents(
     opponent: str | None,
     is_float64: bool,
 ) -> Cast:
-    """With self-play, a scripted `opponent` stands in for the pool."""
+    """Assign the agents to policies. With self-play, a scripted `opponent` can replace the pool."""
     _, infos = env.reset(seed=0)  # only a running env shows its state and its masks
     needed_by = next(filter(None, state_needs.values()), None)
     state_size = _state_size(env, needed_by) if needed_by else 0
@@ -145,7 +145,7 @@ def _named_side(
 
 
 def _free_name(agents: list[Any], taken: Collection[str]) -> str:
-    """A lone agent's own name, or what several have before their numbers, fit for a metric."""
+    """Name a policy after its agents, without their numbers, in a form that suits a metric."""
     names = [re.sub(r"\W+", "_", str(agent)) for agent in agents]
     stems = {re.sub(r"_?\d+$", "", name) for name in names}
     name = names[0] if len(names) == 1 else (len(stems) == 1 and stems.pop()) or "shared"

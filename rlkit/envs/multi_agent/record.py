@@ -21,7 +21,7 @@ _FLAGS = (
 
 
 def record_layout(cast: Cast) -> np.dtype[np.void]:
-    """By policy, arrays with an entry for each of its agents.
+    """Return, for each policy, the layout of arrays with an entry for each of its agents.
 
     `credit` is pay that came before an agent's first decision.
     """
@@ -42,7 +42,7 @@ def record_layout(cast: Cast) -> np.dtype[np.void]:
 
 
 def action_spans(policies: Sequence[PolicySpec]) -> tuple[dict[str, slice], int]:
-    """By policy, where its agents' actions are. Also their width in all, which is at least 1."""
+    """Return where each policy's actions are, and their total width, which is at least 1."""
     spans, end = {}, 0
     for spec in policies:
         spans[spec.name] = slice(end, end := end + spec.seats * spec.env.actions.width)

@@ -9,7 +9,7 @@ from rlkit.envs.multi_agent.players import Player
 
 
 class Seating:
-    """Its mappings are by the env's agents."""
+    """The assignment of an env's agents to seats. Its mappings are keyed by agent."""
 
     def __init__(self, cast: Cast, env: Any) -> None:
         self._cast = cast

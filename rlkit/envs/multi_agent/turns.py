@@ -61,7 +61,10 @@ class Turns:
         return observations, terminations, truncations, infos
 
     def _first_of(self, live: list[Any], most_turns: int) -> Any:
-        """An agent whose game has ended is given one more turn, in which it does nothing."""
+        """Advance to the first agent that has a decision to make.
+
+        An agent whose game has ended is given one more turn, in which it does nothing.
+        """
         for _ in range(most_turns):
             if (agent := self.env.agent_selection) in live:
                 return agent

@@ -96,7 +96,7 @@ class ActionCodec:
         self.dtype = np.dtype(np.float32 if self._start is None else np.int64)
 
     def decode(self, samples: np.ndarray) -> Any:
-        """The rows as one batched action, for a vector env."""
+        """Decode the rows into one batched action for a vector env."""
         if self._start is not None:
             return (samples + self._start).astype(self._tree.space.dtype, copy=False)
         if isinstance(self._tree, Continuous):
@@ -108,7 +108,7 @@ class ActionCodec:
         return values.reshape(len(samples), *part.space.shape)
 
     def encode(self, actions: Any) -> np.ndarray:
-        """The samples that `decode` would turn into this batched action."""
+        """Return the samples that `decode` would turn into this batched action."""
         parts = sorted(self.leaves, key=lambda leaf: self.spans[leaf[1]].start)
         columns = [
             part.invert(np.reshape(at(actions, path), (-1, math.prod(part.space.shape))))
@@ -117,7 +117,7 @@ class ActionCodec:
         return np.concatenate(columns, 1).astype(self.dtype).reshape(-1, *self.shape)
 
     def decode_each(self, samples: np.ndarray) -> Sequence[Any]:
-        """One action for each row."""
+        """Return one action for each row."""
         batched = self.decode(samples)
         if self._start is not None or (isinstance(batched, np.ndarray) and batched.ndim > 1):
             return batched

@@ -111,7 +111,10 @@ class ActionChain:
 
 
 def has_dead_end(masks: Sequence[np.ndarray | None], counts: Sequence[int]) -> bool:
-    """Whether legal choices can lead to one with no legal option. An empty list is no dead end."""
+    """Return whether legal choices can lead to one with no legal option.
+
+    An empty list is no dead end.
+    """
     depth = max((mask.ndim for mask in masks if mask is not None), default=0)
     reached = np.ones((), bool)  # over the latest choices, as far back as any mask looks
     for mask, count in zip(masks, counts, strict=True):

@@ -162,12 +162,12 @@ def word_numbers(text: str) -> np.ndarray:
 
 
 def is_text(space: Space[Any]) -> bool:
-    """Whether it holds strings. MiniGrid's missions have a class of their own."""
+    """Return whether it holds strings. MiniGrid's missions have a class of their own."""
     return isinstance(space, spaces.Text) or getattr(space.dtype, "kind", None) == "U"
 
 
 def collection_part(space: Space[Any]) -> Collection:
-    """A TypeError says why the space cannot be read."""
+    """Describe a Sequence, Graph or Text space, or raise a TypeError that says why not."""
     if isinstance(space, spaces.Sequence):
         return Items(space)
     if isinstance(space, spaces.Graph):

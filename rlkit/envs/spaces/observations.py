@@ -125,7 +125,9 @@ class ObservationCodec:
         return np.stack([np.pad(row, (0, widest - len(row))) for row in rows])
 
     def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """One observation in the stored shape. A ValueError says what is wrong with it."""
+        """Encode one observation for storage, or raise a ValueError that says what is wrong with
+        it.
+        """
         if (
             self._is_lone_box
             and getattr(observation, "shape", None) == self.shape
@@ -149,7 +151,7 @@ class ObservationCodec:
             raise ValueError("the action mask leaves no legal action")
 
     def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
-        """The same for a vector env's observations."""
+        """Encode a vector env's observations, as `encode` does for one."""
         if (
             self._is_lone_box
             and getattr(observations, "shape", None) == (rows, *self.shape)
@@ -161,7 +163,9 @@ class ObservationCodec:
         return self._fill(np.zeros((rows, *self.shape), self.dtype), observations, mask, np.asarray)
 
     def with_blanks(self, given: Any, keys: Collection[str], rows: tuple[int, ...]) -> Any:
-        """A Dict observation, or `rows` of them, with something valid for any missing `keys`."""
+        """Fill in valid values for any of these `keys` that a Dict observation, or `rows` of them,
+        lacks.
+        """
 
         def blank(part: Part | CollectionPart) -> Any:
             if isinstance(part, CollectionPart):
@@ -172,12 +176,12 @@ class ObservationCodec:
         return {**given, **{key: map_leaves(blank, self.tree[key]) for key in missing}}
 
     def float_region(self, stored: np.ndarray) -> np.ndarray:
-        """A view, [rows, floats], of the mask and the float parts."""
+        """Return a view, [rows, floats], of the mask and the float parts."""
         flat = stored.reshape(len(stored), math.prod(stored.shape[1:]))
         return (flat.view(self.float_dtype) if self.is_mixed else flat)[:, : self.floats]
 
     def flatten(self, stored: np.ndarray) -> np.ndarray:
-        """The features, [rows, features], as floats."""
+        """Return the features, [rows, features], as floats."""
         floats = self.float_region(stored)[:, self.mask_size :]
         byte_parts = stored.reshape(len(stored), -1)[:, self.float_bytes :][:, : self.bytes]
         return np.concatenate([floats, byte_parts], axis=1, dtype=self.float_dtype)
@@ -192,7 +196,7 @@ class ObservationCodec:
         return rows
 
     def entry(self, stored: np.ndarray, key: str) -> np.ndarray:
-        """A leaf of a Dict observation, [rows, ...], as the env gave it."""
+        """Return a leaf of a Dict observation, [rows, ...], as the env gave it."""
         return self.values_of(stored, self.tree[key])
 
     def values_of(self, stored: np.ndarray, part: Part) -> np.ndarray:
@@ -210,7 +214,7 @@ class ObservationCodec:
         self._region(stored, self.tree[key])[:] = self.tree[key].values(given, len(stored))
 
     def first_dead_end(self, stored: np.ndarray) -> int | None:
-        """The first row whose mask leaves some choice without a legal action."""
+        """Return the first row whose mask leaves some choice without a legal action."""
         if self.tail is not None and self.tail.chain is not None:
             stuck = np.flatnonzero(stored[:, self.tail.dead_end_column])
         else:
@@ -224,7 +228,7 @@ class ObservationCodec:
             self.float_region(stored)[:, : self.mask_size] = 1
 
     def outgrows_float32(self, observe: Callable[[], Any]) -> bool:
-        """Whether the bounds or a first observation have values that float32 would blur."""
+        """Return whether the bounds or a first observation have values that float32 would blur."""
         of_items = [x for _, part in self.collections for own in part.features for x in own.leaves]
         wide = [part for _, part in (*self.leaves, *of_items) if part.is_wider_than_float32]
         if not wide:
@@ -240,7 +244,7 @@ class ObservationCodec:
         return any(np.abs(x * np.float64(1)).max(initial=0) > LARGE_VALUE for x in values)
 
     def _region(self, stored: np.ndarray, part: Part) -> np.ndarray:
-        """A view, [rows, size], of where a part is."""
+        """Return a view, [rows, size], of where a part is."""
         if part.is_bytes and self.bytes:
             flat = stored.reshape(len(stored), math.prod(self.shape))
             return flat[:, self.float_bytes - self.floats + self.mask_size :][:, part.span]

@@ -46,11 +46,13 @@ class Part:
         return len(self.shape) == 3 and math.prod(sorted(self.shape)[1:]) < _SMALLEST_LARGE_BOARD
 
     def has_channels_last(self, setting: str) -> bool:
-        """For an image with three axes, by `model.image_channels`."""
+        """Return whether an image with three axes has its channels last, by
+        `model.image_channels`.
+        """
         return self.shape[-1] <= self.shape[0] if setting == "auto" else setting == "last"
 
     def shape_as_input(self, channels: str) -> tuple[int, ...]:
-        """As an encoder gets it."""
+        """Return the shape in which an encoder gets this part."""
         if not self.is_image:
             return self.shape or (1,)
         if len(self.shape) == 2:

@@ -13,7 +13,10 @@ _TYPES = "Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Se
 
 
 def read_space(written: Any, key: str, size: int | None = None) -> Space[Any]:
-    """A Box with no `shape` takes that of its bounds, or else has `size` values."""
+    """Build a space from its description in the config.
+
+    A Box with no `shape` takes that of its bounds, or else has `size` values.
+    """
     if not isinstance(written, Mapping) or "type" not in written:
         raise ConfigError(
             f"{key}={spell(written)}: a space needs a type, as in {{type:Box,shape:[4]}} or "

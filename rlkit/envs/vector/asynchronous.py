@@ -75,6 +75,9 @@ class AsyncVecEnv:
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
         raise NotImplementedError("Its copies never step together.")
 
+    def await_workers(self) -> None:
+        """It has none, and its copies may take any time to answer."""
+
     def call(self, call: Call) -> list[Any]:
         return [call.on(self._env)] * len(self.obs)
 

@@ -59,7 +59,7 @@ class VecEnv(Protocol):
         """Step these ready `copies`, in ascending order, with actions as the model sampled them."""
 
     def call(self, call: Call) -> list[Any]:
-        """Each copy's answer."""
+        """Make the call on every copy, and return the results."""
 
     def close(self) -> None: ...
 
@@ -79,6 +79,9 @@ class PacedVecEnv(VecEnv, Protocol):
         It waits up to `WAIT_S` for any. Only this call changes `obs`.
         """
 
+    def await_workers(self) -> None:
+        """Wait until any worker processes have finished their steps, which `receive` then gives."""
+
 
 def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
     is_unused = env.expects_no_mask and env.actions.choices and not env.has_masks
@@ -91,7 +94,7 @@ def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
 
 
 def close_env(env: Any) -> None:
-    """A failure to close is no failure of the run."""
+    """Close an env. A failure to close does not fail the run."""
     try:
         env.close()
     except Exception as error:

@@ -41,7 +41,9 @@ class Call(NamedTuple):
             ) from None
 
     def _comparable(self) -> list[bytes]:
-        """One argument at a time, since a pickle also records which objects are the same one."""
+        """Pickle each argument apart, since one pickle would also record which objects are
+        identical.
+        """
         arguments = *self.args, *(part for item in sorted(self.kwargs.items()) for part in item)
         return [Call(self.name, (argument,), {}).pickled() for argument in arguments]
 
@@ -49,7 +51,7 @@ class Call(NamedTuple):
         return any(hasattr(layer, self.name) for layer in layers(env))
 
     def on(self, env: Any) -> Any:
-        """The answer of the outermost wrapper that has one, or else the env's."""
+        """Make the call on the outermost wrapper that has the name, or else on the env."""
         if self.is_a_repeat and not (self.has_arguments or self.reaches(env)):
             return None  # an attribute that the env sets only once it has stepped
         for layer in layers(env):
@@ -107,7 +109,7 @@ class CallLog:
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, and then the env."""
+    """Yield the wrappers from the outside in, and then the env."""
     while env is not None:
         yield env
         inner = (getattr(env, name, None) for name in _INNER)
@@ -115,7 +117,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def layers_of_a_copy(env: Any) -> Iterator[Any]:
-    """For a vector env of separate envs, those of the first follow its own."""
+    """Return a vector env's layers, followed by those of its first copy if it has separate ones."""
     yield from layers(env)
     if isinstance(copies := getattr(env.unwrapped, "envs", None), list) and copies:
         yield from layers(copies[0])

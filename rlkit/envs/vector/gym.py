@@ -88,7 +88,10 @@ class GymVecEnv:
         close_env(self._envs)
 
     def _reported(self, info: Any, last: Any, ended: np.ndarray) -> np.ndarray:
-        """Where a copy has been restarted already, `info` is that of its reset."""
+        """Read the reported info keys.
+
+        For a copy that has been restarted, `info` is from its reset.
+        """
         reported = np.empty((len(ended), len(self._reader.keys)))
         for index, key in enumerate(self._reader.keys):
             try:
@@ -113,7 +116,7 @@ class GymVecEnv:
 
 
 def call_batched(envs: VectorEnv[Any, Any, Any], call: Call) -> list[Any]:
-    """Where the copies are not separate envs, the one env's answer stands for each of them."""
+    """Call a vector env. If its copies are not separate envs, repeat its one result for each."""
     inner: Any = envs.unwrapped
     is_for_the_copies = hasattr(SyncVectorEnv, call.name) or not call.reaches(envs)
     if is_for_the_copies and isinstance(inner, SyncVectorEnv):

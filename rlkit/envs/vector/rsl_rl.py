@@ -40,7 +40,9 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
         self._terms: Counter[str] = Counter()
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """A new one is left alone: it is ready, perhaps with its episodes staggered."""
+        """Reset the env, unless it is new: a new one is ready, perhaps with its episodes
+        staggered.
+        """
         if self._has_stepped and self.metadata["can_reset"]:
             self.env.reset()
         return self._observe(), {}
@@ -58,7 +60,7 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
         return _with_groups(groups, extras), rewards, dones & ~time_outs, dones & time_outs, info
 
     def take_log(self) -> dict[str, float]:
-        """The means of what its steps have logged since the last call."""
+        """Return the means of what its steps have logged since the last call."""
         sums, terms, self._sums, self._terms = self._sums, self._terms, {}, Counter()
         return {_metric_name(name): float(total) / terms[name] for name, total in sums.items()}
 
@@ -72,7 +74,7 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
 
 
 def _with_groups(seen: Any, extras: dict[str, Any]) -> Any:
-    """Before version 3 the policy's group came alone, and the others in the extras."""
+    """Return observations by group. Before rsl_rl 3, all but the policy's came in the extras."""
     if hasattr(seen, "items") or not extras.get("observations"):
         return seen
     return {**extras["observations"], "policy": seen}

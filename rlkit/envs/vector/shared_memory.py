@@ -24,7 +24,7 @@ def _layout(info: EnvInfo, copies: int) -> np.dtype[np.void]:
 
 
 def create_shared_file(info: EnvInfo, copies: int) -> IO[bytes]:
-    """A file with no name, so that however the processes end, nothing is left behind."""
+    """Create a file with no name, so that nothing is left behind however the processes end."""
     if hasattr(os, "memfd_create"):
         file: IO[bytes] = os.fdopen(os.memfd_create("rlkit-envs"), "r+b")
     else:
@@ -34,7 +34,7 @@ def create_shared_file(info: EnvInfo, copies: int) -> IO[bytes]:
 
 
 def map_shared_file(descriptor: int, info: EnvInfo, copies: int) -> dict[str, np.ndarray]:
-    """One array, [copies, ...], for each thing that is exchanged."""
+    """Return one array, [copies, ...], for each thing that is exchanged."""
     layout = _layout(info, copies)
     block = np.frombuffer(mmap.mmap(descriptor, layout.itemsize), layout)
     return {name: block[name][0] for name in layout.names or ()}

@@ -69,7 +69,7 @@ class _Worker:
         self.asked_at = monotonic()
 
     def receive(self, timeout: float | None, lingers: bool = False) -> Any:
-        """The `timeout` counts from when it was asked."""
+        """Wait for the worker's answer. The `timeout` counts from when it was asked."""
         try:
             left = timeout and max(0, self.asked_at + timeout - monotonic())
             answer = self.channel.receive(left, lingers)
@@ -131,7 +131,7 @@ class SubprocVecEnv:
                 self._busy[index] = []
             if own := range(spans[0].start):
                 self._own = open_envs(self._assignment(own), self._shared)
-            self._hear_all()
+            self.await_workers()
             self._results(np.arange(spans[0].start))  # takes every copy's first observation
         except BaseException:
             self.close()
@@ -143,7 +143,7 @@ class SubprocVecEnv:
 
     def step(self, copies: np.ndarray, actions: np.ndarray) -> StepResult:
         self.send(copies, actions)
-        self._hear_all()
+        self.await_workers()
         self._arrived.clear()
         return self._results(copies)
 
@@ -177,7 +177,7 @@ class SubprocVecEnv:
 
     def call(self, call: Call) -> list[Any]:
         message = call.pickled()
-        self._hear_all()
+        self.await_workers()
         for worker in self._workers:
             worker.send(message)
         # All are heard before any error is raised, or the next step would get these answers.
@@ -203,7 +203,7 @@ class SubprocVecEnv:
         envs = self._make, self._info, len(self.obs), copies.start, seeds
         return Assignment(*envs, self._keep_infos, self._calls.to_repeat())
 
-    def _hear_all(self) -> None:
+    def await_workers(self) -> None:
         while self._busy:
             self._hear(next(iter(self._busy)))
 

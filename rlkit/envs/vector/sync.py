@@ -16,7 +16,10 @@ from rlkit.errors import RlkitError
 
 
 class SyncVecEnv:
-    """With a `recovery`, a copy that raises is replaced. Otherwise the exception ends the run."""
+    """Env copies that are stepped in turn in this process.
+
+    With a `recovery`, a copy that raises is replaced. Otherwise the exception ends the run.
+    """
 
     def __init__(
         self,

@@ -11,12 +11,12 @@ from rlkit.messages import logger
 
 
 def final_observations(info: Mapping[str, Any]) -> Any:
-    """A row for every copy, under Gymnasium's name or ManiSkill's, or None."""
+    """Return the final observations under Gymnasium's or ManiSkill's name, or None."""
     return info.get("final_obs", info.get("final_observation"))
 
 
 def step_entry(info: Mapping[str, Any], key: str, ended: Any) -> Any:
-    """An entry for each copy, or None. Those that have been restarted have it in `final_info`."""
+    """Return an info entry for each copy, or None. Restarted copies have theirs in `final_info`."""
     now, final = find(info, key), find(info.get("final_info"), key)
     if final is None:
         return now
@@ -31,7 +31,7 @@ def warn_of_missing_final_observations() -> None:
 
 
 def on_host(value: Any) -> Any:
-    """A copy as NumPy arrays, of a tensor or of a mapping of them."""
+    """Copy a tensor, or a mapping of tensors, to NumPy."""
     if hasattr(value, "items"):
         return {key: on_host(part) for key, part in value.items()}
     return value.detach().to("cpu", copy=True).numpy() if hasattr(value, "cpu") else value

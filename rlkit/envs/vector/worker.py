@@ -41,7 +41,7 @@ class Assignment(NamedTuple):
 
 
 def open_envs(job: Assignment, arrays: dict[str, Any]) -> "tuple[SyncVecEnv, dict[str, Any]]":
-    """Its envs, and their part of the shared memory."""
+    """Make a worker's envs, and return them with their part of the shared memory."""
     from rlkit.envs.vector.sync import SyncVecEnv
 
     own = slice(job.first_copy, job.first_copy + len(job.seeds))

@@ -84,7 +84,10 @@ class _Node:
 
 
 def _merge_loops(tasks: dict[int, Task]) -> dict[int, Task]:
-    """A loop moves up to the last task that it needs, or down to the first that needs it."""
+    """Merge compatible loops.
+
+    A loop moves up to the last task that it needs, or down to the first that needs it.
+    """
     nodes = [_Node(place, task) for place, task in tasks.items()]
     for node, needs in zip(nodes, dependencies(list(tasks.values())), strict=True):
         for index, is_in_step in needs.items():

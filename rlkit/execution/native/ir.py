@@ -144,7 +144,7 @@ class Kernel:
         return self.emit(f"getelementptr [{stride} x i8], ptr {pointer}, i64 {index}")
 
     def load(self, pointer: str, dtype: torch.dtype, stride: int = 0, lanes: int = 1) -> Value:
-        """With a stride of 0, the result is a scalar."""
+        """Load from memory. With a stride of 0, the result is a scalar."""
         if dtype == torch.bool:
             return self.convert("trunc", self.load(pointer, torch.uint8, stride, lanes), dtype)
         size, lanes = dtype.itemsize, lanes if stride else 1

@@ -54,7 +54,10 @@ class _LoopWriter(Kernel):
         self._nest(0, self.pointers, {}, 1, [])
 
     def _choose_vectors(self, width: int) -> tuple[int | None, int]:
-        """The order of a sum must not depend on the kept sizes, which threads divide."""
+        """Choose the axis to vectorise.
+
+        The order of a sum must not depend on the kept sizes, which threads divide.
+        """
         shape, offset = self._loop.shape, self._last.offset
         if self._reduced:
             axis = self._reduced[-1]

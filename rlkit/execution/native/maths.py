@@ -54,7 +54,7 @@ def sign(x: Expr) -> Expr:
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """The constant term comes first."""
+    """Evaluate a polynomial whose constant term comes first."""
     total = expression(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = total.call("fmuladd", x, coefficient)
@@ -62,7 +62,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def exp(x: Expr) -> Expr:
-    """As 2^k e^r, with r small enough for Taylor's series."""
+    """Compute exp as 2^k e^r, with r small enough for Taylor's series."""
     if x.dtype != torch.float32:
         return x.call("exp")
     x = clamp(x, -104, 89)  # where the result is already 0, or infinite
@@ -78,7 +78,7 @@ def exp(x: Expr) -> Expr:
 
 
 def log(x: Expr) -> Expr:
-    """As k log 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^k m and m is near 1."""
+    """Compute log as k log 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^k m and m is near 1."""
     if x.dtype != torch.float32:
         return x.call("log")
     is_tiny = x < _LEAST_NORMAL
@@ -93,7 +93,7 @@ def log(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    """The second factor makes up for the rounding of 1 + x."""
+    """Compute log(1 + x). The second factor makes up for the rounding of 1 + x."""
     rounded = 1 + x
     is_itself = rounded.equals(1) | x.equals(math.inf)
     return where(is_itself, x, log(rounded) * (x / (rounded - 1)))

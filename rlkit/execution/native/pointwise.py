@@ -18,13 +18,13 @@ def _scaled(x: Expr, factor: Any) -> Expr:
 
 
 def _remainder(x: Expr, divisor: Expr) -> Expr:
-    """It has the sign of the divisor, as in Python."""
+    """Compute a remainder with the sign of the divisor, as Python does."""
     rest = x.truncated_remainder(_safe_divisor(divisor))
     return where(rest.differs(0) & (rest < 0).differs(divisor < 0), rest + divisor, rest)
 
 
 def _safe_divisor(divisor: Expr) -> Expr:
-    """A processor traps on an integer divided by 0, and on the lowest one divided by -1."""
+    """Replace divisors on which a processor would trap: 0, and -1 under the lowest integer."""
     if divisor.dtype.is_floating_point:
         return divisor
     if divisor.operator != "constant" or divisor.detail <= 0:
@@ -57,7 +57,7 @@ def _power(x: Expr, exponent: Expr) -> Expr:
 
 
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
-    """It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly."""
+    """Interpolate from the nearer end, so that a weight of 0 or 1 gives that end exactly."""
     is_near = maths.absolute(weight) < 0.5
     return where(is_near, weight, weight - 1).call(
         "fmuladd", end - start, where(is_near, start, end)

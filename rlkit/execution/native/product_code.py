@@ -72,7 +72,10 @@ class _ProductWriter(Kernel):
         ]
 
     def _panel(self, pointers: list[str], rows: int, columns: int) -> None:
-        """The first part of the depth starts from the addend, and later ones from the output."""
+        """Emit one panel of a matrix product.
+
+        The first part of the depth starts from the addend, and later ones from the output.
+        """
         depth, row_bytes = self._product.left.shape[2], self._row_bytes(columns)
         step = SCRATCH_BYTES // max(row_bytes, 128)
         first = (depth - 1) % step + 1

@@ -107,7 +107,7 @@ def _select_backward(code: Lowering, out: Ref, grad: Ref, sizes: Any, dim: int, 
 
 
 def _axes(x: Ref, dims: Any) -> list[int]:
-    """None or an empty list stands for all of them."""
+    """Return the axes to reduce. None or an empty list stands for all of them."""
     if dims in (None, []) or not x.shape:
         return list(range(len(x.shape)))
     return sorted(dim % len(x.shape) for dim in ([dims] if isinstance(dims, int) else dims))
@@ -185,7 +185,7 @@ def _norm(
 def _extreme(
     combine: str, code: Lowering, outs: Any, x: Ref, dim: Any = None, keepdim: bool = False
 ) -> None:
-    """For `max` and `min`, which give the first index of the value too if they have a `dim`."""
+    """Lower `max` and `min`, which also give the first index of the value if they have a `dim`."""
     value, axes = load(x), _axes(x, dim)
     best = code.reduced(combine, value, axes)
     values, indices = (outs, None) if isinstance(outs, Ref) else outs
@@ -219,7 +219,7 @@ RULES |= {
 
 @rule("cumsum")
 def _cumsum(code: Lowering, out: Ref, x: Ref, dim: int, dtype: Any = None) -> None:
-    """A short axis is unrolled, and fusion then makes one loop of the steps."""
+    """Lower a cumulative sum. A short axis is unrolled, and fusion then merges its steps."""
     if not x.shape or x.shape[dim] > 64 or out.dtype == torch.bool:
         raise NotLoweredError
     total = expression(0, torch.float64 if out.dtype.is_floating_point else out.dtype)
@@ -239,7 +239,7 @@ def _log_softmax(code: Lowering, out: Ref, x: Ref, dim: int, half_to_float: bool
 
 
 def _softmax(is_safe: bool, code: Lowering, out: Ref, x: Ref, dim: int, option: Any = None) -> None:
-    """The safe one gives zeros for a row in which everything is masked."""
+    """Lower a softmax. The safe variant gives zeros for a row in which everything is masked."""
     value = load(x).to(out.dtype)
     top = code.reduced("max", value, _axes(x, dim))
     weights = code.computed(maths.exp(value - top))
@@ -310,7 +310,7 @@ def _offset(x: Ref, dim: int, index: Ref, wraps: bool = False) -> Expr:
 
 
 def _by_element(x: Ref, dim: int, index: Ref) -> tuple[Indexed, Expr]:
-    """For `gather` and `scatter`, whose index has an entry for each element."""
+    """Index for `gather` and `scatter`, whose index has an entry for each element."""
     if len(index.shape) != len(x.shape):
         raise NotLoweredError
     offset, strides = _offset(x, dim, index), list(x.strides)
@@ -319,7 +319,7 @@ def _by_element(x: Ref, dim: int, index: Ref) -> tuple[Indexed, Expr]:
 
 
 def _by_slices(x: Ref, indices: list[Ref | None], wraps: bool) -> tuple[Indexed, Expr]:
-    """For `x[indices]`, by NumPy's rule for where the axes of the indices go."""
+    """Index for `x[indices]`, following NumPy's rule for where the axes of the indices go."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     shape = reduce(broadcast, [index.shape for index in given.values()])
     others = [pair for axis, pair in enumerate(x.axes) if axis not in given]

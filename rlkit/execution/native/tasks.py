@@ -15,7 +15,7 @@ _TORCH_ITSELF = Ref.dense(-2, [1], torch.uint8)
 
 
 class Product(NamedTuple):
-    """`output = left @ right + addend`, on refs of shape [batch, rows, columns]."""
+    """The task `output = left @ right + addend`, on refs of shape [batch, rows, columns]."""
 
     output: Ref
     left: Ref
@@ -71,7 +71,7 @@ Task = Loop | Product | TorchCall
 
 
 def dependencies(tasks: Sequence[Task]) -> list[dict[int, bool]]:
-    """For each task, the earlier ones that it must follow, and whether it can in one loop."""
+    """Return the earlier tasks that each must follow, and whether it can do so within one loop."""
     reads: dict[int, list[tuple[int, Access]]] = defaultdict(list)
     writes: dict[int, list[tuple[int, Access]]] = defaultdict(list)
     needs: list[dict[int, bool]] = []

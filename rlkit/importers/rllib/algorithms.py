@@ -135,7 +135,10 @@ def spell_out(algorithm: str, theirs: dict[str, Any], result: Experiment) -> Non
 
 
 def _spell_vtrace(algorithm: str, theirs: dict[str, Any], result: Experiment) -> None:
-    """Its notes come first, since this is where the two libraries differ most."""
+    """Translate APPO's and IMPALA's keys.
+
+    The notes go first, since the libraries differ most here.
+    """
     differences = [
         f"{algorithm.upper()} becomes algorithm=appo. Batches are exact and lag by one update, "
         "where RLlib's come from a queue and lag by any number.",

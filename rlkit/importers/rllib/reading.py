@@ -15,7 +15,9 @@ _SIGNS_OF_AN_EXPERIMENT = {"run", "config"}
 
 
 def read_rllib(path: Path, entry: str | None) -> dict[str, Any]:
-    """The algorithm's config and `env`, `run` and so on, with `model.` and `stop.` keys dotted."""
+    """Return the algorithm's config and `env`, `run` and so on, with `model.` and `stop.` keys
+    dotted.
+    """
     content = _parse(path)
     experiments = {
         str(name): value
@@ -46,7 +48,7 @@ def flattened(content: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _from_repr(section: str, text: str) -> dict[Any, Any]:
-    """A params.json has a dataclass as its repr. That is parsed, and never evaluated."""
+    """Parse the repr of a dataclass, as found in params.json, without evaluating it."""
     try:
         call = ast.parse(text.strip(), mode="eval").body
         if isinstance(call, ast.Call) and not call.args:

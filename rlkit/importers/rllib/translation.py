@@ -121,7 +121,7 @@ def _leave_out(theirs: dict[str, Any], result: Experiment) -> None:
 
 
 def _preprocess_atari(given: dict[str, Any], result: Experiment) -> None:
-    """What RLlib does to these games in wrappers of its own."""
+    """Add the Atari preprocessing that RLlib does in its own wrappers."""
     if "env.vectorize" not in result.values:
         return
     grid = [{"reward_clipping": False} | each for each in result.values.get("env.kwargs", [{}])]
@@ -205,7 +205,7 @@ def _multiply_by_learners(
 
 
 def _drop_idle(result: Experiment) -> None:
-    """A full config sets every key. Keep those that say something."""
+    """Drop the keys that have no effect, since a full config sets every key."""
     is_ever = result.is_ever
     idle = {
         "model.lstm_": not is_ever("model.use_lstm"),

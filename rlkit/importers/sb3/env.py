@@ -29,7 +29,7 @@ def take_env(name: str, theirs: Settings, result: Experiment) -> int:
     if name == "CartPoleNoVel-v1":
         ours, note = "cartpole_no_velocity", "the velocities are left out, and not set to 0"
     result.put({"env.id": ours})
-    result.notes += ([f"env.id={ours}: {note}."]) if note else []
+    result.notes += [f"env.id={ours}: {note}."] if note else []
     kwargs = theirs.carry("env_kwargs", "env.kwargs", {})
     wrappers = theirs.take("env_wrapper", [])
     wrappers = list(map(_wrapper, wrappers if isinstance(wrappers, list) else [wrappers]))

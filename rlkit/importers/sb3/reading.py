@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 class _SavedByTheZoo(yaml.SafeLoader):
-    """It also reads the two Python tags that the zoo's own dumps have, as plain data."""
+    """A YAML loader that also reads the zoo's two Python tags, as plain data."""
 
 
 _SavedByTheZoo.add_constructor(
@@ -84,7 +84,7 @@ def _as_data(entry: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _data(node: ast.expr) -> Any:
-    """A name such as `nn.ReLU` becomes its last part, as text."""
+    """Convert parsed Python to plain data. A name such as `nn.ReLU` becomes its last part."""
     match node:
         case ast.Call(func=ast.Name(id="dict"), args=[]) if all(k.arg for k in node.keywords):
             return {keyword.arg: _data(keyword.value) for keyword in node.keywords}

@@ -71,7 +71,7 @@ def translate(algorithm: str, env: str, given: dict[str, Any], entry: str) -> Ex
 
 
 def _scheduled(value: Any) -> tuple[Any, bool]:
-    """The starting value, and whether it falls to 0."""
+    """Return the starting value, and whether it falls to 0."""
     decays = isinstance(value, str) and value.startswith("lin_")
     return (value.removeprefix("lin_") if decays else value), decays
 
@@ -155,7 +155,7 @@ def _take_replay(
 
 
 def _epsilon(starts: int, steps: int, theirs: Settings) -> list[list[float]]:
-    """All actions are random until learning starts. Then it joins the line."""
+    """Return the points of the epsilon schedule, which stays at 1 until learning starts."""
     names = {"initial_eps": 1.0, "final_eps": 0.05, "fraction": 0.1}
     first, last, share = (
         theirs.take(f"exploration_{n}", x, number(0, 1)) for n, x in names.items()
@@ -163,9 +163,9 @@ def _epsilon(starts: int, steps: int, theirs: Settings) -> list[list[float]]:
     end = max(1, round(share * steps))
     joins = round(first + (last - first) * min(1, starts / end), 6)
     return [
-        *(([[starts - 1, 1.0]]) if starts > 0 else []),
+        *([[starts - 1, 1.0]] if starts > 0 else []),
         [starts, joins],
-        *(([[end, last]]) if end > starts else []),
+        *([[end, last]] if end > starts else []),
     ]
 
 
@@ -199,7 +199,7 @@ def _take_td3(starts: int, theirs: Settings, result: Experiment) -> None:
         if (value := theirs.take(name, None, rule.or_null())) is not None:
             result.put({f"algorithm.{ours}": value})
     kind, noise = theirs.take("noise_type"), theirs.take("noise_std", 0)
-    points = [*(([[starts - 1, 1.0]]) if starts > 0 else []), [starts, noise if kind else 0]]
+    points = [*([[starts - 1, 1.0]] if starts > 0 else []), [starts, noise if kind else 0]]
     result.set("algorithm.action_noise", "noise_std", points)
     if kind not in (None, "normal"):
         result.notes.append(f"Action noise is drawn afresh for each step, and is not {kind}.")

@@ -187,7 +187,7 @@ class RecordedDraws:
 
 
 class StagedDraws:
-    """For draws that Python has to make, or that cross to a GPU."""
+    """Draws that are made in Python and copied in, as for a callback or a GPU."""
 
     def __init__(self, updater: Updater, recorder: Recorder, sampler: ReplaySampler) -> None:
         self._updater, self._recorder, self._sampler = updater, recorder, sampler

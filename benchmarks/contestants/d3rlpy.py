@@ -1,4 +1,4 @@
-"""Trains d3rlpy on rlkit's logs, with the layers, rate, batch and updates of rlkit's defaults."""
+"""Trains d3rlpy on rlkit's logs, with the layers, rates, batch and updates of rlkit's defaults."""
 
 import sys
 import time
@@ -37,6 +37,7 @@ def make(algorithm: str, env: gym.Env) -> algos.QLearningAlgoBase:
         "action_scaler": preprocessing.MinMaxActionScaler(
             env.action_space.low, env.action_space.high
         ),
+        "tau": 0.05,
         "actor_learning_rate": 1e-3,
         "critic_learning_rate": 1e-3,
         "actor_encoder_factory": layers,

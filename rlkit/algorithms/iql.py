@@ -17,7 +17,7 @@ class IQL:
         keys=(
             "tau",
             rlkit.Key("expectile", 0.7, low=0, high=1),
-            rlkit.Key("temperature", 3.0, low=0),
+            rlkit.Key("temperature", 1.0, low=0),
             rlkit.Key("max_weight", 100.0, low=1),
         ),
         capturable=True,

@@ -62,7 +62,7 @@ def _curves(rows: Sequence[Row], metrics: Sequence[str], marked: Row | None = No
         axes.plot(steps, values, marker="." if len(steps) < 20 else "")
         if marked is not None:
             axes.axvline(marked["timesteps_total"], color="#9a3412", linestyle=":")
-        axes.set(title=metric, xlabel="env steps")
+        axes.set(title=metric, xlabel="steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     logged = _all_names(rows)

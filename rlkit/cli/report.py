@@ -16,17 +16,15 @@ from rlkit.tracking.run_dir import RunDir
 
 
 def write_report(invocation: Invocation) -> None:
-    """Unless an `objective` is given, runs that agree on theirs are compared by it."""
+    """Write the report. Unless an `objective` is given, use the one that the runs share."""
     config, named = invocation.config, invocation.keys
     if config.runs is None:
         raise ConfigError("command=report needs runs=DIR: a sweep, or a directory above some runs.")
     files, metric = RunDir(config.runs), config.objective
     runs = Comparison.read(config.runs, config.tracking)
     if not (done := [run for run in runs.runs if run.counts]):
-        count, reasons = (
-            len(runs.runs) + len(runs.left_out),
-            "".join(f"\n{s}" for s in runs.left_out),
-        )
+        count = len(runs.runs) + len(runs.left_out)
+        reasons = "".join(f"\n{reason}" for reason in runs.left_out)
         raise ConfigError(f"runs={config.runs}: none of its {count} runs has finished.{reasons}")
     is_chosen = "objective" in named or metric != DEFAULTS.objective
     if not is_chosen and len(own := {run.config["objective"] for run in done}) == 1:

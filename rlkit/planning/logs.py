@@ -111,11 +111,9 @@ def unread_with_logs(config: Config) -> Iterator[tuple[str, str]]:
         return [key for key in KEYS if key.startswith(prefixes)]
 
     if config.data.path is None:
-        unread = {*starting("data.")} - {
-            "data.record",
-            "data.share" if config.data.share == 0 else "",
-        }
-        yield from ((key, "data.path is not set") for key in sorted(unread))
+        for key in starting("data."):
+            if key != "data.record" and (key != "data.share" or config.data.share != 0):
+                yield key, "data.path is not set"
     if not config.data.is_only_source:
         yield from ((key, "the run has episodes of its own") for key in starting("estimate."))
         return

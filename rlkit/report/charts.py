@@ -16,7 +16,7 @@ from rlkit.report.statistics import Estimate, interquartile_mean
 
 GREY = "#999999"
 _CURVE_POINTS, _ROW_HEIGHT = 150, 0.45
-_AXES = {STEPS: ("steps", "env steps"), SECONDS: ("seconds", "seconds of training")}
+_AXES = {STEPS: ("steps", "steps"), SECONDS: ("seconds", "seconds of training")}
 
 
 def colours_of(labels: Sequence[str]) -> dict[str, str]:

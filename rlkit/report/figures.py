@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -68,6 +69,9 @@ class Chart:
 
 
 def shortened(label: str, most: int = 50) -> str:
+    """Fit a label to a chart. Keys lose their sections first, so that their values stay."""
+    if len(label) > most:
+        label = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)", "", label)
     half = most // 2 - 2
     return label if len(label) <= most else f"{label[:half]} ... {label[-half:]}"
 

@@ -9,6 +9,8 @@ from rlkit.report.figures import Chart
 from rlkit.report.tables import Row, rounded
 
 _NAME_COLUMNS = "env", "setting", "over", "player"
+_LONGEST_WORD = 40
+"""Only a longer word is broken, since `size=2000` over two lines reads as `size=200`."""
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere }
@@ -16,7 +18,7 @@ h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin-top: 2rem } p { color: 
 .table { overflow-x: auto; margin: 1rem 0 } summary { cursor: pointer }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
-td { white-space: nowrap } td.name { white-space: normal; overflow-wrap: anywhere; min-width: 9rem }
+td { white-space: nowrap } td.name { white-space: normal }
 li { color: #555 } .warnings li { color: #9a3412 }
 @media (max-width: 40rem) {
   .cards table, .cards tbody, .cards tr, .cards td { display: block } .cards th { display: none }
@@ -66,6 +68,8 @@ def table(rows: list[Row], folded_under: str | None = None) -> str:
     def cell(title: str, value: object) -> str:
         text = rounded(value) if isinstance(value, float) else str(value)
         kind = ' class="name"' if title in _NAME_COLUMNS else ""
+        if kind and len(max(text.split(" "), key=len)) > _LONGEST_WORD:
+            kind += ' style="overflow-wrap: anywhere; min-width: 12rem"'
         return f'<td{kind} data-title="{escape(title)}">{escape(text)}</td>'
 
     if not rows:

@@ -93,7 +93,9 @@ def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]
             left_out.append(f"Run {name} was refused, and is left out: {record['tags']['error']}")
             continue
         try:
-            config = comparable(run_config(files.path))
+            saved = run_config(files.path)
+            # A run with no env is scored by its estimate, and its logs are its task.
+            config = comparable(saved) | {"objective": saved.objective, "env.id": saved.subject}
             code = [read_json(path) for path in sorted(files.provenance.glob("*.json"))]
             rows = _whole(files.read_results())
             runs.append(RunData(name, without_secrets(config), record, rows, code))

@@ -19,7 +19,7 @@ def rounded(value: float) -> str:
 
 def with_interval(estimate: Estimate) -> str:
     middle, low, high = map(float, estimate)
-    interval = "" if np.isnan(low) else f" [{rounded(low)}, {rounded(high)}]"
+    interval = "" if np.isnan(low) or low == high else f" [{rounded(low)}, {rounded(high)}]"
     return "-" if np.isnan(middle) else rounded(middle) + interval
 
 
@@ -37,7 +37,7 @@ def _cells(runs: Comparison) -> Iterator[tuple[str, str, list[RunData]]]:
 
 
 def outcome_rows(runs: Comparison, metric: str) -> list[Row]:
-    columns = {f"final {metric}": metric, "env steps": STEPS, "seconds": SECONDS}
+    columns = {f"final {metric}": metric, "steps": STEPS, "seconds": SECONDS}
     return [
         {"env": env, "setting": setting, "runs": len(counted)}
         | {title: with_interval(_estimate(runs, env, setting, m)) for title, m in columns.items()}

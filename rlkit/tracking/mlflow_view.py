@@ -31,9 +31,11 @@ def page_with_charts(store: Store, run_id: str | None, experiment: str) -> str |
         experiment_id = named.experiment_id
     else:
         return None
+    section = {"uuid": _KEY, "name": _KEY, "display": True, "isReordered": True}
     view = {
         "compareRunCharts": [_chart(title, metrics) for title, metrics in _CHARTS.items()],
-        "compareRunSections": [{"uuid": _KEY, "name": _KEY, "display": True, "isReordered": True}],
+        # Side by side, next to the list of runs, the charts are too narrow for their titles.
+        "compareRunSections": [section | {"columns": 1, "cardHeight": 300}],
         # Sorted by its usual name for this, the UI folds a sweep's jobs away, and draws none.
         "orderByKey": "attributes.`created`",
         "isAccordionReordered": True,

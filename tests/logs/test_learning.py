@@ -11,10 +11,21 @@ import torch
 from scipy.stats import norm
 
 import rlkit
+from rlkit.cli.report import write_report
 from rlkit.estimation.estimator import Estimator
 from rlkit.models.distributions import Gaussian
 from rlkit.models.propensity import Propensity
-from tests.helpers import cli, fresh_model, iterate, keys, learner_of, loop_for, make_job, weights
+from tests.helpers import (
+    cli,
+    fresh_model,
+    invocation,
+    iterate,
+    keys,
+    learner_of,
+    loop_for,
+    make_job,
+    weights,
+)
 from tests.logs.test_reading import logs_at
 from tests.toys import Sampled
 
@@ -120,6 +131,17 @@ def test_a_steady_push_that_the_logs_show_only_as_noise_is_not_trusted(push, is_
     found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
     assert found.uncovered < 0.1
     assert (found.doubt is None) == is_trusted
+
+
+@pytest.mark.slow
+def test_a_report_goes_by_the_estimate(capsys):
+    write_chain_logs(np.full((3, 2), 0.5), 200)
+    values = SMALL | {"algorithm": "bc", "data.path": "chain.csv", "stop.updates": 20}
+    estimate = rlkit.train(None, keys(values), run_dir="runs/0").metrics["estimate/return"]
+    write_report(invocation({"runs": "runs"}))
+    printed = capsys.readouterr().out
+    assert "chain.csv, all runs" in printed
+    assert f"final estimate/return: {estimate:.4g}" in printed
 
 
 def test_a_clipped_action_has_the_mass_beyond_its_bound():

@@ -121,6 +121,8 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
 
         wait_until(lambda: len(lines()) == 8)  # realized and requested, of each job
         assert sorted(lines().values()) == [[301] * 3] * 4 + [[500] * 3] * 4
+        title = page.get_by_text("batch/realized vs batch/requested").first
+        assert title.evaluate("title => title.scrollWidth <= title.clientWidth")
 
         page.get_by_role("link", name=parent.info.run_name).click()
         page.get_by_text("301,500").first.wait_for()

@@ -1,6 +1,7 @@
 """Which of a table's columns hold what, and their values as numbers, flags or categories."""
 
 import re
+import unicodedata
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,11 +43,12 @@ class Roles(NamedTuple):
             else (role if role in known else None)
             for role in cls._fields[4:]
         ]
-        mask = [name for name in known if name.startswith(MASK_KEY)]
+        mask = _in_numeric_order([name for name in known if name.startswith(MASK_KEY)])
         several = []
         for role, pattern in _USUAL_NAMES.items():
             names = [_column(table, f"data.columns.{role}", name) for name in given.get(role, ())]
-            names = names or [x for x in known if re.fullmatch(pattern, x) and x not in mask]
+            usual = [x for x in known if re.fullmatch(pattern, x) and x not in mask]
+            names = names or _in_numeric_order(usual)
             if not names:
                 raise ConfigError(
                     f"Say which columns of {table.files[0].path} hold the {role}, as in "
@@ -68,6 +70,18 @@ class Roles(NamedTuple):
     def used(self) -> list[str]:
         lone = (name for name in self[3:] if name is not None)
         return list(dict.fromkeys([*self.obs, *self.action, *self.mask, *lone]))
+
+
+def are_numbered(names: list[str]) -> bool:
+    """Return whether the names differ only in a number, as `obs_0` and `obs_1` do."""
+    return len({re.sub(r"\d+", "0", name, count=1) for name in names}) <= 1
+
+
+def _in_numeric_order(names: list[str]) -> list[str]:
+    """Sort numbered columns by their numbers, since an export may put `obs_10` before `obs_2`."""
+    if not are_numbered(names):
+        return names
+    return sorted(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
 
 
 def _column(table: Table, key: str, name: str) -> str:
@@ -131,10 +145,21 @@ class Values:
                 f"can have {MOST_CATEGORIES:,} categories. Leave it out, or make it numbers."
             )
         found = [label_of(value) for value in distinct]
-        labels = sorted(set(found)) if labels is None else labels
+        if labels is None:
+            labels = sorted(set(found))
+            self._refuse_other_spellings(name, found, codes)
         index = np.array([*(labels.index(x) if x in labels else -1 for x in found), 0])[codes]
         self.require(name, index >= 0, f"is not one of {', '.join(labels)}")
         return index, labels
+
+    def _refuse_other_spellings(self, name: str, found: list[str], codes: np.ndarray) -> None:
+        """Refuse `Day` beside `day`, which would silently become a category of its own."""
+        first: dict[str, str] = {}
+        for code, label in enumerate(found):
+            other = first.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+            if other != label:
+                fix = "Spell them alike, or rename one if they differ"
+                self.require(name, codes != code, f"is another spelling of {other!r}. {fix}")
 
     def require(self, name: str, is_sound: np.ndarray, problem: str) -> None:
         if not is_sound.all():

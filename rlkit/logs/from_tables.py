@@ -84,6 +84,7 @@ def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: in
         episodes.lengths,
         propensity,
         [text for text, is_so in left_out.items() if is_so],
+        [table.names[name] for name in roles.obs],
         [table.names[name] for name in roles.action],
     )
 

@@ -34,8 +34,9 @@ class Logs:
     propensity: np.ndarray | None = None
     left_out: list[str] = field(default_factory=list)
     """In words, what the files had and this does not."""
+    obs_columns: list[str] = field(default_factory=list)
     action_columns: list[str] = field(default_factory=list)
-    """Their names, as a table spelt them."""
+    """The columns' names as a table spelt them, in the order in which they were read."""
 
     @cached_property
     def starts(self) -> np.ndarray:

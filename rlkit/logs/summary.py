@@ -1,5 +1,6 @@
 """What the plan says about logs, and what a run keeps of them in its config."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.written import write_space
 from rlkit.errors import ConfigError
+from rlkit.logs.columns import are_numbered
 from rlkit.logs.from_minari import find_dataset
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.planning.logs import LogsPlan
@@ -22,7 +24,7 @@ _MOST_FEATURES = 2000
 
 
 def with_logs_noted(config: Config, logs: Logs) -> Config:
-    """Keep their fingerprint, and an action space that was made from them."""
+    """Record the logs' fingerprint in the config, and what was inferred from their columns."""
     if config.resume and config.chosen.get(FINGERPRINT, logs.fingerprint) != logs.fingerprint:
         raise ConfigError(
             f"data.path={config.data.path} has changed since the run began, so other episodes "
@@ -31,6 +33,10 @@ def with_logs_noted(config: Config, logs: Logs) -> Config:
     is_derived = config.env.id == NO_ENV and not config.env.action_space
     if is_derived and not find_dataset(str(config.data.path)):
         config = with_settled(config, {"env.action_space": write_space(logs.env.action_space)})
+    # Another file that is read for this policy may have the same columns in another order.
+    columns = {"obs": logs.obs_columns, "action": logs.action_columns}
+    if named := {role: names for role, names in columns.items() if not are_numbered(names)}:
+        config = with_settled(config, {"data.columns": named})
     return replace(config, chosen=config.chosen | {FINGERPRINT: logs.fingerprint})
 
 
@@ -56,20 +62,30 @@ def summarize_logs(config: Config, logs: Logs) -> LogsPlan:
     left_out = list(logs.left_out)
     if unfinished := np.count_nonzero(logs.has_action & ~logs.is_step):
         left_out.append(f"the last step of {unfinished:,} episodes, which has no next observation")
-    space = logs.env.observation_space
-    names = f": {', '.join(map(str, space.spaces))}" if isinstance(space, spaces.Dict) else ""
     return LogsPlan(
         episodes=len(logs.lengths),
         steps=int(logs.is_step.sum()),
         terminated=int(logs.terminated.sum()),
         held_out=held_out,
         returns=(float(returns.min()), float(returns.mean()), float(returns.max())),
-        observations=f"{logs.env.observations.features} features{names}",
+        observations=_observed(logs),
         actions=tuple(_action_ranges(logs)),
         left_out=tuple(left_out),
         why_no_estimate=why_no_estimate(logs, held_out),
         memory_bytes=logs.nbytes,
     )
+
+
+def _observed(logs: Logs) -> str:
+    """Count the features, and name their columns in order, with any categories."""
+    space, labels = logs.env.observation_space, logs.env.options.labels
+    names = list(space.spaces) if isinstance(space, spaces.Dict) else logs.obs_columns
+    parts = [
+        f"{name} ({', '.join(labels[f'obs.{name}'])})" if f"obs.{name}" in labels else str(name)
+        for name in names
+    ]
+    count = f"{logs.env.observations.features} features"
+    return textwrap.shorten(f"{count}: {', '.join(parts)}", 200) if parts else count
 
 
 def _action_ranges(logs: Logs) -> Iterator[str]:

@@ -129,6 +129,27 @@ def test_logs_that_cannot_fit_are_refused_with_their_size():
         prepare_job(config, machine=replace(probe_machine("cpu"), memory_bytes=10**6))
 
 
+def test_numbered_columns_are_read_in_the_order_of_their_numbers():
+    logs = read("obs_1,obs_10,obs_2,action,reward\n1,10,2,0.5,0\n1,10,2,1.5,0\n")
+    assert logs.obs[0].tolist() == [1, 2, 10]
+
+
+def test_a_run_reads_named_columns_of_another_file_in_its_own_order():
+    read(CLEAN.replace("obs_0,obs_1", "obs_speed,obs_angle"))
+    pd.read_csv("logs.csv").iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    job = prepare_job(parse_config({"data.path": "logs.csv", "algorithm.name": "bc"}))
+    other = replace(job.config, data=replace(job.config.data, path="reversed.csv"))
+    assert read_logs(other, job.env, 2**30).obs[0].tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize("other", ["Café", "cafe\u0301"])
+def test_two_spellings_of_a_category_are_refused(other):
+    with pytest.raises(
+        rlkit.ConfigError, match=r"row 3, column obs: .* another spelling of 'café'"
+    ):
+        read(f"obs,action,reward\ncafé,0.5,0\n{other},1.5,0\n")
+
+
 def test_the_plan_says_what_it_read():
     read(CLEAN.replace("\n", ",x\n").replace("terminated,x", "terminated,operator") + "\n")
     job = prepare_job(parse_config({"data.path": "logs.csv", "algorithm.name": "iql"}))

@@ -6,8 +6,7 @@ from rlkit.sampling.actors import Actor
 
 
 class NoiseTable:
-    """The random numbers for a batch's actions, with a row for each step and a column for each
-    lane.
+    """The noise for a batch's actions, with a row for each step and a column for each lane.
 
     A lane's k-th step of the batch uses row k of its own column. So what it draws does not depend
     on which other lanes act beside it, or on how far they have got.

@@ -177,11 +177,12 @@ def fine_tuning(task: str, given: argparse.Namespace) -> None:
 
 SCORE = "evaluation/return_mean"
 _LOAD = """
-import resource, sys, time, pandas, pyarrow.parquet
+import re, sys, time, pandas, pyarrow.parquet
 from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
 from rlkit.logs.buffer import LoggedSteps
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+# getrusage would start from the peak of the parent, which wrote the file.
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
 before, started = peak(), time.perf_counter()
 job = prepare_job(parse_config({"algorithm.name": "iql", "data.path": sys.argv[1]}))
 LoggedSteps(job.logs, job.logs.lengths > 0)

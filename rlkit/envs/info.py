@@ -49,6 +49,8 @@ class EnvInfo:
     """If it has been timed."""
     mostly_waits: bool = False
     """Whether its timed steps used little of this process's CPU."""
+    is_quick: bool = False
+    """Whether its timed steps and its reset were all too short to be worth not waiting for."""
     is_asynchronous: bool = False
     has_fixed_copies: bool = True
     info_keys: tuple[str, ...] = ()

@@ -9,11 +9,12 @@ import numpy as np
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvSource
+from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.seeding import OwnGenerators
 
 _MOST_STEPS, _MOST_SECONDS = 200, 0.2
-_SHORTEST_WAIT_S, _BUSY_SHARE = 5e-4, 0.25
+_SHORTEST_WAIT_S, _BUSY_SHARE, _QUICK_S = 5e-4, 0.25, 2e-3
 
 
 def timed(source: EnvSource, env: EnvInfo) -> EnvInfo:
@@ -33,6 +34,13 @@ def timed(source: EnvSource, env: EnvInfo) -> EnvInfo:
             envs.step(copy, action.reshape(1, *actions.shape))
             times.append(perf_counter() - started)
         computing = process_time() - computed_before
+        is_quick = max(times) < _QUICK_S and _reset_seconds(envs) < _QUICK_S
     seconds = median(times[1:])
     mostly_waits = seconds > _SHORTEST_WAIT_S and computing < _BUSY_SHARE * sum(times)
-    return replace(env, step_seconds=seconds, mostly_waits=mostly_waits)
+    return replace(env, step_seconds=seconds, mostly_waits=mostly_waits, is_quick=is_quick)
+
+
+def _reset_seconds(envs: SyncVecEnv) -> float:
+    started = perf_counter()
+    envs.call(Call("reset", (), {}))
+    return perf_counter() - started

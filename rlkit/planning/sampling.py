@@ -47,12 +47,14 @@ class SamplingPlan:
     why_in_step: str | None = None
     """Why copies in separate processes wait for each other after every step, if they do."""
     is_asynchronous: bool = False
+    has_quick_copies: bool = False
+    """Whether copies step together because that is faster. The result is as if they did not."""
 
     @property
     def is_paced(self) -> bool:
         """Whether each copy goes at its own pace."""
         is_apart = self.is_asynchronous or (self.workers > 0 and not self.on_ray)
-        return is_apart and self.why_in_step is None
+        return is_apart and self.why_in_step is None and not self.has_quick_copies
 
     @property
     def worker_copies(self) -> list[range]:
@@ -98,7 +100,7 @@ def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
         why = "each one's share depends on how many agents act in the others"
     plan = replace(plan, why_in_step=why, is_asynchronous=env.is_asynchronous)
     if config.batch_mode.name != "first_ready" and env.has_fixed_copies:
-        return plan
+        return replace(plan, has_quick_copies=env.is_quick and plan.workers > 0)
     if plan.mode == "whole_episodes":
         raise ConfigError(
             f"batch_mode=complete_episodes waits for every copy, and those of env.id="

@@ -52,14 +52,16 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     if plan.logs is not None:
         held = "the logs" if plan.is_offline else f"the logs, {held}"
     held += ", the workers" if sampling.workers else ""
-    on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
-    on_device *= bool(plan.device_memory_bytes)
+    on_device = ""
+    if plan.device_memory_bytes:
+        on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
     if sampling.mode == "first_ready":
         lines.insert(2, ("pace", "shares depend on timing, so the run cannot be repeated exactly"))
     elif sampling.is_paced:
         lines.insert(2, ("pace", "no worker or copy waits for another until the end of the batch"))
     elif sampling.workers and not sampling.on_ray:
-        lines.insert(2, ("pace", f"the copies step together: {sampling.why_in_step}"))
+        why = sampling.why_in_step or "their steps and resets are all short"
+        lines.insert(2, ("pace", f"the copies step together: {why}"))
     if sampling.overlap:
         lines.insert(2, ("overlap", "each batch after the first is from weights 1 update old"))
     lines += [("env", remark) for remark in plan.remarks]

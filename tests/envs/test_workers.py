@@ -193,6 +193,15 @@ def on_cores(cores, env):
     return prepare_job(parse_config(options), machine=Machine("cpu", 10**10, cores=cores))
 
 
+def test_auto_lets_copies_go_at_their_own_pace_if_only_their_resets_are_slow():
+    class SlowToReset(Slow):
+        def reset(self, **options):
+            time.sleep(0.01)
+            return super().reset(**options)
+
+    assert on_cores(3, partial(SlowToReset, 0.0005)).plan.sampling.is_paced
+
+
 def test_auto_shares_out_a_slow_env_to_the_same_result():
     assert on_cores(8, Counter).plan.sampling.workers == 0
     ends = []

@@ -34,9 +34,7 @@ def quiet_exit_as_failure() -> Iterator[None]:
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
-    """Return a sentence, with a leading space, that names the closest option; empty if none is
-    close.
-    """
+    """Return a space and a sentence that names the closest option, or nothing if none is close."""
     by_lowercase = {option.lower(): option for option in options}
     closest = get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[closest[0]]}?" if closest else ""

@@ -69,9 +69,7 @@ def choose_policy(content: dict[str, Any], wanted: str | None, key: str) -> str:
 
 
 def counterpart(content: dict[str, Any], name: str, agents: Sequence[Any], key: str) -> str:
-    """Return the saved policy with this name, or else the first agent's, or the only trained
-    one.
-    """
+    """Return the saved policy of this name, or the first agent's, or the only trained one."""
     policies = content["policies"]
     if name in policies:
         return name

@@ -26,9 +26,7 @@ _OF_THE_WEIGHTS = "model.", "env.", "algorithm.gamma"
 
 
 def with_inherited_settings(config: Config) -> Config:
-    """Copy the settings of the starting checkpoints into the config, so that a resume does not need
-    them.
-    """
+    """Copy the starting checkpoints' settings into the config, for a later resume."""
     if config.resume:
         return config
     policies = dict(config.multi_agent.policies)

@@ -33,9 +33,7 @@ def compose_config(
     plugin_dirs: Sequence[Path] = (),
     config_of_run: Callable[[str], Config] = saved_config,
 ) -> Config:
-    """Return the config that the command line `overrides` gives, with Python `values` laid
-    over it.
-    """
+    """Compose the config from command-line `overrides`, and then apply Python `values`."""
     flat = flatten(values or {})
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]

@@ -99,9 +99,7 @@ def declared_values(config: Config) -> dict[str, Any]:
 
 
 def unknown_key(key: str, declared: Sequence[str] = ()) -> str:
-    """Return the message for a key that is neither in the schema nor `declared` by the
-    algorithm.
-    """
+    """Return the message for a key that is neither in the schema nor `declared`."""
     section, _, name = key.rpartition(".")
     keys = [*KEYS, *declared]
     siblings = [known for known in keys if known.rpartition(".")[0] == section]

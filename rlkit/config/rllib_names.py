@@ -108,9 +108,7 @@ NO_EQUIVALENT = {
 
 
 def rllib_hint(key: str) -> str:
-    """Return a sentence with a leading space, if the last part of `key` is RLlib's name for
-    something.
-    """
+    """Return a space and a hint, if the last part of `key` is one of RLlib's names."""
     name = key.rpartition(".")[2]
     for ours, theirs in (RLLIB_NAMES | _OTHER_NAMES).items():
         if name in (spelling.rpartition(".")[2] for spelling in theirs):

@@ -87,9 +87,7 @@ def repeated(saved: Config, asked: Config, directory: Path) -> Config:
 
 
 def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
-    """Return the saved config, changed where `asked` is not at its default or its key was
-    `named`.
-    """
+    """Return the saved config, with the keys that `asked` changes or that were `named`."""
     values = {key: value_of(saved, key) for key in KEYS}
     for key in KEYS:
         # With auto_defaults, a key that has a value was given one, even if it is the plain one.
@@ -129,9 +127,7 @@ def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Seque
 
 
 def _is_given_again(old: Any, new: Any) -> bool:
-    """Return whether the two differ only in Python objects, of which no more than a name was
-    saved.
-    """
+    """Return whether the two differ only in Python objects, which are saved by name."""
     if isinstance(old, dict) and isinstance(new, dict):
         return old.keys() == new.keys() and all(_is_given_again(old[n], new[n]) for n in old)
     is_lost = isinstance(old, str) and is_tied_to_its_process(old)

@@ -42,8 +42,6 @@ SB3_ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "ELU": "elu", "SiLU": "silu"}
 
 
 def sb3_hint(key: str) -> str:
-    """Return a sentence with a leading space, if a part of `key` is Stable-Baselines3's name for
-    one.
-    """
+    """Return a space and a hint, if a part of `key` is one of Stable-Baselines3's names."""
     name = next((part for part in reversed(key.split(".")) if part in SB3_NAMES), None)
     return f" {name} is Stable-Baselines3's name for {SB3_NAMES[name]}." if name else ""

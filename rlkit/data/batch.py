@@ -197,16 +197,13 @@ class Batch(Mapping[str, np.ndarray]):
         return next_value
 
     def terminations(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the terminated rows and the observations they led to, from envs that keep
-        those.
-        """
+        """Return the terminated rows and their final observations, if the env keeps them."""
         ends = self["terminated"].nonzero()[0]
         finals = [self.tape.final_obs[self.lanes[end], self.rows[end]] for end in ends]
         return ends, np.reshape(finals, (len(ends), *self["obs"].shape[1:]))
 
     def bootstrap_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows that need a bootstrap from outside the batch, and the observations they
-        led to.
+        """Return the rows that bootstrap from outside the batch, and their next observations.
 
         Those are truncated rows and each lane's last row, unless terminated.
         """

@@ -118,9 +118,7 @@ class ReplayBuffer:
         return is_step & (ahead < self._until_newest(slots))
 
     def episode_span(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how far away the oldest and the newest observations of these rows' episodes
-        are.
-        """
+        """Return the offsets of the oldest and newest observations of these rows' episodes."""
         ages, newest = self.tape.columns["age"], self._until_newest(slots)
         age = ages[slots].astype(np.int64)
         # Age keeps step with the shift up to the episode's end, and is behind it ever after.

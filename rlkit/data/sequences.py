@@ -49,9 +49,7 @@ class DrawnSequences:
     def columns(
         self, views: Mapping[str, View], state: View, ahead: np.ndarray, n_step: int
     ) -> tuple[Columns, Columns]:
-        """Return the sequence columns of the draw's rows, and of the rows `ahead` steps after
-        them.
-        """
+        """Return the sequence columns of the draw's rows, and of those `ahead` of them."""
         buffer, starts, count = self._buffer, self._starts, len(self._starts)
         trail = np.arange(-state.history, 0) - self._burn_in
         shared = {

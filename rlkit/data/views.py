@@ -21,7 +21,9 @@ class View:
     """
 
     column: str
+    """The column to read, such as `obs`, `action` or `reward`."""
     shift: int | range = 0
+    """How many steps ahead to read. A negative shift looks back."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.shift, int | range) or not self.shifts.size:

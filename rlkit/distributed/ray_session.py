@@ -78,9 +78,7 @@ def offline_environment(home: Path) -> dict[str, str]:
 
 
 def _token_directory() -> Path:
-    """Return the user's `~/.ray`, with a token in it: Ray will not write its first one through a
-    link.
-    """
+    """Return `~/.ray` with a token in it. Ray will not write its first through a link."""
     token = Path.home() / ".ray" / "auth_token"
     try:
         token.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -126,9 +124,7 @@ def _init(address: str, **options: Any) -> None:
 
 
 def _users_modules() -> list[str]:
-    """Return the files and packages that have been imported from outside the Python
-    installation.
-    """
+    """Return the imported files and packages from outside the Python installation."""
     installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
     found = set()
     for name, module in list(sys.modules.items()):

@@ -13,8 +13,11 @@ class Started:
     """An episode has begun in this copy, which now waits for an action."""
 
     copy: int
+    """The copy's number, from 0."""
     observation: Any
+    """The episode's first observation."""
     action_mask: Any = None
+    """The legal actions, if the env has masks."""
     is_partial: bool = False
     """Whether the episode began elsewhere. Its rest is trained on, and not scored."""
 
@@ -24,12 +27,19 @@ class Stepped:
     """The outcome of this copy's latest action. Unless its episode ended, it waits for another."""
 
     copy: int
+    """The copy's number, from 0."""
     observation: Any
+    """The next observation, or the final one."""
     reward: float
+    """The reward for the action."""
     terminated: bool = False
+    """Whether the task has ended, as in Gymnasium."""
     truncated: bool = False
+    """Whether the episode was cut short, as by a time limit."""
     info: Mapping[str, Any] = field(default_factory=dict)
+    """The step's info, for `env.info_keys` and success rates."""
     action_mask: Any = None
+    """The legal actions, if the env has masks."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class Abandoned:
     """
 
     copy: int
+    """The copy's number, from 0."""
 
 
 Event = Started | Stepped | Abandoned

@@ -10,9 +10,7 @@ from rlkit.config.schema import SamplerConfig
 
 
 def takes_config_dict(factory: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
-    """Return whether it is like RLlib's `__init__(self, config=None)`, with all settings in one
-    dict.
-    """
+    """Return whether it takes all its settings in one dict, as RLlib's envs do."""
     names = list(inspect.signature(factory).parameters)
     return names in (["config"], ["env_config"]) and names[0] not in kwargs
 

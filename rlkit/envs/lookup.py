@@ -53,9 +53,7 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
 
 
 def _as_factory(found: Any, setting: str) -> EnvFactory:
-    """Turn an env instance into a function that copies it, so that the original is never
-    stepped.
-    """
+    """Turn an env instance into a function that copies it. The original is never stepped."""
     if callable(found):
         return found
     if isinstance(found, VectorEnv) or not all(hasattr(found, name) for name in ("reset", "step")):

@@ -67,9 +67,7 @@ class InfoReader:
         return np.sum([numbers_in(own, self.keys) for own in info.values()], 0)
 
     def new_names(self, info: Any) -> set[str]:
-        """Return the info's names that have not been seen before, until every wanted key has
-        been.
-        """
+        """Return the info's new names, until every wanted key has been seen."""
         if not self._is_looking:
             return set()
         parts = info.values() if self._is_team else [info]

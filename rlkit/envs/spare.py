@@ -8,9 +8,7 @@ from rlkit.envs.vector.calls import Call, CallLog
 
 
 class SpareEnv:
-    """An extra env copy that is made on first use, and gets the same calls as the training
-    copies.
-    """
+    """An extra env copy, made on first use, that gets the same calls as the others."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self.log = CallLog()

@@ -102,8 +102,7 @@ class CudaGraph:
         self._begin()
 
     def _recover(self) -> None:
-        """Clean up after a failed capture, which leaves the allocator and the generator in capture
-        mode.
+        """Take the allocator and the generator out of capture mode after a failure.
 
         Every later draw would then fail. Only a capture that ends well resets the generator.
         """

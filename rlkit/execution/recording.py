@@ -227,9 +227,7 @@ def _describe(operator: Any) -> tuple[bool, list[int | str]]:
 
 
 def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:
-    """Return whether results agree up to rounding, which Adam magnifies where a gradient is
-    near 0.
-    """
+    """Return whether they agree up to rounding, which Adam magnifies for tiny gradients."""
     if not expected.is_floating_point():
         return bool((expected != actual).sum() <= 0.01 * (expected != before).sum())
     if not torch.equal(is_finite := expected.isfinite(), actual.isfinite()):

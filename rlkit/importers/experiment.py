@@ -63,9 +63,7 @@ class Experiment:
                 del self.values[key]
 
     def remarks(self) -> list[str]:
-        """Return the remarks as one printable line each, so that imported text cannot end a
-        comment.
-        """
+        """Return one printable line for each remark, so that none can end a comment."""
         by_reason = defaultdict(list)
         for key, reason in self.left_out.items():
             by_reason[reason].append(key)

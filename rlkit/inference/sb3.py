@@ -143,9 +143,7 @@ def _layers(theirs: Sb3Model, prefix: str) -> list[Layer]:
 
 
 def _is_image(space: Any) -> bool:
-    """Return whether Stable-Baselines3 treats the space as an image, and saves it channels
-    first.
-    """
+    """Return whether Stable-Baselines3 takes it for an image, and puts its channels first."""
     is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
     return bool(is_bytes and space.low.max() == 0 and space.high.min() == 255)
 

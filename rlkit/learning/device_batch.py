@@ -94,9 +94,7 @@ class DeviceBatch:
                 yield self._without_padding(self.padded(order[start:end]), table)
 
     def padded(self, units: Tensor) -> Minibatch:
-        """Gather a minibatch whose indices end in -1 for padding, without reading from the
-        device.
-        """
+        """Gather a minibatch that is padded with -1, without reading from the device."""
         rows, length, mask = self.inputs(units)
         minibatch = Minibatch._of(self._model, rows, mask, length)
         if self._state is not None:

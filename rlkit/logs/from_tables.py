@@ -90,9 +90,7 @@ def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: in
 
 
 def _find_episodes(table: Table, roles: Roles, horizon: int | None) -> _Episodes:
-    """Group the rows into episodes: a file's rows with one id, up to a termination or
-    truncation.
-    """
+    """Group each file's rows by their episode ids, and split them at any ends."""
     count, values = int(table.ends[-1]), Values(table, None)
     is_blank = (
         values.raw(roles.reward).isna().to_numpy() & values.raw(roles.action[0]).isna().to_numpy()

@@ -25,9 +25,7 @@ class Feed:
     def __call__(
         self, encoder: Callable[[Any], Any], inputs: Mapping[str, Any], joined: Tensor | None
     ) -> Any:
-        """Return the features of the observation, or of its stacked frames, and of any `joined`
-        vector.
-        """
+        """Encode the observation or its stacked frames, with any `joined` vector."""
         seen = self.select(inputs.get("frames", inputs["obs"]))
         if "frames" in inputs:
             seen = map_leaves(lambda frames: frames.flatten(1, 2), seen)

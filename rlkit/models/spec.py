@@ -16,6 +16,8 @@ class ModelSpec:
     A Sequence, a Graph or a Text has an `rlkit.CollectionShape`.
     """
     observation_space: gym.Space[Any]
+    """The observation space of one env copy."""
     action_space: gym.Space[Any]
+    """The action space of one env copy."""
     num_outputs: int
     """The width of the standard distribution's parameters: logits, means, log deviations."""

@@ -42,11 +42,16 @@ class Key:
     """A config key that an algorithm declares: `algorithm.NAME`, with the type of its default."""
 
     name: str
+    """The key's name, without `algorithm.`."""
     default: bool | int | float | str
+    """Its value unless the user sets it."""
     _: KW_ONLY
     low: float = -math.inf
+    """The lowest allowed number."""
     high: float = math.inf
+    """The highest allowed number."""
     choices: Sequence[str] = ()
+    """The allowed values of a string. If there are none, any is allowed."""
 
     def __post_init__(self) -> None:
         if self.name in {entry.name for entry in fields(AlgorithmConfig)}:
@@ -132,8 +137,7 @@ class AlgorithmSpec:
 def check_algorithm(
     config: Config, found: Any, named: Collection[str]
 ) -> tuple[Config, AlgorithmSpec]:
-    """Return the spec of what `algorithm.name` stands for, and the config with that spec's own
-    keys.
+    """Return the algorithm's spec, and the config with that spec's own keys filled in.
 
     `named` has the keys that the user gave.
     """
@@ -172,9 +176,7 @@ def _with_own_keys(config: Config, spec: AlgorithmSpec) -> Config:
 
 
 def _refuse_unread_keys(config: Config, algorithm: AlgorithmSpec, named: Collection[str]) -> None:
-    """Refuse keys that the algorithm ignores, if the user `named` them or changed their
-    defaults.
-    """
+    """Refuse keys that the user set and that the algorithm does not read."""
     unread = [
         f"{key}={spell(value_of(config, key))}"
         for key in KEYS

@@ -54,9 +54,7 @@ class Budget:
         return cls(timesteps, *others)
 
     def most_iterations(self, batch_size: int) -> int | None:
-        """Return how many batches of this size the run takes, unless return or time stops it
-        first.
-        """
+        """Return how many batches of this size the budget allows."""
         by_steps = self.timesteps and -(-self.timesteps // batch_size)
         return min((limit for limit in (by_steps, self.iterations) if limit), default=None)
 

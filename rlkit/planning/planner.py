@@ -128,9 +128,7 @@ def _fit_on_the_device(
     sampling: SamplingPlan,
     policies: dict[str, PolicyPlan],
 ) -> tuple[dict[str, PolicyPlan], int]:
-    """Return the plans, with replay on the host if it has to be, and the bytes that they need
-    there.
-    """
+    """Return the plans and their device bytes, moving replay to the host if it has to."""
     for _ in ("with replay on the device", "without"):
         by_fix: Counter[str] = Counter()
         for spec in env.policies:

@@ -85,9 +85,7 @@ class Cadence:
         """Steps to train on. An update is made as soon as any are, so this is at most 0."""
 
     def updates(self, steps: int, env_steps_before: int, env_steps_after: int) -> int:
-        """Return the updates due after a round of this many `steps`, counted as a draw counts
-        them.
-        """
+        """Return the updates due after a round of so many `steps`, in a draw's unit."""
         past_start = env_steps_after - self._plan.learning_starts
         if past_start < 0 or self._ratio is None:
             return int(past_start >= 0)

@@ -27,6 +27,7 @@ class Invocation:
     """One call of a command."""
 
     config: Config
+    """The whole config, with an attribute for each section and key."""
     keys: Sequence[str]
     """The keys that were given on the command line."""
     directory: Path

@@ -133,9 +133,7 @@ class CallbackHooks:
 
     @hookspec
     def state_dict(self) -> Any:
-        """Return what to keep in checkpoints: tensors, arrays, numbers and text, in dicts and
-        lists.
-        """
+        """Return state for checkpoints: tensors, arrays, numbers and text, in dicts and lists."""
 
     @hookspec
     def load_state_dict(self, state: Any) -> None:

@@ -60,9 +60,7 @@ class Search:
         ]
 
     def _importance(self) -> dict[str, float]:
-        """Rate the parameters by PED-ANOVA, which needs only ranks, and so can use pruned
-        trials.
-        """
+        """Rate the parameters by PED-ANOVA, which can use pruned trials' ranks."""
         optuna, ranked = load_optuna(), self._worst_first()
         if len(ranked) < _FEWEST_FOR_IMPORTANCE:
             return {}

@@ -51,9 +51,7 @@ class BatchMode(ABC):
 
     @abstractmethod
     def owing(self, taken: np.ndarray) -> np.ndarray:
-        """Return a mask of the copies that must step, given the steps that each has in this
-        batch.
-        """
+        """Return a mask of the copies that must step, given each one's steps so far."""
 
 
 class ExactShares(BatchMode):

@@ -166,9 +166,7 @@ class Episodes:
         self._return[lanes] += reward
 
     def sit_out(self, lanes: np.ndarray) -> None:
-        """Score the lanes whose games ended before they had a turn, with any rewards that they
-        got.
-        """
+        """Score the lanes whose games ended before they had a turn."""
         if count := len(lanes):
             self.age[lanes], ended = -1, np.ones(count, bool)  # `record` counts a step
             self.record(lanes, StepResult(np.zeros(count), ended, ~ended, {}, {}))

@@ -138,9 +138,7 @@ class Rollout:
         return np.sum([settled[i].reshape(len(before), -1).sum(1) for i in self._trained], 0)
 
     def _hold_back(self, surplus: int, kept: list[np.ndarray]) -> None:
-        """Keep the longest lanes' last rows for the next batch, along with rows that may still
-        change.
-        """
+        """Keep the surplus, and rows that may still change, for the next batch."""
         for _ in range(surplus):
             longest = max((kept[index] for index in self._trained), key=np.max)
             longest[longest.argmax()] -= 1

@@ -64,9 +64,7 @@ def wait_until_free(files: RunDir) -> None:
 
 
 def work_left(member: SweepMember, files: RunDir, config: Config) -> Config | None:
-    """Return the config that starts the job's run or goes on with it, or None if it has
-    finished.
-    """
+    """Return the config that starts or resumes the job, or None if it has finished."""
     wait_until_free(files)
     if not (files.plan.exists() and files.config.exists()):
         return config

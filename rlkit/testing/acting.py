@@ -102,8 +102,7 @@ def _without_padding(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _leak(model: PolicyNetwork, batch: Batch, start: int, rows: Tensor, states: Tensor) -> float:
-    """Return how far the other outputs move, when these rows and these sequences' states are
-    replaced.
+    """Return how far the other outputs move when these rows and states are replaced.
 
     An episode begins at the step `start`.
     """

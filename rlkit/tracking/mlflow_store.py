@@ -46,9 +46,7 @@ def log_policy(store: Store, run_id: str, config: Path, checkpoint: Path) -> str
 
 
 def open_experiment(store: Store, experiment: str) -> tuple[MlflowClient, str]:
-    """Return a client and the experiment's id, making the database and the experiment if need
-    be.
-    """
+    """Return a client and the experiment's id, creating the experiment if needed."""
     path = store.sqlite_file
     if path is None:
         client = MlflowClient(store.uri)

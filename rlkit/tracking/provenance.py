@@ -173,9 +173,7 @@ def _git(directory: Path, *arguments: str) -> str:
 
 @cache
 def _packages() -> dict[str, str]:
-    """List the packages from directory names, since reading their metadata would delay each
-    start.
-    """
+    """List the packages by directory names, since reading their metadata is slow."""
     entries = (entry for place in reversed(sys.path) for entry in Path(place).glob("*-info"))
     matches = filter(None, (_INSTALLED.fullmatch(entry.name) for entry in entries))
     return dict(sorted({m[1].replace("_", "-").lower(): m[2] for m in matches}.items()))

@@ -62,9 +62,7 @@ class Store:
         return Path(name) if self.uri.startswith(_SQLITE) else None
 
     def credentials_apart(self) -> tuple[str, dict[str, str]]:
-        """Return the URI, and a server's login as environment variables: MLflow's errors quote
-        URIs.
-        """
+        """Split a server's login from the URI, since MLflow's errors quote URIs."""
         parts = urlsplit(self.uri)
         if not parts.scheme.startswith("http") or parts.password is None:
             return self.uri, {}
@@ -86,9 +84,7 @@ class Store:
 
 
 def has_foreign_store(files: RunDir) -> bool:
-    """Return whether mlflow.json names a store that neither this user nor their environment
-    chose.
-    """
+    """Return whether mlflow.json names a store that this user did not choose."""
     default = Store.at((launch_directory() / _DEFAULT).resolve()).uri
     own = None, default, without_password(os.environ.get("MLFLOW_TRACKING_URI", ""))
     linked = _linked_uri(files)

@@ -21,9 +21,7 @@ def load_optuna() -> Any:
 
 
 def open_storage(sweep: RunDir) -> Any:
-    """Open the study: a journal if several machines write to it, where SQLite's locks are
-    unsafe.
-    """
+    """Open the study: a journal on a cluster, where SQLite's locks are unsafe."""
     if sweep.journal.exists():
         storages = load_optuna().storages
         return storages.JournalStorage(storages.journal.JournalFileBackend(str(sweep.journal)))

@@ -84,9 +84,7 @@ def _is_plain(argument: str) -> bool:
 
 
 def _saved(argument: str) -> str:
-    """Return the command as it is saved, without the store's password, which a resume does not
-    need.
-    """
+    """Return the command as it is saved, without the store's password."""
     return without_password(argument) if key_of(argument) == "tracking.uri" else argument
 
 

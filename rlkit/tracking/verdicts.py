@@ -77,9 +77,7 @@ class Examiner:
                 yield Verdict(topic, text, tuple(self._prefix + name for name in metrics))
 
     def _typical(self, name: str) -> float:
-        """Return the median of the latest rows, or NaN, which fails every comparison, if there are
-        few.
-        """
+        """Return the median of the latest rows, or NaN if there are too few."""
         recent = self._curves[name].recent if name in self._curves else ()
         return median(recent) if len(recent) >= _RECENT_ROWS // 2 else math.nan
 

@@ -63,9 +63,7 @@ def announce_plan(job: Job, quiet: bool) -> None:
 
 
 def as_built(job: Job, policy: str, model: Any) -> str:
-    """Describe a network with a plugin's part, which the plan could not know before it was
-    built.
-    """
+    """Describe a network with a plugin's part, which the plan could not count."""
     size = sum(parameter.numel() for parameter in model.parameters())
     return f"  network   {((f'{policy}: ') if job.env.team else '')}{size:,} parameters, as built"
 

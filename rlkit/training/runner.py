@@ -211,9 +211,7 @@ class Runner:
 
     @contextmanager
     def _given_up_if_interrupted(self) -> Iterator[None]:
-        """Abandon the block on a signal, but hold the signal until callbacks have ended the
-        iteration.
-        """
+        """Abandon the block on a signal, and hold the signal until the iteration ends."""
         try:
             with self._interrupts.impatient():
                 yield

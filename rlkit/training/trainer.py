@@ -244,9 +244,7 @@ class Trainer:
 
     @contextmanager
     def _entered(self) -> Iterator["Runner"]:
-        """Install the run's signal handlers, threads and generators, and restore the caller's
-        afterwards.
-        """
+        """Use the run's signal handlers, threads and generators inside this block."""
         if self._process is None:
             raise TrainingError(
                 f'This Trainer is closed. To go on, make one with {{"resume": "{self.run_dir}"}}.'

@@ -24,9 +24,11 @@ class CollectionShape:
     """Stands for a Sequence, a Graph or a Text in `ModelSpec.observation_shape`."""
 
     kind: Literal["sequence", "graph", "text"]
+    """Which kind of space it stands for."""
     features: int = 0
     """The width of an item or a node, with categories one-hot."""
     edge_features: int = 0
+    """The width of a graph's edge."""
 
 
 class Block(NamedTuple):

@@ -125,9 +125,7 @@ class ObservationCodec:
         return np.stack([np.pad(row, (0, widest - len(row))) for row in rows])
 
     def encode(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """Encode one observation for storage, or raise a ValueError that says what is wrong with
-        it.
-        """
+        """Encode one observation, or raise a ValueError that says what is wrong."""
         if (
             self._is_lone_box
             and getattr(observation, "shape", None) == self.shape
@@ -163,9 +161,7 @@ class ObservationCodec:
         return self._fill(np.zeros((rows, *self.shape), self.dtype), observations, mask, np.asarray)
 
     def with_blanks(self, given: Any, keys: Collection[str], rows: tuple[int, ...]) -> Any:
-        """Fill in valid values for any of these `keys` that a Dict observation, or `rows` of them,
-        lacks.
-        """
+        """Fill in valid values for any of these `keys` that a Dict observation lacks."""
 
         def blank(part: Part | CollectionPart) -> Any:
             if isinstance(part, CollectionPart):

@@ -46,9 +46,7 @@ class Part:
         return len(self.shape) == 3 and math.prod(sorted(self.shape)[1:]) < _SMALLEST_LARGE_BOARD
 
     def has_channels_last(self, setting: str) -> bool:
-        """Return whether an image with three axes has its channels last, by
-        `model.image_channels`.
-        """
+        """Return whether an image with three axes has its channels last."""
         return self.shape[-1] <= self.shape[0] if setting == "auto" else setting == "last"
 
     def shape_as_input(self, channels: str) -> tuple[int, ...]:

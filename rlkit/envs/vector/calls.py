@@ -41,9 +41,7 @@ class Call(NamedTuple):
             ) from None
 
     def _comparable(self) -> list[bytes]:
-        """Pickle each argument apart, since one pickle would also record which objects are
-        identical.
-        """
+        """Pickle each argument apart, since one pickle would also record identities."""
         arguments = *self.args, *(part for item in sorted(self.kwargs.items()) for part in item)
         return [Call(self.name, (argument,), {}).pickled() for argument in arguments]
 

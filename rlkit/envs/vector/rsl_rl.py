@@ -40,9 +40,7 @@ class RslRlEnv(VectorEnv[Any, Any, Any]):
         self._terms: Counter[str] = Counter()
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Reset the env, unless it is new: a new one is ready, perhaps with its episodes
-        staggered.
-        """
+        """Reset the env, unless it is new: its episodes may have been staggered."""
         if self._has_stepped and self.metadata["can_reset"]:
             self.env.reset()
         return self._observe(), {}

@@ -15,9 +15,7 @@ _SIGNS_OF_AN_EXPERIMENT = {"run", "config"}
 
 
 def read_rllib(path: Path, entry: str | None) -> dict[str, Any]:
-    """Return the algorithm's config and `env`, `run` and so on, with `model.` and `stop.` keys
-    dotted.
-    """
+    """Return the experiment's keys in one mapping, with `model.` and `stop.` keys dotted."""
     content = _parse(path)
     experiments = {
         str(name): value

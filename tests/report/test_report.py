@@ -61,7 +61,7 @@ def test_settings_are_compared_over_envs_as_worked_by_hand(two_envs):
     assert "<td>algorithm.name=ppo</td><td>0.75 [0.5, 1]</td>" in page
     assert [page.count(f'<img alt="{env}"') for env in ("a", "b_é")] == [3, 3]
     latex = Path("runs/report_files/table.tex").read_text()
-    assert r"b\_é & $-$200 {[}$-$300, $-$100] & $-$200 {[}$-$200, $-$200] \\" in latex
+    assert r"b\_é & $-$200 {[}$-$300, $-$100] & $-$200 \\" in latex
     for figure in ("curves_steps", "curves_seconds", "over_envs", "time"):
         assert Path(f"runs/report_files/{figure}.pdf").read_bytes().startswith(b"%PDF")
         assert "<svg" in Path(f"runs/report_files/{figure}.svg").read_text()

@@ -5,6 +5,7 @@ episode's mean cost is over the limit.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,24 @@ import rlkit
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+@dataclass
+class _Controller:
+    """The PI controller of the multiplier.
+
+    It is a separate object because a change to the callback's own attributes would make rlkit
+    record the step again, and the loss does not use these numbers.
+    """
+
+    integral_gain: float
+    proportional_gain: float
+    integral: float = 0.0
+    multiplier: float = 0.0
+
+    def steer(self, excess: float) -> None:
+        self.integral = max(0.0, self.integral + self.integral_gain * excess)
+        self.multiplier = max(0.0, self.integral + self.proportional_gain * excess)
 
 
 class Lagrangian:
@@ -31,8 +50,8 @@ class Lagrangian:
                 "callback_config.lagrangian: limit and integral_gain must be above 0, and "
                 "proportional_gain cannot be negative."
             )
-        self._limit, self._key, self._gains = limit, key, (integral_gain, proportional_gain)
-        self._integral = self._multiplier = 0.0
+        self._limit, self._key = limit, key
+        self._controller = _Controller(integral_gain, proportional_gain)
         self._costs: list[float] = []
         """Of the episodes that have ended since the last update."""
 
@@ -49,13 +68,14 @@ class Lagrangian:
     @rlkit.hookimpl
     def on_train_batch(self, batch: rlkit.Batch, run: rlkit.Run) -> None:
         if self._costs:
-            self._steer(fmean(self._costs) / self._limit - 1)
+            self._controller.steer(fmean(self._costs) / self._limit - 1)
             self._costs.clear()
         # In limits, so that the gains and the value loss do not depend on the cost's unit.
         cost = batch[f"info.{self._key}"] / self._limit
         cost_advantage, batch["cost_target"] = self._head.estimate(batch, cost)
         # The reward's advantage as it was before it was standardised.
-        advantage = batch["value_target"] - batch["value"] - self._multiplier * cost_advantage
+        advantage = batch["value_target"] - batch["value"]
+        advantage = advantage - self._controller.multiplier * cost_advantage
         if run.config.algorithm.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         batch["advantage"] = advantage
@@ -67,17 +87,12 @@ class Lagrangian:
 
     @rlkit.hookimpl
     def on_iteration_end(self) -> dict[str, float]:
-        return {"multiplier": self._multiplier}
+        return {"multiplier": self._controller.multiplier}
 
     @rlkit.hookimpl
     def state_dict(self) -> list[float]:
-        return [self._integral, self._multiplier]
+        return [self._controller.integral, self._controller.multiplier]
 
     @rlkit.hookimpl
     def load_state_dict(self, state: list[float]) -> None:
-        self._integral, self._multiplier = state
-
-    def _steer(self, excess: float) -> None:
-        integral_gain, proportional_gain = self._gains
-        self._integral = max(0.0, self._integral + integral_gain * excess)
-        self._multiplier = max(0.0, self._integral + proportional_gain * excess)
+        self._controller.integral, self._controller.multiplier = state

@@ -14,7 +14,7 @@ def train(tmp_path, settings):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_cost_ends_at_the_limit_where_plain_ppo_doubles_it(seed, tmp_path):
-    held = train(tmp_path / "held", {"seed": seed}).metrics
+    held = train(tmp_path / "held", {"seed": seed, "strict": True}).metrics
     free = train(tmp_path / "free", {"seed": seed, "callbacks": [], "stop.iterations": 20}).metrics
     assert held["episode/cost"] == pytest.approx(LIMIT, rel=0.1)
     assert free["episode/cost"] > 2 * LIMIT

@@ -122,12 +122,14 @@ class Examiner:
         explained = self._typical("train/explained_variance")
         if not (self._has_stalled and explained < 0.1):
             return None
-        scales = self._config.env.normalize_reward and self._config.env.normalize_obs
-        fix = "a lower algorithm.gamma, or model.use_lstm=true if the observations leave things out"
+        env, fix = self._config.env, "a lower algorithm.gamma"
+        if not (env.normalize_obs and env.normalize_reward):
+            fix = "env.normalize_obs=true and env.normalize_reward=true"
+        elif not self._config.model.has_memory:
+            fix += ", or model.use_lstm=true if the observations leave things out"
         return (
             f"the critic explains {max(explained, 0):.0%} of the variance of its targets, so the "
-            "advantages are mostly noise. Try "
-            f"{fix if scales else 'env.normalize_obs=true and env.normalize_reward=true'}."
+            f"advantages are mostly noise. Try {fix}."
         )
 
     def _large_steps(self) -> str | None:

@@ -101,6 +101,16 @@ def test_a_fault_is_named_once(verdict, capsys):
     assert capsys.readouterr().err.count(verdict) == 1
 
 
+@pytest.mark.parametrize("memory", [None, "gru"])
+def test_a_memory_is_suggested_only_to_a_model_without_one(memory, capsys):
+    options = {"model.memory": memory, "env.normalize_obs": True, "env.normalize_reward": True}
+    rlkit.train(Lottery, keys(SHORT | options, B=500, M=250, epochs=4))
+    (warning,) = (
+        line for line in capsys.readouterr().err.splitlines() if "critic explains" in line
+    )
+    assert ("use_lstm" in warning) == (memory is None)
+
+
 def test_q_values_beyond_any_return_are_named(capsys):
     options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "optimizer.lr": 0.01}
     options |= {"stop.iterations": 6, "algorithm.steps_per_iteration": 300}

@@ -25,3 +25,8 @@ if logger.level == logging.NOTSET:
 def log_once(level: int, message: str) -> None:
     """Log a message unless this process has logged it before."""
     logger.log(level, message)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a count with its noun, as in "1 row" or "2 rows"."""
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"

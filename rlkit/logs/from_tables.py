@@ -18,6 +18,7 @@ from rlkit.errors import ConfigError
 from rlkit.logs.columns import Roles, Values
 from rlkit.logs.logs import Logs, cut_into_pieces, require_room
 from rlkit.logs.tables import Table, plain_name
+from rlkit.messages import counted
 
 MOST_DISCRETE_ACTIONS = 32
 """A lone action column of whole numbers is Discrete if they span no more than this."""
@@ -71,8 +72,8 @@ def read_tables(config: Config, env: EnvInfo | None, needs_box: bool, memory: in
     unused = [spelt for name, spelt in table.names.items() if name not in roles.used and name]
     left_out = {
         f"the columns {', '.join(unused)}": unused,
-        f"{episodes.empty_rows:,} empty rows": episodes.empty_rows,
-        f"the excess of {reader.clipped:,} actions beyond their bounds": reader.clipped,
+        counted(episodes.empty_rows, "empty row"): episodes.empty_rows,
+        f"the excess of {counted(reader.clipped, 'action')} beyond the bounds": reader.clipped,
     }
     return Logs(
         env,

@@ -16,6 +16,7 @@ from rlkit.errors import ConfigError
 from rlkit.logs.columns import are_numbered
 from rlkit.logs.from_minari import find_dataset
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
+from rlkit.messages import counted
 from rlkit.planning.logs import LogsPlan
 
 FINGERPRINT = "data.fingerprint"
@@ -60,8 +61,9 @@ def why_no_estimate(logs: Logs, episodes: int) -> str | None:
 def summarize_logs(config: Config, logs: Logs) -> LogsPlan:
     returns, held_out = logs.returns(), int(held_out_by(config, logs).sum())
     left_out = list(logs.left_out)
-    if unfinished := np.count_nonzero(logs.has_action & ~logs.is_step):
-        left_out.append(f"the last step of {unfinished:,} episodes, which has no next observation")
+    if unfinished := int(np.count_nonzero(logs.has_action & ~logs.is_step)):
+        episodes = counted(unfinished, "episode")
+        left_out.append(f"the last step of {episodes}, which has no next observation")
     return LogsPlan(
         episodes=len(logs.lengths),
         steps=int(logs.is_step.sum()),

@@ -5,6 +5,7 @@ from textwrap import wrap
 
 from rlkit.config.rules import spell
 from rlkit.envs.multi_agent.policies import LEARNER
+from rlkit.messages import counted
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.logs import LogsPlan
 from rlkit.planning.memory import format_bytes
@@ -22,7 +23,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     step = "step" if not is_team else "agent step" if sampling.counts_agent_steps else "env step"
     step = "decision" if sampling.takes_turns else step
     if isinstance(learning, ReplayPlan) and plan.is_offline:
-        updates = _some(learning.steps_per_iteration, "update")
+        updates = counted(learning.steps_per_iteration, "update")
         lines = [("learning", f"{updates} of {learning.draw_size} logged steps per iteration")]
         lines += [("draw", _sequences(learning))] if learning.sequence_length else []
     elif isinstance(learning, ReplayPlan):
@@ -93,7 +94,7 @@ def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[st
     lowest, mean, highest = logs.returns
     ends = f"{logs.terminated:,} terminated, {logs.episodes - logs.terminated:,} truncated"
     lines = [
-        ("logs", f"{logs.steps:,} steps in {_some(logs.episodes, 'episode')} ({ends})"),
+        ("logs", f"{logs.steps:,} steps in {counted(logs.episodes, 'episode')} ({ends})"),
         ("returns", f"mean {mean:.5g}, from {lowest:.5g} to {highest:.5g}"),
         ("obs", logs.observations),
         ("actions", "; ".join(logs.actions)),
@@ -104,7 +105,7 @@ def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[st
         return [*lines, ("draw", f"{replay.logged_rows} logged steps and {new} of the run's own")]
     if logs.why_no_estimate:
         return [*lines, ("estimate", f"none: {logs.why_no_estimate}")]
-    return [*lines, ("held out", f"{logs.held_out:,} episodes, for estimates")]
+    return [*lines, ("held out", f"{counted(logs.held_out, 'episode')}, for estimates")]
 
 
 def _defaults(plan: Plan) -> list[tuple[str, str]]:
@@ -113,36 +114,32 @@ def _defaults(plan: Plan) -> list[tuple[str, str]]:
     return [("" if index else "chosen", line) for index, line in enumerate(lines)]
 
 
-def _some(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
-
-
 def _batch(plan: SamplingPlan, step: str) -> str:
     if plan.mode == "whole_episodes":
         return (
             f"{plan.smallest_batch} to {plan.largest_batch} {step}s in whole episodes "
             f"({plan.batch_size} requested)"
         )
-    return f"exactly {_some(plan.batch_size, step)}"
+    return f"exactly {counted(plan.batch_size, step)}"
 
 
 def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
-    copies = _some(plan.env_copies, "env copy", "env copies")
+    copies = counted(plan.env_copies, "env copy", "env copies")
     if plan.workers:
-        copies += f" on {_some(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
+        copies += f" on {counted(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
         copies += " and here" if plan.own_copies else ""
     if plan.mode == "whole_episodes":
         copies += f" ({plan.why_fewer_copies})" if plan.why_fewer_copies else ""
-        return f"{copies}: each plays {_some(plan.share, step)}, then finishes its episode"
+        return f"{copies}: each plays {counted(plan.share, step)}, then finishes its episode"
     fewer, with_extra = divmod(plan.batch_size, plan.env_copies)
     if plan.mode == "first_ready":
         steps = "in uneven shares, whichever answer first"
     elif plan.mode != "exact_shares":
-        steps = f"in lockstep, about {_some(plan.share, step)} each"
+        steps = f"in lockstep, about {counted(plan.share, step)} each"
     elif with_extra:
         steps = f"({with_extra} x {fewer + 1} + {plan.env_copies - with_extra} x {fewer} steps)"
     else:
-        steps = f"x {_some(fewer, 'step')}"
+        steps = f"x {counted(fewer, 'step')}"
     return f"{copies} {steps}" + (
         f", in fragments of up to {plan.fragment_length}" if fragments else ""
     )
@@ -150,7 +147,7 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
 
 def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     new, size = sampling.batch_size, replay.draw_size
-    steps, is_exact = _some(new, "new step"), new == sampling.largest_batch
+    steps, is_exact = counted(new, "new step"), new == sampling.largest_batch
     if not is_exact:
         steps = "whole episodes" if sampling.mode == "whole_episodes" else f"at least {steps}"
     if replay.ratio is None:
@@ -159,7 +156,7 @@ def _cadence(sampling: SamplingPlan, replay: ReplayPlan) -> str:
     if not (is_exact and replay.counts_env_steps) or sampling.counts_agent_steps:
         count = "updates"
     elif updates.denominator == 1:
-        count = _some(int(updates), "update")
+        count = counted(int(updates), "update")
     else:
         count = f"on average {float(updates):g} updates"
     return f"{steps}, then {count} of {size}: ratio {replay.ratio:g}"
@@ -196,7 +193,7 @@ def _policy(name: str, policy: PolicyPlan) -> str:
 
 def _learning(sampling: SamplingPlan, learning: LearningPlan, is_team: bool) -> str:
     units = learning.fewest_units
-    epochs, length = _some(learning.epochs, "epoch"), learning.sequence_length
+    epochs, length = counted(learning.epochs, "epoch"), learning.sequence_length
     unit = f"chunks of {length} steps" if length else "rows"
     varying = f"{epochs} in minibatches of up to {learning.minibatch_size // (length or 1)} {unit}"
     if is_team:
@@ -209,7 +206,7 @@ def _learning(sampling: SamplingPlan, learning: LearningPlan, is_team: bool) -> 
         unit += f", {padding} rows of padding"
     if dropped := units - learning.units_trained(units):
         unit += f", {dropped} left out"
-    return f"{epochs} of {sizes} {unit}: {_some(learning.updates(units), 'update')} per iteration"
+    return f"{epochs} of {sizes} {unit}: {counted(learning.updates(units), 'update')} per iteration"
 
 
 def _stop(plan: Plan) -> str:
@@ -218,13 +215,13 @@ def _stop(plan: Plan) -> str:
         ends = [f"at {'update' if plan.is_offline else 'step'} {step} (iteration {iteration})"]
     else:
         ends = [f"once {budget.timesteps} steps are in"] if budget.timesteps else []
-        ends += [f"after {_some(budget.iterations, 'iteration')}"] if budget.iterations else []
+        ends += [f"after {counted(budget.iterations, 'iteration')}"] if budget.iterations else []
     if budget.episode_return_mean is not None:
         ends.append(f"at a mean return of {budget.episode_return_mean:g}")
     if budget.seconds is not None:
         ends.append(f"after {budget.seconds:g} s")
     if budget.patience is not None:
-        ends.append(f"after {_some(budget.patience, 'value')} without a new best")
+        ends.append(f"after {counted(budget.patience, 'value')} without a new best")
     return ", or ".join(ends) or "only when interrupted"
 
 

@@ -159,8 +159,8 @@ def test_the_plan_says_what_it_read():
         "mean 15.5, from 7 to 24",
         "action from -1.5 to 1.5",
         "the columns operator",
-        "1 empty rows",
-        "the last step of 1 episodes",
+        "1 empty row",
+        "the last step of 1 episode,",
         "at update 30000",
     ):
         assert expected in text

@@ -17,7 +17,7 @@ class NoiseTable:
         self._table = np.empty((0, lanes, 0), np.float32)
 
     def take(self, actor: Actor, lanes: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
-        """`steps` has each lane's row. One number for all must be higher than the last one was."""
+        """`steps` has each lane's row. One number for all says that no lane is behind it."""
         if isinstance(steps, int):  # no lane will come back to an earlier row, so none is kept
             for _ in range(steps + 1 - self._drawn):
                 row = actor.noise(self._lanes)
@@ -25,7 +25,7 @@ class NoiseTable:
             return row if len(lanes) == self._lanes else row[lanes]
         while self._drawn <= steps.max():
             row = actor.noise(self._lanes)
-            if self._drawn == len(self._table):
+            if self._drawn >= len(self._table):
                 self._table = np.resize(self._table, (max(16, 2 * self._drawn), *row.shape))
             self._table[self._drawn] = row
             self._drawn += 1

@@ -23,6 +23,8 @@ class PacedRollout(Rollout):
         self._is_first_ready = plan.mode == "first_ready"
         self._sent = np.zeros(len(stepper.steps), np.int64)
         """How many actions each copy has been sent in this batch."""
+        self._are_level = True
+        """Whether all the copies have been sent each of those actions together."""
         self._episodes = dict.fromkeys(
             [*(c.episodes for c in stepper.collectors), stepper.episodes]
         )
@@ -41,7 +43,7 @@ class PacedRollout(Rollout):
     def _open_batch(self, size: int) -> np.ndarray:
         before = super()._open_batch(size)
         self._size, self._is_older = size, self._envs.under_way.copy()
-        self._sent[:] = 0
+        self._sent[:], self._are_level = 0, True
         self._carried = self._carried if self._stepper.holds_rows else 0
         return before
 
@@ -73,10 +75,16 @@ class PacedRollout(Rollout):
     def _send(self, copies: np.ndarray) -> None:
         if not len(copies):
             return
-        steps = self._sent[copies]
-        self._sent[copies] = steps + 1
+        steps: np.ndarray | int
+        self._are_level &= len(copies) == len(self._sent)
+        if self._are_level:  # as quick copies usually are, and one number is cheaper than an array
+            steps = latest = int(self._sent[0])
+            self._sent += 1
+        else:
+            steps = self._sent[copies]
+            self._sent[copies], latest = steps + 1, int(steps.max())
         # One more for a step that was sent in an earlier batch.
-        if (rows := self._ticks + int(steps.max()) + 1 + self._is_first_ready) > self._room:
+        if (rows := self._ticks + latest + 1 + self._is_first_ready) > self._room:
             self._grow_to(rows)
         actions = self._stepper.decide(copies, True, None if self._is_first_ready else steps)
         self._envs.send(copies, actions)

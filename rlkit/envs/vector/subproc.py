@@ -148,20 +148,16 @@ class SubprocVecEnv:
         return self._results(copies)
 
     def send(self, copies: np.ndarray, actions: np.ndarray) -> None:
-        self._shared["action"][copies] = actions
-        self.under_way[copies], self.ready[copies] = True, False
+        places = self._places(copies)
+        self._shared["action"][places] = actions
+        self.under_way[places], self.ready[places] = True, False
+        self._shared["acting"][:] = self.under_way  # a busy worker's part stays as it is
         ends, listed = copies.searchsorted(self._bounds).tolist(), copies.tolist()
         for index, (first, last) in enumerate(pairwise(ends[1:])):
             if last > first:
-                span = self._spans[index]
-                self._shared["acting"][span.start : span.stop] = self.under_way[
-                    span.start : span.stop
-                ]
                 self._busy[index] = listed[first:last]
                 self._workers[index].send(b"")
         if self._own and ends[1]:
-            own = self._spans[0].start
-            self._shared["acting"][:own] = self.under_way[:own]
             self._note(listed[: ends[1]], 0, step_envs(*self._own))
 
     def receive(self, most: int) -> tuple[np.ndarray, StepResult]:
@@ -246,7 +242,8 @@ class SubprocVecEnv:
 
     def _note(self, stepped: list[int], first_copy: int, news: tuple[Any, Any]) -> None:
         self._arrived += stepped
-        self._final_info |= {first_copy + copy: info for copy, info in news[0].items()}
+        for copy, info in news[0].items():
+            self._final_info[first_copy + copy] = info
         self._names += news[1]
 
     def _results(self, copies: np.ndarray) -> StepResult:
@@ -254,13 +251,13 @@ class SubprocVecEnv:
         shared, codec = self._shared, self._info.observations
         lost, names, self._lost, self._names = self._lost, self._names, [], []
         changed = np.union1d(copies, lost).astype(int) if lost else copies
+        places = self._places(changed)
         if codec.tail is not None:
             for copy in changed.tolist():
                 codec.put(self.obs, copy, shared["obs"][copy])
         else:
-            places = slice(None) if len(changed) == len(self.obs) else changed
             self.obs[places] = shared["obs"][places]
-        self.under_way[changed] = False
+        self.under_way[places] = False
         self.ready = ~self.under_way
         for group in [*self._busy.values(), self._arrived] if self._busy or self._arrived else ():
             for index in set(self._bounds.searchsorted(group, "right").tolist()):
@@ -273,6 +270,9 @@ class SubprocVecEnv:
         reported = shared["reported"][copies] if self._info.info_keys else None
         ends = terminated, truncated, final_obs, final_info
         return StepResult(shared["reward"][copies], *ends, lost, reported, names)
+
+    def _places(self, copies: np.ndarray) -> np.ndarray | slice:
+        return slice(None) if len(copies) == len(self.obs) else copies
 
     def _unless_an_error(self, index: int, answer: Any) -> Any:
         if isinstance(answer, BadStepError):

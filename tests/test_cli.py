@@ -141,6 +141,13 @@ def test_a_missing_package_is_named_with_the_way_to_install_it(hidden, arguments
     assert fix in cli(*arguments.split(), env={"PYTHONPATH": "site"}, expect=2).stderr
 
 
+def test_a_plain_run_loads_none_of_the_large_libraries_of_other_features():
+    done = cli("stop.iterations=1", *UNTRACKED, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "torch" in loaded
+    assert not loaded & {"pandas", "pyarrow", "scipy", "fastapi", "uvicorn", "matplotlib", "onnx"}
+
+
 def test_a_command_without_a_plan_names_the_keys_that_it_does_not_read():
     said = cli("command=plugins", "optimizer.lr=0.1", "quiet=true").stderr
     assert said == "Notice: command=plugins does not read optimizer.lr.\n"

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from rlkit.estimation.choices import choices_of
@@ -142,5 +141,7 @@ class Estimator:
 
 
 def _around(value: float, error: float, samples: int) -> Interval:
+    from scipy.special import stdtrit  # which a run without logs has no need to load
+
     reach = stdtrit(samples - 1, 0.975) * error
     return Interval(float(value), float(value - reach), float(value + reach))

@@ -11,6 +11,7 @@ from rlkit.config.schema import DataConfig
 from rlkit.envs.spaces.labels import label_of
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError, did_you_mean
+from rlkit.logs.logs import are_numbered
 from rlkit.logs.tables import Table, is_a_number_with_a_comma, plain_name
 
 MOST_CATEGORIES = 1000
@@ -70,11 +71,6 @@ class Roles(NamedTuple):
     def used(self) -> list[str]:
         lone = (name for name in self[3:] if name is not None)
         return list(dict.fromkeys([*self.obs, *self.action, *self.mask, *lone]))
-
-
-def are_numbered(names: list[str]) -> bool:
-    """Return whether the names differ only in a number, as `obs_0` and `obs_1` do."""
-    return len({re.sub(r"\d+", "0", name, count=1) for name in names}) <= 1
 
 
 def _in_numeric_order(names: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Logged episodes in memory, as the rows that a replay buffer would store."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -86,6 +87,11 @@ class Logs:
         obs, action, reward, terminated, has_action = (column[rows] for column in columns)
         lengths = self.lengths[episodes]
         return Logs(self.env, obs, action, reward, terminated, has_action, lengths, propensity)
+
+
+def are_numbered(names: list[str]) -> bool:
+    """Return whether the names differ only in a number, as `obs_0` and `obs_1` do."""
+    return len({re.sub(r"\d+", "0", name, count=1) for name in names}) <= 1
 
 
 def require_room(path: str, rows: int, row_bytes: int, available: int) -> None:

@@ -13,9 +13,8 @@ from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.written import write_space
 from rlkit.errors import ConfigError
-from rlkit.logs.columns import are_numbered
 from rlkit.logs.from_minari import find_dataset
-from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
+from rlkit.logs.logs import FEWEST_HELD_OUT, Logs, are_numbered
 from rlkit.messages import counted
 from rlkit.planning.logs import LogsPlan
 

@@ -43,7 +43,8 @@ def kills(home: str) -> None:
         seconds_for(home, f"resume={run_dir}")
 
         client = MlflowClient(f"sqlite:///{home}/outputs/mlflow.db")
-        runs = client.search_runs([client.get_experiment_by_name("rlkit").experiment_id])
+        (experiment,) = client.search_experiments(filter_string="name = 'rlkit'")
+        runs = client.search_runs([experiment.experiment_id])
         (run,) = (run for run in runs if run.data.tags["run_dir"] == str(run_dir))
         logged = client.get_metric_history(run.info.run_id, "iteration")
         assert [row["timesteps_total"] for row in results(run_dir)] == expected

@@ -119,7 +119,8 @@ def main() -> None:
     if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("torch sees no CUDA device. --rehearse runs without one.")
     if options.here:
-        sys.exit(run_part(*options.parts, "cpu" if options.rehearse else "cuda"))
+        (part,) = options.parts
+        sys.exit(run_part(part, "cpu" if options.rehearse else "cuda"))
     failed = []
     for part in options.parts or PARTS:
         where = "the CPU" if options.rehearse else torch.cuda.get_device_name()

@@ -38,7 +38,9 @@ def tracking(home: str) -> Iterator[str]:
 
 def sweep(home: str) -> Iterator[str]:
     jobs = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=4", "seed=0,1,2,3"
-    process, peak, parts = psutil.Process(start(home, *jobs, "stop.seconds=20").pid), 0, []
+    process = psutil.Process(start(home, *jobs, "stop.seconds=20").pid)
+    peak = 0
+    parts: list[int] = []
     while process.status() != psutil.STATUS_ZOMBIE:
         with suppress(psutil.Error):
             sizes = [

@@ -18,6 +18,7 @@ from rlkit.cli.imports import import_sb3
 from rlkit.config.compose import compose_config
 from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
+from rlkit.plugins.commands import Invocation
 
 ZOO = "rl-zoo3==2.9.2"
 FILES = "ppo", "ppo_lstm", "a2c", "dqn", "sac", "tqc", "td3", "ddpg", "her"
@@ -30,7 +31,8 @@ def imported(file: Path, env: str, directory: Path) -> Path:
     conf = directory / f"{file.stem}-{env.replace('/', '-')}"
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         places = {"file": file, "entry": env, "out": conf / "experiment/zoo.yaml"}
-        import_sb3(parse_config(places | {"import_strict": False}))
+        config = parse_config(places | {"import_strict": False})
+        import_sb3(Invocation(config, keys=list(places), directory=conf))
     return conf
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -19,6 +20,12 @@ def leave_signals_to_the_run() -> None:
         if hasattr(signal, name):
             # A handler, since a simulator's own children would inherit SIG_IGN.
             signal.signal(getattr(signal, name), lambda *_: None)
+
+
+def is_from_a_signal(error: BaseException) -> bool:
+    """Return whether a signal's handler raised it, such as a user's alarm, and not the code."""
+    handlers = {getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class Interrupted(KeyboardInterrupt):

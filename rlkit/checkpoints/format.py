@@ -18,6 +18,7 @@ from rlkit.checkpoints.spaces import describe_env
 from rlkit.envs.info import SOLE_POLICY, PolicySpec
 from rlkit.envs.multi_agent.policies import matches
 from rlkit.errors import ConfigError
+from rlkit.interrupts import is_from_a_signal
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.tracking.run_dir import REPLAY_BLOCKS
 from rlkit.version import __version__
@@ -102,6 +103,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"Cannot read {path}: {error!r}. Put that right, and try again."
         ) from None
     except Exception as error:  # what damage raises depends on where it is
+        if is_from_a_signal(error):
+            raise
         raise DamagedCheckpointError(
             f"{path} is damaged, or is not an rlkit checkpoint ({type(error).__name__})."
         ) from None

@@ -9,12 +9,14 @@ from weakref import WeakSet
 
 import torch
 
+from rlkit.execution.addresses import Addresses, Locks
 from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
 from rlkit.execution.native.program import Program
 from rlkit.execution.obstacles import CaptureError, gist
 from rlkit.execution.python_state import counters
 from rlkit.execution.recording import Recording, Step
 from rlkit.execution.threads import native_threads
+from rlkit.interrupts import is_from_a_signal
 from rlkit.messages import logger
 
 _MOST_CALLS_UNCHECKED = 20_000
@@ -47,6 +49,7 @@ class Recorder:
         """How often the steps have been told to record again, and of that for a known change."""
         self._pauses = self._replays_at_check = 0
         self._steps: WeakSet[RecordedStep] = WeakSet()
+        self.locks = Locks()
 
     def __call__(self, step: Step, in_a_row: int = 1) -> "RecordedStep":
         """Wrap a step so that it is recorded.
@@ -94,6 +97,7 @@ class RecordedStep:
     def __init__(self, step: Step, recorder: Recorder, in_a_row: int) -> None:
         self._step, self._recorder, self._in_a_row = step, recorder, in_a_row
         self._recording: Recording | None = None
+        self._addresses = Addresses()
         self._is_trusted, self._checks, self._changes = False, -1, -1
         self._tries = _TRIES
         """How many more calls may go by before it is trusted."""
@@ -103,14 +107,29 @@ class RecordedStep:
 
     def __call__(self, count: int = 1) -> None:
         recorder = self._recorder
-        while count and not (self._is_trusted and self._checks == recorder.checks):
-            self._step() if recorder.engine == "torch" else self._record()
+        while count and not self._replayed(count):
+            if recorder.engine == "torch":
+                self._step()
+            else:
+                with recorder.locks.recording:
+                    self._record()
             count -= 1
-        if count > 1 and count == self._in_a_row:
-            self._run_in_a_row()
-        elif count:
-            self._replays[1](count)
+
+    def _replayed(self, count: int) -> bool:
+        """Replay it, unless it has to be recorded first."""
+        recorder = self._recorder
+        with recorder.locks.replaying:
+            if self._addresses.have_moved():
+                self._addresses, self._replays = Addresses(), {}
+                recorder.note_change()
+            if not (self._is_trusted and self._checks == recorder.checks):
+                return False
+            if count > 1 and count == self._in_a_row:
+                self._run_in_a_row()
+            else:
+                self._replays[1](count)
         recorder.replays += count
+        return True
 
     def _run_in_a_row(self) -> None:
         count = self._in_a_row
@@ -149,19 +168,25 @@ class RecordedStep:
             )
         if recorder.recordings > _FREE_RECORDINGS + recorder.replays / _CALLS_TO_REPAY_A_RECORDING:
             return self._give_up("the attributes of its objects change too often for that to pay.")
-        if not is_the_same or recording.keeps_tensors:
-            self._replays, self._fused = {}, None
-        is_native = recorder.engine == "native"
-        if not (self._replays or recording.obstacle) and (is_native or is_the_same):
-            self._add_replay(recording, 1)
-        # An exchange cannot be made again, since the other learners have gone on.
-        if is_native and self._replays and not (recording.obstacle or recording.received):
-            recording.undo()
-            self._replays[1](1)
+        with recorder.locks.replaying:
+            if not is_the_same or recording.keeps_tensors or self._addresses.have_moved():
+                self._replays, self._fused = {}, None
+            if not recording.obstacle:
+                self._compile(recording, is_the_same)
         recording.forget_changes()
         if is_the_same and self._replays and not problem:
             self._is_trusted, self._tries = True, _TRIES
         return None
+
+    def _compile(self, recording: Recording, is_confirmed: bool) -> None:
+        is_native = self._recorder.engine == "native"
+        self._addresses = Addresses(recording.storages.values())
+        if not self._replays and (is_native or is_confirmed):
+            self._add_replay(recording, 1)
+        # An exchange cannot be made again, since the other learners have gone on.
+        if is_native and self._replays and not recording.received:
+            recording.undo()
+            self._replays[1](1)
 
     def _add_replay(self, recording: Recording, calls: int) -> None:
         """Keep one only if it ends where the recorded calls did."""
@@ -186,6 +211,8 @@ class RecordedStep:
             try:
                 return Program(recording, native_threads.get(), lowers=recorder.engine == "native")
             except Exception as error:  # whatever the fault in the compiler, the run need not end
+                if is_from_a_signal(error):
+                    raise
                 problem = f"rlkit's compiler failed with {type(error).__name__}: {gist(error)}"
                 raise CaptureError(problem) from None
         if recorder.uses_inductor and self._fused is None and calls == 1:
@@ -209,6 +236,7 @@ class RecordedStep:
 
     def _give_up(self, reason: str) -> None:
         self._recording, self._replays, self._is_trusted = None, {}, False
+        self._addresses = Addresses()
         self._recorder.checks += 1
         self._recorder.fall_back(reason)
 

@@ -1,9 +1,13 @@
 """The `Policy` that users act with."""
 
+import io
 from collections.abc import Sequence
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 
@@ -13,6 +17,7 @@ from rlkit.envs.spaces.labels import to_indices, to_labels
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
+from rlkit.execution.addresses import between_steps
 from rlkit.logs.writer import LogWriter, check_recordable
 from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
@@ -262,3 +267,13 @@ def _entries(info: Any, key: str) -> Any:
     if isinstance(info, list):
         return [_entries(each, key) for each in info]
     return 0 if (value := find(info, key)) is None else value
+
+
+def _as_a_copy(policy: Policy) -> tuple[Any, ...]:
+    """Pickle by value. torch would share the weights, which training goes on changing."""
+    with between_steps():
+        torch.save(policy, content := io.BytesIO(), pickle_module=cloudpickle)
+    return partial(torch.load, weights_only=False), (io.BytesIO(content.getvalue()),)
+
+
+ForkingPickler.register(Policy, _as_a_copy)

@@ -15,7 +15,7 @@ from rlkit.execution.native.loops import Loop
 from rlkit.execution.native.lowering import Lowering
 from rlkit.execution.native.product_code import product_kernel
 from rlkit.execution.native.rules import RULES
-from rlkit.execution.native.runtime import KERNEL_TYPE, Call, Governor, Tables
+from rlkit.execution.native.runtime import Call, Governor, Tables
 from rlkit.execution.native.schedule import plan_memory, schedule
 from rlkit.execution.native.tasks import Product, Task, TorchCall
 from rlkit.execution.recording import Operation, Recording, tensors_in
@@ -50,13 +50,12 @@ class Program:
         self.tasks = [placed.task for placed in self._placed]
         self._offsets, size = plan_memory(self._placed, lowering.sizes, self._storages)
         self._arena = torch.empty(size, dtype=torch.uint8).untyped_storage()
-        self._errors: list[BaseException] = []
-        self._held: list[Any] = []
+        self._held: list[Any] = [self._arena, self._storages]
         """What the tables point to."""
         kernels = iter(_compiled(self.tasks, vectors or jit.host_vectors()))
         calls = [Call(*self._bind(x.task, next(kernels)), x.thread, x.done) for x in self._placed]
-        self._serial = Tables([call._replace(thread=0, done=()) for call in calls])
-        self._parallel = Tables(calls) if any(call.thread for call in calls) else None
+        self._serial = Tables([call._replace(thread=0, done=()) for call in calls], self._held)
+        self._parallel = Tables(calls, self._held) if any(call.thread for call in calls) else None
         self._governor = Governor()
 
     def __call__(self, count: int = 1) -> None:
@@ -68,17 +67,14 @@ class Program:
         self._governor.note(perf_counter() - started, count)
 
     def _run(self, tables: Tables, count: int) -> None:
-        if (failed := tables.run(count)) is None:
-            return
-        if self._errors:
-            raise self._errors.pop()
-        raise IndexError(f"An index is out of range, at {self._lines[self._placed[failed].origin]}")
+        if (failed := tables.run(count)) is not None:
+            line = self._lines[self._placed[failed].origin]
+            raise IndexError(f"An index is out of range, at {line}")
 
-    def _bind(self, task: Task, kernel: int) -> tuple[int, int]:
-        """Return the addresses of the task's function and of its arguments."""
+    def _bind(self, task: Task, kernel: int) -> tuple[int | Callable[[], None], int]:
+        """Return the task's function, and the address of its arguments."""
         if isinstance(task, TorchCall):
-            self._held.append(callback := KERNEL_TYPE(self._torch_call(task.operation)))
-            return int(np.frombuffer(callback, np.int64)[0]), 0  # type: ignore[call-overload]
+            return self._torch_call(task.operation), 0
         self._held.append(arguments := np.array([self._address(ref) for ref in task.refs]))
         return kernel, arguments.ctypes.data
 
@@ -94,24 +90,18 @@ class Program:
             return value.tensor_on(self._arena, self._offsets[value.buffer])
         return value.tensor_on(self._storages[value.buffer])
 
-    def _torch_call(self, operation: Operation) -> Callable[[int, int], int]:
-        operator, errors = operation.operator, self._errors
+    def _torch_call(self, operation: Operation) -> Callable[[], None]:
+        operator = operation.operator
         args = self._tensors(operation.args)
         kwargs = {name: self._tensors(value) for name, value in operation.kwargs.items()}
         outputs: list[Tensor | None] = self._tensors(
             [None if ref in operation.changed else ref for ref in operation.results]
         )
 
-        def call(arguments: int, scratch: int) -> int:
-            try:
-                results = tensors_in(operator(*args, **kwargs))
-                for output, result in zip(outputs, results, strict=True):
-                    if output is not None and result is not None:
-                        output.copy_(result)
-            except BaseException as error:  # it cannot pass through the native frames
-                errors.append(error)
-                return 1
-            return 0
+        def call() -> None:
+            for output, result in zip(outputs, tensors_in(operator(*args, **kwargs)), strict=True):
+                if output is not None and result is not None:
+                    output.copy_(result)
 
         return call
 

@@ -12,14 +12,16 @@ import torch
 from rlkit.execution.native import jit
 from rlkit.execution.native.product_code import SCRATCH_BYTES
 
-KERNEL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_FAILED, _ROW_BITS = -1, 2**32 - 1
 
 # A row is [kernel, arguments, address of a counter, the count to wait for]. A thread's counter is
 # the rows that it has finished, plus 2^32 for each repetition. A failing thread leaves the address
-# of its row in `failure`, which releases the others.
+# of its row in `failure`, which releases the others. At a row with neither a kernel nor a counter
+# the walk returns its count, so that Python can do that row's work and then resume it. Calling back
+# instead would lose what a signal's handler raises.
 _WALK = """
 declare i32 @sched_yield()
-define i64 @KERNEL(ptr %header, i64 %repetitions) nounwind {
+define i64 @KERNEL(ptr %header, i64 %repetitions, i64 %resumed) nounwind {
 entry:
   %saved = alloca i32
   %mode = alloca i32
@@ -30,13 +32,19 @@ entry:
   %own = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 2
   %failure = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 3
   %scratch = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 4
-  br label %repetition
+  %is_new = icmp eq i64 %resumed, 0
+  br i1 %is_new, label %repetition, label %resume
+resume:
+  %resumed_base = and i64 %resumed, -4294967296
+  %resumed_index = and i64 %resumed, 4294967295
+  br label %post
 repetition:
-  %round = phi i64 [0, %entry], [%next_round, %repeated]
-  %base = shl i64 %round, 32
+  %new_base = phi i64 [0, %entry], [%next_base, %repeated]
   br label %row
 row:
-  %index = phi i64 [0, %repetition], [%next_index, %post]
+  %base = phi i64 [%new_base, %repetition], [%posted_base, %post]
+  %index = phi i64 [0, %repetition], [%posted_index, %post]
+  %next_index = add i64 %index, 1
   %place = getelementptr {ptr, ptr, ptr, i64}, ptr %table, i64 %index
   %cells = load {ptr, ptr, ptr, i64}, ptr %place
   %kernel = extractvalue {ptr, ptr, ptr, i64} %cells, 0
@@ -45,7 +53,7 @@ row:
   %count = extractvalue {ptr, ptr, ptr, i64} %cells, 3
   %wanted = add i64 %base, %count
   %waits = icmp ne ptr %counter, null
-  br i1 %waits, label %poll, label %call
+  br i1 %waits, label %poll, label %work
 poll:
   %polls = phi i64 [0, %row], [%next_polls, %spin], [0, %yield]
   %seen = load atomic i64, ptr %counter acquire, align 8
@@ -61,25 +69,33 @@ yield:
   %culprit = load atomic ptr, ptr %failure acquire, align 8
   %is_fine = icmp eq ptr %culprit, null
   br i1 %is_fine, label %poll, label %end
+work:
+  %is_native = icmp ne ptr %kernel, null
+  br i1 %is_native, label %call, label %pause
+pause:
+  %paused = add i64 %base, %next_index
+  br label %end
 call:
   %result = call i64 %kernel(ptr %arguments, ptr %scratch)
   %has_failed = icmp ne i64 %result, 0
   br i1 %has_failed, label %fail, label %post
 post:
-  %next_index = add i64 %index, 1
-  %progress = add i64 %base, %next_index
+  %posted_base = phi i64 [%resumed_base, %resume], [%base, %poll], [%base, %call]
+  %posted_index = phi i64 [%resumed_index, %resume], [%next_index, %poll], [%next_index, %call]
+  %progress = add i64 %posted_base, %posted_index
   store atomic i64 %progress, ptr %own release, align 8
-  %has_more_rows = icmp ult i64 %next_index, %rows
+  %has_more_rows = icmp ult i64 %posted_index, %rows
   br i1 %has_more_rows, label %row, label %repeated
 repeated:
-  %next_round = add i64 %round, 1
+  %next_base = add i64 %posted_base, 4294967296
+  %next_round = lshr i64 %next_base, 32
   %has_more_rounds = icmp ult i64 %next_round, %repetitions
   br i1 %has_more_rounds, label %repetition, label %end
 fail:
   store atomic ptr %place, ptr %failure release, align 8
   br label %end
 end:
-  %status = phi i64 [1, %yield], [1, %fail], [0, %repeated]
+  %status = phi i64 [-1, %yield], [-1, %fail], [0, %repeated], [%paused, %pause]
   LEAVE
   ret i64 %status
 }
@@ -98,17 +114,17 @@ _FOR_X86 = {
 
 
 @cache
-def _walk() -> Callable[[int, int], int]:
+def _walk() -> Callable[[int, int, int], int]:
     text = _WALK
     for gap, instructions in _FOR_X86.items():
         text = text.replace(gap, instructions if jit.is_x86() else "")
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(*jit.addresses([text]))
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(*jit.addresses([text]))
 
 
 class Call(NamedTuple):
-    """One entry of a thread's table: a kernel and its arguments."""
+    """One entry of a thread's table: a kernel and its arguments, or a function for the first."""
 
-    kernel: int
+    kernel: int | Callable[[], None]
     arguments: int
     thread: int
     done: tuple[int, ...]
@@ -118,7 +134,9 @@ class Call(NamedTuple):
 class Tables:
     """Some calls, shared out between threads."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[Call], memory: object) -> None:
+        """`memory` is all that the calls point to, which is kept for as long as any thread runs."""
+        self._memory = memory
         threads = 1 + max((call.thread for call in calls), default=0)
         self._counters = torch.zeros(threads + 1, 16, dtype=torch.int64).numpy()
         *counters, failure = (row.ctypes.data for row in self._counters)
@@ -127,13 +145,16 @@ class Tables:
         finished = [[0] for _ in range(threads)]  # by a thread's count of calls, its count of rows
         known = [[0] * threads for _ in range(threads)]
         self._calls: dict[tuple[int, int], int] = {}
+        self._functions: dict[int, Callable[[], None]] = {}
         for index, (kernel, arguments, thread, done) in enumerate(calls):
             for other, count in enumerate(done[:threads]):
                 if other != thread and count > known[thread][other]:
                     rows[thread].append((0, 0, counters[other], finished[other][count]))
                     known[thread][other] = count
             self._calls[thread, len(rows[thread])] = index
-            rows[thread].append((kernel, arguments, 0, 0))
+            rows[thread].append((0 if callable(kernel) else kernel, arguments, 0, 0))
+            if callable(kernel):
+                self._functions[len(rows[0])] = kernel
             finished[thread].append(len(rows[thread]))
         rows[0] += [(0, 0, counters[other], len(rows[other])) for other in range(1, threads)]
         self._tables = [np.array(own, np.int64) for own in rows]
@@ -153,13 +174,13 @@ class Tables:
     def run(self, repetitions: int) -> int | None:
         """Return the number of the call that failed, if one did."""
         if self._pool is None:
-            return self._failed_call() if self._walk(self._first, repetitions) else None
+            return self._failed_call() if self._run_thread(self._first, repetitions) else None
         self._counters.fill(0)
         helpers = []
         try:
             for header in self._others:
-                helpers.append(self._pool.submit(self._walk, header, repetitions))
-            if not self._walk(self._first, repetitions):
+                helpers.append(self._pool.submit(self._run_thread, header, repetitions))
+            if not self._run_thread(self._first, repetitions):
                 return None
         except BaseException:
             self._counters[-1, 0] = 1  # or the helpers would wait for ever
@@ -167,6 +188,13 @@ class Tables:
             raise
         wait(helpers)
         return self._failed_call()
+
+    def _run_thread(self, header: int, repetitions: int) -> bool:
+        """Return whether any call failed."""
+        count = 0
+        while (count := self._walk(header, repetitions, count)) > 0:
+            self._functions[count & _ROW_BITS]()
+        return count == _FAILED
 
     def _failed_call(self) -> int:
         place = int(self._counters[-1, 0])

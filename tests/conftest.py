@@ -33,6 +33,12 @@ def in_an_empty_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
 
 
+@pytest.fixture
+def own_token(monkeypatch, tmp_path):
+    monkeypatch.setenv("RLKIT_TOKEN", "a-token-for-these-tests")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -1,11 +1,9 @@
 """Simulators that call in, on loopback, with real sockets and processes."""
 
-import http.client
 import json
 import shutil
 import signal
 import subprocess
-import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -21,54 +19,9 @@ from rlkit.server.client import find_token, token_file
 from rlkit.server.external import External
 from tests.helpers import ROOT, cli, free_port, keys, read_results, start_cli, wait_until
 from tests.logs.test_reading import logs_at
+from tests.servers import TOKEN, Trainee, step
 
-TOKEN = "a-token-for-these-tests"
-SPACES = {
-    "env.observation_space": {"type": "Box", "shape": [2]},
-    "env.action_space": {"type": "Discrete", "n": 3},
-}
-
-
-@pytest.fixture(autouse=True)
-def own_token(monkeypatch, tmp_path):
-    monkeypatch.setenv("RLKIT_TOKEN", TOKEN)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-
-
-class Trainee:
-    """A trainer that takes one batch in a thread, so that the test can be its client."""
-
-    def __init__(self, size, copies=2, **options):
-        self.port, self.batches = free_port(), []
-        self.url = f"http://127.0.0.1:{self.port}"
-
-        def on_train_batch(batch):
-            self.batches.append(
-                {name: batch[name].copy() for name in ("obs", "reward", "truncated")}
-            )
-
-        own = SPACES | {"env.kwargs": {"port": self.port, **options}, "callbacks": [on_train_batch]}
-        self.trainer = rlkit.Trainer("external", keys(own | {"fast_path": False}, B=size, N=copies))
-        self._thread = threading.Thread(
-            target=lambda: setattr(self, "row", self.trainer.step()), daemon=True
-        )
-        self._thread.start()
-
-    def post(self, call, body, token=TOKEN):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)) as connection:
-            text = body if isinstance(body, str) else json.dumps(body)
-            connection.request("POST", f"/v1/{call}", text, {"Authorization": f"Bearer {token}"})
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
-
-    def finish(self):
-        self._thread.join(30)
-        self.trainer.close()
-        return self.row, self.batches[0]
-
-
-def step(number, episode="e", **changes):
-    return {"episode": episode, "step": number, "observation": [number, 0], "reward": 1} | changes
+pytestmark = pytest.mark.usefixtures("own_token")
 
 
 def test_bad_and_repeated_requests_are_answered_and_change_nothing(capfd):
@@ -88,9 +41,16 @@ def test_bad_and_repeated_requests_are_answered_and_change_nothing(capfd):
         ("step", step(1, observation=[1, None]), TOKEN, 422, "only numbers"),
         ("step", step(1, observation={"x": 1}), TOKEN, 422, "observation"),
         ("step", step(1, observation=[1, 1e300]), TOKEN, 422, "at most 1e+15"),
-        ("step", step(1, observation=[1, float("nan")]), TOKEN, 400, "NaN"),
+        ("step", step(1, observation=[1, float("nan")]), TOKEN, 422, "observation[1] is NaN"),
         ("step", step(1, reward="1"), TOKEN, 422, "reward"),
+        ("step", step(1, reward=float("nan")), TOKEN, 422, "reward"),
+        ("step", step(1, observation=[1, 10**400]), TOKEN, 422, "observation[1] is 1000"),
+        ("step", step(1, observation=[[1], 2]), TOKEN, 422, "different lengths"),
         ("step", step(1, done=True), TOKEN, 422, "done"),
+        ("step", step(1) | {"\ud800": 1}, TOKEN, 422, "is not a field of step"),
+        ("step", step(1, "\ud800"), TOKEN, 422, "episode"),
+        ("step", step(1.5), TOKEN, 422, "step"),
+        ("step", step(True), TOKEN, 422, "step"),
         ("step", step(1, action_mask=[0, 1, 0]), TOKEN, 422, "action_mask is not expected"),
         ("step", "{", TOKEN, 400, "not JSON"),
         ("step", '{"info":' + "[" * 40 + "]" * 40 + "}", TOKEN, 400, "nested"),
@@ -101,7 +61,8 @@ def test_bad_and_repeated_requests_are_answered_and_change_nothing(capfd):
         answer = server.post(call, body, token)
         assert answer[0] == status, body
         assert message in answer[1]["error"]
-    for body in (step(1), step(2, terminated=True, reward=5)):
+    last = step(2, terminated=True, reward=5, info={"success": 10**400})
+    for body in (step(1.0, info=None), last):
         answer = server.post("step", body)
         assert answer == server.post("step", body)
     assert answer == (200, {"action": None})

@@ -93,6 +93,6 @@ def team_success(infos: Mapping[Any, Any]) -> float | None:
 def _number(value: Any) -> float | None:
     try:
         number = float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError, OverflowError):
         return None
     return number if abs(number) < 1e38 and not isinstance(value, str) else None

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -36,6 +37,7 @@ class Policy:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
+        self._trained_max_items = env.options.max_items
         self._env = env = env.of_any_size()
         self._labels = env.options.labels
         self._model, self._observations, self._actions = model, env.observations, env.actions
@@ -106,10 +108,14 @@ class Policy:
 
     def check(self, observation: Any, action_mask: Any = None, info: Any = None) -> None:
         """Raise a ValueError if `act` could not use these. Any thread may call it."""
-        mask = ALL_LEGAL if action_mask is None else action_mask
-        self._observations.check(self._whole(observation), mask)
+        self._require_mask(action_mask)
         numbers_in(info, self._env.info_keys)
         self._observations.check(self._whole(observation), action_mask)
+
+    def limit_items(self, most: int | None = None) -> None:
+        """Refuse larger collections from now on. The default is `env.max_items` in its training."""
+        options = replace(self._env.options, max_items=most or self._trained_max_items)
+        self._observations = replace(self._env, options=options).observations
 
     def record(self, path: str | Path, *, deterministic: bool = True) -> LogWriter:
         """Return a writer of logs at this new path. From now on, acting sets `propensities`."""

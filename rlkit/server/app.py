@@ -7,45 +7,43 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
-from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rlkit.server.protocol import CALLS, VERSION, Answer, Problem, Refusal, parse_json
+from rlkit.server.connections import Connections
+from rlkit.server.protocol import CALLS, VERSION, Answer, Problem, Refusal, read_message
 from rlkit.server.sessions import Sessions
 
 SUBPROTOCOL = "rlkit"
 _REFUSALS = {
-    400: "The body is not a JSON object, holds NaN or Infinity, or is nested too deeply.",
+    400: "The body is not a JSON object, or is nested too deeply.",
     401: "The token is missing or wrong.",
     404: "The episode is not open. Start another, with `partial` if the simulation goes on.",
     409: "The episode's id has been used, or the step is out of turn.",
     413: "The body is larger than the server's limit.",
     422: "A field is missing or unknown, or the observation does not fit its space.",
     429: "Too many episodes are open. Send the request again later.",
+    500: "The served policy failed on this observation, and the episode has been closed.",
     503: "The server is shutting down. Send the request again later.",
 }
 
 
-def make_app(sessions: Sessions, about: dict[str, Any], max_bytes: int) -> FastAPI:
+def make_app(
+    sessions: Sessions, connections: Connections, about: dict[str, Any], max_bytes: int
+) -> FastAPI:
     """`about` is what `GET /v1/about` answers."""
     app = FastAPI(title="rlkit", version=str(VERSION), docs_url=None, redoc_url=None)
 
-    async def answer(call: Any, fields: dict[str, Any]) -> dict[str, Any]:
-        if not (isinstance(call, str) and call in CALLS):
-            raise Refusal(422, f"call should be one of {', '.join(CALLS)}.")
-        try:
-            message = CALLS[call].model_validate(fields)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise Refusal(422, f"{str(first['loc'][0])[:64]}: {first['msg']}.") from None
-        return {"action": await sessions.answer(message)}
+    async def answer(scope: Scope, body: bytes | str, call: str | None = None) -> dict[str, Any]:
+        with connections.answering(scope):
+            return {"action": await sessions.answer(read_message(body, call))}
 
     def endpoint(call: str) -> Callable[[Request], Awaitable[Response]]:
         # The body is read here, and not by FastAPI, so that its limits come before any parsing.
         async def handle(request: Request) -> Response:
             try:
-                return _json(200, await answer(call, parse_json(await _body(request, max_bytes))))
+                body = await _body(request, max_bytes)
+                return _json(200, await answer(request.scope, body, call))
             except Refusal as refusal:
                 return _json(refusal.status, {"error": str(refusal)})
 
@@ -70,18 +68,20 @@ def make_app(sessions: Sessions, about: dict[str, Any], max_bytes: int) -> FastA
         )
 
     @app.get(f"/v{VERSION}/about", openapi_extra={"security": [{"token": []}]})
-    async def describe() -> dict[str, Any]:
+    async def describe(request: Request) -> dict[str, Any]:
         """The protocol's version, the spaces and the limits."""
-        return about
+        with connections.answering(request.scope):
+            return about
 
     @app.websocket(f"/v{VERSION}/socket")
     async def converse(socket: WebSocket) -> None:
+        connections.note_request(socket.scope)
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         with suppress(WebSocketDisconnect):
             while (frame := await socket.receive())["type"] == "websocket.receive":
                 try:
-                    fields = parse_json(frame.get("text") or frame.get("bytes") or "")
-                    reply = {"status": 200} | await answer(fields.pop("call", None), fields)
+                    body = frame.get("text") or frame.get("bytes") or ""
+                    reply = {"status": 200} | await answer(socket.scope, body)
                 except Refusal as refusal:
                     reply = {"status": refusal.status, "error": str(refusal)}
                 await socket.send_text(json.dumps(reply))
@@ -132,7 +132,7 @@ def _json(status: int, content: dict[str, Any]) -> Response:
 
 def openapi_schema() -> str:
     nobody: Any = None
-    return json.dumps(make_app(nobody, {}, 0).openapi(), indent=1) + "\n"
+    return json.dumps(make_app(nobody, nobody, {}, 0).openapi(), indent=1) + "\n"
 
 
 if __name__ == "__main__":

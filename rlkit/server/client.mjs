@@ -8,7 +8,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const TRY_AGAIN = [429, 503];
+const TRY_AGAIN = [429, 502, 503, 504]; // a proxy answers 502 or 504 while the server is away
 const UNKNOWN_EPISODE = 404;
 const PAUSE_MS = 200;
 
@@ -34,6 +34,7 @@ export class Client {
   #agent;
   #episode = "";
   #step = 0;
+  #isOpen = false;
 
   constructor(url = "http://127.0.0.1:5555", { token, patienceMs = 300_000 } = {}) {
     this.#url = url.replace(/\/$/, "");
@@ -43,8 +44,9 @@ export class Client {
     this.#agent = new this.#transport.Agent({ keepAlive: true });
   }
 
-  /** Begins an episode, and returns its first action. */
-  start(observation, { actionMask = null, partial = false } = {}) {
+  /** Begins an episode, and returns its first action. One that is still open is abandoned. */
+  async start(observation, { actionMask = null, partial = false } = {}) {
+    if (this.#isOpen) await this.abandon(); // or it would keep another client out
     this.#episode = randomUUID();
     this.#step = 0;
     return this.#post("start", { observation, action_mask: actionMask, partial });
@@ -60,6 +62,7 @@ export class Client {
       return action;
     } catch (error) {
       if (error.status !== UNKNOWN_EPISODE) throw error;
+      this.#isOpen = false;
       if (terminated || truncated) return null;
       return this.start(observation, { actionMask, partial: true });
     }
@@ -80,9 +83,9 @@ export class Client {
       try {
         // The token is looked up late, since the server makes it when it first starts.
         this.#token ||= findToken();
-        const { status, answer } = await this.#request(call, body);
-        if (status === 200) return answer.action;
-        throw new ServerError(status, answer.error);
+        const action = actionIn(await this.#request(call, body));
+        this.#isOpen = action !== null;
+        return action;
       } catch (error) {
         const isFinal = error instanceof ServerError && !TRY_AGAIN.includes(error.status);
         if (isFinal || Date.now() > deadline) throw error;
@@ -101,8 +104,19 @@ export class Client {
     });
     let text = "";
     for await (const chunk of response.setEncoding("utf8")) text += chunk;
-    return { status: response.statusCode, answer: JSON.parse(text) };
+    return { status: response.statusCode, text };
   }
+}
+
+function actionIn({ status, text }) {
+  let answer;
+  try {
+    answer = JSON.parse(text);
+  } catch {
+    // It is a proxy's own page.
+  }
+  if (status === 200 && answer?.action !== undefined) return answer.action;
+  throw new ServerError(status, answer?.error ?? text.replace(/\s+/g, " ").slice(0, 200));
 }
 
 function typedArraysAsLists(key, value) {

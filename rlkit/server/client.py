@@ -11,7 +11,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 TOKEN_VARIABLE = "RLKIT_TOKEN"
-_TRY_AGAIN, _UNKNOWN_EPISODE, _PAUSE_S = (429, 503), 404, 0.2
+_TRY_AGAIN = 429, 502, 503, 504  # a proxy answers 502 or 504 while the server is away
+_UNKNOWN_EPISODE, _PAUSE_S = 404, 0.2
 
 
 class ServerError(RuntimeError):
@@ -38,10 +39,12 @@ class Client:
         )
         self._connection = kind(address.netloc, timeout=patience_s)
         self._prefix, self._token, self._patience_s = address.path.rstrip("/"), token, patience_s
-        self._episode, self._step = "", 0
+        self._episode, self._step, self._is_open = "", 0, False
 
     def start(self, observation: Any, *, action_mask: Any = None, partial: bool = False) -> Any:
-        """Begin an episode, and return its first action."""
+        """Begin an episode, and return its first action. One that is still open is abandoned."""
+        if self._is_open:
+            self.abandon()  # or it would keep another client out until it timed out
         self._episode, self._step = uuid.uuid4().hex, 0
         return self._post(
             "start", observation=observation, action_mask=action_mask, partial=partial
@@ -65,6 +68,7 @@ class Client:
         except ServerError as error:
             if error.status != _UNKNOWN_EPISODE:
                 raise
+            self._is_open = False
             if terminated or truncated:
                 return None
             return self.start(observation, action_mask=action_mask, partial=True)
@@ -98,16 +102,27 @@ class Client:
                 }
                 self._connection.request("POST", f"{self._prefix}/v1/{call}", body, headers)
                 response = self._connection.getresponse()
-                answer = json.loads(response.read())
-                if response.status == http.HTTPStatus.OK:
-                    return answer["action"]
-                raise ServerError(response.status, answer.get("error", answer))
+                action = _action_in(response)
+                self._is_open = action is not None
+                return action
             except (OSError, http.client.HTTPException, ServerError) as error:
                 is_final = isinstance(error, ServerError) and error.status not in _TRY_AGAIN
                 if is_final or time.monotonic() > deadline:
                     raise
                 self._connection.close()
                 time.sleep(_PAUSE_S)
+
+
+def _action_in(response: http.client.HTTPResponse) -> Any:
+    text = response.read().decode(errors="replace")
+    try:
+        answer = json.loads(text)
+        if response.status == http.HTTPStatus.OK:
+            return answer["action"]
+        message = answer["error"]
+    except (ValueError, LookupError, TypeError):  # a proxy's own page
+        message = " ".join(text.split())[:200]
+    raise ServerError(response.status, message)
 
 
 def token_file() -> Path:

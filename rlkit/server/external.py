@@ -15,8 +15,10 @@ from gymnasium import Space
 import rlkit
 from rlkit.server.app import RequireToken, make_app
 from rlkit.server.client import TOKEN_VARIABLE, find_token, token_file
-from rlkit.server.protocol import DEEPEST_NESTING, LARGEST_NUMBER, VERSION, to_json
+from rlkit.server.connections import ACCEPTED_AT_ONCE, Connections
+from rlkit.server.protocol import DEEPEST_NESTING, LARGEST_NUMBER, VERSION, Refusal
 from rlkit.server.sessions import Sessions
+from rlkit.server.values import to_json
 
 _SHORTEST_TOKEN, _CLOSE_TIMEOUT_S = 16, 5
 
@@ -68,14 +70,19 @@ class External(rlkit.AsyncEnv):
             )
 
         def check_with_masks(observation: Any, mask: Any, info: Any) -> None:
-            if mask is not None and not self.has_action_masks:
+            if mask is not None and mask is not True and not self.has_action_masks:
                 raise ValueError("action_mask is not expected: the policy was not set up for masks")
             check(observation, mask, info)
 
         space, report = self.observation_space, self._events.put
         self._sessions = Sessions(space, copies, self._timeout_s, check_with_masks, report)
+        keep_alive_s = int(self._timeout_s) + 1
+        self._connections = Connections(copies, keep_alive_s)
+        app = make_app(self._sessions, self._connections, self._about(copies), self._max_bytes)
         config = uvicorn.Config(
-            RequireToken(make_app(self._sessions, self._about(copies), self._max_bytes), token),
+            RequireToken(app, token),
+            http=self._connections.protocol(),
+            backlog=ACCEPTED_AT_ONCE,
             lifespan="off",
             log_config=None,
             log_level="critical",
@@ -83,7 +90,8 @@ class External(rlkit.AsyncEnv):
             proxy_headers=False,
             ws_max_size=self._max_bytes,
             ws_per_message_deflate=False,
-            timeout_keep_alive=int(self._timeout_s) + 1,
+            ws_ping_timeout=None,  # a client that reads only when it asks answers no ping
+            timeout_keep_alive=keep_alive_s,
             timeout_graceful_shutdown=1,
         )
         listener = self._listen()
@@ -102,6 +110,12 @@ class External(rlkit.AsyncEnv):
     def send(self, copies: Sequence[int], actions: Sequence[Any]) -> None:
         plain = [to_json(action) for action in actions]
         self._loop.call_soon_threadsafe(self._sessions.deliver, list(copies), plain)
+
+    def fail(self, copy: int, error: Exception) -> None:
+        """Answer this copy with the error in place of an action, and abandon its episode."""
+        why = f"The policy failed, and the episode has been closed. {type(error).__name__}: {error}"
+        refusal = Refusal.because_of(500, why)
+        self._loop.call_soon_threadsafe(self._sessions.deliver, [copy], [refusal])
 
     def receive(self, timeout_s: float) -> Iterable[Any]:
         events = []
@@ -137,12 +151,19 @@ class External(rlkit.AsyncEnv):
 
     async def _serve(self, listener: socket.socket) -> None:
         serving = asyncio.create_task(self._server.serve([listener]))
+        while not (self._server.started or serving.done()):
+            await asyncio.sleep(0)
+        if not serving.done():
+            # asyncio has one number for those that it accepts at once and those that may queue.
+            listener.listen(socket.SOMAXCONN)
         while not (await asyncio.wait([serving], timeout=min(1, self._timeout_s / 4)))[0]:
             self._sessions.expire()
+            self._connections.expire()
         serving.result()
 
     def _about(self, copies: int) -> dict[str, Any]:
         limits = {"open_episodes": copies, "episode_timeout_s": self._timeout_s}
+        limits |= {"connections": self._connections.capacity}
         limits |= {"request_bytes": self._max_bytes, "nesting": DEEPEST_NESTING}
         return {
             "version": VERSION,

@@ -14,4 +14,4 @@ def register_envs(register: Callable[[str, Any], None]) -> None:
 @rlkit.hookimpl
 def register_commands(register: Callable[[str, Any], None]) -> None:
     reads = "checkpoint", "policy", "port", "evaluation.deterministic", "data.record"
-    register("serve", rlkit.Command("rlkit.server.serve:serve", reads))
+    register("serve", rlkit.Command("rlkit.server.serve:serve", (*reads, "env.max_items")))

@@ -1,20 +1,33 @@
-"""The messages of the protocol, its limits, and the conversion of its JSON to and from spaces."""
+"""The messages of the protocol, and its limits."""
 
 import json
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
-import numpy as np
-from gymnasium import Space, spaces
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 VERSION = 1
 DEEPEST_NESTING = 32
 LARGEST_NUMBER = 1e15
-"""Anything larger could ruin the statistics that all clients' steps are normalised by."""
+"""Up to this, squares fit in float32, and whole numbers are exact in JSON."""
+
+
+def _as_whole(value: Any) -> Any:
+    """JSON has one kind of number, and some languages write every one with a decimal point."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
 
 EpisodeId = Annotated[
     str,
     Field(pattern=r"^[\w.-]{1,64}$", description="Chosen by the client, and new for each episode."),
+]
+StepNumber = Annotated[
+    int,
+    Field(
+        ge=1,
+        le=2**53,
+        description="How many actions the episode has taken, this one included.",
+    ),
+    BeforeValidator(_as_whole),
 ]
 
 
@@ -25,9 +38,18 @@ class Refusal(Exception):  # noqa: N818
         super().__init__(message)
         self.status = status
 
+    @classmethod
+    def because_of(cls, status: int, error: Exception | str) -> "Refusal":
+        """Make one from an error whose text may quote a request of any length."""
+        return cls(status, f"{(str(error) or repr(error))[:500].rstrip('.')}.")
+
 
 class _Message(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    def fingerprint(self) -> int:
+        """Return what a repeat of this request has too. Its info may differ, as by a time."""
+        return hash(json.dumps(vars(self) | {"info": None}, sort_keys=True))
 
 
 class Start(_Message):
@@ -43,15 +65,13 @@ class Step(_Message):
     """Reports what the latest action led to, and asks for the next."""
 
     episode: EpisodeId
-    step: int = Field(
-        ge=1, description="How many actions the episode has taken, this one included."
-    )
+    step: StepNumber
     observation: Any
     reward: float = Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)
     terminated: bool = False
     truncated: bool = False
     action_mask: Any = None
-    info: dict[str, Any] = Field(default_factory=dict)
+    info: dict[str, Any] | None = None
 
 
 class Abandon(_Message):
@@ -67,7 +87,7 @@ class Answer(BaseModel):
 
 
 class Problem(BaseModel):
-    """What was wrong. A request that is refused changes nothing."""
+    """What was wrong. A request that is refused with a 4xx status changes nothing."""
 
     error: str
 
@@ -75,9 +95,26 @@ class Problem(BaseModel):
 CALLS: dict[str, type[Start | Step | Abandon]] = {"start": Start, "step": Step, "abandon": Abandon}
 
 
-def parse_json(body: bytes | str) -> dict[str, Any]:
+def read_message(body: bytes | str, call: str | None = None) -> Start | Step | Abandon:
+    """Return the message, or raise a `Refusal`. With no `call`, the body names it."""
+    fields = _parse_json(body)
+    name = call or fields.pop("call", None)
+    if not (isinstance(name, str) and name in CALLS):
+        raise Refusal(422, f"call should be one of {', '.join(CALLS)}.")
+    # Pydantic would make an error for each, and cannot name one that is not valid Unicode.
+    if unknown := fields.keys() - CALLS[name].model_fields.keys():
+        known = ", ".join(CALLS[name].model_fields)
+        raise Refusal(422, f"{min(unknown)[:64]!r} is not a field of {name}, which has {known}.")
     try:
-        parsed = json.loads(body, parse_constant=_refuse_constant)
+        return CALLS[name].model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refusal.because_of(422, ": ".join(map(str, [*first["loc"], first["msg"]]))) from None
+
+
+def _parse_json(body: bytes | str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(body)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -94,55 +131,3 @@ def parse_json(body: bytes | str) -> dict[str, Any]:
 
 def _too_deep() -> Refusal:
     return Refusal(400, f"The request is nested more than {DEEPEST_NESTING} deep.")
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise Refusal(400, f"The request holds {name}, and every number has to be finite.")
-
-
-def from_json(space: Space[Any] | None, value: Any, name: str) -> Any:
-    """Return the value with arrays for its numbers. Whether it fits the space is checked later."""
-    if isinstance(space, spaces.Graph):
-        if not (isinstance(value, dict) and "nodes" in value):
-            raise ValueError(f"{name} should be an object with nodes, edges and edge_links")
-        own = {"nodes": space.node_space, "edges": space.edge_space, "edge_links": None}
-        return spaces.GraphInstance(
-            *(from_json(x, value.get(k), f"{name}.{k}") for k, x in own.items())
-        )
-    if isinstance(value, dict):
-        parts = space.spaces if isinstance(space, spaces.Dict) else {}
-        if isinstance(space, spaces.Sequence):
-            return from_json(space.feature_space, value, name)
-        if parts and (unknown := value.keys() - parts.keys()):
-            raise ValueError(f"{name} has the key {min(unknown)[:64]!r}, and its space does not")
-        return {key: from_json(parts.get(key), x, f"{name}.{key}") for key, x in value.items()}
-    if isinstance(value, list) and isinstance(space, spaces.Tuple):
-        if len(value) != len(space):
-            raise ValueError(f"{name} has {len(value)} parts, and its space has {len(space)}")
-        return tuple(from_json(*pair, name) for pair in zip(space, value, strict=True))
-    if isinstance(value, list) and isinstance(space, spaces.Sequence) and not space.stack:
-        return tuple(from_json(space.feature_space, item, name) for item in value)
-    takes_text = isinstance(space, spaces.Text | spaces.Discrete)  # a category may have a name
-    if (isinstance(value, str) and takes_text) or (value is None and "." in name and space is None):
-        return value
-    return _numbers(value, name)
-
-
-def _numbers(value: Any, name: str) -> np.ndarray | None:
-    if value is None and name.endswith(".edges"):
-        return None
-    try:
-        array = np.array(value)
-    except ValueError:
-        raise ValueError(f"{name} has rows of different lengths") from None
-    if array.dtype.kind not in "fiub" or not (np.abs(array + 0.0) <= LARGEST_NUMBER).all():
-        raise ValueError(f"{name} should hold only numbers, of at most {LARGEST_NUMBER:g} in size")
-    return array.astype(float) if array.dtype.kind == "b" else array
-
-
-def to_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: to_json(part) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        return [to_json(part) for part in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -9,7 +9,10 @@ from gymnasium import Space, spaces
 from rlkit.config.rules import choice, spell
 from rlkit.errors import ConfigError
 
-_TYPES = "Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Sequence", "Text"
+_TYPES = (
+    *("Box", "Discrete", "MultiDiscrete", "MultiBinary"),
+    *("Dict", "Tuple", "Sequence", "Graph", "Text"),
+)
 
 
 def read_space(written: Any, key: str, size: int | None = None) -> Space[Any]:
@@ -36,6 +39,11 @@ def read_space(written: Any, key: str, size: int | None = None) -> Space[Any]:
             return spaces.Tuple([read_space(x, key) for x in options.pop("spaces")], **options)
         if kind == "Sequence":
             return spaces.Sequence(read_space(options.pop("space"), f"{key}.space"), **options)
+        if kind == "Graph":
+            nodes = read_space(options.pop("node_space"), f"{key}.node_space")
+            edges = options.pop("edge_space", None)
+            edges = None if edges is None else read_space(edges, f"{key}.edge_space")
+            return spaces.Graph(nodes, edges, **options)  # type: ignore[arg-type]
         return getattr(spaces, kind)(**options)
     except ConfigError:
         raise
@@ -50,6 +58,10 @@ def _box(
     if shape is None and not (bounds[0].shape or size):
         raise ValueError("it needs a shape")
     shape = bounds[0].shape or (size,) if shape is None else tuple(np.ravel(shape).astype(int))
+    if np.issubdtype(dtype, np.integer):  # which has no infinity
+        limits = np.iinfo(dtype)
+        ends = max(limits.min, -(2**62)), min(limits.max, 2**62)
+        bounds = tuple(np.nan_to_num(x, neginf=ends[0], posinf=ends[1]) for x in bounds)
     low, high = (np.broadcast_to(bound, shape).astype(dtype) for bound in bounds)
     return spaces.Box(low, high, dtype=np.dtype(dtype).type)
 

@@ -1,0 +1,105 @@
+"""The conversion of the protocol's JSON to and from the values of spaces."""
+
+import json
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlkit.server.protocol import LARGEST_NUMBER
+
+_ARRAYS = spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete
+
+
+def from_json(space: Space[Any] | None, value: Any, name: str) -> Any:
+    """Return the value with arrays for its numbers. Their shapes are checked later."""
+    if isinstance(space, spaces.Graph):
+        return _graph(space, value, name)
+    if isinstance(space, spaces.Sequence):
+        item = space.feature_space
+        if space.stack or not isinstance(value, list):
+            return from_json(item, value, name)
+        if isinstance(item, _ARRAYS):
+            return _numbers(item, value, name)
+        return tuple(from_json(item, x, f"{name}[{index}]") for index, x in enumerate(value))
+    if isinstance(value, dict) and isinstance(space, spaces.Dict):
+        if unknown := value.keys() - space.keys():
+            raise ValueError(f"{name} has the key {min(unknown)[:64]!r}, and its space does not")
+        return {
+            key: mask_from_json(x, f"{name}.{key}")
+            if key == "action_mask"
+            else from_json(space[key], x, f"{name}.{key}")
+            for key, x in value.items()
+        }
+    if isinstance(value, list) and isinstance(space, spaces.Tuple) and value:
+        if len(value) != len(space):
+            raise ValueError(f"{name} has {len(value)} parts, and its space has {len(space)}")
+        return tuple(from_json(space[at], x, f"{name}[{at}]") for at, x in enumerate(value))
+    # A category may have a name, and MiniGrid's missions have a space of their own.
+    if isinstance(value, str) and not isinstance(space, spaces.Box | None):
+        return value
+    return _numbers(space, value, name)
+
+
+def mask_from_json(value: Any, name: str) -> Any:
+    """Return a mask. An action with parts may have one for each, or null to allow everything."""
+    if value is None:
+        return None
+    if isinstance(value, dict):
+        return {key: mask_from_json(x, f"{name}.{key}") for key, x in value.items()}
+    if isinstance(value, list) and {list, dict, type(None)} & _kinds(np.array(value, object)):
+        return tuple(mask_from_json(x, f"{name}[{index}]") for index, x in enumerate(value))
+    return _numbers(None, value, name)
+
+
+def _graph(space: spaces.Graph, value: Any, name: str) -> spaces.GraphInstance:
+    own = {"nodes": space.node_space, "edges": space.edge_space, "edge_links": None}
+    if not isinstance(value, dict) or value.get("nodes") is None or value.keys() - own.keys():
+        raise ValueError(f"{name} should be an object with nodes, edges and edge_links")
+    parts: Any = (
+        None if value.get(key) is None else from_json(part, value[key], f"{name}.{key}")
+        for key, part in own.items()
+    )
+    return spaces.GraphInstance(*parts)
+
+
+def _numbers(space: Space[Any] | None, value: Any, name: str) -> np.ndarray:
+    # As objects first. NumPy would give every entry the room that the longest string needs.
+    entries = np.array(value, object)
+    if list in (kinds := _kinds(entries)):
+        raise ValueError(f"{name} has rows of different lengths")
+    if not kinds <= {int, float, bool}:
+        is_a_number = [type(entry) in (int, float, bool) for entry in entries.flat]
+        _require(np.array(is_a_number), entries, name, "should hold only numbers")
+    with np.errstate(invalid="ignore"):
+        is_usable = np.abs(entries) <= LARGEST_NUMBER
+    _require(is_usable, entries, name, f"takes numbers of at most {LARGEST_NUMBER:g} in size")
+    array = entries.astype(float if float in kinds else np.int64)
+    # Integers may be ids, which a model looks up in a table of just that size.
+    if (
+        isinstance(space, spaces.Box)
+        and np.issubdtype(space.dtype, np.integer)
+        and array.shape[array.ndim - len(space.shape) :] == space.shape
+    ):
+        is_inside = (array >= space.low) & (array <= space.high) & (array % 1 == 0)
+        _require(is_inside, entries, name, "takes whole numbers within the bounds of its space")
+    return array
+
+
+def _kinds(entries: np.ndarray) -> set[type]:
+    return set(map(type, entries.flat))
+
+
+def _require(is_sound: Any, entries: np.ndarray, name: str, rule: str) -> None:
+    if not np.all(is_sound):
+        index = np.unravel_index(np.argmin(is_sound), entries.shape)
+        where = name + "".join(f"[{number}]" for number in index)
+        raise ValueError(f"{where} is {json.dumps(entries[index])[:40]}, and {name} {rule}")
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: to_json(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_json(part) for part in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -12,6 +12,7 @@ from uuid import uuid4
 import llvmlite.binding as llvm
 
 from rlkit.atomic import cache_directory
+from rlkit.execution.native.symbols import resolve_symbols
 from rlkit.messages import log_once
 
 _DIGEST_BYTES = 32
@@ -52,6 +53,7 @@ def addresses(modules: Sequence[str]) -> list[int]:
         engine, machine, host = _compiler()
         names = [f"k{hashlib.sha256((host + text).encode()).hexdigest()[:32]}" for text in modules]
         missing = {n: text for n, text in zip(names, modules, strict=True) if n not in _addresses}
+        objects = []
         for name, text in missing.items():
             if (code := _read(name)) is None:
                 started = perf_counter()
@@ -59,6 +61,9 @@ def addresses(modules: Sequence[str]) -> list[int]:
                 module.verify()
                 _write(name, code := machine.emit_object(module))
                 _seconds_compiling += perf_counter() - started
+            resolve_symbols(code)
+            objects.append(code)
+        for code in objects:  # only now, so that a failure leaves the engine as it was
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _addresses.update({name: engine.get_function_address(name) for name in missing})
@@ -68,6 +73,7 @@ def addresses(modules: Sequence[str]) -> list[int]:
 @cache
 def _compiler() -> tuple[Any, Any, str]:
     """Return the engine that holds the code, the machine that makes it, and all that it assumes."""
+    llvm.check_jit_execution()  # where a security policy forbids it, LLVM would abort
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -96,7 +102,10 @@ def _write(name: str, code: bytes) -> None:
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
         partial = directory / f"{uuid4()}.partial"  # other processes may be writing the same code
         partial.write_bytes(_checksum(name, code) + code)
-        partial.replace(directory / name)
+        try:
+            partial.replace(directory / name)
+        except PermissionError:  # on Windows: another process was first, and its file is being read
+            partial.unlink()
     except OSError as error:
         log_once(
             logging.INFO,

@@ -1,6 +1,7 @@
 """The runtime: threads that each walk a table of kernel calls, with no Python in between."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -20,7 +21,7 @@ _FAILED, _ROW_BITS = -1, 2**32 - 1
 # the walk returns its count, so that Python can do that row's work and then resume it. Calling back
 # instead would lose what a signal's handler raises.
 _WALK = """
-declare i32 @sched_yield()
+declare i32 @YIELD()
 define i64 @KERNEL(ptr %header, i64 %repetitions, i64 %resumed) nounwind {
 entry:
   %saved = alloca i32
@@ -65,7 +66,7 @@ spin:
   %is_long = icmp eq i64 %next_polls, 1000
   br i1 %is_long, label %yield, label %poll
 yield:
-  call i32 @sched_yield()
+  call i32 @YIELD()
   %culprit = load atomic ptr, ptr %failure acquire, align 8
   %is_fine = icmp eq ptr %culprit, null
   br i1 %is_fine, label %poll, label %end
@@ -115,7 +116,7 @@ _FOR_X86 = {
 
 @cache
 def _walk() -> Callable[[int, int, int], int]:
-    text = _WALK
+    text = _WALK.replace("YIELD", "SwitchToThread" if sys.platform == "win32" else "sched_yield")
     for gap, instructions in _FOR_X86.items():
         text = text.replace(gap, instructions if jit.is_x86() else "")
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(*jit.addresses([text]))

@@ -8,7 +8,7 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 from traceback import walk_tb
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import hydra
 from hydra.conf import HydraConf
@@ -75,6 +75,7 @@ def _run_hydra() -> None:
     # Hydra program on the machine.
     sweepers = {SWEEPER: OptunaSweeper, POPULATION_SWEEPER: PopulationSweeper}
     Plugins.instance().class_name_to_class.update(sweepers)
+    _allow_lazy_help()
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument(*_CONFIG_DIR_FLAGS)
     try:
@@ -88,6 +89,13 @@ def _run_hydra() -> None:
                 f"Cannot make the run directory: {error}. Set hydra.run.dir."
             ) from None
         raise ConfigError(explain(error)) from None
+
+
+def _allow_lazy_help() -> None:
+    """From Python 3.14, argparse checks each help text. One of Hydra 1.3's is not a string."""
+    parser: Any = argparse.ArgumentParser
+    if check := getattr(parser, "_check_help", None):
+        parser._check_help = lambda self, flag: isinstance(flag.help, str) and check(self, flag)
 
 
 def _run_job(tree: DictConfig) -> float | None:

@@ -10,13 +10,13 @@ from types import FrameType
 from typing import Any, Self
 
 _REQUEUE = getattr(signal, "SIGUSR2", -1)
-_HANG_UP = getattr(signal, "SIGHUP", None)
+_HANG_UP = getattr(signal, "SIGHUP", getattr(signal, "SIGBREAK", None))  # Windows has Ctrl-Break
 _PATIENCE_S = 2.0
 
 
 def leave_signals_to_the_run() -> None:
     """Schedulers signal every process of a job. The run decides when those that it starts stop."""
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK", "SIGUSR1", "SIGUSR2"):
         if hasattr(signal, name):
             # A handler, since a simulator's own children would inherit SIG_IGN.
             signal.signal(getattr(signal, name), lambda *_: None)

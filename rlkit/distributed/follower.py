@@ -10,7 +10,6 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store
 
 from rlkit.distributed.learners import messages, tensor_group
-from rlkit.envs.vector.worker import die_with_parent
 from rlkit.interrupts import leave_signals_to_the_run
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
@@ -20,6 +19,7 @@ from rlkit.learning.threads import ThreadLimits
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
 from rlkit.plugins.callbacks import implementing
+from rlkit.processes import die_with_parent
 
 
 def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:

@@ -23,10 +23,12 @@ from rlkit.errors import ConfigError
 from rlkit.job import Job
 from rlkit.learning.group import DistributedLearnerGroup, LearnerGroup, LearnerLostError
 from rlkit.planning.machine import torchrun
+from rlkit.processes import start_python
 
 # The others wait for as long as sampling takes. Within an update, nobody should wait long.
 _MESSAGE_TIMEOUT, _TENSOR_TIMEOUT = timedelta(days=30), timedelta(minutes=2)
 _EXIT_GRACE_S = 2
+_LOOPBACK = {"linux": "lo", "darwin": "lo0"}
 NCCL_RAISES = {"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}
 """By default a lost learner makes NCCL's watchdog abort the process, before it can save."""
 
@@ -58,7 +60,8 @@ def leading(job: Job) -> Iterator[LearnerGroup]:
 @contextmanager
 def messages(store: Store | None, rank: int, count: int) -> Iterator[None]:
     """Join the default process group. With no `store`, torchrun's variables say where it is."""
-    local = {"GLOO_SOCKET_IFNAME": "lo"} if store and sys.platform == "linux" else {}
+    loopback = _LOOPBACK.get(sys.platform)
+    local = {"GLOO_SOCKET_IFNAME": loopback} if store and loopback else {}
     with environment(local):
         dist.init_process_group(
             "gloo", store=store, rank=rank, world_size=count, timeout=_MESSAGE_TIMEOUT
@@ -101,12 +104,8 @@ def _started_followers(count: int) -> Iterator[Store]:
 
 def _start(store: str, rank: int, count: int) -> subprocess.Popen[bytes]:
     """Start the other learners. Repeating the command would run every job of a sweep again."""
-    numbers = map(str, (rank, count, os.getpid()))
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "rlkit.distributed.follower", store, *numbers],
-        stdin=subprocess.PIPE,
-        start_new_session=True,  # out of reach of the terminal's Ctrl-C
-    )
+    arguments = "-m", "rlkit.distributed.follower", store, rank, count, os.getpid()
+    process = start_python(*arguments, stdin=subprocess.PIPE)
     assert process.stdin is not None
     with process.stdin:
         pickle.dump(sys.path, process.stdin)

@@ -26,7 +26,6 @@ class Machine:
     device_memory_bytes: float = math.inf
     plans_for_a_gpu: bool = False
     """Whether a CPU is to take the backends that a GPU would, to check them."""
-    is_posix: bool = os.name == "posix"
     cores: int = 1
     why_this_device: str | None = None
     """Where `device=auto` had a choice."""

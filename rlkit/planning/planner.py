@@ -39,14 +39,7 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     pace = pace_setter(trained)
     best_by = choose_best_by(config, env)
-    cores = machine.cores if machine.is_posix else 0
-    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), cores)
-    if sampling.workers and not (machine.is_posix or sampling.on_ray):
-        raise ConfigError(
-            f"sampler.num_workers={sampling.workers}: workers share open files with the training "
-            "process, which Windows does not allow. Set it to 0, and raise "
-            "sampler.num_envs_per_worker."
-        )
+    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), machine.cores)
 
     policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
     policies, on_device = _fit_on_the_device(setups, env, machine, sampling, policies)

@@ -117,15 +117,15 @@ def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
 
 
 def _shared_out(plan: SamplingPlan, config: Config, env: EnvInfo, cores: int) -> SamplingPlan:
-    """Choose the workers for `sampler.num_workers=auto`. `cores` is 0 if there can be none."""
-    if env.mostly_waits and cores and plan.env_copies > 1:
+    """Choose the workers for `sampler.num_workers=auto`."""
+    if env.mostly_waits and plan.env_copies > 1:
         return replace(plan, workers=min(plan.env_copies, _MOST_WAITING_WORKERS))
 
     def tick_seconds(workers: int) -> float:
         stepping = -(-plan.env_copies // (workers + 1)) * (env.step_seconds or 0)
         return stepping + (workers and _HAND_OVER_S + workers * _PER_WORKER_S)
 
-    workers = min(range(min(cores, plan.env_copies)), key=tick_seconds, default=0)
+    workers = min(range(min(cores, plan.env_copies)), key=tick_seconds)
     if workers and config.sampler.on_env_error == "replace":  # which it does worker by worker
         return replace(plan, workers=workers + 1)
     return replace(plan, workers=workers, own_copies=workers and plan.env_copies // (workers + 1))

@@ -8,13 +8,13 @@ killed outright the helper is still there to say so. A sweep's jobs share one on
 import math
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from rlkit.atomic import writing
 from rlkit.config.secrets import without_password
+from rlkit.processes import start_python
 from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
@@ -129,18 +129,17 @@ class Tracker:
     def _start_helper(self) -> None:
         uri, login = self.store.credentials_apart()
         with writing(self._files.tracking_log), self._files.tracking_log.open("ab") as log:
-            self._helper = subprocess.Popen(
-                # -P: a user's own random.py or yaml.py must not be imported in MLflow's place.
-                [sys.executable, "-P", "-c", _HELPER, self._inbox.path],
+            self._helper = start_python(
+                *("-c", _HELPER, self._inbox.path),
+                is_detached=True,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 encoding="utf-8",
                 env=_HELPER_DEFAULTS | dict(os.environ) | login,
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         assert self._helper.stdin is not None
-        with suppress(BrokenPipeError), self._helper.stdin as pipe:
+        with suppress(OSError), self._helper.stdin as pipe:
             print(uri, file=pipe)
 
     def _complaint(self, what: str, why: str) -> str:

@@ -26,13 +26,6 @@ def test_workers_take_memory():
         prepare_job(parse_config(keys(workers=4096, N=1, B=4096)), machine=Machine("cpu", 10**10))
 
 
-def test_windows_has_no_workers():
-    windows = Machine("cpu", 10**10, is_posix=False)
-    assert prepare_job(parse_config(keys()), machine=windows).plan.sampling.workers == 0
-    with pytest.raises(rlkit.ConfigError, match=r"num_workers=2: .* Windows"):
-        prepare_job(parse_config(keys(workers=2)), machine=windows)
-
-
 GROWTH = """
 import psutil
 from tests.helpers import iterate, loop_for

@@ -3,15 +3,14 @@
 import math
 import os
 import pickle
-import select
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
-from multiprocessing import Pipe
-from time import monotonic
+from time import perf_counter
 from typing import Any
 
 import cloudpickle
@@ -21,12 +20,13 @@ from rlkit.config.schema import SamplerConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.vector.base import WAIT_S, BadStepError, StepResult
 from rlkit.envs.vector.calls import Call, CallLog
-from rlkit.envs.vector.channel import Channel
-from rlkit.envs.vector.shared_memory import create_shared_file, map_shared_file
+from rlkit.envs.vector.channel import Channel, with_a_message
+from rlkit.envs.vector.shared_memory import create_shared_file, handle_of, map_shared_file
 from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.envs.vector.worker import Assignment, open_envs, step_envs
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError
+from rlkit.processes import kill_with_children, start_python
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
@@ -45,20 +45,17 @@ class _Worker:
                 f"sampler.num_workers: the env cannot be sent to a worker ({error}). Put it in a "
                 "module, with plain env.kwargs, or set sampler.num_workers=0."
             ) from None
-        self.connection, theirs = Pipe()
-        self.channel = Channel(self.connection)
+        ours, theirs = socket.socketpair()
+        self.channel = Channel(ours)
         self.is_starting = self.is_quick = True
-        self.asked_at = monotonic()
+        self.asked_at = perf_counter()
         with theirs:
-            numbers = theirs.fileno(), shared_file, os.getpid()
-            # A fresh interpreter: a fork would copy CUDA's state, and multiprocessing's spawn
-            # would run the user's script again.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rlkit.envs.vector.worker", *map(str, numbers)],
+            handles = theirs.fileno(), shared_file
+            self.process = start_python(
+                *("-m", "rlkit.envs.vector.worker", *handles, os.getpid()),
+                handles=handles,
                 stdin=subprocess.DEVNULL,
-                pass_fds=numbers[:2],
                 env=_ONE_THREAD | dict(os.environ),
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         self.send(pickle.dumps(sys.path))
         self.send(pickled)
@@ -66,12 +63,12 @@ class _Worker:
     def send(self, message: bytes) -> None:
         with suppress(ConnectionError):  # `receive` finds out
             self.channel.send(message)
-        self.asked_at = monotonic()
+        self.asked_at = perf_counter()
 
     def receive(self, timeout: float | None, lingers: bool = False) -> Any:
         """Wait for the worker's answer. The `timeout` counts from when it was asked."""
         try:
-            left = timeout and max(0, self.asked_at + timeout - monotonic())
+            left = timeout and max(0, self.asked_at + timeout - perf_counter())
             answer = self.channel.receive(left, lingers)
         except TimeoutError:
             raise WorkerLostError(f"did not answer in {timeout:g} s (sampler.timeout_s)") from None
@@ -82,13 +79,11 @@ class _Worker:
         return pickle.loads(answer) if answer else ({}, ())
 
     def stop(self, grace: float) -> int:
-        self.connection.close()
+        self.channel.close()
         if self.process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(grace)
-            # With any simulator that it started.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            kill_with_children(self.process)
         return self.process.wait()
 
 
@@ -163,7 +158,7 @@ class SubprocVecEnv:
     def receive(self, most: int) -> tuple[np.ndarray, StepResult]:
         for index in [index for index in self._busy if self._workers[index].is_quick]:
             worker = self._workers[index]
-            left = max(0, worker.asked_at + _QUICK_S - monotonic())
+            left = max(0, worker.asked_at + _QUICK_S - perf_counter())
             if worker.channel.has_a_message(left, lingers=self._own is not None and left > 0):
                 self._hear(index)
         if self._busy:
@@ -183,16 +178,16 @@ class SubprocVecEnv:
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.connection.close()
+            worker.channel.close()
         if self._own:
             self._own[0].close()
-        deadline = monotonic() + _EXIT_GRACE_S
+        deadline = perf_counter() + _EXIT_GRACE_S
         for worker in self._workers:
-            worker.stop(max(0, deadline - monotonic()))
+            worker.stop(max(0, deadline - perf_counter()))
         self._file.close()
 
     def _launch(self, index: int) -> _Worker:
-        return _Worker(self._assignment(self._spans[index]), self._file.fileno())
+        return _Worker(self._assignment(self._spans[index]), handle_of(self._file))
 
     def _assignment(self, copies: range) -> Assignment:
         seeds = [self._seed_of(copy, self._restarts.count) for copy in copies]
@@ -205,14 +200,12 @@ class SubprocVecEnv:
 
     def _hear_any(self, wait_s: float) -> None:
         """Hear the workers that have answered, or have run out of time."""
-        incoming = select.poll()
-        for index in self._busy:
-            incoming.register(self._workers[index].connection, select.POLLIN)
-        answered, now = {descriptor for descriptor, _ in incoming.poll(1000 * wait_s)}, monotonic()
+        answered = with_a_message([self._workers[index].channel for index in self._busy], wait_s)
+        now = perf_counter()
         for index in list(self._busy):
             worker = self._workers[index]
             is_late = now - worker.asked_at > (self._timeout_of(worker) or math.inf)
-            if is_late or worker.connection.fileno() in answered:
+            if is_late or worker.channel in answered:
                 self._hear(index)
 
     def _hear(self, index: int) -> None:
@@ -229,7 +222,7 @@ class SubprocVecEnv:
             self._workers[index] = self._launch(index)
             return
         news, stepped = self._unless_an_error(index, answer), self._busy.pop(index)
-        worker.is_quick = monotonic() - worker.asked_at < _QUICK_S
+        worker.is_quick = perf_counter() - worker.asked_at < _QUICK_S
         if worker.is_starting:
             worker.is_starting = False
             self._lost += span

@@ -1,31 +1,27 @@
-"""An env worker: `python -m rlkit.envs.vector.worker CONNECTION SHARED_FILE PARENT`.
+"""An env worker: `python -m rlkit.envs.vector.worker SOCKET SHARED_FILE PARENT`.
 
 It is sent its assignment, and then an empty message for each step. It answers with an empty
 message, unless it has an error or news of its infos. Everything else is in shared memory. A
 message that is not empty is a `Call`, and gets a list of answers or an error.
 """
 
-import ctypes
-import os
 import pickle
-import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlkit.envs.vector.channel import Channel
 from rlkit.errors import RlkitError
 from rlkit.interrupts import leave_signals_to_the_run
+from rlkit.processes import die_with_parent
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
     from rlkit.envs.vector.calls import Call
     from rlkit.envs.vector.sync import SyncVecEnv
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Assignment(NamedTuple):
@@ -70,12 +66,13 @@ def _serve(channel: Channel, shared_file: int) -> None:
     sys.path[:] = pickle.loads(channel.receive())  # before anything of the user's is unpickled
     import cloudpickle
 
-    from rlkit.envs.vector.shared_memory import map_shared_file
+    from rlkit.envs.vector.shared_memory import descriptor_of, map_shared_file
     from rlkit.seeding import seed_globals
 
     job: Assignment = pickle.loads(channel.receive())
     seed_globals(job.seeds[0])
-    envs, shared = open_envs(job, map_shared_file(shared_file, job.info, job.all_copies))
+    arrays = map_shared_file(descriptor_of(shared_file), job.info, job.all_copies)
+    envs, shared = open_envs(job, arrays)
     with closing(envs):
         answer = b""
         while True:
@@ -98,19 +95,11 @@ def _report(error: Exception) -> bytes:
     return pickle.dumps(error if isinstance(error, RlkitError) else traceback.format_exc())
 
 
-def die_with_parent(parent: int) -> None:
-    """Even from inside an env that hangs."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        sys.exit()
-
-
 def main() -> None:
-    descriptor, shared_file, parent = map(int, sys.argv[1:])
+    end, shared_file, parent = map(int, sys.argv[1:])
     die_with_parent(parent)
     leave_signals_to_the_run()
-    channel = Channel(Connection(descriptor))
+    channel = Channel(socket.socket(fileno=end))
     try:
         _serve(channel, shared_file)
     except Exception as error:

@@ -1,0 +1,84 @@
+"""Starting and ending rlkit's own child processes, on POSIX systems and on Windows."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_LOOK_S = 0.2
+
+
+def start_python(
+    *arguments: object, handles: Sequence[int] = (), is_detached: bool = False, **options: Any
+) -> "subprocess.Popen[Any]":
+    """Start a fresh interpreter, out of reach of the terminal's Ctrl-C.
+
+    A fork would copy CUDA's state, and multiprocessing's spawn would run the user's script again.
+
+    Args:
+        arguments: Python's.
+        handles: The descriptors, or on Windows the handles, that it is to have under their numbers.
+        is_detached: Whether it has no use for the terminal, and must outlive its window.
+        options: For `subprocess.Popen`.
+    """
+    if sys.platform == "win32":
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        console = subprocess.CREATE_NO_WINDOW if is_detached else 0
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | console
+        options["startupinfo"] = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [*handles]})
+    else:
+        options |= {"pass_fds": handles, "start_new_session": True}
+    # -P: a user's own random.py or yaml.py must not be imported in a library's place.
+    return subprocess.Popen([sys.executable, "-P", *map(str, arguments)], **options)
+
+
+def kill_with_children(process: "subprocess.Popen[Any]") -> None:
+    """Kill a process that has called `die_with_parent`, and any simulator that it started."""
+    if sys.platform == "win32":
+        process.kill()
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def die_with_parent(parent: int) -> None:
+    """Have this process end when `parent` does, even from inside an env that hangs."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            sys.exit()
+    else:
+        _take_children_along()
+        Thread(target=_exit_after, args=(parent,), daemon=True).start()
+
+
+def _exit_after(parent: int) -> None:
+    if sys.platform == "win32":  # where a venv's launcher stands between the two
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(_LOOK_S)
+    os._exit(1)
+
+
+def _take_children_along() -> None:
+    """Windows has no process groups to kill. It kills a job's processes when its owner ends."""
+    if sys.platform == "win32":
+        kernel, handle = ctypes.WinDLL("kernel32"), ctypes.c_void_p
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = handle
+        job = handle(kernel.CreateJobObjectW(None, None))
+        # A JOBOBJECT_EXTENDED_LIMIT_INFORMATION, class 9, with the flag KILL_ON_JOB_CLOSE alone.
+        limits = (ctypes.c_uint32 * 36)(0, 0, 0, 0, 0x2000)
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, handle(kernel.GetCurrentProcess()))

@@ -1,11 +1,13 @@
 """The loader of policies that were logged as MLflow models. They name this module: it must stay."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlkit.inference.loading import load_policy
+from rlkit.inference.named import named_values, table_columns, table_rows
 
 
 class ServedPolicy:
@@ -18,14 +20,27 @@ class ServedPolicy:
     def predict(self, model_input: Any, params: Any = None) -> Any:
         """Return the likeliest action for each observation.
 
-        With memory, they are one episode in order.
+        A table's columns are matched by name. With memory, the rows are one episode in order.
         """
-        observations = model_input.to_numpy() if hasattr(model_input, "to_numpy") else model_input
-        if self.policy.observation_space.shape is not None:
-            observations = np.reshape(observations, (-1, *self.policy.observation_space.shape))
         self.policy.reset()
-        actions = [self.policy.act(observation) for observation in observations]
+        actions = []
+        for row, observation in enumerate(self._observations(model_input)):
+            try:
+                actions.append(self.policy.act(observation))
+            except ValueError as error:
+                raise ValueError(f"Row {row}: {error}") from None
         return actions if self.policy.action_space.shape is None else np.array(actions)
+
+    def _observations(self, given: Any) -> Any:
+        if (columns := table_columns(given)) is not None:
+            return table_rows(columns)
+        if self.policy._is_single(given):
+            return [given]
+        if isinstance(given, Mapping):
+            return table_rows(given)
+        shape = self.policy.observation_space.shape
+        has_names = isinstance(given, list) and any(map(named_values, given[:1]))
+        return given if shape is None or has_names else np.reshape(given, (-1, *shape))
 
 
 def _load_pyfunc(path: str) -> ServedPolicy:

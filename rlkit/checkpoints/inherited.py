@@ -51,7 +51,10 @@ def _as_started_from(config: Config) -> Config:
         then = parse_saved(open_checkpoint(path, "init_from")[0]["config"])
     keys = (key for key in config.unset if key.startswith(_OF_THE_WEIGHTS))
     config = with_chosen(config, {key: value_of(then, key) for key in keys})
-    return _with_its_logs(config, then) if then.data.path else config
+    config = _with_its_logs(config, then) if then.data.path else config
+    if config.data.path is None and "obs" in then.data.columns:  # its policy reads tables by them
+        config = with_settled(config, {"data.columns": {"obs": then.data.columns["obs"]}})
+    return config
 
 
 def _with_its_logs(config: Config, then: Config) -> Config:

@@ -155,5 +155,6 @@ def load_policy(
     if model is not None:  # it can bring the options that were Python objects
         options = policy_config(config, name).model.custom_model_config.items()
         given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
+    columns = config.data.columns.get("obs", ())
     kind = EitherLayoutPolicy if saved.content.get("takes_channels_first") else Policy
-    return kind(saved.network(name, config, **given), saved.env(name))
+    return kind(saved.network(name, config, **given), saved.env(name), columns)

@@ -15,10 +15,12 @@ import torch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import find, numbers_in
 from rlkit.envs.spaces.labels import to_indices, to_labels
+from rlkit.envs.spaces.names import FeatureNames
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
 from rlkit.execution.addresses import between_steps
+from rlkit.inference.named import NamedReader, named_values
 from rlkit.logs.writer import LogWriter, check_recordable
 from rlkit.models.distributions import Distribution
 from rlkit.models.network import PolicyNetwork
@@ -33,7 +35,8 @@ class Policy:
     It remembers each row's episode so far if its model does, so call `reset` when one starts.
     """
 
-    def __init__(self, model: PolicyNetwork, env: EnvInfo) -> None:
+    def __init__(self, model: PolicyNetwork, env: EnvInfo, columns: Sequence[str] = ()) -> None:
+        """`columns` names the observation's values, as `data.columns.obs` does."""
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.is_recurrent = model.is_recurrent
@@ -45,6 +48,8 @@ class Policy:
         """Whether it needs `action_mask`. A mask of `True` allows every action."""
         read = (x for x in env.observations.leaves if not set(x[0][:1]) & {*model.privileged})
         self._first_leaf: Any = next(read, None)
+        self._names = FeatureNames(env.observations, columns)
+        self._reader = NamedReader(self._names, model.privileged)
         self._actor = Actor(model, np.random.default_rng())
         self._outcomes = model.outcomes_read
         self._lanes, self._age = ActingLanes(self._actor, 1), np.zeros(1, np.int32)
@@ -87,11 +92,12 @@ class Policy:
         seed: int | None = None,
         rows: Sequence[int] | None = None,
     ) -> Any:
-        """Return the actions for a vector env's observations, or for a list of single ones.
+        """Return the actions for a vector env's observations, a list of single ones, or a table.
 
-        The actions are batched as a vector env takes them. `seed` makes this call's samples, and
-        those of the calls that follow, repeatable. With `rows`, the observations are those of only
-        these episodes, in ascending order, out of the number that `reserve` was given.
+        A table's columns, and the keys of dicts, are matched by name. The actions are batched as a
+        vector env takes them. `seed` makes this call's samples, and those of the calls that follow,
+        repeatable. With `rows`, the observations are those of only these episodes, in ascending
+        order, out of the number that `reserve` was given.
         """
         lanes = None if rows is None else np.asarray(rows)
         self._show(self._encode(observations, action_mask), reward, info, lanes)
@@ -108,7 +114,8 @@ class Policy:
 
     def check(self, observation: Any, action_mask: Any = None, info: Any = None) -> None:
         """Raise a ValueError if `act` could not use these. Any thread may call it."""
-        self._require_mask(action_mask)
+        observation, action_mask = self._reader.read(observation, action_mask)
+        self._finite(self._encode_one(observation, action_mask))
         numbers_in(info, self._env.info_keys)
         self._observations.check(self._whole(observation), action_mask)
 
@@ -171,6 +178,7 @@ class Policy:
         """Return the critic's estimate. With `env.normalize_reward` it is in scaled units."""
         if not self._model.can_value_alone:
             raise ValueError("This policy's critic needs an action or the global state.")
+        observation, action_mask = self._reader.read(observation, action_mask)
         if missing := [key for key in self._model.privileged if key not in observation]:
             raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
         if action_mask is None and not self._model.body.values_its_actions:
@@ -179,6 +187,9 @@ class Policy:
         return float(self._forward()[1][0])
 
     def _is_single(self, observations: Any) -> bool:
+        observations = self._reader.read(observations, None)[0]
+        if isinstance(observations, list) and any(map(named_values, observations[:1])):
+            return False
         if self._observations.tail is not None:
             return not isinstance(observations, list)
         path, part = self._first_leaf
@@ -188,15 +199,17 @@ class Policy:
             return False
 
     def _encode_one(self, observation: Any, mask: Any) -> np.ndarray:
+        observation, mask = self._reader.read(observation, mask)
         self._require_mask(mask)
         return np.asarray(self._observations.encode(self._whole(observation), mask))[None]
 
     def _encode(self, observations: Any, masks: Any) -> np.ndarray:
-        self._require_mask(masks)
+        observations, masks = self._reader.read(observations, masks)
         if isinstance(observations, list):
             masks = [None] * len(observations) if masks is None else masks
             pairs = zip(observations, masks, strict=True)
             return self._observations.stack([self._encode_one(*pair)[0] for pair in pairs])
+        self._require_mask(masks)
         if self._observations.tail is not None:
             raise ValueError("Observations whose sizes vary cannot be stacked. Give a list.")
         path, part = self._first_leaf
@@ -211,6 +224,14 @@ class Policy:
         given = to_indices(given, self._labels, "obs") if self._labels else given
         return self._observations.with_blanks(given, keys, rows) if keys else given
 
+    def _finite(self, obs: np.ndarray) -> np.ndarray:
+        """Return encoded rows as the model will get them, or refuse what it cannot act on."""
+        if obs.dtype != self._observations.dtype:
+            with np.errstate(over="ignore"):
+                obs = obs.astype(self._observations.dtype)
+        self._names.require_finite(obs)
+        return obs
+
     def _labelled(self, actions: Any) -> Any:
         return to_labels(actions, self._labels, "action") if self._labels else actions
 
@@ -219,6 +240,7 @@ class Policy:
             raise ValueError("This policy was trained with masks: pass action_mask.")
 
     def _show(self, obs: np.ndarray, reward: Any, info: Any, lanes: Any = None) -> None:
+        obs = self._finite(obs)
         if lanes is not None and not (len(lanes) == len(obs) and (np.diff(lanes) > 0).all()):
             raise ValueError("rows should have one index for each observation, in ascending order.")
         if lanes is None and len(obs) != len(self._age):
@@ -235,7 +257,11 @@ class Policy:
                 raise ValueError(
                     f"This policy takes the previous {column} as an input: pass {argument}."
                 )
-            value = _entries(info, key) if key else reward
+            value = np.asarray(_entries(info, key) if key else reward, np.float32)
+            if not np.isfinite(value).all():  # a row at its episode's start has no earlier step
+                if not np.isfinite(np.where(self._age[lanes] > 0, value, 0)).all():
+                    raise ValueError(f"The previous {column} is not a finite number.")
+                value = np.nan_to_num(value)
             tape.write(tape.slots(lanes, tape.cursor[lanes] - 1), {column: value})
         self._lanes.show(obs, self._age[lanes], lanes)
 

@@ -101,7 +101,8 @@ class Trainer:
         from rlkit.inference.policy import Policy
 
         models = self._built.loop.models
-        return {name: Policy(models[name], p.spec.env) for name, p in self._job.policies.items()}
+        policies, columns = self._job.policies, self._job.config.data.columns.get("obs", ())
+        return {name: Policy(models[name], p.spec.env, columns) for name, p in policies.items()}
 
     @property
     def stop_reason(self) -> str | None:

@@ -80,7 +80,7 @@ class ActionChain:
                     raise ValueError(f"has {size} entries for {link.options} of {link.name}")
             fitted.append(legal := np.zeros(counts[first : index + 1], bool))
             common = tuple(slice(min(sizes)) for sizes in zip(mask.shape, legal.shape, strict=True))
-            legal[common] = mask[common] != 0
+            legal[common] = legal_in(mask[common])
         return fitted
 
     def _by_choice(self, given: Any) -> list[np.ndarray | None]:
@@ -108,6 +108,13 @@ class ActionChain:
             else:
                 masks += _split(own, counts) if len(counts) > 1 else [np.asarray(own)]
         return masks
+
+
+def legal_in(mask: np.ndarray) -> np.ndarray:
+    """Return which entries allow their action. NaN says neither, though it is not 0."""
+    if mask.dtype.kind in "fO" and np.isnan(mask.astype(float)).any():
+        raise ValueError("holds NaN")
+    return mask != 0
 
 
 def has_dead_end(masks: Sequence[np.ndarray | None], counts: Sequence[int]) -> bool:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlkit.envs.spaces.chain import ActionChain
+from rlkit.envs.spaces.chain import ActionChain, legal_in
 from rlkit.envs.spaces.collections import Collection as CollectionPart
-from rlkit.envs.spaces.collections import collection_part
+from rlkit.envs.spaces.collections import Features, collection_part
 from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
 from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.envs.spaces.parts import BYTES, Part, fixed_part
@@ -75,6 +75,12 @@ class ObservationCodec:
         self.leaves = sorted(fixed, key=lambda leaf: leaf[1].is_bytes)
         """The parts that have a fixed size, with their paths."""
         self.collections = [x for x in leaves(self.tree) if isinstance(x[1], CollectionPart)]
+        self.block_features = [
+            (path, block.noun, own)
+            for path, part in self.collections
+            for block, own in zip(part.blocks, part.features or (Features(None),), strict=True)
+        ]
+        """For each block of the tail: its collection's path, its noun and its items' parts."""
         self.state = fixed_part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
         parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])
         self.parts = sorted(parts, key=lambda part: part.is_bytes)
@@ -261,7 +267,7 @@ class ObservationCodec:
                 mask = np.reshape(mask, (rows, -1))
                 if mask.shape[1] != self.mask_size:
                     raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
-                self.float_region(stored)[:, : self.mask_size] = mask != 0
+                self.float_region(stored)[:, : self.mask_size] = legal_in(mask)
             for path, part in self.leaves:
                 self._region(stored, part)[:] = part.values(batched(at(given, path)), rows)
         except (LookupError, TypeError) as error:

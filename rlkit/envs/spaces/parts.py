@@ -27,6 +27,10 @@ class Part:
         return slice(self.start, self.start + math.prod(self.shape))
 
     @property
+    def is_one_hot(self) -> bool:
+        return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
+
+    @property
     def is_image(self) -> bool:
         if len(self.shape) == 2:
             return self.is_bytes and min(self.shape) >= _SMALLEST_GREY_IMAGE
@@ -72,7 +76,7 @@ class Part:
         is_narrowed = self.is_bytes and array.dtype not in BYTES
         if is_narrowed and (wrong := (array % 1 != 0) | (array < 0) | (array > 255)).any():
             raise ValueError(f"holds {array[wrong][0]:g}, which is not a {space.dtype}")
-        if isinstance(space, spaces.Box | spaces.MultiBinary):
+        if not self.is_one_hot:
             return array
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         index = array - np.ravel(space.start)

@@ -125,6 +125,12 @@ class RaggedTail:
         firsts = offsets[owner] + position * block.width + block.indices
         return rows[owner[:, None], firsts[:, None] + np.arange(block.features)]
 
+    def feature_at(self, row: np.ndarray, column: int) -> tuple[int, int]:
+        """Return the block that a column of this row is in, and which of an item's features."""
+        index = int(np.flatnonzero(row[self.block_columns] <= column)[-1])
+        block, offset = self.blocks[index], int(row[self.block_columns[index]])
+        return index, (column - offset) % block.width - block.indices
+
     def first_legal_action(self, row: np.ndarray, width: int) -> np.ndarray:
         """Return a sample that takes the first legal option of each choice."""
         assert self.chain is not None

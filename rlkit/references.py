@@ -7,7 +7,7 @@ from typing import Any, Self
 from rlkit.errors import ConfigError
 
 HIDDEN = "<hidden>"
-"""What stands for a secret in everything that leaves a run's directory."""
+"""What stands for a secret in everything that is saved or shown."""
 
 _UNNAMED, _OBJECT = "(...)", "<Python object "
 
@@ -70,14 +70,19 @@ def holds_placeholder(value: object) -> bool:
 
 def _holds_hidden(value: object) -> bool:
     if isinstance(value, Mapping):
-        return any(map(_holds_hidden, value.values()))
-    return isinstance(value, str) and (HIDDEN in value or ":***@" in value)
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_hidden, value))
+    return isinstance(value, str) and any(mark in value for mark in (HIDDEN, ":***@", "=***"))
 
 
 def refuse_placeholders(options: Mapping[str, Any], key: str) -> None:
     for name, value in options.items():
         if _holds_hidden(value):
-            raise ConfigError(f"{key}.{name} is a secret, which was not saved. Give the key again.")
+            raise ConfigError(
+                f"{key}.{name} is a secret, which was not saved with the run. Give the key again, "
+                "or set the environment variable that it came from."
+            )
         if holds_placeholder(value):
             raise LostObjectError(f"{key}.{name}={value}")
 

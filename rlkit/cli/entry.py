@@ -22,6 +22,7 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.dispatch import run_command
 from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named_keys
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
+from rlkit.config.secrets import message_without_secrets
 from rlkit.config.sources import rlkit_sources
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.commands import Invocation
@@ -55,7 +56,7 @@ def main() -> None:
 
 
 def _exit_with(error: RlkitError) -> NoReturn:
-    print(f"Error: {error}", file=sys.stderr)
+    print(f"Error: {message_without_secrets(str(error))}", file=sys.stderr)
     sys.exit(2 if isinstance(error, ConfigError) else 1)
 
 
@@ -119,7 +120,7 @@ def _run_job(tree: DictConfig) -> float | None:
     except RlkitError as error:
         if member:
             raise
-        _exit_with(error)  # here, or Hydra would first repeat the arguments, passwords and all
+        _exit_with(error)  # here, or Hydra would first repeat the arguments
     finally:
         remove_if_unused(directory)
 

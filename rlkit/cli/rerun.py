@@ -7,7 +7,6 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.train import train
 from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
 from rlkit.config.schema import Config
-from rlkit.config.secrets import without_password
 from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
 from rlkit.plugins.commands import Invocation
@@ -42,7 +41,7 @@ def rerun(invocation: Invocation) -> float | None:
 
 def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -> Iterator[str]:
     for key, change in differences(saved, config).items():
-        yield f"{key}: {without_password(change)}"
+        yield f"{key}: {change}"
     then, now = read_provenance(source), read_provenance(files)
     if then:
         yield from changes(then, now, [*CODE, "inputs", "hardware"])

@@ -1,5 +1,6 @@
 """The config that a run saved, and the changes that may be laid over it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,11 +22,14 @@ from rlkit.config.keys import (
 from rlkit.config.parse import parse_config
 from rlkit.config.rules import spell
 from rlkit.config.schema import AUTO_KEYS, Config
+from rlkit.config.secrets import without_secrets
 from rlkit.config.trust import require_trust
+from rlkit.config.vault import as_given, deposit
 from rlkit.errors import ConfigError
 from rlkit.references import holds_placeholder, is_tied_to_its_process
 
 CONFIG_FILE = "config.yaml"
+_RECEIPT = "# Secrets are left out. They are kept in their owner's home directory, as "
 
 # What the saved weights, optimizer and statistics mean depends on these.
 _FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent.", "init_"
@@ -70,7 +74,22 @@ def saved_config(run_dir: str | Path) -> Config:
     # Every release has written that section last.
     if "tracking.run_name" not in flatten(values):
         raise CutShortError(path)
-    return parse_saved(values)
+    return parse_saved(with_secrets(values, path))
+
+
+def as_saved(values: Mapping[str, Any]) -> bytes:
+    """Return the content of config.yaml. The secrets go to the vault, and their receipt in here."""
+    shown, given = without_secrets(values), flatten(values)
+    receipt = deposit(([key, x], [key, given[key]]) for key, x in flatten(shown).items())
+    text = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
+    return (f"{_RECEIPT}{receipt}\n{text}" if receipt else text).encode()
+
+
+def with_secrets(values: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
+    """Return the values that were read from a file, with those of its secrets that are at hand."""
+    if not (receipt := re.match(rf"{_RECEIPT}(\w+)".encode(), path.read_bytes())):
+        return values
+    return dict(as_given([key, x], receipt[1].decode()) for key, x in flatten(values).items())
 
 
 def parse_saved(values: Mapping[str, Any]) -> Config:
@@ -118,7 +137,7 @@ def may_change_on_resume(key: str) -> bool:
 
 def unfitting(saved: Config, config: Config, fixed: tuple[str, ...], free: Sequence[str]) -> str:
     """Return the changes to keys that start with one of `fixed`, as a list in words."""
-    before, after = (flatten(as_plain_data(each)) for each in (saved, config))
+    before, after = (flatten(without_secrets(as_plain_data(each))) for each in (saved, config))
     return "; ".join(
         f"{key}: {spell(before.get(key))} -> {spell(value)}"
         for key, value in after.items()
@@ -135,8 +154,12 @@ def _is_given_again(old: Any, new: Any) -> bool:
 
 
 def comparable(config: Config) -> dict[str, Any]:
-    """Return plain values by key, with one spelling for settings that mean the same."""
-    values, plain = flatten(as_plain_data(config)), flatten(as_plain_data(DEFAULTS))
+    """Return plain values by key, with one spelling for settings that mean the same.
+
+    Secrets are hidden: a run whose key has been renewed is the same run.
+    """
+    values = flatten(without_secrets(as_plain_data(config)))
+    plain = flatten(as_plain_data(DEFAULTS))
     values |= {key: "auto" if key in AUTO_KEYS else plain[key] for key in left_to_rlkit(config)}
     del values["chosen"]
     if config.batch_mode.name != "complete_episodes":

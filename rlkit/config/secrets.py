@@ -1,12 +1,20 @@
-"""Passwords, tokens and keys, which stay in the run's directory and go into nothing that is shared.
+"""Recognises passwords, tokens and keys, and hides them in whatever is saved or shown.
 
-A secret is known by the name that it is given under, by its place in a URI, or by the prefix that
-its issuer gives it.
+A secret is known by the name that it is given under, by its place in a URI, by the prefix that its
+issuer gives it, or as the value of an environment variable that is named like one.
 """
 
+import json
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
 
 from rlkit.references import HIDDEN
 
@@ -16,16 +24,24 @@ _URI_OPTION = re.compile(
     r"""(?i)([?&;]\w*(?:password|passwd|pwd|token|secret|key|sig|signature)\\?=)[^&;\s'"]+"""
 )
 _ISSUED = re.compile(
-    r"\b(?:sk-|gh[opsu]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA)(?=[\w-]*\d)[\w-]{12,}"
+    r"\b(?:sk[-_]|gh[opsu]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA|AIza)(?=[\w-]*\d)[\w-]{12,}"
+    r"|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+"  # a JSON Web Token
+    r"|(?<=\bBearer )[\w+/=.~-]{8,}"
+    r"|(?<=://)[\w-]{20,}(?=@)"  # a token in place of a user's name
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+"
 )
 _ASSIGNMENT = re.compile(
-    r"""(?:--(?P<flag>[\w-]+) +|(?P<name>[\w-]+)["']?\\?[=:] ?)(?=(?P<value>"[^"]*"|'[^']*'|\S+))"""
+    r"""(?:--(?P<flag>[\w-]+) +|(?P<name>[\w-]+)(?P<sign>["']?\\?[=:] ?))"""
+    r"""(?=(?P<value>"[^"]*"|'[^']*'|(?:\\ |\S)+))"""
 )
 _PASSWORD = re.compile(r"password|passwd|passphrase|(^|_)pwd$")
 _CREDENTIAL = re.compile(
-    r"secret|credential|authorization|(api|access|private|licen[cs]e)_?key|(^|_)(auth|token)$"
+    r"secret|credential|authorization|webhook|(api|access|private|licen[cs]e)_?key"
+    r"|(^|_)(auth|token|cookies?)$"
 )
 _RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=.-]{16,}")
+_NAME_THINGS = "policies", "callback_config", "score_ranges", "columns", "spaces", "points_at"
+"""Their entries are named after policies, callbacks, envs or fields, such as `secret_agent`."""
 
 
 def without_password(uri: str) -> str:
@@ -36,34 +52,100 @@ def has_hidden_password(uri: str) -> bool:
     return f":{_STARS}@" in uri or f"={_STARS}" in uri
 
 
+def has_hidden_secret(text: str) -> bool:
+    return HIDDEN in text or has_hidden_password(text)
+
+
 def without_secrets(value: Any, name: str = "") -> Any:
-    """Return a copy of plain data, or of text such as a command, with every secret replaced."""
-    if _is_secret(name, value):
+    """Return a copy of plain data, or of text such as a command, with every secret replaced.
+
+    `name` is the key that the value is given under, which may be dotted.
+    """
+    return _hidden(value, name.split("."), tuple(secret_variables().values()))
+
+
+def argument_without_secrets(argument: str) -> str:
+    """Return a `key=value` of the command line with every secret replaced."""
+    key, is_set, text = argument.partition("=")
+    if not is_set or re.search(r"\s", key):
+        return without_secrets(argument)
+    if re.fullmatch(r"""["']?\$\{oc\.env:\w+\}["']?""", text):
+        return argument
+    if text.startswith(("{", "[")):
+        with suppress(HydraException):
+            given = OverridesParser.create().parse_override(argument).value()
+            if isinstance(given, dict | list) and (shown := without_secrets(given, key)) != given:
+                return f"{key}={shown if isinstance(shown, str) else json.dumps(shown)}"
+    return f"{key}={without_secrets(text, key)}"
+
+
+def message_without_secrets(message: str) -> str:
+    """Like `without_secrets`, for sentences, in which `api_key: no such option` holds none."""
+    return _in_text(message, tuple(secret_variables().values()), is_prose=True)
+
+
+def secret_variables() -> dict[str, str]:
+    """Return the environment variables whose values are secrets wherever they turn up."""
+    return {
+        name: os.environ[name]
+        for name in _named_like_secrets(tuple(os.environ))
+        # Not a word such as "postgres", which has other uses, and not a path.
+        if _RANDOM_KEY.fullmatch(os.environ[name]) and not os.environ[name].startswith(("/", "."))
+    }
+
+
+@lru_cache(maxsize=1)
+def _named_like_secrets(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if _is_secret(name, "0123456789abcdef")]
+
+
+def _hidden(value: Any, path: list[str], known: tuple[str, ...]) -> Any:
+    names = (name for above, name in pairwise(["", *path]) if above not in _NAME_THINGS)
+    if any(_is_secret(name, value) for name in names):
         return HIDDEN
     if isinstance(value, Mapping):
-        return {key: without_secrets(entry, str(key)) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [without_secrets(entry) for entry in value]
-    return _in_text(value) if isinstance(value, str) else value
+        # Whatever is above has been judged, and matters only for what it says of these names.
+        above = [name for name in path[-1:] if name in _NAME_THINGS]
+        return {k: _hidden(x, [*above, *str(k).split(".")], known) for k, x in value.items()}
+    if isinstance(value, list | tuple):  # perhaps a program's arguments: --api-key, and then one
+        return [
+            _hidden(entry, [flag if isinstance(flag, str) and _is_a_flag(flag) else ""], known)
+            for flag, entry in pairwise(["", *value])
+        ]
+    return _in_text(value, known) if isinstance(value, str) else value
+
+
+def _is_a_flag(text: str) -> bool:
+    return bool(re.fullmatch(r"--[\w-]+", text))
 
 
 def _is_secret(name: str, value: Any) -> bool:
-    words = re.sub("(?<=[a-z])(?=[A-Z])|-", "_", name.rpartition(".")[2]).lower()
     if not value or isinstance(value, bool):
         return False
+    words = re.sub("(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
     if _PASSWORD.search(words):
         return True
     if isinstance(value, str) and re.fullmatch(r"[\d.,]{1,8}|[<\[].*[>\]]", value):
         return False  # a size, or a tokenizer's special token
     if _CREDENTIAL.search(words):
-        return isinstance(value, str | Mapping | list)
+        return isinstance(value, str | Mapping | list | tuple)
     return words.endswith("key") and isinstance(value, str) and bool(_RANDOM_KEY.fullmatch(value))
 
 
-def _in_text(text: str) -> str:
+def _is_a_module(assignment: re.Match[str]) -> bool:
+    """Tell `secret_maze:Maze` from `{secret:abc}` and from `X-Api-Key:abc`."""
+    is_an_entry = assignment.string[: assignment.start()].rstrip().endswith(("{", ",", ";"))
+    return assignment["sign"] == ":" and assignment["name"].isidentifier() and not is_an_entry
+
+
+def _in_text(text: str, known: tuple[str, ...], is_prose: bool = False) -> str:
     text = _ISSUED.sub(HIDDEN, without_password(text))
+    for secret in known:
+        text = text.replace(secret, HIDDEN)
     for found in reversed(list(_ASSIGNMENT.finditer(text))):
         value = found["value"].strip("\"'")
-        if not value.startswith(_STARS) and _is_secret(found["flag"] or found["name"], value):
+        is_spared = value.startswith((_STARS, HIDDEN)) or (is_prose and found["sign"] == ": ")
+        is_spared |= _is_a_module(found)
+        if not is_spared and _is_secret(found["flag"] or found["name"], value):
             text = text[: found.end()] + text[found.end() :].replace(found["value"], HIDDEN, 1)
     return text

@@ -37,6 +37,15 @@ def is_signed(directory: Path, name: str) -> bool:
     return any(_signature(key, each) in _read(path) for each in (name, _place(directory)))
 
 
+def fingerprint(secret: str) -> str:
+    """Return a hash from which nobody but this user can guess the text."""
+    return _signature(_key() or secrets.token_bytes(32), f"secret {secret}")
+
+
+def user_directory() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "rlkit")
+
+
 def _signature(key: bytes, name: str) -> str:
     return hmac.new(key, name.encode(errors="replace"), "sha256").hexdigest()
 
@@ -70,7 +79,7 @@ def _ran_in_place(directory: Path) -> bool:
 def _key() -> bytes | None:
     """Return the user's signing key, or None if the home directory cannot be written to."""
     with suppress(OSError, RuntimeError):
-        path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "rlkit", "key")
+        path = user_directory() / "key"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with NamedTemporaryFile(dir=path.parent) as new, suppress(FileExistsError):

@@ -9,7 +9,7 @@ from rlkit.config.keys import DEFAULTS, KEYS, left_to_rlkit, value_of
 from rlkit.config.policies import own_values
 from rlkit.config.rules import spell
 from rlkit.config.schema import Config, OptimizerConfig
-from rlkit.config.secrets import without_password
+from rlkit.config.secrets import without_secrets
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.planning.logs import unread_with_logs
 from rlkit.planning.model import (
@@ -55,19 +55,20 @@ def idle_keys(
     by_all = {key: why for key, why in by_policy[0].items() if all(key in p for p in by_policy)}
     for key, reason in (dict(_unread(config, env, evaluates_on_request)) | by_all).items():
         if (value := value_of(config, key)) != value_of(DEFAULTS, key) and key not in chosen:
-            shown = without_password(value) if key == "tracking.uri" else value
-            yield Notice(key, shown, None, reason)
+            yield Notice(key, without_secrets(value, key), None, reason)
     for spec, setup in zip(env.policies, setups.values(), strict=True):
         unread = dict(_unread_by_policy(setup, spec, ()))
         for key, value in own_values(config, spec.name).items():
             is_adopted = spec.frozen and spec.checkpoint and not key.startswith("optimizer.")
             if key in unread and value != value_of(DEFAULTS, key) and not is_adopted:
-                yield Notice(f"multi_agent.policies.{spec.name}.{key}", value, None, unread[key])
+                shown = without_secrets(value, key)
+                yield Notice(f"multi_agent.policies.{spec.name}.{key}", shown, None, unread[key])
     yield from _idle_in_self_play(config)
     labels = callback_labels(config.callbacks)
     for name, settings in config.callback_config.items():
         if name not in labels:
-            yield Notice(f"callback_config.{name}", settings, None, "it is not in callbacks")
+            shown = without_secrets(settings)
+            yield Notice(f"callback_config.{name}", shown, None, "it is not in callbacks")
 
 
 def _idle_in_self_play(config: Config) -> Iterator[Notice]:

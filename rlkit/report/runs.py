@@ -98,7 +98,7 @@ def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]
             config = comparable(saved) | {"objective": saved.objective, "env.id": saved.subject}
             code = [read_json(path) for path in sorted(files.provenance.glob("*.json"))]
             rows = _whole(files.read_results())
-            runs.append(RunData(name, without_secrets(config), record, rows, code))
+            runs.append(RunData(name, config, record, rows, code))
         except (ConfigError, OSError) as error:
             left_out.append(f"Run {name} is damaged, and is left out: {error}")
     return runs, left_out

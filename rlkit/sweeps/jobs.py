@@ -11,15 +11,17 @@ from typing import Any, ClassVar, cast
 
 from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
-from rlkit.config.secrets import without_password
+from rlkit.config.secrets import argument_without_secrets, message_without_secrets
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.interrupts import Interrupted
 from rlkit.messages import logger
+from rlkit.sweeps.hydra_secrets import clean_file, leave_secrets_out_of_names, private_launch
 from rlkit.sweeps.placement import free_directory
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.abandoned import settle
@@ -37,13 +39,27 @@ class JobFailedError(TrainingError):
 
 
 class SweepWatcher(Callback):
-    """Opens the sweep's directory for its jobs. `sweep_ending` closes it."""
+    """Opens the sweep's directory for its jobs, and hides secrets. `sweep_ending` closes it."""
 
     ending: ClassVar[ExitStack] = ExitStack()
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        leave_secrets_out_of_names(config)
+
+    def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if subdir := config.hydra.output_subdir:
+            for name in ("config.yaml", "hydra.yaml", "overrides.yaml"):
+                clean_file(Path(config.hydra.runtime.output_dir, subdir, name))
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        # Hydra prints these if the job has failed.
+        job_return.overrides = [*map(argument_without_secrets, job_return.overrides or ())]
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         files = RunDir(config.hydra.sweep.dir)
         self.ending.enter_context(_open_sweep(files, _command_of(config), config.tracking.uri))
+        leave_secrets_out_of_names(config)
+        self.ending.enter_context(private_launch(config, files.path))
 
         def interrupt(number: int, frame: object) -> None:
             # Parallel jobs got the signal too. The launcher would kill them before they had saved.
@@ -74,7 +90,6 @@ def _open_sweep(files: RunDir, command: SweepCommand, uri: str | None) -> Iterat
             error = raised
             raise
         finally:
-            _hide_passwords(files)
             if is_running(files):
                 end_sweep(files, uri, error)
             elif earlier and files.record.exists():  # it started no run, so it is not the sweep's
@@ -110,17 +125,9 @@ def _command_of(config: DictConfig) -> SweepCommand:
     return replace(command, search=search)
 
 
-def _hide_passwords(sweep: RunDir) -> None:
-    """Hydra writes down the whole config, before any job starts."""
-    with suppress(OSError):
-        text = (path := sweep.path / "multirun.yaml").read_text("utf-8")
-        if (hidden := "\n".join(map(without_password, text.split("\n")))) != text:
-            path.write_text(hidden, "utf-8")
-
-
 def membership(hydra: HydraConf) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
-    _hide_passwords(files)
+    clean_file(files.path / "multirun.yaml")
     # A program that took the watcher out of Hydra's callbacks has no such file.
     command = (
         SweepCommand.load(files)
@@ -139,8 +146,9 @@ def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iter
         if isinstance(error.__context__, Interrupted):  # the launcher's own way of ending the job
             raise
         name = f"Job {hydra.job.num} ({member.name})"
+        why = message_without_secrets(str(error))
         if isinstance(error, RlkitError):
-            logger.error(f"{name} failed: {error}")
+            logger.error(f"{name} failed: {why}")
         else:
             logger.error(f"{name} failed:")
             traceback.print_exc(file=sys.stderr)
@@ -148,5 +156,5 @@ def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iter
             files = free_directory(member, Path(hydra.runtime.output_dir))
             with suppress(ConfigError):  # the tracking keys may be the very mistake
                 tracking = parse_config({"tracking": tree.tracking}).tracking
-                member.record_refusal(files, tracking, without_password(str(error)))
+                member.record_refusal(files, tracking, why)
         raise JobFailedError(f"Not every job finished. The first to fail was {name}.") from None

@@ -12,6 +12,7 @@ from typing import Any
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import INCIDENTAL, NOT_OF_TRAINING, comparable, differences, repeated
 from rlkit.config.schema import Config
+from rlkit.config.secrets import has_hidden_secret
 from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.tracking.record import final_status, was_pruned
@@ -84,10 +85,12 @@ def _is_same_job(
 ) -> bool:
     if record.get("tags", {}).get("forked_from") != (source and str(Path(source).resolve())):
         return False
-    varying, then = member.command.varying, record.get("params", {})
-    # Two presets can differ in nothing but their budgets.
-    is_named_apart = any(then.get(k, x) != x for k, x in member.params.items() if k in varying)
-    return not any(is_named_apart or _makes_another_job(key, varying) for key in changed)
+    # Two jobs can differ in nothing but their presets' budgets, or in a secret.
+    varying = member.command.varying
+    has_secret = any(map(has_hidden_secret, varying.values()))
+    if (changed or has_secret) and member.is_named_apart(record.get("params", {})):
+        return False
+    return not any(_makes_another_job(key, varying) for key in changed)
 
 
 def _makes_another_job(key: str, varying: dict[str, str]) -> bool:

@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from rlkit.config.command_line import override
-from rlkit.config.secrets import has_hidden_password
+from rlkit.config.secrets import has_hidden_secret
 from rlkit.config.signatures import is_signed
 from rlkit.config.trust import refuse_unvouched
 from rlkit.errors import ConfigError
@@ -35,10 +35,13 @@ def with_sweep_resumed(arguments: list[str]) -> list[str]:
             f"resume={files.path}: the search did not save its settings. Repeat its command, with "
             "hydra.sweep.dir set to that directory."
         )
-    whole = replaced([*command.arguments, *command.hydra], changes)
-    hidden = next(filter(has_hidden_password, whole), None)
+    whole = replaced(command.as_typed, changes)
+    hidden = next(filter(has_hidden_secret, whole), None)
     if hidden is not None:
-        raise ConfigError(f"{hidden}: passwords are not saved. Give the key again.")
+        raise ConfigError(
+            f"{key_of(hidden)} holds a secret, and passwords are not saved with a sweep. Give the "
+            "key again, or set the environment variable that it came from."
+        )
     if "trust_code=true" in map(str.lower, changes) or is_signed(files.path, command.whole):
         _move_to((files.path / command.directory).resolve() if command.directory else Path.cwd())
     else:  # nor does it choose the working directory, from which modules are imported

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from rlkit.config.secrets import has_hidden_secret
 from rlkit.planning.machine import Seat
 from rlkit.tracking.sweep import SweepMember
 
@@ -49,6 +50,8 @@ def _jobs(member: SweepMember, sweeper: Any) -> float:
     command = member.command
     if command.search or command.has_population:
         return sweeper.get("population") or sweeper.get("n_jobs") or math.inf
+    if any(map(has_hidden_secret, command.varying.values())):  # which cannot be counted
+        return math.inf
     swept = OverridesParser.create().parse_overrides(list(command.varying.values()))
     return (
         math.prod(len(list(override.sweep_iterator())) for override in swept) if swept else math.inf

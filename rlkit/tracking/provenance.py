@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from rlkit.atomic import write_atomically, writing
-from rlkit.config.secrets import without_password, without_secrets
+from rlkit.config.secrets import argument_without_secrets, without_password, without_secrets
 from rlkit.importing import own_modules
 from rlkit.plugins.hookspecs import PROJECT
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
@@ -40,7 +40,7 @@ _GIT_TAGS = {"commit": "commit", "branch": "branch", "remote": "repoURL", "dirty
 
 
 class Provenance:
-    """The record of what made a run. It reads no environment variable, and leaves out secrets."""
+    """The record of what made a run. It holds no environment variable, and no secret."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Provenance:
         """`inputs` are the runs or files whose weights this one starts from."""
         git, self._diff = _project()
         self.facts: dict[str, Any] = {
-            "command": without_secrets(shlex.join(map(_hidden_argument, command))),
+            "command": shlex.join(without_secrets([*map(argument_without_secrets, command)])),
             "directory": str(launch_directory()),
             "git": git,
             "packages": {"python": platform.python_version()} | _packages(),
@@ -148,11 +148,6 @@ def _holds_secrets(name: str, patch: str) -> bool:
     return without_password(patch) != patch or any(
         without_secrets(value, key) != value for key, value in settings
     )
-
-
-def _hidden_argument(argument: str) -> str:
-    key, is_set, value = argument.partition("=")
-    return key + is_set + without_secrets(value, key)
 
 
 def _weights_in(path: Path) -> str:

@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 
 from rlkit.atomic import write_atomically, writing
 from rlkit.config.command_line import command_line
-from rlkit.config.saved import CONFIG_FILE
+from rlkit.config.saved import CONFIG_FILE, as_saved
+from rlkit.config.secrets import without_secrets
 from rlkit.errors import ConfigError
 from rlkit.messages import log_once
 from rlkit.tracking.results import Row, read_rows
@@ -116,8 +117,8 @@ class RunDir:
 
     def describe(self, config: dict[str, Any], plan: dict[str, Any]) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        write_json(self.plan, plan)
-        write_yaml(self.config, config)
+        write_json(self.plan, without_secrets(plan))
+        write_atomically(self.config, as_saved(config))
 
     def copy_run(self, source: "RunDir", copies: list[Path]) -> None:
         """Become a fork of `source`, and note in `copies` each file that this makes."""
@@ -205,5 +206,5 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, (json.dumps(content, indent=2, default=repr) + "\n").encode())
 
 
-def write_yaml(path: Path, content: dict[str, Any]) -> None:
+def write_yaml(path: Path, content: Any) -> None:
     write_atomically(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())

@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from rlkit.config.command_line import command_line
 from rlkit.config.schema import TrackingConfig
-from rlkit.config.secrets import without_password
+from rlkit.config.secrets import argument_without_secrets, has_hidden_secret
+from rlkit.config.signatures import fingerprint
 from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.planning.machine import Seat
@@ -36,13 +37,18 @@ class SweepMember:
     @property
     def name(self) -> str:
         """The job's values of the keys that vary."""
-        own = [item for item in self.arguments if key_of(item) in self.command.varying]
+        own = [_shown(item) for item in self.arguments if key_of(item) in self.command.varying]
         name = " ".join(own).replace("\\", "")  # Hydra escapes the colon of module:Class
-        return without_password(name) or f"job {self.number}"
+        return name or f"job {self.number}"
 
     @property
     def params(self) -> dict[str, str]:
         return _params(self.arguments)
+
+    def is_named_apart(self, params: dict[str, str]) -> bool:
+        """Return whether a run with these `params` had another value of a key that varies."""
+        then = _params(f"{key}={value}" for key, value in params.items())
+        return any(then.get(k, x) != x for k, x in self.params.items() if k in self.command.varying)
 
     def join(self, files: RunDir, experiment: str) -> dict[str, Any]:
         """Return what the job's own record should say of the sweep.
@@ -108,7 +114,14 @@ def jobs_of(sweep: RunDir) -> list[RunDir]:
 
 
 def _params(arguments: Iterable[str]) -> dict[str, str]:
-    return {key_of(item): without_password(item).partition("=")[2] for item in arguments}
+    return {key_of(item): _shown(item).partition("=")[2] for item in arguments}
+
+
+def _shown(argument: str) -> str:
+    """Hide an argument's secret, but let jobs that differ in it be told apart."""
+    if has_hidden_secret(argument) or (shown := argument_without_secrets(argument)) == argument:
+        return argument
+    return f"{shown}#{fingerprint(argument.lstrip('+'))[:6]}"
 
 
 def _send(files: RunDir, sweep: RunDir, uri: str | None) -> None:

@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.secrets import without_password
+from rlkit.config.secrets import argument_without_secrets, without_password
 from rlkit.config.signatures import sign
 from rlkit.config.trust import ALWAYS_RISKY
+from rlkit.config.vault import as_given, deposit
 from rlkit.errors import ConfigError
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
 
@@ -35,6 +36,8 @@ class SweepCommand:
     has_population: bool = False
     auto_defaults: bool = False
     """False if the sweep was begun before there were any, so that new jobs are like the old."""
+    receipt: str | None = None
+    """For the secrets that are hidden in the arguments."""
 
     @classmethod
     def load(cls, files: RunDir) -> "SweepCommand":
@@ -47,14 +50,25 @@ class SweepCommand:
         here = Path.cwd().resolve()
         where = os.path.relpath(here, files.path) if files.path.is_relative_to(here) else str(here)
         arguments = [_saved(each) for each in self.arguments if key_of(each) != "trust_code"]
-        varying = {key: _saved(line) for key, line in self.varying.items()}
+        shown, hydra = ([*map(argument_without_secrets, each)] for each in (arguments, self.hydra))
         is_new = not (files.sweep.exists() or files.record.exists())
         auto_defaults = is_new or read_json(files.sweep).get("auto_defaults", False)
         saved = replace(
-            self, arguments=arguments, varying=varying, directory=where, auto_defaults=auto_defaults
+            self,
+            arguments=shown,
+            varying={key: argument_without_secrets(line) for key, line in self.varying.items()},
+            hydra=hydra,
+            directory=where,
+            auto_defaults=auto_defaults,
+            receipt=deposit([([*shown, *hydra], [*arguments, *self.hydra])]),
         )
         sign(files.path, [saved.whole])
         write_json(files.sweep, asdict(saved))
+
+    @property
+    def as_typed(self) -> list[str]:
+        """All of the arguments, with those of their secrets that this user has."""
+        return list(as_given([*self.arguments, *self.hydra], self.receipt))
 
     @property
     def values(self) -> dict[str, Any]:
@@ -84,7 +98,7 @@ def _is_plain(argument: str) -> bool:
 
 
 def _saved(argument: str) -> str:
-    """Return the command as it is saved, without the store's password."""
+    """The store's password is kept nowhere, not even in the vault."""
     return without_password(argument) if key_of(argument) == "tracking.uri" else argument
 
 

@@ -13,7 +13,7 @@ from rlkit.checkpoints.inherited import with_inherited_settings
 from rlkit.checkpoints.run_config import resumed_if_asked, run_config
 from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
-from rlkit.config.saved import CONFIG_FILE
+from rlkit.config.saved import CONFIG_FILE, with_secrets
 from rlkit.config.schema import Config
 from rlkit.config.trust import require_trust
 from rlkit.config.yaml_file import read_yaml
@@ -86,7 +86,8 @@ def _read_if_a_file(overrides: Any) -> Any:
         raise ConfigError(f"overrides={overrides}: there is no file {path.resolve()}.")
     # As a resume reads it: a run's options may hold text that looks like an interpolation.
     tree = read_yaml(path)
-    return OmegaConf.to_container(tree, resolve=not path.with_name("plan.json").exists())
+    values: Any = OmegaConf.to_container(tree, resolve=not path.with_name("plan.json").exists())
+    return with_secrets(values, path)
 
 
 def _plain(value: Any) -> Any:

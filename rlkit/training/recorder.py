@@ -12,7 +12,7 @@ from rlkit.config.command_line import command_line
 from rlkit.config.keys import DEFAULTS, as_plain_data
 from rlkit.config.saved import NOT_OF_TRAINING, differences
 from rlkit.config.schema import Config
-from rlkit.config.secrets import without_password
+from rlkit.config.secrets import message_without_secrets, without_password
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
 from rlkit.errors import ConfigError, did_you_mean
@@ -42,7 +42,7 @@ _LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
 
 
 def shareable(config: Config) -> dict[str, Any]:
-    """Return the config as it is saved."""
+    """Return the config to save. The store's password is kept nowhere, not even in the vault."""
     plain = as_plain_data(replace(config, resume=None, trust_code=False))
     if uri := config.tracking.uri:
         plain["tracking"]["uri"] = without_password(uri)
@@ -55,7 +55,7 @@ def is_resumed_in_place(job: Job, files: RunDir) -> bool:
 
 def announce_plan(job: Job, quiet: bool) -> None:
     if not quiet:
-        print(describe_plan(job.plan, job.config.subject), flush=True)
+        print(message_without_secrets(describe_plan(job.plan, job.config.subject)), flush=True)
     for notice in job.plan.notices:
         logger.info(notice)
     for warning in job.warnings:
@@ -132,7 +132,7 @@ class Recorder:
         else:
             self._describe()
         listed = _listed(differences(saved, config, ("tracking.uri",)))
-        self._start(without_password(f"after iteration {iterations}{listed}"))
+        self._start(f"after iteration {iterations}{listed}")
         self._say(f"Resuming after iteration {iterations}{listed}.")
 
     def built(self, models: Mapping[str, Any], origins: dict[str, str]) -> None:

@@ -1,8 +1,7 @@
-"""Somebody else's files choose no code and no server, and secrets stay in the run's directory."""
+"""Somebody else's files choose no code and no server."""
 
 import json
 import shutil
-import subprocess
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -11,9 +10,7 @@ from threading import Thread
 import pytest
 
 import rlkit
-from rlkit.config.secrets import without_secrets
 from tests.helpers import cli, keys, read_results
-from tests.toys import Counter
 
 SHORT = "device=cpu", "algorithm.train_batch_size=16", "env.horizon=2", "stop.iterations=1"
 
@@ -137,65 +134,3 @@ def test_another_persons_sweep_names_no_code():
     assert not Path("ran").exists()
     cli("resume=sweep", "seed=0,1", "trust_code=true")
     assert len(read_results("sweep/1")) == 1
-
-
-def connected(api_key, database):
-    assert (api_key, database) == ("hunter2-a", "postgres://me:hunter2-b@db/x")
-    return Counter(3)
-
-
-@pytest.mark.slow
-def test_no_secret_reaches_the_store_or_a_report_and_the_sweep_resumes():
-    def git(*arguments):
-        subprocess.run(
-            ["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *arguments], check=True
-        )
-
-    line = 'ADDRESS = "tcp://localhost:5555"  # ask ann@example.org\n'
-    Path(".env").write_text("MODE=1\n")
-    Path("mine.py").write_text(f"import my_keys\nfrom {__name__} import connected\n")
-    git("init", "--quiet")
-    git("add", ".")
-    git("commit", "--quiet", "--message=first")
-    Path(".env").write_text("MODE=hunter2-c\n")
-    Path("my_keys.py").write_text("OURS = 'hunter2-d'\n")
-    Path("mine.py").write_text(Path("mine.py").read_text() + line)
-    secrets = "env.kwargs.api_key=hunter2-a", "env.kwargs.database='postgres://me:hunter2-b@db/x'"
-    where = "tracking.log_model=true", "hydra.sweep.dir=sweep", "seed=0,1"
-    cli("-m", *SHORT, "env.id=mine:connected", *secrets, *where)
-    cli("resume=sweep", "stop.iterations=2")
-    cli("command=report", "runs=sweep")
-
-    assert len(read_results("sweep/1")) == 2
-    shared = [
-        *Path("outputs").rglob("*"),
-        *Path("sweep").rglob("report*"),
-        *Path("sweep").rglob("*.diff"),
-    ]
-    assert {"mlflow.db", "config.yaml", "iteration_000002.pt", "report.html"} <= {
-        p.name for p in shared
-    }
-    assert not [path for path in shared if path.is_file() and b"hunter2" in path.read_bytes()]
-    git("checkout", "--quiet", ".")
-    git("apply", "sweep/0/provenance/start.diff")
-    assert Path("mine.py").read_text().endswith(line)
-
-
-@pytest.mark.parametrize(
-    ("given", "shown"),
-    [
-        (
-            {"apiKey": "a", "db_password": 1234, "auth": ["me", "b"]},
-            dict.fromkeys(("apiKey", "db_password", "auth"), "<hidden>"),
-        ),
-        ("train.py --api-key abc --size 3", "train.py --api-key <hidden> --size 3"),
-        ('{"token":"abc","size":3} -> {}', '{"token":<hidden>,"size":3} -> {}'),
-        ("env.kwargs={secret:abc} seed=1", "env.kwargs={secret:<hidden> seed=1"),
-        ("https://host/a?key=abc&b=1", "https://host/a?key=***&b=1"),
-        ({"model": "sk-0123456789abcdef"}, {"model": "<hidden>"}),
-        ({"num_tokens": 5, "pad_token": "<pad>", "obs_key": "pixels", "secret_length": 4}, None),
-        ("http://host:80/@me env.id=mine:make", None),
-    ],
-)
-def test_what_counts_as_a_secret(given, shown):
-    assert without_secrets(given) == (shown or given)

@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn
 
 import cloudpickle
 import numpy as np
+from gymnasium import spaces
 
 from rlkit.config.keys import merged
 from rlkit.config.parse import with_settled
@@ -212,8 +213,8 @@ def _describe(
     if config.data.path is None:
         assert env is not None
         return env, None
-    needs_box = algorithm.policy in ("squashed", "deterministic")
-    logs = read_logs(config, env, machine.memory_bytes, needs_box)
+    needs = {"squashed": spaces.Box, "deterministic": spaces.Box, "q": spaces.Discrete}
+    logs = read_logs(config, env, machine.memory_bytes, needs.get(algorithm.policy))
     return logs.env, logs
 
 

@@ -11,6 +11,7 @@ from rlkit.config.policies import LONE_KEYS, policy_config
 from rlkit.config.saved import CONFIG_FILE, parse_saved
 from rlkit.config.schema import Config
 from rlkit.config.trust import MODEL_CODE, refuse_unvouched, risky_settings, unvouched
+from rlkit.planning.logs import COLUMN_ORDER, TEXT_LABELS, is_of_first_reader, logs_path
 
 _ALGORITHM_WITH = {
     "actor_critic": "ppo",
@@ -65,6 +66,12 @@ def _with_its_logs(config: Config, then: Config) -> Config:
         own = "data.share", "data.record"
         keys += [key for key in KEYS if key.startswith("data.") and key not in own]
     values = {key: value_of(then, key) for key in keys}
+    if "data.path" in values and Path(values["data.path"]).absolute() != Path(logs_path(then)):
+        values["data.path"] = logs_path(then)
+    # The weights are in the order of these columns and categories.
+    notes = {note: then.chosen[note] for note in (COLUMN_ORDER, TEXT_LABELS) if note in then.chosen}
+    notes |= {TEXT_LABELS: True} if is_of_first_reader(then) else {}
+    config = replace(config, chosen=config.chosen | notes)
     return with_settled(config, {k: x for k, x in values.items() if x != value_of(DEFAULTS, k)})
 
 

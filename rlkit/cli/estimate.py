@@ -8,8 +8,9 @@ from rlkit.estimation.estimator import Estimate, Estimator, Interval
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.logs.reading import read_logs
-from rlkit.logs.summary import FINGERPRINT, held_out_by, why_no_estimate
+from rlkit.logs.summary import held_out_by, why_no_estimate
 from rlkit.messages import logger
+from rlkit.planning.logs import FINGERPRINT
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import write_json

@@ -242,9 +242,36 @@ def _pointers(value: Any) -> str | dict[str, str]:
 
 
 def _columns(value: Any) -> dict[str, Any]:
-    names = "episode", "step", "reward", "terminated", "truncated", "propensity"
+    optional = "step", "time", "terminated", "truncated", "propensity"
     several = Rule("one or more names", _names)
-    return _entries(value, dict.fromkeys(names, TEXT) | {"obs": several, "action": several}, "It")
+    ids = Rule(several.expects, lambda x: _names(x) if isinstance(x, list | tuple) else _text(x))
+    rules = {"obs": several, "action": several, "reward": TEXT, "episode": ids.or_null()}
+    return _entries(value, rules | dict.fromkeys(optional, TEXT.or_null()), "It")
+
+
+SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86_400}
+
+
+def seconds_of(duration: str) -> float:
+    """Convert a duration such as `3d` or `90min`."""
+    number = duration.rstrip("".join(SECONDS_IN))
+    _require(duration.removeprefix(number) in SECONDS_IN)
+    return _finite(number) * SECONDS_IN[duration.removeprefix(number)]
+
+
+def _gap(value: Any) -> float | str:
+    if isinstance(value, str) and (value == "any" or seconds_of(value) > 0):
+        return value
+    return positive(math.inf).convert(value)
+
+
+def _missing(value: Any) -> Any:
+    def meaning(given: Any) -> float | str:
+        return given if isinstance(given, str) and given.strip() else _finite(given)
+
+    if isinstance(value, Mapping):
+        return {_text(name): meaning(given) for name, given in value.items()}
+    return value if value in ("error", "cut", "previous") else _finite(value)
 
 
 def _command(value: Any) -> str:
@@ -254,6 +281,8 @@ def _command(value: Any) -> str:
 
 
 COLUMNS = Rule("a mapping from roles to names of columns", _columns)
+GAP = Rule("a duration in d, h, min or s such as 3d, a number above 0, any", _gap)
+MISSING = Rule("error, cut, previous, a number, or a mapping from columns to those", _missing)
 COMMAND = Rule("the name of a command", _command)
 POINTERS = Rule(
     "a key of the observation, or a mapping from keys of the action to those", _pointers

@@ -113,6 +113,8 @@ def laid_over(saved: Config, asked: Config, named: Sequence[str]) -> Config:
         is_set = key in AUTO_KEYS and bool(asked.unset) and key not in asked.unset
         if is_set or key in named or value_of(asked, key) != value_of(DEFAULTS, key):
             set_value(values, key, value_of(asked, key))
+    if asked.data.path is not None:  # it is relative to this folder, and not to the saved run's
+        values["chosen"] = {k: x for k, x in values["chosen"].items() if k != "data.location"}
     return parse_config(values | declared_values(saved) | declared_values(asked))
 
 

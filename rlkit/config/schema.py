@@ -14,7 +14,9 @@ from rlkit.config.rules import (
     COMMAND,
     ENV_CHANGES,
     FLAG,
+    GAP,
     INFO_KEY,
+    MISSING,
     OPTIONS,
     POINTERS,
     POLICIES,
@@ -159,18 +161,58 @@ class DataConfig:
     columns: dict[str, Any] = key(
         {},
         COLUMNS,
-        "Which columns hold `episode`, `step`, `obs`, `action`, `reward`, `terminated`, "
-        "`truncated` and `propensity`, where they have other names. `obs` and `action` take lists.",
+        "Which columns hold `obs`, `action`, `reward`, `episode`, `time`, `step`, `terminated`, "
+        "`truncated` and `propensity`, where they have other names. `obs`, `action` and `episode` "
+        "take lists, and `null` ignores an optional column that has the usual name.",
+    )
+    one_step: bool | Auto = key(
+        "auto",
+        FLAG.or_auto(),
+        "Whether each row is a decision of its own, with no bearing on the next. `auto` goes by "
+        "the columns, and refuses a file in which nothing says.",
+    )
+    time_format: str | None = key(
+        None,
+        TEXT.or_null(),
+        "How times are written, in `strftime` codes such as `%d.%m.%Y`, unless in ISO 8601.",
+    )
+    max_gap: float | str = key(
+        "auto",
+        GAP.or_auto(),
+        "Rows that are further apart in time are not successive, and their episode is cut there. "
+        "`auto` is 1.5 times the usual interval, and `any` never cuts.",
+    )
+    ends: str = key(
+        "auto",
+        choice("auto", "truncated", "terminated"),
+        "How an episode ends whose last row has no flag. `auto` is `truncated`, and refuses logs "
+        "in which that would lose the rewards.",
+    )
+    missing: float | str | dict[str, float | str] = key(
+        "error",
+        MISSING,
+        "What an empty cell means: an `error`, a `cut` of the episode at that row, the `previous` "
+        "value, or a number. A mapping says it for each column, and may name a category.",
     )
     categorical: tuple[str, ...] = key(
+        (), list_of(TEXT, longest=4096), "Columns that hold categories, though they have numbers."
+    )
+    numeric: tuple[str, ...] = key(
         (),
         list_of(TEXT, longest=4096),
-        "Columns of numbers, or of mixed text, that hold categories.",
+        "Columns that hold amounts, though they have units such as `%`, or only a few values.",
     )
     separator: str = key(
-        "comma", choice("comma", "semicolon", "tab"), "What separates the values in a CSV file."
+        "auto",
+        choice("auto", "comma", "semicolon", "tab", "pipe"),
+        "What separates the values in a CSV file. `auto` is `tab` for `.tsv`, and else `comma`.",
     )
     decimal: str = key("point", choice("point", "comma"), "Its decimal mark.")
+    thousands: str | None = key(
+        None,
+        choice("comma", "point", "space", "apostrophe").or_null(),
+        "What groups the digits of its numbers.",
+    )
     encoding: str = key("utf-8", TEXT, "Its encoding, such as `utf-16` or `cp1252`.")
     skip_rows: int = key(0, integer(0, 10**6), "How many lines come before its header.")
     share: float | Auto = key(

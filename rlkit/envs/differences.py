@@ -19,6 +19,11 @@ def space_differences(then: EnvInfo, now: EnvInfo) -> list[str]:
         *_compare("observation", then.observations.leaves, now.observations.leaves),
         *_compare("observation", then.observations.collections, now.observations.collections),
         *_compare("action", _fixed_actions(then), _fixed_actions(now)),
+        *(
+            f"the categories of {name} were {before} and are {after}"
+            for name, before in then.options.labels.items()
+            if [*map(str, after := now.options.labels.get(name, before))] != [*map(str, before)]
+        ),
     ]
 
 

@@ -1,12 +1,12 @@
 """Logged episodes in memory, as the rows that a replay buffer would store."""
 
 import hashlib
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.planning.memory import format_bytes
@@ -38,6 +38,10 @@ class Logs:
     obs_columns: list[str] = field(default_factory=list)
     action_columns: list[str] = field(default_factory=list)
     """The columns' names as a table spelt them, in the order in which they were read."""
+    cuts: list[str] = field(default_factory=list)
+    """In words, where episodes were cut because their rows were not successive."""
+    filled: list[str] = field(default_factory=list)
+    """In words, the empty cells that were given a value."""
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -89,21 +93,21 @@ class Logs:
         return Logs(self.env, obs, action, reward, terminated, has_action, lengths, propensity)
 
 
-def are_numbered(names: list[str]) -> bool:
-    """Return whether the names differ only in a number, as `obs_0` and `obs_1` do."""
-    return len({re.sub(r"\d+", "0", name, count=1) for name in names}) <= 1
+def normalizes(config: Config) -> bool:
+    """Return whether observations will be standardised, so that their last digits can matter."""
+    return config.env.normalize_obs or "env.normalize_obs" in config.unset
 
 
-def require_room(path: str, rows: int, row_bytes: int, available: int) -> None:
+def require_room(setting: str, rows: int, row_bytes: int, available: int) -> None:
     if (needed := rows * (row_bytes + _BYTES_BESIDE_A_ROW)) > available:
         raise ConfigError(
-            f"data.path={path} has about {rows:,} rows, which need {format_bytes(needed)} of "
+            f"{setting} has about {rows:,} rows, which need {format_bytes(needed)} of "
             f"memory, and the machine has {format_bytes(available)}. Use fewer rows or columns."
         )
 
 
-def cut_into_pieces(lengths: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows, and the lengths, of pieces with at most `horizon` steps.
+def cut_into_pieces(lengths: np.ndarray, horizon: int) -> np.ndarray:
+    """Return the rows of pieces with at most `horizon` steps.
 
     The row at which one piece ends is repeated as the first of the next.
     """
@@ -112,4 +116,4 @@ def cut_into_pieces(lengths: np.ndarray, horizon: int) -> tuple[np.ndarray, np.n
     skipped = horizon * (np.arange(len(episode)) - (counts.cumsum() - counts)[episode])
     pieces = np.minimum(horizon + 1, lengths[episode] - skipped)
     firsts = (lengths.cumsum() - lengths)[episode] + skipped
-    return np.arange(pieces.sum()) + (firsts - pieces.cumsum() + pieces).repeat(pieces), pieces
+    return np.arange(pieces.sum()) + (firsts - pieces.cumsum() + pieces).repeat(pieces)

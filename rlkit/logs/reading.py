@@ -1,39 +1,40 @@
 """Reads the logs that `data.path` names."""
 
+from dataclasses import fields
 from pathlib import Path
 
 from rlkit.config.keys import DEFAULTS, value_of
-from rlkit.config.schema import Config
+from rlkit.config.schema import Config, DataConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.logs.from_minari import find_dataset, read_minari
 from rlkit.logs.logs import Logs
+from rlkit.planning.logs import logs_path
 
-_OF_TABLES = "columns", "categorical", "separator", "decimal", "encoding", "skip_rows"
+_OF_ANY_LOGS = "path", "share", "holdout", "record"
+_OF_TABLES = [f"data.{key.name}" for key in fields(DataConfig) if key.name not in _OF_ANY_LOGS]
 
 
-def read_logs(config: Config, env: EnvInfo | None, memory: int, needs_box: bool = False) -> Logs:
-    """Read the logs, as the spaces of `env` if there is one. `memory` is the limit in bytes."""
-    path = str(config.data.path)
+def read_logs(config: Config, env: EnvInfo | None, memory: int, needs: type | None = None) -> Logs:
+    """Read the logs, as the spaces of `env` if there is one. `memory` is the limit in bytes.
+
+    `needs` is `Box` or `Discrete`, for an algorithm that takes no other actions.
+    """
+    path = logs_path(config)
     if env is not None and (env.team or env.observations.tail is not None):
         other = "several agents" if env.team else "observations of varying size or an action chain"
         raise ConfigError(f"data.path does not work with {other}. Remove it.")
     if folder := find_dataset(path):
-        for key in (*(f"data.{name}" for name in _OF_TABLES), "env.observation_space"):
-            if value_of(config, key) != value_of(DEFAULTS, key):
+        for key in (*_OF_TABLES, "env.observation_space"):
+            # Saved runs have `comma`, from when that was the default.
+            usual = value_of(DEFAULTS, key), *(["comma"] if key == "data.separator" else [])
+            if value_of(config, key) not in usual:
                 raise ConfigError(
                     f"{key} is for tables, and {path} is a Minari dataset. Remove it."
                 )
-        logs = read_minari(folder, config, env, memory)
-    elif Path(path).exists():
-        from rlkit.logs.from_tables import read_tables  # which imports pandas
-
-        logs = read_tables(config, env, needs_box, memory)
-    else:
+        return read_minari(folder, config, env, memory)
+    if not Path(path).exists():
         raise ConfigError(f"data.path={path}: there is no such file, folder or Minari dataset.")
-    if not logs.is_step.any():
-        raise ConfigError(
-            f"data.path={path}: every episode has one row and is not terminated, so no step has an "
-            "outcome. Check data.columns.episode and data.columns.terminated."
-        )
-    return logs
+    from rlkit.logs.from_tables import read_tables  # which imports pandas
+
+    return read_tables(Path(path), config, env, needs, memory)

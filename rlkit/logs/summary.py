@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -10,34 +12,52 @@ from gymnasium import spaces
 from rlkit.config.parse import with_settled
 from rlkit.config.schema import NO_ENV, Config
 from rlkit.envs.spaces.actions import Choices
+from rlkit.envs.spaces.labels import Label
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.written import write_space
 from rlkit.errors import ConfigError
 from rlkit.logs.from_minari import find_dataset
-from rlkit.logs.logs import FEWEST_HELD_OUT, Logs, are_numbered
+from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
+from rlkit.logs.names import are_numbered
 from rlkit.messages import counted
-from rlkit.planning.logs import LogsPlan
+from rlkit.planning.logs import (
+    COLUMN_ORDER,
+    FINGERPRINT,
+    LOCATION,
+    READING,
+    LogsPlan,
+    is_of_first_reader,
+    logs_path,
+)
 
-FINGERPRINT = "data.fingerprint"
-"""Among the values in a run's `chosen`."""
-_MOST_FEATURES = 2000
+_MOST_FEATURES, _MOST_LISTED = 2000, 12
 
 
 def with_logs_noted(config: Config, logs: Logs) -> Config:
-    """Record the logs' fingerprint in the config, and what was inferred from their columns."""
+    """Record in the config where the logs are, their fingerprint, and what their columns gave."""
+    path, is_earlier = logs_path(config), config.resume and is_of_first_reader(config)
     if config.resume and config.chosen.get(FINGERPRINT, logs.fingerprint) != logs.fingerprint:
+        misread = ", or an earlier release misread it" if is_earlier else ""
         raise ConfigError(
-            f"data.path={config.data.path} has changed since the run began, so other episodes "
-            f"would be held out. Restore it, or start a new run with init_from={config.resume}."
+            f"data.path={path} has changed since the run began{misread}, so other episodes would "
+            f"be held out. Restore it, or start a new run with init_from={config.resume}."
         )
+    # An env would take that space for a part of its own, and 0, 10 and 20 for 0, 1 and 2.
+    has_numbers = any(
+        name.partition(".")[0] == "action" and not isinstance(labels[0], str)
+        for name, labels in logs.env.options.labels.items()
+    )
     is_derived = config.env.id == NO_ENV and not config.env.action_space
-    if is_derived and not find_dataset(str(config.data.path)):
+    if is_derived and not has_numbers and not find_dataset(path):
         config = with_settled(config, {"env.action_space": write_space(logs.env.action_space)})
+    notes: dict[str, Any] = {FINGERPRINT: logs.fingerprint} | ({} if is_earlier else {READING: 2})
+    if Path(path).exists():
+        notes[LOCATION] = str(Path(path).absolute())
     # Another file that is read for this policy may have the same columns in another order.
     columns = {"obs": logs.obs_columns, "action": logs.action_columns}
     if named := {role: names for role, names in columns.items() if not are_numbered(names)}:
-        config = with_settled(config, {"data.columns": named})
-    return replace(config, chosen=config.chosen | {FINGERPRINT: logs.fingerprint})
+        notes[COLUMN_ORDER] = named
+    return replace(config, chosen=config.chosen | notes)
 
 
 def held_out_by(config: Config, logs: Logs) -> np.ndarray:
@@ -74,6 +94,8 @@ def summarize_logs(config: Config, logs: Logs) -> LogsPlan:
         left_out=tuple(left_out),
         why_no_estimate=why_no_estimate(logs, held_out),
         memory_bytes=logs.nbytes,
+        cuts=tuple(logs.cuts),
+        filled=tuple(logs.filled),
     )
 
 
@@ -82,11 +104,16 @@ def _observed(logs: Logs) -> str:
     space, labels = logs.env.observation_space, logs.env.options.labels
     names = list(space.spaces) if isinstance(space, spaces.Dict) else logs.obs_columns
     parts = [
-        f"{name} ({', '.join(labels[f'obs.{name}'])})" if f"obs.{name}" in labels else str(name)
+        f"{name} ({_listed(labels[f'obs.{name}'])})" if f"obs.{name}" in labels else str(name)
         for name in names
     ]
     count = f"{logs.env.observations.features} features"
     return textwrap.shorten(f"{count}: {', '.join(parts)}", 200) if parts else count
+
+
+def _listed(labels: list[Label]) -> str:
+    more = f" and {len(labels) - _MOST_LISTED} more" if len(labels) > _MOST_LISTED else ""
+    return ", ".join(map(str, labels[:_MOST_LISTED])) + more
 
 
 def _action_ranges(logs: Logs) -> Iterator[str]:
@@ -95,7 +122,8 @@ def _action_ranges(logs: Logs) -> Iterator[str]:
     for path, part in codec.leaves:
         name = ".".join(["action", *map(str, path)])
         if labels := logs.env.options.labels.get(name):
-            yield f"{name} is one of {', '.join(labels)}"
+            name = name if path or not logs.action_columns else logs.action_columns[0]
+            yield f"{name} is one of {_listed(labels)}"
             continue
         ranges = np.reshape(at(extremes, path), (2, -1)).T
         names = [f"{name}[{index}]" for index in range(len(ranges))] if len(ranges) > 1 else [name]

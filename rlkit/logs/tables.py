@@ -1,182 +1,142 @@
-"""CSV and Parquet files, read a column at a time."""
+"""The files at `data.path`, as one table."""
 
-import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
-import pandas as pd
-import pyarrow
-import pyarrow.parquet
+import pyarrow as pa
 
 from rlkit.config.schema import DataConfig
 from rlkit.errors import ConfigError
+from rlkit.logs.csv_file import CsvFile
+from rlkit.logs.names import FILENAME, by_its_numbers, plain_name
+from rlkit.logs.parquet_file import ParquetFile, is_text
 
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t"}
-_PARQUET = ".parquet", ".pq"
-_LINES_LOOKED_AT = 50
-
-
-def plain_name(name: Any) -> str:
-    """Columns are matched whatever their letter case and the spaces around them."""
-    return str(name).strip().casefold()
-
-
-class ParquetFile:
-    """A Parquet file of logs."""
-
-    def __init__(self, path: Path, config: DataConfig) -> None:
-        self.path = path
-        try:
-            self._file = pyarrow.parquet.ParquetFile(path)
-        except (OSError, pyarrow.ArrowException) as error:
-            raise ConfigError(f"{path} cannot be read as Parquet: {error}") from None
-        self.header: list[str] = self._file.schema_arrow.names
-        self.expected_rows: int = self._file.metadata.num_rows
-        self.first_row = 1
-
-    def load(self, names: Iterable[str]) -> int:
-        return self.expected_rows
-
-    def column(self, name: str) -> pd.Series:
-        return self._file.read([name]).column(0).to_pandas()
-
-    def why_a_column_is_missing(self, name: str) -> str:
-        return ""
-
-
-class CsvFile:
-    """A CSV file of logs."""
-
-    def __init__(self, path: Path, config: DataConfig) -> None:
-        self.path, self._config = path, config
-        self.first_row = config.skip_rows + 2
-        """The number that a spreadsheet gives the first row of data."""
-        header = self._read(header=None, nrows=1, dtype=str).iloc[0]
-        self.header: list[str] = header.fillna("").tolist()
-        with path.open("rb") as file:
-            lines = list(islice(file, 1000))
-        self.expected_rows = path.stat().st_size * len(lines) // sum(map(len, lines))
-
-    def load(self, names: Iterable[str]) -> int:
-        # All columns are read, or pandas would not notice a row that has too many values.
-        frame = self._read(header=0, low_memory=False)
-        if not isinstance(frame.index, pd.RangeIndex):
-            raise ConfigError(
-                f"{self.path}, row {self.first_row} has more values than the header has names. "
-                "Quote any that hold the separator, or set data.separator."
-            )
-        self._columns = {name: frame.iloc[:, self.header.index(name)] for name in names}
-        return len(frame)
-
-    def column(self, name: str) -> pd.Series:
-        return self._columns[name]
-
-    def why_a_column_is_missing(self, name: str) -> str:
-        """Return a sentence about the setting that would bring it to light, if one would."""
-        with self.path.open(encoding=self._config.encoding, errors="replace") as file:
-            lines = list(islice(file, _LINES_LOOKED_AT))
-        if any("\0" in line for line in lines):
-            return " The file looks like UTF-16: set data.encoding=utf-16."
-        for number, line in enumerate(lines):
-            for kind, separator in SEPARATORS.items():
-                if plain_name(name) in (
-                    plain_name(x.strip().strip('"')) for x in line.split(separator)
-                ):
-                    wanted = {"skip_rows": number, "separator": kind}
-                    keys = [
-                        f"data.{k}={x}" for k, x in wanted.items() if x != getattr(self._config, k)
-                    ]
-                    found = f" The header is on line {number + 1}, with {kind}s between its names"
-                    return f"{found}: set {' '.join(keys)}." if keys else ""
-        return ""
-
-    def _read(self, **options: Any) -> pd.DataFrame:
-        config = self._config
-        try:
-            return pd.read_csv(
-                self.path,
-                sep=SEPARATORS[config.separator],
-                decimal="," if config.decimal == "comma" else ".",
-                encoding=config.encoding,
-                skiprows=config.skip_rows,
-                skip_blank_lines=False,  # so that rows keep their numbers
-                skipinitialspace=True,
-                keep_default_na=False,  # NA and None may be the names of categories
-                na_values=[""],
-                **options,
-            )
-        except (UnicodeError, LookupError):
-            raise ConfigError(
-                f"{self.path} is not {config.encoding} text. Set data.encoding to what it was "
-                "saved as, such as utf-16 or cp1252."
-            ) from None
-        except pd.errors.EmptyDataError:
-            why = self.why_a_column_is_missing(config.columns.get("reward", "reward"))
-            raise ConfigError(
-                f"{self.path} has no header on line {config.skip_rows + 1}.{why}"
-            ) from None
-        except (OSError, ValueError, EOFError) as error:
-            raise ConfigError(f"{self.path} cannot be read as CSV: {str(error).strip()}") from None
+_PARQUET, _CSV = (".parquet", ".pq"), (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Table:
-    """The files at `data.path`, one after another. Columns go by their `plain_name`."""
+    """The files, one after another. Columns go by their `plain_name`."""
 
-    def __init__(self, config: DataConfig) -> None:
-        self.has_decimal_commas = config.decimal == "comma"
+    def __init__(self, path: Path, config: DataConfig, in_text_order: bool = False) -> None:
+        """Unless they are `in_text_order`, numbered files are in the order of their numbers."""
+        self.path, paths = path, _files_at(path)
+        paths.sort(key=None if in_text_order else lambda file: by_its_numbers(file.as_posix()))
         self.files = [
-            (ParquetFile if path.name.lower().endswith(_PARQUET) else CsvFile)(path, config)
-            for path in _files_at(Path(str(config.path)))
+            ParquetFile(file) if file.name.lower().endswith(_PARQUET) else CsvFile(file, config)
+            for file in paths
         ]
-        self.names = {plain_name(name): name.strip() for name in self.files[0].header}
+        self._of_paths = [_columns_in_path(file.relative_to(path)) for file in paths]
+        own = {plain_name(name): name.strip() for name in self.files[0].header}
+        self.names = {plain_name(name): name for name in self._of_paths[0]} | own
         """By plain name, each column's name as the first file spells it."""
+        self.names_in_paths = self.names.keys() - own.keys()
         self.expected_rows = sum(file.expected_rows for file in self.files)
+        self._loaded: set[str] = set()
+
+    @property
+    def listed(self) -> list[str]:
+        """The columns that a user would say that it has."""
+        is_added = FILENAME in self.names_in_paths
+        return [x for name, x in self.names.items() if name and not (name == FILENAME and is_added)]
+
+    def columns_called(self, name: str) -> list[str]:
+        """Return the column with this name, or else those of the list or struct that has it."""
+        if plain_name(name) in self.names:
+            return [plain_name(name)]
+        first = self.files[0]
+        parts = first.parts_of(plain_name(name)) if isinstance(first, ParquetFile) else []
+        return list(map(plain_name, parts))
 
     def row_bytes(self, names: list[str]) -> int:
-        """Return the memory that a row takes while it is read. A CSV file is parsed whole."""
-        is_parsed = any(isinstance(file, CsvFile) for file in self.files)
-        return 4 * len(names) + (24 * len(self.names) if is_parsed else 0)
+        """Return the memory that a row takes while it is read. Text is held until the end."""
+        return (4 if all(file.has_types for file in self.files) else 32) * len(names)
 
     def load(self, names: list[str]) -> None:
         """Get ready to read these columns."""
-        self._spellings = [{name: _spelling(file, name) for name in names} for file in self.files]
+        if self._loaded.issuperset(names):
+            return
+        self._spellings = [
+            {name: own for name in names if (own := _spelling(file, name, of_path)) is not None}
+            for file, of_path in zip(self.files, self._of_paths, strict=True)
+        ]
         pairs = zip(self.files, self._spellings, strict=True)
-        self.ends = np.cumsum([file.load(spelling.values()) for file, spelling in pairs])
-        """Where each file's rows end."""
+        self.sizes = np.array([file.load(spelling.values()) for file, spelling in pairs])
+        """How many rows each file has."""
+        self._loaded = set(names)
 
-    def column(self, name: str) -> pd.Series:
-        pairs = zip(self.files, self._spellings, strict=True)
-        parts = [file.column(spelling[name]) for file, spelling in pairs]
-        return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
+    def stated_types(self, name: str) -> set[pa.DataType]:
+        """Return the types that the files give a column. It is empty if any file gives none."""
+        pairs = list(zip(self.files, self._spellings, strict=True))
+        if not all(file.has_types and name in spelling for file, spelling in pairs):
+            return set()
+        return {file.type_of(spelling[name]) for file, spelling in pairs} - {pa.null()}
 
-    def refuse(self, name: str, row: int, problem: str) -> ConfigError:
-        """Return the error for one value. `row` counts from 0 over all files."""
-        index = int(self.ends.searchsorted(row, "right"))
-        file, value = self.files[index], self.column(name).iloc[row]
-        number = row - (self.ends[index - 1] if index else 0) + file.first_row
-        where = f"{file.path}, row {number}, column {self.names[name]}"
-        if not np.ndim(value) and pd.isna(value):
-            return ConfigError(f"{where} has no value. Fill it in, or remove its episode.")
-        if is_a_number_with_a_comma(value) and not self.has_decimal_commas:
-            problem = "has a decimal comma. Set data.decimal=comma"
-        shown = value.item() if isinstance(value, np.generic) else value
-        return ConfigError(f"{where}: {repr(shown)[:80]} {problem}.")
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Return a column, in which empty text is null. Files that disagree on it give text."""
+        parts = [self._part(index, name) for index in range(len(self.files))]
+        kinds = {part.type for part in parts if part.null_count < len(part)} or {pa.string()}
+        if len(kinds) > 1:
+            kinds = {pa.float64() if _are_mixed_numbers(kinds) else pa.string()}
+        (kind,) = kinds
+        try:
+            if pa.types.is_nested(kind) or "binary" in str(kind):
+                kind = pa.string()
+            chunks = [chunk for part in parts for chunk in _as(kind, part).chunks]
+        except pa.ArrowException as error:
+            raise ConfigError(
+                f"{self.path}: the column {self.names[name]} holds neither numbers, text nor "
+                f"times ({error}). Leave it out."
+            ) from None
+        return pa.chunked_array(chunks, kind)
+
+    def where(self, row: int, name: str | None = None) -> str:
+        """Name a row, or a cell, for a message. `row` counts from 0 over all files."""
+        index = int(self.sizes.cumsum().searchsorted(row, "right"))
+        file = self.files[index]
+        place = f"{file.path}, row {row - self.sizes[:index].sum() + file.first_row}"
+        return place if name is None else f"{place}, column {self.names[name]}"
+
+    def shown(self, row: int, name: str) -> str:
+        """Return a cell's value for a message."""
+        value = self.column(name)[int(row)]
+        return repr(value.as_py())[:80] if is_text(value.type) else str(value)
+
+    def _part(self, index: int, name: str) -> pa.ChunkedArray:
+        if name in self._spellings[index]:
+            return self.files[index].column(self._spellings[index][name])
+        value = next(x for own, x in self._of_paths[index].items() if plain_name(own) == name)
+        return pa.chunked_array([pa.repeat(pa.scalar(value, pa.string()), self.sizes[index])])
 
 
-def is_a_number_with_a_comma(value: Any) -> bool:
-    return isinstance(value, str) and bool(
-        re.fullmatch(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*", value)
-    )
+def _as(kind: pa.DataType, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if values.null_count == len(values):
+        return pa.chunked_array([pa.nulls(len(values), kind)])
+    return values.cast(kind)
 
 
-def _spelling(file: ParquetFile | CsvFile, name: str) -> str:
+def _are_mixed_numbers(kinds: Iterable[pa.DataType]) -> bool:
+    are_floats = [pa.types.is_floating(kind) for kind in kinds]
+    return any(are_floats) and all(pa.types.is_floating(x) or pa.types.is_integer(x) for x in kinds)
+
+
+def _columns_in_path(relative: Path) -> dict[str, str | None]:
+    """A folder such as `store=7` gives a column to the files in it."""
+    pairs = (part.split("=", 1) for part in relative.parent.parts if "=" in part)
+    columns = {unquote(key): None if x == _NO_PARTITION else unquote(x) for key, x in pairs}
+    return {FILENAME: relative.as_posix()} | columns
+
+
+def _spelling(file: ParquetFile | CsvFile, name: str, of_path: Iterable[str]) -> str | None:
+    """Return a column's name in the file, or None if the file's path has it."""
     found = [own for own in file.header if plain_name(own) == name]
+    if not found and name in map(plain_name, of_path):
+        return None
     if len(found) != 1:
         problem = f"has {len(found)} columns called {name}" if found else f"has no column {name}"
-        raise ConfigError(f"{file.path} {problem}.{file.why_a_column_is_missing(name)}")
+        raise ConfigError(f"{file.path} {problem}.")
     return found[0]
 
 
@@ -185,13 +145,18 @@ def _files_at(path: Path) -> list[Path]:
         raise ConfigError(f"data.path={path} is a workbook. Save its sheet as CSV.")
     if path.is_file():
         return [path]
-    suffixes = *_PARQUET, ".csv", ".tsv", ".csv.gz"
-    found = sorted(
+    if (path / "_delta_log").is_dir():
+        raise ConfigError(
+            f"data.path={path} is a Delta table, whose folder also keeps rows that were deleted. "
+            "Write it out as Parquet."
+        )
+    found = [
         file
         for file in path.rglob("*")
-        if file.name.lower().endswith(suffixes) and file.is_file()
-        if not any(part.startswith(".") for part in file.relative_to(path).parts)
-    )
+        if file.name.lower().endswith(_PARQUET + _CSV) and file.is_file()
+        # Spark and Hive keep unfinished work and their own notes under such names.
+        if not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
+    ]
     if not found:
         raise ConfigError(f"data.path={path}: the folder has no CSV or Parquet file.")
     return found

@@ -195,7 +195,7 @@ class LogWriter:
         name = ".".join([root, *map(str, path)])
         if labels := self._env.options.labels.get(name):
             if self._path.suffix.lower() == ".csv":
-                labels = [_as_text(label) for label in labels]
+                labels = [_as_text(x) if isinstance(x, str) else x for x in labels]
             return {name: np.array(labels, object)[values]}
         values = values.astype("i1") if values.dtype == bool else values
         flat = values.reshape(len(values), math.prod(values.shape[1:]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS
@@ -13,6 +14,9 @@ from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.planning.model import PolicySetup
 
 ESTIMATE = "estimate/return"
+FINGERPRINT, LOCATION = "data.fingerprint", "data.location"
+COLUMN_ORDER, READING, TEXT_LABELS = "data.column_order", "data.reading", "data.text_labels"
+"""What a run notes in `chosen` about its logs. Those without `READING` are of the first reader."""
 _USUAL_UPDATES, _USUAL_SHARE = 30_000, 0.5
 
 
@@ -33,6 +37,20 @@ class LogsPlan:
     left_out: tuple[str, ...]
     why_no_estimate: str | None
     memory_bytes: int
+    cuts: tuple[str, ...] = ()
+    """Where episodes were cut because their rows were not successive, in words."""
+    filled: tuple[str, ...] = ()
+
+
+def logs_path(config: Config) -> str:
+    """Return where the logs are. A saved run finds them from any folder, unless they have moved."""
+    location = config.chosen.get(LOCATION)
+    return location if location and Path(location).exists() else str(config.data.path)
+
+
+def is_of_first_reader(config: Config) -> bool:
+    """Return whether a saved run began before rows were checked, and categories were numbers."""
+    return FINGERPRINT in config.chosen and READING not in config.chosen
 
 
 def with_share_settled(config: Config, algorithm: AlgorithmSpec) -> Config:
@@ -114,6 +132,9 @@ def unread_with_logs(config: Config) -> Iterator[tuple[str, str]]:
         for key in starting("data."):
             if key != "data.record" and (key != "data.share" or config.data.share != 0):
                 yield key, "data.path is not set"
+    elif config.data.one_step is True:
+        for key in ("data.time_format", "data.max_gap", "data.ends"):
+            yield key, "each row is a decision of its own"
     if not config.data.is_only_source:
         yield from ((key, "the run has episodes of its own") for key in starting("estimate."))
         return

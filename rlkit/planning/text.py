@@ -93,8 +93,12 @@ def describe_plan(plan: Plan, env_id: str) -> str:
 def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[str, str]]:
     lowest, mean, highest = logs.returns
     ends = f"{logs.terminated:,} terminated, {logs.episodes - logs.terminated:,} truncated"
+    size = f"{logs.steps:,} steps in {counted(logs.episodes, 'episode')} ({ends})"
+    is_one_step = logs.steps == logs.episodes == logs.terminated
     lines = [
-        ("logs", f"{logs.steps:,} steps in {counted(logs.episodes, 'episode')} ({ends})"),
+        ("logs", f"{logs.steps:,} decisions of one step each" if is_one_step else size),
+        *(("cut", text) for text in logs.cuts),
+        *([("filled", ", ".join(logs.filled))] if logs.filled else []),
         ("returns", f"mean {mean:.5g}, from {lowest:.5g} to {highest:.5g}"),
         ("obs", logs.observations),
         ("actions", "; ".join(logs.actions)),

@@ -100,12 +100,12 @@ def test_a_horizon_cuts_long_episodes_and_loses_no_step():
         (CLEAN.replace("3.5,", ","), {}, r"logs.csv, row 5, column obs_0 has no value"),
         (CLEAN.replace("a,1.5,2,0.5,2", "a,1.5,2,,"), {}, "row 3, column action has no value"),
         (CLEAN.replace(",8,", ",n/a,"), {}, "row 5, column reward: 'n/a' is not a finite number"),
-        (CLEAN.replace("3.5,", "inf,"), {}, "row 5, column obs_0: inf is not a finite number"),
+        (CLEAN.replace("3.5,", "inf,"), {}, "row 5, column obs_0: 'inf' is not a finite number"),
         (CLEAN.replace(",4,1", ",4,maybe"), {}, "row 4, column terminated: 'maybe' is neither"),
         (CLEAN.replace("reward", "rewards"), {}, "no column reward. Did you mean rewards"),
         (CLEAN.replace("obs_", "sensor_"), {}, r"data.columns.obs=\[NAME"),
         (CLEAN.replace("obs_1", "OBS_0"), {}, "2 columns called obs_0"),
-        (CLEAN.replace("b,3.5", "b,3,5"), {}, "Expected 6 fields in line 5, saw 7"),
+        (CLEAN.replace("b,3.5", "b,3,5"), {}, "row 5 has 7 values, and the header has 6 names"),
         (CLEAN, {"columns": {"obs": ["obs_0", "reward"]}}, "not known when the action is chosen"),
         (HEADER, {}, "no rows below its header"),
         ("", {}, "no header"),
@@ -123,14 +123,14 @@ def test_another_encoding_is_named_and_can_be_set():
 
 
 def test_logs_that_cannot_fit_are_refused_with_their_size():
-    read("\n".join([HEADER, *ROWS * 1000]))
+    read("\n".join([HEADER, *ROWS * 1000]), numeric=["action"])
     config = parse_config({"data.path": "logs.csv", "algorithm.name": "bc"})
     with pytest.raises(rlkit.ConfigError, match=r"about [45],\d+ rows, which need 1.\d MB"):
         prepare_job(config, machine=replace(probe_machine("cpu"), memory_bytes=10**6))
 
 
 def test_numbered_columns_are_read_in_the_order_of_their_numbers():
-    logs = read("obs_1,obs_10,obs_2,action,reward\n1,10,2,0.5,0\n1,10,2,1.5,0\n")
+    logs = read("obs_1,obs_10,obs_2,action,reward\n1,10,2,0.5,0\n1,10,2,1.5,0\n", one_step=True)
     assert logs.obs[0].tolist() == [1, 2, 10]
 
 
@@ -147,7 +147,7 @@ def test_two_spellings_of_a_category_are_refused(other):
     with pytest.raises(
         rlkit.ConfigError, match=r"row 3, column obs: .* another spelling of 'café'"
     ):
-        read(f"obs,action,reward\ncafé,0.5,0\n{other},1.5,0\n")
+        read(f"obs,action,reward\ncafé,0.5,0\n{other},1.5,0\n", one_step=True)
 
 
 def test_the_plan_says_what_it_read():

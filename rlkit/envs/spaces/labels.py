@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-Labels = Mapping[str, list[str]]
+Label = str | int | float
+Labels = Mapping[str, list[Label]]
 
 
 def label_of(value: Any) -> str:
@@ -20,7 +21,7 @@ def to_indices(value: Any, labels: Labels, name: str) -> Any:
         return {key: to_indices(part, labels, f"{name}.{key}") for key, part in value.items()}
     if name not in labels:
         return value
-    known, given = labels[name], [label_of(each) for each in np.ravel(value)]
+    known, given = ([label_of(each) for each in x] for x in (labels[name], np.ravel(value)))
     if unknown := [each for each in given if each not in known]:
         raise ValueError(f"{name} is {unknown[0]!r}, and the logs had {', '.join(known)}.")
     return np.reshape([known.index(each) for each in given], np.shape(value))
@@ -30,4 +31,6 @@ def to_labels(value: Any, labels: Labels, name: str) -> Any:
     """Replace the indices of categories in one or more actions by their names."""
     if isinstance(value, Mapping):
         return {key: to_labels(part, labels, f"{name}.{key}") for key, part in value.items()}
-    return np.array(labels[name], object)[value] if name in labels else value
+    if name not in labels:
+        return value
+    return np.array(labels[name], object if isinstance(labels[name][0], str) else None)[value]

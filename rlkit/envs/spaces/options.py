@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from rlkit.config.schema import Config, EnvConfig
+from rlkit.envs.spaces.labels import Label
 
 LONE_OBSERVATION, LONE_ACTION = "obs", "action"
 """What config keys call a space that is not a Dict or a Tuple."""
@@ -21,8 +22,8 @@ class SpaceOptions:
     """The keys of a Dict observation that the policy or its critic reads. None is all of them."""
     is_bounded: bool = True
     """Whether a pointer's own Discrete space limits how many items it can choose among."""
-    labels: dict[str, list[str]] = field(default_factory=dict)
-    """For spaces that were made from logs: by `obs.COLUMN` or `action`, the categories' names."""
+    labels: dict[str, list[Label]] = field(default_factory=dict)
+    """For spaces that were made from logs: by `obs.COLUMN` or `action`, their categories."""
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -1,0 +1,161 @@
+"""A CSV file of logs. Every column is read as text, so that no type is guessed."""
+
+import codecs
+import csv
+import io
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from rlkit.config.schema import DataConfig
+from rlkit.errors import ConfigError
+from rlkit.logs.names import plain_name, wanted_names
+from rlkit.logs.unstated import UnstatedError
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+_LINES_LOOKED_AT = 1000
+
+
+class CsvFile:
+    """A CSV file, in the dialect that the `data` keys state."""
+
+    has_types = False
+
+    def __init__(self, path: Path, config: DataConfig) -> None:
+        if config.separator == "auto":
+            is_tsv = path.name.lower().endswith((".tsv", ".tsv.gz"))
+            config = replace(config, separator="tab" if is_tsv else "comma")
+        self.path, self._config = path, config
+        self.first_row = config.skip_rows + 2
+        """The number that a spreadsheet gives the first row of data."""
+        lines = self._first_lines()
+        self.header = _fields("".join(lines[config.skip_rows :][:1]), config.separator)
+        self._require_header(lines)
+        self.expected_rows = path.stat().st_size * len(lines) // sum(map(len, lines))
+        self._has_rows = len(lines) > config.skip_rows + 1
+
+    def load(self, names: Collection[str]) -> int:
+        """Read these columns, and return how many rows they have."""
+        if not self._has_rows:
+            self._columns = dict.fromkeys(names, pa.chunked_array([], pa.string()))
+            return 0
+        places = {name: str(self.header.index(name)) for name in names}
+        config, uneven = self._config, []
+
+        def on_uneven_row(row: Any) -> str:
+            if not row.text.strip(f" \t{SEPARATORS[config.separator]}"):
+                return "skip"
+            uneven.append(row)
+            return "error"
+
+        try:
+            table = pyarrow.csv.read_csv(
+                self.path,
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,  # with which it would not know the number of a bad row
+                    skip_rows=config.skip_rows + 1,
+                    column_names=[str(place) for place in range(len(self.header))],
+                    encoding=config.encoding,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=SEPARATORS[config.separator],
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,  # so that rows keep their numbers
+                    invalid_row_handler=on_uneven_row,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(places.values(), pa.string()),
+                    include_columns=list(places.values()),
+                ),
+            )
+        except (OSError, ValueError) as error:
+            if uneven:
+                raise self._uneven(uneven[0]) from None
+            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                raise self._other_encoding() from None
+            raise ConfigError(f"{self.path} cannot be read as CSV: {error}") from None
+        self._columns = {name: trimmed(table[place]) for name, place in places.items()}
+        return table.num_rows
+
+    def type_of(self, name: str) -> pa.DataType:
+        return pa.string()
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self._columns[name]
+
+    def _first_lines(self) -> list[str]:
+        try:
+            with io.TextIOWrapper(pa.input_stream(self.path), self._config.encoding) as text:
+                lines = list(islice(text, self._config.skip_rows + _LINES_LOOKED_AT))
+        except UnicodeError:
+            raise self._other_encoding() from None
+        except LookupError:
+            raise ConfigError(
+                f"data.encoding={self._config.encoding} is no encoding. Use one such as cp1252."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"{self.path} cannot be read: {error}") from None
+        if lines and "\0" in lines[0]:
+            raise self._other_encoding()
+        return [line.removeprefix("\ufeff") for line in lines]
+
+    def _require_header(self, lines: list[str]) -> None:
+        """Where the keys do not lead to the header, say which would."""
+        config, wanted = self._config, wanted_names(self._config)
+        if len(self.header) > 1 and wanted & set(map(plain_name, self.header)):
+            return
+
+        def merit(dialect: tuple[int, str]) -> tuple[int, int, bool]:
+            names = {plain_name(x) for x in _fields(lines[dialect[0]], dialect[1])}
+            known = len(wanted & names) if len(names) > 1 else 0
+            return known, len(names) if len(self.header) < 2 else 0, dialect == stated
+
+        stated = config.skip_rows, config.separator
+        dialects = [(line, kind) for line in range(min(len(lines), 50)) for kind in SEPARATORS]
+        line, separator = max([*dialects, stated], key=merit) if stated[0] < len(lines) else stated
+        found = {"skip_rows": line, "separator": separator}
+        if keys := {key: x for key, x in found.items() if x != getattr(config, key)}:
+            raise UnstatedError(
+                f"{self.path}: the header is on line {line + 1}, with {separator}s between its "
+                f"names: set {' '.join(f'data.{key}={x}' for key, x in keys.items())}.",
+                **keys,
+            )
+        if not self.header:
+            raise ConfigError(f"{self.path} has no header on line {config.skip_rows + 1}.")
+
+    def _other_encoding(self) -> UnstatedError:
+        with pa.input_stream(self.path) as stream:
+            is_wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        likely = "utf-16" if is_wide else "cp1252"
+        return UnstatedError(
+            f"{self.path} is not {self._config.encoding} text. Set data.encoding to what it was "
+            f"saved as, such as data.encoding={likely}.",
+            encoding=likely,
+        )
+
+    def _uneven(self, row: Any) -> ConfigError:
+        is_long = row.actual_columns > row.expected_columns
+        fix = "Quote any value that holds the separator, or name every column"
+        return ConfigError(
+            f"{self.path}, row {row.number} has {row.actual_columns} values, and the header has "
+            f"{row.expected_columns} names: {row.text[:80]!r}. "
+            f"{fix if is_long else 'Complete the row, or remove it'}."
+        )
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=SEPARATORS[separator])
+    return next(reader, [])
+
+
+def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Remove the spaces around each value. One with nothing else becomes null."""
+    text = pc.utf8_trim_whitespace(text)
+    is_empty = pc.equal(text, "")
+    return pc.if_else(is_empty, None, text) if pc.any(is_empty).as_py() else text

@@ -20,6 +20,8 @@ class Columns:
         self.has_action, rows = ~episodes.is_final, episodes.rows
         self._has_finals = bool(episodes.is_final.any())
         self._is_in_order = len(rows) == cells.table.sizes.sum() and (rows[1:] > rows[:-1]).all()
+        self.is_a_trial = roles.propensity is not None or bool(episodes.terminated.all())
+        """Whether the logs look like those of a test among a few options."""
         self.filled: dict[str, int] = {}
         """By column, how many of its empty cells were given a value."""
 

@@ -76,7 +76,7 @@ class SpaceReader:
             self.labels[label] = self._columns.categories(name, None)[1]
             return spaces.Discrete(len(self.labels[label]))
         recur = are_few and 1 < len(levels) <= len(seen) / _ROWS_FOR_EACH_LEVEL
-        if recur or (is_lone and are_whole):
+        if (recur and self._columns.is_a_trial) or (is_lone and are_whole):
             shown = ", ".join(str(as_label(level)) for level in levels[:6])
             more = f" and so on to {as_label(high)}" if len(levels) > 6 else ""
             problem = f"is an action with {len(levels):,} different values: {shown}{more}"

@@ -123,7 +123,7 @@ def test_another_encoding_is_named_and_can_be_set():
 
 
 def test_logs_that_cannot_fit_are_refused_with_their_size():
-    read("\n".join([HEADER, *ROWS * 1000]), numeric=["action"])
+    read("\n".join([HEADER, *ROWS * 1000]))
     config = parse_config({"data.path": "logs.csv", "algorithm.name": "bc"})
     with pytest.raises(rlkit.ConfigError, match=r"about [45],\d+ rows, which need 1.\d MB"):
         prepare_job(config, machine=replace(probe_machine("cpu"), memory_bytes=10**6))

@@ -10,10 +10,9 @@ from torch import Tensor
 from rlkit.errors import TrainingError
 from rlkit.execution.readback import Readback
 from rlkit.learning.group import LearnerGroup
-from rlkit.learning.loss_parameters import LossParameters
+from rlkit.learning.loss_router import LossRouter
 from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
-from rlkit.learning.networks import Networks
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.callbacks import Callback, implementing
 
@@ -22,10 +21,9 @@ class ExtraLosses:
     """Collects the loss terms that callbacks and models add to the algorithm's."""
 
     def __init__(
-        self, model: PolicyNetwork, callbacks: Sequence[Callback], networks: Networks
+        self, model: PolicyNetwork, callbacks: Sequence[Callback], router: LossRouter
     ) -> None:
-        self.parameters = LossParameters(networks)
-        self._model = model
+        self._model, self._router = model, router
         self._callbacks = implementing(callbacks, "loss")
         self.exist = bool(self._callbacks) or model.body.has_loss
         self._sums = MetricSums("A loss")
@@ -56,7 +54,7 @@ class ExtraLosses:
                     f"{who} returned a loss of shape {tuple(getattr(term, 'shape', ['?']))}. It "
                     f"should be a tensor with one value for each of the {len(value)} rows."
                 )
-            self.parameters.follow(who, term)
+            self._router.check_term(who, term)
             logged[f"loss/{label}"] = term if term.ndim else term.expand_as(value)
         self._sums.add(logged, minibatch.mask)
         return reduce(add, logged.values()) if logged else None

@@ -43,6 +43,7 @@ from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
 from rlkit.seeding import Stream
 
 _IN_EVERY_ROUND = "postprocess_trajectory", "postprocess_batch", "on_train_batch", "on_episode_end"
+_UPDATES_FOR_EVERY_PHASE = 10_000
 
 
 class UndoneUpdateError(TrainingError):
@@ -92,14 +93,13 @@ class Learner(ABC):
         self._adaptive_rate = None
         if config.optimizer.schedule == "adaptive_kl":
             self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
-        self.extra_losses = ExtraLosses(model, self.callbacks, self.networks)
+        self.extra_losses = ExtraLosses(model, self.callbacks, self.networks.router)
         self.run = Run(self, controls)
         self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
         lanes = job.plan.sampling.env_copies * policy.spec.seats
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = ObservationMoments(model.filter) if config.env.normalize_obs else None
         self.algorithm = self._make_algorithm()
-        self.networks.leave_to_the_algorithm()
         with side_stream(model.device):
             check_layers(policy, model)
         self._checked_settings = settings_of(model)
@@ -109,9 +109,10 @@ class Learner(ABC):
             implementing(self.callbacks, hook) for hook in _IN_EVERY_ROUND
         )
         self._has_followed_changes = False
-        sums = MetricSums(self.who)
-        self.updater = Updater(self.algorithm, model, self.networks.weights, group, sums)
+        sums, weights, router = MetricSums(self.who), self.networks.weights, self.networks.router
+        self.updater = Updater(self.algorithm, model, weights, group, sums, router.settle)
         self.recorder = learning_recorder(policy, model.device, self._changes.watched)
+        router.on_change = self.recorder.note_change
         self._is_recorded = policy.plan.paths.is_recorded
 
     @property
@@ -206,7 +207,8 @@ class Learner(ABC):
     def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         if self._adaptive_rate is not None:
             self._adaptive_rate.adapt(minibatch)
-        return self.networks.step_policy(per_row_loss, self.extra_losses.parameters.joining)
+        weights = self.networks.weights.like(per_row_loss)
+        return self.networks.router.step_policy(per_row_loss, weights)
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         raise TrainingError(f"{self.who} learns from replay, which has draws and no minibatches.")
@@ -291,9 +293,10 @@ class Learner(ABC):
             self._adaptive_rate.start_batch()
         for scalar, start, schedule in self._scheduled:
             scalar.fill_(self._budget.scheduled(start, schedule, progress))
+        self.networks.router.settle()  # a callback may have stepped a network
         if starts := not self._is_in_an_iteration:
             self._is_in_an_iteration = True
-            self.extra_losses.parameters.start_iteration()
+            self.networks.router.start_iteration()
             self._hook("start_iteration")
             self.recorder.note_pause()
         if starts or self._may_change_in_any_round:
@@ -303,6 +306,8 @@ class Learner(ABC):
             self._choose_backend()
         with side_stream(self.model.device), self.group.together():
             self._train(batch, env_steps)
+            self.networks.router.settle()
+        self.networks.weights.rows = None  # a callback's loss has rows of its own
         if self._adaptive_rate is not None:
             self.counts["train/lr"] = self.networks.optimizer.lr
 
@@ -324,13 +329,28 @@ class Learner(ABC):
         self.load_state_dict(from_storable(state))
 
     def _check_for_steps(self) -> None:
-        self._has_checked_for_steps = True
         optimizes_by_itself = not torch.equal(self.model.flat.data, self._first_weights)
         if not (self.runs_its_own_loop or self.networks.have_stepped or optimizes_by_itself):
             raise TrainingError(
                 f"{self.who} has trained no network. What its step returns is only "
                 "logged: give the loss to run.step(minibatch, loss)."
             )
+        if not self.networks.optimizer.steps:
+            has_phases = getattr(self.algorithm, "phase", None) is not None
+            if has_phases and self.updater.updates < _UPDATES_FOR_EVERY_PHASE:
+                return  # the policy's turn may be yet to come
+            if self.extra_losses.exist:
+                raise TrainingError(
+                    f"{self.who} has not called run.step, which is what adds the loss of a "
+                    "callback or a model. Train the policy by run.step, or remove that loss."
+                )
+            if (name := self.networks.router.reaches_the_policy) and not optimizes_by_itself:
+                raise TrainingError(
+                    f"{self.who} has not called run.step, and only that trains the policy. Give it "
+                    f"the loss that the network '{name}' gets, and it trains both. If the policy "
+                    "is meant to stay, detach its outputs."
+                )
+        self._has_checked_for_steps = True
 
     def _make_algorithm(self) -> Any:
         spec, config = self.policy.algorithm, self.policy.config.algorithm

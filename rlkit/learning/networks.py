@@ -1,6 +1,6 @@
 """The networks that a learner trains: the policy's, and those that its algorithm adds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.job import PolicyJob
 from rlkit.learning.group import LearnerGroup
+from rlkit.learning.loss_router import LossRouter
 from rlkit.learning.optimizer import FlatOptimizer
 from rlkit.learning.torch_optimizer import TorchOptimizer
 from rlkit.models.flat import FlatParameters
@@ -41,38 +42,34 @@ class RowWeights:
 class Network:
     """A module with an optimizer of its own. Calling it calls the module."""
 
-    def __init__(self, module: nn.Module, optimizer: FlatOptimizer, weights: RowWeights) -> None:
-        self.module, self._optimizer, self._weights = module, optimizer, weights
-        self.is_stepped_by_its_owner = self._has_been_stepped = False
+    def __init__(
+        self, name: str, module: nn.Module, router: LossRouter, weights: RowWeights
+    ) -> None:
+        self.module, self._name, self._router, self._weights = module, name, router, weights
 
     def __call__(self, *arguments: Any) -> Any:
         return self.module(*arguments)
 
     def step(self, loss: Tensor) -> Tensor:
-        """Take one optimizer step on the mean of `loss`. No other network is given a gradient.
+        """Take one optimizer step on the mean of `loss`, and return the gradient's norm.
 
-        Returns the norm that the gradient had.
+        It also trains each added network that `loss` reaches, unless that is held or has a `step`
+        of its own. No other loss trains this one from then on.
         """
-        optimizer, rows = self._optimizer, self._weights.rows
-        if not self._has_been_stepped:
-            _require_reach(loss, [optimizer], f"a {type(self.module).__name__}")
-        self.is_stepped_by_its_owner = self._has_been_stepped = True
-        optimizer.parameters.grad.zero_()
+        rows = self._weights.rows
         if rows is None or loss.ndim == 0:
-            optimizer.backward(loss.mean(), own_only=True)
-        elif loss.shape == (rows,):
-            optimizer.backward(loss, self._weights.like(loss), own_only=True)
-        else:
+            return self._router.step_network(self._name, loss.mean(), None)
+        if loss.shape != (rows,):
             raise TrainingError(
                 f"A network was given a loss of shape {tuple(loss.shape)}. It should have one "
                 f"value for each of the {rows} rows."
             )
-        return optimizer.step()
+        return self._router.step_network(self._name, loss, self._weights.like(loss))
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Freeze the weights for a `with` block. Gradients still pass through to the inputs."""
-        parameters = self._optimizer.trainable()
+        parameters = self._router.added[self._name].trainable()
         for parameter in parameters:
             parameter.requires_grad = False
         try:
@@ -85,14 +82,17 @@ class Network:
 class Target:
     """A target network: a lagging copy of a network, which is called without gradients."""
 
-    def __init__(self, module: nn.Module, source: FlatParameters) -> None:
+    def __init__(
+        self, module: nn.Module, source: FlatParameters, settle: Callable[[], None] = lambda: None
+    ) -> None:
+        """`settle` has the network take any step that it has put off."""
         # Both must read observations alike, and the statistics are not among the weights.
         shared: dict[int, Any] = {
             id(m): m for m in module.modules() if isinstance(m, ObservationFilter)
         }
         self.module = deepcopy(module, shared | {id(source): None}).eval()
         self._source, self._flat = source.data, FlatParameters(self.module, gradients=False)
-        self._followed = module
+        self._followed, self._settle = module, settle
         pairs = zip(self.module.named_buffers(), module.buffers(), strict=True)
         # An actor's noise level is no part of what was learned.
         self._buffers = [
@@ -107,6 +107,7 @@ class Target:
 
     def follow(self, tau: float = 1.0) -> None:
         """Polyak update: target += tau * (online - target). Buffers are copied."""
+        self._settle()
         self._flat.data.lerp_(self._source, tau)
         for own, theirs in self._buffers:
             own.copy_(theirs)
@@ -145,14 +146,11 @@ class Networks:
         self.optimizer = self._make_optimizer(
             model.flat, combine=group.sum, critics=model.body.critic_parameters()
         )
-        self._has_stepped_the_policy = False
-        self.heads: list[Network] = []
-        """Those that always take their step with the policy's."""
+        self.router = LossRouter(self.optimizer, group, policy.config.strict)
         self.weights = RowWeights()
         self.added: dict[str, Any] = {}
         """Modules and optimizers, by their names in a checkpoint."""
         self._optimizers: dict[nn.Module, FlatOptimizer] = {model: self.optimizer}
-        self._group = group
         self._networks: dict[str, Network] = {}
         self.targets: dict[str, Target] = {}
         self._unclaimed: dict[str, Any] = {}
@@ -172,11 +170,6 @@ class Networks:
         """The policy network, and the added ones."""
         return list(self._optimizers)
 
-    @property
-    def has_frozen_parameters(self) -> bool:
-        flats = (optimizer.parameters for optimizer in self._optimizers.values())
-        return not all(parameter.requires_grad for flat in flats for parameter in flat.offsets)
-
     def add(
         self, name: str, module: nn.Module, lr: float | None, is_critic: bool = False
     ) -> Network:
@@ -193,38 +186,18 @@ class Networks:
             optimizer.lr.fill_(lr)
         self._keep(name, module)
         self._keep(f"{name}/optimizer", optimizer)
-        self._networks[name] = Network(module, optimizer, self.weights)
+        self.router.added[name] = optimizer
+        self._networks[name] = Network(name, module, self.router, self.weights)
         return self._networks[name]
 
     def add_target(self, name: str, module: nn.Module) -> Target:
-        target = Target(module, self._optimizers[module].parameters)
+        names = [own for own, network in self._networks.items() if network.module is module]
+        settle = partial(self.router.settle, names)
+        target = Target(module, self._optimizers[module].parameters, settle)
+        self.router.in_targets.update(target.module.parameters())
         self._keep(name, target.module)
         self.targets[name] = target
         return target
-
-    def owner_of(self, parameter: Tensor) -> Network | None:
-        networks = self._networks.values()
-        return next((n for n in networks if parameter in n._optimizer.parameters.offsets), None)
-
-    def leave_to_the_algorithm(self) -> None:
-        """Mark the networks added so far as the algorithm's own, which no added loss trains."""
-        for network in self._networks.values():
-            network.is_stepped_by_its_owner = True
-
-    def step_policy(self, per_row_loss: Tensor, joining: Sequence[Network]) -> Tensor:
-        others = self._followers(joining)
-        if not self._has_stepped_the_policy:
-            _require_reach(per_row_loss, [self.optimizer, *others], "the policy")
-            self._has_stepped_the_policy = True
-        self.optimizer.backward(per_row_loss, self.weights.like(per_row_loss), others=others)
-        self.step_followers(joining)
-        return self.optimizer.step()
-
-    def step_followers(self, joining: Sequence[Network]) -> None:
-        """Step the networks that are updated with the policy. They already have their gradients."""
-        for other in self._followers(joining):
-            self._group.sum(other.parameters.grad)
-            other.step()
 
     def require_all_known(self) -> None:
         for module, optimizer in self._optimizers.items():
@@ -237,16 +210,16 @@ class Networks:
                     )
 
     def state_dict(self) -> dict[str, Any]:
+        self.router.settle()
         added = {name: part.state_dict() for name, part in self.added.items()}
-        return {_PREFIX + name: state for name, state in (self._unclaimed | added).items()}
+        parts = {_PREFIX + name: state for name, state in (self._unclaimed | added).items()}
+        return parts | {"network_roles": dict(self.router.roles)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._unclaimed = saved_networks(state)
+        self.router.roles |= state.get("network_roles", {})
         for name in self.added.keys() & self._unclaimed.keys():
             self.added[name].load_state_dict(self._unclaimed.pop(name))
-
-    def _followers(self, joining: Sequence[Network]) -> list[FlatOptimizer]:
-        return [network._optimizer for network in dict.fromkeys((*joining, *self.heads))]
 
     def _keep(self, name: str, part: Any) -> None:
         if self.added.setdefault(name, part) is not part:
@@ -265,26 +238,5 @@ def refuse_shared_parameters(first: nn.Module, second: nn.Module, who: str) -> N
         )
 
 
-def _require_reach(loss: Tensor, optimizers: Sequence[FlatOptimizer], trained: str) -> None:
-    wanted = {parameter for optimizer in optimizers for parameter in optimizer.parameters.offsets}
-    if all(parameter.requires_grad for parameter in wanted) and wanted.isdisjoint(leaves_of(loss)):
-        raise TrainingError(
-            f"The loss that was given to {trained} reaches none of its parameters, so it would "
-            "train nothing. Look for a detach(), a no_grad() or a held() on the way."
-        )
-
-
 def saved_networks(state: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(_PREFIX): x for name, x in state.items() if name.startswith(_PREFIX)}
-
-
-def leaves_of(loss: Tensor) -> Iterator[Tensor]:
-    if loss.is_leaf and loss.requires_grad:
-        yield loss
-    seen, pending = set(), [loss.grad_fn]
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node.variable

@@ -81,6 +81,7 @@ class OnPolicyLearner(Learner):
                         gap = group.max(minibatch.logp_error()).item()
                     mask = minibatch.mask if counts else ~minibatch.mask
                     yield replace(minibatch, rows=dict(minibatch.rows), mask=mask)
+                    self.updater.end_step()
             except GeneratorExit:  # the algorithm may stop early
                 self._count(batch, epoch.sizes, Totals(self._rows_stepped, self._steps, {}, gap))
                 raise

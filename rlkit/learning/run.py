@@ -118,7 +118,8 @@ class Run:
     def step(self, minibatch: Minibatch, loss: Tensor) -> Tensor:
         """Take one optimizer step of the policy on `loss`, which has a value for each row.
 
-        Returns the norm that the gradient had.
+        It also trains each added network that `loss` reaches, unless that is held or has a `step`
+        of its own. Returns the norm that the policy's gradient had.
         """
         if loss.shape != minibatch.value.shape:
             raise TrainingError(

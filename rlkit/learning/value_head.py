@@ -38,7 +38,7 @@ class ValueHead:
             )
         layer = orthogonal(nn.Linear(width, 1), gain=1.0)
         self._network = networks.add(name, layer, lr=None, is_critic=True)
-        networks.heads.append(self._network)
+        networks.router.heads.append(name)
 
     def __call__(self, features: Tensor) -> Tensor:
         """Return the value of each row of a minibatch's `features`."""

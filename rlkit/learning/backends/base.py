@@ -43,6 +43,7 @@ class Updater:
     weights: RowWeights
     group: LearnerGroup
     sums: MetricSums
+    end_step: Callable[[], None]
     updates: int = 0
     """Since the start of the run."""
     readback: Readback = field(default_factory=Readback)
@@ -56,6 +57,7 @@ class Updater:
 
     def step(self, data: Any, mask: Tensor, phase: Phase) -> None:
         self.sums.add(self.algorithm.step(data, *phase), mask)
+        self.end_step()
 
     def take_totals(self, logp_error: Tensor | None = None) -> Callable[[], Totals]:
         """Return a function that gives those of the updates since the last call."""

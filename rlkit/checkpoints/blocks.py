@@ -51,6 +51,12 @@ def names_in(content: Any) -> Iterator[str]:
         yield from (name for entry in content.values() for name in names_in(entry))
 
 
+def damage_in(content: Any, directory: Path) -> dict[Path, ConfigError]:
+    """Return the blocks that this content needs and that cannot be read."""
+    paths = (_path(directory, name) for name in dict.fromkeys(names_in(content)))
+    return {path: _damaged(path) for path in paths if _checked_bytes(path) is None}
+
+
 def remove_blocks(directory: Path, but: set[str]) -> None:
     for path in directory.glob("*.npy*"):
         if path.stem not in but:
@@ -81,10 +87,15 @@ def _write(directory: Path, rows: np.ndarray) -> str:
 
 
 def _read(directory: Path, names: dict[Span, str], start: int, stop: int) -> np.ndarray:
-    path = _path(directory, name := names[start, stop])
-    if not path.is_file() or sha256(content := path.read_bytes()).hexdigest() != name:
-        raise ConfigError(
-            f"{path}, a part of the replay buffer, is missing or damaged. Restore it, or start a "
-            "new run from these weights with init_from."
-        )
+    if (content := _checked_bytes(path := _path(directory, names[start, stop]))) is None:
+        raise _damaged(path)
     return np.load(io.BytesIO(content))
+
+
+def _checked_bytes(path: Path) -> bytes | None:
+    content = path.read_bytes() if path.is_file() else b""
+    return content if sha256(content).hexdigest() == path.stem else None
+
+
+def _damaged(path: Path) -> ConfigError:
+    return ConfigError(f"{path}, a part of the replay buffer, is missing or damaged.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlkit.atomic import writing
 from rlkit.checkpoints.best import Best
-from rlkit.checkpoints.blocks import names_in, remove_blocks
+from rlkit.checkpoints.blocks import damage_in, names_in, remove_blocks
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from rlkit.config.schema import CheckpointConfig
 from rlkit.errors import ConfigError
@@ -18,20 +18,30 @@ from rlkit.planning.budget import Progress
 from rlkit.tracking.run_dir import RunDir
 
 
-def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
-    """Return the newest intact checkpoint, or else the best, or None if the run has none."""
-    damaged: dict[Path, DamagedCheckpointError] = {}
+def newest_checkpoint(files: RunDir, to_resume: bool) -> dict[str, Any] | None:
+    """Return the newest intact checkpoint, or else the best, or None if the run has none.
+
+    One that is `to_resume` needs its replay buffer too, and the later ones are set aside.
+    """
+    damaged: dict[Path, ConfigError] = {}
+    bad_blocks: dict[Path, ConfigError] = {}
     best = [files.best_checkpoint] if files.best_checkpoint.exists() else []
     for path in [*reversed(files.numbered_checkpoints()), *best]:
+        if path in best and bad_blocks:  # they may only have been left out of a copy
+            break
         try:
             content = read_checkpoint(path)
         except DamagedCheckpointError as error:
             damaged[path] = error
             continue
-        for bad, why in damaged.items():
+        if to_resume and (lost := damage_in(content, files.replay)):
+            damaged[path], bad_blocks = next(iter(lost.values())), bad_blocks | lost
+            continue
+        for why in damaged.values():
             logger.info(f"{why} Going on from {path.name}.")
-            if set_aside:
-                bad.replace(bad.with_suffix(".damaged"))
+        # A block too, since the run may make the same one again, and would take it for saved.
+        for bad in filter(Path.exists, damaged | bad_blocks) if to_resume else ():
+            bad.replace(bad.with_suffix(".damaged"))
         if path in best:
             logger.info(
                 f"{files.path} has no other checkpoint, so this is best.pt, from iteration "
@@ -39,8 +49,11 @@ def newest_checkpoint(files: RunDir, set_aside: bool) -> dict[str, Any] | None:
             )
         return content
     if damaged:
-        reasons = "\n".join(map(str, damaged.values()))
-        raise DamagedCheckpointError(f"{reasons}\nThere is no other. Restore one from a backup.")
+        reasons = "\n".join(dict.fromkeys(map(str, damaged.values())))
+        or_else = ", or start a new run from these weights with init_from" if bad_blocks else ""
+        raise DamagedCheckpointError(
+            f"{reasons}\nThere is no other. Restore one from a backup{or_else}."
+        )
     return None
 
 
@@ -54,7 +67,7 @@ def open_checkpoint(path: Path, key: str) -> tuple[dict[str, Any], Path | None]:
         files = RunDir(path.parent.parent)
         is_in_a_run = path.parent == files.checkpoints and files.config.is_file()
         return read_checkpoint(path), files.path if is_in_a_run else None
-    newest = newest_checkpoint(RunDir(path), set_aside=False)
+    newest = newest_checkpoint(RunDir(path), to_resume=False)
     if newest is None:
         raise ConfigError(f"{key}={path}: it is not a checkpoint, or a run that has one.")
     return newest, path

@@ -15,7 +15,7 @@ def run_config(run_dir: str | Path) -> Config:
     except CutShortError as cut:
         from rlkit.checkpoints.manager import newest_checkpoint  # which imports torch
 
-        content = newest_checkpoint(RunDir(run_dir), set_aside=False)
+        content = newest_checkpoint(RunDir(run_dir), to_resume=False)
         if content is None:
             raise
         log_once(logging.INFO, f"{cut.path} was cut short. Using the config in the checkpoint.")

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import proxy
 
 import torch
 
@@ -48,14 +50,13 @@ class Runner:
     ) -> None:
         self._job, self._files, self._recorder, self._interrupts = job, files, recorder, interrupts
         self._config = without_secrets(shareable(job.config))  # checkpoints get passed around
-        self._resumed = newest_checkpoint(files, set_aside=True) if job.config.resume else None
+        self._resumed = newest_checkpoint(files, to_resume=True) if job.config.resume else None
         progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
         with _explained_lack_of_memory():
             self.loop = TrainingLoop(job, controls, progress)
         settings = replace(job.config.checkpoints, best_by=job.plan.best_by)
-        self.checkpoints = CheckpointManager(
-            files, settings, progress, self._content, self._resumed
-        )
+        content = partial(Runner._content, proxy(self))  # a cycle would keep the model alive
+        self.checkpoints = CheckpointManager(files, settings, progress, content, self._resumed)
         self.requested_stop: str | None = None
         self._is_whole = False
         """False until the run has started, during an update, and for good if one fails."""

@@ -100,3 +100,19 @@ def test_a_policy_loads_without_the_buffer_and_a_resume_names_a_damaged_block():
     for path in Path("run/checkpoints/replay").iterdir():
         path.unlink()
     assert rlkit.load_policy("run").act(np.zeros(100)) in range(3)
+
+
+def test_a_resume_goes_back_to_the_newest_checkpoint_whose_buffer_is_whole(capsys):
+    with rlkit.Trainer(ENV, OPTIONS, run_dir="run") as trainer:
+        trainer.step()
+        whole, older_blocks = contents(trainer), on_disk()
+    rlkit.train(ENV, {"resume": "run", "stop.iterations": 2})
+    block = Path("run/checkpoints/replay", min(on_disk().keys() - older_blocks))
+    block.write_bytes(block.read_bytes()[:-1] + b"?")
+    with rlkit.Trainer(ENV, {"resume": "run"}) as trainer:
+        np.testing.assert_equal(contents(trainer), whole)
+        assert trainer.step()["iteration"] == 2
+        again = contents(trainer)
+    assert f"{block.name}, a part of the replay buffer" in capsys.readouterr().err
+    with rlkit.Trainer(ENV, {"resume": "run"}) as trainer:  # the same block was made anew
+        np.testing.assert_equal(contents(trainer), again)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from rlkit.config.schema import WIDTH, ModelConfig
 from rlkit.models.layers import orthogonal
 from rlkit.models.memory import Memory
+from rlkit.planning.network import GRU_SIZE
 
 
 class GRU(Memory):
@@ -13,7 +14,7 @@ class GRU(Memory):
 
     capturable = True
 
-    def __init__(self, features: int, config: ModelConfig, size: int = 64) -> None:
+    def __init__(self, features: int, config: ModelConfig, size: int = GRU_SIZE) -> None:
         super().__init__()
         self.width = self.state_width = size = WIDTH.check("model.memory_config.size", size)
         self.input = orthogonal(nn.Linear(features, 3 * size), gain=1)

@@ -5,16 +5,16 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import psutil
-
 from rlkit.errors import ConfigError, did_you_mean
+from rlkit.messages import logger
+from rlkit.planning.limits import usable_cores, usable_memory
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+class UnusableGpuError(ConfigError):
+    """The GPU is full, taken by another process, or too old for this torch."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ class Machine:
     @property
     def is_gpu(self) -> bool:
         return self.device != "cpu" or self.plans_for_a_gpu
+
+    def on_the_cpu(self, why: str | None = None) -> "Machine":
+        return replace(self, device="cpu", plans_for_a_gpu=False, why_this_device=why)
+
+    def without_its_gpu(self, problem: Exception) -> "Machine":
+        """Where `device=auto` cannot use the GPU, say so, and return the CPU."""
+        why = str(problem).strip().splitlines()[0]
+        logger.info(f"device=auto is using the CPU, since the GPU cannot be used. {why}")
+        return self.on_the_cpu("the GPU cannot be used")
 
 
 class Seat(NamedTuple):
@@ -61,7 +70,7 @@ def torchrun() -> Torchrun | None:
 
 def probe_machine(device: str, learners: int = 1, seat: Seat | None = None) -> Machine:
     """Runs that name no particular GPU are dealt out to them, by their seats."""
-    memory, device, seat = min(_memory_limits()), _resolve(device), seat or Seat()
+    is_auto, device, seat = device == "auto", _resolve(device), seat or Seat()
     if (launch := torchrun()) and learners == 1:
         seat = Seat(launch.local_rank, launch.local_processes)
     if learners > 1:
@@ -71,21 +80,18 @@ def probe_machine(device: str, learners: int = 1, seat: Seat | None = None) -> M
         places = _gpu_count() // learners
         place = seat.number % places
         device, sharing = f"cuda:{place * learners}", max(1, len(range(place, seat.among, places)))
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    on_device = math.inf if device == "cpu" else _gpu_memory(device, sharing)
-    return Machine(device, memory, on_device, cores=cores)
-
-
-def _memory_limits() -> Iterator[int]:
-    yield psutil.virtual_memory().total
-    for path in map(Path, _CONTAINER_LIMITS):
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            yield int(limit)
-    if sys.platform == "linux":  # `ulimit -v` and `ulimit -d`, which others do not enforce
-        limits = (
-            psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
-        )
-        yield from (limit for limit in limits if limit != psutil.RLIM_INFINITY)
+    machine = Machine(device, usable_memory(), cores=usable_cores())
+    if device == "cpu":
+        return machine
+    try:
+        return replace(machine, device_memory_bytes=_gpu_memory(device, sharing))
+    except RuntimeError as error:
+        if is_auto:
+            return machine.without_its_gpu(error)
+        raise UnusableGpuError(
+            f"device={device} cannot be used: {str(error).strip().splitlines()[0]}. Free it, name "
+            "another, or set device=cpu."
+        ) from None
 
 
 def _check_learners(device: str, learners: int) -> None:
@@ -132,10 +138,18 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def _try_a_kernel(device: str) -> None:
+    """A card that this torch has no code for gives no other sign of it."""
+    import torch
+
+    torch.ones(1, device=device).add_(1).item()
+
+
 def _gpu_memory(device: str, sharing: int) -> float:
     """Return the bytes that are free, up to this run's share of the card."""
     import torch
 
+    _try_a_kernel(device)
     free, total = torch.cuda.mem_get_info(device)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(free + cached, total // sharing)

@@ -2,19 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
 
 from rlkit.config.schema import Config, ModelConfig
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS
+from rlkit.errors import ConfigError
 from rlkit.planning.learning import LearningPlan
-from rlkit.planning.model import encoder_name
+from rlkit.planning.limits import usable_memory
+from rlkit.planning.network import state_width, tower_size
+from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
 
 # What a worker shares with no other process, before its envs. One on Ray has torch too.
 _WORKER, _RAY_WORKER = 30_000_000, 250_000_000
 _FLOAT = 4
+_TRAINED_COPIES = 24
+"""Of each weight: itself, its gradient and moments, all twice more to check a recorded step or to
+write the best and the latest checkpoint, an update's temporaries, and what the allocator keeps."""
+_TARGET_COPIES, _FROZEN_COPIES, _POOLED_COPIES = 6, 4, 8
+_WIDTHS = "model.fcnet_hiddens, or the model's other widths"
 _LOOKUP = 9  # a slot and a mask
 _TAPE_SCALARS = 18  # reward, log-probability, value, age and the two end flags
 _BATCH_SCALARS = 96  # positions on the tape, values, advantages, targets and the epoch's order
@@ -26,7 +33,7 @@ def needs(
     spec: PolicySpec,
     sampling: SamplingPlan,
     learning: LearningPlan | ReplayPlan,
-    backend: str,
+    paths: Paths,
 ) -> Iterator[tuple[str, int]]:
     """Return the bytes that one policy needs, grouped by the keys that would lower them."""
     model, env, size = config.model, spec.env, config.algorithm.train_batch_size
@@ -37,31 +44,45 @@ def needs(
     if sampling.mode == "whole_episodes":
         fix = f"{fix.partition('=')[0]}, batch_mode.max_batch_size or env.horizon"
     rows = sampling.largest_batch * (1 if sampling.counts_agent_steps else spec.seats)
-    yield fix, batch_bytes(model, env, lanes * (sampling.tape_rows + history), rows)
-    yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
+    if not paths.on_device or paths.device == "cpu":
+        yield fix, batch_bytes(model, env, _tape_rows(model, lanes, sampling, paths), rows)
+    yield _WIDTHS, _networks_bytes(model, spec, learning)
     if model.use_attention:
         yield "model.attention_memory_training, or the env copies", lanes * _window_bytes(model)
     if spec.frozen:
         return
     # A native program keeps its temporaries while torch makes the step again, to check it.
-    copies = 2 if backend == "native" else 1
+    copies = 2 if paths.learner == "native" else 1
     if isinstance(learning, ReplayPlan):
         row = env.observations.nbytes + _action_bytes(env) + _REPLAY_SCALARS
-        row += _FLOAT * _state_width(model)
+        row += _FLOAT * state_width(model)
         kept = learning.lane_rows + history + learning.burn_in
         held = row * lanes * kept
         yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held
         rows = learning.draw_rows
         yield f"algorithm.train_batch_size={size}", 2 * copies * autograd_bytes(model, env, rows)
-    elif backend != "cuda_graph":
+    elif paths.learner != "cuda_graph":
         rows = learning.minibatch_size
         yield f"algorithm.sgd_minibatch_size={rows}", copies * autograd_bytes(model, env, rows)
+
+
+def check_built_models(planned_bytes: int, trained: int, frozen: int) -> None:
+    """Refuse models that do not fit, once the weights of their custom parts can be counted."""
+    needed = planned_bytes + _FLOAT * (_TRAINED_COPIES * trained + _FROZEN_COPIES * frozen)
+    if needed > (usable := usable_memory()):
+        raise ConfigError(
+            f"With a model of {trained + frozen:,} parameters, this run can need "
+            f"{format_bytes(needed)} of memory, and the machine has {format_bytes(usable)} for it. "
+            "Make the model smaller, or freeze some of its layers."
+        )
 
 
 def pool_bytes(config: Config, rival: PolicySpec, sampling: SamplingPlan) -> int:
     """Self-play's snapshots, and the tape that they act on."""
     rows = sampling.env_copies * rival.seats * (sampling.tape_rows + history_rows(config.model))
-    snapshots = config.multi_agent.league.pool_size * model_bytes(config.model, rival.env)
+    snapshots = config.multi_agent.league.pool_size * model_bytes(
+        config.model, rival.env, _POOLED_COPIES
+    )
     return snapshots + batch_bytes(config.model, rival.env, rows, 0)
 
 
@@ -70,22 +91,22 @@ def device_needs(
     spec: PolicySpec,
     sampling: SamplingPlan,
     learning: LearningPlan | ReplayPlan,
-    replay_on_device: bool,
+    paths: Paths,
 ) -> Iterator[tuple[str, int]]:
     """Like `needs`, for a GPU. It leaves out a simulator and a custom model's activations."""
     model, env, lanes = config.model, spec.env, sampling.env_copies * spec.seats
-    yield "model.fcnet_hiddens, or the model's other widths", model_bytes(model, env)
+    yield _WIDTHS, _networks_bytes(model, spec, learning)
     if spec.frozen:
         return
-    tape_rows = lanes * (sampling.tape_rows + history_rows(model))
+    tape_rows = _tape_rows(model, lanes, sampling, paths)
     if isinstance(learning, ReplayPlan):
         rows, passes, key = learning.draw_rows, 4, "train_batch_size"
         held = lanes * (learning.lane_rows + history_rows(model)) * env.observations.nbytes
-        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held * replay_on_device
+        yield f"algorithm.buffer_size={config.algorithm.buffer_size}", held * paths.replay_on_device
     else:
         rows, passes, key = learning.minibatch_size, 1, "sgd_minibatch_size"
         # The new batch arrives while a graph still holds the last one.
-        batch = 2 * batch_bytes(model, env, tape_rows, sampling.largest_batch * spec.seats)
+        batch = batch_bytes(model, env, tape_rows, 2 * sampling.largest_batch * spec.seats)
         yield f"algorithm.train_batch_size={config.algorithm.train_batch_size}", batch
     # A graph has a pool of its own, beside what its first eager calls left cached.
     yield f"algorithm.{key}={rows}", 2 * passes * autograd_bytes(model, env, rows)
@@ -95,26 +116,30 @@ def worker_bytes(sampling: SamplingPlan) -> int:
     return sampling.workers * (_RAY_WORKER if sampling.on_ray else _WORKER)
 
 
-def tower_weights(model: ModelConfig, env: EnvInfo) -> int:
-    """Weights on the way from an observation to an action, as far as the config tells them."""
-    first = (
-        env.observations.features * model.frame_stack if encoder_name(model, env) == "mlp" else 0
-    )
-    widths = [first, *(() if model.custom_model else model.fcnet_hiddens)]
-    memory = 0
-    if model.use_lstm:
-        memory = 4 * model.lstm_cell_size * (widths[-1] + model.lstm_cell_size)
-    elif model.use_attention:
-        heads = model.attention_num_heads * model.attention_head_dim
-        per_unit = 5 * heads + 2 * model.attention_position_wise_mlp_dim + 12 * model.attention_dim
-        memory = model.attention_num_transformer_units * model.attention_dim * per_unit
-    widths += [*model.post_fcnet_hiddens, env.actions.parameters]
-    return memory + sum(fan_in * fan_out for fan_in, fan_out in pairwise(widths))
+def _tape_rows(model: ModelConfig, lanes: int, sampling: SamplingPlan, paths: Paths) -> int:
+    """Return the rows of a tape, with those of its copies."""
+    if not paths.on_device:
+        return lanes * (sampling.tape_rows + history_rows(model))
+    # On a device each row has a final observation too, and a recorded rollout is checked against
+    # the tape from before and after its call.
+    return 2 * 3 * lanes * (sampling.share + 1 + history_rows(model))
 
 
-def model_bytes(model: ModelConfig, env: EnvInfo) -> int:
-    """Weights, their transposes, gradients, two optimizer moments, and the best checkpoint."""
-    return 8 * _FLOAT * tower_weights(model, env) * _towers(model)
+def _networks_bytes(
+    model: ModelConfig, spec: PolicySpec, learning: LearningPlan | ReplayPlan
+) -> int:
+    if spec.frozen:
+        return model_bytes(model, spec.env, _FROZEN_COPIES)
+    if isinstance(learning, LearningPlan):
+        return model_bytes(model, spec.env)
+    # A continuous actor has two critics of about its size, and each network may have a target.
+    networks = 3 if spec.env.actions.continuous else 1
+    weights = networks * tower_size(model, spec.env).weights
+    return (_TRAINED_COPIES + _TARGET_COPIES) * _FLOAT * weights
+
+
+def model_bytes(model: ModelConfig, env: EnvInfo, copies: int = _TRAINED_COPIES) -> int:
+    return copies * _FLOAT * tower_size(model, env).weights * _towers(model)
 
 
 def history_rows(model: ModelConfig) -> int:
@@ -130,15 +155,15 @@ def batch_bytes(model: ModelConfig, env: EnvInfo, tape_rows: int, batch_rows: in
     unused = sum(max(0, link.options - PLANNED_ITEMS) for link in pointers)
     row += _FLOAT * (env.actions.parameters - unused)
     lookups = _LOOKUP * (model.frame_stack - 1 + sum(model.past_steps))
-    state = _FLOAT * _state_width(model) * _towers(model)
+    state = _FLOAT * state_width(model) * _towers(model)
     return tape_rows * (row + state) + batch_rows * (row + lookups + _BATCH_SCALARS)
 
 
 def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int:
     """Return the bytes that the backward pass keeps for one minibatch."""
-    hidden = sum(model.post_fcnet_hiddens) + (0 if model.custom_model else sum(model.fcnet_hiddens))
-    per_row = 2 * env.observations.features * model.frame_stack + 4 * hidden
-    per_row += 8 * _state_width(model) * _towers(model)
+    hidden = tower_size(model, env).activations
+    per_row = 4 * env.observations.features * model.frame_stack + 4 * hidden
+    per_row += 8 * state_width(model) * _towers(model)
     if (tail := env.observations.tail) is not None:
         items = min(PLANNED_ITEMS, env.options.max_items) * len(tail.blocks)
         per_row += 8 * items * model.item_width * model.item_layers * _towers(model)
@@ -155,7 +180,7 @@ def autograd_bytes(model: ModelConfig, env: EnvInfo, minibatch_rows: int) -> int
 def _window_bytes(model: ModelConfig) -> int:
     """Return the bytes that attention uses for one lane to act."""
     inner = model.attention_num_heads * model.attention_head_dim
-    per_key = 2 * _state_width(model) * _towers(model) + 3 * model.attention_dim + 2 * inner
+    per_key = 2 * state_width(model) * _towers(model) + 3 * model.attention_dim + 2 * inner
     return _FLOAT * model.attention_memory_training * per_key
 
 
@@ -165,12 +190,6 @@ def _action_bytes(env: EnvInfo) -> int:
 
 def _towers(model: ModelConfig) -> int:
     return 1 if model.shares_trunk else 2
-
-
-def _state_width(model: ModelConfig) -> int:
-    if model.use_attention:
-        return model.attention_dim * model.attention_num_transformer_units
-    return 2 * model.lstm_cell_size * model.use_lstm
 
 
 def format_bytes(count: float) -> str:

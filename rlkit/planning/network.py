@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlkit.config.schema import ModelConfig
+from rlkit.config.schema import WIDTH, ModelConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.nested import leaves
@@ -15,6 +15,7 @@ from rlkit.planning.model import PolicySetup, encoder_name, has_custom_distribut
 from rlkit.references import short_name
 
 Filters = Sequence[Sequence[int]] | str
+GRU_SIZE = 64
 
 # The network of the DQN paper (Mnih et al., 2015), and the smallest image that it fits.
 _LARGE_FILTERS, _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
@@ -36,6 +37,32 @@ class NetworkPlan:
         ]
         size = [] if self.parameters is None else [f"{self.parameters:,} parameters"]
         return "; ".join([*towers, *size])
+
+
+class TowerSize(NamedTuple):
+    """The layers from an observation to an action, as far as the config tells them."""
+
+    weights: int
+    activations: int
+    """The numbers that its layers compute for one row, a memory's apart."""
+
+
+def tower_size(model: ModelConfig, env: EnvInfo) -> TowerSize:
+    tower = _Tower(model, env, None, 0)
+    if model.has_memory:
+        tower.memory(0)
+    tower.dense(*model.post_fcnet_hiddens)
+    tower.head(env.actions.parameters)
+    return TowerSize(tower.known_weights, tower.activations)
+
+
+def state_width(model: ModelConfig) -> int:
+    """Return the width of a built-in memory's state."""
+    if model.use_attention:
+        return model.attention_dim * model.attention_num_transformer_units
+    if model.memory == "gru":
+        return WIDTH.check("model.memory_config.size", model.memory_config.get("size", GRU_SIZE))
+    return 2 * model.lstm_cell_size * model.use_lstm
 
 
 def image_shape(shape: Sequence[int], model: ModelConfig) -> tuple[int, ...] | None:
@@ -125,6 +152,7 @@ class _Tower:
         shapes += [(joined,)] if joined else []
         self.width: float = sum(map(math.prod, shapes))
         self.weights: float = 0
+        self.known_weights = self.activations = 0
         self.layers = [str(self.width)]
         if kinds := [part.shape.kind for part in parts if not isinstance(part, Part)]:
             self.layers = [" + ".join([*kinds, *(self.layers if self.width else ())])]
@@ -145,6 +173,7 @@ class _Tower:
 
     def head(self, width: int) -> None:
         self._add(str(width), (self.width + 1) * width, width)
+        self.activations += width
 
     def memory(self, extra: int) -> None:
         model, fan_in = self._model, self.width + extra
@@ -157,6 +186,9 @@ class _Tower:
             hidden = model.attention_position_wise_mlp_dim
             unit = heads * (5 * size + 2) + hidden * (2 * size + 1) + size * (12 * size + 7)
             self._add(f"attention {units} x {size}", (fan_in + 1) * size + units * unit, size)
+        elif model.memory == "gru":
+            size = state_width(model)
+            self._add(f"gru {size}", 3 * size * (fan_in + size + 2), size)
         else:
             self.unknown(short_name(model.memory or ""))
 
@@ -172,6 +204,7 @@ class _Tower:
     def _add(self, layer: str, weights: float, width: float) -> None:
         self.layers.append(layer)
         self.weights, self.width = self.weights + weights, width
+        self.known_weights += 0 if math.isnan(weights) else int(weights)
 
     def _shape(self, part: Part) -> tuple[int, ...]:
         first, *rest = part.shape_as_input(self._model.image_channels)
@@ -184,4 +217,5 @@ class _Tower:
         for outputs, kernel, stride in fitted_filters(self._model.conv_filters, image):
             self._add(f"conv {outputs}", (channels * kernel**2 + 1) * outputs, math.nan)
             channels, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
+            self.activations += channels * math.prod(sides)
         return channels * math.prod(sides)

@@ -78,6 +78,11 @@ class Plan:
         return self.first_trained.paths
 
     @property
+    def counts_every_layer(self) -> bool:
+        """False where only building a model can tell its size."""
+        return all(policy.network.parameters is not None for policy in self.policies.values())
+
+    @property
     def replays(self) -> bool:
         return isinstance(self.learning, ReplayPlan)
 

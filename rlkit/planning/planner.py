@@ -15,9 +15,9 @@ from rlkit.planning.budget import Budget
 from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.logs import LogsPlan
-from rlkit.planning.machine import Machine
+from rlkit.planning.machine import Machine, UnusableGpuError
 from rlkit.planning.model import PolicySetup, sequence_length
-from rlkit.planning.network import plan_network
+from rlkit.planning.network import plan_network, tower_size
 from rlkit.planning.notices import Caution, Notice, idle_keys
 from rlkit.planning.paths import choose_paths
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -71,7 +71,7 @@ def _plan_policy(
     else:
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
-    acting_work = sampling.env_copies * spec.seats * memory.tower_weights(config.model, spec.env)
+    acting_work = sampling.env_copies * spec.seats * tower_size(config.model, spec.env).weights
     paths = choose_paths(setup, spec.env, machine, acting_work)
     if config.optimizer.schedule == "adaptive_kl" and not spec.frozen:
         check_adaptive_rate(setup, learning)
@@ -96,8 +96,7 @@ def _check_memory(
     by_fix = {"the size of data.path": logs.memory_bytes if logs else 0}
     for spec in env.policies:
         config, policy = setups[spec.name].config, policies[spec.name]
-        backend = policy.paths.learner
-        for fix, size in memory.needs(config, spec, sampling, policy.learning, backend):
+        for fix, size in memory.needs(config, spec, sampling, policy.learning, policy.paths):
             by_fix[fix] = by_fix.get(fix, 0) + size
     if env.cast and (rival := env.cast.rival):
         config = next(iter(setups.values())).config
@@ -128,14 +127,14 @@ def _fit_on_the_device(
             plan = policies[spec.name]
             if plan.paths.device != "cpu":
                 arguments = setups[spec.name].config, spec, sampling, plan.learning
-                by_fix.update(dict(memory.device_needs(*arguments, plan.paths.replay_on_device)))
+                by_fix.update(dict(memory.device_needs(*arguments, plan.paths)))
         if by_fix.total() <= machine.device_memory_bytes:
             return policies, by_fix.total()
         policies = {
             name: replace(plan, paths=replace(plan.paths, replay_on_device=False))
             for name, plan in policies.items()
         }
-    raise ConfigError(
+    raise UnusableGpuError(
         f"This run can need {memory.format_bytes(by_fix.total())} on {machine.device}, which has "
         f"{memory.format_bytes(machine.device_memory_bytes)} free for it. "
         f"Lower {by_fix.most_common(1)[0][0]}."

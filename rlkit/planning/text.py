@@ -53,6 +53,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     if plan.logs is not None:
         held = "the logs" if plan.is_offline else f"the logs, {held}"
     held += ", the workers" if sampling.workers else ""
+    model = "the model" if plan.counts_every_layer else "the model's standard layers"
     on_device = ""
     if plan.device_memory_bytes:
         on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
@@ -76,10 +77,7 @@ def describe_plan(plan: Plan, env_id: str) -> str:
         ),
         *_defaults(plan),
         ("stop", _stop(plan)),
-        (
-            "memory",
-            f"at most {format_bytes(plan.memory_bytes)} for {held} and the model{on_device}",
-        ),
+        ("memory", f"at most {format_bytes(plan.memory_bytes)} for {held} and {model}{on_device}"),
         *(
             ([("device", f"{plan.paths.device} ({plan.why_this_device})")])
             if plan.why_this_device

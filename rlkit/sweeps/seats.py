@@ -1,7 +1,6 @@
 """Seats for the jobs that a launcher runs side by side, by which they share out the GPUs."""
 
 import math
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +12,7 @@ from filelock import FileLock, Timeout
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rlkit.config.secrets import has_hidden_secret
+from rlkit.planning.limits import usable_cores
 from rlkit.planning.machine import Seat
 from rlkit.tracking.sweep import SweepMember
 
@@ -34,7 +34,7 @@ def seated(member: SweepMember, hydra: Any) -> Iterator[SweepMember]:
 
 def _launched_at_once(launcher: Any) -> float:
     """Slurm gives each job GPUs of its own."""
-    cores = os.cpu_count() or 1
+    cores = usable_cores()
     if "joblib" in launcher._target_:
         return launcher.n_jobs if launcher.n_jobs > 0 else cores + 1 + launcher.n_jobs
     if "ray" in launcher._target_:

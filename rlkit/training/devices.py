@@ -3,8 +3,8 @@
 import hashlib
 import json
 import sys
-from collections.abc import Collection
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -25,7 +25,7 @@ from rlkit.job import Job, PolicyJob, prepare_job
 from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.learning import LearningPlan
-from rlkit.planning.machine import Machine, probe_machine, torchrun
+from rlkit.planning.machine import Machine, UnusableGpuError, probe_machine, torchrun
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.sweep import SweepMember
 from rlkit.version import __version__
@@ -57,16 +57,26 @@ def job_on_the_faster_device(
     prepare = partial(prepare_job, named=named, evaluates_on_request=evaluates_on_request)
     if config.device != "auto" or not machine.is_gpu:
         return prepare(config, machine=machine)
-    cpu = replace(machine, device="cpu", plans_for_a_gpu=False)
+    try:
+        return _prepared_on(_faster(config, machine, prepare), config, prepare)
+    except UnusableGpuError as error:
+        return _prepared_on(machine.without_its_gpu(error), config, prepare)
+
+
+def _faster(config: Config, gpu: Machine, prepare: Callable[..., Job]) -> Machine:
     if why := _needs_the_gpu(config):
         is_gpu = True
     elif "device" in config.chosen:
         is_gpu, why = config.chosen["device"] != "cpu", "as when the run began"
     else:
-        with closing(prepare(config, machine=cpu)) as job:
-            is_gpu, why = _compare(job, cpu, machine)
-    config = replace(config, chosen=config.chosen | {"device": "cuda" if is_gpu else "cpu"})
-    return prepare(config, machine=replace(machine if is_gpu else cpu, why_this_device=why))
+        with closing(prepare(config, machine=gpu.on_the_cpu())) as job:
+            is_gpu, why = _compare(job, gpu.on_the_cpu(), gpu)
+    return replace(gpu, why_this_device=why) if is_gpu else gpu.on_the_cpu(why)
+
+
+def _prepared_on(machine: Machine, config: Config, prepare: Callable[..., Job]) -> Job:
+    chosen = config.chosen | {"device": "cuda" if machine.is_gpu else "cpu"}
+    return prepare(replace(config, chosen=chosen), machine=machine)
 
 
 def _needs_the_gpu(config: Config) -> str | None:
@@ -86,7 +96,11 @@ def _compare(job: Job, cpu: Machine, gpu: Machine) -> tuple[bool, str]:
         on_cpu, on_gpu = map(float, json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         try:
-            on_cpu, on_gpu = (sum(_seconds(*x, each) for x in trials) for each in (cpu, gpu))
+            on_cpu = sum(_seconds(*trial, cpu) for trial in trials)
+            with _blamed_on_the_gpu():
+                on_gpu = sum(_seconds(*trial, gpu) for trial in trials)
+        except UnusableGpuError:
+            raise
         except RlkitError as error:  # if the fault is the run's own, the run will report it
             return True, f"it cannot be timed without its env: {str(error).splitlines()[0]}"
         with suppress(OSError, DiskError):
@@ -94,6 +108,17 @@ def _compare(job: Job, cpu: Machine, gpu: Machine) -> tuple[bool, str]:
             write_atomically(path, json.dumps([on_cpu, on_gpu]).encode())
     times = f"{1e3 * on_cpu:.3g} ms on the CPU, and {1e3 * on_gpu:.3g} on the GPU"
     return on_gpu < on_cpu, f"a short iteration took {times}"
+
+
+@contextmanager
+def _blamed_on_the_gpu() -> Iterator[None]:
+    """Around work that has just succeeded on the CPU."""
+    try:
+        yield
+    except RlkitError:
+        raise
+    except RuntimeError as error:
+        raise UnusableGpuError(str(error)) from None
 
 
 def _trial_settings(job: Job, policy: PolicyJob) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from rlkit.logs.summary import held_out_by
 from rlkit.logs.writer import LogWriter
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
+from rlkit.planning.memory import check_built_models
 from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics
 from rlkit.sampling.actors import make_actor
@@ -64,6 +65,12 @@ class TrainingLoop:
         self.models = {name: build_network(each, device) for name, each in job.policies.items()}
         for (first, one), (second, other) in combinations(self.models.items(), 2):
             refuse_shared_parameters(one, other, f"The policies {first} and {second}")
+        if device == "cpu" and not job.plan.counts_every_layer:
+            weights = [p for model in self.models.values() for p in model.parameters()]
+            trained, frozen = (
+                sum(p.numel() for p in weights if p.requires_grad is x) for x in (True, False)
+            )
+            check_built_models(job.plan.memory_bytes, trained, frozen)
         self.threads = ThreadLimits(job, self.models)
         with ExitStack() as opened, self.threads.applied():
             shared = self.progress, opened.enter_context(leading(job)), controls

@@ -3,14 +3,17 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 
 import rlkit
 from rlkit.config.parse import parse_config
 from rlkit.job import prepare_job
-from rlkit.planning.machine import Machine
-from tests.helpers import ROOT, keys
+from rlkit.planning import limits
+from rlkit.planning.machine import Machine, probe_machine
+from tests.helpers import ROOT, keys, make_job
 
 
 def test_a_limit_on_the_address_space_counts():
@@ -44,3 +47,100 @@ print((1024 * int(peak.split()[1]) - before) / loop.plan.memory_bytes)
 def test_attention_stays_within_its_plan():
     share = subprocess.check_output([sys.executable, "-c", GROWTH], cwd=ROOT)
     assert 0.3 < float(share) < 1
+
+
+def write_files(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text + "\n", encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"own": "0::/", "groups/cpu.max": "350000 100000", "groups/memory.max": "1000000"},
+        {
+            "own": "0::/slurm/job_7/step_0",
+            "groups/slurm/job_7/cpu.max": "300000 100000",
+            "groups/slurm/job_7/memory.max": "1000000",
+            "groups/slurm/job_7/step_0/cpu.max": "max 100000",
+            "groups/slurm/job_7/step_0/memory.max": "max",
+            "groups/slurm/job_8/memory.max": "5",
+        },
+        {
+            "own": "5:memory:/slurm/job_7\n3:cpu,cpuacct:/docker/abc\n2:pids:/other",
+            "groups/memory/slurm/job_7/memory.limit_in_bytes": "1000000",
+            "groups/memory/other/memory.limit_in_bytes": "5",
+            "groups/cpu/cpu.cfs_quota_us": "150000",
+            "groups/cpu/cpu.cfs_period_us": "50000",
+        },
+    ],
+    ids=["container", "nested", "version 1"],
+)
+def test_the_limits_of_a_control_group_count(files, monkeypatch):
+    write_files(files)
+    monkeypatch.setattr(limits, "_OWN_GROUPS", Path("own"))
+    monkeypatch.setattr(limits, "_GROUPS", Path("groups"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    machine = probe_machine("cpu")
+    assert (machine.cores, machine.memory_bytes) == (3, 1_000_000)
+
+
+@pytest.mark.parametrize("given", [{"MEM_PER_NODE": 12}, {"MEM_PER_CPU": 4, "CPUS_ON_NODE": 3}])
+def test_the_memory_of_a_slurm_job_counts(given, monkeypatch):
+    for name, value in given.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert probe_machine("cpu").memory_bytes == 12 * 2**20
+
+
+def test_a_gru_is_planned_at_three_quarters_of_an_lstm():
+    gru = make_job(None, {"model.memory": "gru", "model.memory_config": {"size": 1024}}).plan
+    lstm = make_job(None, {"model.use_lstm": True, "model.lstm_cell_size": 1024}).plan
+    assert gru.memory_bytes / lstm.memory_bytes == pytest.approx(0.75, abs=0.1)
+
+
+def test_a_custom_model_that_does_not_fit_is_refused_before_its_first_step(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "20")
+    options = keys({"model.custom_model": lambda spec: torch.nn.Linear(4, 50_000)}, B=8)
+    with pytest.raises(rlkit.ConfigError, match=r"parameters, this run can need .* has 21.0 MB"):
+        rlkit.train(None, options)
+
+
+TAKEN = """
+import gymnasium as gym, psutil, rlkit, torch
+from tests.helpers import keys
+
+class Bytes(gym.vector.VectorEnv):
+    metadata = {"cuda_graph": True, "autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
+    single_observation_space = gym.spaces.Box(0, 255, (2048,), "uint8")
+    single_action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, num_envs, device):
+        self.num_envs, self.obs = num_envs, torch.ones(num_envs, 2048, dtype=torch.uint8)
+
+    def reset(self, **options):
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, action.float(), action < 0, action < 0, {"final_obs": self.obs}
+
+def taken(env, options):
+    open("/proc/self/clear_refs", "w").write("5")
+    before = psutil.Process().memory_info().rss
+    plan = rlkit.train(env, options | {"stop.iterations": 2}).plan
+    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    return (1024 * int(peak.split()[1]) - before) / plan["memory_bytes"]
+
+taken(None, keys(B=16))
+gru = {"model.memory": "gru", "model.memory_config": {"size": 700}}
+print(taken(None, keys(gru, B=16, N=2, L=2, epochs=3)))
+print(taken(Bytes, keys({"env.vectorize": "tensor"}, B=32768, N=1024, M=1024, epochs=1)))
+"""
+
+
+@pytest.mark.slow
+def test_a_wide_memory_and_a_tensor_env_stay_within_their_plans():
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    shares = subprocess.check_output([sys.executable, "-c", TAKEN], env=env).split()
+    assert [0.4 < float(share) < 1 for share in shares] == [True, True], shares

@@ -92,7 +92,7 @@ class RayWorker:
             if settings != settings_of(model):
                 apply_settings(model, settings)
                 model.note_change()
-            model.load_state_dict({name: torch.tensor(x) for name, x in own.items()})
+            model.load_state_dict({name: torch.tensor(x, device="cpu") for name, x in own.items()})
         for collector in self._collectors:
             collector.noise_steps = noise_steps
             collector.open_batch()

@@ -54,6 +54,20 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Have cuBLAS take its scratch memory from the pool of the graph that is being captured.
+
+    torch keeps one workspace for each stream. Graphs that shared it would race when they ran side
+    by side, and dropping any of them would free it (pytorch/pytorch#193402).
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
 class CudaGraph:
     """A step that has already run on the side stream, as one graph or as several.
 
@@ -67,7 +81,8 @@ class CudaGraph:
         with CAPTURING, without_collection(), side_stream(device), exchanging(self._split):
             torch.cuda.synchronize(device)
             try:
-                self._capture(step)
+                with _own_workspaces():
+                    self._capture(step)
             except RuntimeError as error:
                 self._recover()
                 cause = error.__context__ or error  # ending a spoilt capture raises too

@@ -11,10 +11,11 @@ import torch
 
 from rlkit.execution.addresses import Addresses, Locks
 from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
+from rlkit.execution.host import on_the_host
 from rlkit.execution.native.program import Program
 from rlkit.execution.obstacles import CaptureError, gist
 from rlkit.execution.python_state import counters
-from rlkit.execution.recording import Recording, Step
+from rlkit.execution.recording import Recording, Step, as_when_recorded
 from rlkit.execution.threads import native_threads
 from rlkit.interrupts import is_from_a_signal
 from rlkit.messages import logger
@@ -209,7 +210,10 @@ class RecordedStep:
         recorder = self._recorder
         if recorder.device.type != "cuda":
             try:
-                return Program(recording, native_threads.get(), lowers=recorder.engine == "native")
+                with on_the_host():
+                    return Program(
+                        recording, native_threads.get(), lowers=recorder.engine == "native"
+                    )
             except Exception as error:  # whatever the fault in the compiler, the run need not end
                 if is_from_a_signal(error):
                     raise
@@ -223,7 +227,8 @@ class RecordedStep:
                 for _ in range(_CALLS_TO_COMPILE):
                     recording.undo()
                     self._fused()
-        return CudaGraph(partial(_repeat, self._fused or self._step, calls), recorder.device)
+        with nullcontext() if self._fused else as_when_recorded():
+            return CudaGraph(partial(_repeat, self._fused or self._step, calls), recorder.device)
 
     def _replay_failed(self, reason: str) -> None:
         recorder = self._recorder

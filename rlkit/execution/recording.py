@@ -4,6 +4,7 @@ Operations are recorded below autograd, on real tensors. Each tensor is then a b
 strides, so that views need no code and second derivatives are operations like any other.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -24,6 +25,7 @@ Step = Callable[[], None]
 """It takes no arguments, changes tensors only in place, and reads none of them in Python."""
 
 _aten = torch.ops.aten
+_COMPARED_AT_ONCE = 2**20
 
 
 class Operation(NamedTuple):
@@ -203,6 +205,14 @@ class Recording:
                 self._obstacles.note("writes to an array that it has turned into two tensors")
 
 
+def as_when_recorded() -> TorchDispatchMode:
+    """Return a mode in which torch runs the operations that a recording has seen.
+
+    Outside any mode some gradients, such as `cumprod`'s, take formulas that read tensors' values.
+    """
+    return _Watcher(lambda operator, args, kwargs: operator(*args, **kwargs))
+
+
 class _Watcher(TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
         super().__init__()
@@ -228,15 +238,24 @@ def _describe(operator: Any) -> tuple[bool, list[int | str]]:
 
 def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:
     """Return whether they agree up to rounding, which Adam magnifies for tiny gradients."""
+    # In parts, since a tape's temporaries would be several times its size.
+    rows = max(1, _COMPARED_AT_ONCE * expected.shape[:1].numel() // max(1, expected.numel()))
+    parts = zip(*(torch.atleast_1d(x).split(rows) for x in (before, expected, actual)), strict=True)
     if not expected.is_floating_point():
-        return bool((expected != actual).sum() <= 0.01 * (expected != before).sum())
-    if not torch.equal(is_finite := expected.isfinite(), actual.isfinite()):
-        return False
-    gap, movement, size = (
+        wrong, changed = sum(torch.stack([(e != a).sum(), (e != b).sum()]) for b, e, a in parts)
+        return bool(wrong <= 0.01 * changed)
+    gap, movement, size = torch.stack([_norms(*part) for part in parts]).norm(dim=0)
+    return bool(gap <= 0.05 * movement + 1e-5 * size + 1e-6)
+
+
+def _norms(before: Tensor, expected: Tensor, actual: Tensor) -> Tensor:
+    """Of the gap, the movement and the result. The gap is NaN if only one is finite."""
+    is_finite = expected.isfinite()
+    gap, *others = (
         x.where(is_finite & x.isfinite(), 0).norm(dtype=torch.float64)
         for x in (actual - expected, expected - before, expected)
     )
-    return bool(gap <= 0.05 * movement + 1e-5 * size + 1e-6)
+    return torch.stack([gap.where((is_finite == actual.isfinite()).all(), math.nan), *others])
 
 
 def tensors_in(result: Any) -> list[Tensor | None]:

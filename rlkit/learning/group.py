@@ -70,13 +70,16 @@ class DistributedLearnerGroup(LearnerGroup):
         return tensor
 
     def _add_up(self, tensor: Tensor) -> None:
-        with _connected():
-            dist.all_reduce(tensor, dist.ReduceOp.SUM, self._tensors)
+        self._reduce(tensor, dist.ReduceOp.SUM)
 
     def max(self, tensor: Tensor) -> Tensor:
-        with _connected():
-            dist.all_reduce(tensor, dist.ReduceOp.MAX, self._tensors)
+        self._reduce(tensor, dist.ReduceOp.MAX)
         return tensor
+
+    def _reduce(self, tensor: Tensor, operation: Any) -> None:
+        # NCCL runs without its watchdog, so only `wait` has a timeout. A synchronous call omits it.
+        with _connected():
+            dist.all_reduce(tensor, operation, self._tensors, async_op=True).wait()
 
     def broadcast(self, message: Any = None) -> Any:
         box = [message]

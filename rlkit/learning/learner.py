@@ -16,6 +16,7 @@ from rlkit.data.batch import Batch
 from rlkit.data.views import View
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.execution.cuda_graph import side_stream
+from rlkit.execution.host import on_the_host
 from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.execution.readback import read_together
 from rlkit.importing import check_options, import_object
@@ -44,6 +45,8 @@ from rlkit.seeding import Stream
 
 _IN_EVERY_ROUND = "postprocess_trajectory", "postprocess_batch", "on_train_batch", "on_episode_end"
 _UPDATES_FOR_EVERY_PHASE = 10_000
+
+_READ_AFTER_CLOSING = {"policy", "model", "progress"}
 
 
 class UndoneUpdateError(TrainingError):
@@ -148,9 +151,11 @@ class Learner(ABC):
         self.require_finite(has_finite_norm(self.model.flat.data))
 
     def close(self) -> None:
-        """Free its graphs and its copies of the data. Its networks stay."""
+        """Free its graphs, its optimizers and its copies of the data."""
         self.recorder.close()
-        del self.backend
+        # Its parts and its `Run` refer to each other, and would wait for the cycle collector.
+        for name in vars(self).keys() - _READ_AFTER_CLOSING:
+            delattr(self, name)
 
     def _measure_observations(self, batch: Batch) -> Callable[[], None]:
         """Return a function that brings the model's statistics up to date with them."""
@@ -358,7 +363,8 @@ class Learner(ABC):
         make = import_object(spec.make, setting) if isinstance(spec.make, str) else spec.make
         options = options if spec.takes_options else {}  # the plan has given notice
         check_options(make, options, "algorithm.custom_config", positional=1)
-        algorithm = make(self.run, **options)
+        with on_the_host():  # from where add_network moves them
+            algorithm = make(self.run, **options)
         if not hasattr(algorithm, "update") and not hasattr(algorithm, "step"):
             raise ConfigError(f"{setting} has no step method. Add one, which makes one update.")
         if spec.replay and hasattr(algorithm, "update") and not hasattr(algorithm, "step"):

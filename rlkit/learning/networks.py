@@ -122,7 +122,7 @@ class LearnedScalar(nn.Module):
 
     def __init__(self, value: float) -> None:
         super().__init__()
-        self.register_parameter("0", nn.Parameter(torch.tensor(float(value))))
+        self.register_parameter("0", nn.Parameter(torch.tensor(float(value), device="cpu")))
 
     def forward(self) -> Tensor:
         return self.get_parameter("0")

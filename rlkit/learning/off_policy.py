@@ -74,10 +74,6 @@ class OffPolicyLearner(Learner):
             self.buffer.load_state_dict(state["buffer"])
             self.sampler.allow_for(self.buffer.tape.columns["obs"])
 
-    def close(self) -> None:
-        super().close()
-        del self.sampler, self.buffer
-
     def _take_in(self, logs: Logs) -> LoggedSteps:
         """Start the normalisers from the training logs, and return those logs to draw from."""
         config = self.policy.config

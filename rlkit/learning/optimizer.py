@@ -146,4 +146,4 @@ class FlatOptimizer:
         self.steps.fill_(state["steps"])
         for moment in ("first_moment", "second_moment"):
             for name, view in self.parameters.by_name(getattr(self, moment)).items():
-                view.copy_(state[moment].get(name, torch.zeros(())))  # absent if it was frozen
+                view.copy_(state[moment].get(name, view.new_zeros(())))  # absent if it was frozen

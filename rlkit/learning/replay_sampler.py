@@ -20,6 +20,7 @@ from rlkit.data.sequences import DrawnSequences
 from rlkit.data.views import View, longest_history
 from rlkit.envs.spaces.ragged import Sizes, covering
 from rlkit.errors import TrainingError
+from rlkit.execution.host import on_the_host
 from rlkit.job import PolicyJob
 from rlkit.learning.device_replay import DeviceObservations
 from rlkit.learning.minibatches import Draw
@@ -119,7 +120,8 @@ class ReplaySampler:
 
     def draw_in_torch(self, shares: Array) -> Draw:
         """`shares` has a random number in [0, 1) for each step."""
-        return Draw._from_flat(*self._draw_steps(torch, shares))
+        with on_the_host():
+            return Draw._from_flat(*self._draw_steps(torch, shares))
 
     def on_device(self, tensors: Mapping[str, Tensor], prioritize: Prioritize) -> Draw:
         """Make the draw of arrays that have been moved there."""

@@ -15,6 +15,7 @@ from rlkit.envs.spaces.collections import Collection
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
+from rlkit.execution.host import on_the_host
 from rlkit.execution.threads import threads
 from rlkit.importing import check_options, own_copy
 from rlkit.job import PolicyJob
@@ -86,7 +87,8 @@ class ModelFactory:
         self, reads_sequences: bool, outputs: int | None = None, takes_action: bool | str = True
     ) -> Critic:
         memory = self._memory if reads_sequences and self._parts.memory else None
-        critic = Critic(self._encoders, self._env.actions, memory, outputs, takes_action)
+        with on_the_host():
+            critic = Critic(self._encoders, self._env.actions, memory, outputs, takes_action)
         start_training(critic)
         return critic
 
@@ -135,7 +137,8 @@ class ModelFactory:
 
 
 def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
-    with threads(1):  # the initial weights would otherwise depend on how many there are
+    # The initial weights would otherwise depend on the number of threads, and on the device.
+    with threads(1), on_the_host():
         network = ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
     if policy.config.data.record:
         network.keep_propensities()

@@ -93,5 +93,5 @@ class ObservationFilter(nn.Module):
 
     def standardize(self, mean: np.ndarray, std: np.ndarray, scaler: int = 0) -> None:
         # In place: a captured CUDA graph holds these addresses.
-        self.scalers[scaler].shift.copy_(torch.as_tensor(mean))
-        self.scalers[scaler].scale.copy_(torch.as_tensor(1 / std))
+        self.scalers[scaler].shift.copy_(torch.as_tensor(mean, device="cpu"))
+        self.scalers[scaler].scale.copy_(torch.as_tensor(1 / std, device="cpu"))

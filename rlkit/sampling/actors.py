@@ -47,7 +47,8 @@ class Actor:
         """How many rows it is usually given."""
         self.takes_noise = model.samples_from_noise
         if self.takes_noise:
-            self._blank: Any = model.body.distribution(torch.zeros(1, model.distribution_width))
+            params = torch.zeros(1, model.distribution_width, device="cpu")
+            self._blank: Any = model.body.distribution(params)
 
     def noise(self, rows: int) -> np.ndarray:
         return self._blank.noise(self.rng, rows)

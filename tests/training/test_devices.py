@@ -10,6 +10,7 @@ from functools import partial
 
 import pytest
 import torch
+import torch.distributed as dist
 from omegaconf import OmegaConf
 
 import rlkit
@@ -18,13 +19,17 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.config.parse import parse_config
 from rlkit.envs.builtin.tensor_cartpole import TensorCartPole
 from rlkit.execution.cuda_graph import CAPTURING
+from rlkit.execution.recorder import Recorder
+from rlkit.execution.recording import as_when_recorded
 from rlkit.job import prepare_job
+from rlkit.learning.group import DistributedLearnerGroup, LearnerLostError
 from rlkit.planning.machine import Seat, probe_machine
 from rlkit.sweeps.seats import seated
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember
 from rlkit.tracking.sweep_command import SweepCommand
 from rlkit.training import devices
+from tests.combinations import options_of
 from tests.helpers import iterate, keys, learner_of, loop_of, model_of
 from tests.toys import Counter
 
@@ -104,6 +109,23 @@ def test_closing_frees_graphs_and_buffers_with_no_collection(options):
     assert trainer.policy.act([0, 0, 0, 0]) in (0, 1)
 
 
+@pytest.mark.parametrize("name", ["ppo", "td3"])
+def test_a_finished_run_leaves_no_tensor_to_the_cycle_collector(name):
+    options = {"algorithm.name": name, "stop.iterations": 1}
+    if name == "td3":
+        options |= {"algorithm.num_steps_sampled_before_learning_starts": 0}
+        options |= {"algorithm.steps_per_iteration": 8}
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        rlkit.train("Pendulum-v1", keys(options, B=16, N=1))
+        gc.collect()
+        assert [x.shape for x in gc.garbage if issubclass(type(x), torch.Tensor)] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+
 def test_no_env_steps_during_a_capture_when_sampling_overlaps():
     class Watchful(Counter):
         def step(self, action):
@@ -177,6 +199,7 @@ def two_gpus(monkeypatch):
     """Cards of 80 bytes, of which the first has 30 free."""
     monkeypatch.setattr("rlkit.planning.machine._gpu_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda x: (80 if x == "cuda:1" else 30, 80))
+    monkeypatch.setattr("rlkit.planning.machine._try_a_kernel", lambda device: None)
     for name in ("memory_reserved", "memory_allocated"):
         monkeypatch.setattr(torch.cuda, name, lambda device: 0)
 
@@ -262,3 +285,104 @@ def test_timing_touches_neither_the_env_nor_the_generators(name, monkeypatch, tm
     with closing(devices.job_on_the_faster_device(parse_config(options), (), AS_FOR_A_GPU)) as job:
         assert "a short iteration took" in job.plan.why_this_device
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "CUDA error: out of memory",
+        "CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+        "CUDA error: no kernel image is available for execution on the device",
+    ],
+)
+def test_auto_takes_the_cpu_beside_a_card_that_cannot_be_used(fault, two_gpus, monkeypatch, capsys):
+    def fail(device):
+        raise torch.AcceleratorError(f"{fault}\nCUDA kernel errors might be reported later")
+
+    monkeypatch.setattr("rlkit.planning.machine._has_nvidia_driver", lambda: True)
+    monkeypatch.setattr("rlkit.planning.machine._try_a_kernel", fail)
+    result = rlkit.train(None, keys({"device": "auto", "stop.iterations": 1}, B=8))
+    assert result.plan["paths"]["device"] == "cpu"
+    assert f"using the CPU, since the GPU cannot be used. {fault}\n" in capsys.readouterr().err
+    with pytest.raises(rlkit.ConfigError, match=r"device=cuda cannot be used: .* set device=cpu"):
+        rlkit.train(None, keys({"device": "cuda"}))
+
+
+@pytest.mark.parametrize("when", ["planned", "timed"])
+def test_auto_takes_the_cpu_where_the_run_does_not_fit_on_the_card(when, monkeypatch, tmp_path):
+    def seconds(env, values, machine):
+        if machine.is_gpu and when == "timed":
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return 1.0 if machine.is_gpu else 2.0
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(devices, "_seconds", seconds)
+    monkeypatch.setattr(torch.cuda, "get_device_name", str)
+    card = replace(
+        AS_FOR_A_GPU, device="cuda", device_memory_bytes=30 if when == "planned" else 1e9
+    )
+    config = parse_config(keys({"device": "auto"}))
+    with closing(devices.job_on_the_faster_device(config, (), card)) as job:
+        assert (job.plan.paths.device, job.config.chosen["device"]) == ("cpu", "cpu")
+        assert job.plan.why_this_device == "the GPU cannot be used"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ppo, box", "ppo, cnn on frames", "ppo, attention", "ppo, team", "self-play", "dqn"),
+        *("td7", "dqn, lstm on frames", "tensor, lstm, a loss", "simulator, sac"),
+    ],
+)
+def test_a_run_trains_beside_another_default_device(name):
+    """The meta device stands in for a simulator's CUDA. Whatever is made on it has no values."""
+    job = prepare_job(parse_config(options_of(name)))
+    with torch.device("meta"), loop_of(job) as loop:
+        loop.start()
+        assert iterate(loop)["timesteps_total"] > 0
+        assert not any(learner.recorder.has_fallen_back for learner in loop.learners.values())
+
+
+def test_a_capture_takes_the_gradient_formulas_that_were_watched():
+    def reads_a_value():
+        with torch.profiler.profile() as profile:
+            torch.rand(5, requires_grad=True).cumprod(0).sum().backward()
+        return "aten::_local_scalar_dense" in {event.name for event in profile.events()}
+
+    assert reads_a_value()
+    with as_when_recorded():
+        assert not reads_a_value()
+
+
+@pytest.mark.gpu
+def test_a_graph_survives_the_dropping_of_another():
+    def product_step():
+        x, y = torch.randn(4096, 512, device="cuda"), torch.zeros(512, 512, device="cuda")
+        step = recorder(lambda: y.copy_(x.T @ x))
+        step(4)
+        return step, x, y
+
+    recorder = Recorder("A product", torch.device("cuda"), "cuda_graph", is_strict=True)
+    step, x, y = product_step()
+    product_step()
+    gc.collect()
+    torch.cuda.empty_cache()
+    x.normal_()
+    step()
+    torch.testing.assert_close(y, x.T @ x)
+
+
+def test_a_lost_learner_is_noticed_where_only_waiting_has_a_timeout(monkeypatch):
+    """As with NCCL without its watchdog, whose synchronous calls return at once."""
+
+    class Work:
+        def wait(self):
+            raise dist.DistBackendError("Watchdog caught collective operation timeout")
+
+    monkeypatch.setattr(dist, "get_rank", lambda: 0)
+    monkeypatch.setattr(dist, "get_world_size", lambda: 2)
+    monkeypatch.setattr(dist, "all_reduce", lambda *_, async_op=False: Work() if async_op else None)
+    group = DistributedLearnerGroup(None)
+    for collective in (group.sum, group.max):
+        with group.together(), pytest.raises(LearnerLostError):
+            collective(torch.zeros(1))

@@ -73,7 +73,7 @@ class Curiosity:
         batch["reward"] = batch["reward"] + batch["curiosity"]
         self._mean_error = float(error.mean())
 
-        for rows in torch.randperm(batch.size).split(self._minibatch_size):
+        for rows in torch.randperm(batch.size, device="cpu").split(self._minibatch_size):
             self._optimizer.zero_grad()
             self._error(inputs[rows]).mean().backward()
             self._optimizer.step()

@@ -199,7 +199,7 @@ def _policy(name: str, value: Any) -> dict[str, Any]:
         "checkpoint": TEXT.or_null(),
         "player": CODE,
         **dict.fromkeys(POLICY_SECTIONS, OPTIONS),
-        "normalize_obs": FLAG,
+        "normalize_obs": NORMALIZATION,
         "critic": choice("independent", "central"),
     }
     policy = {"agents": None, "frozen": False, "checkpoint": None} | _entries(value, rules, name)
@@ -296,6 +296,7 @@ POLICIES = Rule(
 SELF_PLAY = Rule("a mapping of its options", _self_play)
 WRAPPER = Rule("a name, or a mapping of id and options", _wrapper)
 FLAG = Rule("true or false", _flag)
+NORMALIZATION = Rule("true, false or floats", lambda x: x if x == "floats" else _flag(x))
 TEXT = Rule("text", _text)
 CODE = Rule("text", _code)
 OPTIONS = Rule("a mapping of names to values", _options)

@@ -17,6 +17,7 @@ from rlkit.config.rules import (
     GAP,
     INFO_KEY,
     MISSING,
+    NORMALIZATION,
     OPTIONS,
     POINTERS,
     POLICIES,
@@ -49,6 +50,7 @@ NAMES = list_of(CODE, longest=64)
 INPUTS = list_of(TEXT, longest=64, shortest=1).or_null()
 DECAY = number(0, 0.999999)
 
+Normalization = bool | Literal["floats"]
 
 AUTO_KEYS = (
     *("env.normalize_obs", "env.center_reward", "sampler.noise_steps"),
@@ -97,10 +99,12 @@ class EnvConfig:
         "Truncate episodes after this many steps, in place of the registered time limit. Longer "
         "episodes in logs are cut into pieces.",
     )
-    normalize_obs: bool = key(
+    normalize_obs: Normalization = key(
         False,
-        FLAG,
-        "Standardise observations by their running mean and deviation, and clip them at 10.",
+        NORMALIZATION,
+        "Standardise observations by their running mean and deviation, and clip them at 10. "
+        "`floats` does so only for Boxes of floats, and keeps ids, flags and categories as they "
+        "are.",
     )
     normalize_reward: bool = key(
         True,

@@ -80,6 +80,6 @@ def _meaning(part: Part | Collection | Choices | Continuous) -> list[Any]:
     if isinstance(part, Continuous):
         return [part.is_integer, np.array([part.centre, part.radius], np.float32)]
     space: Space[Any] = part.space
-    is_scaled = part.is_bytes and part.space.high.max() == 255
+    counts = np.ravel(getattr(space, "nvec", ()))
     shape = sorted(part.shape) if len(part.shape) == 3 else part.shape  # channels first or last
-    return [shape, is_scaled, np.ravel(getattr(space, "nvec", ())), getattr(space, "start", 0)]
+    return [shape, part.spans_a_byte, counts, getattr(space, "start", 0)]

@@ -75,8 +75,8 @@ class EnvSource:
         self._has_masks_in_infos = False
         self._target = target
         policies = config.multi_agent.policies.values()
-        self._normalizes = config.env.normalize_obs or any(p.get("normalize_obs") for p in policies)
-        self._normalizes |= "env.normalize_obs" in config.unset
+        settings = config.env.normalize_obs, *(p.get("normalize_obs") for p in policies)
+        self._normalizes = any(settings) or "env.normalize_obs" in config.unset
         self._is_float64 = is_float64
         self._kept: VectorEnv[Any, Any, Any] | None = None
         self._simulator: RslRlEnv | None = None

@@ -22,8 +22,8 @@ from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.models.factory import ModelFactory
-from rlkit.models.obs_filter import NORMALIZED_LIMIT
 from rlkit.models.replay_bodies import Ensemble
+from rlkit.models.scaler import NORMALIZED_LIMIT
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import Registry

@@ -4,16 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from rlkit.data.batch import Batch
+from rlkit.envs.spaces.parts import for_each_feature
 from rlkit.execution.readback import Readback
 from rlkit.models.arrays import Array, EpisodeSums, float64, running_sums
 from rlkit.models.obs_filter import ObservationFilter
+from rlkit.models.scaler import FeatureScaler
 
 REWARD_LIMIT = 10.0
 _STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10
 _LEAST_VARIANCE, _LEAST_VARIANCE_UP_TO_FORMAT_3 = 1e-20, 1e-8
+_RARE = 1 / 25
+"""A feature that is set in fewer of the rows is scaled as if it were set in this many."""
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
 
 
@@ -49,17 +54,22 @@ class RunningMoments:
         chunks = []
         for start in range(0, len(rows), step):
             chunk = float64(decode(rows[start : start + step]))
-            mean = chunk.mean(0) if len(chunk) > 1 else chunk[0]
-            variance = ((chunk - mean) ** 2).mean(0) if len(chunk) > 1 else 0.0
-            chunks.append((len(chunk), readback.later(mean), readback.later(variance)))
+            chunks.append((len(chunk), [*map(readback.later, self._statistics(chunk))]))
 
         def take_in() -> None:
-            for count, mean, variance in chunks:
-                self._merge(count, mean(), variance())
+            for count, statistics in chunks:
+                self._merge(count, *[read() for read in statistics])
 
         return take_in
 
-    def _merge(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
+    def _statistics(self, chunk: Array) -> tuple[Array, ...]:
+        if len(chunk) == 1:
+            return chunk[0], 0.0
+        mean = chunk.mean(0)
+        return mean, ((chunk - mean) ** 2).mean(0)
+
+    def _merge(self, count: int, *statistics: np.ndarray) -> None:
+        mean, variance = statistics[:2]
         self.count += count
         share, gap = count / self.count, mean - self.mean
         self.mean += share * gap
@@ -74,38 +84,83 @@ class RunningMoments:
         self._least_variance = state.get("least_variance", _LEAST_VARIANCE_UP_TO_FORMAT_3)
 
 
-class ObservationMoments(RunningMoments):
+class FeatureMoments(RunningMoments):
+    """The moments of one scaler's features, and what it should divide each of them by."""
+
+    def __init__(self, scaler: FeatureScaler, dtype: Any) -> None:
+        super().__init__((len(scaler.scale),), dtype)
+        self.scaler = scaler
+        self.ranges = for_each_feature(scaler.parts, lambda part: part.declared_range)
+        # A category's features are set or not, so clipping them loses nothing.
+        self._rare = for_each_feature(scaler.parts, lambda x: isinstance(x.space, Box) * _RARE)
+        self._nonzero = np.zeros(len(scaler.scale))
+        """In how many of the rows each feature was not 0."""
+
+    @property
+    def is_constant(self) -> np.ndarray:
+        """Whether each feature has varied by no more than its last bits."""
+        return self.variance <= (self._rounding / 4 * self.mean) ** 2 + _LEAST_VARIANCE
+
+    def update_scaler(self) -> None:
+        divisor = self.std
+        if (is_rare := self._nonzero < self._rare * self.count).any():
+            # By their deviation, all the values of a feature that is nearly always 0 would clip.
+            squares = (self.variance + self.mean**2) * self.count / self._nonzero.clip(1)
+            divisor = np.where(is_rare, np.maximum(divisor, np.sqrt(_RARE * squares)), divisor)
+        if (is_constant := self.is_constant).any():
+            # Nothing has been learned about it, so a small change in use must stay a small one.
+            size = np.where(self.ranges > 0, self.ranges, abs(self.mean).clip(1))
+            divisor = np.where(is_constant, size, divisor)
+        self.scaler.standardize(self.mean, divisor)
+
+    def _statistics(self, chunk: Array) -> tuple[Array, ...]:
+        nonzero = (chunk != 0).sum(0) if len(chunk) > 1 else chunk[0] != 0
+        return *super()._statistics(chunk), nonzero
+
+    def _merge(self, count: int, *statistics: np.ndarray) -> None:
+        super()._merge(count, *statistics)
+        self._nonzero += statistics[-1]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"nonzero": self._nonzero}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._nonzero = state.get("nonzero", np.full(self.mean.shape, float(self.count)))
+
+
+class ObservationMoments(FeatureMoments):
     """The moments of an observation's fixed features, and of the items in each of its blocks."""
 
     def __init__(self, obs_filter: ObservationFilter) -> None:
-        codec, self._filter = obs_filter.codec, obs_filter
-        super().__init__((codec.features,), codec.float_dtype)
-        blocks = codec.tail.blocks if codec.tail else ()
-        self._items = [RunningMoments((block.features,), codec.float_dtype) for block in blocks]
+        self.filter, dtype = obs_filter, obs_filter.codec.float_dtype
+        super().__init__(obs_filter, dtype)
+        blocks: Any = () if obs_filter.tail is None else obs_filter.tail.blocks
+        self.items = [FeatureMoments(block, dtype) for block in blocks]
 
     def measure(self, obs: Array, readback: Readback) -> Callable[[], None]:
         """Return a function that takes these stored rows in, and updates the model's filter."""
-        codec = self._filter.codec
-        decode: Any = self._filter.unscaled if isinstance(obs, Tensor) else codec.flatten
+        codec = self.filter.codec
+        decode: Any = self.filter.unscaled if isinstance(obs, Tensor) else codec.flatten
         take_in = self.update_later(obs, readback, decode)
 
         def update_filter() -> None:
             take_in()
-            self._filter.standardize(self.mean, self.std)
-            for index, moments in enumerate(self._items):
+            self.update_scaler()
+            for index, moments in enumerate(self.items):
                 assert codec.tail is not None
                 moments.update(codec.tail.features(obs, index))
                 if moments.count:
-                    self._filter.standardize(moments.mean, moments.std, 1 + index)
+                    moments.update_scaler()
 
         return update_filter
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"items": [each.state_dict() for each in self._items]}
+        return super().state_dict() | {"items": [each.state_dict() for each in self.items]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        for moments, saved in zip(self._items, state.get("items", ()), strict=False):
+        for moments, saved in zip(self.items, state.get("items", ()), strict=False):
             if saved["mean"].shape == moments.mean.shape:  # a lenient warm start may differ
                 moments.load_state_dict(saved)
 

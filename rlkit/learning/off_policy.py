@@ -21,7 +21,7 @@ from rlkit.logs.summary import held_out_by
 from rlkit.planning.replay import Cadence, ReplayPlan
 from rlkit.plugins.callbacks import Callback, implementing
 
-_NUMBERS_FOR_STATISTICS, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
+_NUMBERS_AT_ONCE, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
 
 
 class OffPolicyLearner(Learner):
@@ -81,9 +81,11 @@ class OffPolicyLearner(Learner):
             logs = replace(logs, reward=logs.reward.clip(-limit, limit))
         trained = ~held_out_by(config, logs)
         steps = logs.steps_of(trained)
-        stride = -(-len(steps) * logs.obs[0].size // _NUMBERS_FOR_STATISTICS)
-        if self.obs_moments is not None:
-            self.obs_moments.measure(logs.obs[steps[::stride]], self.updater.readback)()
+        if self.obs_moments is not None:  # every step, since a sample could miss a rare value
+            at_once = 1 + _NUMBERS_AT_ONCE // logs.obs[0].size
+            for start in range(0, len(steps), at_once):
+                some = steps[start : start + at_once]
+                self.obs_moments.measure(logs.obs[some], self.updater.readback)()
         if (scaler := self.postprocessor.reward_scaler) is not None:
             some = steps[:_REWARDS_FOR_STATISTICS]
             scaler.start_from(logs.reward[some], logs.age[some])

@@ -1,50 +1,31 @@
 """The first step of every model: from stored observations to the inputs of an encoder."""
 
-import math
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from rlkit.config.schema import Normalization
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.spaces.observations import ObservationCodec
 from rlkit.envs.spaces.parts import Part
 from rlkit.models.ragged import TailFilter
+from rlkit.models.scaler import FeatureScaler
 
-NORMALIZED_LIMIT = 10.0
 
+class ObservationFilter(FeatureScaler):
+    """Scales the features, and gives them back their structure."""
 
-class ObservationFilter(nn.Module):
-    """Scales the features, and gives them back their structure.
-
-    Being part of the model, its statistics are saved and moved with it.
-    """
-
-    shift: Tensor
-    scale: Tensor
-
-    def __init__(self, codec: ObservationCodec, normalize: bool, channels: str) -> None:
-        super().__init__()
-        self.codec = codec
-        self.limit = NORMALIZED_LIMIT if normalize else math.inf
-        self._is_identity = not (normalize or any(part.is_bytes for part in codec.parts))
-        self._channels = channels
-        self._dtype = getattr(torch, codec.float_dtype.name)
-        self.register_buffer("shift", torch.zeros(codec.features, dtype=self._dtype))
-        self.register_buffer("scale", torch.ones(codec.features))
-        for part in codec.parts:
-            if part.is_bytes and part.space.high.max() == 255:
-                self.scale[part.span] = 1 / 255
-        self.tail = TailFilter(codec.tail, self._dtype, self.limit) if codec.tail else None
+    def __init__(self, codec: ObservationCodec, normalize: Normalization, channels: str) -> None:
+        dtype = getattr(torch, codec.float_dtype.name)
+        divided = [part for part in codec.parts if part.is_divided(normalize)]
+        super().__init__(codec.parts, dtype, normalize, divided)
+        self.codec, self._channels, self._dtype = codec, channels, dtype
+        self.tail = TailFilter(codec, dtype, normalize) if codec.tail else None
 
     def forward(self, stored: Tensor) -> Tensor:
-        """[rows, features]: `clip((features - shift) * scale)`. Byte parts may come as floats."""
-        flat = self.unscaled(stored)
-        if self._is_identity:
-            return flat.float()
-        scaled = (flat - self.shift).float() * self.scale
-        return scaled if self.limit == math.inf else scaled.clamp(-self.limit, self.limit)
+        """Return the scaled features, [rows, features]. Byte parts may come as floats."""
+        return self.scaled(self.unscaled(stored))
 
     def unscaled(self, stored: Tensor) -> Tensor:
         codec = self.codec
@@ -85,13 +66,3 @@ class ObservationFilter(nn.Module):
             return own.movedim(-1, -3) if part.has_channels_last(self._channels) else own
 
         return map_leaves(unpack, self.codec.tree)
-
-    @property
-    def scalers(self) -> list[Any]:
-        """Return what has a `shift` and a `scale`: this module, and one for each block of items."""
-        return [self, *(() if self.tail is None else self.tail.blocks)]
-
-    def standardize(self, mean: np.ndarray, std: np.ndarray, scaler: int = 0) -> None:
-        # In place: a captured CUDA graph holds these addresses.
-        self.scalers[scaler].shift.copy_(torch.as_tensor(mean, device="cpu"))
-        self.scalers[scaler].scale.copy_(torch.as_tensor(1 / std, device="cpu"))

@@ -8,8 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlkit.envs.spaces.collections import Block, Collection
-from rlkit.envs.spaces.ragged import RaggedTail, Sizes
+from rlkit.config.schema import Normalization
+from rlkit.envs.spaces.collections import Collection
+from rlkit.envs.spaces.observations import ObservationCodec
+from rlkit.envs.spaces.ragged import Sizes
+from rlkit.models.scaler import FeatureScaler
 
 _padded_sizes: ContextVar[Sizes | None] = ContextVar("padded_sizes", default=None)
 
@@ -27,17 +30,15 @@ def padded_to(sizes: Sizes | None) -> Iterator[None]:
         _padded_sizes.reset(token)
 
 
-class ItemFilter(nn.Module):
+class ItemFilter(FeatureScaler):
     """Reads one block. All of its items share one set of statistics."""
 
-    shift: Tensor
-    scale: Tensor
-
-    def __init__(self, block: Block, column: int, dtype: torch.dtype, limit: float) -> None:
-        super().__init__()
-        self._block, self._column, self._limit = block, column, limit
-        self.register_buffer("shift", torch.zeros(block.features, dtype=dtype))
-        self.register_buffer("scale", torch.ones(block.features))
+    def __init__(
+        self, codec: ObservationCodec, index: int, dtype: torch.dtype, normalize: Normalization
+    ) -> None:
+        assert codec.tail is not None
+        super().__init__(codec.block_features[index][2].parts, dtype, normalize)
+        self._block, self._column = codec.tail.blocks[index], int(codec.tail.block_columns[index])
 
     def forward(self, stored: Tensor, size: int | None) -> tuple[Tensor, Tensor, Tensor]:
         """Return the indices, the features and the mask, each [rows, size, ...]."""
@@ -51,7 +52,7 @@ class ItemFilter(nn.Module):
         places = (offset + position * block.width)[..., None] + columns
         table = _read(stored, places.flatten(1)).unflatten(1, (size, block.width))
         indices, features = table.split([block.indices, block.features], -1)
-        features = ((features - self.shift).float() * self.scale).clamp(-self._limit, self._limit)
+        features = self.scaled(features)
         is_there = mask[..., None]
         return indices.where(is_there, 0).long(), features.where(is_there, 0), mask
 
@@ -59,11 +60,13 @@ class ItemFilter(nn.Module):
 class TailFilter(nn.Module):
     """Gives each collection as the dict of tensors that encoders get."""
 
-    def __init__(self, tail: RaggedTail, dtype: torch.dtype, limit: float) -> None:
+    def __init__(
+        self, codec: ObservationCodec, dtype: torch.dtype, normalize: Normalization
+    ) -> None:
         super().__init__()
-        self._tail = tail
-        pairs = zip(tail.blocks, tail.block_columns.tolist(), strict=True)
-        self.blocks = nn.ModuleList(ItemFilter(*pair, dtype, limit) for pair in pairs)
+        assert codec.tail is not None
+        self._tail, indices = codec.tail, range(len(codec.tail.blocks))
+        self.blocks = nn.ModuleList(ItemFilter(codec, i, dtype, normalize) for i in indices)
 
     def forward(self, stored: Tensor) -> dict[Collection, dict[str, Tensor]]:
         sizes = _padded_sizes.get() or [None] * len(self.blocks)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlkit.config.keys import DEFAULTS, value_of
 from rlkit.config.parse import with_chosen
-from rlkit.config.schema import Config
+from rlkit.config.schema import Config, Normalization
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.budget import Budget
 from rlkit.planning.model import PolicySetup, has_custom_distribution, has_images
@@ -35,14 +35,19 @@ def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bo
         suited |= _with_logs(setup, steps)
         values |= {key: value for key, value in suited.items() if _is_read(key, setup)}
     if env.policies[0].env.is_float64:
-        values["env.normalize_obs"] = True
+        values["env.normalize_obs"] = _normalization(config, env.policies[0].env)
     return with_chosen(config, values)
 
 
+def _normalization(config: Config, env: EnvInfo) -> Normalization:
+    """To a built-in encoder any number is a size. The user's may read ids, flags or masks."""
+    parts = *env.observations.parts, *env.observations.item_parts
+    has_codes = not all(part.holds_floats for part in parts)
+    return "floats" if has_codes and config.model.custom_model is not None else True
+
+
 def _has_pixels(config: Config, env: EnvInfo) -> bool:
-    """Return whether the env has real images. A grid as small as MiniGrid's holds codes instead."""
-    images = [part for part in env.observations.parts if part.is_image or part.is_a_stack]
-    return has_images(config.model, env) and not all(part.is_a_small_board for part in images)
+    return has_images(config.model, env) and any(x.has_pixels for x in env.observations.parts)
 
 
 def _is_a_puzzle(config: Config, env: EnvInfo) -> bool:
@@ -58,7 +63,7 @@ def _is_read(key: str, setup: PolicySetup) -> bool:
 def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
     config = setup.config
     return {
-        "env.normalize_obs": not _has_pixels(config, env),
+        "env.normalize_obs": not _has_pixels(config, env) and _normalization(config, env),
         "env.center_reward": config.env.normalize_reward,
     }
 

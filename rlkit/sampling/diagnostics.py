@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from rlkit.envs.info import PolicySpec
 from rlkit.envs.spaces.nested import spell_path
+from rlkit.envs.spaces.observations import LARGEST_WHOLE
 from rlkit.envs.vector.tensors import on_host
 from rlkit.errors import did_you_mean
 from rlkit.job import Job
@@ -30,6 +31,7 @@ class Diagnostics:
         self._job, self._episodes = job, episodes
         self.said: dict[str, str] = {}
         """The warnings so far, by topic."""
+        self._noted: set[str] = set()
         self._latest: Sample | None = None
         self._steps = self._next_look = self._steps_at_an_end = 0
         self._seen: dict[str, list[np.ndarray]] = {}
@@ -94,6 +96,8 @@ class Diagnostics:
         rows = np.ascontiguousarray(on_host(obs[:: -(-len(obs) // _MOST_ROWS)]))
         if codec.bytes and self._steps >= _ROWS_FOR_A_SCALE:
             self._look_for_codes(spec, rows[:: -(-len(rows) // _MOST_IMAGES)])
+        if self._job.policies[spec.name].config.model.custom_model is not None:
+            self._look_for_ids(spec, rows)
         if codec.floats:
             seen.append(codec.float_region(rows)[:, codec.mask_size :])
         if seen and sum(map(len, seen)) < _ROWS_FOR_A_SCALE:
@@ -103,12 +107,44 @@ class Diagnostics:
             for topic, problem in self._problems(spec, np.concatenate(self._seen.pop(spec.name))):
                 self._say(topic, problem)
 
+    def _look_for_ids(self, spec: PolicySpec, rows: np.ndarray) -> None:
+        """Say where a space's type may not tell whether the user's model reads sizes or ids."""
+        normalize = self._job.policies[spec.name].config.env.normalize_obs
+        is_chosen = "env.normalize_obs" in self._job.config.chosen
+        if not normalize or self._steps < _ROWS_FOR_A_SCALE:
+            return
+        features = spec.env.observations.flatten(rows[:: -(-len(rows) // _ROWS_FOR_A_SCALE)])
+        for path, part in spec.env.observations.leaves:
+            if part.has_pixels or not isinstance(part.space, spaces.Box):
+                continue
+            values, name = features[:, part.span], f"observation{spell_path(path)}"
+            largest, is_raw = abs(values).max(initial=0), not part.is_standardized(normalize)
+            if is_raw and largest > LARGEST_WHOLE:
+                self._say(
+                    "ids",
+                    f"{name} reaches {largest:.3g}, and the model gets it as float32, which rounds "
+                    f"whole numbers above {LARGEST_WHOLE:,}. Number ids from 0, and give a size "
+                    "or a time a Box of floats.",
+                )
+            elif is_chosen and is_raw and largest >= _LARGE:
+                self._note(
+                    f"{name} may hold ids, so the custom model gets it unscaled. If its values are "
+                    "sizes, such as counts, set env.normalize_obs=true."
+                )
+            elif (
+                is_chosen and not is_raw and np.ptp(values, axis=0).any() and not (values % 1).any()
+            ):
+                self._note(
+                    f"{name} holds whole numbers in a Box of floats, so the custom model gets it "
+                    "standardised. If they are ids or flags, give the Box an integer dtype."
+                )
+
     def _look_for_codes(self, spec: PolicySpec, rows: np.ndarray) -> None:
         if self._job.config.env.normalize_obs:
             return
         features = spec.env.observations.flatten(rows)
         for path, part in spec.env.observations.leaves:
-            is_scaled = part.is_bytes and part.is_image and part.space.high.max() == 255
+            is_scaled = part.is_image and part.spans_a_byte
             if is_scaled and 0 < (largest := features[:, part.span].max()) <= _LARGEST_CODE:
                 self._say(
                     "codes",
@@ -143,6 +179,12 @@ class Diagnostics:
                     f"{sizes[small]:.3g}, so the first drowns the second. Try "
                     "env.normalize_obs=true.",
                 )
+
+    def _note(self, message: str) -> None:
+        """Give notice of something that may well be right, and so is no diagnosis."""
+        if message not in self._noted:
+            self._noted.add(message)
+            logger.info(message)
 
     def _say(self, topic: str, message: str) -> None:
         if topic not in self.said:

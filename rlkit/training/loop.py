@@ -24,8 +24,10 @@ from rlkit.learning.choice import make_learner
 from rlkit.learning.networks import refuse_shared_parameters
 from rlkit.learning.run import RunControls
 from rlkit.learning.threads import ThreadLimits
+from rlkit.learning.unvaried import unvaried_features
 from rlkit.logs.summary import held_out_by
 from rlkit.logs.writer import LogWriter
+from rlkit.messages import logger
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
 from rlkit.planning.memory import check_built_models
@@ -207,6 +209,12 @@ class TrainingLoop:
     def add_callback_metrics(self, metrics: dict[str, float]) -> None:
         for policy, learner in self.learners.items():
             learner.callback_metrics.add_to(metrics, policy_prefix(policy) if self.is_team else "")
+
+    def name_constant_features(self) -> None:
+        columns = self._job.config.data.columns.get("obs", ())
+        for policy, learner in self.learners.items():
+            for said in unvaried_features(learner.obs_moments, columns):
+                logger.info(f"{policy}: {said}" if self.is_team else said)
 
     def tell_callbacks(self, hook: str, **arguments: Any) -> None:
         for learner in self.learners.values():

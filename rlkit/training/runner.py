@@ -171,6 +171,7 @@ class Runner:
         finally:
             if self._has_started:
                 self.loop.diagnostics.check_info_keys()
+                self.loop.name_constant_features()
                 self.loop.tell_callbacks("on_run_end", status=status)
 
     @contextmanager

@@ -53,7 +53,8 @@ class Features:
             if (part := fixed_part(leaf)) is None:
                 raise TypeError(f"its items hold a {type(leaf).__name__}, whose size is not fixed")
             self.leaves.append((path, part))
-        self.width = sum(math.prod(part.shape) for _, part in self.leaves)
+        self.parts = [part for _, part in self.leaves]
+        self.width = sum(math.prod(part.shape) for part in self.parts)
 
     def of_stacked(self, stacked: Any, count: int) -> np.ndarray:
         """Return [count, width], from a tree of arrays that have a row for each item."""

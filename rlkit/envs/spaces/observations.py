@@ -18,7 +18,7 @@ from rlkit.envs.spaces.collections import Collection as CollectionPart
 from rlkit.envs.spaces.collections import Features, collection_part
 from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
 from rlkit.envs.spaces.options import SpaceOptions
-from rlkit.envs.spaces.parts import BYTES, Part, fixed_part
+from rlkit.envs.spaces.parts import BYTES, NO_BOUND, Part, fixed_part
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS, RaggedTail
 from rlkit.errors import ConfigError
 
@@ -26,7 +26,7 @@ MASK_KEY = "action_mask"
 ALL_LEGAL = True
 """In place of one observation's mask, it allows every action."""
 # From the first, float32 keeps under two decimals. From the second, it loses whole numbers.
-LARGE_VALUE, _LARGE_BOUND, _NO_BOUND = 2**17, 2**24, 2**62
+LARGE_VALUE, LARGEST_WHOLE = 2**17, 2**24
 
 
 def _read_tree(space: Space[Any], read_keys: Collection[str] | None) -> Any:
@@ -81,6 +81,7 @@ class ObservationCodec:
             for block, own in zip(part.blocks, part.features or (Features(None),), strict=True)
         ]
         """For each block of the tail: its collection's path, its noun and its items' parts."""
+        self.item_parts = [part for *_, own in self.block_features for part in own.parts]
         self.state = fixed_part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
         parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])
         self.parts = sorted(parts, key=lambda part: part.is_bytes)
@@ -231,13 +232,12 @@ class ObservationCodec:
 
     def outgrows_float32(self, observe: Callable[[], Any]) -> bool:
         """Return whether the bounds or a first observation have values that float32 would blur."""
-        of_items = [x for _, part in self.collections for own in part.features for x in own.leaves]
-        wide = [part for _, part in (*self.leaves, *of_items) if part.is_wider_than_float32]
+        wide = [part for part in (*self.parts, *self.item_parts) if part.is_wider_than_float32]
         if not wide:
             return False
         for part in wide:
             bounds = np.abs(np.array([part.space.low, part.space.high], float))
-            if ((bounds > _LARGE_BOUND) & (bounds < _NO_BOUND)).any():
+            if ((bounds > LARGEST_WHOLE) & (bounds < NO_BOUND)).any():
                 return True
         first = observe()
         values = [at(first, path) for path, part in self.leaves if part.is_wider_than_float32]

@@ -1,12 +1,17 @@
 """The parts of an observation that have a fixed size."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlkit.config.schema import Normalization
+
+NO_BOUND = 2**62
+"""Envs often write the largest number of a type where they mean no bound."""
 BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
 _SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
 
@@ -29,6 +34,35 @@ class Part:
     @property
     def is_one_hot(self) -> bool:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
+
+    @property
+    def holds_floats(self) -> bool:
+        return isinstance(self.space, spaces.Box) and self.space.dtype.kind == "f"
+
+    @property
+    def spans_a_byte(self) -> bool:
+        return bool(self.is_bytes and self.space.high.max() == 255)
+
+    @property
+    def has_pixels(self) -> bool:
+        """Whether it is a real image. A grid as small as MiniGrid's holds codes instead."""
+        return (self.is_image or self.is_a_stack) and not self.is_a_small_board
+
+    @property
+    def declared_range(self) -> np.ndarray:
+        """How far apart each feature's bounds are, or 0 where it has none."""
+        if not isinstance(self.space, spaces.Box):
+            return np.ones(self.shape)
+        low, high = self.space.low.astype(float), self.space.high.astype(float)
+        is_bounded = (low > -NO_BOUND) & (high < NO_BOUND)
+        return np.where(is_bounded, high, 0) - np.where(is_bounded, low, 0)
+
+    def is_standardized(self, normalize: Normalization) -> bool:
+        return self.holds_floats if normalize == "floats" else bool(normalize)
+
+    def is_divided(self, normalize: Normalization) -> bool:
+        """Return whether it is divided by 255 as long as it is not standardised."""
+        return self.spans_a_byte and (self.has_pixels or normalize != "floats")
 
     @property
     def is_image(self) -> bool:
@@ -85,6 +119,12 @@ class Part:
         one_hot = np.zeros((rows, *self.shape), np.float32)
         one_hot[np.arange(rows)[:, None], index.astype(int) + counts.cumsum() - counts] = 1
         return one_hot
+
+
+def for_each_feature(parts: Sequence[Part], value_of: Callable[[Part], Any]) -> np.ndarray:
+    """Return a vector with each part's value, or values, at the places of its features."""
+    values = [np.broadcast_to(value_of(part), part.shape).ravel() for part in parts]
+    return np.concatenate(values) if values else np.zeros(0)
 
 
 def fixed_part(space: Space[Any]) -> Part | None:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.flat_masks import flat_masks
 from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.envs.vector.calls import Call
 
@@ -53,8 +54,8 @@ class VectorInfoMasks(VectorWrapper):
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(envs)
-        choices = ActionCodec(envs.single_action_space).choices
-        self._masks = np.ones((envs.num_envs, sum(choices)), bool)
+        self._choices = ActionCodec(envs.single_action_space).choices
+        self._masks = np.ones((envs.num_envs, sum(self._choices)), bool)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         copies = (options or {}).get("reset_mask", slice(None))
@@ -70,5 +71,5 @@ class VectorInfoMasks(VectorWrapper):
         self._masks[copies], info = True, result[-1]
         if MASK_KEY in info:
             given = info.get(f"_{MASK_KEY}", slice(None))
-            self._masks[given] = np.reshape(info[MASK_KEY], self._masks.shape)[given] != 0
+            self._masks[given] = flat_masks(info[MASK_KEY], self._choices, self.num_envs)[given]
         return result

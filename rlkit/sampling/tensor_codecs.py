@@ -23,12 +23,14 @@ class TensorCodecs:
         ((_, actions),) = env.actions.leaves
         self._decoder = ActionDecoder(actions, device)
 
-    def encode(self, observations: Any, mask: Tensor | None, is_final: bool = False) -> Tensor:
+    def encode(self, observations: Any, mask: Any, is_final: bool = False) -> Tensor:
         """Return observations in their stored form, which may share the env's memory."""
         float_type = getattr(torch, self._codec.float_dtype.name)
         codec, floats, as_bytes = self._codec, list[Tensor](), list[Tensor]()
         if codec.mask_size:
             mask = observations[MASK_KEY] if codec.has_mask_key else mask
+            if isinstance(mask, tuple | list) and all(map(torch.is_tensor, mask)):
+                mask = torch.cat(list(mask), -1)  # one for each choice
             legal = self._checked(mask, (codec.mask_size,), "action mask") != 0
             if is_final:  # a Q-value of no action would be no bootstrap
                 legal = legal | ~legal.any(1, keepdim=True)

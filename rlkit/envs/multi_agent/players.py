@@ -8,6 +8,7 @@ import numpy as np
 
 from rlkit.envs.info import PlayerSpec
 from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.flat_masks import ALL_LEGAL, flat_mask
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_object
@@ -39,7 +40,7 @@ class Player:
     def act(self, agent: Any, observation: Any, info: Any, rng: np.random.Generator) -> Any:
         has_key = isinstance(observation, Mapping) and MASK_KEY in observation
         mask = (observation if has_key else info).get(MASK_KEY)
-        mask = np.ones(sum(self._codec.choices), bool) if mask is None else np.ravel(mask) != 0
+        mask = flat_mask(ALL_LEGAL if mask is None else mask, self._codec.choices)
         if self._codec.choices and not mask.any():
             raise TrainingError(f"For the agent {agent}, the action mask leaves no legal action.")
         offered = {MASK_KEY: mask, "rng": rng, "agent": agent, "info": info}

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlkit.envs.spaces.actions import ActionCodec, Choices
+from rlkit.envs.spaces.flat_masks import flat_mask, legal_in
 from rlkit.envs.spaces.nested import Path, dotted
 from rlkit.envs.spaces.options import LONE_ACTION, SpaceOptions
 from rlkit.errors import ConfigError, did_you_mean
@@ -89,7 +90,7 @@ class ActionChain:
         if self.is_one_choice:
             return [np.ravel(given)]
         is_nested = isinstance(given, Mapping) or (
-            isinstance(given, tuple | list) and any(x is None or np.ndim(x) for x in given)
+            isinstance(given, tuple | list) and not all(map(np.isscalar, given))
         )
         if not is_nested:  # one array, laid out as for independent choices
             pieces = _split(given, self._actions.choices)
@@ -108,13 +109,6 @@ class ActionChain:
             else:
                 masks += _split(own, counts) if len(counts) > 1 else [np.asarray(own)]
         return masks
-
-
-def legal_in(mask: np.ndarray) -> np.ndarray:
-    """Return which entries allow their action. NaN says neither, though it is not 0."""
-    if mask.dtype.kind in "fO" and np.isnan(mask.astype(float)).any():
-        raise ValueError("holds NaN")
-    return mask != 0
 
 
 def has_dead_end(masks: Sequence[np.ndarray | None], counts: Sequence[int]) -> bool:
@@ -136,9 +130,7 @@ def has_dead_end(masks: Sequence[np.ndarray | None], counts: Sequence[int]) -> b
 
 
 def _split(flat: Any, counts: Sequence[int]) -> list[np.ndarray]:
-    if (size := np.size(flat)) != sum(counts):
-        raise ValueError(f"has {size} entries for {sum(counts)} actions")
-    return np.split(np.ravel(flat), np.cumsum(counts)[:-1])
+    return np.split(flat_mask(flat, counts), np.cumsum(counts)[:-1])
 
 
 def _paths(space: Space[Any], path: Path = ()) -> Iterator[Path]:

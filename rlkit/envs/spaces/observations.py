@@ -7,15 +7,17 @@ keeps the tape, shared memory and the learners ignorant of structure.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlkit.envs.spaces.chain import ActionChain, legal_in
+from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.collections import Collection as CollectionPart
 from rlkit.envs.spaces.collections import Features, collection_part
+from rlkit.envs.spaces.flat_masks import ALL_LEGAL as ALL_LEGAL
+from rlkit.envs.spaces.flat_masks import flat_mask, flat_masks
 from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
 from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.envs.spaces.parts import BYTES, NO_BOUND, Part, fixed_part
@@ -23,8 +25,6 @@ from rlkit.envs.spaces.ragged import PLANNED_ITEMS, RaggedTail
 from rlkit.errors import ConfigError
 
 MASK_KEY = "action_mask"
-ALL_LEGAL = True
-"""In place of one observation's mask, it allows every action."""
 # From the first, float32 keeps under two decimals. From the second, it loses whole numbers.
 LARGE_VALUE, LARGEST_WHOLE = 2**17, 2**24
 
@@ -68,7 +68,7 @@ class ObservationCodec:
         A global state is among the features but not in the tree, and is encoded as zeros.
         """
         self.has_mask_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.mask_size = sum(mask_groups)
+        self.mask_groups, self.mask_size = mask_groups, sum(mask_groups)
         self._group_starts = np.cumsum([0, *mask_groups[:-1]])
         self.tree = _read_tree(space, options.read_keys)
         fixed = (leaf for leaf in leaves(self.tree) if isinstance(leaf[1], Part))
@@ -146,7 +146,7 @@ class ObservationCodec:
         else:
             mask = observation.get(MASK_KEY) if self.has_mask_key else mask
             stored = self.tail.encode(observation, mask, self.dtype)[None]
-        return self._fill(stored, observation, mask, lambda value: np.asarray(value)[None])[0]
+        return self._fill(stored, observation, mask, is_one=True)[0]
 
     def check(self, observation: Any, mask: Any) -> None:
         """Raise a ValueError if this cannot be encoded, or leaves no action to take."""
@@ -165,7 +165,9 @@ class ObservationCodec:
             return observations
         if self.tail is not None:
             raise ValueError("observations of varying size cannot be stacked: give a list of them")
-        return self._fill(np.zeros((rows, *self.shape), self.dtype), observations, mask, np.asarray)
+        return self._fill(
+            np.zeros((rows, *self.shape), self.dtype), observations, mask, is_one=False
+        )
 
     def with_blanks(self, given: Any, keys: Collection[str], rows: tuple[int, ...]) -> Any:
         """Fill in valid values for any of these `keys` that a Dict observation lacks."""
@@ -252,24 +254,23 @@ class ObservationCodec:
             return flat[:, self.float_bytes - self.floats + self.mask_size :][:, part.span]
         return self.float_region(stored)[:, self.mask_size :][:, part.span]
 
-    def _fill(self, stored: np.ndarray, given: Any, mask: Any, batched: Any) -> np.ndarray:
+    def _fill(self, stored: np.ndarray, given: Any, mask: Any, is_one: bool) -> np.ndarray:
         """Write the mask and the parts that have a fixed size."""
         rows = len(stored)
         path: tuple[Any, ...] = (MASK_KEY,)
         try:
             if self.mask_size:
                 mask = given[MASK_KEY] if self.has_mask_key else mask
-                mask = (
-                    np.ones((rows, self.mask_size)) if mask is None and self.has_mask_key else mask
-                )
-                if isinstance(mask, Mapping):
-                    raise ValueError("has a part for each action. Set model.action_order")
-                mask = np.reshape(mask, (rows, -1))
-                if mask.shape[1] != self.mask_size:
-                    raise ValueError(f"has {mask.shape[1]} entries for {self.mask_size} actions")
-                self.float_region(stored)[:, : self.mask_size] = legal_in(mask)
+                if mask is None and self.has_mask_key:
+                    mask = np.ones((rows, self.mask_size))
+                groups = self.mask_groups
+                legal = flat_mask(mask, groups) if is_one else flat_masks(mask, groups, rows)
+                self.float_region(stored)[:, : self.mask_size] = legal
             for path, part in self.leaves:
-                self._region(stored, part)[:] = part.values(batched(at(given, path)), rows)
+                values = np.asarray(at(given, path))
+                self._region(stored, part)[:] = part.values(
+                    values[None] if is_one else values, rows
+                )
         except (LookupError, TypeError) as error:
             raise ValueError(
                 f"the observation{spell_path(path)} cannot be read: {error!r}"

@@ -108,7 +108,10 @@ class GymVecEnv:
         if self._info.has_mask_method and not self._codec.has_mask_key:
             ask = Call("action_masks", (), {})
             is_batched = ask.reaches(self._envs)
-            masks = on_host(ask.on(self._envs)) if is_batched else call_batched(self._envs, ask)
+            if is_batched:
+                masks = on_host(ask.on(self._envs))
+            else:  # as objects, so that each is known to be one copy's
+                masks = np.fromiter(call_batched(self._envs, ask), object)
         try:
             self.obs[:] = self._codec.encode_many(observations, len(self.obs), masks)
         except ValueError as error:

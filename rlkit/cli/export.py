@@ -1,10 +1,12 @@
 """`command=export`: a saved policy as an ONNX file."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from rlkit.atomic import unused_path, write_atomically
+from rlkit.checkpoints.storable import from_storable
 from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
@@ -12,6 +14,9 @@ from rlkit.inference.loading import open_saved
 from rlkit.inference.onnx import CHECKED_STEPS, largest_gap, to_onnx
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
+from rlkit.learning.normalizers import ObservationMoments
+from rlkit.learning.unvaried import unvaried_features
+from rlkit.messages import logger
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import RunDir
 
@@ -22,6 +27,10 @@ def export(invocation: Invocation) -> None:
     asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
     if asked.checkpoint is None:
         raise ConfigError("command=export needs checkpoint=RUN_DIR, or a checkpoint file.")
+    if asked.out and Path(asked.out).suffix.lower() != ".onnx":
+        raise ConfigError(
+            f"out={asked.out}: command=export writes only ONNX. Give the file the suffix .onnx."
+        )
     import_module("onnxscript", "command=export")
     runtime = import_module("onnxruntime", "command=export")
     path = unused_path(asked.out or files.path / "policy.onnx")
@@ -40,6 +49,11 @@ def export(invocation: Invocation) -> None:
             "model branch on its inputs in Python, or draw random numbers?"
         )
     write_atomically(path, model)
+    if statistics := saved.policies[name].get("obs_moments"):
+        moments = ObservationMoments(network.filter)
+        moments.load_state_dict(from_storable(statistics))
+        for said in unvaried_features(moments, config.data.columns.get("obs", ())):
+            logger.info(said)
     for name, (shape, dtype) in step.inputs.items():
         print(f"input   {name}: {np.dtype(dtype)} [{', '.join(['rows', *map(str, shape)])}]")
     for name, categories in labels.items():

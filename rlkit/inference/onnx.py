@@ -14,6 +14,7 @@ from rlkit.envs.reports import column_of
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.errors import TrainingError
+from rlkit.inference.ordered_sums import without_racing_scatters
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
 
@@ -47,7 +48,7 @@ def to_onnx(step: PortableStep) -> bytes:
             verbose=False,
         )
     assert program is not None
-    return program.model_proto.SerializeToString()
+    return without_racing_scatters(program.model_proto).SerializeToString()
 
 
 def _traced(step: PortableStep, example: Any, shapes: Any) -> Any:

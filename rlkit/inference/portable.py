@@ -11,6 +11,14 @@ from rlkit.data.views import mask_name
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError
+from rlkit.inference.portable_checks import (
+    count_true,
+    faults_in,
+    faults_in_mask,
+    is_not_finite,
+    no_action,
+    unless,
+)
 from rlkit.inference.portable_tail import Inputs, PortableTail
 from rlkit.models.codecs import ActionDecoder, features_of, input_dtype, input_name
 from rlkit.models.network import PolicyNetwork
@@ -108,15 +116,13 @@ class PortableStep(nn.Module):
 
         samples = action.unsqueeze(1) if action.ndim == 1 else action
         actions = self._env.actions
-        outputs = [
-            *(
-                ActionDecoder(part)(samples[:, actions.spans[part]]).to(
-                    _torch_dtype(part.space.dtype)
-                )
-                for _, part in actions.leaves
-            ),
-            *([value] if self._has_value else []),
-        ]
+        outputs, is_refused = [], self._faults(given, age) > 0
+        for _, part in actions.leaves:
+            values = ActionDecoder(part)(samples[:, actions.spans[part]])
+            stand_in, dtype = no_action(part)
+            values = values if dtype.kind == "f" else values.long()
+            outputs.append(unless(is_refused, values, stand_in).to(_torch_dtype(dtype)))
+        outputs += [unless(is_refused, value, math.nan)] if self._has_value else []
         if self._history:
             now |= {"action": action, "value": value, "state": states}
             now |= {"logp": distribution.log_prob(action)} if "logp" in past else {}
@@ -125,8 +131,20 @@ class PortableStep(nn.Module):
                 torch.cat([rows, now.get(name, age * 0).float().unsqueeze(1)], 1)[:, 1:].flatten(1)
                 for name, rows in past.items()
             ]
-            outputs.append(torch.cat([age[:, None] + 1.0, *kept], 1))
+            next_state = torch.cat([age[:, None] + 1.0, *kept], 1)
+            outputs.append(unless(is_refused, next_state, given["state"]))
         return tuple(outputs)
+
+    def _faults(self, given: dict[str, Tensor], age: Tensor) -> Tensor:
+        """Count in each row the inputs that no action can follow from."""
+        faults = [faults_in(part, given[input_name("obs", path)]) for path, part in self.leaves]
+        faults += self.tail.faults(given) if self.tail else []
+        if self._env.observations.mask_size:
+            faults.append(faults_in_mask(given[MASK_KEY], self._env.actions.choices))
+        for column in self.network.outcomes_read:
+            faults.append(count_true(is_not_finite(given[f"previous_{column}"]) & (age > 0)))
+        faults += [count_true(given[name].isnan()) for name in ("noise", "state") if name in given]
+        return torch.stack(faults).sum(0)
 
     def _unpack(self, given: dict[str, Tensor], obs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         if not self._history:
@@ -137,7 +155,7 @@ class PortableStep(nn.Module):
             for (name, rows), piece in zip(self._history.items(), pieces, strict=True)
         }
         for column in self.network.outcomes_read:
-            latest = given[f"previous_{column}"][:, None] * (age > 0)
+            latest = given[f"previous_{column}"][:, None].where(age > 0, 0)
             past[column] = torch.cat([past[column][:, :-1], latest], 1)
         return age[:, 0].int(), past
 

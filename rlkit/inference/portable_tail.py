@@ -12,6 +12,7 @@ from rlkit.envs.spaces.chain import Link
 from rlkit.envs.spaces.collections import Block, Collection, Features, word_numbers
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.inference.portable_checks import count_true, faults_in
 from rlkit.models.codecs import features_of, input_dtype, input_name
 
 Inputs = dict[str, tuple[tuple[int | str, ...], Any]]
@@ -83,6 +84,18 @@ class PortableTail:
             tables.append(mask.flatten(1))
             end = end + stride
         return torch.cat([*header, *tables], 1), tuple(sizes)
+
+    def faults(self, given: dict[str, Tensor]) -> list[Tensor]:
+        """Count in each row the values that are unusable. Padding may hold anything."""
+        faults = [count_true(given[name].isnan()) for name in self._masks]
+        for name, _, features in self._blocks:
+            for path, part in features.leaves if name is not None else ():
+                items, count = given[input_name(name, path)], given[f"{name}.count"]
+                is_there = torch.arange(items.shape[1]) < count[:, None]
+                faults.append(count_true(is_there & (faults_in(part, items, kept_axes=2) > 0)))
+            if name is not None:
+                faults.append(count_true(given[f"{name}.count"] < 0))
+        return faults
 
     def values(self, observation: Any) -> dict[str, Any]:
         """Return one row of each input, for an observation in which every action is legal."""

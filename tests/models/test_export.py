@@ -10,13 +10,14 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.cli.export import export
+from rlkit.inference.ordered_sums import without_racing_scatters
 from tests.helpers import cli, invocation, keys
 from tests.models.test_memory import MODELS, with_model
 from tests.toys import Sampled
 
 pytestmark = pytest.mark.slow
 
-onnxruntime = pytest.importorskip("onnxruntime")
+onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 FAR = spaces.Box(999, 1001, (3,)), spaces.Box(300, 500, (2,))
 
 
@@ -113,3 +114,72 @@ def test_a_model_that_asks_for_len():
     rlkit.train(partial(Sampled, *FAR), settings, run_dir="run")
     with pytest.raises(rlkit.TrainingError, match=r"write obs.shape\[0\] for len"):
         exported()
+
+
+def test_a_file_of_another_kind_is_refused():
+    with pytest.raises(rlkit.ConfigError, match=r"out=policy\.c: .* only ONNX"):
+        export(invocation({"checkpoint": "run", "out": "policy.c"}, "."))
+
+
+def test_a_row_that_is_unusable_gets_no_action():
+    number = spaces.Box(-1, 1, (1,))
+    observations = spaces.Dict(
+        action_mask=spaces.Box(1, 1, (3,)),
+        at=number,
+        gear=spaces.Discrete(2, start=1),
+        jobs=spaces.Sequence(number, stack=True),
+    )
+    actions = spaces.Tuple([spaces.Discrete(3), number, spaces.Box(0, 255, (1,), np.uint8)])
+    memory = {"model.use_lstm": True, "model.lstm_use_prev_reward": True, "fast_path": False}
+    with rlkit.Trainer(partial(Sampled, observations, actions), keys(memory), run_dir="run") as run:
+        run.save()
+    session = exported()
+    shapes = {
+        x.name: [2 if type(n) is str else n for n in x.shape[1:]] for x in session.get_inputs()
+    }
+    feed = {name: np.ones((9, *shape), np.float32) for name, shape in shapes.items()}
+    feed |= {name: np.ones(9, np.int64) for name in ("obs.gear", "obs.jobs.count")}
+    feed["obs.jobs"][1, 1] = np.nan  # padding
+    feed["obs.at"][2], feed["obs.at"][3], feed["obs.gear"][4] = np.nan, np.inf, 0
+    feed["obs.jobs"][5, 0], feed["previous_reward"][6] = np.nan, np.nan
+    feed["action_mask"][7], feed["action_mask"][8, 0] = 0, np.nan
+    choice, push, byte, value, state = outputs = session.run(None, feed)
+    for output in outputs:
+        np.testing.assert_allclose(output[1], output[0], atol=1e-6, equal_nan=False)
+    assert (choice[0], push[0], byte[0].astype(np.uint8)) in actions
+    assert {*choice[2:], *byte[2:, 0]} == {-(2**63)}
+    assert np.isnan([push[2:, 0], value[2:]]).all()
+    assert (state[2:] == 1).all()
+
+
+def test_a_large_graph_gives_the_same_on_several_threads():
+    number, rng = spaces.Box(-1, 1, (1,)), np.random.default_rng(0)
+    env = partial(Sampled, spaces.Graph(number, None), number)
+    with rlkit.Trainer(env, keys({"model.item_layers": 1}), run_dir="run") as trainer:
+        trainer.save()
+    exported()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession("policy.onnx", options)
+    nodes, links = np.float32(rng.normal(size=(200, 1))), np.argwhere(1 - np.eye(200))
+    feed = {"obs.nodes": nodes, "obs.edges.links": rng.permutation(links)}
+    feed |= {"obs.nodes.count": 200, "obs.edges.count": len(links)}
+    feed = {name: np.array([x]) for name, x in feed.items()}
+    (value,) = {session.run(["value"], feed)[0].item() for _ in range(10)}
+    assert value == pytest.approx(rlkit.load_policy("run").value((nodes, None, links)), abs=1e-5)
+    assert "ScatterND" not in {node.op_type for node in onnx.load("policy.onnx").graph.node}
+
+
+class Accumulating(torch.nn.Module):
+    def forward(self, table, rows, columns, values):
+        return table.index_put((rows, columns), values, accumulate=True)
+
+
+def test_sums_at_repeated_and_negative_indices_of_two_axes():
+    given = torch.ones(2, 3, 2), torch.tensor([1, -1, 0]), torch.tensor([2, 2, 1]), torch.rand(3, 2)
+    model = torch.onnx.export(Accumulating().eval(), given, dynamo=True, verbose=False).model_proto
+    model = without_racing_scatters(model)
+    assert "ScatterND" not in {node.op_type for node in model.graph.node}
+    feed = {name.name: x.numpy() for name, x in zip(model.graph.input, given, strict=True)}
+    (got,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    np.testing.assert_allclose(got, Accumulating()(*given), 1e-6)

@@ -4,7 +4,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -22,16 +22,16 @@ from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.interrupts import Interrupted
 from rlkit.messages import logger
 from rlkit.sweeps.hydra_secrets import clean_file, leave_secrets_out_of_names, private_launch
+from rlkit.sweeps.orphans import SAVING_S, adopt_workers, ending_with_the_sweep
 from rlkit.sweeps.placement import free_directory
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.inbox import attending
 from rlkit.tracking.record import is_running
+from rlkit.tracking.relay import relaying
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import SweepMember, end_sweep, jobs_of, wait_for_jobs
 from rlkit.tracking.sweep_command import SweepCommand, key_of
-
-_SAVING_S = 20
 
 
 class JobFailedError(TrainingError):
@@ -60,11 +60,16 @@ class SweepWatcher(Callback):
         self.ending.enter_context(_open_sweep(files, _command_of(config), config.tracking.uri))
         leave_secrets_out_of_names(config)
         self.ending.enter_context(private_launch(config, files.path))
+        launcher = config.hydra.launcher._target_
+        if "joblib" in launcher:
+            adopt_workers()
+        elif "BasicLauncher" not in launcher:
+            self.ending.enter_context(relaying(files, config.tracking.uri))
 
         def interrupt(number: int, frame: object) -> None:
             # Parallel jobs got the signal too. The launcher would kill them before they had saved.
             signal.signal(number, signal.SIG_DFL)
-            wait_for_jobs(files, _SAVING_S)
+            wait_for_jobs(files, SAVING_S)
             raise Interrupted(number)
 
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -141,7 +146,8 @@ def membership(hydra: HydraConf) -> SweepMember:
 def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iterator[None]:
     """Report a job's failure now: Hydra shows only a sweep's first, and ends it on `sys.exit`."""
     try:
-        yield
+        with ending_with_the_sweep() if "joblib" in hydra.launcher._target_ else nullcontext():
+            yield
     except (Exception, SystemExit) as error:
         if isinstance(error.__context__, Interrupted):  # the launcher's own way of ending the job
             raise

@@ -8,7 +8,7 @@ from contextlib import suppress
 from rlkit.config.saved import saved_config
 from rlkit.config.signatures import is_signed
 from rlkit.errors import ConfigError, RlkitError
-from rlkit.messages import logger
+from rlkit.messages import counted, logger
 from rlkit.tracking.inbox import attending, is_attended
 from rlkit.tracking.record import end_time_ms, final_status, is_running, record_end
 from rlkit.tracking.run_dir import RunDir, read_json
@@ -44,7 +44,7 @@ def settle(runs: Sequence[RunDir], owner: RunDir, uri: str | None = None) -> Non
     unsent = [files for files in unsent if not is_running(files) and (uri or has_own_store(files))]
     if not unsent:
         return
-    logger.info(f"telling MLflow how {len(unsent)} interrupted runs ended.")
+    logger.info(f"sending MLflow what it lacks of {counted(len(unsent), 'run')}.")
     with attending(owner):
         for files in unsent:
             try:
@@ -70,11 +70,14 @@ def _configured_uri(files: RunDir) -> str | None:
     return None
 
 
+def store_of(files: RunDir, uri: str | None) -> Store:
+    """Return the store that is given, or else the run's."""
+    return Store.locate(uri or (_configured_uri(files) if has_own_store(files) else None), files)
+
+
 def send(
     files: RunDir, owner: RunDir, uri: str | None, say: Callable[[str], object] = lambda line: None
 ) -> tuple[Tracker, str | None]:
     """Give MLflow what it lacks of a run that has ended. Also returns any problem."""
-    if uri is None and has_own_store(files):
-        uri = _configured_uri(files)
-    tracker = Tracker(Store.locate(uri, files), files, owner, revives=False, say=say)
+    tracker = Tracker(store_of(files, uri), files, owner, revives=False, say=say)
     return tracker, tracker.close(final_status(files))

@@ -101,6 +101,7 @@ def _project() -> tuple[dict[str, str], bytes]:
     """Return the repository of the user's script, or else of the working directory."""
     script = Path(sys.argv[0] if sys.argv else "")
     is_a_script = script.suffix == ".py" and script.name != "__main__.py" and script.is_file()
+    is_a_script &= "-packages" not in str(script)  # a launcher's, such as submitit's
     places = ([script.resolve().parent] if is_a_script else []) + [launch_directory()]
     roots = (_git(place, "rev-parse", "--show-toplevel").strip() for place in places)
     if not (found := next(filter(None, roots), None)):

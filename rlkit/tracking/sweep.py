@@ -1,6 +1,7 @@
 """A sweep's directory is recorded like a run's, and is the parent of its jobs in MLflow."""
 
 import os
+import platform
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,9 +17,10 @@ from rlkit.config.signatures import fingerprint
 from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.planning.machine import Seat
-from rlkit.tracking.abandoned import send, settle
+from rlkit.tracking.abandoned import send, settle, store_of
 from rlkit.tracking.record import is_running, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.store import Store
 from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 
@@ -75,8 +77,16 @@ class SweepMember:
         files.path.mkdir(parents=True, exist_ok=True)
         record_start(files, {"error": why}, about | self.join(files, tracking.experiment))
         record_end(files, "FAILED")
-        if tracking.enabled:
+        if tracking.enabled and may_write(store_of(files, tracking.uri), self):
             _send(files, self.sweep, tracking.uri)
+        elif tracking.enabled:
+            files.unsent.touch()
+
+
+def may_write(store: Store, member: SweepMember | None) -> bool:
+    """Return whether this process may write to the store. SQLite is for one machine alone."""
+    is_elsewhere = member is not None and member.command.host not in (None, platform.node())
+    return not (store.sqlite_file and (is_elsewhere or "SLURM_ARRAY_TASK_ID" in os.environ))
 
 
 def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -38,6 +39,8 @@ class SweepCommand:
     """False if the sweep was begun before there were any, so that new jobs are like the old."""
     receipt: str | None = None
     """For the secrets that are hidden in the arguments."""
+    host: str | None = None
+    """The machine that launches the jobs."""
 
     @classmethod
     def load(cls, files: RunDir) -> "SweepCommand":
@@ -59,6 +62,7 @@ class SweepCommand:
             varying={key: argument_without_secrets(line) for key, line in self.varying.items()},
             hydra=hydra,
             directory=where,
+            host=platform.node(),
             auto_defaults=auto_defaults,
             receipt=deposit([([*shown, *hydra], [*arguments, *self.hydra])]),
         )

@@ -33,7 +33,7 @@ from rlkit.tracking.record import (
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
 from rlkit.tracking.store import Store, trust_store_of
-from rlkit.tracking.sweep import SweepMember, jobs_of
+from rlkit.tracking.sweep import SweepMember, jobs_of, may_write
 from rlkit.tracking.tracker import Tracker
 from rlkit.tracking.verdicts import examiners, verdicts_on
 
@@ -209,6 +209,8 @@ class Recorder:
                     copy.unlink(missing_ok=True)
                 return
             record_end(self._files, status)
+            if self._store and not self._tracker:  # whoever was following it may have ended first
+                self._files.unsent.touch()
             self._say(f"Results: {(path := self._files.path)}")
             if problem := self._tracker and self._tracker.close(status):
                 sync = command_line(command="sync", runs=path)
@@ -248,7 +250,10 @@ class Recorder:
             self._compare_with_the_sweep(self._member.sweep, provenance)
         if at_start and (changed := changes(at_start, provenance.facts, CODE)):
             logger.info(f"the code is not what started this run: {'; '.join(changed)}.")
-        if self._store:
+        if self._store and not may_write(self._store, self._member):
+            trust_store_of(files, self._store.uri)
+            files.unsent.touch()  # for the sweep's process, or the next command that looks at runs
+        elif self._store:
             owner = self._member.sweep if self._member else None
             self._tracker = Tracker(self._store, files, owner, say=self._say)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mlflow import MlflowClient
 
 import rlkit
-from tests.helpers import keys, read_results, start_cli, wait_until
+from tests.helpers import assert_has_every_metric, cli, keys, read_results, start_cli, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,40 @@ def test_a_pre_empted_job_saves_and_resumes():
     assert record["status"] == "FINISHED"
     assert 0 < int(record["tags"]["resume.1"].removeprefix("after iteration ")) < len(rows)
     assert [row["iteration"] for row in rows] == list(range(1, len(rows) + 1))
+
+
+ON_A_NODE = """
+import pathlib, platform, time, psutil, rlkit
+
+platform.node = lambda: "node7"
+
+class Node:
+    @rlkit.hookimpl
+    def on_iteration_end(self):
+        assert not psutil.Process().children(), "the job has a tracking helper"
+        while not pathlib.Path("sweep/0/mlflow.json").exists():  # it is tracked while it runs
+            time.sleep(0.1)
+"""
+
+
+def test_a_job_on_another_node_leaves_sqlite_to_the_sweep_and_no_secret_in_a_pickle():
+    Path("node.py").write_text(ON_A_NODE)
+    arguments = "-m hydra/launcher=submitit_local hydra.sweep.dir=sweep callbacks=[node:Node] "
+    arguments += "device=cpu stop.iterations=2 algorithm.train_batch_size=16 "
+    cli(*arguments.split(), "callback_config.absent.token=hunter2")
+    assert json.loads(Path("sweep/0/run.json").read_text())["host"] == "node7"
+    client = MlflowClient(f"sqlite:///{Path('outputs/mlflow.db').resolve()}")
+    run = client.get_run(json.loads(Path("sweep/0/mlflow.json").read_text())["run_id"])
+    assert run.info.status == "FINISHED"
+    assert_has_every_metric(client, run, read_results("sweep/0"))
+    assert not [p for p in Path("sweep").rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+
+
+def test_a_task_of_a_job_array_leaves_sqlite_to_a_later_command(monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
+    rlkit.train(None, keys({"tracking.enabled": True, "stop.iterations": 1}, B=16), run_dir="run")
+    assert not Path("outputs/mlflow.db").exists()
+    assert Path("run/.unsent").exists()
 
 
 def test_auto_resume_starts_goes_on_and_leaves_a_finished_run_alone():

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import socket
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -259,3 +259,21 @@ def test_jobs_that_change_directory_share_a_store():
     cli("-m", *SHORT, "algorithm.train_batch_size=100", "seed=0,1", "hydra.job.chdir=true")
     assert list(Path().rglob("mlflow.db")) == [Path("outputs/mlflow.db")]
     assert len(family(Path.cwd())[2]) == 2
+
+
+def test_joblibs_workers_save_and_end_when_the_sweep_alone_is_killed():
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    endless = "seed=0,1,2", "stop.timesteps_total=null", UNTRACKED, *SHORT[1:]
+    with start_cli(*launcher, *endless, start_new_session=True) as process:
+        try:
+            wait_until(lambda: len(list(Path().glob("sweep/*/result.jsonl"))) == 2)
+            everyone = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            wait_until(lambda: all(not p.is_running() or p.status() == "zombie" for p in everyone))
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert not Path("sweep/2/run.json").exists()
+    for job in ("sweep/0", "sweep/1"):
+        assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()

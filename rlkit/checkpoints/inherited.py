@@ -11,7 +11,13 @@ from rlkit.config.policies import LONE_KEYS, policy_config
 from rlkit.config.saved import CONFIG_FILE, parse_saved
 from rlkit.config.schema import Config
 from rlkit.config.trust import MODEL_CODE, refuse_unvouched, risky_settings, unvouched
-from rlkit.planning.logs import COLUMN_ORDER, TEXT_LABELS, is_of_first_reader, logs_path
+from rlkit.planning.logs import (
+    COLUMN_ORDER,
+    TEXT_LABELS,
+    is_of_first_reader,
+    logs_path,
+    observed_columns,
+)
 
 _ALGORITHM_WITH = {
     "actor_critic": "ppo",
@@ -53,8 +59,9 @@ def _as_started_from(config: Config) -> Config:
     keys = (key for key in config.unset if key.startswith(_OF_THE_WEIGHTS))
     config = with_chosen(config, {key: value_of(then, key) for key in keys})
     config = _with_its_logs(config, then) if then.data.path else config
-    if config.data.path is None and "obs" in then.data.columns:  # its policy reads tables by them
-        config = with_settled(config, {"data.columns": {"obs": then.data.columns["obs"]}})
+    if config.data.path is None and (names := observed_columns(then)):  # its policy goes by them
+        order = then.chosen.get(COLUMN_ORDER, {}) | {"obs": names}
+        config = replace(config, chosen=config.chosen | {COLUMN_ORDER: order})
     return config
 
 

@@ -17,6 +17,7 @@ from rlkit.inference.portable import PortableStep
 from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.unvaried import unvaried_features
 from rlkit.messages import logger
+from rlkit.planning.logs import observed_columns
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import RunDir
 
@@ -52,7 +53,7 @@ def export(invocation: Invocation) -> None:
     if statistics := saved.policies[name].get("obs_moments"):
         moments = ObservationMoments(network.filter)
         moments.load_state_dict(from_storable(statistics))
-        for said in unvaried_features(moments, config.data.columns.get("obs", ())):
+        for said in unvaried_features(moments, observed_columns(config)):
             logger.info(said)
     for name, (shape, dtype) in step.inputs.items():
         print(f"input   {name}: {np.dtype(dtype)} [{', '.join(['rows', *map(str, shape)])}]")

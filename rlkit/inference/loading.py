@@ -29,6 +29,7 @@ from rlkit.inference.policy import EitherLayoutPolicy, Policy
 from rlkit.inference.sb3 import sb3_checkpoint
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
+from rlkit.planning.logs import observed_columns
 from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import Registry
 from rlkit.references import Reference, holds_placeholder, is_tied_to_its_process
@@ -155,6 +156,6 @@ def load_policy(
     if model is not None:  # it can bring the options that were Python objects
         options = policy_config(config, name).model.custom_model_config.items()
         given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
-    columns = config.data.columns.get("obs", ())
+    columns = observed_columns(config)
     kind = EitherLayoutPolicy if saved.content.get("takes_channels_first") else Policy
     return kind(saved.network(name, config, **given), saved.env(name), columns)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.envs.spaces.names import FeatureNames, plain_name
 from rlkit.envs.spaces.nested import Path, dotted, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.options import LONE_OBSERVATION
 from rlkit.envs.spaces.parts import Part
 from rlkit.errors import did_you_mean
+from rlkit.logs.names import plain_name
 from rlkit.messages import logger
+from rlkit.models.feature_names import FeatureNames
 
 _ROOT = r"obs(?:ervation)?"
 _MOST_LISTED = 12

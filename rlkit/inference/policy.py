@@ -15,7 +15,6 @@ import torch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import find, numbers_in
 from rlkit.envs.spaces.labels import to_indices, to_labels
-from rlkit.envs.spaces.names import FeatureNames
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
@@ -23,6 +22,7 @@ from rlkit.execution.addresses import between_steps
 from rlkit.inference.named import NamedReader, named_values
 from rlkit.logs.writer import LogWriter, check_recordable
 from rlkit.models.distributions import Distribution
+from rlkit.models.feature_names import FeatureNames
 from rlkit.models.network import PolicyNetwork
 from rlkit.sampling.acting import ActingLanes
 from rlkit.sampling.actors import Actor

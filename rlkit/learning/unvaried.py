@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from rlkit.envs.spaces.names import FeatureNames
 from rlkit.learning.normalizers import FeatureMoments, ObservationMoments
+from rlkit.models.feature_names import FeatureNames
 
 _MOST_NAMED, _JITTER = 6, 1e-5
 

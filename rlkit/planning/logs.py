@@ -48,6 +48,11 @@ def logs_path(config: Config) -> str:
     return location if location and Path(location).exists() else str(config.data.path)
 
 
+def observed_columns(config: Config) -> list[str]:
+    """Return the names that logs gave the observation's values, unless those only number them."""
+    return config.data.columns.get("obs") or config.chosen.get(COLUMN_ORDER, {}).get("obs", [])
+
+
 def is_of_first_reader(config: Config) -> bool:
     """Return whether a saved run began before rows were checked, and categories were numbers."""
     return FINGERPRINT in config.chosen and READING not in config.chosen

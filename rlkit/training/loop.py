@@ -30,6 +30,7 @@ from rlkit.logs.writer import LogWriter
 from rlkit.messages import logger
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
+from rlkit.planning.logs import observed_columns
 from rlkit.planning.memory import check_built_models
 from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics
@@ -211,7 +212,7 @@ class TrainingLoop:
             learner.callback_metrics.add_to(metrics, policy_prefix(policy) if self.is_team else "")
 
     def name_constant_features(self) -> None:
-        columns = self._job.config.data.columns.get("obs", ())
+        columns = observed_columns(self._job.config)
         for policy, learner in self.learners.items():
             for said in unvaried_features(learner.obs_moments, columns):
                 logger.info(f"{policy}: {said}" if self.is_team else said)

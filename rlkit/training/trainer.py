@@ -17,6 +17,7 @@ from rlkit.errors import TrainingError, quiet_exit_as_failure
 from rlkit.interrupts import Interrupts, requeue_if_asked
 from rlkit.job import Job
 from rlkit.messages import logger
+from rlkit.planning.logs import observed_columns
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.console import progress_display
 from rlkit.tracking.record import Status, status_after
@@ -101,7 +102,7 @@ class Trainer:
         from rlkit.inference.policy import Policy
 
         models = self._built.loop.models
-        policies, columns = self._job.policies, self._job.config.data.columns.get("obs", ())
+        policies, columns = self._job.policies, observed_columns(self._job.config)
         return {name: Policy(models[name], p.spec.env, columns) for name, p in policies.items()}
 
     @property

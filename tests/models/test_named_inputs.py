@@ -17,15 +17,20 @@ from tests.toys import Sampled
 ASKED = pd.DataFrame({"stock": [1.0, 9, 4], "demand": [10.0, 10, 12], "day": ["we", "wd", "we"]})
 
 
-def cloned(columns, run_dir="run"):
-    """Clone a rule that orders what the stock lacks."""
+def cloned(columns, prefix=""):
+    """Clone a rule that orders what the stock lacks. Columns with the prefix need no naming."""
     rng = np.random.default_rng(0)
     logs = pd.DataFrame({"stock": rng.uniform(0, 10, 400), "demand": rng.uniform(9, 13, 400)})
     logs = logs.assign(day=rng.choice(["wd", "we"], 400), action=logs.demand - logs.stock)
+    logs = logs.rename(columns={name: prefix + name for name in columns})
     logs.assign(reward=0, terminated=1).to_csv("logs.csv", index=False)
-    settings = {"algorithm": "bc", "data.path": "logs.csv", "data.columns": {"obs": columns}}
+    settings = {
+        "algorithm": "bc",
+        "data.path": "logs.csv",
+        "data.columns": {} if prefix else {"obs": columns},
+    }
     settings |= {"stop.updates": 300, "estimate.every_iterations": None, "auto_defaults": True}
-    return rlkit.train(None, keys(settings), run_dir=run_dir).policy
+    return rlkit.train(None, keys(settings), run_dir="run").policy
 
 
 @pytest.mark.parametrize("columns", [["stock", "demand"], ["stock", "day", "demand"]], ids=len)
@@ -62,14 +67,18 @@ def test_the_columns_of_logs_are_found_by_name(columns):
         policy.act_batch(swapped.assign(Stock=0))
 
 
-def test_the_names_outlast_training_in_an_env():
-    actions = cloned(["stock", "demand"]).action_space
+@pytest.mark.parametrize("prefix", ["", "obs_"])
+def test_the_names_outlast_training_in_an_env(prefix):
+    actions = cloned(["stock", "demand"], prefix).action_space
     env = partial(Sampled, spaces.Box(0, 13, (2,)), actions)
     settings = {"init_from": "run", "stop.iterations": 1, "auto_defaults": True, "strict": True}
     rlkit.train(env, keys(settings | {"env.normalize_reward": True}, B=32, M=32), run_dir="online")
     policy = rlkit.load_policy("online")
     expected = policy.act_batch(ASKED[["stock", "demand"]].to_numpy())
-    assert policy.act_batch(ASKED[["demand", "stock"]]).tolist() == expected.tolist()
+    swapped = ASKED[["demand", "stock"]].add_prefix(prefix)
+    assert policy.act_batch(swapped).tolist() == expected.tolist()
+    earlier = rlkit.load_policy("run").act_batch(swapped)
+    assert earlier[:, 0] == pytest.approx([9, 1, 8], abs=1)
 
 
 def test_an_envs_features_have_the_names_that_its_logs_would():

@@ -2,18 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from rlkit.envs.spaces.nested import Path, leaves, spell_path
 from rlkit.envs.spaces.observations import ObservationCodec
 from rlkit.envs.spaces.parts import Part
-
-
-def plain_name(name: Any) -> str:
-    """Columns are matched whatever their letter case and the spaces around them."""
-    return str(name).strip().casefold()
+from rlkit.logs.names import plain_name
 
 
 class FeatureNames:

@@ -17,6 +17,7 @@ class DiskError(TrainingError):
             f"Cannot write {path}: {error.strerror}. Earlier files are intact. Once that is put "
             "right, try again: a run goes on with resume=RUN_DIR."
         )
+        self.reason = error.strerror
 
 
 @contextmanager

@@ -153,7 +153,7 @@ def prepare_job(
             config = with_score_settled(with_logs_noted(config, logs), of_logs)
             shared, own = _set_up_all(config, named, registry, callbacks)
         if config.data.record:
-            check_recordable(config.data.record, env, may_exist=config.resume is not None)
+            check_recordable(env)
         env = replace(env, keeps_terminal_obs=bool(shared.transforms))
         has_copies = not (
             config.env.is_batched or config.data.is_only_source or env.is_asynchronous

@@ -102,7 +102,7 @@ def _allow_lazy_help() -> None:
 def _run_job(tree: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
-    member = membership(hydra_config) if hydra_config.mode is RunMode.MULTIRUN else None
+    member = membership(hydra_config, tree) if hydra_config.mode is RunMode.MULTIRUN else None
     overrides, values = (
         as_typed(hydra_config.overrides.task),
         member.command.values if member else {},

@@ -8,6 +8,7 @@ from rlkit.estimation.estimator import Estimate, Estimator, Interval
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.logs.reading import read_logs
+from rlkit.logs.recorded import with_keys_of_a_recording
 from rlkit.logs.summary import held_out_by, why_no_estimate
 from rlkit.messages import logger
 from rlkit.planning.logs import FINGERPRINT
@@ -26,6 +27,7 @@ def estimate(invocation: Invocation) -> float:
     config, name = saved.config_with(asked, invocation.keys, MODEL_CODE), saved.choose(asked.policy)
     if config.data.path is None:
         raise ConfigError("command=estimate needs data.path: the logs to estimate from.")
+    config = with_keys_of_a_recording(config, saved.env(name), invocation.keys)
     logs = read_logs(config, saved.env(name), probe_machine("cpu").memory_bytes)
     episodes, source = np.ones(len(logs.lengths), bool), "episodes"
     if saved.config.chosen.get(FINGERPRINT) == logs.fingerprint:

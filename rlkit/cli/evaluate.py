@@ -10,7 +10,7 @@ from rlkit.envs.video import Camera
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
-from rlkit.logs.writer import LogWriter, check_recordable
+from rlkit.logs.writer import LogWriter, check_recordable, require_new
 from rlkit.messages import logger
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
@@ -20,6 +20,7 @@ from rlkit.sampling.episodes import summarize
 from rlkit.sampling.evaluation import Evaluator
 from rlkit.seeding import Stream, derive_seed, generator
 from rlkit.tracking.run_dir import RunDir, write_json
+from rlkit.tracking.sweep import record_path
 from rlkit.tracking.verdicts import likeliest_action_is_worse
 
 
@@ -58,11 +59,10 @@ def evaluate(invocation: Invocation) -> float:
         actors.append(Actor(saved.network(name, config).to(device), rng))
     log = None
     if asked.data.record:
-        check_recordable(asked.data.record, env)
+        check_recordable(env)
+        require_new(record := record_path(asked.data.record, files, invocation.sweep))
         actors[0].model.keep_propensities()
-        log = LogWriter(
-            asked.data.record, env, "certain" if config.evaluation.deterministic else "sampled"
-        )
+        log = LogWriter(record, env, "certain" if config.evaluation.deterministic else "sampled")
     with closing(source), camera or nullcontext(), log or nullcontext():
         played = Evaluator(config, source, env, actors).play(camera, log=log)
 

@@ -20,7 +20,7 @@ from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.base import BadStepError
 from rlkit.execution.addresses import between_steps
 from rlkit.inference.named import NamedReader, named_values
-from rlkit.logs.writer import LogWriter, check_recordable
+from rlkit.logs.writer import LogWriter, check_recordable, require_new
 from rlkit.models.distributions import Distribution
 from rlkit.models.feature_names import FeatureNames
 from rlkit.models.network import PolicyNetwork
@@ -124,15 +124,25 @@ class Policy:
         options = replace(self._env.options, max_items=most or self._trained_max_items)
         self._observations = replace(self._env, options=options).observations
 
-    def record(self, path: str | Path, *, deterministic: bool = True) -> LogWriter:
-        """Return a writer of logs at this new path. From now on, acting sets `propensities`."""
-        check_recordable(str(path), self._env)
+    def record(
+        self, path: str | Path, *, deterministic: bool = True, append: bool = False
+    ) -> LogWriter:
+        """Return a writer of logs. From now on, acting sets `propensities`.
+
+        The path has to be new, or with `append` may hold a recording with the same columns.
+        """
+        check_recordable(self._env)
+        if not append:
+            require_new(path)
         self._model = self._model.copy()  # it may be a trainer's, whose tapes have no such column
         self._model.keep_propensities()
         self._actor = Actor(self._model, self._actor.rng)
         self.reserve(len(self._age))
         return LogWriter(
-            path, self._env, "certain" if deterministic else "sampled", self._model.privileged
+            path,
+            self._env,
+            "certain" if deterministic else "sampled",
+            lambda observation, mask: self._finite(self._encode_one(observation, mask))[0],
         )
 
     def predict(

@@ -16,6 +16,7 @@ import pyarrow.csv
 from rlkit.config.schema import DataConfig
 from rlkit.errors import ConfigError
 from rlkit.logs.names import plain_name, wanted_names
+from rlkit.logs.record_files import whole_rows
 from rlkit.logs.unstated import UnstatedError
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
@@ -56,7 +57,7 @@ class CsvFile:
 
         try:
             table = pyarrow.csv.read_csv(
-                self.path,
+                whole_rows(self.path),
                 pyarrow.csv.ReadOptions(
                     use_threads=False,  # with which it would not know the number of a bad row
                     skip_rows=config.skip_rows + 1,

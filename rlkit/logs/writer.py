@@ -1,49 +1,53 @@
 """Writes steps in the form that `data.path` reads."""
 
-import math
-import time
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+import re
+import secrets
+import string
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from rlkit.atomic import write_atomically, writing
+from rlkit.atomic import DiskError
 from rlkit.data.batch import Batch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.labels import to_indices
-from rlkit.envs.spaces.nested import at, leaves
-from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
+from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.errors import ConfigError
+from rlkit.logs.record_episodes import OpenEpisode, RecordEpisodes
+from rlkit.messages import counted, logger
 
-_ROWS_IN_A_WRITE, _SECONDS_BETWEEN_WRITES = 100_000, 30
-_GOES_ON, _TERMINATED, _TRUNCATED, _FINAL_OBS = range(4)
-_STARTS_OF_A_FORMULA = "=", "+", "-", "@"
+_SECONDS_BETWEEN_WRITES, _MOST_UNWRITTEN_BYTES = 1.0, 2**27
+_LETTERS_IN_AN_ID = 9
+RECORDED_ID = re.compile(rf"[a-z]{{{_LETTERS_IN_AN_ID}}}-\d+")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def check_recordable(path: str, env: EnvInfo, may_exist: bool = False) -> None:
+def check_recordable(env: EnvInfo) -> None:
     if env.team or env.observations.tail is not None:
         other = "several agents" if env.team else "observations of varying size or an action chain"
         raise ConfigError(f"data.record does not work with {other}. Remove it.")
-    if Path(path).exists() and not may_exist:
+
+
+def require_new(path: str | Path) -> None:
+    if Path(path).exists():
         raise ConfigError(f"data.record={path} exists already. Remove it, or choose another name.")
 
 
-@dataclass
-class _OpenEpisode:
-    pieces: list[tuple[np.ndarray, ...]] = field(default_factory=list)
-    """Each has the observations, actions, rewards and propensities of some steps."""
-    next_age: int = 0
-    next_obs: Any = None
+def new_prefix() -> str:
+    """Return a start for episodes' ids, which keeps them apart from any other recording's."""
+    return "".join(secrets.choice(string.ascii_lowercase) for _ in range(_LETTERS_IN_AN_ID)) + "-"
 
 
 class LogWriter:
     """Writes episodes to a CSV file or a Parquet folder, in the form that `data.path` reads.
 
-    Get one from `Policy.record`, and close it. An episode that was not terminated has one more row,
-    with its final observation.
+    Get one from `Policy.record`, and close it. A thread puts each step on disk within about 2 s. An
+    episode that was not terminated has one more row, with its final observation.
     """
 
     def __init__(
@@ -51,22 +55,32 @@ class LogWriter:
         path: str | Path,
         env: EnvInfo,
         propensities: str = "sampled",
-        optional_keys: Collection[str] = (),
+        encode: Callable[[Any, Any], np.ndarray] | None = None,
+        prefix: str | None = None,
     ) -> None:
         """`propensities` is `sampled`, `none`, or `certain` for a policy that draws nothing.
 
-        An observation may lack the `optional_keys`, which are then written as zeros.
+        `encode` makes a row of an observation and its mask, or refuses them. Steps are added to any
+        recording that is at the path.
         """
-        self._optional_keys = optional_keys
-        self._path, self._env = Path(path).resolve(), env
+        from rlkit.logs.record_columns import RecordColumns  # these import pyarrow
+        from rlkit.logs.record_files import CsvRecord, ParquetRecord
+
+        self._env, self._prefix = env, prefix or new_prefix()
+        self._encode = encode or env.observations.encode
         self._is_certain = propensities == "certain"
-        self._has_propensities = propensities == "sampled" or (
+        has_propensities = propensities == "sampled" or (
             self._is_certain and not env.actions.continuous
         )
-        self._open: dict[Hashable, _OpenEpisode] = {}
-        self._finished: list[tuple[_OpenEpisode, bool]] = []
-        self._rows = self._episodes = 0
-        self._written_at = time.monotonic()
+        is_csv = (path := Path(path).absolute()).suffix.lower() == ".csv"
+        self._columns = RecordColumns(env, self._prefix, has_propensities, is_csv)
+        kind = CsvRecord if is_csv else ParquetRecord
+        self._files = kind(path, self._columns.names, self._prefix)
+        self._episodes, self._written_rows = RecordEpisodes(), 0
+        self._failure: DiskError | None = None
+        self._closed = threading.Event()
+        self._adding, self._writing = threading.RLock(), threading.RLock()
+        self._has_a_thread = False
 
     def add(
         self,
@@ -80,8 +94,17 @@ class LogWriter:
     ) -> None:
         """Add the step in which this action was taken on this observation, and earned `reward`."""
         action = to_indices(action, self._env.options.labels, "action")
-        step = self._encoded(observation, action_mask)[None], self._env.actions.encode(action)
-        self._append(episode, (*step, np.array([reward]), np.array([propensity])))
+        outcomes = self._columns.outcomes(action, [reward], [1 if self._is_certain else propensity])
+        if not (np.abs(outcomes) <= _LARGEST).all():
+            raise ValueError(
+                f"A log takes finite numbers. The action is {action}, the reward {reward}, and the "
+                f"propensity {propensity}."
+            )
+        obs = self._encoded(observation, action_mask)[None]
+        self._require_room()
+        with self._adding:
+            self._episodes.add(episode, obs, outcomes)
+            self._write_soon()
 
     def end(
         self,
@@ -92,30 +115,56 @@ class LogWriter:
         action_mask: Any = None,
     ) -> None:
         """End an episode. One that is not `terminated` needs its final observation."""
-        if episode in self._open and not terminated:
-            self._open[episode].next_obs = self._encoded(observation, action_mask)
-        self._finish(episode, terminated)
+        with self._adding:
+            if (own := self._episodes.open.get(episode)) is None or own.latest is None:
+                return
+            # A last step that is on disk already is marked as terminated by a row after it.
+            if not terminated or not (own.is_held or observation is None):
+                own.next_obs = self._encoded(observation, action_mask)
+            else:
+                own.next_obs = own.latest.obs[-1]
+            self._episodes.finish(episode, terminated)
+            self._write_soon()
 
     def add_batch(self, batch: Batch) -> None:
         """Add the steps that a sampler has collected. Each lane is in an episode of its own."""
-        reached = dict(zip(*batch.bootstrap_rows(), strict=True))
-        propensity = batch["reward"] if "propensity" not in batch else batch["propensity"]
-        ends = sorted({*reached, *np.flatnonzero(batch["terminated"])})
-        for start, stop in pairwise([0, *(end + 1 for end in ends)]):
-            lane, rows = int(batch.lanes[start]), slice(start, stop)
-            if lane in self._open and self._open[lane].next_age != batch["age"][start]:
-                self._finish(lane, terminated=False)  # its env was lost, or a step was left out
-            columns = batch["obs"], batch["action"], batch["reward"], propensity
-            episode = self._append(lane, tuple(column[rows].copy() for column in columns))
-            episode.next_age, episode.next_obs = batch["age"][stop - 1] + 1, reached.get(stop - 1)
-            if batch.episode_ends[stop - 1]:
-                self._finish(lane, bool(batch["terminated"][stop - 1]))
+        if self._failure is not None:  # a run that went on would have to do its work again
+            self.flush()
+        self._require_room()
+        reached, obs = dict(zip(*batch.bootstrap_rows(), strict=True)), batch["obs"].copy()
+        is_drawn = "propensity" in batch and not self._is_certain
+        propensity = batch["propensity"] if is_drawn else np.ones(batch.size)
+        actions = self._env.actions.decode(batch["action"])
+        outcomes = self._columns.outcomes(actions, batch["reward"], propensity)
+        ages, terminated = batch["age"], batch["terminated"]
+        ends, episodes = sorted({*reached, *np.flatnonzero(terminated)}), self._episodes
+        with self._adding:
+            for start, stop in pairwise([0, *(int(end) + 1 for end in ends)]):
+                lane, last = int(batch.lanes[start]), stop - 1
+                if lane in episodes.open and episodes.open[lane].next_age != ages[start]:
+                    episodes.finish(lane, False)  # its env was lost, or a step was left out
+                own = episodes.add(lane, obs[start:stop], outcomes[start:stop])
+                own.next_age, own.next_obs = ages[last] + 1, reached.get(last)
+                if batch.episode_ends[last]:
+                    episodes.finish(lane, bool(terminated[last]))
+            episodes.release()
+            self._write_soon()
+
+    def flush(self) -> None:
+        """Put every step so far on disk. If that fails, they are kept for another try."""
+        self._write(only_overdue=False)
 
     def close(self) -> None:
         """Write everything. Episodes that are still open count as truncated."""
-        for episode in list(self._open):
-            self._finish(episode, terminated=False)
-        self._write()
+        self._closed.set()
+        with self._adding:
+            self._episodes.finish_all()
+        with self._writing, closing(self._files):
+            try:
+                self.flush()
+            except DiskError:
+                self._files.waiting = []  # it no longer has the lock, so they cannot be tried again
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -124,86 +173,76 @@ class LogWriter:
         self.close()
 
     def _encoded(self, observation: Any, mask: Any) -> np.ndarray:
-        observation = to_indices(observation, self._env.options.labels, "obs")
-        codec = self._env.observations
-        if self._optional_keys:
-            observation = codec.with_blanks(observation, self._optional_keys, ())
-        return np.array(codec.encode(observation, ALL_LEGAL if mask is None else mask), codec.dtype)
+        row = self._encode(observation, ALL_LEGAL if mask is None else mask)
+        return np.array(row, self._env.observations.dtype)  # a copy, since the caller may reuse it
 
-    def _append(self, key: Hashable, piece: tuple[np.ndarray, ...]) -> _OpenEpisode:
-        episode = self._open.setdefault(key, _OpenEpisode())
-        episode.pieces.append(piece)
-        return episode
+    def _require_room(self) -> None:
+        """Write in this thread if much is waiting, which raises any error that holds it up."""
+        if self._closed.is_set():
+            raise ValueError(f"The log {self._files.path} has been closed.")
+        row_bytes = self._env.observations.nbytes + 8 * self._env.actions.width + 64
+        if (self._episodes.rows - self._written_rows) * row_bytes > _MOST_UNWRITTEN_BYTES:
+            self.flush()
 
-    def _finish(self, key: Hashable, terminated: bool) -> None:
-        if (episode := self._open.pop(key, None)) is not None:
-            self._finished.append((episode, terminated))
-            self._rows += sum(len(piece[0]) for piece in episode.pieces)
-        is_due = time.monotonic() > self._written_at + _SECONDS_BETWEEN_WRITES
-        if is_due or self._rows >= _ROWS_IN_A_WRITE:
-            self._write()
+    def _write_soon(self) -> None:
+        if not (self._has_a_thread or self._closed.is_set()):
+            self._has_a_thread = True
+            # No daemon, so that a program which forgets to close it still leaves its steps.
+            threading.Thread(target=self._keep_writing, name="rlkit log", daemon=False).start()
 
-    def _write(self) -> None:
-        import pandas as pd
+    def _keep_writing(self) -> None:
+        while not self._closed.wait(_SECONDS_BETWEEN_WRITES):
+            is_known = self._failure is not None
+            try:
+                self._write(only_overdue=True)
+            except DiskError as error:
+                if not is_known:
+                    logger.warning(
+                        f"cannot write {self._files.path}: {error.reason}. Steps wait in memory."
+                    )
+                if threading.main_thread().is_alive():
+                    continue
+                return
+            with self._adding:
+                if not self._episodes.has_unwritten_rows:
+                    self._has_a_thread = False
+                    return
 
-        if not self._finished:
-            return
-        frame, path = pd.DataFrame(self._columns()), self._path
-        with writing(path):
-            if path.suffix.lower() == ".csv":
-                path.parent.mkdir(parents=True, exist_ok=True)
-                frame.to_csv(path, mode="a", header=not path.exists(), index=False)
-            else:
-                path.mkdir(parents=True, exist_ok=True)
-                number = len(list(path.glob("part_*.parquet")))
-                write_atomically(path / f"part_{number:06}.parquet", frame.to_parquet(index=False))
-        self._episodes += len(self._finished)
-        self._finished, self._rows, self._written_at = [], 0, time.monotonic()
-
-    def _columns(self) -> dict[str, Any]:
-        import pandas as pd
-
-        pieces, numbers, ends = list[Any](), list[int](), list[int]()
-        for number, (episode, terminated) in enumerate(self._finished, self._episodes):
-            own, steps = list(episode.pieces), sum(len(piece[0]) for piece in episode.pieces)
-            marks = [_GOES_ON] * (steps - 1) + [_TERMINATED if terminated else _TRUNCATED]
-            if not terminated and episode.next_obs is not None:
-                own.append((episode.next_obs[None], *(column[:1] for column in own[-1][1:])))
-                marks.append(_FINAL_OBS)
-            pieces += own
-            ends += marks
-            numbers += [number] * len(marks)
-        obs, action, reward, propensity = map(np.concatenate, zip(*pieces, strict=True))
-        end, codec, actions = np.array(ends), self._env.observations, self._env.actions
-        columns: dict[str, Any] = {"episode": numbers}
-        for path, part in leaves(codec.tree):
-            columns |= self._named("obs", path, codec.values_of(obs, part))
-        if codec.mask_size:
-            columns |= self._named(MASK_KEY, (), codec.float_region(obs)[:, : codec.mask_size] != 0)
-        decoded, of_steps = actions.decode(action), dict[str, Any]()
-        for path, _ in actions.leaves:
-            of_steps |= self._named("action", path, at(decoded, path))
-        of_steps["reward"] = reward
-        if self._has_propensities:
-            of_steps["propensity"] = np.ones(len(end)) if self._is_certain else propensity
-        for name, values in of_steps.items():
-            columns[name] = pd.Series(pd.array(values)).mask(end == _FINAL_OBS)
-        flags = {"terminated": end == _TERMINATED, "truncated": end == _TRUNCATED}
-        return columns | {name: flag.astype(np.int8) for name, flag in flags.items()}
-
-    def _named(self, root: str, path: tuple[Any, ...], values: np.ndarray) -> dict[str, Any]:
-        name = ".".join([root, *map(str, path)])
-        if labels := self._env.options.labels.get(name):
-            if self._path.suffix.lower() == ".csv":
-                labels = [_as_text(x) if isinstance(x, str) else x for x in labels]
-            return {name: np.array(labels, object)[values]}
-        values = values.astype("i1") if values.dtype == bool else values
-        flat = values.reshape(len(values), math.prod(values.shape[1:]))
-        return (
-            {name: values} if values.ndim == 1 else {f"{name}_{i}": x for i, x in enumerate(flat.T)}
-        )
+    def _write(self, only_overdue: bool) -> None:
+        with self._writing:
+            with self._adding:
+                self._episodes.release(only_overdue)
+                pieces, rows = self._episodes.ready[:], self._episodes.rows
+            if count := len(pieces):
+                self._files.waiting += [self._columns.table(pieces)]
+                del self._episodes.ready[:count]
+            try:
+                self._files.write()
+            except DiskError as error:
+                self._failure = error
+                raise
+            self._failure, self._written_rows = None, rows
 
 
-def _as_text(label: str) -> str:
-    """Put a space before text that a spreadsheet would run as a formula. Reading strips it."""
-    return f" {label}" if label.startswith(_STARTS_OF_A_FORMULA) else label
+class ResumableWriter(LogWriter):
+    """The writer of a training run, whose checkpoints say how far it had got."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a run's checkpoint keeps. `flush` has to come before that is written."""
+        with self._adding:
+            return {"prefix": self._prefix} | self._episodes.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        """Remove the rows that came after this state, and end the episodes that it had open."""
+        if state is None or state["prefix"] != self._prefix:  # the recording began after it
+            state = {"rows": 0, "episodes": 0, "open": []}
+        rows = self._written_rows = self._files.rewind(state["rows"], state["episodes"])
+        self._episodes = RecordEpisodes(rows, state["episodes"])
+        if rows == state["rows"]:
+            self._episodes.open = {own[0]: OpenEpisode(*own) for own in state["open"]}
+            self._episodes.finish_all()
+        else:
+            logger.info(
+                f"{self._files.path} has {counted(rows, 'row')} of the {state['rows']} that the "
+                "run has recorded. The next steps are added to it."
+            )

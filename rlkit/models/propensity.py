@@ -27,15 +27,17 @@ class Propensity(nn.Module):
             rows.append(np.stack([part.invert(part.low), part.invert(part.high), log_radius]))
         self._choices = len(actions.choices)
         bounds = torch.from_numpy(np.concatenate(rows, 1)).float()
+        self._log_volume = float(bounds[2].sum())
         self.register_buffer("bounds", bounds, persistent=False)
 
     def forward(self, distribution: Distribution, action: Tensor) -> Tensor:
         """Return the logarithm, for each row."""
-        low, high, log_radius = self.bounds
         normal = distribution.normal if isinstance(distribution, Product) else distribution
-        logp = distribution.log_prob(action) - log_radius.sum()
+        logp = distribution.log_prob(action) - self._log_volume
         if not isinstance(normal, Gaussian) or isinstance(normal, Squashed):
             return logp
+        # A distribution with a `sample` of its own draws on the host, wherever the model is.
+        low, high, log_radius = self.bounds.to(action.device)
         values, std = action[:, self._choices :], normal.log_std.exp()
         density = -0.5 * ((values - normal.mean) / std).square() - normal.log_std - HALF_LOG_TWO_PI
         is_low, is_high = values <= low + _AT_A_BOUND, values >= high - _AT_A_BOUND

@@ -34,7 +34,7 @@ def serve(
     server = External(*spaces, host, config.port, *limits, policy.takes_action_masks)
     is_deterministic, log = config.evaluation.deterministic, None
     if config.data.record:
-        log = policy.record(config.data.record, deterministic=is_deterministic)
+        log = policy.record(config.data.record, deterministic=is_deterministic, append=True)
     policy.reserve(max_episodes)
     torch.set_num_threads(1)  # its other threads would take the server's core while they spin
     player = Player(policy, server, log, is_deterministic)

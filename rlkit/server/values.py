@@ -73,7 +73,8 @@ def _numbers(space: Space[Any] | None, value: Any, name: str) -> np.ndarray:
         _require(np.array(is_a_number), entries, name, "should hold only numbers")
     with np.errstate(invalid="ignore"):
         is_usable = np.abs(entries) <= LARGEST_NUMBER
-    _require(is_usable, entries, name, f"takes numbers of at most {LARGEST_NUMBER:g} in size")
+    rule = f"takes finite numbers of at most {LARGEST_NUMBER:g} in size"
+    _require(is_usable, entries, name, rule)
     array = entries.astype(float if float in kinds else np.int64)
     # Integers may be ids, which a model looks up in a table of just that size.
     if (

@@ -130,7 +130,7 @@ def _command_of(config: DictConfig) -> SweepCommand:
     return replace(command, search=search)
 
 
-def membership(hydra: HydraConf) -> SweepMember:
+def membership(hydra: HydraConf, tree: DictConfig) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
     clean_file(files.path / "multirun.yaml")
     # A program that took the watcher out of Hydra's callbacks has no such file.
@@ -139,7 +139,9 @@ def membership(hydra: HydraConf) -> SweepMember:
         if files.sweep.exists()
         else SweepCommand([], {}, auto_defaults=True)
     )
-    return SweepMember(files, command, int(hydra.job.num), tuple(as_typed(hydra.overrides.task)))
+    arguments = tuple(as_typed(hydra.overrides.task))
+    is_named = OmegaConf.is_interpolation(tree.data, "record") or "data.record" in command.varying
+    return SweepMember(files, command, int(hydra.job.num), arguments, names_its_record=is_named)
 
 
 @contextmanager

@@ -41,6 +41,8 @@ class RunDir:
         self.replay = self.checkpoints / REPLAY_BLOCKS
         self.record = self.path / "run.json"
         """The times, tags and end status, so that MLflow can be told of them later."""
+        self.recording = self.path / "recording.json"
+        """Where `data.record` goes, and how its episodes' ids start."""
         self.layout = self.path / "batch_layout.json"
         self.layout_picture = self.path / "batch_layout.png"
         self.sweep, self.best_trial = self.path / "sweep.json", self.path / "best.yaml"

@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -35,6 +36,8 @@ class SweepMember:
     runs: list[RunDir] = field(default_factory=list)
     """Those that this job has joined to the sweep."""
     seat: Seat | None = None
+    names_its_record: bool = False
+    """Whether `data.record` is an interpolation, or varies, and so may be this job's alone."""
 
     @property
     def name(self) -> str:
@@ -137,3 +140,13 @@ def _shown(argument: str) -> str:
 def _send(files: RunDir, sweep: RunDir, uri: str | None) -> None:
     if problem := send(files, sweep, uri, print)[1]:
         logger.warning(problem)
+
+
+def record_path(asked: str, files: RunDir, member: SweepMember | None) -> Path:
+    """Return where `data.record` goes. A name that a sweep's runs share is in each one's folder."""
+    if member is not None:
+        command = member.command
+        has_several_runs = command.has_population or (command.search or {}).get("seeds")
+        if has_several_runs or not member.names_its_record:
+            return files.path / Path(asked).name
+    return Path(asked).absolute()

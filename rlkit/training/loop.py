@@ -26,7 +26,6 @@ from rlkit.learning.run import RunControls
 from rlkit.learning.threads import ThreadLimits
 from rlkit.learning.unvaried import unvaried_features
 from rlkit.logs.summary import held_out_by
-from rlkit.logs.writer import LogWriter
 from rlkit.messages import logger
 from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
@@ -91,10 +90,6 @@ class TrainingLoop:
             ]
             self.evaluator = Evaluator(config, *job.evaluation_env, actors)
             self.diagnostics = Diagnostics(job, self.sampler.episodes)
-            self._log = None
-            if path := config.data.record:
-                propensities = "sampled" if config.sampler.noise_steps == 1 else "none"
-                self._log = opened.enter_context(LogWriter(path, job.env, propensities))
             self._opened = opened.pop_all()
 
     @property
@@ -122,8 +117,6 @@ class TrainingLoop:
         for learner in self.learners.values() if self.plan.is_offline else ():
             learner.learn_from_logs(sample.env_steps)
         for policy, batch in sample.batches.items():
-            if self._log is not None:
-                self._log.add_batch(batch)
             self.learners[policy].learn(batch, sample.env_steps)
             if self.is_team:
                 steps = {"batch/env_steps": batch.env_steps, "batch/agent_steps": batch.size}

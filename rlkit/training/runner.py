@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from rlkit.atomic import DiskError
 from rlkit.checkpoints.blocks import with_blocks_opened
 from rlkit.checkpoints.format import with_header
 from rlkit.checkpoints.manager import CheckpointManager, newest_checkpoint
+from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.config.command_line import command_line
 from rlkit.config.secrets import without_secrets
 from rlkit.data.batch import batch_layout
@@ -25,6 +26,7 @@ from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
 from rlkit.learning.learner import UndoneUpdateError
 from rlkit.learning.run import RunControls
+from rlkit.logs.writer import ResumableWriter
 from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.learning import LearningPlan
@@ -33,6 +35,7 @@ from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir, write_json
 from rlkit.training.loop import TrainingLoop
 from rlkit.training.recorder import Recorder, shareable
+from rlkit.training.run_log import RunLog
 
 _SECONDS_BETWEEN_WORDS = 10.0
 
@@ -58,6 +61,7 @@ class Runner:
         content = partial(Runner._content, proxy(self))  # a cycle would keep the model alive
         self.checkpoints = CheckpointManager(files, settings, progress, content, self._resumed)
         self.requested_stop: str | None = None
+        self._log: ResumableWriter | None = None
         self._is_whole = False
         """False until the run has started, during an update, and for good if one fails."""
         self._has_started = self._has_unsaved_work = self._owes_a_kept_checkpoint = False
@@ -76,7 +80,7 @@ class Runner:
             or ("stop.patience" if has_stalled else None)
         )
 
-    def start(self) -> None:
+    def start(self, log: RunLog) -> None:
         self.loop.start()
         self._has_started = True
         resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
@@ -86,6 +90,7 @@ class Runner:
         if self._job.config.resume:
             last_row, reached = resumed and resumed["last_row"], self.stop_reason
             self._recorder.resume(self.loop.progress.iterations, last_row, reached)
+        self._log = log.open(from_storable(resumed.get("recording")) if resumed else None)
         self._recorder.built(self.loop.models, self.loop.origins)
         self._content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
         self._is_whole = True
@@ -115,6 +120,9 @@ class Runner:
             with interrupts.deferred():
                 with interrupts.impatient():
                     sample = loop.collect(interrupts.poll if self._has_a_row else self._first_poll)
+                if self._log is not None:
+                    for batch in sample.batches.values():
+                        self._log.add_batch(batch)
                 with self._updating():
                     loop.learn(sample)
                     if not loop.iteration_is_over():
@@ -138,6 +146,7 @@ class Runner:
         # In on_iteration_end, the callbacks that come later have yet to change their state.
         self._owes_a_kept_checkpoint |= keep and self._unrecorded_row is not None
         with self._interrupts.deferred():
+            self._flush_the_log()
             path = self.checkpoints.save(keep)
             self._has_unsaved_work = False
         return path
@@ -169,10 +178,21 @@ class Runner:
             status = "FAILED"
             raise
         finally:
-            if self._has_started:
-                self.loop.diagnostics.check_info_keys()
-                self.loop.name_constant_features()
-                self.loop.tell_callbacks("on_run_end", status=status)
+            try:
+                if self._has_started:
+                    self.loop.diagnostics.check_info_keys()
+                    self.loop.name_constant_features()
+                    self.loop.tell_callbacks("on_run_end", status=status)
+            finally:
+                # What a run that has failed cannot write, its resume takes from the checkpoint.
+                with nullcontext() if status == "FINISHED" else suppress(DiskError):
+                    if self._log is not None:
+                        self._log.close()
+
+    def _flush_the_log(self) -> None:
+        """A checkpoint must never be ahead of the steps that are recorded."""
+        if self._log is not None:
+            self._log.flush()
 
     @contextmanager
     def _updating(self) -> Iterator[None]:
@@ -265,6 +285,7 @@ class Runner:
                 logger.info(f"Saved {name}. To go on: {command_line(resume=self._files.path)}")
             else:
                 with self._interrupts.deferred():
+                    self._flush_the_log()
                     self.checkpoints.save_best()
         except (DiskError, OSError) as error:
             logger.warning(f"no last checkpoint was written. {error}")
@@ -272,6 +293,8 @@ class Runner:
     def _content(self, with_buffers: bool) -> dict[str, Any]:
         state = self.loop.state_dict(with_buffers) | {"last_row": self._unrecorded_row}
         state["iteration_s"] = self._iteration_s if self.loop.steps_in_iteration else 0.0
+        if self._log is not None:
+            state["recording"] = to_storable(self._log.state_dict(), "The recording")
         return with_header(state, self._config)
 
 

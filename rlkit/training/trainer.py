@@ -26,6 +26,7 @@ from rlkit.tracking.sweep import SweepMember
 from rlkit.training.arguments import Overrides, job_from_arguments
 from rlkit.training.recorder import Recorder, is_resumed_in_place
 from rlkit.training.result import Result
+from rlkit.training.run_log import RunLog
 
 if TYPE_CHECKING:
     from rlkit.inference.policy import Policy
@@ -218,6 +219,7 @@ class Trainer:
 
     def _open(self, job: Job, files: RunDir, member: SweepMember | None = None) -> None:
         _take_over(files, is_resumed=is_resumed_in_place(job, files))
+        log = RunLog(job, files, member)
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
         self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)
         self._process, self._earlier_uncaught = os.getpid(), getattr(sys, "last_value", None)
@@ -225,6 +227,7 @@ class Trainer:
             on_failure.push(self)
             with self._interrupts:
                 self._recorder.begin()
+                log.claim()
                 # Imported only now, so that torch and MLflow load side by side.
                 from rlkit.training.runner import Runner
 
@@ -232,7 +235,7 @@ class Trainer:
                     # Through a proxy, so that a Trainer which is dropped closes at once.
                     self._runner = Runner(job, files, self._recorder, self._interrupts, proxy(self))
             with self._entered() as runner:
-                runner.start()
+                runner.start(log)
             on_failure.pop_all()
         _OPEN[files.path] = self
         atexit.unregister(_close_all)

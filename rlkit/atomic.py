@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from rlkit.errors import ConfigError, TrainingError
@@ -50,6 +50,12 @@ def _replace(new: Path, old: Path) -> None:
             return
         time.sleep(0.1)
     new.replace(old)
+
+
+def remove_unless_open(path: Path) -> None:
+    """Remove a file that is no longer needed. On Windows one that is being read has to wait."""
+    with suppress(PermissionError) if os.name == "nt" else nullcontext():
+        path.unlink()
 
 
 def unused_path(out: str | Path) -> Path:

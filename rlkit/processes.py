@@ -50,7 +50,7 @@ def kill_with_children(process: "subprocess.Popen[Any]") -> None:
 
 
 def die_with_parent(parent: int) -> None:
-    """Have this process end when `parent` does, even from inside an env that hangs."""
+    """Have a process from `start_python` end with `parent`, even from inside an env that hangs."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
@@ -66,10 +66,11 @@ def _exit_after(parent: int) -> None:
 
         with suppress(psutil.NoSuchProcess):
             psutil.Process(parent).wait()
+        os._exit(1)
     else:
         while os.getppid() == parent:
             time.sleep(_LOOK_S)
-    os._exit(1)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _take_children_along() -> None:

@@ -91,4 +91,4 @@ def svg(lines: list[str | Row]) -> str:
 if __name__ == "__main__":
     for picture in (plain, lstm, workers, replay):
         path = Path(__file__).parents[1] / f"docs/images/batch_{picture.__name__}.svg"
-        path.write_text(svg(list(picture())))
+        path.write_text(svg(list(picture())), "utf-8")

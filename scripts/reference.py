@@ -39,7 +39,7 @@ def pages() -> dict[Path, str]:
     tails = {"configuration": [*_presets(), *_algorithm_keys(), *_keys()], "api": list(_api())}
     paths = {ROOT / f"docs/{name}.md": "\n".join(lines) for name, lines in tails.items()}
     return {
-        path: f"{path.read_text().partition(MARKER)[0]}{MARKER}\n{tail.rstrip()}\n"
+        path: f"{path.read_text('utf-8').partition(MARKER)[0]}{MARKER}\n{tail.rstrip()}\n"
         for path, tail in paths.items()
     }
 
@@ -50,7 +50,7 @@ def _presets() -> Iterator[str]:
         if (group := path.parent.name) == "experiment":
             continue
         tree: Any = OmegaConf.to_container(OmegaConf.load(path))
-        values = flatten(tree if "@package _global_" in path.read_text() else {group: tree})
+        values = flatten(tree if "@package _global_" in path.read_text("utf-8") else {group: tree})
         settings = " ".join(f"`{key}={spell(value)}`" for key, value in values.items())
         yield f"| `{group}={path.stem}` | {settings} |"
     names = sorted(f"`{path.stem}`" for path in ROOT.glob("conf/experiment/*.yaml"))
@@ -141,4 +141,4 @@ def _parameters(function: Any) -> str:
 
 if __name__ == "__main__":
     for page, content in pages().items():
-        page.write_text(content)
+        page.write_text(content, "utf-8", newline="\n")

@@ -1,7 +1,6 @@
 """Envs for workers, which load them quickly since they do not import torch."""
 
 import os
-import signal
 import time
 from copy import deepcopy
 from pathlib import Path
@@ -36,7 +35,7 @@ class Troubled(gym.Env):
             if self.trouble == "exit":
                 os._exit(7)
             if self.trouble == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)  # SIGKILL, or on Windows the exit code
             if self.trouble == "hang":
                 time.sleep(600)
             raise ArithmeticError("at step 100")

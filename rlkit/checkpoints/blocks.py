@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.atomic import write_atomically, writing
+from rlkit.atomic import remove_unless_open, write_atomically, writing
 from rlkit.data.blocked import BlockedArray, Span
 from rlkit.errors import ConfigError
 
@@ -60,7 +60,7 @@ def damage_in(content: Any, directory: Path) -> dict[Path, ConfigError]:
 def remove_blocks(directory: Path, but: set[str]) -> None:
     for path in directory.glob("*.npy*"):
         if path.stem not in but:
-            path.unlink()
+            remove_unless_open(path)
 
 
 def _is_stored(value: Any) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlkit.atomic import writing
+from rlkit.atomic import remove_unless_open, writing
 from rlkit.checkpoints.best import Best
 from rlkit.checkpoints.blocks import damage_in, names_in, remove_blocks
 from rlkit.checkpoints.format import DamagedCheckpointError, read_checkpoint, write_checkpoint
@@ -133,7 +133,7 @@ class CheckpointManager:
         numbered = self._files.numbered_checkpoints()
         rotating = [p for p in numbered[: numbered.index(path) + 1] if p.name not in self._kept]
         for old in rotating[: -self._config.keep]:
-            old.unlink()
+            remove_unless_open(old)
         if self._files.replay.exists():
             self._remove_unused_blocks()
         self._last = replace(self._progress) if self.is_due else self._last

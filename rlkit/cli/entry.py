@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import nullcontext
+from io import TextIOWrapper
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any, NoReturn
@@ -41,6 +42,8 @@ _CONFIG_DIR_FLAGS = "--config-dir", "-cd"
 
 def main() -> None:
     gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # redirected on Windows, it is not UTF-8
     try:
         sys.argv[1:] = _overrides_first(with_sweep_resumed(sys.argv[1:]))
         # `python -m` does this by itself. The console script must too, for env.id=module:Class.

@@ -66,7 +66,7 @@ def offline_environment(home: Path) -> dict[str, str]:
     Even with usage statistics off, a head node asks the clouds' metadata services where it is,
     unless its home has a cluster config, and may report that the statistics are off.
     """
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / "ray_bootstrap_config.yaml").write_bytes(b"{}")
     (home / ".ray").symlink_to(_token_directory())
     return {
         "HOME": str(home),
@@ -97,6 +97,11 @@ def _token_directory() -> Path:
 
 
 def _start_here(workers: int, home: Path) -> None:
+    if sys.platform == "win32":  # `offline_environment` needs a link, and a HOME that is heeded
+        raise ConfigError(
+            "sampler=ray: on Windows rlkit cannot start a Ray that keeps to this machine. Use "
+            "sampler=workers, or give a cluster's sampler.address."
+        )
     # Actors on this machine can import what this process can.
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     for_actors = {"env_vars": {"PYTHONPATH": path, "HOME": str(Path.home())}}

@@ -138,9 +138,9 @@ def find_token(create: bool = False) -> tuple[str, str]:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"token.{os.getpid()}")
         draft.touch(mode=0o600)
-        draft.write_text(secrets.token_hex(32))
+        draft.write_text(secrets.token_hex(32), "utf-8")
         draft.replace(path)
-    return path.read_text().strip(), str(path)
+    return path.read_text("utf-8").strip(), str(path)
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,6 @@
 A lock stands for a living process, since the system releases it however that process ends.
 """
 
-import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from rlkit.atomic import DiskError
 from rlkit.tracking.record import Status
-from rlkit.tracking.run_dir import RunDir, is_held, read_json, write_json
+from rlkit.tracking.run_dir import RunDir, is_held, path_to, read_json, write_json
 
 RETRYING, GAVE_UP, DELETED = "will try again", "gave up", "it was deleted in the store"
 """The setbacks that the helper can report."""
@@ -36,7 +35,7 @@ class Ticket:
     def open(self, files: RunDir, revives: bool) -> None:
         self.path.mkdir(parents=True)
         self._lock.acquire()
-        run = os.path.relpath(files.path, self.path)
+        run = path_to(files.path, self.path)
         write_json(self.path / _REQUEST, {"run": run, "revives": revives})
 
     def close(self, status: Status) -> None:

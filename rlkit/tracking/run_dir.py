@@ -188,6 +188,14 @@ def is_held(lock_file: Path) -> bool:
         return False
 
 
+def path_to(path: Path, start: Path) -> str:
+    """Return the way from `start` to `path`, spelt so that every system can follow it."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # they are on different drives
+        return path.as_posix()
+
+
 def remove_if_unused(directory: Path) -> None:
     """Hydra makes a directory for every command, also for those that write nothing."""
     if directory != Path.cwd():

@@ -20,7 +20,7 @@ from rlkit.messages import logger
 from rlkit.planning.machine import Seat
 from rlkit.tracking.abandoned import send, settle, store_of
 from rlkit.tracking.record import is_running, record_end, record_start, status_after
-from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.run_dir import RunDir, path_to, read_json
 from rlkit.tracking.store import Store
 from rlkit.tracking.sweep_command import SweepCommand, key_of
 
@@ -71,7 +71,7 @@ class SweepMember:
                 again = " ".join(command.arguments) if sweep.record.exists() else None
                 record_start(sweep, {}, about, again)
         self.runs.append(files)
-        where = os.path.relpath(sweep.path, files.path)
+        where = path_to(sweep.path, files.path)
         return {"run_name": self.name, "sweep": where, "params": self.params}
 
     def record_refusal(self, files: RunDir, tracking: TrackingConfig, why: str) -> None:

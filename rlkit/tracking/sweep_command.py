@@ -1,7 +1,6 @@
 """sweep.json: the latest command that ran in a sweep's directory."""
 
 import json
-import os
 import platform
 import re
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from rlkit.config.signatures import sign
 from rlkit.config.trust import ALWAYS_RISKY
 from rlkit.config.vault import as_given, deposit
 from rlkit.errors import ConfigError
-from rlkit.tracking.run_dir import RunDir, read_json, write_json
+from rlkit.tracking.run_dir import RunDir, path_to, read_json, write_json
 
 _RISKY_KEYS = *ALWAYS_RISKY, "trust_code", "command"
 _PLAIN_HYDRA = re.compile(r"\+?hydra(/sweeper|/launcher|\.sweeper\.[a-z][\w.]*)=[\w.,\[\]-]+")
@@ -51,7 +50,7 @@ class SweepCommand:
 
     def save(self, files: RunDir) -> None:
         here = Path.cwd().resolve()
-        where = os.path.relpath(here, files.path) if files.path.is_relative_to(here) else str(here)
+        where = path_to(here, files.path) if files.path.is_relative_to(here) else str(here)
         arguments = [_saved(each) for each in self.arguments if key_of(each) != "trust_code"]
         shown, hydra = ([*map(argument_without_secrets, each)] for each in (arguments, self.hydra))
         is_new = not (files.sweep.exists() or files.record.exists())
@@ -98,7 +97,7 @@ class SweepCommand:
 
 def _is_plain(argument: str) -> bool:
     is_a_key = re.fullmatch(r"(?!hydra)[a-z_]+(\.\w+)*", key := key_of(argument))
-    return bool(is_a_key) and key not in _RISKY_KEYS and not re.search(r"[:$]|\.\.|=/", argument)
+    return bool(is_a_key) and key not in _RISKY_KEYS and not re.search(r"[:$\\]|\.\.|=/", argument)
 
 
 def _saved(argument: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from rlkit.planning.machine import Machine
 from tests.helpers import (
     cli,
     collect,
+    is_gone,
     iterate,
     keys,
     learn,
@@ -36,17 +38,14 @@ from tests.helpers import (
 from tests.toys import Counter, Sampled
 from tests.troubled import Troubled
 
+KILLED = "exited with code 9" if sys.platform == "win32" else "was killed by SIGKILL"
+
 
 def workers_of(process=None):
     children = psutil.Process(process and process.pid).children(recursive=True)
-    return [child for child in children if "rlkit.envs.vector.worker" in child.cmdline()]
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    found = [child for child in children if "rlkit.envs.vector.worker" in child.cmdline()]
+    launchers = {child.ppid() for child in found}  # a venv's, on Windows
+    return [child for child in found if child.pid not in launchers]
 
 
 @pytest.mark.parametrize(("workers", "each", "size"), [(3, 7, 1009), (2, 5, 4)])
@@ -85,6 +84,7 @@ def test_two_workers_and_two_seeds_give_eight_streams():
     assert len(starts) == 8
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread watches its parent")
 def test_a_worker_has_one_thread_and_no_torch():
     with loop_for("CartPole-v1", workers=1):
         (worker,) = workers_of()
@@ -102,7 +102,7 @@ def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "report"),
-    [("exit", "exited with code 7"), ("kill", "was killed by SIGKILL"), ("hang", "did not answer")],
+    [("exit", "exited with code 7"), ("kill", KILLED), ("hang", "did not answer")],
 )
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
 def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report, mode, capsys):
@@ -135,17 +135,18 @@ def test_restarts_have_a_limit():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
-def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(number):
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(name):
     env = "env.id=tests.troubled:Troubled", "env.kwargs={trouble:hang,once:hanging}"
     with start_cli(*env, "sampler=workers", "tracking.enabled=false") as process:
         wait_until(Path("hanging").exists)
         workers = workers_of(process)
         regions = Path(f"/proc/{workers[0].pid}/maps").read_text().splitlines()
-        os.kill(process.pid, number)
+        os.kill(process.pid, signal.Signals[name])
         process.communicate(timeout=60)
     assert len(workers) == 2
-    wait_until(lambda: all(map(gone, workers)), seconds=10)
+    wait_until(lambda: all(map(is_gone, workers)), seconds=10)
     # Shared memory with no name goes when its last process does.
     shared = [region for region in regions if region.split()[1] == "rw-s"]
     assert shared

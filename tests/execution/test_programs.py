@@ -167,6 +167,6 @@ def test_the_cache_is_reused_and_a_damaged_or_unwritable_one_costs_only_time():
     two.write_bytes(two.read_bytes()[:-40] + bytes(40))
     three.write_bytes(four.read_bytes())
     assert run(cache, 3) == (loss, True, "")
-    *result, said = run("/dev/null/cache", 4)
+    *result, said = run(one / "below a file", 4)
     assert result == [loss, True]
     assert said.count("XDG_CACHE_HOME") == 1

@@ -13,11 +13,12 @@ from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.options import LONE_OBSERVATION
 from rlkit.envs.spaces.parts import Part
 from rlkit.errors import did_you_mean
-from rlkit.logs.names import plain_name
+from rlkit.logs.names import are_numbered, by_its_numbers, plain_name
 from rlkit.messages import logger
 from rlkit.models.feature_names import FeatureNames
 
 _ROOT = r"obs(?:ervation)?"
+_USUAL_NAME = rf"{_ROOT}[._ \[]\S*"
 _MOST_LISTED = 12
 
 Source = tuple[Any, ...] | list[Any]
@@ -137,6 +138,9 @@ class NamedReader:
             return whole
         if len(numbered := _numbered(given, stem)) == size:
             return numbered
+        usual = [name for name in given if re.fullmatch(_USUAL_NAME, plain_name(name))]
+        if is_an_array and not known and len(usual) == size and are_numbered(usual):
+            return sorted(usual, key=by_its_numbers)  # as the reader of logs orders them
         if is_an_array and not (known or numbered) and len(given) in (1, size):
             return self._by_position(given, size)
         missing = [name for name, match in zip(known, found, strict=True) if not match]

@@ -65,8 +65,8 @@ class RunningMoments:
     def _statistics(self, chunk: Array) -> tuple[Array, ...]:
         if len(chunk) == 1:
             return chunk[0], 0.0
-        mean = chunk.mean(0)
-        return mean, ((chunk - mean) ** 2).mean(0)
+        mean = chunk.sum(0) / len(chunk)  # as NumPy's mean does, in half the time
+        return mean, ((chunk - mean) ** 2).sum(0) / len(chunk)
 
     def _merge(self, count: int, *statistics: np.ndarray) -> None:
         mean, variance = statistics[:2]
@@ -103,19 +103,20 @@ class FeatureMoments(RunningMoments):
 
     def update_scaler(self) -> None:
         divisor = self.std
-        if (is_rare := self._nonzero < self._rare * self.count).any():
+        # With replay this runs before every update, and counting is several times quicker than any.
+        if np.count_nonzero(is_rare := self._nonzero < self._rare * self.count):
             # By their deviation, all the values of a feature that is nearly always 0 would clip.
             squares = (self.variance + self.mean**2) * self.count / self._nonzero.clip(1)
             divisor = np.where(is_rare, np.maximum(divisor, np.sqrt(_RARE * squares)), divisor)
-        if (is_constant := self.is_constant).any():
+        if np.count_nonzero(is_constant := self.is_constant):
             # Nothing has been learned about it, so a small change in use must stay a small one.
             size = np.where(self.ranges > 0, self.ranges, abs(self.mean).clip(1))
             divisor = np.where(is_constant, size, divisor)
         self.scaler.standardize(self.mean, divisor)
 
     def _statistics(self, chunk: Array) -> tuple[Array, ...]:
-        nonzero = (chunk != 0).sum(0) if len(chunk) > 1 else chunk[0] != 0
-        return *super()._statistics(chunk), nonzero
+        has_zeros = isinstance(chunk, Tensor) or np.count_nonzero(chunk) < chunk.size
+        return *super()._statistics(chunk), (chunk != 0).sum(0) if has_zeros else len(chunk)
 
     def _merge(self, count: int, *statistics: np.ndarray) -> None:
         super()._merge(count, *statistics)
@@ -194,6 +195,7 @@ class RewardScaler:
 
     def start_from(self, rewards: np.ndarray, age: np.ndarray) -> None:
         """Take in logged episodes, whose steps come one after another."""
+        self._first_rewards = None  # an offset of the env's first steps need not be the logs'
         decays = self._gamma * float64(age > 0)
         self.moments.update(running_sums(float64(rewards), decays, int(age.max()) + 1))
 

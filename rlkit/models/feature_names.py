@@ -51,6 +51,12 @@ class FeatureNames:
             feature -= size
         raise IndexError(feature)
 
+    def of_column(self, stored: np.ndarray, column: int) -> str:
+        """Name what one stored row holds at this place among its floats."""
+        if self.codec.tail is None or column < self.codec.floats:
+            return self.of_feature(column - self.codec.mask_size)
+        return self.of_item_feature(*self.codec.tail.feature_at(stored, column))
+
     def require_finite(self, stored: np.ndarray) -> None:
         """Raise a ValueError that names the first value in these stored rows that is not finite."""
         codec = self.codec
@@ -58,12 +64,7 @@ class FeatureNames:
         if math.isfinite(np.vdot(floats, floats)) or np.isfinite(floats).all():
             return
         row, column = np.argwhere(~np.isfinite(floats))[0]
-        if column < codec.floats:
-            name = self.of_feature(column - codec.mask_size)
-        else:
-            assert codec.tail is not None
-            name = self.of_item_feature(*codec.tail.feature_at(stored[row], column))
-        value = floats[row, column]
+        name, value = self.of_column(stored[row], column), floats[row, column]
         what = "NaN" if np.isnan(value) else f"infinite, or too large for {floats.dtype}"
         where = f" in row {row}" if len(stored) > 1 else ""
         raise ValueError(f"{name} is {what}{where}. A policy acts only on finite numbers.")

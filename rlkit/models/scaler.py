@@ -55,5 +55,5 @@ class FeatureScaler(nn.Module):
             mean = np.where(self._is_standardized, mean, 0)
             std = np.where(self._is_standardized, std, self._plain_std)
         # In place: a captured CUDA graph holds these addresses.
-        self.shift.copy_(torch.as_tensor(mean, device="cpu"))
-        self.scale.copy_(torch.as_tensor(1 / std, device="cpu"))
+        self.shift.copy_(torch.from_numpy(mean))
+        self.scale.copy_(torch.from_numpy(1 / std))

@@ -61,9 +61,14 @@ def _is_read(key: str, setup: PolicySetup) -> bool:
 
 
 def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
-    config = setup.config
+    config, parts = setup.config, env.observations.parts
+    # Without normalisation, bytes beside an image would be divided by 255 as it is.
+    has_bytes_beside = any(part.spans_a_byte and not part.has_pixels for part in parts)
+    is_scaled = not _has_pixels(config, env) or (
+        has_bytes_beside and bool(config.model.custom_model)
+    )
     return {
-        "env.normalize_obs": not _has_pixels(config, env) and _normalization(config, env),
+        "env.normalize_obs": is_scaled and _normalization(config, env),
         "env.center_reward": config.env.normalize_reward,
     }
 

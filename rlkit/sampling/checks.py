@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.envs.spaces.observations import ObservationCodec
 from rlkit.envs.vector.base import BadStepError
+from rlkit.models.feature_names import FeatureNames
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
@@ -33,7 +34,8 @@ def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCod
         )
         if may_overflow and np.isinf(value):
             value = f"a number outside float32's range of ±{_LARGEST_REWARD:.2g}"
-        raise BadStepError(int(lanes[row]), f"the observation holds {value}")
+        name = FeatureNames(codec).of_column(obs[row], feature)
+        raise BadStepError(int(lanes[row]), f"the observation holds {value}, in {name}")
 
 
 def check_masks(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:

@@ -93,6 +93,21 @@ def test_the_statistics_of_logs_count_every_step(monkeypatch):
         assert learner_of(loop).obs_moments.mean.tolist() == pytest.approx([0.01, 49.5])
 
 
+class Steady(Sampled):
+    def step(self, action):
+        observation, luck, *_ = super().step(action)
+        return observation, -1 + luck / 1000, False, False, {}
+
+
+def test_the_first_steps_in_an_env_do_not_undo_the_scale_of_logged_rewards():
+    logs = pd.DataFrame(np.zeros((20, 3))).add_prefix("obs_").assign(action=0, terminated=1)
+    logs.assign(reward=100 * (np.arange(20) % 2)).to_csv("logs.csv", index=False)
+    settings = AUTO | {"algorithm.name": "dqn", "data.path": "logs.csv", "fast_path": False}
+    with loop_for(Steady, settings | {"algorithm.steps_per_iteration": 1200}, F=600, N=1) as loop:
+        iterate(loop)
+        assert 100 / learner_of(loop).postprocessor.reward_scaler.divisor <= 10
+
+
 class Lookup(gym.Env):
     """One step, in which an id's remainder names the action that pays."""
 
@@ -186,6 +201,8 @@ def test_which_observations_are_standardised():
     assert normalization(ids, **own) == "floats"
     assert normalization(spaces.Box(0, 19, (1,)), **own) is True
     assert normalization(image, **own) is False
+    beside = spaces.Dict(far=image, tokens=spaces.Box(0, 255, (4,), np.uint8))
+    assert (normalization(beside, **own), normalization(beside)) == ("floats", False)
     for value in ("auto", "floats"):
         seen, settings = [], {"env.normalize_obs": value}
         with loop_for(partial(Sampled, image), spied(seen) | settings, B=16, epochs=1) as loop:

@@ -117,7 +117,10 @@ def test_an_import_error_inside_the_users_module_is_not_hidden(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
-        ({"observation": [np.inf]}, "copy 0, the observation holds inf. It had finished 2 steps"),
+        (
+            {"observation": [np.inf]},
+            r"copy 0, .* holds inf, in observation\[0\]. It had finished 2",
+        ),
         ({"observation": [np.nan], "length": 3}, "copy 0, the observation holds nan"),
         ({"reward": np.nan}, "copy 0, the reward is nan"),
         ({"reward": [1, 2]}, r"copy 0, the reward \[1, 2\] is not a number"),

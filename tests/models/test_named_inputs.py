@@ -85,7 +85,7 @@ def test_an_envs_features_have_the_names_that_its_logs_would():
     rows = np.random.default_rng(0).normal(size=(5, 12))
     (policy,) = policies(1, partial(Sampled, spaces.Box(-9, 9, (12,)), BOX))
     expected = policy.act_batch(rows).tolist()
-    for frame in (pd.DataFrame(rows), pd.DataFrame(rows).add_prefix("obs_")):
+    for frame in (pd.DataFrame(rows).add_prefix(prefix) for prefix in ("", "obs.sensor", "obs_")):
         assert policy.act_batch(frame[sorted(frame, key=str)]).tolist() == expected
     assert policy.act_batch(pd.DataFrame({"obs": list(rows)})).tolist() == expected
     assert policy.act_batch(pd.DataFrame(rows, columns=[*"lkjihgfedcba"])).tolist() == expected
@@ -98,6 +98,15 @@ def test_an_envs_features_have_the_names_that_its_logs_would():
     frame = pd.DataFrame({"gear": batch["gear"], "fuel": rows[:, 3]})
     for own in ({"at": list(rows[:, :3])}, {f"obs.at_{i}": rows[:, i] for i in (2, 0, 1)}):
         assert policy.act_batch(frame.assign(**own)).tolist() == policy.act_batch(batch).tolist()
+
+
+def test_a_row_is_recorded_as_it_was_acted_on():
+    (policy,) = policies(1, partial(Sampled, BOX))
+    row = pd.Series({"obs_2": 0.5, "obs_0": -1, "obs_1": 0})
+    with policy.record("logs.csv") as log:
+        log.add(0, row, policy.act(row), reward=1)
+        log.end(0, terminated=True)
+    assert pd.read_csv("logs.csv").loc[0, row.index].tolist() == row.tolist()
 
 
 def test_a_table_can_hold_the_mask():

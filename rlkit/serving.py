@@ -1,6 +1,5 @@
 """The loader of policies that were logged as MLflow models. They name this module: it must stay."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +33,8 @@ class ServedPolicy:
     def _observations(self, given: Any) -> Any:
         if (columns := table_columns(given)) is not None:
             return table_rows(columns)
-        if self.policy._is_single(given):
-            return [given]
-        if isinstance(given, Mapping):
-            return table_rows(given)
+        if (values := named_values(given)) is not None:
+            return [values] if self.policy._is_single(values) else table_rows(values)
         shape = self.policy.observation_space.shape
         has_names = isinstance(given, list) and any(map(named_values, given[:1]))
         return given if shape is None or has_names else np.reshape(given, (-1, *shape))

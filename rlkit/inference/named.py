@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.spaces.collections import Collection as CollectionPart
 from rlkit.envs.spaces.nested import Path, dotted, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.options import LONE_OBSERVATION
@@ -61,11 +62,15 @@ class NamedReader:
         """The `optional` keys of a Dict observation may be left out."""
         self._names, self._optional, self._codec = names, optional, names.codec
         self._keys_of_arrays = [x[0] for x, part in self._codec.leaves if x and part.space.shape]
+        tail = self._codec.tail
+        self._has_masks = bool(self._codec.mask_size or (tail and tail.chain))
         self._latest: tuple[Any, dict[Any, Source]] = None, {}
         self._has_noted_positions = False
 
     def read(self, given: Any, mask: Any) -> tuple[Any, Any]:
         """Return one or more observations as an env gives them, and the mask given or found."""
+        if isinstance(self._codec.tree, CollectionPart):  # any names are those of its items' parts
+            return given, mask
         table = table_columns(given)
         if (values := named_values(given) if table is None else table) is None:
             return given, mask
@@ -96,20 +101,18 @@ class NamedReader:
         return observation, mask
 
     def _is_as_an_env_gives_it(self, values: Mapping[Any, Any]) -> bool:
-        tree = self._codec.tree
+        tree, own_mask = self._codec.tree, {MASK_KEY} if self._codec.has_mask_key else set()
         return (
             isinstance(tree, dict)
             and all(key in values or key in self._optional for key in tree)
             and not any(np.isscalar(values.get(key)) for key in self._keys_of_arrays)
-            and not (self._codec.mask_size and _numbered(values.keys() - tree.keys(), MASK_KEY))
-            and (self._codec.has_mask_key or MASK_KEY not in values)
+            and not (self._has_masks and _mask_columns(values.keys() - tree.keys() - own_mask))
         )
 
     def _sources(self, given: Collection[Any]) -> dict[Any, Source]:
         """Return the columns of each part, and of any mask."""
         sources: dict[Any, Source] = {}
-        masks = _whole(given, MASK_KEY) or _numbered(given, MASK_KEY)
-        if masks and (self._codec.mask_size or self._codec.tail is not None):
+        if (masks := _mask_columns(given)) and self._has_masks:
             sources[MASK_KEY] = masks
         given = [name for name in given if name not in masks]
         for path, part in leaves(self._codec.tree):
@@ -159,6 +162,10 @@ class NamedReader:
                 f"order. To have them read by name, call them obs_0 to obs_{size - 1}."
             )
         return given if len(given) == size else tuple(given)
+
+
+def _mask_columns(given: Collection[Any]) -> Source:
+    return _whole(given, MASK_KEY) or _numbered(given, MASK_KEY)
 
 
 def _whole(given: Collection[Any], pattern: str) -> tuple[Any, ...]:

@@ -100,6 +100,14 @@ def test_an_envs_features_have_the_names_that_its_logs_would():
         assert policy.act_batch(frame.assign(**own)).tolist() == policy.act_batch(batch).tolist()
 
 
+def test_the_keys_of_a_lone_sequence_are_its_items():
+    stacked, separate = (
+        policies(1, partial(Sampled, spaces.Sequence(spaces.Dict(at=BOX), stack=stack), BOX))[0]
+        for stack in (True, False)
+    )
+    assert stacked.act({"at": np.ones((1, 3))}).tolist() == separate.act([{"at": [1] * 3}]).tolist()
+
+
 def test_a_row_is_recorded_as_it_was_acted_on():
     (policy,) = policies(1, partial(Sampled, BOX))
     row = pd.Series({"obs_2": 0.5, "obs_0": -1, "obs_1": 0})

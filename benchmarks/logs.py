@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import gymnasium as gym
@@ -19,13 +19,17 @@ from scipy.stats import spearmanr
 import rlkit
 from benchmarks.commands import ROOT
 from benchmarks.peers import python_for
+from benchmarks.small_logs import QUIET
+from rlkit.config.parse import parse_config
+from rlkit.estimation.estimator import Estimator
+from rlkit.logs.reading import read_logs
 
-QUIET = {"quiet": True, "tracking.enabled": False, "num_threads": 1, "device": "cpu"}
 ENVS = {"pendulum": "Pendulum-v1", "hopper": "Hopper-v5", "cartpole": "CartPole-v1"}
 TRAINING_STEPS = {"pendulum": 100_000, "hopper": 400_000, "cartpole": 24_000}
 """Of the PPO run that gives the policies of mixed quality, and the half-trained one among them."""
 ALGORITHMS = {"pendulum": ("iql", "td3bc"), "hopper": ("iql", "td3bc"), "cartpole": ("iql", "cql")}
 LOGGED_STEPS, UPDATES, EPISODES = 50_000, 10_000, 20
+EPISODES_OF_TRUTH = {"pendulum": 200, "hopper": 20, "cartpole": 50}
 
 
 def scripted(task: str, obs: np.ndarray, rng: np.random.Generator) -> Any:
@@ -41,8 +45,8 @@ def scripted(task: str, obs: np.ndarray, rng: np.random.Generator) -> Any:
     return (posture + 0.3 * rng.normal(size=3)).clip(-1, 1).astype("f4")
 
 
-def true_return(policy: rlkit.Policy, task: str) -> float:
-    return _return_like(policy, task, 1, 1000, EPISODES)
+def true_return(policy: rlkit.Policy, task: str, episodes: int = EPISODES) -> float:
+    return float(_mean_rewards(policy, task, episodes).sum())
 
 
 def make_logs(task: str, home: Path) -> None:
@@ -52,10 +56,14 @@ def make_logs(task: str, home: Path) -> None:
     keys |= {"checkpoints.every_iterations": max(1, TRAINING_STEPS[task] // 100_000)}
     rlkit.train(ENVS[task], QUIET | keys, run_dir=run)
     files = sorted(run.glob("checkpoints/iteration_*.pt"))
-    first, last = (_return_like(rlkit.load_policy(files[i]), task, 1, 1000, 10) for i in (0, -1))
+    first, last = (true_return(rlkit.load_policy(files[i]), task, 10) for i in (0, -1))
     for policy in map(rlkit.load_policy, files):
-        if _return_like(policy, task, 1, 1000, 10) >= first + 0.4 * (last - first):
-            break
+        score = true_return(policy, task, 10)
+        # An early Hopper stands for as long as it draws no noise, and its logs would only fall.
+        if score >= first + 0.4 * (last - first):
+            sampled = _mean_rewards(policy, task, 10, deterministic=False).sum()
+            if sampled >= score - 0.3 * (last - first):
+                break
     rng = np.random.default_rng(0)
     for source in ("half", "script"):
         log, env, steps = policy.record(home / f"{task}_{source}.parquet"), gym.make(ENVS[task]), 0
@@ -113,52 +121,47 @@ def peer(task: str, given: argparse.Namespace) -> None:
 
 def estimates(task: str, given: argparse.Namespace) -> None:
     """The ten policies are PPO's checkpoints. Intervals are held to the truth in their units."""
-    from rlkit.config.parse import parse_config
-    from rlkit.estimation.estimator import Estimator
-    from rlkit.logs.reading import read_logs
-
     files = sorted((given.home / f"{task}_ppo/checkpoints").glob("iteration_*.pt"))
     policies = [rlkit.load_policy(files[i]) for i in np.linspace(0, len(files) - 1, 10, dtype=int)]
-    truth = [true_return(policy, task) for policy in policies]
+    played = [_mean_rewards(policy, task, EPISODES_OF_TRUTH[task]) for policy in policies]
     for source in given.sources:
         config = parse_config({"data.path": given.home / f"{task}_{source}.parquet"})
         logs = read_logs(config, policies[0]._env, 2**34)
+        logs.propensity = None  # it was recorded as that of a policy that draws nothing
         estimator = Estimator(logs, logs.lengths > 0, "auto")
         found = [estimator.estimate(policy._model, deterministic=True) for policy in policies]
-        starts = logs.lengths[~logs.terminated[logs.starts + logs.lengths - 1]]
-        horizon = int(max(logs.lengths.max() - bool(len(starts)), 1))
-        alike = [_return_like(p, task, found[0].gamma, horizon) for p in policies]
+        discounts = found[0].gamma ** np.arange(found[0].steps)
+        alike = [rewards[: len(discounts)] @ discounts for rewards in played]
         holds = [
-            x.fitted_q.low <= true <= x.fitted_q.high for x, true in zip(found, alike, strict=True)
+            x.policy.low <= true <= x.policy.high for x, true in zip(found, alike, strict=True)
         ]
-        trusted = [not each.doubt for each in found]
-        rank = spearmanr([each.fitted_q.value for each in found], truth).statistic
+        trusted = np.array([not each.doubt for each in found])
+        rank = spearmanr([each.policy.value for each in found], np.sum(played, 1)).statistic
+        reach = median(each.policy.reach / abs(each.logged.value) for each in found)
         print(
             f"{task}_{source}: rank correlation {rank:.2f}; the interval holds the truth for "
-            f"{sum(holds)} of 10, and for {np.sum(np.array(holds) & trusted)} of the "
-            f"{sum(trusted)} that it trusts",
+            f"{sum(holds)} of 10, and for {np.sum(holds & trusted)} of the {sum(trusted)} that it "
+            f"trusts. It reaches {reach:.0%} of the logs' return each way",
             flush=True,
         )
         for each, true in zip(found, alike, strict=True) if given.verbose else ():
-            print(f"  {true:8.1f} {np.round(each.fitted_q, 1)} uncovered {each.uncovered:.2f}")
+            print(f"  {true:8.1f} {np.round(each.policy, 1)} uncovered {each.uncovered:.2f}")
 
 
-def _return_like(
-    policy: rlkit.Policy, task: str, gamma: float, horizon: int, episodes: int = 50
-) -> float:
-    envs = gym.make_vec(ENVS[task], episodes, "sync")
+def _mean_rewards(
+    policy: rlkit.Policy, task: str, episodes: int, deterministic: bool = True
+) -> np.ndarray:
+    """Return the mean reward of each step, with 0 for an episode that is over."""
+    envs, rewards = gym.make_vec(ENVS[task], episodes, "sync"), np.zeros(1000)
     with closing(envs):
-        obs, totals, is_alive = (
-            envs.reset(seed=10_000)[0],
-            np.zeros(episodes),
-            np.ones(episodes, bool),
-        )
-        for step in range(horizon):
-            obs, reward, terminated, truncated, _ = envs.step(policy.act_batch(obs))
-            totals += gamma**step * reward * is_alive
+        obs, is_alive = envs.reset(seed=10_000)[0], np.ones(episodes, bool)
+        for step in range(len(rewards)):
+            actions = policy.act_batch(obs, deterministic=deterministic, seed=step)
+            obs, reward, terminated, truncated, _ = envs.step(actions)
+            rewards[step] = np.mean(reward * is_alive)
             if not (is_alive := is_alive & ~terminated & ~truncated).any():
                 break
-    return float(totals.mean())
+    return rewards
 
 
 def fine_tuning(task: str, given: argparse.Namespace) -> None:

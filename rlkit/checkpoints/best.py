@@ -6,6 +6,7 @@ from typing import Any
 
 from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import CheckpointConfig
+from rlkit.plugins.metrics import is_distrusted
 
 
 class Best:
@@ -25,7 +26,8 @@ class Best:
         """Note an iteration's value. It counts once, however often it is passed in."""
         if self._metric in metrics and metrics["iteration"] != self._seen_in:
             self._seen_in, self.stale = int(metrics["iteration"]), self.stale + 1
-            if self._sign * metrics[self._metric] > self._sign * self._value:
+            is_better = self._sign * metrics[self._metric] > self._sign * self._value
+            if is_better and not is_distrusted(self._metric, metrics):
                 self._value, self.set_in, self.stale = metrics[self._metric], self._seen_in, 0
 
     def state_dict(self) -> dict[str, Any]:

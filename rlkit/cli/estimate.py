@@ -1,5 +1,7 @@
 """`command=estimate`: a saved policy's return, from logs alone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rlkit.config.trust import MODEL_CODE
@@ -7,6 +9,7 @@ from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimate, Estimator, Interval
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
+from rlkit.logs.logs import FEWEST_HELD_OUT
 from rlkit.logs.reading import read_logs
 from rlkit.logs.recorded import with_keys_of_a_recording
 from rlkit.logs.summary import held_out_by, why_no_estimate
@@ -16,10 +19,14 @@ from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import write_json
 
-_NAMES = {"weighted": "weighted importance sampling", "doubly_robust": "doubly robust"}
+_FLATTERED = (
+    "the policy was trained on these very episodes, which flatters it. Estimate from other logs, "
+    f"or train with {FEWEST_HELD_OUT} episodes in data.holdout. env.horizon cuts long ones"
+)
 
 
-def estimate(invocation: Invocation) -> float:
+def estimate(invocation: Invocation) -> float | None:
+    """Return the estimated return if it can be trusted, so that no other wins a search."""
     asked = invocation.config
     if asked.checkpoint is None:
         raise ConfigError("command=estimate needs checkpoint=RUN_DIR, or a checkpoint file.")
@@ -29,12 +36,12 @@ def estimate(invocation: Invocation) -> float:
         raise ConfigError("command=estimate needs data.path: the logs to estimate from.")
     config = with_keys_of_a_recording(config, saved.env(name), invocation.keys)
     logs = read_logs(config, saved.env(name), probe_machine("cpu").memory_bytes)
-    episodes, source = np.ones(len(logs.lengths), bool), "episodes"
+    episodes, source, doubt = np.ones(len(logs.lengths), bool), "episodes", None
     if saved.config.chosen.get(FINGERPRINT) == logs.fingerprint:
         if (held_out := held_out_by(saved.config, logs)).any():
             episodes, source = held_out, "held-out episodes"
         else:
-            logger.warning("the policy was trained on all of these episodes, which may flatter it.")
+            doubt = _FLATTERED
     elif FINGERPRINT in saved.config.chosen:
         logger.info(
             "these are not the logs that the policy was trained on, so all episodes are "
@@ -48,28 +55,31 @@ def estimate(invocation: Invocation) -> float:
     with threads(1):  # its network is too small to share out
         estimator = Estimator(logs, episodes, config.estimate.gamma, config.fast_path)
         result = estimator.estimate(model, deterministic)
+    result = replace(result, doubt=result.doubt or doubt)
     write_json(path := invocation.directory / "estimate.json", result.metrics())
     print(_in_words(result, source), f"Results: {path}", sep="\n")
-    return result.fitted_q.value
+    return None if result.doubt else result.policy.value
 
 
 def _in_words(result: Estimate, source: str) -> str:
     def line(name: str, interval: Interval) -> str:
         return f"  {name:<29} {interval.value:>10.5g}   ({interval.low:.5g} to {interval.high:.5g})"
 
-    unit = "Return" if result.gamma == 1 else f"Return, discounted by {result.gamma:g} a step,"
-    has_weights = "Importance sampling" if result.importance else "No importance sampling"
+    span = "of one step" if result.steps == 1 else f"over at most {result.steps:,} steps"
+    discount = "" if result.gamma == 1 else f", discounted by {result.gamma:g} a step"
+    has_weights = "Importance sampling" if result.weighted else "No importance sampling"
     lines = [
-        f"{unit} from {result.episodes:,} {source}, with 95% intervals:",
+        f"Return {span}{discount}, from {result.episodes:,} {source}, with 95% intervals:",
         line("the logs themselves", result.logged),
-        line("fitted Q evaluation", result.fitted_q),
-        *(line(_NAMES[name], interval) for name, interval in result.importance.items()),
+        line("the policy", result.policy),
+        *([line("by importance sampling alone", result.weighted)] if result.weighted else []),
+        line("the gain", result.gain),
         f"{has_weights}: {result.about_importance}.",
     ]
     if result.doubt:
-        lines.append(f"No estimate can be trusted: {result.doubt}.")
-    else:
-        lines.append(
-            f"The logs cover the policy's action in {1 - result.uncovered:.0%} of the steps."
-        )
-    return "\n".join(lines)
+        return "\n".join([*lines, f"No estimate can be trusted: {result.doubt}."])
+    verdict = "These episodes cannot tell whether the policy is better or worse than the logs."
+    if result.gain.low > 0 or result.gain.high < 0:
+        verdict = f"The policy is {'better' if result.gain.low > 0 else 'worse'} than the logs."
+    covered = f"The logs cover the policy's action in {1 - result.uncovered:.0%} of the steps."
+    return "\n".join([*lines, covered, verdict])

@@ -45,6 +45,7 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
             with suppress(ValueError):
                 trainer._built.constants[f"pbt/{key.lstrip('+')}"] = float(value)
         rows, now = files.read_results(), population.generation
+        trainer._built.needs_a_score = lambda row: is_through(row, now + 1)
         while not (trainer.stop_reason or (rows and is_through(rows[-1], now + 1))):
             rows.append(trainer.step())
         if trainer.stop_reason:

@@ -9,6 +9,7 @@ from rlkit.report import tables
 from rlkit.report.comparison import Comparison
 from rlkit.report.contents import Report
 from rlkit.report.exports import rows_as_csv
+from rlkit.report.flags import flags_about
 from rlkit.report.search import Search
 from rlkit.tracking.abandoned import has_own_store, is_alive, send
 from rlkit.tracking.population import Population
@@ -32,6 +33,9 @@ def write_report(invocation: Invocation) -> None:
     logged = {name for run in done for row in run.rows for name in row}
     if metric not in logged:
         raise ConfigError(f"objective={metric}: no run logged it.{did_you_mean(metric, logged)}")
+    if all(run.final(metric) is None for run in done):
+        reasons = "".join(f"\n{flag}" for flag in flags_about(runs, metric))
+        raise ConfigError(f"objective={metric}: no run has a score. Choose another.{reasons}")
     population = Population.load(files) if files.population.exists() else None
     report = Report(runs, metric, config.score_ranges, _search_in(files), population)
     write_atomically(files.report_page, report.page.encode())

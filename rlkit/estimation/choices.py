@@ -19,7 +19,7 @@ class Choices(NamedTuple):
     """A policy's actions at each row, and how likely it was to take the logged ones."""
 
     actions: Tensor
-    """[SAMPLES, rows, ...], as a tape would store them."""
+    """[SAMPLES, rows, ...] as a tape would store them, or one sample if it is deterministic."""
     logp: np.ndarray | None
     """The log-propensity of each logged action. None if the policy gives those no density."""
 
@@ -40,7 +40,7 @@ def choices_of(model: PolicyNetwork, logs: Logs, deterministic: bool) -> Choices
             buffer.tape.columns["state"][rows] = states.cpu().numpy()
         logged = torch.as_tensor(logs.action[rows], device=model.device)
         if deterministic:
-            actions = [distribution.mode()] * SAMPLES
+            actions = [distribution.mode()]
             logp = (actions[0] == logged).reshape(len(rows), -1).all(1).float().log()
         else:
             actions = [distribution.sample(rng) for _ in range(SAMPLES)]

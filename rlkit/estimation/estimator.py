@@ -1,5 +1,11 @@
-"""Puts the estimators together, with their intervals and the reasons to distrust them."""
+"""Puts the estimators together, with their intervals and the reasons to distrust them.
 
+A policy's gain over the logs is the sum, along each logged episode, of how much more its action is
+worth than the logged one. That comes from a fit, so the fit's errors on episodes that it has not
+seen are added back, weighted towards what the policy would do. This is the doubly robust estimate.
+"""
+
+import math
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,23 +15,17 @@ import torch
 from torch import Tensor
 
 from rlkit.estimation.choices import choices_of
+from rlkit.estimation.endings import steps_allowed
 from rlkit.estimation.fitted_q import FittedQ
 from rlkit.estimation.importance import ImportanceWeights
+from rlkit.estimation.intervals import Interval, jackknife_reach, mean_interval
 from rlkit.estimation.pairs import Pairs
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.models.network import PolicyNetwork
 
-_MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA = 50_000, 250, 0.995
-_FOLDS, _RESAMPLES = 5, 200
-_MOST_UNCOVERED, _MOST_REMOTE, _FEWEST_EFFECTIVE_EPISODES = 0.1, 2, 10
-
-
-class Interval(NamedTuple):
-    """A value, and the bounds of its 95% interval."""
-
-    value: float
-    low: float
-    high: float
+_MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA, _FOLDS = 50_000, 250, 0.995, 5
+_MOST_UNCOVERED, _MOST_REMOTE, _FEWEST_EFFECTIVE_EPISODES = 0.1, 2, 30
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -33,25 +33,41 @@ class Estimate:
     """A policy's return from the first steps of some logged episodes."""
 
     episodes: int
+    steps: int
+    """Of the longest episode. No return counts more."""
     gamma: float
     logged: Interval
     """The return of those episodes themselves, in the same units."""
-    fitted_q: Interval
+    policy: Interval
+    gain: Interval
+    """The one less the other. What luck did to both cancels, so it has an interval of its own."""
     uncovered: float
     """The share of the steps in which the policy's action is unlike the logged ones."""
     doubt: str | None
     """Why none of it can be trusted, if so."""
-    importance: dict[str, Interval]
-    """By `weighted` and `doubly_robust`, or empty."""
+    weighted: Interval | None
+    """The return by importance sampling alone. If there is one, `policy` uses the same weights."""
     about_importance: str
 
     def metrics(self) -> dict[str, float]:
-        intervals = {"return": self.fitted_q, "logged_return": self.logged} | self.importance
+        intervals = {"return": self.policy, "gain": self.gain, "logged_return": self.logged}
+        if self.weighted:
+            intervals |= {"weighted": self.weighted, "doubly_robust": self.policy}
         metrics = {"estimate/uncovered": self.uncovered, "estimate/is_trusted": int(not self.doubt)}
         for name, (value, low, high) in intervals.items():
             own = {name: value, f"{name}_low": low, f"{name}_high": high}
             metrics |= {f"estimate/{key}": number for key, number in own.items()}
         return metrics
+
+
+class _Fit(NamedTuple):
+    """What fitted Q evaluation says of each episode or row, having left that episode out."""
+
+    first_values: np.ndarray
+    errors: np.ndarray
+    """Each row's reward and next value, less the value of its action."""
+    reach: float
+    """Half the width of the interval for how the gain varies from fit to fit."""
 
 
 class Estimator:
@@ -64,84 +80,105 @@ class Estimator:
         order = np.random.default_rng(0).permutation(np.flatnonzero(episodes))
         fitting = np.count_nonzero(logs.lengths[order].cumsum() <= _MOST_ROWS)
         kept = np.isin(np.arange(len(episodes)), order[: max(FEWEST_HELD_OUT, fitting)])
-        longest = logs.env.horizon or int(np.add.reduceat(logs.has_action, logs.starts).max())
-        self._logs = logs = logs.only(kept)
+        longest = int(np.add.reduceat(logs.has_action, logs.starts).max())
         usual = 1.0 if longest <= _LONGEST_UNDISCOUNTED else _LONG_GAMMA
         self._gamma = usual if isinstance(gamma, str) else gamma
-        # The policy gets the steps that each logged episode had, or all if that one terminated.
-        steps = np.add.reduceat(logs.has_action, logs.starts)
-        self._allowed = np.where(logs.terminated[logs.starts + logs.lengths - 1], longest, steps)
-        self._to_go = self._allowed.repeat(logs.lengths) - logs.age
-        self._pairs, horizon = Pairs(logs), int(self._allowed.max())
+        all_rewards, logs = logs.reward[logs.has_action], logs.only(kept)
+        rewards = logs.reward[logs.has_action]
+        self._unseen = all_rewards.min() - rewards.min(), all_rewards.max() - rewards.max()
+        self._logs, self._returns = logs, logs.returns(self._gamma)
+        self._discounts = logs.has_action * self._gamma ** logs.age.astype(float)
+        self._pairs, allowed = Pairs(logs), steps_allowed(logs)
+        self._steps = int(allowed.max())
         engine: Any = "native" if fast_path else "torch"
-        self._fitted_q = FittedQ(logs, self._pairs.logged, self._gamma, horizon, engine)
+        self._fitted_q = FittedQ(logs, self._pairs.logged, self._gamma, allowed, engine)
 
     def estimate(self, model: PolicyNetwork, deterministic: bool) -> Estimate:
-        logs, choices = self._logs, choices_of(model, self._logs, deterministic)
+        logs, returns = self._logs, self._returns
+        choices = choices_of(model, logs, deterministic)
         pairs = torch.stack([self._pairs.with_actions(actions) for actions in choices.actions])
-        fitted_q, q, v = self._by_fitted_q(pairs)
-        uncovered = fmean(map(self._pairs.uncovered, pairs))
-        doubt = self._doubt(pairs, uncovered)
-        importance, about = dict[str, Interval](), "it needs a column of propensities"
-        if logs.propensity is not None and choices.logp is None:
-            about = "a deterministic policy has no density. Set evaluation.deterministic=false"
-        elif logs.propensity is not None and choices.logp is not None:
-            importance, about = self._by_importance(choices.logp, q, v)
-        returns = logs.returns(self._gamma)
-        logged = _around(returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns)), len(returns))
+        importance = None
+        if logs.propensity is not None and choices.logp is not None:
+            importance = ImportanceWeights(logs, choices.logp, self._gamma)
+        uncovered, doubt = self._coverage(pairs, importance)
+        fit, (is_usable, about) = self._fit(pairs), self._judge(importance)
+        if importance and is_usable:
+            weights, corrections = importance.of_rows, importance.sums(fit.errors)
+            unknown = importance.uncovered_episodes
+            weighted = self._mean(importance.sums(logs.reward), weights, logs.reward)
+        else:
+            weights = self._pairs.balancing_weights(pairs, self._discounts)
+            corrections = np.add.reduceat(weights * fit.errors, logs.starts)
+            unknown, weighted = uncovered, None
+        terms, bias = fit.first_values + corrections, unknown * float(np.ptp(returns))
+        gain = self._mean(terms - returns, weights - self._discounts, fit.errors)
+        error = 0.0
+        if self._steps > 1 and not is_usable:
+            # Balancing leads to the policy's actions, and not to the states that follow them. The
+            # fit may be wrong there by as much as it varies, and as it was found to be here.
+            error = math.sqrt(max(0, fit.reach**2 - gain.reach**2) + corrections.mean() ** 2)
+        if error > max(np.ptp(returns), abs(gain.value)) + _ROUNDING * abs(returns.mean()):
+            doubt = doubt or "the fits differ by more than the best and the worst logged episode do"
         return Estimate(
-            len(returns), self._gamma, logged, fitted_q, uncovered, doubt, importance, about
+            episodes=len(returns),
+            steps=self._steps,
+            gamma=self._gamma,
+            logged=self._mean(returns, np.ones(1), returns),
+            policy=self._mean(terms, weights, fit.errors).widened(error, bias),
+            gain=gain.widened(error, bias),
+            uncovered=uncovered,
+            doubt=doubt,
+            weighted=weighted,
+            about_importance=about,
         )
 
-    def _doubt(self, pairs: Tensor, uncovered: float) -> str | None:
+    def _coverage(
+        self, pairs: Tensor, importance: ImportanceWeights | None
+    ) -> tuple[float, str | None]:
+        """Return the share of the steps that the logs do not cover, and any reason for doubt."""
+        by_likeness = map(self._pairs.uncovered, pairs)
+        uncovered = importance.uncovered_steps if importance else fmean(by_likeness)
         if uncovered > _MOST_UNCOVERED:
-            return f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
+            doubt = f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
+            return uncovered, doubt
         # Noisy logs may hold each of a policy's actions somewhere, and still never a run of them.
-        is_continuous = self._logs.env.actions.continuous > 0
-        if is_continuous and fmean(map(self._pairs.remoteness, pairs)) > _MOST_REMOTE:
-            return (
+        may_drift = self._logs.env.actions.continuous > 0 and self._steps > 1
+        if may_drift and fmean(map(self._pairs.remoteness, pairs)) > _MOST_REMOTE:
+            return uncovered, (
                 "in most steps the policy acts at the edge of what the logs cover, so it is likely "
                 "to reach states that they lack"
             )
-        return None
+        return uncovered, None
 
-    def _by_fitted_q(self, pairs: Tensor) -> tuple[Interval, np.ndarray, np.ndarray]:
-        """Return the estimate, and each row's value of the logged action and of the policy's.
+    def _judge(self, importance: ImportanceWeights | None) -> tuple[bool, str]:
+        """Return whether the importance weights can be used, and what there is to say of them."""
+        if self._logs.propensity is None:
+            return False, "it needs a column of propensities"
+        if importance is None:
+            return False, "a deterministic policy has no density (evaluation.deterministic)"
+        worth = importance.effective_episodes
+        about = f"the weights are worth {worth:,.0f} of the {len(self._returns):,} episodes"
+        if worth < _FEWEST_EFFECTIVE_EPISODES:
+            return False, f"{about}, which is too few"
+        if (lost := importance.uncovered_episodes) > _MOST_UNCOVERED:
+            return False, f"the logs never follow {lost:.0%} of the policy's episodes to the end"
+        return True, about
 
-        Each fit leaves out a fold of the episodes. Their spread gives a jackknife interval, and a
-        row's values come from the fit that has not seen it.
-        """
-        logs, fitted, to_go = self._logs, self._fitted_q, self._to_go
-        fold, estimates = np.arange(len(logs.lengths)) % _FOLDS, []
-        q, v = np.zeros((2, len(to_go)))
+    def _fit(self, pairs: Tensor) -> _Fit:
+        logs, gains = self._logs, []
+        fold = (np.arange(len(logs.lengths)) % _FOLDS).repeat(logs.lengths)
+        values, errors = np.zeros((2, len(fold)))
         for number in range(_FOLDS):
-            steps, starts = logs.steps_of(fold != number), logs.starts[fold != number]
-            fitted.fit(pairs, steps if len(steps) else logs.steps_of(fold == number), seed=number)
-            estimates.append(fitted.values(pairs[:, starts], to_go[starts]).mean())
-            rows = np.flatnonzero((fold == number).repeat(logs.lengths))
-            q[rows] = fitted.values(self._pairs.logged[rows], to_go[rows])
-            v[rows] = fitted.values(pairs[:, rows], to_go[rows])
-        return (
-            _around(fmean(estimates), float(np.std(estimates) * np.sqrt(_FOLDS - 1)), _FOLDS),
-            q,
-            v,
-        )
+            is_own, seen = fold == number, np.flatnonzero((fold != number) & logs.has_action)
+            q, v = self._fitted_q.fit(pairs, seen, seed=number)
+            values[is_own] = v[is_own]
+            errors[is_own] = (logs.reward + self._fitted_q.discounts * np.roll(v, -1) - q)[is_own]
+            gains.append(self._discounts @ (v - q) / len(logs.lengths))
+        return _Fit(values[logs.starts], errors * logs.has_action, jackknife_reach(np.array(gains)))
 
-    def _by_importance(self, logp: np.ndarray, q: Any, v: Any) -> tuple[dict[str, Interval], str]:
-        weights, count = ImportanceWeights(self._logs, logp, self._gamma), len(self._logs.lengths)
-        about = f"the weights are worth {weights.effective_episodes:.3g} of the {count} episodes"
-        if weights.effective_episodes < _FEWEST_EFFECTIVE_EPISODES:
-            return {}, f"{about}, which is too few"
-        resamples = np.random.default_rng(0).multinomial(count, [1 / count] * count, _RESAMPLES)
-        intervals = {}
-        for name, model in {"weighted": (0.0, 0.0), "doubly_robust": (q, v)}.items():
-            bounds = np.quantile([weights.estimate(x, *model) for x in resamples], [0.025, 0.975])
-            intervals[name] = Interval(weights.estimate(np.ones(count), *model), *bounds.tolist())
-        return intervals, about
-
-
-def _around(value: float, error: float, samples: int) -> Interval:
-    from scipy.special import stdtrit  # which a run without logs has no need to load
-
-    reach = stdtrit(samples - 1, 0.975) * error
-    return Interval(float(value), float(value - reach), float(value + reach))
+    def _mean(self, terms: np.ndarray, weights: np.ndarray, outcomes: np.ndarray) -> Interval:
+        """Allow for the most extreme of the `outcomes` on a row whose weight is typical."""
+        extremes = np.array([outcomes.min(), outcomes.max()]) - outcomes.mean() + self._unseen
+        sides = weights.clip(max=0), weights.clip(min=0)
+        surprises = np.outer([side @ side / (side.sum() or 1) for side in sides], extremes)
+        return mean_interval(terms, (float(surprises.min()), float(surprises.max())))

@@ -15,17 +15,17 @@ from rlkit.logs.logs import Logs
 from rlkit.models.flat import FlatParameters
 from rlkit.models.layers import Dense
 
-_HIDDENS, _MOST_HEADS = (64, 64), 16
-_ROWS, _RATE, _TAU = 256, 3e-3, 0.1
-_FEWEST_UPDATES, _UPDATES_PER_STEP, _MOST_UPDATES = 1000, 25, 20_000
+_HIDDENS, _ROWS, _RATE, _TAU = (64, 64), 256, 3e-3, 0.1
+_FEWEST_UPDATES, _UPDATES_PER_STEP, _MOST_UPDATES = 500, 25, 20_000
+_PRIOR = 10.0
 
 
 class FittedQ:
-    """A small network with a head for each of a few horizons, between which it interpolates.
+    """A small network for the value of an action, given the observation and the time.
 
-    Time limits then need no special case, and a value is in the units of a logged return. A head
-    predicts the mean reward per step, which is bounded by the logged rewards. The update is
-    recorded once, and serves for every policy and every part of the logs.
+    The time is the row's age, and its steps to go. With those an episode ends once, whether by a
+    limit, or by a termination that the observation does not show coming. The update is recorded
+    once, and serves for every policy and every part of the logs.
     """
 
     def __init__(
@@ -33,40 +33,47 @@ class FittedQ:
         logs: Logs,
         pairs: Tensor,
         gamma: float,
-        horizon: int,
+        allowed: np.ndarray,
         engine: Literal["native", "torch"],
     ) -> None:
-        """`pairs` has the features of each row's observation and logged action."""
-        self._pairs, self._gamma = pairs, gamma
-        rewards = np.r_[logs.reward[logs.has_action], [0] * int(logs.terminated.any())]
-        self.reward_range = float(rewards.min()), float(rewards.max())
-        self._centre = float(logs.reward[logs.has_action].mean())
-        self._spread = max(1e-12, (self.reward_range[1] - self.reward_range[0]) / 4)
-        heads = min(horizon, _MOST_HEADS)
-        self._spacing = horizon / heads
-        # The discounted steps of each head, by the rule that the update follows between heads.
-        stays, steps = gamma * (1 - 1 / self._spacing), [0.0]
-        for _ in range(heads):
-            steps.append((1 + (gamma - stays) * steps[-1]) / (1 - stays))
-        self._steps = torch.tensor(steps[1:])
-        self._updates = int(np.clip(_UPDATES_PER_STEP * steps[-1], _FEWEST_UPDATES, _MOST_UPDATES))
+        """`pairs` has the features of each row, and `allowed` the steps that each episode gets."""
+        to_go, longest = allowed.repeat(logs.lengths) - logs.age, int(allowed.max())
+        self.discounts = gamma * (~logs.terminated & (to_go > 1))
+        """Of the next row's value, for each row."""
+        steps = np.r_[0, (gamma ** np.arange(longest, dtype=float)).cumsum()][to_go]
+        times = [steps / steps.max(), 1 / to_go.clip(min=1), logs.age / longest, 1 / (1 + logs.age)]
+        self._times = torch.from_numpy(2 * np.stack(times, 1) - 1).float() * (longest > 1)
+        rewards = np.r_[logs.reward[logs.has_action], [0] * int((to_go[logs.terminated] > 1).any())]
+        usual, self._spread = _usual_values(logs, self.discounts, steps)
+        # The network gives what a row is worth beyond the usual, in units of the spread.
+        self._usual, bounds = usual, np.outer([rewards.min(), rewards.max()], steps)
+        self._low, self._high = torch.from_numpy((bounds - usual) / self._spread).float()
+        surplus = logs.reward + self.discounts * np.roll(usual, -1) - usual
+        self._reward = torch.from_numpy(surplus / self._spread).float()
+        self._discount = torch.from_numpy(self.discounts).float()
+        self._updates = int(
+            np.clip(_UPDATES_PER_STEP * steps.max(), _FEWEST_UPDATES, _MOST_UPDATES)
+        )
 
-        self._reward = torch.from_numpy(logs.reward)
-        self._discount = gamma * torch.from_numpy(~logs.terminated).float()
-        self._next_pairs = pairs.new_zeros(SAMPLES, *pairs.shape)
+        self._inputs = self._timed(pairs)
+        self._policy_inputs = pairs.new_zeros(SAMPLES, *self._inputs.shape)
         self._table = torch.zeros(self._updates, _ROWS, dtype=torch.int64)
         self._cursor = torch.zeros(1, dtype=torch.int64)
+        self._decay = _PRIOR / int(logs.has_action.sum())
         self._network = self._new_network(0)
         flat = FlatParameters(self._network)
         self._optimizer = FlatOptimizer(flat, OptimizerConfig(grad_clip=None, eps=1e-8))
         self._target = Target(self._network, flat)
         self._update = Recorder("Fitted Q evaluation", torch.device("cpu"), engine)(self._step)
 
-    def fit(self, policy_pairs: Tensor, steps: np.ndarray, seed: int) -> None:
-        """Start afresh, on these rows. `policy_pairs` is [SAMPLES, rows, features]."""
-        self._next_pairs.copy_(policy_pairs.roll(-1, 1))
-        draws = np.random.default_rng(seed).integers(len(steps), size=self._table.shape)
-        self._table.copy_(torch.from_numpy(steps[draws]))
+    def fit(self, policy_pairs: Tensor, rows: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+        """Start afresh on these rows, and return every row's value of the logged action and of
+        the policy's. `policy_pairs` is [SAMPLES, rows, features], or has only one sample.
+        """
+        inputs = self._timed(policy_pairs)
+        self._policy_inputs.copy_(inputs)
+        draws = np.random.default_rng(seed).integers(len(rows), size=self._table.shape)
+        self._table.copy_(torch.from_numpy(rows[draws]))
         self._network.load_state_dict(self._new_network(seed).state_dict())
         self._target.follow()
         optimizer = self._optimizer
@@ -79,36 +86,44 @@ class FittedQ:
             tensor.zero_()
         with torch.enable_grad():
             self._update(self._updates)
-
-    @torch.no_grad()
-    def values(self, pairs: Tensor, steps_to_go: np.ndarray) -> np.ndarray:
-        """Return Q for pairs [..., rows, features], averaged over any leading axis."""
-        heads = self._returns(self._target(pairs)).reshape(-1, len(steps_to_go), len(self._steps))
-        by_horizon = np.pad(heads.mean(0).double().numpy(), [(0, 0), (1, 0)])
-        place = steps_to_go / self._spacing
-        below, rows = np.minimum(place.astype(int), len(self._steps) - 1), np.arange(len(place))
-        lower, upper = by_horizon[rows, below], by_horizon[rows, below + 1]
-        return lower + (place - below) * (upper - lower)
+        return self._values(self._inputs[None]), self._values(inputs)
 
     def _step(self) -> None:
-        """Regress once towards reward + gamma * Q_target(s', pi(s'), one step fewer)."""
+        """Regress once towards reward + gamma * Q_target(s', pi(s'))."""
         rows = self._table.index_select(0, self._cursor)[0]
+        following = (rows + 1).clamp(max=len(self._inputs) - 1)
         self._optimizer.lr.copy_(_RATE * (1 - self._cursor[0] / self._updates))
-        later = self._returns(self._target(self._next_pairs[self._cursor % SAMPLES, rows]))
-        shorter = torch.cat([torch.zeros_like(later[:, :1]), later[:, :-1]], 1)
-        later = later.lerp(shorter, 1 / self._spacing)
-        target = (self._reward[rows, None] + self._discount[rows, None] * later) / self._steps
-        errors = self._network(self._pairs[rows]) - (target - self._centre) / self._spread
-        self._optimizer.backward(errors.square().mean())
+        later = self._target(self._policy_inputs[self._cursor % SAMPLES, following])[:, 0]
+        later = later.maximum(self._low[following]).minimum(self._high[following])
+        target = self._reward[rows] + self._discount[rows] * later
+        loss = (self._network(self._inputs[rows])[:, 0] - target).square().mean()
+        self._optimizer.backward(loss)
+        # A Gaussian prior on the weights, which counts for more when the rows are few and noisy.
+        flat = self._optimizer.parameters
+        flat.grad.add_(flat.data * (2 * self._decay * loss.detach()))
         self._optimizer.step()
         self._target.follow(_TAU)
         self._cursor += 1
 
-    def _returns(self, outputs: Tensor) -> Tensor:
-        return (self._centre + self._spread * outputs).clamp(*self.reward_range) * self._steps
+    def _values(self, samples: Tensor) -> np.ndarray:
+        outputs = torch.stack([self._target(inputs)[:, 0] for inputs in samples])
+        surplus = outputs.clamp(self._low, self._high).mean(0).double().numpy()
+        return self._usual + self._spread * surplus
+
+    def _timed(self, pairs: Tensor) -> Tensor:
+        return torch.cat([pairs, self._times.expand(*pairs.shape[:-1], -1)], -1)
 
     def _new_network(self, seed: int) -> Dense:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            layers = Dense(self._pairs.shape[1], _HIDDENS, "relu", layer_norm=True)
-            return layers.with_head(len(self._steps), gain=0.01)
+            return Dense(self._inputs.shape[1], _HIDDENS, "relu").with_head(1, gain=0.01)
+
+
+def _usual_values(logs: Logs, discounts: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, float]:
+    """Fit a line in the `steps` to go to the logs' own returns. Return it, and their spread."""
+    from_here, later = np.zeros(len(steps)), 0.0
+    for row in reversed(range(len(steps))):
+        from_here[row] = later = float(logs.reward[row]) + discounts[row] * later
+    basis, acted = np.stack([steps, steps > 0], 1), logs.has_action
+    usual = basis @ np.linalg.lstsq(basis[acted], from_here[acted], rcond=None)[0]
+    return usual, max(float((from_here - usual)[acted].std()), 1e-9 * abs(usual).max(), 1e-30)

@@ -1,10 +1,10 @@
-"""Weighted importance sampling, per decision, and its doubly robust form (arXiv:1604.00923)."""
+"""Importance weights, per decision and normalised at each step (arXiv:1604.00923)."""
 
 import numpy as np
 
 from rlkit.logs.logs import Logs
 
-_LARGEST_LOG_RATIO = 300
+_LARGEST_LOG_RATIO, _FEWEST_SIGHTINGS = 300, 5
 
 
 class ImportanceWeights:
@@ -12,15 +12,21 @@ class ImportanceWeights:
 
     def __init__(self, logs: Logs, logp: np.ndarray, gamma: float) -> None:
         assert logs.propensity is not None
-        self._logs, self._discount = logs, gamma ** logs.age.astype(float)
-        self._episode = np.arange(len(logs.lengths)).repeat(logs.lengths)
+        self._logs, count = logs, len(logs.lengths)
         logged = np.log(np.where(logs.has_action, logs.propensity, 1))
         ratios = np.where(logs.has_action, logp - logged, 0).clip(min=-2 * _LARGEST_LOG_RATIO)
+        self._ratios = np.exp(ratios[logs.has_action].clip(max=_LARGEST_LOG_RATIO))
         totals = ratios.cumsum()
         totals -= (totals - ratios)[logs.starts].repeat(logs.lengths)
-        is_possible = totals > -_LARGEST_LOG_RATIO
-        self._weights = np.exp(totals.clip(max=_LARGEST_LOG_RATIO)) * is_possible
-        self._final = self._weights[logs.starts + logs.lengths - 1]
+        weights = np.exp(totals.clip(max=_LARGEST_LOG_RATIO)) * (totals > -_LARGEST_LOG_RATIO)
+        self._final = weights[logs.starts + logs.lengths - 1]
+        # An episode that has ended keeps its last weight, as if it went on with no reward.
+        sums = np.bincount(logs.age, weights) + np.bincount(logs.lengths, self._final).cumsum()[:-1]
+        discounts = gamma ** np.arange(len(sums), dtype=float)
+        self._factors = np.divide(count * discounts, sums, np.zeros(len(sums)), where=sums > 0)
+        self._shares = np.divide(weights, sums[logs.age], np.zeros(len(weights)), where=weights > 0)
+        self.of_rows = count * discounts[logs.age] * self._shares
+        """Discounted, and with a mean of 1 before that."""
 
     @property
     def effective_episodes(self) -> float:
@@ -28,17 +34,34 @@ class ImportanceWeights:
         total = self._final.sum()
         return float(1 / np.square(self._final / total).sum()) if total else 0.0
 
-    def estimate(self, counts: np.ndarray, q: np.ndarray | float, v: np.ndarray | float) -> float:
-        """Return the doubly robust estimate, with each episode counted so many times.
+    @property
+    def uncovered_steps(self) -> float:
+        """The share of the steps in which the policy does what the logs would hardly ever do."""
+        return _shortfall(self._ratios)
 
-        `q` is a model's value of each logged action, and `v` of the policy's. With both at 0 this
-        is weighted importance sampling.
+    @property
+    def uncovered_episodes(self) -> float:
+        """The share of the policy's episodes that the logs would hardly ever follow to the end."""
+        return _shortfall(self._final)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Return a term for each episode, whose mean is the policy's discounted sum of `values`.
+
+        The terms vary as much as that mean does, the normalisation of the weights included.
         """
-        logs, weights = self._logs, self._weights * counts[self._episode]
-        # An episode that has ended keeps its last weight, as if it went on with no reward.
-        ended = np.bincount(logs.lengths, self._final * counts).cumsum()
-        totals = (np.bincount(logs.age, weights) + ended[:-1])[logs.age]
-        now = np.divide(weights, totals, out=np.zeros_like(weights), where=totals > 0)
-        before = np.where(logs.age > 0, np.roll(now, 1), counts[self._episode] / counts.sum())
-        terms = self._discount * (now * (logs.reward - q) + before * v)
-        return float(terms[logs.has_action].sum())
+        logs = self._logs
+        means = np.bincount(logs.age, self._shares * values)
+        terms = np.add.reduceat(self.of_rows * (values - means[logs.age]), logs.starts)
+        after_the_end = np.r_[(self._factors * means)[::-1].cumsum()[::-1], 0][logs.lengths]
+        total = self.of_rows @ values / len(logs.lengths)
+        return terms - self._final * after_the_end + total
+
+
+def _shortfall(ratios: np.ndarray) -> float:
+    """Return by how much the ratios' mean is below 1, beyond what chance explains.
+
+    That mean is the policy's probability of doing something that the logs could have done. What
+    they could be expected to do only a few times counts only in part.
+    """
+    capped = ratios.clip(max=max(1, len(ratios) / _FEWEST_SIGHTINGS))
+    return max(0.0, float(1 - capped.mean() - 2 * capped.std() / np.sqrt(len(capped))))

@@ -10,7 +10,7 @@ from rlkit.logs.logs import Logs
 from rlkit.models.codecs import action_features
 
 _WAVES, _BANDWIDTHS, _RIDGE = 256, (0.5, 1.0, 2.0), 1e-6
-_USUAL_SHARE, _ROWS_LOOKED_AT = 0.99, 4000
+_USUAL_SHARE, _ROWS_LOOKED_AT, _BALANCING_RIDGE = 0.99, 4000, 30.0
 
 
 class Pairs:
@@ -28,12 +28,16 @@ class Pairs:
         halves = [torch.randn(n, _WAVES, generator=generator) / math.sqrt(n) for n in widths]
         self._directions = torch.cat(halves) * torch.tensor(_BANDWIDTHS).repeat(_WAVES)[:_WAVES]
         self._phases = 2 * math.pi * torch.rand(_WAVES, generator=generator)
-        waves = self._waves(self.logged[self._acted])
+        waves = self._waves(self.logged[self._acted]).double()
         ridge = _RIDGE * len(waves) * torch.eye(_WAVES)
         self._inverse = torch.linalg.inv(waves.T @ waves + ridge)
         self._looked_at = np.random.default_rng(0).permutation(self._acted)[:_ROWS_LOOKED_AT]
-        own = self._leverage(self.logged)
+        own = self._leverage(self.logged).clamp(max=1 - 1e-9)
+        own /= 1 - own  # as if each were new, like a policy's. Few rows all fit themselves
         self._usual, self._median = 2 * own.quantile(_USUAL_SHARE), own.median()
+        self._basis = self._basis_of(self.logged[self._acted]).double()
+        ridge = _BALANCING_RIDGE * torch.eye(self._basis.shape[1])
+        self._factor = torch.linalg.cholesky(self._basis.T @ self._basis + ridge)
 
     def with_actions(self, actions: Tensor) -> Tensor:
         """Return [rows, features]: each row's observation, with this action."""
@@ -52,9 +56,27 @@ class Pairs:
         """Return these pairs' median leverage, as a multiple of the logged pairs'."""
         return float(self._leverage(pairs).median() / self._median)
 
+    def balancing_weights(self, samples: Tensor, weights: np.ndarray) -> np.ndarray:
+        """Change the rows' weights so that the logged pairs stand for these [samples, rows, ...].
+
+        It is the least change after which smooth functions have the same sum over both.
+        """
+        own = torch.from_numpy(weights[self._acted])
+        wanted = sum(own @ self._basis_of(pairs[self._acted]).double() for pairs in samples)
+        lacking = wanted / len(samples) - own @ self._basis
+        change = self._basis @ torch.cholesky_solve(lacking[:, None], self._factor)
+        balanced = weights.copy()
+        balanced[self._acted] += change[:, 0].numpy()
+        return balanced
+
+    def _basis_of(self, pairs: Tensor) -> Tensor:
+        """Waves, and at a scale that the ridge hardly shrinks, the action and a constant."""
+        plain = torch.cat([pairs[:, self._states.shape[1] :], pairs.new_ones(len(pairs), 1)], 1)
+        return torch.cat([self._waves(pairs), 10 * plain], 1)
+
     def _waves(self, pairs: Tensor) -> Tensor:
-        return (pairs @ self._directions + self._phases).cos().double()
+        return (pairs @ self._directions + self._phases).cos()
 
     def _leverage(self, pairs: Tensor) -> Tensor:
-        waves = self._waves(pairs[self._looked_at])
+        waves = self._waves(pairs[self._looked_at]).double()
         return ((waves @ self._inverse) * waves).sum(1)

@@ -30,7 +30,7 @@ from rlkit.planning.logs import (
     logs_path,
 )
 
-_MOST_FEATURES, _MOST_LISTED = 2000, 12
+_MOST_FEATURES, _MOST_LISTED, _PIECES = 2000, 12, 100
 
 
 def with_logs_noted(config: Config, logs: Logs) -> Config:
@@ -70,10 +70,9 @@ def why_no_estimate(logs: Logs, episodes: int) -> str | None:
     if logs.env.observations.features > _MOST_FEATURES:
         return f"the observations have more than {_MOST_FEATURES:,} features"
     if episodes < FEWEST_HELD_OUT:
-        return (
-            f"it needs {FEWEST_HELD_OUT} held-out episodes. Raise data.holdout, or cut long "
-            "episodes with env.horizon"
-        )
+        steps = len(logs.reward) // _PIECES
+        cut = f", or cut the episodes into pieces, as with env.horizon={steps}" if steps > 1 else ""
+        return f"it needs {FEWEST_HELD_OUT} held-out episodes. Raise data.holdout{cut}"
     return None
 
 

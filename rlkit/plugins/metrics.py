@@ -20,6 +20,13 @@ NOT_FINITE = "not_finite/"
 EPISODE_WINDOW = 100
 """How many of the latest episodes a metric is averaged over."""
 
+_OF_THE_POLICY = re.compile("estimate/(return|gain|weighted|doubly_robust)")
+
+
+def is_distrusted(metric: str, row: Mapping[str, float]) -> bool:
+    """Return whether it is an estimate that the run itself distrusts, which may rank nothing."""
+    return row.get("estimate/is_trusted") == 0 and bool(_OF_THE_POLICY.match(metric))
+
 
 def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float]:
     """Return plain numbers under legal names. None is left out, and NaN or infinity is marked."""

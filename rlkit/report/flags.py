@@ -29,7 +29,7 @@ def flags_about(runs: Comparison, metric: str) -> Iterator[str]:
         elif run.final(metric) is None and run.final(NOT_FINITE + metric):
             yield f"In run {run.name}, {metric} ended as NaN or infinity, so it has no score."
         elif metric.startswith("estimate/") and run.final("estimate/is_trusted") == 0:
-            yield f"Run {run.name} leaves what the logs cover, so its estimate cannot be trusted."
+            yield f"Run {run.name} leaves what the logs cover, so its estimate is no score."
     for cells in runs.cells.values():
         groups = [[run for run in group if run.counts] for group in cells.values()]
         of_env = [run for group in groups for run in group]

@@ -123,7 +123,8 @@ class PopulationSweeper(SteeringSweeper):
         if not (ranking := population.ranking()):
             raise TrainingError(
                 f"No member gave a value for `objective` in generation {population.generation + 1}"
-                ". If it had yet to be logged, start anew with fewer hydra.sweeper.generations."
+                ". If it had yet to be logged, start anew with fewer hydra.sweeper.generations. "
+                "An estimate that a run does not trust is no value."
             )
         scores = (f"{each} at {population.members[each].scores[-1]:.5g}" for each in ranking)
         print(f"Generation {population.generation + 1}: members {', '.join(scores)}", flush=True)

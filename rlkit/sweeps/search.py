@@ -90,7 +90,10 @@ class OptunaSweeper(SteeringSweeper):
     def _announce(self, study: Any) -> None:
         states = load_optuna().trial.TrialState
         if not study.get_trials(states=[states.COMPLETE]):
-            raise TrainingError("No trial gave a value for `objective`, so there is no best one.")
+            raise TrainingError(
+                "No trial gave a value for `objective`, so there is no best one. An estimate that "
+                "a run does not trust is no value."
+            )
         best, directory = study.best_trial, self._files.path / str(study.best_trial.number)
         failed, pruned = (
             [trial.number for trial in study.get_trials(states=[state])]

@@ -7,7 +7,7 @@ from pathlib import Path
 from rlkit.config.keys import DEFAULTS
 from rlkit.errors import ConfigError
 from rlkit.planning.logs import ESTIMATE
-from rlkit.plugins.metrics import NOT_FINITE
+from rlkit.plugins.metrics import NOT_FINITE, is_distrusted
 
 Row = dict[str, float]
 
@@ -40,9 +40,10 @@ def _parsed(text: bytes, where: str) -> Row:
 
 
 def last_value(rows: Sequence[Row], metric: str) -> float | None:
-    """Return a metric's last value, or None if it was never logged or ended as NaN or infinity."""
+    """Return a metric's last value, or None if there is none, or it is not finite or trusted."""
     logged = (row for row in reversed(rows) if metric in row or NOT_FINITE + metric in row)
-    return next(logged, {}).get(metric)
+    row = next(logged, {})
+    return None if is_distrusted(metric, row) else row.get(metric)
 
 
 def score_of(rows: Sequence[Row], objective: str) -> float | None:

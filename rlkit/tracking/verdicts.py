@@ -168,8 +168,8 @@ class Examiner:
         if self._last("estimate/is_trusted") != 0:
             return None
         return (
-            "the policy leaves what the held-out logs cover, so estimate/return cannot be trusted. "
-            "command=estimate says more."
+            "the policy leaves what the held-out logs cover, so its estimate cannot be trusted, "
+            "and chooses no best.pt and wins no search. command=estimate says more."
         )
 
     def _fall(self) -> str | None:

@@ -1,7 +1,7 @@
 """The runner, which takes a training loop through iterations that are recorded and checkpointed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -70,6 +70,8 @@ class Runner:
         self._has_a_row, self._next_word_s = False, _SECONDS_BETWEEN_WORDS
         self.constants: dict[str, float] = {}
         """Metrics that every row gets."""
+        self.needs_a_score: Callable[[dict[str, float]], bool] = lambda row: False
+        """Whether to evaluate or estimate for this row, as for a run's last."""
 
     @property
     def stop_reason(self) -> str | None:
@@ -242,13 +244,13 @@ class Runner:
                 raise
 
     def _evaluate_if_due(self, metrics: dict[str, float], steps: int) -> None:
-        loop = self.loop
-        if loop.estimate_is_due(self.stop_reason is not None) and "time/estimate_s" not in metrics:
+        loop, is_last = self.loop, self.stop_reason is not None or self.needs_a_score(metrics)
+        if loop.estimate_is_due(is_last) and "time/estimate_s" not in metrics:
             started = clock()
             metrics |= loop.estimate()
             metrics["time/estimate_s"] = clock() - started
             self._note_time(metrics, steps)
-        is_due = loop.evaluator.is_due(loop.progress.iterations, self.stop_reason is not None)
+        is_due = loop.evaluator.is_due(loop.progress.iterations, is_last)
         if is_due and "time/evaluate_s" not in metrics:
             with self._given_up_if_interrupted():
                 started = clock()

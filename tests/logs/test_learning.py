@@ -1,4 +1,4 @@
-"""Learning from logs, estimating from them, going on online, and recording them."""
+"""Learning from logs, going on online, and recording them."""
 
 import json
 from functools import partial
@@ -12,12 +12,10 @@ from scipy.stats import norm
 
 import rlkit
 from rlkit.cli.report import write_report
-from rlkit.estimation.estimator import Estimator
 from rlkit.models.distributions import Gaussian
 from rlkit.models.propensity import Propensity
 from tests.helpers import (
     cli,
-    fresh_model,
     invocation,
     iterate,
     keys,
@@ -27,7 +25,6 @@ from tests.helpers import (
     weights,
 )
 from tests.logs.test_reading import logs_at
-from tests.toys import Sampled
 
 HORIZON = 4
 REWARDS = np.array([[0.0, 1.0], [2.0, 0.0], [-1.0, 3.0]])
@@ -57,13 +54,6 @@ class Chain(gym.Env):
         return self.state, reward, False, self.age == HORIZON, {}
 
 
-def exact_value(odds, gamma=1.0):
-    values = np.zeros(3)
-    for _ in range(HORIZON):
-        values = (odds * (REWARDS + gamma * MOVES @ values)).sum(1)
-    return values[0]
-
-
 def write_chain_logs(odds, episodes, path="chain.csv"):
     env, rng, rows = Chain(), np.random.default_rng(0), []
     env.reset(seed=1)  # with the same seed, its moves would follow the actions' random numbers
@@ -77,60 +67,6 @@ def write_chain_logs(odds, episodes, path="chain.csv"):
         rows.append([episode, state, None, None, None])
     columns = ["episode", "obs", "action", "reward", "propensity"]
     pd.DataFrame(rows, columns=columns).to_csv(path, index=False)
-
-
-def policy_with(odds):
-    """An actor-critic on one-hot states with no hidden layer."""
-    job = make_job(Chain, {"model.fcnet_hiddens": []})
-    model = fresh_model(job)
-    with torch.no_grad():
-        model.body.policy_head.weight.copy_(torch.tensor(odds).log().T)
-    return model, job.env
-
-
-@pytest.mark.parametrize(("gamma", "deterministic"), [(1.0, False), (0.5, True)])
-def test_every_estimator_finds_the_exact_value(gamma, deterministic):
-    logged, odds = (
-        np.array([[0.5, 0.5], [0.4, 0.6], [0.6, 0.4]]),
-        [[0.8, 0.2], [0.9, 0.1], [0.3, 0.7]],
-    )
-    write_chain_logs(logged, 3000)
-    model, env = policy_with(odds)
-    logs = logs_at("chain.csv", env)
-    found = Estimator(logs, logs.lengths > 0, gamma).estimate(model, deterministic)
-    truth = exact_value(np.round(odds) if deterministic else np.array(odds), gamma)
-    assert found.doubt is None
-    assert found.logged.low < exact_value(logged, gamma) < found.logged.high < truth
-    assert found.importance.keys() == {"weighted", "doubly_robust"}
-    for interval in (found.fitted_q, *found.importance.values()):
-        width = interval.high - interval.low  # four standard errors, or 0 if nothing varies
-        assert interval.value == pytest.approx(truth, abs=width + 1e-3)
-        assert width < 0.15 * truth
-
-
-def test_an_action_that_the_logs_never_took_is_not_trusted():
-    write_chain_logs(np.array([[0.5, 0.5], [1, 0], [1, 0]]), 300)
-    model, env = policy_with([[0.9, 0.1], [0.1, 0.9], [0.1, 0.9]])
-    logs = logs_at("chain.csv", env)
-    found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
-    assert "unlike anything in the logs" in found.doubt
-    assert found.uncovered == pytest.approx(1 - logs.obs[logs.has_action, 0].mean(), abs=1e-6)
-    assert not found.importance
-
-
-@pytest.mark.parametrize(("push", "is_trusted"), [(0.0, True), (0.55, False)])
-def test_a_steady_push_that_the_logs_show_only_as_noise_is_not_trusted(push, is_trusted):
-    rng, rows = np.random.default_rng(0), 4000
-    columns = {"episode": np.arange(rows) // 20, "obs": rng.normal(size=rows), "reward": 1.0}
-    actions = {f"action_{i}": rng.normal(0, 0.3, rows).clip(-1, 1) for i in range(2)}
-    pd.DataFrame(columns | actions).to_csv("noise.csv", index=False)
-    spaces = gym.spaces.Box(-9, 9, (1,)), gym.spaces.Box(-1, 1, (2,))
-    job = make_job(partial(Sampled, *spaces), {"model.fcnet_hiddens": []})
-    model, logs = fresh_model(job), logs_at("noise.csv", job.env)
-    torch.nn.init.constant_(model.body.policy_head.bias, push)
-    found = Estimator(logs, logs.lengths > 0, "auto").estimate(model, deterministic=True)
-    assert found.uncovered < 0.1
-    assert (found.doubt is None) == is_trusted
 
 
 @pytest.mark.slow
@@ -359,3 +295,15 @@ def test_an_evaluation_is_recorded_and_estimated_on_the_command_line():
     assert found["estimate/logged_return"] == pytest.approx(truth)
     assert found["estimate/weighted"] == pytest.approx(truth, rel=1e-4)
     assert found["estimate/return_low"] < truth < found["estimate/return_high"]
+
+
+def test_cloning_with_a_memory_learns_a_cue_from_twelve_steps_before():
+    episode, step = np.divmod(np.arange(400 * 13), 13)
+    cue, is_asked = np.random.default_rng(0).integers(2, size=400)[episode], step == 12
+    seen = {f"obs_{index}": 1.0 * (step == 0) * (cue == index) for index in (0, 1)}
+    table = {"episode": episode, "action": cue * is_asked, "reward": 0.0, "terminated": is_asked}
+    pd.DataFrame(table | seen | {"obs_2": 1.0 * is_asked}).to_csv("cue.csv", index=False)
+    own = {"algorithm": "bc", "model": "lstm", "data.path": "cue.csv", "stop.updates": 600}
+    own |= {"auto_defaults": True, "optimizer.schedule": "constant", "data.holdout": 0}
+    result = rlkit.train(None, keys(own | {"algorithm.steps_per_iteration": 50}))
+    assert result.metrics["loss/policy"] < 0.2 * np.log(2) / 13  # a fifth of a guess's

@@ -32,6 +32,7 @@ class ActorCritic(Body):
         global_state_size: int,
         make_memory: MakeMemory | None,
         custom: tuple[type[Distribution], int] | None,
+        head_gain: float,
     ) -> None:
         """With a global state, the value function sees it besides the observation.
 
@@ -58,8 +59,7 @@ class ActorCritic(Body):
         self._chain = encoders.chain
         self.policy_head: nn.Module
         if self._chain is None:
-            # A small gain starts the policy out close to uniform, or centred.
-            self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), gain=0.01)
+            self.policy_head = orthogonal(nn.Linear(self.post.width, outputs), head_gain)
         else:
             examples = for_policy.example_candidates(self.trunk.encoder)
             self.policy_head = ChainHeads(self._chain, self.post.width, examples, config)

@@ -98,6 +98,9 @@ class ModelFactory:
             return Unrolled(self._make_whole(), actions, self._who, config.precision)
         memory = self._memory if self._parts.memory else None
         parts = self._encoders, actions, memory
+        # A small gain starts a policy out close to uniform, or centred, so that it explores. One
+        # that only imitates need not, and its memory would get too little of the gradient.
+        gain = 1.0 if memory and config.data.is_only_source else 0.01
         match kind:
             case "q" if self._env.chain:
                 return ItemQValues(*parts, config.algorithm.dueling)
@@ -108,10 +111,10 @@ class ModelFactory:
             case "categorical":
                 return CategoricalActor(*parts)
             case "deterministic":
-                return DeterministicActor(*parts)
+                return DeterministicActor(*parts, gain)
         custom = self._parts.custom_distribution(self._env)
         return ActorCritic(
-            self._encoders, actions, config.model, self._env.state_size, memory, custom
+            self._encoders, actions, config.model, self._env.state_size, memory, custom, gain
         )
 
     def _memory(self, features: int) -> Memory:

@@ -151,8 +151,10 @@ class DeterministicActor(_Headed):
 
     distribution = Noisy
 
-    def __init__(self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None) -> None:
-        super().__init__(encoders, actions, memory, actions.continuous, gain=0.01)
+    def __init__(
+        self, encoders: Encoders, actions: ActionCodec, memory: MakeMemory | None, gain: float
+    ) -> None:
+        super().__init__(encoders, actions, memory, actions.continuous, gain)
 
     def _parameters_from(self, outputs: Tensor) -> Tensor:
         return torch.cat([outputs, self.exploration.log().expand_as(outputs)], 1)

@@ -130,7 +130,7 @@ class Recording:
         if operator is _aten.lift_fresh.default:
             self._obstacles.note_host_data()
         is_view, written = _describe(operator)
-        if is_view:
+        if is_view or _has_no_memory(operator, args, kwargs):
             return operator(*args, **kwargs)
         self._obstacles.inspect(operator, args, kwargs)
         own_args = self._refs(args)
@@ -176,6 +176,10 @@ class Recording:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             self._obstacles.note("uses a sparse, nested or quantised tensor")
             return Ref.dense(0, [0], torch.uint8)
+        if tensor._is_zerotensor():
+            zero = torch.zeros((), dtype=tensor.dtype, device=tensor.device)
+            self._identities[(ref := self._ref(zero)).buffer] = b""
+            return ref.expand(tuple(tensor.shape))
         storage = tensor.untyped_storage()
         seen, buffer = self._live.get(id(storage), (None, len(self.sizes)))
         if seen is None or seen() is not storage:
@@ -234,6 +238,13 @@ def _describe(operator: Any) -> tuple[bool, list[int | str]]:
     written = [(i, x.name) for i, x in enumerate(arguments) if info.is_mutable(x.name)]
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
     return is_view, [key for keys in written for key in keys]
+
+
+def _has_no_memory(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Autograd has tensors of zeros that take no memory, and finds their shapes on meta tensors."""
+    is_meta = getattr(args[0], "is_meta", False) if args else False
+    is_meta |= kwargs.get("device") == torch.device("meta")
+    return is_meta or operator is _aten._efficientzerotensor.default
 
 
 def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:

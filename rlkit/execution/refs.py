@@ -24,6 +24,13 @@ class Ref(NamedTuple):
         strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(buffer, 0, tuple(shape), tuple(strides), dtype)
 
+    def __str__(self) -> str:
+        return f"#{self.buffer}{list(self.shape)}"
+
+    def anywhere(self) -> "Ref":
+        """Return its layout, without its place."""
+        return Ref(0, 0, self.shape, self.strides, self.dtype)
+
     @property
     def numel(self) -> int:
         return math.prod(self.shape)

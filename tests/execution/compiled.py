@@ -4,7 +4,6 @@ import torch
 
 from rlkit.execution.native.jit import Vectors
 from rlkit.execution.native.program import Program
-from rlkit.execution.native.tasks import TorchCall
 from rlkit.execution.recording import Recording
 
 VECTORS = [Vectors(4, 32), Vectors(8, 16), Vectors(16, 32)]
@@ -19,7 +18,7 @@ def compiled(step, **how):
 
 
 def left_to_torch(program):
-    return {str(x.operation.operator) for x in program.tasks if isinstance(x, TorchCall)}
+    return {x.operator for x in program.left_to_torch()}
 
 
 def results_of(function, inputs, **how):

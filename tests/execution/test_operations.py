@@ -152,6 +152,37 @@ def test_a_function_is_accurate_to_a_few_roundings_over_its_whole_range(name):
     torch.testing.assert_close(result, exact, rtol=6e-7, atol=2e-38, equal_nan=True)
 
 
+def test_tanh_is_rounded_as_torchs_where_it_nears_one():
+    def log_slope(u):
+        return (1 - u.tanh() ** 2 + 1e-6).log()
+
+    u = torch.cat([torch.arange(5.125, 12, 0.25), torch.tensor([30, 1e30, math.inf])])
+    assert_like_torch(with_gradient(log_slope), [torch.cat([u, -u])], 2e-3)
+    weight = torch.ones(1, 1)
+    (hidden,), _ = results_of(lambda x: x.tanh() @ weight, [u[u > 9.5, None]])
+    assert hidden.eq(1).all()
+
+
+def test_denormal_results_are_kept():
+    def function(mask, x):
+        shares = torch.stack([x, 0 * x]).softmax(0)
+        return (
+            (mask + 1e-45).log(),
+            x.exp().log(),
+            shares.log(),
+            (x.exp()[None] @ mask[:, None]) > 0,
+        )
+
+    assert_like_torch(function, [torch.tensor([0.0, 1, 0]), torch.tensor([-90.0, -92, -200])])
+
+
+def test_state_that_decays_in_place_reaches_zero():
+    first, second, grad = torch.ones(3), torch.ones(3), torch.zeros(3)
+    program = compiled(lambda: (first.lerp_(grad, 0.1), second.mul_(0.9).addcmul_(grad, grad)))
+    program(1000)
+    assert first.tolist() == second.tolist() == [0, 0, 0]
+
+
 REDUCTIONS = {
     "sum": (lambda x, d: (x.sum(d), x.sum(), x.sum(d, keepdim=True)), ALL),
     "sum of two axes": (lambda x, d: x[None].sum((0, d % x.ndim + 1)), ALL),
@@ -190,10 +221,16 @@ def test_a_long_sum_is_as_accurate_as_torchs():
     assert total.item() == pytest.approx(x.double().sum().item(), rel=2e-7)
 
 
+def penalty(y, x):
+    return torch.autograd.grad(y.sum(), x, create_graph=True)[0].square() / 1000
+
+
 DIFFERENTIATED = {
     "softmax": lambda x: x.softmax(0) + x.log_softmax(-1),
     "layer norm": lambda x: functional.layer_norm(x, x.shape[-1:], x[0].cos(), x[1].sin()),
     "plain layer norm": lambda x: functional.layer_norm(x, x.shape),
+    "penalty through abs": lambda x: penalty(x.abs() ** 3 + x.sgn() * x, x),
+    "penalty through a norm": lambda x: penalty(x.abs().amax(1) * x.abs().sum(), x),
     "slices": lambda x: x[1:, ::2].sum(0) + x[-1, ::2] + x[:, 1].sum(),
     "cat": lambda x: torch.cat([x, x[:, :0], x[:, 1:] * 2], 1),
     "stack": lambda x: torch.stack([*x.unbind(0)[:2], x[0] * 3], -1),
@@ -231,6 +268,12 @@ INDEXING = {
     "embedding": lambda x, i, y: functional.embedding(i, x),
     "scatter": lambda x, i, y: y.scatter(1, (i % y.shape[1])[:, None], 5),
     "scatter_add": lambda x, i, y: x.scatter_add(0, i[:, None].expand(y.shape), y),
+    "one index for all": lambda x, i, y: (
+        x.scatter_add(0, i[:1, None].expand(y.shape), y),
+        y.scatter_add(1, (i % y.shape[1])[:, None].expand(y.shape), y),
+        x.index_add(0, i[:1].expand(len(y)), y),
+        x.index_put([i[:1].expand(len(y))], y, True),
+    ),
     "index_add": lambda x, i, y: x.index_add(0, i, y),
     "index_copy": lambda x, i, y: x.index_copy(0, i[:1], y[:1]),
     "index_put": lambda x, i, y: (x.index_put([i], y, True), x.index_put([i], y[0])),

@@ -124,6 +124,53 @@ def test_a_bad_index_on_any_thread_raises_and_leaves_none_waiting(monkeypatch):
     torch.testing.assert_close(result, table[index].tanh().exp())
 
 
+def scaling(x, factor):
+    def step():
+        x.copy_((x * factor).tanh() + torch.rand(3))
+        x.sub_(x.half())
+
+    return step
+
+
+def test_other_addresses_and_floats_are_bound_to_the_same_code():
+    codes = []
+    for factor in (0.3, 7, 4.5):
+        x, expected = torch.ones(3), torch.ones(3)
+        program = compiled(scaling(x, factor))
+        codes.append(program.compiled)
+        for step in (program, scaling(expected, factor)):
+            torch.manual_seed(0)
+            step()
+        torch.testing.assert_close(x, expected, atol=1e-6, rtol=0)
+    assert codes[0] is codes[1] is codes[2]
+    assert compiled(scaling(torch.ones(2, 3), 0.3)).compiled is not codes[0]
+
+
+def test_a_program_says_what_it_leaves_to_torch_and_why():
+    program = compiled(scaling(torch.ones(3), 0.3))
+    draw, cast, _ = program.left_to_torch()
+    assert (draw.operator, draw.reason) == ("aten.rand.default", "a random draw")
+    assert cast.reason == "the dtype torch.float16"
+    assert str(cast.line).endswith("x.sub_(x.half())")
+    assert "aten.rand.default, in torch: a random draw" in str(program)
+    assert "loop over [3]" in str(program)
+
+
+def test_timing_a_program_runs_it_once_and_names_its_lines():
+    x, count = torch.ones(50, 50), torch.zeros(())
+
+    def step():
+        x.copy_(x @ x)
+        count.add_(1)
+
+    seconds = compiled(step).seconds_by_line()
+    assert {str(line).rpartition(": ")[2] for line in seconds} == {
+        "x.copy_(x @ x)",
+        "count.add_(1)",
+    }
+    assert (count.item(), x[0, 0].item()) == (1, 50)
+
+
 def test_threads_are_given_up_only_while_they_slow_things_down():
     governor = Governor()
 

@@ -27,6 +27,9 @@ COUNTER = -1
 class NotLoweredError(Exception):
     """An operation is beyond the compiler, so torch has to run it."""
 
+    def __init__(self, reason: str = "no rule for these arguments") -> None:
+        super().__init__(reason)
+
 
 class Indexed(NamedTuple):
     """Elements whose addresses are those of `base`, plus offsets that are read from a tensor."""

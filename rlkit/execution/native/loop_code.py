@@ -70,7 +70,10 @@ class _LoopWriter(Kernel):
             self._refs[s.target].dtype.itemsize == 1 for s in self._loop.stores
         )
         lanes = 4 * width if is_cheap and (self._reduced or is_bytes) else width
-        free = [a for a in self._kept if offset is None or a not in self._varies[offset]]
+        free = self._kept
+        if offset is not None:  # the lanes of a scatter need one offset, and an element each
+            target = self._refs[self._last.target]
+            free = [a for a in free if a not in self._varies[offset] and target.strides[a]]
         options = [(axis, min(n, shape[axis])) for axis in reversed(free) for n in (lanes, width)]
         return min(
             [*options, (None, 1)], key=lambda option: self._cost(option[0], option[1], width)

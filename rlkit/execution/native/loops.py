@@ -87,6 +87,15 @@ class Loop(NamedTuple):
         least: Any = reduce(common_shape, [ref.shape for ref in refs])  # type: ignore[arg-type]
         return cls(least, tuple(refs), tuple(code), (store,), tuple(reached))
 
+    def __str__(self) -> str:
+        steps = (x.detail if x.operator == "call" else x.operator for x in self.code)
+        work = dict.fromkeys([*steps, *filter(None, [self.stores[-1].combine])])
+        targets = ", ".join(str(self.refs[store.target]) for store in self.stores)
+        return f"{targets} = loop over {list(self.shape)}: {' '.join(work)}"
+
+    def anywhere(self) -> "Loop":
+        return self._replace(refs=tuple(ref.anywhere() for ref in self.refs), reached=())
+
     @property
     def is_plain(self) -> bool:
         return self.stores[-1].is_plain

@@ -4,10 +4,11 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from rlkit.execution.native import maths
 from rlkit.execution.native.expressions import (
     DTYPES,
     Expr,
@@ -19,44 +20,67 @@ from rlkit.execution.native.expressions import (
 from rlkit.execution.native.loops import Loop
 from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
 from rlkit.execution.native.tasks import Product, Task, TorchCall
-from rlkit.execution.recording import Operation, refs_in
+from rlkit.execution.recording import Operation, Recording, refs_in
 from rlkit.execution.refs import Ref
 
 # Along a longer run, a float32 sum loses more to rounding than torch's, which adds in pairs.
 _LONGEST_FLOAT32_SUM = 2**14
 
 
-class Lowering:
-    """The tasks so far, and the means for a rule to add those of one more operation."""
+_SPECIAL_NUMBERS = 0, 0.5, 1, 2, 3
+"""With either sign, these are written into the code, where powers and factors are simplified."""
+_DECAYS = "mul", "lerp"
 
-    def __init__(self, sizes: Sequence[int], rules: dict[str, Callable[..., None]] | None) -> None:
+
+class Lowered(NamedTuple):
+    """All that a step's code depends on. Its addresses and its Python floats are no part of it."""
+
+    tasks: tuple[Task, ...]
+    origins: tuple[int, ...]
+    """The number of the operation that each task came from."""
+    sizes: tuple[int, ...]
+    lasting: frozenset[int]
+
+
+class Lowering:
+    """A recording's tasks, and the means for a rule to add those of one operation."""
+
+    def __init__(self, recording: Recording, rules: dict[str, Callable[..., None]] | None) -> None:
         """A rule takes this object, the operation's results, and then its arguments.
 
         With no rules at all, every operation is left to torch.
         """
+        self.operations = recording.operations
         self.tasks: list[Task] = []
-        self.sizes, self._rules = [*sizes, 0], rules
+        self.sizes, self._rules = [*recording.sizes, 0], rules
         self.numbers: list[float] = []
         """The step's Python floats. They are data, so that other values need no other code."""
-        self.numbers_buffer = len(sizes)
+        self.numbers_buffer = len(recording.sizes)
+        self._lasting = frozenset([*recording.storages, self.numbers_buffer])
+        self._beyond_layers = self._lasting | _read_beyond_layers(self.operations)
+        origins: list[int] = []
+        for origin, operation in enumerate(self.operations):
+            self._add(operation)
+            origins += [origin] * (len(self.tasks) - len(origins))
+        self.result = Lowered(tuple(self.tasks), tuple(origins), tuple(self.sizes), self._lasting)
 
-    def add(self, operation: Operation) -> None:
+    def _add(self, operation: Operation) -> None:
         count = len(self.tasks)
         try:
             self._lower(operation)
-        except NotLoweredError:
-            self.tasks[count:] = [TorchCall(operation)]
-        # A program has threads of its own only where torch has none.
-        if torch.get_num_threads() > 1 and any(map(_is_a_large_product, self.tasks[count:])):
-            self.tasks[count:] = [TorchCall(operation)]
+            # A program has threads of its own only where torch has none.
+            if torch.get_num_threads() > 1 and any(map(_is_a_large_product, self.tasks[count:])):
+                raise NotLoweredError("faster on torch's threads")
+        except NotLoweredError as error:
+            self.tasks[count:] = [TorchCall.of(operation, str(error))]
 
     def temporary(self, shape: Sequence[int], dtype: torch.dtype) -> Ref:
         self.sizes.append(math.prod(shape) * dtype.itemsize)
         return Ref.dense(len(self.sizes) - 1, shape, dtype)
 
     def operand(self, value: Any, dtype: torch.dtype) -> Expr:
-        is_a_setting = isinstance(value, float) and math.isfinite(value) and (2 * value) % 1
-        if is_a_setting and dtype.is_floating_point:
+        is_a_number = isinstance(value, int | float) and math.isfinite(value)
+        if is_a_number and dtype.is_floating_point and abs(value) not in _SPECIAL_NUMBERS:
             self.numbers.append(value)
             value = Ref(self.numbers_buffer, 8 * (len(self.numbers) - 1), (), (), torch.float64)
         return expression(value, dtype)
@@ -71,7 +95,7 @@ class Lowering:
         for ref, is_write, is_in_step in accesses:
             is_in_place = is_in_step and written.is_in_step and ref == written.ref
             if not (is_write or is_in_place) and ref.may_overlap(written.ref):
-                raise NotLoweredError  # the result would depend on the order of the iterations
+                raise NotLoweredError("it reads what it writes")
         self.tasks.append(loop)
 
     def computed(self, value: Expr) -> Expr:
@@ -95,9 +119,15 @@ class Lowering:
         name, outputs = operator.overloadpacket.__name__, list(refs_in(results))
         name = name.removesuffix("_") if changed else name
         refs = [*outputs, *refs_in([args, kwargs])]
-        is_foreign = operator.namespace != "aten" or any(ref.dtype not in DTYPES for ref in refs)
-        if self._rules is None or is_foreign:
-            raise NotLoweredError
+        if self._rules is None:
+            raise NotLoweredError("nothing is compiled")
+        if torch.Tag.nondeterministic_seeded in operator.tags and name not in self._rules:
+            raise NotLoweredError("a random draw")
+        if operator.namespace != "aten":
+            raise NotLoweredError("no rule")
+        for ref in refs:
+            if ref.dtype not in DTYPES:
+                raise NotLoweredError(f"the dtype {ref.dtype}")
         if changed and changed != [args[0]]:  # as with out=
             raise NotLoweredError
         is_pointwise = name in ARITHMETIC or name in TESTS
@@ -106,19 +136,25 @@ class Lowering:
         if is_pointwise:
             rule = ARITHMETIC.get(name) or TESTS[name]
             _require_fit(rule, args, kwargs)
-            self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
+            if name == "tanh" and outputs[0].buffer not in self._beyond_layers:
+                rule = maths.quick_tanh
+            value = self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
+            # Adam's moments for a dead unit would stay denormal, at a hundred cycles for each use.
+            is_decay = changed and name in _DECAYS and outputs[0].buffer in self._lasting
+            is_flushed = is_decay and value.dtype.is_floating_point
+            self.store(outputs[0], maths.flushed(value) if is_flushed else value)
             return
         has_empty_parts = name not in ("cat", "slice_backward") and not all(
             ref.numel for ref in refs
         )
         if name not in self._rules or has_empty_parts:
-            raise NotLoweredError
+            raise NotLoweredError("an empty tensor" if name in self._rules else "no rule")
         _require_fit(self._rules[name], [self, results, *args], kwargs)
         self._rules[name](self, results[0] if len(results) == 1 else results, *args, **kwargs)
 
     def _pointwise(
         self, rule: Callable[..., Expr], output: Ref, args: Any, kwargs: Any, is_a_test: bool
-    ) -> None:
+    ) -> Expr:
         if is_a_test:
             examples = [_example(value) for value in args]
             dtype = torch.result_type(examples[0], examples[-1])
@@ -129,7 +165,18 @@ class Lowering:
         def convert(value: Any) -> Any:
             return value if value is None or isinstance(value, str) else self.operand(value, dtype)
 
-        self.store(output, rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()}))
+        return rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()})
+
+
+def _read_beyond_layers(operations: Sequence[Operation]) -> set[int]:
+    """Return the buffers that are not just the tanh between two layers."""
+    layers = "mm", "addmm", "bmm", "baddbmm", "tanh_backward"
+    return {
+        ref.buffer
+        for operator, args, *_ in operations
+        if operator.overloadpacket.__name__ not in layers
+        for ref in refs_in(args)
+    }
 
 
 def _is_a_large_product(task: Task) -> bool:

@@ -20,6 +20,8 @@ _SQRT_HALF_BITS, _LEAST_NORMAL = 0x3F3504F3, 2.0**-126
 # tanh(x) = x P(x^2) / Q(x^2) on [-9, 9]: a minimax fit with a relative error of 2.2e-8.
 _TANH_P = 1, 0.133839804, 0.0034989962, 2.06612646e-5, 1.34198249e-8
 _TANH_Q = 1, 0.467173019, 0.0258902068, 3.29103858e-4, 7.80473057e-7
+# The 16th root of 1 - tanh(x) on [5, 9.2], by least squares.
+_TANH_TAIL = 1.03492905, -0.124330213, 0.00658340523, -0.000151262571
 # Abramowitz and Stegun, formula 7.1.26, which is within 1.5e-7.
 _ERF_SCALE = 0.3275911
 _ERF_TERMS = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
@@ -65,7 +67,9 @@ def exp(x: Expr) -> Expr:
     """Compute exp as 2^k e^r, with r small enough for Taylor's series."""
     if x.dtype != torch.float32:
         return x.call("exp")
-    x = clamp(x, -104, 89)  # where the result is already 0, or infinite
+    # Masked logits come here by the thousand, and some processors are slow to underflow.
+    is_zero = x < -104
+    x = where(is_zero, 0, minimum(x, 89))
     rounded = x.call("fmuladd", 1 / math.log(2), _ROUNDER)
     k = rounded - _ROUNDER
     r = k.call("fmuladd", -_LN2_TAIL, k.call("fmuladd", -_LN2_HEAD, x))
@@ -74,7 +78,7 @@ def exp(x: Expr) -> Expr:
     whole = rounded.bits_as(torch.int32) - 0x4B400000
     for part in (half := whole >> 1, whole - half):
         result = result * ((part + 127) << 23).bits_as(torch.float32)
-    return result
+    return where(is_zero, 0, result)
 
 
 def log(x: Expr) -> Expr:
@@ -106,12 +110,31 @@ def expm1(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
+    """Compute tanh. Near 1 it is rounded as torch's is, since 1 - tanh^2 magnifies the last bit."""
     if x.dtype != torch.float32:
         return x.call("tanh")
-    x = clamp(x, -9, 9)
+    size = absolute(x)
+    gap = polynomial(minimum(size, 10), _TANH_TAIL)
+    for _ in range(4):
+        gap = gap * gap
+    return where(size > 5, (1 - gap).call("copysign", x), _tanh_ratio(x))
+
+
+def quick_tanh(x: Expr) -> Expr:
+    """Compute tanh to within a few roundings everywhere, which is all that a hidden layer needs."""
+    if x.dtype != torch.float32:
+        return x.call("tanh")
+    return clamp(_tanh_ratio(clamp(x, -10, 10)), -1, 1)  # the fit passes 1 soon after 9
+
+
+def _tanh_ratio(x: Expr) -> Expr:
     square = x * x
-    # Rounding must not take it past 1, where atanh and log(1 - tanh^2) would be NaN.
-    return clamp(x * polynomial(square, _TANH_P) / polynomial(square, _TANH_Q), -1, 1)
+    return x * polynomial(square, _TANH_P) / polynomial(square, _TANH_Q)
+
+
+def flushed(x: Expr) -> Expr:
+    """Replace a denormal number with 0."""
+    return where(absolute(x) < torch.finfo(x.dtype).tiny, 0, x)
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -91,7 +91,7 @@ def _gelu_parts(x: Expr, approximate: str) -> tuple[Expr, Expr]:
         bell = maths.exp(x * x * -0.5)
         return maths.normal_cdf(x, bell), bell * (1 / math.sqrt(2 * math.pi))
     scale, cubic = math.sqrt(2 / math.pi), 0.044715
-    tanh = maths.tanh(scale * x * (1 + cubic * x * x))
+    tanh = maths.quick_tanh(scale * x * (1 + cubic * x * x))
     return 0.5 * (1 + tanh), 0.5 * scale * (1 - tanh * tanh) * (1 + 3 * cubic * x * x)
 
 

@@ -1,28 +1,34 @@
 """A program: a recording, compiled, and bound to its memory."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlkit.execution.native import jit
-from rlkit.execution.native.fusion import fuse
-from rlkit.execution.native.loop_code import loop_kernel
-from rlkit.execution.native.loops import Loop
+from rlkit.execution.native.compiled import compile_tasks
 from rlkit.execution.native.lowering import Lowering
-from rlkit.execution.native.product_code import product_kernel
 from rlkit.execution.native.rules import RULES
 from rlkit.execution.native.runtime import Call, Governor, Tables
-from rlkit.execution.native.schedule import plan_memory, schedule
-from rlkit.execution.native.tasks import Product, Task, TorchCall
+from rlkit.execution.native.schedule import Placed
+from rlkit.execution.native.tasks import TorchCall
+from rlkit.execution.obstacles import Line
 from rlkit.execution.recording import Operation, Recording, tensors_in
 from rlkit.execution.refs import Ref
 
 _SHORTEST_TO_SHARE_NS = 400_000  # waking a thread takes about a tenth of this
-_kernels: dict[tuple[Task, jit.Vectors], int] = {}
+
+
+class LeftToTorch(NamedTuple):
+    """An operation that a program calls torch for."""
+
+    operator: str
+    line: Line
+    reason: str
 
 
 class Program:
@@ -36,47 +42,78 @@ class Program:
         lowers: bool = True,
     ) -> None:
         """Without `lowers`, torch repeats every operation, as a CUDA graph would."""
-        self._lines, self._storages = recording.lines, dict(recording.storages)
-        lowering, origins = Lowering(recording.sizes, RULES if lowers else None), list[int]()
-        for origin, operation in enumerate(recording.operations):
-            lowering.add(operation)
-            origins += [origin] * (len(lowering.tasks) - len(origins))
-        numbers = torch.tensor(lowering.numbers, dtype=torch.float64)
-        self._storages[lowering.numbers_buffer] = numbers.untyped_storage()
-        fused = fuse(lowering.tasks, self._storages)
-        self._placed, self.nanoseconds = schedule(
-            [(origins[i], x) for i, x in fused.items()], threads
+        lowering = Lowering(recording, RULES if lowers else None)
+        self.compiled = code = compile_tasks(
+            lowering.result, threads, vectors or jit.host_vectors()
         )
-        self.tasks = [placed.task for placed in self._placed]
-        self._offsets, size = plan_memory(self._placed, lowering.sizes, self._storages)
-        self._arena = torch.empty(size, dtype=torch.uint8).untyped_storage()
+        self.tasks = [placed.task for placed in code.placed]
+        self._lines, self._offsets = recording.lines, code.offsets
+        numbers = torch.tensor(lowering.numbers, dtype=torch.float64).untyped_storage()
+        self._storages = recording.storages | {lowering.numbers_buffer: numbers}
+        self._arena = torch.empty(code.arena_bytes, dtype=torch.uint8).untyped_storage()
         self._held: list[Any] = [self._arena, self._storages]
         """What the tables point to."""
-        kernels = iter(_compiled(self.tasks, vectors or jit.host_vectors()))
-        calls = [Call(*self._bind(x.task, next(kernels)), x.thread, x.done) for x in self._placed]
-        self._serial = Tables([call._replace(thread=0, done=()) for call in calls], self._held)
+        calls = [
+            self._bound(placed, kernel, lowering.operations[placed.origin])
+            for placed, kernel in zip(code.placed, code.kernels, strict=True)
+        ]
+        self._calls = [call._replace(thread=0, done=()) for call in calls]
+        self._serial = Tables(self._calls, self._held)
         self._parallel = Tables(calls, self._held) if any(call.thread for call in calls) else None
         self._governor = Governor()
 
+    def __str__(self) -> str:
+        return str(self.compiled)
+
     def __call__(self, count: int = 1) -> None:
-        if self._parallel is None or count * self.nanoseconds < _SHORTEST_TO_SHARE_NS:
+        if self._parallel is None or count * self.compiled.nanoseconds < _SHORTEST_TO_SHARE_NS:
             self._run(self._serial, count)
             return
         started = perf_counter()
         self._run(self._parallel if self._governor.is_parallel else self._serial, count)
         self._governor.note(perf_counter() - started, count)
 
+    def left_to_torch(self) -> list[LeftToTorch]:
+        return [
+            LeftToTorch(task.operator, self._lines[origin], task.reason)
+            for origin, task, *_ in self.compiled.placed
+            if isinstance(task, TorchCall)
+        ]
+
+    def seconds_by_line(self) -> dict[Line, float]:
+        """Run the step once, on one thread, and return the time of each line, longest first.
+
+        A loop that was fused from several lines counts for one of them.
+        """
+        seconds: dict[Line, float] = Counter()  # type: ignore[assignment]
+        for placed, time in zip(self.compiled.placed, self.seconds_by_task(), strict=True):
+            seconds[self._lines[placed.origin]] += time
+        return dict(sorted(seconds.items(), key=lambda item: -item[1]))
+
+    def seconds_by_task(self) -> list[float]:
+        """Run the step once, on one thread, and return the time of each of the `tasks`."""
+        marks: list[float] = []
+        mark = Call(lambda: marks.append(perf_counter()), 0, 0, ())
+        timed = [each for call in self._calls for each in (mark, mark, call)]
+        if (failed := Tables([*timed, mark, mark], self._held).run(1)) is not None:
+            self._fail(failed // 3)
+        gaps = np.diff(marks)  # every other one is the time that a mark itself takes
+        return (gaps[1::2] - np.median(gaps[::2])).clip(0).tolist()
+
     def _run(self, tables: Tables, count: int) -> None:
         if (failed := tables.run(count)) is not None:
-            line = self._lines[self._placed[failed].origin]
-            raise IndexError(f"An index is out of range, at {line}")
+            self._fail(failed)
 
-    def _bind(self, task: Task, kernel: int) -> tuple[int | Callable[[], None], int]:
-        """Return the task's function, and the address of its arguments."""
+    def _fail(self, task: int) -> None:
+        line = self._lines[self.compiled.placed[task].origin]
+        raise IndexError(f"An index is out of range, at {line}")
+
+    def _bound(self, placed: Placed, kernel: int, operation: Operation) -> Call:
+        _, task, thread, done = placed
         if isinstance(task, TorchCall):
-            return self._torch_call(task.operation), 0
+            return Call(self._torch_call(operation), 0, thread, done)
         self._held.append(arguments := np.array([self._address(ref) for ref in task.refs]))
-        return kernel, arguments.ctypes.data
+        return Call(kernel, arguments.ctypes.data, thread, done)
 
     def _address(self, ref: Ref) -> int:
         if ref.buffer in self._offsets:
@@ -104,26 +141,3 @@ class Program:
                     output.copy_(result)
 
         return call
-
-
-def _compiled(tasks: Sequence[Task], vectors: jit.Vectors) -> list[int]:
-    """Return the address of each task's kernel. Tasks that differ only in memory share one."""
-    keys = [(_anywhere(task), vectors) for task in tasks]
-    missing = {key: key[0] for key in keys if key[0] is not None and key not in _kernels}
-    texts = [
-        loop_kernel(task, vectors.width)
-        if isinstance(task, Loop)
-        else product_kernel(task, *vectors)
-        for task in missing.values()
-    ]
-    _kernels.update(zip(missing, jit.addresses(texts), strict=True))
-    return [_kernels.get(key, 0) for key in keys]
-
-
-def _anywhere(task: Task) -> Any:
-    if isinstance(task, TorchCall):
-        return None
-    refs = [ref._replace(buffer=0, offset=0) for ref in task.refs]
-    if isinstance(task, Product):
-        return Product(refs[0], refs[1], refs[2], task.addend and refs[3])
-    return task._replace(refs=tuple(refs), reached=())

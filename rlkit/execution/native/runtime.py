@@ -24,9 +24,6 @@ _WALK = """
 declare i32 @YIELD()
 define i64 @KERNEL(ptr %header, i64 %repetitions, i64 %resumed) nounwind {
 entry:
-  %saved = alloca i32
-  %mode = alloca i32
-  ENTER
   %fields = load {ptr, i64, ptr, ptr, ptr}, ptr %header
   %table = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 0
   %rows = extractvalue {ptr, i64, ptr, ptr, ptr} %fields, 1
@@ -97,28 +94,15 @@ fail:
   br label %end
 end:
   %status = phi i64 [-1, %yield], [-1, %fail], [0, %repeated], [%paused, %pause]
-  LEAVE
   ret i64 %status
 }
 """
-# Results below 1e-38 become 0. An x86 core takes a hundred cycles over each such number, and Adam's
-# moments for a dead unit stay there.
-_FOR_X86 = {
-    "ENTER": """call void @llvm.x86.sse.stmxcsr(ptr %saved)
-  %old = load i32, ptr %saved
-  %flushing = or i32 %old, 32768
-  store i32 %flushing, ptr %mode
-  call void @llvm.x86.sse.ldmxcsr(ptr %mode)""",
-    "LEAVE": "call void @llvm.x86.sse.ldmxcsr(ptr %saved)",
-    "PAUSE": "call void @llvm.x86.sse2.pause()",
-}
 
 
 @cache
 def _walk() -> Callable[[int, int, int], int]:
     text = _WALK.replace("YIELD", "SwitchToThread" if sys.platform == "win32" else "sched_yield")
-    for gap, instructions in _FOR_X86.items():
-        text = text.replace(gap, instructions if jit.is_x86() else "")
+    text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" if jit.is_x86() else "")
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(*jit.addresses([text]))
 
 

@@ -22,6 +22,14 @@ class Product(NamedTuple):
     right: Ref
     addend: Ref | None
 
+    def __str__(self) -> str:
+        text = f"{self.output} = {self.left} @ {self.right}"
+        return f"{text} + {self.addend}" if self.addend else text
+
+    def anywhere(self) -> "Product":
+        output, left, right, *addend = (ref.anywhere() for ref in self.refs)
+        return Product(output, left, right, *addend or [None])
+
     @property
     def refs(self) -> tuple[Ref, ...]:
         return tuple(ref for ref in self if ref is not None)
@@ -52,22 +60,34 @@ class Product(NamedTuple):
 class TorchCall(NamedTuple):
     """An operation that torch runs, on the program's memory."""
 
-    operation: Operation
+    operator: str
+    reason: str
+    reads: tuple[Ref, ...]
+    writes: tuple[Ref, ...]
+
+    @classmethod
+    def of(cls, operation: Operation, reason: str) -> "TorchCall":
+        operator, args, kwargs, results, changed = operation
+        reads, writes = refs_in([args, kwargs]), refs_in([results, changed])
+        return cls(str(operator), reason, tuple(reads), tuple(writes))
+
+    def __str__(self) -> str:
+        return f"{', '.join(map(str, self.writes))} = {self.operator}, in torch: {self.reason}"
 
     @property
     def nanoseconds(self) -> float:
         return 10_000 + sum(access.ref.numel for access in self.accesses())
 
     def accesses(self) -> list[Access]:
-        _, args, kwargs, results, changed = self.operation
-        reads = [Access(ref, False) for ref in refs_in([args, kwargs])]
-        return reads + [Access(ref, True) for ref in refs_in([results, changed, _TORCH_ITSELF])]
+        reads = [Access(ref, False) for ref in self.reads]
+        return reads + [Access(ref, True) for ref in (*self.writes, _TORCH_ITSELF)]
 
     def pieces(self, count: int) -> list["TorchCall"]:
         return [self]
 
 
-Task = Loop | Product | TorchCall
+Native = Loop | Product
+Task = Native | TorchCall
 
 
 def dependencies(tasks: Sequence[Task]) -> list[dict[int, bool]]:

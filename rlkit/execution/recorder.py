@@ -10,6 +10,7 @@ from weakref import WeakSet
 import torch
 
 from rlkit.execution.addresses import Addresses, Locks
+from rlkit.execution.clock import clock
 from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
 from rlkit.execution.host import on_the_host
 from rlkit.execution.native.program import Program
@@ -112,7 +113,10 @@ class RecordedStep:
             if recorder.engine == "torch":
                 self._step()
             else:
-                with recorder.locks.recording:
+                with (
+                    recorder.locks.recording,
+                    nullcontext() if self._recording else clock.stopped(),
+                ):
                     self._record()
             count -= 1
 
@@ -189,6 +193,7 @@ class RecordedStep:
             recording.undo()
             self._replays[1](1)
 
+    @clock.stopped()
     def _add_replay(self, recording: Recording, calls: int) -> None:
         """Keep one only if it ends where the recorded calls did."""
         is_native = self._recorder.engine == "native"

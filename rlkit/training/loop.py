@@ -18,7 +18,7 @@ from rlkit.envs.differences import space_differences
 from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimator
-from rlkit.execution.native.jit import clock
+from rlkit.execution.clock import clock
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
 from rlkit.learning.networks import refuse_shared_parameters

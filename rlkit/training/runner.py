@@ -21,7 +21,7 @@ from rlkit.config.secrets import without_secrets
 from rlkit.data.batch import batch_layout
 from rlkit.envs.vector.calls import Call
 from rlkit.errors import TrainingError
-from rlkit.execution.native.jit import clock
+from rlkit.execution.clock import clock
 from rlkit.interrupts import Interrupted, Interrupts
 from rlkit.job import Job
 from rlkit.learning.learner import UndoneUpdateError

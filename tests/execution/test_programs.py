@@ -191,10 +191,12 @@ SHORT_RUN = """
 import json, rlkit
 from rlkit.execution.native import jit
 
+compiled, write = [], jit._write
+jit._write = lambda name, code: (compiled.append(name), write(name, code))
 sizes = "stop.iterations=1 algorithm.train_batch_size=128 model.frame_stack=2"
 common = "strict=true device=cpu quiet=true tracking.enabled=false"
 loss = rlkit.train(overrides=f"{sizes} {common}".split()).metrics["loss/value"]
-print(json.dumps([loss, jit._seconds_compiling > 0]))
+print(json.dumps([loss, bool(compiled)]))
 """
 
 

@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 
+from rlkit.execution.clock import clock
 from rlkit.execution.cuda_graph import without_collection
 from rlkit.execution.inductor import CompiledStep
 from rlkit.execution.native import program
@@ -117,3 +118,20 @@ def test_inductor_keeps_the_order_of_writes_through_two_views():
     for _ in range(3):
         fused()
     assert seen.tolist() == [x * (2 + 4 + 8) for x in (2, 3, 4)]
+
+
+def test_the_first_recording_and_compiling_are_not_training_time(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("rlkit.execution.clock.perf_counter", lambda: now[0])
+    monkeypatch.setattr("rlkit.execution.clock.clock._lost", 0.0)
+    total, recorder = torch.zeros(1), Recorder("a step", torch.device("cpu"), "native")
+
+    def step():
+        now[0] += 1
+        total.add_(1)
+
+    recorded = recorder(step)
+    recorded()
+    assert (now[0], clock()) == (1, 0)
+    recorded()
+    assert (now[0], clock()) == (2, 1)

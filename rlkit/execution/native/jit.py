@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from functools import cache
 from threading import Lock
-from time import perf_counter
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -18,7 +17,6 @@ from rlkit.messages import log_once
 _DIGEST_BYTES = 32
 _LOCK = Lock()
 _addresses: dict[str, int] = {}
-_seconds_compiling = 0.0
 
 
 class Vectors(NamedTuple):
@@ -41,14 +39,8 @@ def is_x86() -> bool:
     return llvm.get_process_triple().startswith("x86")
 
 
-def clock() -> float:
-    """Seconds, not counting LLVM's, which would make a sweep's first jobs look slow."""
-    return perf_counter() - _seconds_compiling
-
-
 def addresses(modules: Sequence[str]) -> list[int]:
     """Return where the function that each module calls KERNEL now is."""
-    global _seconds_compiling
     with _LOCK:
         engine, machine, host = _compiler()
         names = [f"k{hashlib.sha256((host + text).encode()).hexdigest()[:32]}" for text in modules]
@@ -56,11 +48,9 @@ def addresses(modules: Sequence[str]) -> list[int]:
         objects = []
         for name, text in missing.items():
             if (code := _read(name)) is None:
-                started = perf_counter()
                 module = llvm.parse_assembly(text.replace("@KERNEL", f"@{name}"))
                 module.verify()
                 _write(name, code := machine.emit_object(module))
-                _seconds_compiling += perf_counter() - started
             resolve_symbols(code)
             objects.append(code)
         for code in objects:  # only now, so that a failure leaves the engine as it was

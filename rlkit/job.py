@@ -82,6 +82,8 @@ class Job:
     """About the installed plugins."""
     evaluation_env: tuple[EnvSource, EnvInfo]
     logs: Logs | None = None
+    named: tuple[str, ...] = ()
+    """The keys that the user gave."""
 
     def close(self) -> None:
         with closing(self.source):

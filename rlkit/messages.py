@@ -30,3 +30,10 @@ def log_once(level: int, message: str) -> None:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """Return a count with its noun, as in "1 row" or "2 rows"."""
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def rounded(value: float, digits: int = 4) -> str:
+    """Return a number with so many significant digits, but with all of those before its point."""
+    short = f"{value:.{digits}g}"
+    is_large = 1000 <= abs(float(short)) < 1e15 or ("e+" in short and abs(value) < 1000)
+    return f"{value:,.0f}" if is_large else short

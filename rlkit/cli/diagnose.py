@@ -1,6 +1,6 @@
 """`command=diagnose`: one run's verdicts and their curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -8,17 +8,19 @@ from matplotlib.ticker import EngFormatter
 
 from rlkit.atomic import write_atomically
 from rlkit.checkpoints.run_config import run_config
+from rlkit.config.secrets import without_secrets
 from rlkit.errors import ConfigError
 from rlkit.plugins.commands import Invocation
-from rlkit.report.figures import Chart
-from rlkit.report.page import bullets, page, panels, paragraph
+from rlkit.report.figures import Chart, shortened
+from rlkit.report.page import bullets, page, panels, paragraph, statement
+from rlkit.tracking.objective import LENGTH, RETURN
 from rlkit.tracking.record import DIAGNOSIS
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.verdicts import EVALUATED, RETURN, examiners, verdicts_on
+from rlkit.tracking.verdicts import EVALUATED, Examiner, examiners, verdicts_on
 
 _USUAL_CURVES = (
-    *(RETURN, EVALUATED, "episode/length_mean", "train/entropy", "train/kl"),
+    *(RETURN, EVALUATED, LENGTH, "train/entropy", "train/kl"),
     *("train/explained_variance", "train/q_mean", "train/actions_at_a_bound"),
 )
 
@@ -31,23 +33,47 @@ def diagnose(invocation: Invocation) -> None:
     if files.sweep.exists():
         raise ConfigError(f"checkpoint={files.path} is a sweep. Give one of its runs' directories.")
     config, rows = run_config(files.path), files.read_results()
-    if not rows:
+    record = read_json(files.record)
+    tags, sections, texts = record.get("tags", {}), dict[str, list[str]](), []
+    steps = rows[-1]["timesteps_total"] if rows else 0
+    if record.get("status") == "FAILED":
+        why = tags.get("error") or "Its error was not recorded."
+        texts.append(f"The run failed after {steps:,} steps. {why}")
+        sections["The run failed"] = [bullets(texts, are_warnings=True)]
+    elif not rows:
         raise ConfigError(f"checkpoint={files.path} has not finished an iteration yet.")
-    sections, texts = dict[str, list[str]](), []
-    for row, verdict in verdicts_on(rows, examiners(config, read_json(files.plan))):
+    judges = examiners(config, read_json(files.plan))
+    found = list(verdicts_on(rows, judges))
+    for who, examiner in judges:
+        if verdict := examiner.last_word():
+            found.append((rows[-1], verdict._replace(text=who + verdict.text)))
+    for number, (row, verdict) in enumerate(found, 1):
         texts.append(text := f"At step {row['timesteps_total']:,}, {verdict.text}")
-        heading = f"{len(texts)}. {verdict.topic.replace('_', ' ').capitalize()}"
-        sections[heading] = [bullets([text]), _curves(rows, verdict.metrics, row)]
-    tags = read_json(files.record).get("tags", {})
+        heading = f"{number}. {verdict.topic.replace('_', ' ').capitalize()}"
+        sections[heading] = [bullets([text], True), _curves(rows, verdict.metrics, row)]
     if of_the_env := [text for tag, text in tags.items() if tag.startswith(DIAGNOSIS)]:
         sections["About the env"] = [bullets(of_the_env)]
     texts += [f"About the env: {text}" for text in of_the_env]
     if not texts:
-        texts = [f"No known fault shows in its {rows[-1]['timesteps_total']:,} steps."]
-        sections["Verdict"] = [paragraph(texts[0])]
-    sections["Curves"] = [_curves(rows, [n for n in _all_names(rows) if n.endswith(_USUAL_CURVES)])]
-    write_atomically(files.diagnosis, page(f"Diagnosis of {config.subject}", sections).encode())
+        texts = list(_all_clear(steps, record.get("status"), judges))
+        sections["Verdict"] = [statement(texts[0]), *map(paragraph, texts[1:])]
+    usual = [name for name in _all_names(rows) if name.endswith(_USUAL_CURVES)]
+    sections["Curves"] = [_curves(rows, usual)] if usual else []
+    title = f"Diagnosis of {without_secrets(config.subject)}"
+    write_atomically(files.diagnosis, page(title, sections).encode())
     print(*texts, f"Page: {files.diagnosis}", sep="\n")
+
+
+def _all_clear(
+    steps: float, status: str | None, judges: Sequence[tuple[str, Examiner]]
+) -> Iterator[str]:
+    """Say what was looked for, since the run may have a fault that is not among those."""
+    ending = " It has not finished." if status in ("KILLED", "RUNNING") else ""
+    yield f"No known fault shows in its {steps:,} steps.{ending}"
+    checked = {fault: was for _, each in judges for fault, was in each.checked().items()}
+    yield f"Checked: {'; '.join(fault for fault, was in checked.items() if was)}."
+    if unchecked := [fault for fault, was in checked.items() if not was]:
+        yield f"Too short a run to tell: {'; '.join(unchecked)}."
 
 
 def _all_names(rows: Sequence[Row]) -> list[str]:
@@ -62,7 +88,7 @@ def _curves(rows: Sequence[Row], metrics: Sequence[str], marked: Row | None = No
         axes.plot(steps, values, marker="." if len(steps) < 20 else "")
         if marked is not None:
             axes.axvline(marked["timesteps_total"], color="#9a3412", linestyle=":")
-        axes.set(title=metric, xlabel="steps")
+        axes.set(title=shortened(metric, 44), xlabel="steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     logged = _all_names(rows)

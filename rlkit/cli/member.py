@@ -10,6 +10,7 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.config.saved import repeated
 from rlkit.config.schema import Config
 from rlkit.sweeps.placement import wait_until_free
+from rlkit.tracking.objective import RETURN, has_reached
 from rlkit.tracking.population import Population, run_of, snapshot_for
 from rlkit.tracking.record import add_tags
 from rlkit.tracking.results import Row, score_of
@@ -54,6 +55,8 @@ def train_member(config: Config, named: Sequence[str], job: SweepMember) -> floa
     # The logged mean may be mostly of earlier generations, and so of a parent's values.
     own = (row for before, row in pairwise([{}, *rows]) if is_through(before, now))
     ended = int(sum(row["batch/episodes"] for row in own))
-    if config.objective in (of_this_generation := episodes.metrics(ended)):
-        return of_this_generation[config.objective]
-    return score_of(rows, config.objective)
+    score = episodes.metrics(ended).get(config.objective, score_of(rows, config.objective))
+    target = config.stop.episode_return_mean
+    if config.objective == RETURN and target is not None and score is not None:
+        return target if has_reached(rows, target) else min(score, target)
+    return score

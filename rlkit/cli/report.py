@@ -48,6 +48,8 @@ def write_report(invocation: Invocation) -> None:
     for row in report.outcomes:
         (_, env), (_, setting), *figures = row.items()
         print(f"{env}, {setting}", *(f"  {name}: {value}" for name, value in figures), sep="\n")
+    if report.conclusion:
+        print(report.conclusion)
     for flag in report.flags:
         logger.warning(flag)
     print(f"Report: {files.report_page}\nTable: {files.report_table}")

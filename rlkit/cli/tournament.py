@@ -13,7 +13,6 @@ from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
-from rlkit.messages import logger
 from rlkit.plugins.commands import Invocation
 from rlkit.report.exports import rows_as_csv
 from rlkit.report.standings import Standings
@@ -27,11 +26,6 @@ def hold_tournament(invocation: Invocation) -> None:
     config, saved = asked, [entrant.saved for entrant in entrants if entrant.saved]
     if saved:  # the first checkpoint says which game it is
         config = replace(saved[0].config_with(asked, named, ENV_CODE), seed=asked.seed)
-    if config.tournament.deterministic and len(saved) > 1:
-        logger.info(
-            "with tournament.deterministic=true, two networks repeat one game unless the "
-            "env has chance in it. Their intervals are then far too narrow."
-        )
     count = len(entrants)
     results = np.zeros((count, count, 3), int)
     with threads(1):
@@ -42,7 +36,8 @@ def hold_tournament(invocation: Invocation) -> None:
         ):
             results[first, second] = counts
 
-    standings = Standings([entrant.name for entrant in entrants], results)
+    may_repeat = config.tournament.deterministic and len(saved) > 1
+    standings = Standings([entrant.name for entrant in entrants], results, may_repeat)
     title = f"{count} players on {config.env.id}, in {results.sum():,} games"
     outputs = {
         "tournament.html": standings.page(title).encode(),
@@ -53,6 +48,7 @@ def hold_tournament(invocation: Invocation) -> None:
         write_atomically(files.path / name, content)
     for row in standings.rating_rows():
         print(f"{row['rating']:>6}  [{row['low']}, {row['high']}]  {row['player']}")
+    print(standings.conclusion())
     print(f"Results: {files.path / 'tournament.html'}")
 
 

@@ -13,6 +13,7 @@ from rlkit.planning.budget import Budget
 from rlkit.sweeps.placement import work_left
 from rlkit.sweeps.pruning import Judge, Pruned
 from rlkit.sweeps.search_settings import RUNGS, SearchSettings
+from rlkit.tracking.objective import given_the_target
 from rlkit.tracking.record import PRUNED, was_pruned
 from rlkit.tracking.results import Row, score_of
 from rlkit.tracking.run_dir import RunDir
@@ -57,7 +58,7 @@ def run_trial(
             with seed.opened(named) as trainer:
                 if trainer:
                     trainer.fit()
-    score = _score([seed.files.read_results() for seed in seeds], config.objective)
+    score = _score([seed.files.read_results() for seed in seeds], config)
     is_pruned = any(was_pruned(seed.files) for seed in seeds)
     return Pruned(score) if is_pruned and score is not None else score
 
@@ -84,7 +85,7 @@ def _train_side_by_side(seeds: list[_Seed], named: Sequence[str], judge: Judge) 
                     rows.append(trainer.step())
             if all(trainer.stop_reason for trainer, _ in going):
                 break
-            if (score := _score(histories, config.objective)) is not None:
+            if (score := _score(histories, config)) is not None:
                 with Interrupts():  # or the sweep's own handler would wait for these very runs
                     judge.report(score, rung)
                     is_pruned = judge.should_prune()
@@ -100,6 +101,8 @@ def _rungs_done(budget: Budget, rows: list[Row]) -> float:
     return round(RUNGS * (budget.share_done(rows[-1] if rows else None) or 0), 9)
 
 
-def _score(histories: list[list[Row]], objective: str) -> float | None:
-    values = [score_of(rows, objective) for rows in histories]
+def _score(histories: list[list[Row]], config: Config) -> float | None:
+    values = [
+        given_the_target(score_of(rows, config.objective), rows, config) for rows in histories
+    ]
     return None if None in values else fmean(value or 0 for value in values)

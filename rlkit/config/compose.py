@@ -59,6 +59,7 @@ def finish_config(
         set_value(flat, key, value)
     if isinstance(policies := flat.get("multi_agent.policies"), Mapping):
         flat["multi_agent.policies"] = {n: _with_presets(n, own) for n, own in policies.items()}
+    flat["presets"] = flat["presets"] | _presets_in(_given(overrides))
     config = parse_config(flat)
     if config.resume is None:
         return config
@@ -89,6 +90,11 @@ def given_keys(overrides: Sequence[str]) -> list[str]:
 def _given(overrides: Sequence[str]) -> dict[str, Any]:
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     return {override.key_or_group: override.value() for override in parsed}
+
+
+def _presets_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    groups = GlobalHydra.instance().config_loader().list_groups("")
+    return {name: value for name, value in given.items() if name in groups and value}
 
 
 def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -163,7 +163,7 @@ def comparable(config: Config) -> dict[str, Any]:
     values = flatten(without_secrets(as_plain_data(config)))
     plain = flatten(as_plain_data(DEFAULTS))
     values |= {key: "auto" if key in AUTO_KEYS else plain[key] for key in left_to_rlkit(config)}
-    del values["chosen"]
+    del values["chosen"], values["presets"]
     if config.batch_mode.name != "complete_episodes":
         values["sampler.num_envs_per_worker"] = config.sampler.most_envs_per_worker
     return values

@@ -950,6 +950,9 @@ class Config:
         "Otherwise they have the plain values in brackets.",
     )
     chosen: dict[str, Any] = key({}, OPTIONS, "In a run's saved config: what was chosen for it.")
+    presets: dict[str, Any] = key(
+        {}, OPTIONS, "In a run's saved config: the presets and the experiment that it was given."
+    )
     strict: bool = key(False, FLAG, "Turn each of the plan's notices into an error.")
     quiet: bool = key(False, FLAG, "Print only notices, warnings and errors while training.")
     plugins: tuple[str, ...] = key(

@@ -9,6 +9,7 @@ import numpy as np
 from rlkit.config.rules import list_of, number
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.report.comparison import Comparison
+from rlkit.report.scoring import Scoring
 from rlkit.report.statistics import iqm_over_envs, performance_profile, probability_of_improvement
 
 MOST_SETTINGS = 10
@@ -23,13 +24,12 @@ class Aggregates:
     def __init__(
         self, runs: Comparison, metric: str, ranges: Mapping[str, Any], lower_is_better: bool
     ) -> None:
-        raw = {
-            env: {name: x for name in cells if len(x := runs.scores(env, name, metric))}
-            for env, cells in runs.cells.items()
+        self.scorings = {
+            env: Scoring.of(runs, env, metric, lower_is_better, bool(ranges)) for env in runs.cells
         }
-        raw = {env: by_setting for env, by_setting in raw.items() if by_setting}
+        raw = {env: scoring.scores for env, scoring in self.scorings.items() if scoring.scores}
         self.ranges = _given(ranges, list(runs.cells), list(raw)) or {
-            env: _observed(list(by_setting.values()), lower_is_better)
+            env: _observed(list(by_setting.values()), self.scorings[env].lower_is_better)
             for env, by_setting in raw.items()
         }
         """By env, the scores that count as 0 and as 1."""
@@ -47,16 +47,38 @@ class Aggregates:
             if env not in self.envs
         ]
         scores = {n: [scaled[n][env] for env in self.envs] for n in self.settings if self.envs}
-        self.iqm = {name: iqm_over_envs(each) for name, each in scores.items()}
+        iqm = {name: iqm_over_envs(each) for name, each in scores.items()}
+        ranked = sorted(scores, key=lambda name: -iqm[name].middle)
+        self.iqm = {name: iqm[name] for name in ranked}
+        """The best setting's comes first."""
+        self.has_a_scale = bool(scores) and (len(self.envs) > 1 or bool(ranges))
+        """False for one env's own range, on which any gap, however small, is from 0 to 1."""
         everything = np.concatenate([[0, 1], *(env for each in scores.values() for env in each)])
         self.thresholds = np.linspace(everything.min(), everything.max(), _THRESHOLDS)
         self.profiles = {n: performance_profile(x, self.thresholds) for n, x in scores.items()}
-        ranked = sorted(scores, key=lambda name: -self.iqm[name].middle)
         self.improvements = {
             (ours, theirs): probability_of_improvement(scores[ours], scores[theirs])
             for ours, theirs in combinations(ranked, 2)
             if len(ranked) <= _MOST_FOR_ALL_PAIRS or ours == ranked[0]
         }
+
+    def conclusion(self) -> str | None:
+        """Say which setting won, or why that is not known."""
+        if len(self.iqm) < 2:
+            return None
+        best, *others = self.iqm
+        merits = dict.fromkeys(self.scorings[env].superlative for env in self.envs)
+        where = f" over {len(self.envs)} envs" if len(self.envs) > 1 else ""
+        merit = " or ".join(merits) + where
+        if self.iqm[best].middle == self.iqm[others[0]].middle:
+            return f"No setting wins: {best} and {others[0]} tie for {merit}."
+        close = [other for other in others if not self.improvements[best, other].low > 0.5]
+        if not close:
+            return f"{best} wins, with {merit}."
+        if all(np.isnan(self.improvements[best, other].low) for other in others):
+            return f"There are too few seeds to tell which setting is best. {best} has {merit}."
+        rivals = " or ".join(close) if len(close) < _MOST_FOR_ALL_PAIRS else f"{len(close)} others"
+        return f"No setting wins clearly. {best} has {merit}, and may be no better than {rivals}."
 
 
 def _scaled(scores: np.ndarray, worst: float, best: float) -> np.ndarray:

@@ -11,8 +11,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rlkit.report.aggregates import Aggregates
 from rlkit.report.comparison import Comparison
 from rlkit.report.figures import Chart, shortened
-from rlkit.report.runs import SECONDS, STEPS
+from rlkit.report.runs import SECONDS
 from rlkit.report.statistics import Estimate, interquartile_mean
+from rlkit.tracking.objective import STEPS
 
 GREY = "#999999"
 _CURVE_POINTS, _ROW_HEIGHT = 150, 0.45
@@ -78,6 +79,11 @@ def _draw_band(axes: Axes, x: np.ndarray, band: Estimate, colour: str) -> None:
 
 def over_envs(aggregates: Aggregates) -> Chart:
     colours = colours_of(aggregates.settings)
+    known = [
+        (f"over {theirs}", estimate, colours[ours])
+        for (ours, theirs), estimate in aggregates.improvements.items()
+        if not np.isnan(estimate.middle)
+    ]
 
     def profiles(axes: Axes) -> None:
         for setting, band in aggregates.profiles.items():
@@ -86,24 +92,18 @@ def over_envs(aggregates: Aggregates) -> Chart:
         axes.set(ylabel="share of runs above it", ylim=(-0.02, 1.02))
 
     def improvements(axes: Axes) -> None:
-        rows = [
-            (f"over {theirs}", estimate, colours[ours])
-            for (ours, theirs), estimate in aggregates.improvements.items()
-        ]
         axes.axvline(0.5, color=GREY, linewidth=0.8, linestyle=":")
-        _intervals("Probability of improvement", "of the setting with that colour", rows, axes)
+        _intervals("Probability of improvement", "of the setting with that colour", known, axes)
         axes.set_xlim(-0.02, 1.02)
 
     rows = [(setting, estimate, colours[setting]) for setting, estimate in aggregates.iqm.items()]
-    panels: dict[str, Callable[[Axes], None]] = {
-        "Interquartile means": partial(_intervals, "Interquartile mean", "normalised score", rows),
-        "Performance profiles": profiles,
-    }
-    if aggregates.improvements:
+    panels: dict[str, Callable[[Axes], None]] = {}
+    if aggregates.has_a_scale:
+        means = partial(_intervals, "Interquartile mean", "normalised score", rows)
+        panels = {"Interquartile means": means, "Performance profiles": profiles}
+    if known:
         panels["Probabilities of improvement"] = improvements
-    return Chart(
-        "over_envs", panels, colours, _height(max(len(rows), len(aggregates.improvements)))
-    )
+    return Chart("over_envs", panels, colours, _height(max(len(rows), len(known))))
 
 
 def _intervals(title: str, unit: str, rows: list[tuple[str, Estimate, str]], axes: Axes) -> None:

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
+from rlkit.config.rules import spell
 from rlkit.config.schema import TrackingConfig
+from rlkit.config.secrets import has_hidden_secret
 from rlkit.report.runs import RunData, read_runs
 from rlkit.tracking.abandoned import mark_abandoned, settle
 from rlkit.tracking.run_dir import RunDir, find_runs
@@ -28,11 +31,11 @@ class Comparison:
         self.runs = sorted(runs, key=self._order)
         by_id = _grouped(runs, lambda run: run.spelt("env.id"))
         self._ids_with_variants = {name for name, of in by_id.items() if _ENV[1] in _varying(of)}
-        by_env = _grouped(self.runs, self.env_of)
+        by_env = self._by_env = _grouped(self.runs, self.env_of)
         within = {key for of_env in by_env.values() for key in _varying(of_env)}
         self.setting_keys = [key for key in self.varying if key in within]
         """Those that differ between runs on one env. The others are part of the env's task."""
-        self._label_keys = self._enough_to_tell_apart()
+        self._labels = {key: self._short_values(key) for key in self._enough_to_tell_apart()}
         self.cells = {env: _grouped(of_env, self.setting_of) for env, of_env in by_env.items()}
         self.settings = list(_grouped(self.runs, self.setting_of))
 
@@ -51,12 +54,12 @@ class Comparison:
         return f"{name} {run.spelt('env.kwargs')}" if is_a_variant else name
 
     def setting_of(self, run: RunData) -> str:
-        return label(run, self._label_keys)
-
-    def scores(self, env: str, setting: str, metric: str) -> np.ndarray:
-        """Return the final values of the runs that count."""
-        finals = (run.final(metric) for run in self.cells[env].get(setting, []) if run.counts)
-        return np.array([value for value in finals if value is not None], float)
+        words = [
+            f"{key}={short.get(run.spelt(key), run.spelt(key))}"
+            for key, short in self._labels.items()
+            if key in run.config or key in run.typed
+        ]
+        return " ".join(words) or ("the defaults" if self._labels else "all runs")
 
     def _order(self, run: RunData) -> list[tuple[float, str]]:
         return [
@@ -66,17 +69,37 @@ class Comparison:
         ]
 
     def _enough_to_tell_apart(self) -> list[str]:
-        """Choose few keys that tell the settings apart. Of a preset's many keys, one is enough."""
+        """Choose the keys that name the settings: what was typed, and then as few as it takes."""
 
-        def cells(keys: list[str]) -> int:
-            return len({(self.env_of(run), label(run, keys)) for run in self.runs})
+        def cells(keys: Iterable[str]) -> int:
+            return len({(self.env_of(run), *map(run.spelt, keys)) for run in self.runs})
 
-        given = {key for run in self.runs for key in run.record.get("params", {})}
-        chosen = [key for key in self.setting_keys if key in given]
-        for key in sorted(self.setting_keys, key=lambda key: key != "algorithm.name"):
+        def names_settings(key: str) -> bool:
+            by_env = [{run.spelt(key) for run in of} for of in self._by_env.values()]
+            # Two spellings of one config are one setting, but a secret's value is in no config.
+            is_of_the_config = cells([*self.setting_keys, key]) == cells(self.setting_keys)
+            is_secret = any(has_hidden_secret(run.spelt(key)) for run in self.runs)
+            # Experiments that are each for one env would give the envs no setting in common.
+            is_shared = len(by_env) == 1 or len(set().union(*by_env)) < sum(map(len, by_env))
+            is_of_settings = max(map(len, by_env)) > 1 and (is_shared or key in self.setting_keys)
+            return is_of_settings and (is_of_the_config or is_secret)
+
+        def is_obscure(key: str) -> tuple[bool, bool]:
+            is_a_name = key.endswith(".name") or key == "model.memory"
+            return not is_a_name, any(run.spelt(key) == "auto" for run in self.runs)
+
+        typed = dict.fromkeys(key for run in self.runs for key in run.typed)
+        chosen = [key for key in typed if not key.startswith(_INCIDENTAL) and names_settings(key)]
+        for key in sorted(self.setting_keys, key=is_obscure):
             if cells([*chosen, key]) > cells(chosen):
                 chosen.append(key)
-        return [key for key in self.setting_keys if key in chosen]
+        return chosen
+
+    def _short_values(self, key: str) -> dict[str, str]:
+        """Spell a key's numbers with no more digits than it takes to tell them apart."""
+        numbers = {x for run in self.runs if isinstance(x := run.config.get(key), float)}
+        digits = next(d for d in count(4) if len({f"{x:.{d}g}" for x in numbers}) == len(numbers))
+        return {spell(x): spell(float(f"{x:.{digits}g}")) for x in numbers}
 
 
 def label(run: RunData, keys: Iterable[str]) -> str:

@@ -10,14 +10,20 @@ from rlkit.report.exports import as_latex, frame_as_csv
 from rlkit.report.figures import Chart
 from rlkit.report.flags import flags_about, notes_about
 from rlkit.report.frame import as_frame
-from rlkit.report.page import bullets, code, page, panels, paragraph, table
+from rlkit.report.page import bullets, code, page, panels, paragraph, statement, table
 from rlkit.report.population import member_rows, population_chart
-from rlkit.report.runs import SECONDS, STEPS
+from rlkit.report.runs import SECONDS
 from rlkit.report.search import Search
-from rlkit.report.statistics import RESAMPLES, RESAMPLES_OVER_ENVS
+from rlkit.report.statistics import FEWEST_SEEDS
+from rlkit.tracking.objective import STEPS, lower_is_better
 from rlkit.tracking.population import Population
 
 _MOST_ENVS_IN_A_TITLE = 4
+_SUMMARIES = (
+    "Each figure is the interquartile mean over seeds, or below 4 seeds their mean. Brackets hold "
+    f"a 95% bootstrap interval. Below {FEWEST_SEEDS} seeds there is none, and parentheses hold the "
+    "seeds' range."
+)
 
 
 class Report:
@@ -33,14 +39,20 @@ class Report:
     ) -> None:
         self._runs, self._metric, self._has_ranges = runs, metric, bool(ranges)
         is_searched = {run.config["objective"] for run in runs.runs} == {metric}
-        minimises = search is not None and search.minimises and is_searched
-        self.aggregates = aggregates = Aggregates(runs, metric, ranges, minimises)
+        self.aggregates = aggregates = Aggregates(
+            runs,
+            metric,
+            ranges,
+            _minimises(runs, metric, (search or population) if is_searched else None),
+        )
         self.flags = [*flags_about(runs, metric), *aggregates.flags]
-        self.outcomes = tables.outcome_rows(runs, metric)
-        about = f"Final {metric}: interquartile means over seeds, with 95% bootstrap intervals."
+        self.outcomes = tables.outcome_rows(runs, aggregates.scorings, metric)
+        self.conclusion = None if population else aggregates.conclusion()
+        titles = " or ".join(dict.fromkeys(each.title for each in aggregates.scorings.values()))
+        about = f"The scores are the {titles}. {_SUMMARIES}"
         self.files = {
             "curves.csv": frame_as_csv(as_frame(runs)),
-            "table.tex": as_latex(tables.paper_rows(runs, aggregates, metric), about),
+            "table.tex": as_latex(tables.paper_rows(aggregates), about),
         }
         """What goes beside the page, by name."""
         notes = list(notes_about(runs))
@@ -49,7 +61,7 @@ class Report:
             "Search": self._search(search) if search else [],
             "Population": self._population(population) if population else [],
             "Outcome": self._outcome(),
-            "Over all envs": self._over_envs() if aggregates.iqm else [],
+            "Over all envs" if len(runs.cells) > 1 else "Comparison": self._over_envs(),
             "Learning curves": self._curves(),
             "Marked runs": [table(marked)] if (marked := tables.marked_rows(runs)) else [],
             "Requested and realized batches": [
@@ -83,36 +95,47 @@ class Report:
 
     def _outcome(self) -> list[str]:
         differences = tables.difference_rows(self._runs) if self._runs.setting_keys else []
+        is_a_race = any(each.target is not None for each in self.aggregates.scorings.values())
+        race = (
+            " Runs that stop at a target return are ranked by what it took to get there. One that "
+            "did not get there counts as the slowest."
+        )
         return [
+            statement(self.conclusion) if self.conclusion else "",
             table(self.outcomes),
-            paragraph(
-                f"Interquartile means over seeds, with 95% percentile intervals from {RESAMPLES:,} "
-                "bootstrap resamples. Below 4 seeds this is the plain mean, and below about 10 the "
-                "intervals are too narrow. Where runs stop at a target return, compare their steps "
-                "and seconds."
-            ),
+            paragraph(f"The best come first. {_SUMMARIES}{race if is_a_race else ''}"),
             table(differences, "Every key in which the settings differ"),
         ]
 
     def _over_envs(self) -> list[str]:
         aggregates = self.aggregates
-        scale = (
-            "as score_ranges says"
-            if self._has_ranges
-            else "from the worst final score on that env to the best, so they compare only within "
-            "this report; score_ranges sets other ends"
-        )
-        return [
-            self._shown(charts.over_envs(aggregates)),
-            table(tables.aggregate_rows(aggregates)),
-            table(tables.improvement_rows(aggregates)),
-            paragraph(
-                f"Each env counts equally. Its scores are scaled {scale}. The 95% intervals "
-                f"resample seeds within each env, {RESAMPLES_OVER_ENVS:,} times for the means and "
-                f"{RESAMPLES:,} times for the rest."
-            ),
-            table(tables.range_rows(aggregates), "The scale of each env"),
-        ]
+        chart = charts.over_envs(aggregates)
+        parts = [self._shown(chart)] if chart.panels else []
+        if aggregates.has_a_scale:
+            scale = (
+                "as score_ranges says"
+                if self._has_ranges
+                else "from the worst score on that env to the best, so they compare only within "
+                "this report; score_ranges sets other ends"
+            )
+            parts += [
+                table(tables.aggregate_rows(aggregates)),
+                paragraph(
+                    f"Each env counts equally. Its scores are scaled {scale}. The 95% intervals "
+                    "resample seeds within each env."
+                ),
+                table(tables.range_rows(aggregates), "The scale of each env"),
+            ]
+        if aggregates.improvements and self.conclusion:
+            parts += [
+                table(tables.improvement_rows(aggregates)),
+                paragraph(
+                    "The chance that a run of one setting beats a run of the other, with its 95% "
+                    "interval. A setting wins if all of its intervals are above 0.5. That takes 4 "
+                    "seeds of each, or 3 on several envs."
+                ),
+            ]
+        return parts
 
     def _curves(self) -> list[str]:
         runs, shown = self._runs, self.aggregates.settings
@@ -123,8 +146,19 @@ class Report:
                 for against in (STEPS, SECONDS)
             ),
             paragraph(
-                "Thin lines are single seeds. The thick line and its band end where the first seed "
+                "Thin lines are single seeds. The thick line is their interquartile mean, with "
+                f"a 95% band from {FEWEST_SEEDS} seeds on, and it ends where the first seed "
                 "stopped. A dotted line that ends in a cross is a run that is not counted."
                 + (f" The figures show the best {MOST_SETTINGS} settings." if is_cut else "")
             ),
         ]
+
+
+def _minimises(runs: Comparison, metric: str, sweep: Search | Population | None) -> bool:
+    """`sweep` is the search or the population that had this metric as its objective."""
+    if sweep is not None:
+        return sweep.minimises
+    kept_by = {
+        (r.config["checkpoints.best_by"], r.config["checkpoints.best_mode"]) for r in runs.runs
+    }
+    return lower_is_better(metric) or kept_by == {(metric, "min")}

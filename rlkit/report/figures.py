@@ -12,14 +12,17 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from rlkit.messages import log_once
 
 _WIDTH, _MOST_COLUMNS, _LEGEND_LINE = 3.7, 3, 0.2
+_OF_A_NUMBER = "0123456789.,e-"
 _STYLE: Any = {
     "text.parse_math": False,  # labels are users' text, in which a dollar sign is just that
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,  # or 39.23 is shown as 0.03, with +3.92e1 in a corner
     "font.size": 9,
     "axes.titlesize": 10,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -48,7 +51,7 @@ class Chart:
         images = {}
         for description, draw in self.panels.items():
             figure = Figure(figsize=(_WIDTH, self.height), layout="constrained")
-            draw(figure.subplots())
+            _drawn(draw, figure.subplots())
             images[description] = _saved(figure, "svg")
         return images
 
@@ -61,7 +64,7 @@ class Chart:
         height = rows * self.height + _LEGEND_LINE * -(-len(labels) // across)
         figure = Figure(figsize=(columns * _WIDTH, height), layout="constrained")
         for place, draw in enumerate(self.panels.values(), 1):
-            draw(figure.add_subplot(rows, columns, place))
+            _drawn(draw, figure.add_subplot(rows, columns, place))
         if labels:
             lines = [Line2D([], [], color=colour, linewidth=3) for colour in self.legend.values()]
             figure.legend(lines, labels, loc="outside lower center", ncols=across, frameon=False)
@@ -69,11 +72,30 @@ class Chart:
 
 
 def shortened(label: str, most: int = 50) -> str:
-    """Fit a label to a chart. Keys lose their sections first, so that their values stay."""
+    """Fit a label to a chart. Its keys are cut first, and no number is ever cut."""
     if len(label) > most:
-        label = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)", "", label)
-    half = most // 2 - 2
-    return label if len(label) <= most else f"{label[:half]} ... {label[-half:]}"
+        label = re.sub(r"(?<!\S)[\w.]+\.(?=\w+=)(?!name=)", "", label)
+    for letters in range(20, 3, -1):
+        if len(label) > most:
+            label = re.sub(rf"(?<!\S)(\w{{{letters}}})[\w…]{{2,}}=", r"\1…=", label)
+    if len(label) <= most:
+        return label
+    half = most // 2 - 1
+    start, end = label[:half], label[-half:]
+    start = start.rstrip(_OF_A_NUMBER) if label[half] in _OF_A_NUMBER else start
+    end = end.lstrip(_OF_A_NUMBER) if label[-half - 1] in _OF_A_NUMBER else end
+    return f"{start}…{end}"
+
+
+def _drawn(draw: Callable[[Axes], None], axes: Axes) -> None:
+    draw(axes)
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":  # whose own labels are written as maths
+            low, high = sorted(axis.get_view_interval())
+            if high < 100 * low:
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

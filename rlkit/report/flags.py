@@ -3,14 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from rlkit.config.rules import spell
+from rlkit.messages import rounded
 from rlkit.plugins.metrics import NOT_FINITE
 from rlkit.report.comparison import Comparison, label
-from rlkit.report.runs import STEPS, RunData
+from rlkit.report.runs import RunData
+from rlkit.tracking.objective import STEPS
 from rlkit.tracking.provenance import CODE, changes
 
 _BATCH, _MINIBATCH = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size"
-_LEARNER = "the learner"
+_LEARNER, _REALIZED = "the learner", "batch/realized"
+_MOST_OVERSHOOT = 0.1
+"""Whole episodes are meant to give somewhat more than was asked for."""
 _DETAILS = {
     "batch/minibatch_size": [_MINIBATCH],
     "batch/fragment_length": ["sampler.rollout_fragment_length"],
@@ -33,7 +39,8 @@ def flags_about(runs: Comparison, metric: str) -> Iterator[str]:
     for cells in runs.cells.values():
         groups = [[run for run in group if run.counts] for group in cells.values()]
         of_env = [run for group in groups for run in group]
-        yield from _mismatches(of_env, "batch/realized", [_BATCH])
+        if _has_unequal_batches(groups):
+            yield from _mismatches(of_env, _REALIZED, [_BATCH])
         yield from _changed_code(of_env)
         for group in groups:
             yield from _cut_short(group)
@@ -44,8 +51,19 @@ def notes_about(runs: Comparison) -> Iterator[str]:
     """Yield differences between runs that usually follow from their settings."""
     for cells in runs.cells.values():
         of_env = [run for group in cells.values() for run in group if run.counts]
+        if not _has_unequal_batches([[run for run in of if run.counts] for of in cells.values()]):
+            yield from _mismatches(of_env, _REALIZED, [_BATCH])
         for outcome, keys in _DETAILS.items():
             yield from _mismatches(of_env, outcome, keys)
+
+
+def _has_unequal_batches(settings: list[list[RunData]]) -> bool:
+    """Return whether settings that asked for one size got sizes that could sway their scores."""
+    got = defaultdict(list)
+    for runs in filter(None, settings):
+        if (sizes := np.concatenate([run.series(_REALIZED)[1] for run in runs])).any():
+            got[runs[0].spelt(_BATCH)].append(sizes[sizes > 0].mean())
+    return any(max(means) > (1 + _MOST_OVERSHOOT) * min(means) for means in got.values())
 
 
 def _mismatches(runs: list[RunData], outcome: str, keys: list[str]) -> Iterator[str]:
@@ -59,12 +77,18 @@ def _mismatches(runs: list[RunData], outcome: str, keys: list[str]) -> Iterator[
             values = run.series(outcome)[1]
             values = values[values > 0]  # with replay they are 0 until learning starts
             if len(values):
-                got[request][f"{values.mean():.6g}"].append(run.name)
+                got[request][rounded(values.mean())].append(run.name)
     for request, by_value in got.items():
         if len(by_value) > 1:
-            listed = "; ".join(f"{v} in {', '.join(names)}" for v, names in by_value.items())
+            listed = "; ".join(f"{value} in {_runs(names)}" for value, names in by_value.items())
             verb = "was" if outcome == _LEARNER else "averaged"
             yield f"With {request}, {outcome} {verb} {listed}."
+
+
+def _runs(names: list[str]) -> str:
+    """List runs by name. A sweep's are numbers, which alone would read as values."""
+    noun = ("runs " if len(names) > 1 else "run ") if names[0].isdigit() else ""
+    return noun + ", ".join(names)
 
 
 def _changed_code(runs: list[RunData]) -> Iterator[str]:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from html import escape
 from itertools import starmap
 
+from rlkit.messages import rounded
 from rlkit.report.figures import Chart
-from rlkit.report.tables import Row, rounded
+from rlkit.report.tables import Row
 
 _NAME_COLUMNS = "env", "setting", "over", "player"
 _LONGEST_WORD = 40
@@ -15,6 +16,7 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere }
 h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin-top: 2rem } p { color: #555 }
+strong { color: #000 }
 .table { overflow-x: auto; margin: 1rem 0 } summary { cursor: pointer }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left }
@@ -51,6 +53,10 @@ def page(title: str, sections: dict[str, list[str]]) -> str:
 
 def paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
+
+
+def statement(text: str) -> str:
+    return f"<p><strong>{escape(text)}</strong></p>"
 
 
 def code(text: str) -> str:

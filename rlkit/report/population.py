@@ -31,10 +31,16 @@ def member_rows(population: Population) -> list[dict[str, Any]]:
         {"member": number, "parent": "-" if member.parent is None else member.parent}
         | {"generations": f"{member.born + 1} to {member.born + len(member.scores)}"}
         | {"last score": next((x for x in reversed(member.scores) if x is not None), "-")}
-        | member.values
+        | {key: _as_a_number(value) for key, value in member.values.items()}
         for number in order
         if (member := population.members[number]).scores
     ]
+
+
+def _as_a_number(value: str) -> float | str:
+    with suppress(ValueError):
+        return float(value)
+    return value
 
 
 def _scores(population: Population, number: int) -> list[Any]:
@@ -54,6 +60,7 @@ def _lineage(population: Population, lineage: list[int], axes: Axes) -> None:
         scores = _scores(population, lineage[-1])
         axes.plot(range(1, len(scores) + 1), scores, ".-", color=_BEST, linewidth=2)
     _label(axes, "Lineage")
+    axes.set_ylabel("objective")
 
 
 def _schedule(population: Population, lineage: list[int], key: str, axes: Axes) -> None:

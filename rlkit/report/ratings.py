@@ -15,6 +15,8 @@ class Ratings(NamedTuple):
     values: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
+    is_above: np.ndarray
+    """`is_above[i, j]` says that the interval of i's lead over j is above 0."""
 
 
 def rate(points: np.ndarray) -> Ratings:
@@ -33,4 +35,6 @@ def rate(points: np.ndarray) -> Ratings:
         if largest < _TOLERANCE:
             break
     values, margins = _POINTS * strengths, _POINTS * _Z_95 * np.sqrt(covariance.diagonal())
-    return Ratings(values, values - margins, values + margins)
+    variances = covariance.diagonal() + covariance.diagonal()[:, None] - 2 * covariance
+    is_above = strengths[:, None] - strengths > _Z_95 * np.sqrt(variances.clip(0))
+    return Ratings(values, values - margins, values + margins, is_above)

@@ -1,7 +1,7 @@
 """Runs as they are on disk."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from rlkit.config.rules import spell
 from rlkit.config.saved import comparable
 from rlkit.config.secrets import without_secrets
 from rlkit.errors import ConfigError
+from rlkit.tracking.objective import STEPS
 from rlkit.tracking.record import PRUNED
 from rlkit.tracking.results import Row, last_value
 from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.sweep import shown_params
 
-STEPS, SECONDS = "timesteps_total", "time/total_s"
+SECONDS = "time/total_s"
 
 _ENDINGS = {"FAILED": "failed", "KILLED": "interrupted", "RUNNING": "running"}
 
@@ -31,6 +33,8 @@ class RunData:
     rows: list[Row]
     provenance: Sequence[dict[str, Any]] = ()
     """Of its start, and of each resume."""
+    typed: Mapping[str, str] = field(default_factory=dict)
+    """Its presets, and in a sweep its other arguments, as they were given."""
 
     @property
     def status(self) -> str:
@@ -61,7 +65,7 @@ class RunData:
         return self.status == "FINISHED" and bool(self.rows) and "pruned" not in self.marks
 
     def spelt(self, key: str) -> str:
-        return spell(self.config.get(key))
+        return spell(self.config.get(key, self.typed.get(key)))
 
     def series(self, metric: str, against: str = STEPS) -> tuple[np.ndarray, np.ndarray]:
         """Return the steps and values of the iterations that have the metric."""
@@ -86,7 +90,9 @@ def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]
     runs, left_out = [], []
     for files in found:
         name = files.path.relative_to(top).as_posix()
-        record = without_secrets(read_json(files.record))
+        record = read_json(files.record)
+        params = shown_params(record.get("params", {}))
+        record = without_secrets(record)
         if files.sweep.exists():
             continue
         if "error" in record.get("tags", {}) and not files.config.exists():
@@ -96,9 +102,13 @@ def read_runs(found: list[RunDir], top: Path) -> tuple[list[RunData], list[str]]
             saved = run_config(files.path)
             # A run with no env is scored by its estimate, and its logs are its task.
             config = comparable(saved) | {"objective": saved.objective, "env.id": saved.subject}
+            for memory in ("lstm", "attention"):  # which have two spellings
+                if config[f"model.use_{memory}"]:
+                    config["model.memory"] = memory
+            typed = saved.presets | params
             code = [read_json(path) for path in sorted(files.provenance.glob("*.json"))]
             rows = _whole(files.read_results())
-            runs.append(RunData(name, config, record, rows, code))
+            runs.append(RunData(name, config, record, rows, code, typed))
         except (ConfigError, OSError) as error:
             left_out.append(f"Run {name} is damaged, and is left out: {error}")
     return runs, left_out

@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator
 from rlkit.report.charts import GREY, label_rows
 from rlkit.report.figures import Chart
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.study import STUDY, load_optuna, open_storage, rerun_on_fresh_seeds
+from rlkit.tracking.study import STUDY, best_trial, load_optuna, open_storage, rerun_on_fresh_seeds
 
 _COLOURS = {"completed": "#1f77b4", "pruned, at its last value": GREY, "best so far": "#ff7f0e"}
-_FEWEST_FOR_IMPORTANCE = 4
+_FEWEST_FOR_IMPORTANCE = 10
 
 
 class Search:
@@ -27,7 +27,7 @@ class Search:
             [t for t in self._trials if t.state.name == state and t.value is not None]
             for state in ("COMPLETE", "PRUNED")
         )
-        best = study.best_trial.number if self._completed else None
+        best = self._best = best_trial(study, sweep).number if self._completed else None
         self.command = None if best is None else rerun_on_fresh_seeds(sweep, best)
         self.importance = self._importance()
 
@@ -56,7 +56,7 @@ class Search:
         sign = -1 if self.minimises else 1
         return [
             *sorted(self._pruned, key=lambda t: (t.last_step, sign * t.value)),
-            *sorted(self._completed, key=lambda t: (sign * t.value, -t.number)),
+            *sorted(self._completed, key=lambda t: (sign * t.value, t.number == self._best)),
         ]
 
     def _importance(self) -> dict[str, float]:
@@ -65,6 +65,8 @@ class Search:
         if len(ranked) < _FEWEST_FOR_IMPORTANCE:
             return {}
         shared = [key for key in ranked[0].params if all(key in t.params for t in ranked)]
+        if len(shared) < 2:  # one alone has all of it, even if it does nothing
+            return {}
         space = {key: _widest([trial.distributions[key] for trial in ranked]) for key in shared}
         study = optuna.create_study(direction="maximize")
         for rank, trial in enumerate(ranked):

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rlkit.report.figures import Chart, shortened
-from rlkit.report.page import page, panels, paragraph, table
+from rlkit.report.page import page, panels, paragraph, statement, table
 from rlkit.report.ratings import rate
 from rlkit.report.tables import Row
 
@@ -17,16 +17,33 @@ _KINDS = "wins", "draws", "losses"
 class Standings:
     """The results and ratings of a tournament."""
 
-    def __init__(self, names: Sequence[str], results: np.ndarray) -> None:
-        """`results[i, j]` has i's wins, draws and losses from the first seat against j."""
+    def __init__(self, names: Sequence[str], results: np.ndarray, may_repeat: bool = False) -> None:
+        """`results[i, j]` has i's wins, draws and losses from the first seat against j.
+
+        `may_repeat` says that a pair's games may all have been the same one.
+        """
+        self._may_repeat = may_repeat
         self._names, self._results = names, results
         self._both = results + results.transpose(1, 0, 2)[..., ::-1]
         self._ratings = rate(self._both @ [1, 0.5, 0])
         self._order = np.argsort(-self._ratings.values, kind="stable").tolist()
 
+    def conclusion(self) -> str:
+        """Say who won, or why that is not known."""
+        best, *others = self._order
+        leads = f"{self._names[best]} has the highest rating"
+        if self._may_repeat:
+            return (
+                f"{leads}. With tournament.deterministic=true, two networks repeat one game unless "
+                "the env has chance in it, and the intervals are then far too narrow."
+            )
+        if close := [self._names[i] for i in others if not self._ratings.is_above[best, i]]:
+            return f"No player wins clearly. {leads}, and may be no better than {', '.join(close)}."
+        return f"{self._names[best]} wins."
+
     def rating_rows(self) -> list[Row]:
         """Best first."""
-        columns = dict(zip(("rating", "low", "high"), self._ratings, strict=True))
+        columns = dict(zip(("rating", "low", "high"), self._ratings[:3], strict=True))
         return [
             {"player": self._names[i]}
             | {name: round(column[i]) for name, column in columns.items()}
@@ -52,7 +69,12 @@ class Standings:
             "Each cell has the row's wins / draws against the column, in percent of their games."
         )
         sections = {
-            "Ratings": [panels(chart), table(self.rating_rows()), paragraph(method)],
+            "Ratings": [
+                statement(self.conclusion()),
+                panels(chart),
+                table(self.rating_rows()),
+                paragraph(method),
+            ],
             "Win rates": [table(self._grid(self._both)), paragraph(cells)],
             "Win rates from the first seat": [table(self._grid(self._results))],
         }
@@ -69,7 +91,7 @@ class Standings:
         ]
 
     def _draw(self, axes: Axes) -> None:
-        values, lows, _ = (column[self._order[::-1]] for column in self._ratings)
+        values, lows, _ = (column[self._order[::-1]] for column in self._ratings[:3])
         axes.errorbar(values, range(len(values)), xerr=values - lows, fmt="o", markersize=3)
         labels = [shortened(self._names[i], 24) for i in self._order[::-1]]
         axes.set_yticks(range(len(values)), labels)

@@ -1,24 +1,29 @@
 """Aggregates over seeds that one odd seed cannot sway (Agarwal et al., arXiv:2108.13264)."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import trim_mean
+from scipy.optimize import brentq
+from scipy.stats import norm, t, trim_mean
 
 RESAMPLES, RESAMPLES_OVER_ENVS = 2000, 50_000
+FEWEST_SEEDS = 5
+"""Resampling never leaves the seeds' range, and that of four misses the median one time in 8."""
 
 _ROUND = 2000
 """Resamples whose statistics are held at once. An interval is the mean of its rounds' intervals."""
 _MOST_VALUES = 1_000_000
+_FEWEST_TO_COMPARE, _LEVEL = 3, 0.05
 
 Scores = Sequence[np.ndarray]
 """For each env, an array whose last axis is over seeds. Envs count equally, whatever its length."""
 
 
 class Estimate(NamedTuple):
-    """A statistic with its 95% percentile interval, which is NaN if no env has a second seed."""
+    """A statistic with its 95% interval, which is NaN if the seeds are too few for one."""
 
     middle: np.ndarray
     low: np.ndarray
@@ -52,25 +57,43 @@ def performance_profile(scores: Scores, thresholds: np.ndarray) -> Estimate:
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
-    """Estimate the chance that our run beats theirs on a random env. A tie counts half."""
+    """Estimate the chance that our run beats theirs on a random env. A tie counts half.
 
-    def probability(drawn: Scores) -> np.ndarray:
-        pairs = zip(drawn[: len(ours)], drawn[len(ours) :], strict=True)
-        leads = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-        return (1 + np.mean(leads, axis=0)) / 2
+    All of it is NaN if no outcome of so few seeds could have told them apart. The interval is
+    Newcombe's fifth (Statistics in Medicine 25, 2006): a bootstrap's shrinks to a point as soon as
+    every one of our runs is ahead.
+    """
+    sizes = [(len(x), len(y)) for x, y in zip(ours, theirs, strict=True)]
+    orders = math.prod(math.comb(m + n, m) for m, n in sizes)
+    if max(map(min, sizes)) < _FEWEST_TO_COMPARE or 2 / orders > _LEVEL:
+        return Estimate(*np.full(3, np.nan))
+    leads = [np.sign(x[:, None] - y).mean() for x, y in zip(ours, theirs, strict=True)]
+    seen = (1 + np.mean(leads)) / 2
 
-    widest = max(len(x) * len(y) for x, y in zip(ours, theirs, strict=True))
-    return _bootstrap(probability, [*ours, *theirs], RESAMPLES, widest)
+    def excess(p: float) -> float:
+        """By how much `p` is too far from what was seen, in squares."""
+        shape = (1 - p) / (2 - p) + p / (1 + p)
+        variances = [p * (1 - p) * (1 + ((m + n) / 2 - 1) * shape) / (m * n) for m, n in sizes]
+        return float((seen - p) ** 2 - norm.isf(_LEVEL / 2) ** 2 * sum(variances) / len(sizes) ** 2)
+
+    inside = np.clip(seen, 1e-9, 1 - 1e-9)
+    low, high = (end if seen == end else brentq(excess, end, inside) for end in (0, 1))
+    return Estimate(*np.array([seen, low, high]))
 
 
 def _bootstrap(
-    statistic: Callable[[Scores], np.ndarray], strata: Scores, resamples: int, scratch: int = 0
+    statistic: Callable[[Scores], np.ndarray], strata: Scores, resamples: int
 ) -> Estimate:
-    """Resample each stratum separately. `scratch` is the statistic's memory for one resample."""
+    """Resample each stratum separately.
+
+    The percentiles are moved outwards for the number of seeds (Hesterberg, arXiv:1411.5279).
+    """
     middle, rng = np.asarray(statistic(strata)), np.random.default_rng(0)
-    if all(stratum.shape[-1] == 1 for stratum in strata):
+    seeds = sum(stratum.shape[-1] for stratum in strata)
+    if (freedom := seeds - len(strata)) < FEWEST_SEEDS - 1:
         return Estimate(middle, middle * np.nan, middle * np.nan)
-    at_once = max(1, _MOST_VALUES // (scratch + sum(stratum.size for stratum in strata)))
+    tail = 100 * norm.sf(math.sqrt(seeds / freedom) * t.isf(_LEVEL / 2, freedom))
+    at_once = max(1, _MOST_VALUES // sum(stratum.size for stratum in strata))
 
     def resampled(count: int) -> np.ndarray:
         sizes = (stratum.shape[-1] for stratum in strata)
@@ -80,5 +103,5 @@ def _bootstrap(
     rounds, bounds = -(-resamples // _ROUND), np.zeros((2, *middle.shape))
     for _ in range(rounds):
         blocks = [resampled(min(at_once, _ROUND - done)) for done in range(0, _ROUND, at_once)]
-        bounds += np.percentile(np.concatenate(blocks, axis=-1), [2.5, 97.5], axis=-1)
+        bounds += np.percentile(np.concatenate(blocks, axis=-1), [tail, 100 - tail], axis=-1)
     return Estimate(middle, *(bounds / rounds))

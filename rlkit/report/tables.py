@@ -1,20 +1,23 @@
 """The report's tables, each a list of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import trim_mean
 
+from rlkit.messages import rounded
 from rlkit.report.aggregates import Aggregates
 from rlkit.report.comparison import Comparison, label
-from rlkit.report.runs import SECONDS, STEPS, RunData
-from rlkit.report.statistics import Estimate, interquartile_mean
+from rlkit.report.runs import SECONDS, RunData
+from rlkit.report.scoring import Scoring
+from rlkit.report.statistics import FEWEST_SEEDS, Estimate, interquartile_mean
+from rlkit.tracking.objective import RETURN, STEPS, has_reached
 
 Row = dict[str, Any]
 
-
-def rounded(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+_TOO_FEW = "too few seeds to tell"
 
 
 def with_interval(estimate: Estimate) -> str:
@@ -23,9 +26,17 @@ def with_interval(estimate: Estimate) -> str:
     return "-" if np.isnan(middle) else rounded(middle) + interval
 
 
-def _estimate(runs: Comparison, env: str, setting: str, metric: str) -> Estimate:
-    scores = runs.scores(env, setting, metric)
-    return interquartile_mean(scores if len(scores) else [np.nan])
+def _summary(values: ArrayLike) -> str:
+    """Return the interquartile mean with its interval, or of few seeds with their range."""
+    if not len(values := np.asarray(values, float)):
+        return "-"
+    has_a_range = len(values) < FEWEST_SEEDS and values.min() < values.max()
+    seen = f" ({rounded(values.min())} to {rounded(values.max())})" if has_a_range else ""
+    return with_interval(interquartile_mean(values)) + seen
+
+
+def _finals(runs: Iterable[RunData], metric: str) -> list[float]:
+    return [x for run in runs if run.counts and (x := run.final(metric)) is not None]
 
 
 def _cells(runs: Comparison) -> Iterator[tuple[str, str, list[RunData]]]:
@@ -36,12 +47,28 @@ def _cells(runs: Comparison) -> Iterator[tuple[str, str, list[RunData]]]:
                 yield env, setting, counted
 
 
-def outcome_rows(runs: Comparison, metric: str) -> list[Row]:
-    columns = {f"final {metric}": metric, "steps": STEPS, "seconds": SECONDS}
+def outcome_rows(runs: Comparison, scorings: Mapping[str, Scoring], metric: str) -> list[Row]:
+    """Return each env's settings, the best first."""
+
+    def rank(cell: tuple[str, str, list[RunData]]) -> tuple[int, float]:
+        scoring = scorings[cell[0]]
+        scores, sign = scoring.scores.get(cell[1]), 1 if scoring.lower_is_better else -1
+        place = np.inf if scores is None else sign * trim_mean(scores, 0.25)
+        return list(runs.cells).index(cell[0]), place
+
+    def reached(target: float | None, counted: list[RunData]) -> Row:
+        if target is None:
+            return {"reached the target": "-"} if has_a_race else {}
+        return {"reached the target": sum(has_reached(run.rows, target) for run in counted)}
+
+    has_a_race = any(scoring.target is not None for scoring in scorings.values())
+    score = RETURN if metric in (STEPS, SECONDS) else metric
+    columns = {f"final {score}": score, "steps": STEPS, "seconds": SECONDS}
     return [
         {"env": env, "setting": setting, "runs": len(counted)}
-        | {title: with_interval(_estimate(runs, env, setting, m)) for title, m in columns.items()}
-        for env, setting, counted in _cells(runs)
+        | reached(scorings[env].target, counted)
+        | {title: _summary(_finals(counted, name)) for title, name in columns.items()}
+        for env, setting, counted in sorted(_cells(runs), key=rank)
     ]
 
 
@@ -51,27 +78,28 @@ def aggregate_rows(aggregates: Aggregates) -> list[Row]:
 
 def improvement_rows(aggregates: Aggregates) -> list[Row]:
     return [
-        {"setting": ours, "over": theirs, "probability of improvement": with_interval(estimate)}
-        for (ours, theirs), estimate in aggregates.improvements.items()
+        {"setting": ours, "over": theirs}
+        | {"probability of improvement": _TOO_FEW if np.isnan(each.low) else with_interval(each)}
+        for (ours, theirs), each in aggregates.improvements.items()
     ]
 
 
 def range_rows(aggregates: Aggregates) -> list[Row]:
     return [
-        {"env": env, "counts as 0": rounded(worst), "counts as 1": rounded(best)}
+        {"env": env, "score": aggregates.scorings[env].title}
+        | {"counts as 0": rounded(worst), "counts as 1": rounded(best)}
         for env, (worst, best) in aggregates.ranges.items()
     ]
 
 
-def paper_rows(runs: Comparison, aggregates: Aggregates, metric: str) -> list[Row]:
+def paper_rows(aggregates: Aggregates) -> list[Row]:
     """Return the scores with a row for each env and a column for each setting."""
     rows = [
-        {"env": env}
-        | {s: with_interval(_estimate(runs, env, s, metric)) for s in aggregates.settings}
-        for env in runs.cells
+        {"env": env} | {s: _summary(scoring.scores.get(s, [])) for s in aggregates.settings}
+        for env, scoring in aggregates.scorings.items()
     ]
-    overall = {setting: with_interval(estimate) for setting, estimate in aggregates.iqm.items()}
-    if overall:
+    if aggregates.has_a_scale:
+        overall = {s: with_interval(aggregates.iqm[s]) for s in aggregates.settings}
         rows.append({"env": "normalised IQM"} | overall)
     return rows
 
@@ -103,13 +131,22 @@ def marked_rows(runs: Comparison) -> list[Row]:
 def difference_rows(runs: Comparison) -> list[Row]:
     """Return every key in which the settings differ. Their labels may show only some."""
     return [
-        {"env": env, "setting": setting} | {key: counted[0].spelt(key) for key in runs.setting_keys}
+        {"env": env, "setting": setting}
+        | {key: _value(counted[0], key) for key in runs.setting_keys}
         for env, setting, counted in _cells(runs)
     ]
 
 
+def _value(run: RunData, key: str) -> float | str:
+    return value if isinstance(value := run.config.get(key), float) else run.spelt(key)
+
+
 def run_rows(runs: Comparison, metric: str) -> list[Row]:
-    estimates = {(e, s): _estimate(runs, e, s, metric) for e, of in runs.cells.items() for s in of}
+    estimates = {
+        (env, setting): interquartile_mean(_finals(group, metric) or [np.nan])
+        for env, cells in runs.cells.items()
+        for setting, group in cells.items()
+    }
     rows = []
     for run in runs.runs:
         realized = run.series("batch/realized")[1]

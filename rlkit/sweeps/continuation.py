@@ -22,7 +22,7 @@ def require_same_search(
 ) -> None:
     """`config_for` gives the config that a trial with some parameters would get now."""
     optuna, changes = load_optuna(), {}
-    if (before := study.direction.name.lower()) != settings.direction:
+    if settings.direction not in ("auto", before := study.direction.name.lower()):
         changes["hydra.sweeper.direction"] = f"{before} -> {settings.direction}"
     trials = [trial for trial in study.trials if trial.state.name != "FAIL"]
     if trials and set(seeds := study.user_attrs.get("seeds") or ()) != set(settings.seeds or ()):

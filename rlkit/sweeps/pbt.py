@@ -21,6 +21,7 @@ from rlkit.planning.budget import Budget
 from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
 from rlkit.sweeps.mutation import Choices, Interval, mutated, range_of
 from rlkit.tracking.abandoned import send
+from rlkit.tracking.objective import direction_for, steps_taken
 from rlkit.tracking.population import Member, Population, run_of, snapshot_for
 from rlkit.tracking.record import PRUNED, add_tags
 
@@ -31,7 +32,7 @@ _RULES = {
     "generations": integer(1, 10**4),
     "replaced_share": number(0, 0.5),
     "seed": integer(0, 2**31),
-    "direction": choice("maximize", "minimize"),
+    "direction": choice("auto", "maximize", "minimize"),
 }
 
 
@@ -67,6 +68,8 @@ class PopulationSweeper(SteeringSweeper):
         self._check(ranges, members[0])
         if self._files.population.exists():
             return self._continued(settings, space)
+        if settings["direction"] == "auto":
+            settings["direction"] = direction_for(self._config_for(self._fixed, members[0].values))
         population = Population(settings, space, members, list(range(size)))
         population.save(self._files)
         return population
@@ -94,6 +97,8 @@ class PopulationSweeper(SteeringSweeper):
 
     def _continued(self, settings: dict[str, Any], space: dict[str, str]) -> Population:
         population = Population.load(self._files)
+        if settings["direction"] == "auto":
+            settings["direction"] = population.settings["direction"]
         then = {f"hydra.sweeper.{k}": x for k, x in population.settings.items()} | population.space
         now = {f"hydra.sweeper.{k}": x for k, x in settings.items()} | space
         changes = {
@@ -118,8 +123,9 @@ class PopulationSweeper(SteeringSweeper):
         jobs: Sequence[Sequence[str]] = [[*self._fixed, *as_arguments(m.values)] for m in members]
         self.validate_batch_is_legal(jobs)
         results = self.launcher.launch(jobs, population.generation * len(jobs))
-        for member, result in zip(members, results, strict=True):
+        for each, member, result in zip(population.alive, members, results, strict=True):
             member.scores.append(objective_of(result))
+            member.steps = steps_taken([run_of(self._files, each)])
         if not (ranking := population.ranking()):
             raise TrainingError(
                 f"No member gave a value for `objective` in generation {population.generation + 1}"

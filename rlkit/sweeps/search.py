@@ -18,7 +18,8 @@ from rlkit.sweeps.continuation import require_same_search
 from rlkit.sweeps.pruning import Pruned
 from rlkit.sweeps.search_settings import SearchSettings
 from rlkit.sweeps.search_space import distribution_of
-from rlkit.tracking.study import STUDY, load_optuna, open_storage, rerun_on_fresh_seeds
+from rlkit.tracking.objective import direction_for
+from rlkit.tracking.study import STUDY, best_trial, load_optuna, open_storage, rerun_on_fresh_seeds
 from rlkit.tracking.sweep_command import key_of
 
 
@@ -34,10 +35,14 @@ class OptunaSweeper(SteeringSweeper):
         is_local = any(name in type(self.launcher).__name__ for name in ("Basic", "Joblib"))
         if settings.pruner and not is_local and not self._files.database.exists():
             self._files.journal.touch()
+        # A study that exists keeps its own.
+        direction = settings.direction
+        if direction == "auto":
+            direction = direction_for(self._config_for(fixed, {}))
         study = optuna.create_study(
             storage=open_storage(self._files),
             study_name=STUDY,
-            direction=settings.direction,
+            direction=direction,
             load_if_exists=True,
         )
         space = {key: distribution_of(each, study.trials) for key, each in searched.items()}
@@ -94,7 +99,8 @@ class OptunaSweeper(SteeringSweeper):
                 "No trial gave a value for `objective`, so there is no best one. An estimate that "
                 "a run does not trust is no value."
             )
-        best, directory = study.best_trial, self._files.path / str(study.best_trial.number)
+        best = best_trial(study, self._files)
+        directory = self._files.path / str(best.number)
         failed, pruned = (
             [trial.number for trial in study.get_trials(states=[state])]
             for state in (states.FAIL, states.PRUNED)

@@ -24,7 +24,7 @@ _RULES = {
     "n_trials": integer(1, 10**6),
     "n_jobs": integer(1, 10**4),
     "seed": integer(0, 2**31),
-    "direction": choice("maximize", "minimize"),
+    "direction": choice("auto", "maximize", "minimize"),
     "seeds": list_of(integer(0, 2**32 - 1), longest=100, shortest=1).or_null(),
     "pruner": choice(*_PRUNERS).or_null(),
     "pruner_config": OPTIONS,

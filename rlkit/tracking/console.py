@@ -11,6 +11,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from rlkit.messages import rounded
 from rlkit.planning.plan import Plan
 
 Show = Callable[[dict[str, float]], None]
@@ -20,6 +21,7 @@ _TRAINED = re.compile("policy/([^/]+)/batch/realized")
 _SCORED_NOW_AND_THEN = {"evaluation/return_mean", "estimate/return"}
 _SCORES = {
     "episode/return_mean": "return",
+    "episode/length_mean": "length",
     "episode/success_rate": "success",
     "episode/win_rate": "wins",
     "estimate/return": "estimate",
@@ -30,7 +32,9 @@ _SCORES = {
 
 
 def _status_line(metrics: dict[str, float]) -> str:
-    scores = [f"{label} {metrics[name]:.5g}" for name, label in _SCORES.items() if name in metrics]
+    scores = [
+        f"{label} {rounded(metrics[name], 5)}" for name, label in _SCORES.items() if name in metrics
+    ]
     unit = "steps"
     if "batch/from_logs" in metrics and not metrics["batch/new_steps"]:
         unit = "updates"
@@ -39,7 +43,7 @@ def _status_line(metrics: dict[str, float]) -> str:
     trained = [found[1] for name in metrics if (found := _TRAINED.fullmatch(name))]
     for policy in trained if len(trained) in (2, 3) else ():  # whose returns may add up to 0
         if (own := metrics.get(f"policy/{policy}/episode/return_mean")) is not None:
-            scores.append(f"{policy} {own:.3g}")
+            scores.append(f"{policy} {rounded(own, 3)}")
     return (
         f"iteration {metrics['iteration']}  {unit} {metrics['timesteps_total']:,}  "
         f"batch {metrics['batch/realized']}  {'  '.join(scores)}  "

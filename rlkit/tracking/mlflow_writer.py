@@ -20,6 +20,7 @@ from rlkit.config.saved import saved_config
 from rlkit.config.secrets import without_password, without_secrets
 from rlkit.tracking.layout_picture import draw_layout
 from rlkit.tracking.mlflow_store import copy_without_secrets, log_policy, open_experiment
+from rlkit.tracking.naming import code_of, name_for, settings_code, with_short_numbers
 from rlkit.tracking.record import end_time_ms, is_running
 from rlkit.tracking.results import read_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
@@ -86,16 +87,27 @@ class Writer:
         with FileLock(files.path / ".link.lock"):  # a sweep's jobs all want their parent at once
             if run := self._linked_run(client, uri):
                 return client, run
-            name, tags = record.get("run_name"), {}
-            if config:
-                name = config.tracking.run_name or name or f"{config.env.id} seed={config.seed}"
+            name, tags = self._name(client, experiment_id)
             if sweep := self._sweep():
                 tags[MLFLOW_PARENT_RUN_ID] = Writer(self._store, sweep)._open_run()[1].info.run_id
-            run = client.create_run(
-                experiment_id, record["started_ms"], tags, without_secrets(name)
-            )
+            run = client.create_run(experiment_id, record["started_ms"], tags, name)
             write_json(files.mlflow_link, {"uri": uri, "run_id": run.info.run_id})
         return client, run
+
+    def _name(self, client: MlflowClient, experiment_id: str) -> tuple[str, dict[str, str]]:
+        """Return a name that no run with other settings has, and the tags by which to see that."""
+        config, record = self._config, self._record
+        name = with_short_numbers(without_secrets(record.get("run_name") or ""))
+        if config is None:
+            settings = code_of(str(record["params"]))
+        elif given := config.tracking.run_name:
+            return without_secrets(f"{given} {name}" if "sweep" in record else given), {}
+        else:
+            name, settings = name or name_for(config, ()), settings_code(config)
+        tags = {"name_code": code_of(name), "settings_code": settings}
+        namesakes = f"tags.name_code = '{code_of(name)}' and tags.settings_code != '{settings}'"
+        is_taken = client.search_runs([experiment_id], namesakes, max_results=1)
+        return f"{name} #{settings}" if is_taken else name, tags
 
     def _sweep(self) -> RunDir | None:
         sweep = RunDir(self._files.path / self._record.get("sweep", ""))
@@ -107,6 +119,7 @@ class Writer:
         self._run_id, self._bytes_sent, self._tags_sent = run.info.run_id, 0, {}
         self._sent_step = int(run.data.metrics.get("timesteps_total", 0))
         values = flatten(as_plain_data(config)) if config else self._record["params"]
+        values = values.get("presets", {}) | {k: x for k, x in values.items() if k != "presets"}
         params = [
             Param(_NOT_IN_A_NAME.sub("_", key), spell(value)[:MAX_PARAM_VAL_LENGTH])
             for key, value in without_secrets(values).items()

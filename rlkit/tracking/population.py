@@ -18,6 +18,8 @@ class Member:
     parent: int | None = None
     scores: list[float | None] = field(default_factory=list)
     """After each of its generations. None if it failed."""
+    steps: float = 0
+    """So far. They decide between equal scores, as of members that have reached a target."""
 
 
 @dataclass
@@ -44,12 +46,16 @@ class Population:
     def save(self, sweep: RunDir) -> None:
         write_json(sweep.population, asdict(self))
 
+    @property
+    def minimises(self) -> bool:
+        return bool(self.settings["direction"] == "minimize")
+
     def ranking(self) -> list[int]:
         """Return the living members that have a score, the best first."""
-        sign = -1 if self.settings["direction"] == "maximize" else 1
+        sign = 1 if self.minimises else -1
         scores = {number: (self.members[number].scores or [None])[-1] for number in self.alive}
         keys = {number: sign * score for number, score in scores.items() if score is not None}
-        return sorted(keys, key=keys.__getitem__)
+        return sorted(keys, key=lambda number: (keys[number], self.members[number].steps))
 
     def lineage(self, number: int) -> list[int]:
         """Return a member's ancestors and itself, the oldest first."""

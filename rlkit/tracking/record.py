@@ -35,8 +35,8 @@ def record_start(
     if name:  # as a tag, because MLflow refuses a new value for a param
         known[name] = resumption
     record.pop("ended_ms", None)
-    if "stop_reason" in known:  # MLflow would keep a tag that was merely left out
-        known["stop_reason"] = ""
+    for ending in {"stop_reason", "error"} & known.keys() - tags.keys():
+        known[ending] = ""  # MLflow would keep a tag that was merely left out
     write_json(files.record, about | record | {"status": "RUNNING", "host": platform.node()})
     return name
 
@@ -46,10 +46,14 @@ def add_tags(files: RunDir, tags: dict[str, str]) -> None:
     write_json(files.record, record | {"tags": record.get("tags", {}) | tags})
 
 
-def record_end(files: RunDir, status: Status, when_ms: int | None = None) -> None:
-    ending = {"status": status, "ended_ms": when_ms or _now_ms()}
+def record_end(
+    files: RunDir, status: Status, when_ms: int | None = None, why: str | None = None
+) -> None:
+    record = read_json(files.record) | {"status": status, "ended_ms": when_ms or _now_ms()}
+    if why:
+        record["tags"] = record.get("tags", {}) | {"error": why}
     with suppress(DiskError):  # which may be the very reason for the end
-        write_json(files.record, read_json(files.record) | ending)
+        write_json(files.record, record)
 
 
 def is_running(files: RunDir) -> bool:

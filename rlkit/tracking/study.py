@@ -7,6 +7,7 @@ from rlkit.config.command_line import command_line, override
 from rlkit.config.saved import saved_config
 from rlkit.errors import ConfigError
 from rlkit.importing import import_module
+from rlkit.tracking.objective import steps_taken
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep import jobs_of
 
@@ -33,6 +34,13 @@ def runs_of_trial(sweep: RunDir, number: int) -> list[RunDir]:
     """Return a trial's runs. Its directory is a run, or holds one for each seed."""
     trial = RunDir(sweep.path / str(number))
     return [files for files in (trial, *jobs_of(trial)) if files.config.exists()]
+
+
+def best_trial(study: Any, sweep: RunDir) -> Any:
+    """Of trials that tie, as those do that reach a target, return the one with the fewest steps."""
+    completed = study.get_trials(states=[load_optuna().trial.TrialState.COMPLETE])
+    tied = [trial for trial in completed if trial.value == study.best_value]
+    return min(tied, key=lambda trial: steps_taken(runs_of_trial(sweep, trial.number)))
 
 
 def rerun_on_fresh_seeds(sweep: RunDir, number: int) -> str | None:

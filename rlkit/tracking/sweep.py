@@ -52,7 +52,7 @@ class SweepMember:
 
     def is_named_apart(self, params: dict[str, str]) -> bool:
         """Return whether a run with these `params` had another value of a key that varies."""
-        then = _params(f"{key}={value}" for key, value in params.items())
+        then = shown_params(params)
         return any(then.get(k, x) != x for k, x in self.params.items() if k in self.command.varying)
 
     def join(self, files: RunDir, experiment: str) -> dict[str, Any]:
@@ -124,6 +124,11 @@ def jobs_of(sweep: RunDir) -> list[RunDir]:
             found.append(RunDir(directory))
             below.clear()
     return found
+
+
+def shown_params(params: dict[str, str]) -> dict[str, str]:
+    """Hide the secrets in a job's params, which a run from an earlier release may still have."""
+    return _params(f"{key}={value}" for key, value in params.items())
 
 
 def _params(arguments: Iterable[str]) -> dict[str, str]:

@@ -48,7 +48,8 @@ def job_to_train(
 ) -> Job:
     take_place_under_torchrun(config, in_a_sweep=member is not None)
     machine = probe_machine(config.device, config.num_learners, member.seat if member else None)
-    return job_on_the_faster_device(config, named, machine, evaluates_on_request)
+    job = job_on_the_faster_device(config, named, machine, evaluates_on_request)
+    return replace(job, named=tuple(named))
 
 
 def job_on_the_faster_device(

@@ -15,12 +15,13 @@ from rlkit.config.schema import Config
 from rlkit.config.secrets import message_without_secrets, without_password
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
-from rlkit.errors import ConfigError, did_you_mean
+from rlkit.errors import ConfigError, RlkitError, did_you_mean
 from rlkit.job import Job
 from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.logs import ESTIMATE
 from rlkit.planning.text import describe_plan
+from rlkit.tracking.naming import name_for
 from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import (
     DIAGNOSIS,
@@ -36,9 +37,6 @@ from rlkit.tracking.store import Store, trust_store_of
 from rlkit.tracking.sweep import SweepMember, jobs_of, may_write
 from rlkit.tracking.tracker import Tracker
 from rlkit.tracking.verdicts import examiners, verdicts_on
-
-# Rounding stays well below this, even summed over many action dimensions.
-_LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
 
 
 def shareable(config: Config) -> dict[str, Any]:
@@ -155,14 +153,6 @@ class Recorder:
         self._check_best_by()
         for _, verdict in verdicts_on([metrics], self._examiners):
             logger.warning(verdict.text)
-        gap = metrics.get("batch/logp_error", 0)
-        if gap > _LOGP_TOLERANCE[self._job.config.precision]:
-            self._warn_once(
-                "logp",
-                f"batch/logp_error is {gap:.2g}, so the policy being trained is not quite "
-                "the one that acted. Is the model random, or does one row's output depend on the "
-                "others?",
-            )
 
     def note_diagnoses(self, said: Mapping[str, str]) -> None:
         """Keep what was said about the env, for `command=diagnose`."""
@@ -208,7 +198,8 @@ class Recorder:
                 for copy in self._copies:  # so that the corrected command finds the place free
                     copy.unlink(missing_ok=True)
                 return
-            record_end(self._files, status)
+            error = sys.exception() if status == "FAILED" else None
+            record_end(self._files, status, why=error and message_without_secrets(_gist(error)))
             if self._store and not self._tracker:  # whoever was following it may have ended first
                 self._files.unsent.touch()
             self._say(f"Results: {(path := self._files.path)}")
@@ -236,7 +227,9 @@ class Recorder:
     def _start(self, resumption: str | None = None) -> None:
         job, files, paths = self._job, self._files, self._job.plan.paths
         tags = {"seed": str(job.config.seed), "device": paths.device, "learner": paths.learner}
-        about = self._member.join(files, job.config.tracking.experiment) if self._member else {}
+        about = {"run_name": name_for(job.config, job.named)}
+        if self._member:
+            about = self._member.join(files, job.config.tracking.experiment)
         weights = [job.config.init_from, *(p.spec.checkpoint for p in job.policies.values())]
         inputs = [path for path in weights if path]
         provenance = Provenance(self._command(), job.config.plugins, paths.device, inputs)
@@ -278,6 +271,10 @@ class Recorder:
     def _say(self, line: str) -> None:
         if not self._job.config.quiet:
             print(line, flush=True)
+
+
+def _gist(error: BaseException) -> str:
+    return str(error) if isinstance(error, RlkitError) else f"{type(error).__name__}: {error}"
 
 
 def _listed(changes: dict[str, str]) -> str:

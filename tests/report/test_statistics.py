@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.stats import bootstrap, trim_mean
+from scipy.stats import bootstrap, norm, trim_mean
 
 from rlkit.report.statistics import (
     interquartile_mean,
@@ -24,14 +24,15 @@ def test_the_interquartile_mean_by_hand_and_its_interval_against_scipy():
     sample = np.random.default_rng(1).normal(size=30)
     theirs = bootstrap([sample], lambda x: trim_mean(x, 0.25), method="percentile", rng=0)
     assert interquartile_mean(sample)[1:] == pytest.approx(theirs.confidence_interval, abs=0.04)
-    assert np.isnan(interquartile_mean([3.0]).low)
+    assert np.isnan(interquartile_mean([3.0, 4, 5, 6]).low)
 
 
 def test_the_figures_over_envs_are_those_that_rliable_1_2_gives():
-    """The intervals are random in both, and a profile's moves in steps of one run in 30."""
+    """Ours are a little wider, for ten seeds. A profile's moves in steps of one run in 30."""
     iqm = iqm_over_envs(X)
     assert iqm.middle == pytest.approx(0.4375)
-    assert iqm[1:] == pytest.approx([0.325, 0.55625], abs=0.005)
+    assert iqm[1:] == pytest.approx([0.325, 0.55625], abs=0.015)
+    assert iqm.low <= 0.325 < 0.55625 <= iqm.high
     middle, *bounds = performance_profile(X, np.array([0.2, 0.55, 0.9]))
     assert 30 * middle == pytest.approx([21, 12, 4])
     assert 30 * np.array(bounds) == pytest.approx(np.array([[17, 7, 1], [25, 17, 7]]), abs=1.001)
@@ -44,7 +45,18 @@ def test_seeds_are_resampled_within_their_env_and_envs_count_equally():
     uneven = [np.zeros(2), np.ones(14)]
     assert iqm_over_envs(uneven) == pytest.approx([0.5] * 3)
     assert np.concatenate(performance_profile(uneven, np.array([0.5]))).tolist() == [0.5] * 3
-    assert probability_of_improvement(uneven, [np.ones(3), np.ones(1)]) == (0.25, 0.25, 0.25)
+    assert probability_of_improvement(uneven, [np.ones(3), np.ones(4)]).middle == 0.25
+
+
+@pytest.mark.parametrize("seeds", [5, 10])
+def test_intervals_hold_the_truth_about_as_often_as_they_say(seeds):
+    """No interval within the range of five seeds can do better than 15 times in 16."""
+    rng, truth = np.random.default_rng(0), norm.cdf(1.5 / np.sqrt(2))
+    means = interquartile_mean(rng.normal(size=(seeds, 2000)))
+    assert np.mean((means.low < 0) & (means.high > 0)) > 0.91
+    pairs = rng.normal(size=(400, 2, 1, seeds))
+    chances = [probability_of_improvement(ours + 1.5, theirs) for ours, theirs in pairs]
+    assert np.mean([each.low < truth < each.high for each in chances]) > 0.93
 
 
 def test_memory_does_not_grow_with_the_resamples():

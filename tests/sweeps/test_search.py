@@ -10,10 +10,14 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import rlkit
+from rlkit.config.keys import as_plain_data
+from rlkit.config.parse import parse_config
 from rlkit.report.search import Search
 from rlkit.sweeps.search_settings import SearchSettings
 from rlkit.sweeps.search_space import distribution_of
+from rlkit.tracking.objective import direction_for, given_the_target
 from rlkit.tracking.run_dir import RunDir
+from rlkit.tracking.study import best_trial
 from tests.helpers import cli, read_results
 
 pytestmark = pytest.mark.slow
@@ -170,3 +174,28 @@ def test_the_parameter_that_decides_is_the_important_one_even_if_most_trials_wer
     search = Search(RunDir("."))
     assert search.importance["decisive"] > 0.7
     assert [row["value"] for row in search.rows()] == sorted(r["decisive"] for r in search.rows())
+
+
+@pytest.mark.parametrize(
+    ("objective", "scores", "direction"),
+    [
+        ("episode/return_mean", [100, 100, 5], "maximize"),
+        ("timesteps_total", [30, 20, 50], "minimize"),
+    ],
+)
+def test_the_trial_that_reaches_a_target_first_is_the_best(objective, scores, direction):
+    stop = {"stop.episode_return_mean": 100, "stop.timesteps_total": 50}
+    config, sweep = parse_config({"objective": objective} | stop), RunDir("sweep")
+    search = optuna.create_study(direction=direction_for(config))
+    for number, returns in enumerate([[1, 2, 130], [1, 101], [5]]):  # the last one gave up
+        (files := RunDir(sweep.path / str(number))).describe(as_plain_data(config), {})
+        for done, value in enumerate(returns, 1):
+            files.append_result(
+                {"iteration": done, "timesteps_total": 10 * done, "episode/return_mean": value}
+            )
+        rows = files.read_results()
+        search.add_trial(
+            optuna.create_trial(value=given_the_target(rows[-1][objective], rows, config))
+        )
+    assert (search.direction.name.lower(), [t.value for t in search.trials]) == (direction, scores)
+    assert best_trial(search, sweep).number == 1

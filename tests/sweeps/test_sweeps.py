@@ -121,6 +121,8 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
 
         wait_until(lambda: len(lines()) == 8)  # realized and requested, of each job
         assert sorted(lines().values()) == [[301] * 3] * 4 + [[500] * 3] * 4
+        page.reload()
+        wait_until(lambda: len(lines()) == 8)
         title = page.get_by_text("batch/realized vs batch/requested").first
         assert title.evaluate("title => title.scrollWidth <= title.clientWidth")
 
@@ -139,7 +141,7 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         requested = []
         page.on("request", lambda request: requested.append(request.url.partition(":")[0]))
         page.goto((swept / "sweep/report.html").as_uri())
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 6
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         score = page.locator('td[data-title^="final"]').first.bounding_box()

@@ -139,6 +139,7 @@ def test_no_secret_is_in_a_sweep_its_store_or_its_output_and_it_resumes(monkeypa
 
     runs = sorted(path.parent for path in Path("sweep").glob("*/result.jsonl"))
     assert [len(read_results(run)) for run in runs] == [2, 2]
+    assert rlkit.load_runs("sweep")["setting"].nunique() == 2
     written = {path.name for top in ("outputs", "sweep") for path in Path(top).rglob("*")}
     assert {"mlflow.db", "MLmodel", "multirun.yaml", "overrides.yaml", "report.html"} <= written
     assert not leaks("outputs") + leaks("sweep")

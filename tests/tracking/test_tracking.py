@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import mlflow
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -20,6 +22,7 @@ from mlflow import MlflowClient
 
 import rlkit
 from rlkit.tracking.mlflow_store import _create_database
+from rlkit.tracking.mlflow_view import experiment_to_show
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store
 from rlkit.tracking.tracker import Tracker
@@ -37,6 +40,7 @@ from tests.toys import Counter
 pytestmark = pytest.mark.slow
 
 SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
+ENDLESS = "stop.timesteps_total=null", "algorithm.train_batch_size=512"
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +71,8 @@ def test_two_runs_that_start_together_share_a_fresh_store():
     for run in runs(client):
         seed = int(run.data.tags["seed"])
         assert outputs[seed][0].splitlines()[-1] == "MLflow UI: rlkit command=ui"
-        assert (run.info.status, run.info.run_name) == ("FINISHED", f"CartPole-v1 seed={seed}")
+        name = f"CartPole-v1 iterations=3 train_batch_size=301 seed={seed}"
+        assert (run.info.status, run.info.run_name) == ("FINISHED", name)
         assert run.data.params["algorithm.train_batch_size"] == "301"
         assert run.data.tags["version.torch"] == version("torch")
         assert f"seed={seed} hydra.run.dir" in run.data.tags["mlflow.source.name"]
@@ -77,6 +82,25 @@ def test_two_runs_that_start_together_share_a_fresh_store():
         assert json.loads((artifacts / "plan.json").read_text())["budget"]["last_timestep"] == 903
         assert yaml.safe_load((artifacts / "config.yaml").read_text())["seed"] == seed
     assert sorted(path.name for path in Path().iterdir()) == ["outputs", "run0", "run1"]
+
+
+def test_runs_share_a_name_only_if_they_share_their_settings(client):
+    for length in (2, 2, 3):  # the experiment is edited, and the call stays the same
+        Path("conf/experiment").mkdir(parents=True, exist_ok=True)
+        Path("conf/experiment/mine.yaml").write_text(f"env: {{horizon: {length}}}")
+        options = [*SHORT[::2], "algorithm.train_batch_size=16", "tracking.experiment=mine"]
+        rlkit.train(None, options, experiment="mine", config_dir="conf")
+    third, second, first = found = runs(client, "mine")
+    name = "CartPole-v1 experiment=mine iterations=3 train_batch_size=16 seed=0"
+    assert (first.info.run_name, second.info.run_name) == (name, name)
+    assert third.info.run_name == f"{name} #{third.data.tags['settings_code']}"
+    assert first.data.params["experiment"] == "mine"
+
+    client.create_experiment("rlkit")
+    store = Store.locate(None, RunDir("."))
+    assert experiment_to_show(store, None, None) == found[0].info.experiment_id
+    with pytest.raises(rlkit.ConfigError, match="Did you mean mine"):
+        experiment_to_show(store, "mien", None)
 
 
 def test_a_crash_is_marked_failed(client):
@@ -164,14 +188,14 @@ def test_the_status_goes_first_and_a_backlog_is_waited_for_while_it_moves(client
     assert len(client.get_metric_history(runs(client)[0].info.run_id, "iteration")) == 2499
 
 
-def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
+def test_a_server_that_freezes_stalls_nothing_and_gets_the_rest_a_resume_and_the_model(
     empty_database, monkeypatch
 ):
     port, database = free_port(), shutil.copy(empty_database, "server.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     client = MlflowClient()
     with serving(database, port) as server:
-        process = start_cli("hydra.run.dir=run", "device=cpu", "stop.timesteps_total=null")
+        process = start_cli("hydra.run.dir=run", "device=cpu", "model=mlp", *ENDLESS)
         wait_until(lambda: [run for run in runs(client) if run.data.metrics])
         os.killpg(server.pid, signal.SIGSTOP)
         frozen_at = len(read_results("run"))
@@ -184,6 +208,16 @@ def test_a_server_that_freezes_stalls_nothing_and_is_sent_the_rest_later(
         assert run.info.status == "KILLED"
         assert_has_every_metric(client, run, read_results("run"))
         assert len(client.list_artifacts(run.info.run_id)) == 4
+        assert (run.data.params["model"], run.data.params["model.encoder"]) == ("mlp", "mlp")
+
+        more = {"stop.iterations": len(read_results("run")) + 2, "tracking.log_model": True}
+        result = rlkit.train(None, {"resume": "run"} | more)
+        (run,) = runs(client)
+        assert (run.info.status, "resume.1" in run.data.tags) == ("FINISHED", True)
+        assert_has_every_metric(client, run, result.history)
+        observations = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+        actions = mlflow.pyfunc.load_model(run.data.tags["policy_uri"]).predict(observations)
+        assert np.array_equal(actions, result.policy.act_batch(observations))
     assert not Path("outputs/mlflow.db").exists()
 
 

@@ -10,9 +10,10 @@ import torch
 from gymnasium import spaces
 
 import rlkit
+from rlkit.cli.diagnose import diagnose
 from rlkit.training import runner
-from tests.helpers import cli, keys
-from tests.toys import Counter, Sampled
+from tests.helpers import cli, invocation, keys
+from tests.toys import Counter, Exploding, Sampled
 
 BOX = spaces.Box(-1, 1, (1,))
 SHORT = {"stop.timesteps_total": 12_000, "model.fcnet_hiddens": [8]}
@@ -46,6 +47,17 @@ class Match(Counter):
         return observation, float(action), *rest
 
 
+class Costly(Counter):
+    """Each of its 50 steps costs 0.4, and action 0 ends it at a cost of 10."""
+
+    def __init__(self):
+        super().__init__(50, constant=True)
+
+    def step(self, action):
+        observation, _, over, *_ = super().step(action)
+        return observation, -0.4 if action else -10.0, not action, over, {}
+
+
 class Pushes:
     """A loss that drives the first output up, whatever the env says, from some step on."""
 
@@ -75,6 +87,15 @@ FAULTS = {
     "the mean return has fallen from": (
         Match,
         {"callbacks": [Pushes(after=8000)], "optimizer.lr": 0.01, "stop.timesteps_total": 28_000},
+    ),
+    "hardly changed in 10,000 steps. Raise optimizer.lr=1e-08": (
+        "CartPole-v1",
+        {"optimizer.lr": 1e-8},
+    ),
+    "episodes last": ("CartPole-v1", {"algorithm.gamma": 0}),
+    "ends them to escape running costs": (
+        Costly,
+        {"env.normalize_reward": True, "optimizer.lr": 0.003},
     ),
     "relies on chance": (Unlock, {"evaluation.every_iterations": 5, "evaluation.episodes": 30}),
 }
@@ -166,3 +187,77 @@ def test_the_commands_repeat_the_verdicts_and_export_what_samples(capsys):
     (actions,) = session.run(["action"], {"obs": np.ones((20_000, 1), np.float32), "noise": noise})
     chance = torch.exp(result.policy.distribution(np.ones(1)).params[0, 1]).item()
     assert actions.mean() == pytest.approx(chance, abs=0.015)
+
+
+def diagnosis(capsys):
+    capsys.readouterr()
+    diagnose(invocation({"checkpoint": "run"}))
+    return capsys.readouterr().out
+
+
+class Diverges:
+    @rlkit.hookimpl
+    def loss(self, distribution, run):
+        return distribution.params[:, 0] * (np.inf if run.timesteps_total >= 32 else 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "callbacks", "said"),
+    [
+        (Counter, [Diverges], "The loss or its gradient is not finite"),
+        (Exploding, [], "ZeroDivisionError: the simulator exploded"),
+    ],
+)
+def test_a_run_that_failed_is_told_why(env, callbacks, said, capsys):
+    with pytest.raises((rlkit.TrainingError, ZeroDivisionError)):
+        rlkit.train(env, keys({"callbacks": callbacks}, B=16), run_dir="run")
+    text = diagnosis(capsys)
+    assert (text.startswith("The run failed after"), said in text) == (True, True)
+    assert "No known fault" not in text
+
+
+def test_a_clean_verdict_says_what_was_checked_and_what_could_not_be(capsys):
+    rlkit.train(Match, keys({"stop.iterations": 2}, B=16), run_dir="run")
+    clean, checked, unchecked, _ = diagnosis(capsys).splitlines()
+    assert clean == "No known fault shows in its 32 steps."
+    assert ("steps that are too large" in checked, "entropy" in checked) == (True, False)
+    assert ("collapsed entropy" in unchecked, "Q-values" in checked + unchecked) == (True, False)
+
+
+class Hurries(Costly):
+    """Each step costs 1, and action 0 reaches the goal."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -1.0, *rest
+
+
+@pytest.mark.parametrize(("env", "gamma"), [(Hurries, 0.99), (Match, 0)])
+def test_short_episodes_and_no_discount_are_no_faults_where_they_are_right(env, gamma, capsys):
+    options = SHORT | {"optimizer.lr": 0.003, "algorithm.gamma": gamma}
+    history = rlkit.train(env, keys(options, B=500, M=250, epochs=4), run_dir="run").history
+    assert history[-1]["episode/return_mean"] > history[0]["episode/return_mean"] + 0.5
+    assert diagnosis(capsys).startswith("No known fault")
+
+
+def test_advice_is_not_what_is_in_force_already(capsys):
+    options = {"optimizer.lr": 1, "optimizer.grad_clip": None, "algorithm.target_kl": 1000}
+    rlkit.train("Pendulum-v1", keys(SHORT | options, B=500, M=250, epochs=4))
+    assert "is usual. Lower optimizer.lr=1.\n" in capsys.readouterr().err
+
+
+class Survives:
+    @rlkit.hookimpl
+    def loss(self, distribution):
+        return -100 * distribution.params[:, 1]
+
+
+def test_the_best_checkpoint_is_not_the_one_that_failed_soonest(capsys):
+    options = {"callbacks": [Survives], "optimizer.lr": 0.01, "quiet": False}
+    rlkit.train(Costly, keys(options | {"stop.iterations": 4}, B=500, epochs=2), run_dir="run")
+    resume = {"resume": "run", "stop.iterations": 16, "callbacks": [Survives]}
+    first, *_, last = history = rlkit.train(Costly, resume).history
+    assert first["episode/return_mean"] > last["episode/return_mean"] + 5
+    best = torch.load("run/checkpoints/best.pt")["progress"]["iterations"]
+    assert history[best - 1]["episode/length_mean"] > 0.75 * last["episode/length_mean"] > 30
+    assert f"length {last['episode/length_mean']:.5g}" in capsys.readouterr().out

@@ -3,5 +3,5 @@ population: 8
 generations: 10
 replaced_share: 0.25
 seed: 0
-direction: maximize
+direction: auto
 params: null

@@ -40,7 +40,8 @@ def faults_in_mask(mask: Tensor, choices: Sequence[int]) -> Tensor:
 
 def no_action(part: Choices | Continuous) -> tuple[Any, np.dtype[Any]]:
     """Return a value that is far from every action, and a dtype for both."""
-    space, dtype = part.space, np.dtype(part.space.dtype)
+    space: Any = part.space
+    dtype: np.dtype[Any] = np.dtype(space.dtype)
     if dtype.kind == "f":
         return math.nan, dtype
     if dtype.kind == "i" and (isinstance(part, Choices) or space.low.min() > np.iinfo(dtype).min):

@@ -95,7 +95,7 @@ class Logs:
 
 def normalizes(config: Config) -> bool:
     """Return whether observations will be standardised, so that their last digits can matter."""
-    return config.env.normalize_obs or "env.normalize_obs" in config.unset
+    return bool(config.env.normalize_obs) or "env.normalize_obs" in config.unset
 
 
 def require_room(setting: str, rows: int, row_bytes: int, available: int) -> None:

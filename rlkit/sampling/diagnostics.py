@@ -119,6 +119,7 @@ class Diagnostics:
                 continue
             values, name = features[:, part.span], f"observation{spell_path(path)}"
             largest, is_raw = abs(values).max(initial=0), not part.is_standardized(normalize)
+            is_whole = not (values % 1).any()
             if is_raw and largest > LARGEST_WHOLE:
                 self._say(
                     "ids",
@@ -131,9 +132,7 @@ class Diagnostics:
                     f"{name} may hold ids, so the custom model gets it unscaled. If its values are "
                     "sizes, such as counts, set env.normalize_obs=true."
                 )
-            elif (
-                is_chosen and not is_raw and np.ptp(values, axis=0).any() and not (values % 1).any()
-            ):
+            elif is_chosen and part.holds_floats and np.ptp(values, axis=0).any() and is_whole:
                 self._note(
                     f"{name} holds whole numbers in a Box of floats, so the custom model gets it "
                     "standardised. If they are ids or flags, give the Box an integer dtype."

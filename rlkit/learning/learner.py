@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from rlkit.learning.backends.base import Updater
 from rlkit.learning.changes import Changes
 from rlkit.learning.extra_losses import ExtraLosses
 from rlkit.learning.group import LearnerGroup, LearnerLostError
+from rlkit.learning.method_checks import check_algorithm_methods, check_model_methods
 from rlkit.learning.metric_sums import MetricSums
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.model_checks import check_layers
@@ -40,7 +42,7 @@ from rlkit.models.network import PolicyNetwork
 from rlkit.models.recorders import learning_recorder
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
-from rlkit.plugins.metrics import CallbackMetrics, checked_metrics
+from rlkit.plugins.metrics import CallbackMetrics, checked_metrics, returned_or_written
 from rlkit.seeding import Stream
 
 _IN_EVERY_ROUND = "postprocess_trajectory", "postprocess_batch", "on_train_batch", "on_episode_end"
@@ -103,6 +105,7 @@ class Learner(ABC):
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = ObservationMoments(model.filter) if config.env.normalize_obs else None
         self.algorithm = self._make_algorithm()
+        check_model_methods(model, config.model)
         with side_stream(model.device):
             check_layers(policy, model)
         self._checked_settings = settings_of(model)
@@ -176,7 +179,7 @@ class Learner(ABC):
         self._has_followed_changes = False
         learned = self._take_means()
         if self._is_in_an_iteration:
-            learned |= self._hook("end_iteration", dict(learned)) or {}
+            learned |= returned_or_written(partial(self._hook, "end_iteration"), learned)
         counts, self.counts, self._is_in_an_iteration = self.counts, {}, False
         if self.updater.updates and not self._has_checked_for_steps:
             self._check_for_steps()
@@ -374,6 +377,7 @@ class Learner(ABC):
                 f"{setting} is declared capturable, and only a step can be recorded. Turn its "
                 "update method into one, or remove capturable=True."
             )
+        check_algorithm_methods(algorithm, setting, bool(spec.replay))
         return algorithm
 
     def _all_views(self) -> Mapping[str, View]:

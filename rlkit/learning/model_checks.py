@@ -1,12 +1,9 @@
 """Refuses the layers that a learner could not train as torch defines them."""
 
-from inspect import ismethod
-
 from rlkit.errors import ConfigError
 from rlkit.job import PolicyJob
 from rlkit.models.determinism import mixes_rows, random_layer
 from rlkit.models.network import PolicyNetwork
-from rlkit.models.trunk import Trunk
 
 
 class MixedRowsError(ConfigError):
@@ -15,14 +12,6 @@ class MixedRowsError(ConfigError):
 
 def check_layers(policy: PolicyJob, model: PolicyNetwork) -> None:
     config = policy.config
-    for encoder in (part.encoder for part in model.modules() if isinstance(part, Trunk)):
-        for method in ("loss", "custom_loss"):
-            if ismethod(getattr(encoder, method, None)):
-                raise ConfigError(
-                    f"model.custom_model={config.model.custom_model} is an encoder, so its "
-                    f"{method} method would never be called. To add a loss, make it an "
-                    "rlkit.Model, or use a callback's loss hook. Otherwise rename the method."
-                )
     if not model.mode_dependent:
         return
     if model.trains_in_eval_mode:

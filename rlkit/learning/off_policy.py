@@ -1,6 +1,7 @@
 """The off-policy learner, which keeps a replay buffer and trains on draws at the plan's cadence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from rlkit.checkpoints.storable import to_storable
 from rlkit.data.batch import Batch
 from rlkit.data.blocked import whole
+from rlkit.errors import TrainingError
 from rlkit.learning.backends.base import DrawBackend
 from rlkit.learning.backends.eager import EagerDraws
 from rlkit.learning.backends.recorded import RecordedDraws, StagedDraws
@@ -20,6 +22,8 @@ from rlkit.logs.logs import Logs
 from rlkit.logs.summary import held_out_by
 from rlkit.planning.replay import Cadence, ReplayPlan
 from rlkit.plugins.callbacks import Callback, implementing
+from rlkit.plugins.columns import check_new_attributes, check_new_columns
+from rlkit.plugins.foreign_names import column_meant
 
 _NUMBERS_AT_ONCE, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
 
@@ -101,7 +105,16 @@ class OffPolicyLearner(Learner):
             self.backend = StagedDraws(self.updater, self.recorder, self.sampler)
 
     def _transform(self, callback: Callback, steps: Any) -> None:
-        callback.call("transform_draw", steps=steps, run=self.run)
+        attributes, columns = {*vars(steps), "episode"}, {*steps.rows, *steps.next_rows}
+        returned = callback.call("transform_draw", steps=steps, run=self.run)
+        who, advice = f"{callback.who}, in transform_draw,", "Change steps.rewards or terminated."
+        if isinstance(returned, Mapping):
+            raise TrainingError(f"{who} returned columns. Assign them to steps.rows.")
+        check_new_attributes(who, "steps", vars(steps).keys() - attributes, advice)
+        added = {*steps.rows, *steps.next_rows} - columns
+        if any(column_meant(name, ()) in ("reward", "terminated") for name in added):
+            raise TrainingError(f"{who} set a column of rewards or terminations. {advice}")
+        check_new_columns(who, added, columns)
 
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)

@@ -98,7 +98,10 @@ class OnPolicyLearner(Learner):
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)
         self.postprocessor.add_advantages(batch, self._own_estimator)
-        self.postprocessor.show(batch)
+        if self.extra_losses.exist or self.runs_its_own_loop:  # either may read the rewards
+            self.postprocessor.show(batch)
+        else:
+            self.postprocessor.show_with_advantages(batch)
 
     def _train(self, batch: Batch, env_steps: int) -> None:
         self._run_epochs(batch)

@@ -1,6 +1,6 @@
 """The postprocessor, which runs callbacks over a batch and adds its advantages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rlkit.learning.returns import standardize
 from rlkit.learning.run import Run
 from rlkit.models.arrays import float64, is_finite
 from rlkit.plugins.callbacks import Callback, implementing
+from rlkit.plugins.columns import check_new_attributes, check_new_columns
 
 Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray, np.ndarray]]
 
@@ -24,7 +25,8 @@ class Postprocessor:
     def __init__(
         self, run: Run, policy: PolicyJob, callbacks: Sequence[Callback], lanes: int
     ) -> None:
-        self._run, self._callbacks, self._config = run, callbacks, run.config.algorithm
+        self._run, self._config = run, run.config.algorithm
+        self._callbacks, self._onlookers = callbacks, implementing(callbacks, "on_train_batch")
         self._estimator: Estimator = policy.estimator.load("algorithm.advantage_estimator")
         self._gae_lambda = self._config.gae_lambda if policy.algorithm.reads("gae_lambda") else 1.0
         self.reward_scaler = None
@@ -39,22 +41,24 @@ class Postprocessor:
             batch["reward"] = batch["reward"].clip(-limit, limit)
         for callback in self._callbacks:
             if "postprocess_trajectory" in callback.hooks:
-                for trajectory in trajectories(batch):
-                    self._call(callback, "postprocess_trajectory", trajectory=trajectory)
+                self._call(callback, "postprocess_trajectory", batch, trajectories(batch))
             if "postprocess_batch" in callback.hooks:
-                self._call(callback, "postprocess_batch", batch=batch)
+                self._call(callback, "postprocess_batch", batch, [batch])
             if not is_finite(batch["reward"]):
                 raise TrainingError(f"{callback.who} left rewards that are not finite.")
 
     def add_advantages(self, batch: Batch, estimate: Callable[[Batch], Any] | None) -> None:
         """`estimate` is an algorithm's own, which takes the place of the run's estimator."""
         if "advantage" not in batch:
-            if self.reward_scaler is not None:
+            has_targets = "value_target" in batch  # in the units of the raw rewards
+            if self.reward_scaler is not None and not has_targets:
                 self.reward_scaler.update(batch)
                 batch["reward"] = self.reward_scaler.scale(self.reward_scaler.centered(batch))
             if "value" not in batch:  # these heads have no critic to estimate them by
                 return
-            batch["advantage"], batch["value_target"] = (estimate or self.estimate)(batch)
+            batch["advantage"], targets = (estimate or self.estimate)(batch)
+            if not has_targets:
+                batch["value_target"] = targets
         elif "value_target" not in batch and "value" in batch:
             batch["value_target"] = batch["advantage"] + batch["value"]
         if self._config.normalize_advantages:
@@ -77,14 +81,45 @@ class Postprocessor:
 
     def show(self, batch: Batch) -> None:
         """Give the callbacks a last look."""
-        for callback in implementing(self._callbacks, "on_train_batch"):
-            self._call(callback, "on_train_batch", batch=batch)
+        for callback in self._onlookers:
+            self._call(callback, "on_train_batch", batch, [batch])
 
-    def _call(self, callback: Callback, hook: str, **argument: Any) -> None:
-        rows: Batch | Trajectory = next(iter(argument.values()))
-        returned = callback.call(hook, **argument, run=self._run)
-        # Other libraries have postprocessors return their result. Ignoring it would be silent.
-        if isinstance(returned, Mapping) and returned is not rows:
+    def show_with_advantages(self, batch: Batch) -> None:
+        """Do the same where the rewards have been used up, so that changing them does nothing."""
+        if not (self._onlookers and isinstance(batch.get("advantage"), np.ndarray)):
+            return self.show(batch)  # comparing tensors would wait for their device
+        before = {n: batch[n].copy() for n in ("reward", "advantage", "value_target") if n in batch}
+        self.show(batch)
+        if [n for n, column in before.items() if not np.array_equal(batch[n], column)] == [
+            "reward"
+        ]:
+            raise TrainingError(
+                f"{' or '.join(callback.who for callback in self._onlookers)} changed 'reward' in "
+                "on_train_batch, after the advantages were estimated from it. Change it in "
+                "postprocess_batch."
+            )
+        return None
+
+    def _call(
+        self, callback: Callback, hook: str, batch: Batch, parts: Iterable[Batch | Trajectory]
+    ) -> None:
+        who, earlier = f"{callback.who}, in {hook},", set(batch)
+        argument = "trajectory" if hook == "postprocess_trajectory" else "batch"
+        for rows in parts:
+            attributes = set(vars(rows))
+            returned = callback.call(hook, **{argument: rows}, run=self._run)
+            if added := vars(rows).keys() - attributes:
+                advice = f'Columns are set as in {argument}["reward"] = values.'
+                check_new_attributes(who, argument, added, advice)
+            if returned is None or returned is rows:
+                continue
+            # Other libraries have postprocessors return their result. Ignoring it would be silent.
+            if not isinstance(returned, Mapping):
+                raise TrainingError(
+                    f"{who} returned a {type(returned).__name__}. Return a dict of columns, or "
+                    f'nothing after assigning to them, as in {argument}["reward"] = values.'
+                )
             with callback.blamed(hook):
                 for name, column in returned.items():
                     rows[name] = column
+        check_new_columns(who, batch, earlier)

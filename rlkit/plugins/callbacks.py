@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from inspect import isroutine, signature
+from inspect import getattr_static, isroutine
 from typing import Any, NamedTuple
 
 from rlkit.config.schema import Config
@@ -11,12 +11,15 @@ from rlkit.data.batch import RowCountError
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import check_options
 from rlkit.planning.model import callback_labels
-from rlkit.plugins.binding import LoneHook, bind, hook_names, implements
+from rlkit.plugins import foreign_names
+from rlkit.plugins.binding import LoneHook, bind, hook_names, implements, is_marked
 from rlkit.plugins.hookspecs import CallbackHooks
 from rlkit.plugins.registry import Registry
+from rlkit.plugins.uncalled import refuse_uncalled
 
 _ON_THE_HOST = "postprocess_trajectory", "on_episode_end"
 _ON_A_BATCH = "postprocess_batch", "on_train_batch"
+_HOOK_NAMES = ", ".join(hook_names(CallbackHooks))
 _HINDSIGHT = "rlkit.callbacks.hindsight:Hindsight"
 
 
@@ -58,6 +61,8 @@ def _maker(given: Any, settings: Mapping[str, Any], key: str) -> tuple[Callable[
     inner = given.func if isinstance(given, partial) else given
     if isroutine(inner) and inner.__name__ in hook_names(CallbackHooks):
         given = inner = LoneHook(inner.__name__, given)
+    if isroutine(inner) and (advice := foreign_names.HOOKS.get(inner.__name__)):
+        raise ConfigError(f"callbacks: there is no hook {inner.__name__}. {advice}")
     if isinstance(inner, type) or isroutine(inner):
         check_options(given, settings, key)
         make = partial(given, **settings)
@@ -76,16 +81,25 @@ class Callback:
             instance = self.instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
         self.hooks = bind(instance, CallbackHooks, factory.who)
-        loss: Any = (
-            instance.function if isinstance(instance, LoneHook) else getattr(instance, "loss", 0)
-        )
-        self.reads_rows = "loss" in self.hooks and (
-            not loss or "rows" in signature(loss).parameters
-        )
+        self.reads_rows = "loss" in self.hooks and "rows" in self.hooks["loss"].wanted
+        refuse_uncalled(instance, self.who, self._advice_on_a_method)
+        if not (self.hooks or self.views):
+            raise ConfigError(
+                f"{self.who} has no hook, so it would do nothing. Mark methods with "
+                f"@rlkit.hookimpl, or name a function after one of: {_HOOK_NAMES}."
+            )
+
+    def _advice_on_a_method(self, name: str) -> str | None:
+        plain = name.removeprefix("_")  # as Stable-Baselines3 spells its hooks
+        if is_marked(getattr_static(self.instance, name)) or name in self.hooks:
+            return None
+        if plain in foreign_names.HOOKS:
+            return f"{foreign_names.HOOKS[plain]} Mark hooks with @rlkit.hookimpl."
+        return f"The hooks are: {_HOOK_NAMES}." if name.startswith("on_") else None
 
     def call(self, hook: str, **arguments: Any) -> Any:
         with self.blamed(hook):
-            return next(iter(self.hooks[hook](**arguments)), None)
+            return self.hooks[hook](**arguments)
 
     @contextmanager
     def blamed(self, hook: str) -> Iterator[None]:
@@ -97,6 +111,8 @@ class Callback:
             ) from None
         except Exception as error:
             error.add_note(f"{self.who} raised this in {hook}.")
+            if isinstance(error, AttributeError) and error.name in foreign_names.ATTRIBUTES:
+                error.add_note(foreign_names.ATTRIBUTES[error.name])
             raise
 
 

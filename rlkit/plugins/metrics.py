@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -54,6 +54,15 @@ def checked_metrics(metrics: Any, who: str, prefix: str = "") -> dict[str, float
     return checked
 
 
+def returned_or_written(hook: Callable[[dict[str, Any]], Any], metrics: Mapping[str, Any]) -> Any:
+    """Show a hook a copy of the metrics. Return those that it returns, or writes into the copy."""
+    returned = hook(shown := dict(metrics))
+    written = {n: x for n, x in shown.items() if n not in metrics or x is not metrics[n]}
+    if returned is None or returned is shown:
+        return written
+    return written | dict(returned) if isinstance(returned, Mapping) else returned
+
+
 class CallbackMetrics:
     """Checks and collects the metrics that callbacks log."""
 
@@ -62,6 +71,7 @@ class CallbackMetrics:
         self._episode_listeners = implementing(callbacks, "on_episode_end")
         self._iteration_listeners = implementing(callbacks, "on_iteration_end")
         self._evaluation_listeners = implementing(callbacks, "on_evaluation_end")
+        self._result_listeners = implementing(callbacks, "on_result")
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=EPISODE_WINDOW))
         self.on_episode_end = self._episode_ended if self._episode_listeners else None
 
@@ -78,13 +88,27 @@ class CallbackMetrics:
             finite = list(filter(math.isfinite, values))
             metrics |= {prefix + name: fmean(finite)} if finite else {NOT_FINITE + prefix + name: 1}
         for callback in self._iteration_listeners:
-            returned = callback.call("on_iteration_end", metrics=dict(metrics), run=self._run)
-            metrics |= checked_metrics(returned, callback.who, f"{prefix}{callback.label}/")
+            own = self._metrics_from(callback, "on_iteration_end", metrics)
+            metrics |= checked_metrics(own, callback.who, f"{prefix}{callback.label}/")
 
     def add_to_evaluation(self, metrics: dict[str, float], episodes: object, prefix: str) -> None:
         for callback in self._evaluation_listeners:
-            arguments = {"metrics": dict(metrics), "episodes": episodes, "run": self._run}
-            returned = callback.call("on_evaluation_end", **arguments)
-            metrics |= checked_metrics(
-                returned, callback.who, f"{prefix}evaluation/{callback.label}/"
-            )
+            own = self._metrics_from(callback, "on_evaluation_end", metrics, episodes=episodes)
+            metrics |= checked_metrics(own, callback.who, f"{prefix}evaluation/{callback.label}/")
+
+    def show_result(self, metrics: dict[str, float]) -> None:
+        for callback in self._result_listeners:
+            own = self._metrics_from(callback, "on_result", metrics)
+            if own and isinstance(own, Mapping):
+                raise TrainingError(
+                    f"{callback.who} gives the metric '{next(iter(own))}' in on_result, when the "
+                    "metrics are final. To log it, return it from on_iteration_end. To send it "
+                    "elsewhere, put it in a copy of the dict."
+                )
+
+    def _metrics_from(
+        self, callback: Callback, hook: str, metrics: dict[str, float], **more: Any
+    ) -> Any:
+        return returned_or_written(
+            lambda shown: callback.call(hook, metrics=shown, run=self._run, **more), metrics
+        )

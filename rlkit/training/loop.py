@@ -216,9 +216,7 @@ class TrainingLoop:
                 callback.call(hook, **arguments, run=learner.run)
 
     def show_result(self, metrics: dict[str, float]) -> None:
-        first = next(iter(self.learners.values()))
-        for callback in implementing(first.callbacks, "on_result"):
-            callback.call("on_result", metrics=dict(metrics), run=first.run)
+        next(iter(self.learners.values())).callback_metrics.show_result(metrics)
 
     def stop_reason(self) -> str | None:
         return self.plan.budget.reached(self.progress, self.sampler.episodes.return_mean)

@@ -37,11 +37,13 @@ class ExtraLosses:
         body, value, terms = self._model.body, minibatch.value, []
         if body.has_loss:
             inputs = self._model.inputs(minibatch.rows, body.views)
-            terms.append(("model", "The model", body.loss(inputs, minibatch.distribution, value)))
+            term = body.loss(inputs, minibatch.distribution, value, minibatch.features)
+            terms.append(("model", "The model", term))
+        features = None if body.has_loss else minibatch.features  # a whole model's are its own
         for callback in self._callbacks:
             # Its own, since it may change them. Gathering them is not free.
             rows = dict(minibatch.rows) if callback.reads_rows else None
-            arguments = vars(minibatch) | {"rows": rows}
+            arguments = vars(minibatch) | {"rows": rows, "features": features}
             terms.append(
                 (callback.label, callback.who, callback.call("loss", **arguments, run=run))
             )

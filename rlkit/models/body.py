@@ -44,7 +44,11 @@ class Body(nn.Module):
         return []
 
     def loss(
-        self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
+        self,
+        inputs: Mapping[str, Any],
+        distribution: Distribution,
+        value: Tensor,
+        features: Tensor | None,
     ) -> Tensor | None:
         return None
 

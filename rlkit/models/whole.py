@@ -15,6 +15,7 @@ from rlkit.errors import ConfigError
 from rlkit.models.body import Body, check_shape
 from rlkit.models.distributions import Distribution, standard_distribution
 from rlkit.models.feed import in_precision
+from rlkit.models.stored_features import StoredFeatures, mark_results, tensors_on
 
 
 class Model(nn.Module):
@@ -52,7 +53,10 @@ class Model(nn.Module):
     def loss(
         self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
     ) -> Tensor | None:
-        """Return a term to add to the algorithm's loss, with one value for each row."""
+        """Return a term to add to the algorithm's loss, with one value for each row.
+
+        A tensor that `forward` has stored on `self`, with a value for each row, has these rows.
+        """
         return None
 
 
@@ -66,7 +70,7 @@ class Unrolled(Body):
         self.distribution = model.distribution or standard_distribution(actions)
         self._width = None if model.distribution else actions.parameters
         self._checked = False
-        self.has_loss = model._has_loss
+        self.has_loss, self._stored = model._has_loss, StoredFeatures()
         if (initial := model.initial_state()) is not None:
             if not isinstance(initial, Tensor):
                 raise ConfigError(
@@ -76,24 +80,52 @@ class Unrolled(Body):
 
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """The fourth result is what the model has stored for its loss."""
+        before = tensors_on(self.model) if self.has_loss and torch.is_grad_enabled() else None
+
+        def step(inputs: Mapping[str, Any], state: Tensor | None, rows: int, t: int) -> Any:
+            outputs = self._step(inputs, state, rows)
+            if before is not None and t == 0:
+                self._stored.find(self.model, before, rows)
+            return *outputs, None if before is None else self._stored.take(self.model)
+
         if state is None:
-            params, value, _ = self._step(inputs, None, age.numel())
-            return params, value, None
+            params, value, _, stored = step(inputs, None, age.numel(), 0)
+            return params, value, None, stored
         initial, (length, batch) = self._initial_state(age.device), age.shape
         starts = (age == 0).view(length, batch, *[1] * initial.ndim)
         steps = []
         for t in range(length):
             now = map_leaves(itemgetter(slice(t * batch, (t + 1) * batch)), dict(inputs))
-            steps.append(self._step(now, initial.where(starts[t], state), batch))
+            steps.append(step(now, initial.where(starts[t], state), batch, t))
             state = steps[-1][2]
-        params, values, states = map(torch.cat, zip(*steps, strict=True))
-        return params, values, states.detach()
+        *outputs, each_stored = zip(*steps, strict=True)
+        params, values, states = map(torch.cat, outputs)
+        stored = None if each_stored[0] is None else torch.cat(each_stored)
+        mark_results(params, values, stored)
+        return params, values, states.detach(), stored
 
     def loss(
-        self, inputs: Mapping[str, Any], distribution: Distribution, value: Tensor
+        self,
+        inputs: Mapping[str, Any],
+        distribution: Distribution,
+        value: Tensor,
+        features: Tensor | None,
     ) -> Tensor | None:
-        return self.model.loss(inputs, distribution, value)
+        if features is not None:
+            self._stored.put_back(self.model, features)
+        loss = self.model.loss(inputs, distribution, value)
+        if self.state_view and isinstance(loss, Tensor) and not self._stored.is_checked:
+            self._stored.is_checked = True
+            if self._stored.bypassed_by(self.model, loss, [distribution.params, value]):
+                raise ConfigError(
+                    f"{self._who}: loss reads something that forward kept, which covers one step "
+                    "of each sequence. Keep it in an attribute of its own, as one tensor with a "
+                    "value for each row, such as self.features = state. In loss, that attribute "
+                    "has the rows of all steps."
+                )
+        return loss
 
     def _initial_state(self, device: torch.device) -> Tensor:
         with device:  # so that a plain `torch.zeros` makes it where a graph can hold it

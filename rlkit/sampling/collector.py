@@ -86,7 +86,7 @@ class Collector(ActingLanes):
     def amend(self, lanes: np.ndarray, reward: np.ndarray, terminated: np.ndarray) -> None:
         """Add to these lanes' last rows what came of them while others acted."""
         checks.check_rewards(lanes, reward)
-        self.episodes.credit(lanes, reward)
+        self.episodes.amend(lanes, reward, terminated)
         tape, is_open = self.tape, self.taken[lanes] > 0
         lanes, reward, terminated = lanes[is_open], reward[is_open], terminated[is_open]
         slots = tape.slots(lanes, tape.cursor[lanes] - 1)

@@ -1,7 +1,7 @@
 """Returns, lengths and reported sums of the episodes in flight, and of the latest finished ones."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -108,6 +108,8 @@ class Episodes:
         self._held: list[tuple[Scores, Sequence[Episode]]] | None = None
         self._clocks: np.ndarray | None = None
         self._unsorted: list[tuple[int, int, Episode]] = []
+        self.unpaid: dict[int, Episode | None] = {}
+        """By lane, the episodes of agents that have left and may still be paid."""
 
     def record(
         self, lanes: np.ndarray, result: StepResult, outcomes: Mapping[int, Any] | None = None
@@ -128,7 +130,7 @@ class Episodes:
         finished = lanes[ended]
         returns, lengths = self._return[finished].tolist(), self.age[finished].tolist()
         scores, episodes = {"returns": returns, "lengths": lengths}, []
-        is_wanted = self._on_end is not None or self._clocks is not None
+        is_wanted = self._on_end is not None or self._clocks is not None or self.unpaid
         if is_wanted or self._keys or result.final_info or outcomes:
             ends = finished.tolist(), returns, lengths, result.terminated[ended].tolist()
             for lane, *end in zip(*ends, strict=True):
@@ -137,9 +139,22 @@ class Episodes:
                 sums = dict(zip(self._keys, self._sums[lane].tolist(), strict=True))
                 more = agent, self._success_in(info), sums, (outcomes or {}).get(lane, {})
                 episodes.append(Episode(lane, *end, info, *more))  # type: ignore[call-arg]
+            self.unpaid |= {each.lane: each for each in episodes if each.lane in self.unpaid}
+            episodes = [each for each in episodes if each.lane not in self.unpaid]
             scores = scores_of(episodes)
-        self.finished += len(finished)
         self.restart(finished)
+        self._finish(scores, episodes)
+
+    def await_pay(self, lane: int) -> None:
+        """Keep the episode that this lane is about to end from being scored, until `paid_up`."""
+        self.unpaid[lane] = None
+
+    def paid_up(self, lanes: Iterable[int]) -> None:
+        if episodes := [each for lane in lanes if (each := self.unpaid.pop(lane, None))]:
+            self._finish(scores_of(episodes), episodes)
+
+    def _finish(self, scores: Scores, episodes: Sequence[Episode]) -> None:
+        self.finished += len(scores["returns"])
         if self._clocks is None:
             self.score(scores, episodes)
         else:
@@ -159,11 +174,15 @@ class Episodes:
             self.score(scores_of(episodes), episodes)
 
     def credit(self, lanes: np.ndarray, reward: np.ndarray) -> None:
-        """Add rewards to lanes between two episodes.
-
-        They count in the next, so the mean is right.
-        """
+        """Add rewards to lanes that have not acted yet in their episodes."""
         self._return[lanes] += reward
+
+    def amend(self, lanes: np.ndarray, reward: np.ndarray, terminated: np.ndarray) -> None:
+        """Add to the episodes that await pay what came of them while others acted."""
+        for lane, paid, ends in zip(lanes.tolist(), reward, terminated, strict=True):
+            if (episode := self.unpaid.get(lane)) is not None:
+                total, ends = episode.total_reward + float(paid), episode.terminated or bool(ends)
+                self.unpaid[lane] = replace(episode, total_reward=total, terminated=ends)
 
     def sit_out(self, lanes: np.ndarray) -> None:
         """Score the lanes whose games ended before they had a turn."""

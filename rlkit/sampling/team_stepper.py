@@ -50,6 +50,8 @@ class TeamStepper(EnvStepper):
             _Side(c, records[c.spec.name], spans[c.spec.name], np.zeros(len(c.lanes), np.int64))
             for c in collectors
         ]
+        for collector in collectors:  # new envs owe nothing
+            collector.episodes.paid_up(list(collector.episodes.unpaid))
         self._trained = [side for side in self._sides if not side.collector.spec.frozen]
         self._games, self._opponents = records[GAME], opponents_among(collectors)
         self._takes_turns = self.holds_rows = env.takes_turns
@@ -97,6 +99,8 @@ class TeamStepper(EnvStepper):
                 self._record(side, lanes, result)
                 if len(lanes) < len(copies) * side.collector.spec.seats:
                     self._pay_the_others(side, copies)
+                if side.collector.episodes.unpaid:
+                    self._score_the_paid_up(side, copies, result)
         self.holds_rows = self.holds_rows or any(
             side.record["away"].any() for side in self._trained
         )
@@ -124,6 +128,8 @@ class TeamStepper(EnvStepper):
             known = {} if np.isnan(success) else {"success": success}
             infos = whole.final_info.get(copy, {})
             result.final_info[lane] = infos.get(collector.spec.agents[seat], known)
+            if record["away"][copy, seat]:
+                collector.episodes.await_pay(lane)
             if record["truncated"][copy, seat]:
                 result.final_obs[lane] = record["final_obs"][copy, seat].copy()
         obs = _by_lane(record["obs"], collector)
@@ -140,6 +146,12 @@ class TeamStepper(EnvStepper):
             check_rewards(lanes, credit.ravel()[lanes])
             collector.episodes.credit(lanes, credit.ravel()[lanes])
             collector.episodes.sit_out(side.lanes(copies, record["sat_out"]))
+
+    def _score_the_paid_up(self, side: _Side, copies: np.ndarray, result: StepResult) -> None:
+        """Score the episodes of agents that had left, once they are back or the game is over."""
+        is_settled = ~side.record["away"]
+        is_settled[copies[result.terminated | result.truncated]] = True
+        side.collector.episodes.paid_up(side.lanes(copies, is_settled).tolist())
 
     def _judge(self, copies: np.ndarray, result: StepResult) -> dict[int, dict[str, float]]:
         if self._referee is None:
@@ -167,6 +179,7 @@ class TeamStepper(EnvStepper):
                     tape.columns["env_step"][slots] >= self.steps[lane // seats]
                 ).sum()
                 collector.episodes.restart(lane)
+            collector.episodes.paid_up(lanes.tolist())
             collector.break_off(lanes)
         self.episodes.restart(copies)
 

@@ -1,34 +1,99 @@
 """The calls that have set the envs up, as a checkpoint holds them."""
 
 import logging
-from collections.abc import Iterable
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.envs.vector.calls import Call, CallLog
-from rlkit.errors import TrainingError
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.messages import log_once
+
+_MOST_LISTED = 10
+
+
+class UnsavedCalls:
+    """The calls that a checkpoint could not hold, which a resumed run has to be given again."""
+
+    def __init__(self, log: CallLog) -> None:
+        self._log = log
+        self._owed = Counter[str]()
+        self._made_at_start = Counter[str]()
+
+    def resume(self, saved: Mapping[str, int]) -> None:
+        """Each call that `on_run_start` has made again stands for one of these."""
+        self._made_at_start = self._made()
+        self._owed = Counter(saved) - self._made_at_start
+
+    def require_given(self) -> None:
+        if missing := self._missing():
+            raise ConfigError(
+                f"The checkpoint could not hold these calls of the envs: {_listed(missing)}. Make "
+                "them again before training, with Trainer.call or with run.call in a callback's "
+                "on_run_start. To go on without them, set resume_without_calls=true."
+            )
+
+    def state_dict(self) -> dict[str, int]:
+        for label in (made := self._made()):
+            log_once(
+                logging.WARNING,
+                f"a resumed run will have to be given {label} again. A checkpoint holds calls of "
+                "public methods, with numbers, text, arrays, lists and dicts.",
+            )
+        return dict(made + self._missing())
+
+    def _missing(self) -> Counter[str]:
+        """A call that is made after resuming stands for all that have its label."""
+        given = self._made() - self._made_at_start if self._owed else ()
+        return Counter({label: count for label, count in self._owed.items() if label not in given})
+
+    def _made(self) -> Counter[str]:
+        made = Counter[str]()
+        for call, times in self._log.entries:
+            if _stored(call, times) is None:
+                made[_label(call)] += times
+        return made
 
 
 def storable_calls(log: CallLog) -> list[Any]:
-    stored = []
-    for call, times in log.entries:
-        try:
-            if not _is_public(call):
-                raise TrainingError
-            stored.append(to_storable([*call[:3], times], "call"))
-        except TrainingError:
-            log_once(
-                logging.WARNING,
-                f"a resumed run will not get call('{call.name}') again. A checkpoint "
-                "holds calls of public methods, with numbers, text, arrays, lists and dicts.",
-            )
-    return stored
+    return [stored for entry in log.entries if (stored := _stored(*entry)) is not None]
 
 
 def calls_from(stored: Iterable[Any]) -> list[tuple[Call, int]]:
     entries = [(Call(*call), times) for *call, times in map(from_storable, stored)]
     return [entry for entry in entries if _is_public(entry[0])]
+
+
+def describe_calls(checkpoint: Mapping[str, Any]) -> str:
+    """List the calls that a checkpoint's envs had had."""
+    counts = Counter[str]()
+    for call, times in calls_from(checkpoint.get("calls", ())):
+        options = (f"{name}={reprlib.repr(value)}" for name, value in call.kwargs.items())
+        arguments = repr(call.name), *map(reprlib.repr, call.args), *options
+        counts[f"call({', '.join(arguments)})"] += times
+    return _listed(counts + Counter(checkpoint.get("unsaved_calls", {})))
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    texts = [text if count == 1 else f"{text} {count} times" for text, count in counts.items()]
+    more = len(texts) - _MOST_LISTED
+    return ", ".join(texts[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _label(call: Call) -> str:
+    """Its name, with a first argument that is text, such as the attribute that it sets."""
+    named = [first for first in call.args[:1] if isinstance(first, str)]
+    rest = ["..."] * (len(call.args) + len(call.kwargs) > len(named))
+    return f"call({', '.join([repr(call.name), *map(reprlib.repr, named), *rest])})"
+
+
+def _stored(call: Call, times: int) -> Any:
+    try:
+        return to_storable([*call[:3], times], "call") if _is_public(call) else None
+    except TrainingError:
+        return None
 
 
 def _is_public(call: Call) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rlkit.checkpoints.calls import describe_calls
+from rlkit.checkpoints.manager import newest_checkpoint
 from rlkit.checkpoints.run_config import run_config
 from rlkit.cli.train import train
 from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
@@ -51,12 +53,23 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
             yield f"its uncommitted changes are in {source.provenance / FIRST}.diff"
     else:
         yield "its code, packages and machine were not recorded"
+    yield from _calls_of(source)
     old, new = (read_json(each.record).get("tags", {}) for each in (source, files))
     for tag, what in old.items():
         if tag in ("device", "learner") and what != new.get(tag):
             yield f"{tag} in use: {what} -> {new.get(tag)}"
         elif tag.startswith("resume.") or tag == "forked_from":
             yield f"it was not trained in one go ({tag}: {what})"
+
+
+def _calls_of(source: RunDir) -> Iterator[str]:
+    try:
+        calls = describe_calls(newest_checkpoint(source, set_aside=False) or {})
+    except ConfigError:  # a rerun needs no checkpoint
+        yield "its checkpoints cannot be read, so any calls of its envs are not known"
+        return
+    if calls:
+        yield f"its envs got calls, which only its callbacks make again: {without_password(calls)}"
 
 
 def _verdict(then: list[Row], now: list[Row]) -> str:

@@ -94,7 +94,8 @@ def with_secrets(values: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
 
 def parse_saved(values: Mapping[str, Any]) -> Config:
     """Parse a saved config. Keys that did not exist when it was saved keep their old behaviour."""
-    return parse_config(BEFORE_THEY_EXISTED | flatten(values) | {"trust_code": False})
+    asked_each_time = dict.fromkeys(("trust_code", "resume_without_calls"), False)
+    return parse_config(BEFORE_THEY_EXISTED | flatten(values) | asked_each_time)
 
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:

@@ -852,6 +852,9 @@ class Config:
     auto_resume: bool = key(
         False, FLAG, "If the run's directory already holds a run, go on with it. For requeued jobs."
     )
+    resume_without_calls: bool = key(
+        False, FLAG, "Resume without the calls of the envs that the checkpoint could not hold."
+    )
     init_from: str | None = key(
         None,
         TEXT.or_null(),

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from rlkit.checkpoints.calls import calls_from, storable_calls
+from rlkit.checkpoints.calls import UnsavedCalls, calls_from, storable_calls
 from rlkit.checkpoints.format import describe_policy, require_policies
 from rlkit.checkpoints.spaces import rebuild_env
 from rlkit.checkpoints.storable import from_storable, to_storable
@@ -85,6 +85,7 @@ class TrainingLoop:
             for name, start in self._warm_starts.items():
                 start.load_model(self.models[name], self.learners.get(name))
             self.sampler = opened.enter_context(closing(self._make_sampler()))
+            self.unsaved_calls = UnsavedCalls(self.sampler.calls)
             actors = self._evaluation_actors = [
                 make_actor(policy, self.models[name]) for name, policy in job.policies.items()
             ]
@@ -240,6 +241,7 @@ class TrainingLoop:
             "progress": asdict(self.progress),
             "episodes": self.sampler.episodes.state_dict(),
             "calls": storable_calls(self.sampler.calls),
+            "unsaved_calls": self.unsaved_calls.state_dict(),
             # With replay, a signal can end a run between two rounds of one iteration.
             "iteration": to_storable([self._tally, self.sampler.counts], "The run")
             if self.steps_in_iteration
@@ -265,6 +267,8 @@ class TrainingLoop:
         self._tally, self.sampler.counts = map(Counter, state.get("iteration", [{}, {}]))
         self.sampler.episodes.load_state_dict(state["episodes"])
         self.sampler.resume_calls(calls_from(state.get("calls", ())))
+        if not self._job.config.resume_without_calls:
+            self.unsaved_calls.resume(state.get("unsaved_calls", {}))
         for name, learner in self.learners.items():
             learner.load_state_dict(policies[name])
 

@@ -82,13 +82,16 @@ class Runner:
             or ("stop.patience" if has_stalled else None)
         )
 
-    def start(self, log: RunLog) -> None:
+    def start(self, log: RunLog, takes_calls: bool) -> None:
+        """With `takes_calls`, its caller can still call the envs before it trains."""
         self.loop.start()
         self._has_started = True
         resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
         if resumed:
             self.loop.load_state_dict(with_blocks_opened(resumed, self._files.replay))
             self._iteration_s = resumed.get("iteration_s", 0.0)
+        if not takes_calls:
+            self.loop.unsaved_calls.require_given()
         if self._job.config.resume:
             last_row, reached = resumed and resumed["last_row"], self.stop_reason
             self._recorder.resume(self.loop.progress.iterations, last_row, reached)

@@ -74,7 +74,7 @@ class Trainer:
         run_dir: str | Path | None = None,
     ) -> None:
         arguments = env, overrides, experiment, config_dir, run_dir
-        self._open(*job_from_arguments(*arguments, evaluates_on_request=True))
+        self._open(*job_from_arguments(*arguments, evaluates_on_request=True), takes_calls=True)
 
     @classmethod
     def _for_job(cls, job: Job, files: RunDir, member: SweepMember | None = None) -> Self:
@@ -217,7 +217,9 @@ class Trainer:
         state = "" if self._process else "closed "
         return f"<{state}Trainer of {self._job.config.env.id}: {done} iterations, {self.run_dir}>"
 
-    def _open(self, job: Job, files: RunDir, member: SweepMember | None = None) -> None:
+    def _open(
+        self, job: Job, files: RunDir, member: SweepMember | None = None, takes_calls: bool = False
+    ) -> None:
         _take_over(files, is_resumed=is_resumed_in_place(job, files))
         log = RunLog(job, files, member)
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
@@ -235,7 +237,7 @@ class Trainer:
                     # Through a proxy, so that a Trainer which is dropped closes at once.
                     self._runner = Runner(job, files, self._recorder, self._interrupts, proxy(self))
             with self._entered() as runner:
-                runner.start(log)
+                runner.start(log, takes_calls)
             on_failure.pop_all()
         _OPEN[files.path] = self
         atexit.unregister(_close_all)
@@ -272,6 +274,7 @@ class Trainer:
         if self._is_training:
             raise TrainingError("A Trainer cannot be stepped from one of its own hooks.")
         with self._entered() as runner:
+            runner.loop.unsaved_calls.require_given()
             self._is_training = True
             try:
                 with runner.training():

@@ -25,10 +25,11 @@ from rlkit.config.compose import CONFIG_MODULE, finish_config, given_keys, named
 from rlkit.config.explain import HYDRA_ERRORS, explain, explained_hydra_errors
 from rlkit.config.secrets import message_without_secrets
 from rlkit.config.sources import rlkit_sources
+from rlkit.config.sweep_settings import check_single_run
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
-from rlkit.sweeps.jobs import as_typed, membership, own_failure, sweep_ending
+from rlkit.sweeps.jobs import SweepRefused, as_typed, membership, own_failure, sweep_ending
 from rlkit.sweeps.pbt import PopulationSweeper
 from rlkit.sweeps.resumption import with_sweep_resumed
 from rlkit.sweeps.search import OptunaSweeper
@@ -85,6 +86,8 @@ def _run_hydra() -> None:
     try:
         with rlkit_sources(flags.parse_known_args()[0].config_dir, Registry().config_dirs()):
             hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_run_job)()
+    except SweepRefused as refusal:
+        raise refusal.args[0] from None
     except (*HYDRA_ERRORS, OSError) as error:
         if any(frame.f_code is _run_job.__code__ for frame, _ in walk_tb(error.__traceback__)):
             raise  # not Hydra's own: a user's env may use files or OmegaConf too
@@ -116,6 +119,8 @@ def _run_job(tree: DictConfig) -> float | None:
                 config = with_inherited_settings(finish_config(tree, overrides, values, run_config))
                 is_of_saved = config.checkpoint or config.command == "tournament"
                 named = named_keys(overrides) if is_of_saved else given_keys(overrides)
+            if member is None and config.command == "train":
+                check_single_run(hydra_config, given_keys(overrides))
             stays = config.resume and config.command == "train" and not _forks(hydra_config, member)
             where = Path(config.resume) if config.resume and stays else directory
             with seated(member, hydra_config) if member else nullcontext() as placed:

@@ -38,6 +38,10 @@ def compose_config(
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
     with rlkit_sources(config_dir, plugin_dirs), _own_hydra(), explained_hydra_errors():
+        loader = GlobalHydra.instance().config_loader()
+        for key in [key for key in flat if key not in KEYS and isinstance(flat[key], str)]:
+            if key.lstrip("+") in loader.list_groups(""):  # a user's or a plugin's own group
+                overrides.append(f"+{key.lstrip('+')}={flat.pop(key)}")
         return finish_config(hydra.compose("config", overrides), overrides, flat, config_of_run)
 
 

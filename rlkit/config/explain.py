@@ -49,6 +49,8 @@ def explain(error: Exception) -> str:
         key = found[1]
         if key == "experiment":
             return "An experiment is added with a plus sign: +experiment=NAME."
+        if "defaults list" in message:
+            return f"The config group {key} is added with a plus sign: +{key}=NAME."
         if key in KEYS or key in SECTIONS:
             return f"{key} exists already, so it takes no plus sign: write {key}=VALUE."
         return unknown_key(key)

@@ -4,7 +4,8 @@ import pickle
 import sys
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +20,8 @@ from rlkit.references import Reference, cannot_be_imported
 
 EnvFactory = Callable[..., Any]
 
+_GYMNASIUM_PLUGINS = "gymnasium.envs"
+
 
 def is_gymnasium_id(env_id: str) -> bool:
     return env_id in gym.registry
@@ -32,6 +35,8 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
     module, _, name = env_id.rpartition(":")
     if module:
         import_module(module, setting)
+        if name not in gym.registry:
+            _register_through_entry_points(module)
     if name in gym.registry:
         return gym.registry[name]
     games = {
@@ -46,10 +51,32 @@ def find_env(env_id: str, registered: list[str], hint: str = "") -> EnvSpec | En
     if not module and (name.startswith("ALE/") or "NoFrameskip-" in name):
         raise ConfigError(f"{setting}: importing ale_py registers it. Write env.id=ale_py:{name}.")
     closest = did_you_mean(name, [*gym.registry, *registered, *games])
+    if module:
+        raise ConfigError(
+            f"{setting}: importing {module} registered no such env.{closest} Name the module that "
+            f"calls gymnasium.register, or the env's class, as in module:Class.{hint}"
+        )
+    for point in entry_points(group=_GYMNASIUM_PLUGINS):
+        if name.startswith(f"{point.name}/"):
+            package = point.module.partition(".")[0]
+            raise ConfigError(f"{setting}: {package} registers it. Write env.id={package}:{name}.")
     raise ConfigError(
         f"{setting}: no such env is registered.{closest} "
         f"For an env from another package write package:Id-v0, and for your own module:Class.{hint}"
     )
+
+
+def _register_through_entry_points(module: str) -> None:
+    """Some packages leave that to an entry point, which Gymnasium has not called since 1.0."""
+    for point in entry_points(group=_GYMNASIUM_PLUGINS):
+        if point.module.partition(".")[0] == module.partition(".")[0]:
+            _call_once(point.value)
+
+
+@cache
+def _call_once(target: str) -> None:
+    if callable(register := EntryPoint("", target, _GYMNASIUM_PLUGINS).load()):
+        register()
 
 
 def _as_factory(found: Any, setting: str) -> EnvFactory:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from time import monotonic
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from rlkit.envs.vector.base import VecEnv
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
 from rlkit.logs.writer import LogWriter
+from rlkit.messages import logger
 from rlkit.planning.sampling import env_copies
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.choice import episodes_of, make_stepper
@@ -21,6 +23,8 @@ from rlkit.sampling.collector import Collector
 from rlkit.sampling.episodes import Episode, scores_of, summarize, under_policy
 from rlkit.sampling.rollout import Poll
 from rlkit.seeding import OwnGenerators, Stream, derive_seed, generator, seed_globals
+
+_FIRST_SILENCE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Evaluator:
         self._config, self._seed = config.evaluation, config.seed
         self._source, self._env, self._actors = source, env, actors
         self._first_copy = env_copies(config)
+        self._longest_silence_s = _FIRST_SILENCE_S
 
     def is_due(self, iteration: int, is_last: bool) -> bool:
         every = self._config.every_iterations
@@ -97,6 +102,7 @@ class Evaluator:
         episodes = episodes_of(self._env, collectors, count, ended)
         stepper = make_stepper(self._env, envs, collectors, episodes)
         in_lockstep = self._source.config.is_batched
+        started = monotonic()
         while owed.any():
             poll()
             if camera is not None and owed[0] == first_owed:
@@ -106,6 +112,8 @@ class Evaluator:
                     f"An evaluation episode has not ended in evaluation.max_steps={age}. "
                     "End episodes with env.horizon, or raise the limit."
                 )
+            if monotonic() - started > self._longest_silence_s:
+                self._report_progress(len(played.episodes), int(age))
             copies = np.flatnonzero(envs.ready & ((owed > 0) | in_lockstep))
             if log is not None:
                 (collector,) = collectors
@@ -116,6 +124,18 @@ class Evaluator:
             if log is not None and (counts := collector.taken * was_owed).any():
                 log.add_batch(collector.batch(counts, None))
         return played
+
+    def _report_progress(self, episodes: int, steps: int) -> None:
+        """Each report doubles the time until the next, so that regular evaluations fall silent."""
+        self._longest_silence_s *= 2
+        limit = (
+            f" The env states no time limit, and evaluation.max_steps={self._config.max_steps} "
+            "would be an error. If its episodes never end, set env.horizon."
+        )
+        logger.info(
+            f"evaluating: {episodes} of {self._config.episodes} episodes have ended, and the "
+            f"longest under way is at step {steps}.{'' if self._env.horizon else limit}"
+        )
 
 
 def _summarize(episodes: list[Episode]) -> dict[str, float]:

@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlkit.atomic import write_atomically
 from rlkit.config.parse import parse_config
 from rlkit.config.secrets import argument_without_secrets, message_without_secrets
+from rlkit.config.sweep_settings import check_swept_presets
 from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.interrupts import Interrupted
 from rlkit.messages import logger
@@ -38,6 +39,10 @@ class JobFailedError(TrainingError):
     """A job of a sweep has failed, and has already said why."""
 
 
+class SweepRefused(BaseException):
+    """Carries a ConfigError past Hydra, which turns a callback's exceptions into warnings."""
+
+
 class SweepWatcher(Callback):
     """Opens the sweep's directory for its jobs, and hides secrets. `sweep_ending` closes it."""
 
@@ -56,6 +61,10 @@ class SweepWatcher(Callback):
         job_return.overrides = [*map(argument_without_secrets, job_return.overrides or ())]
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            check_swept_presets(config)
+        except ConfigError as error:
+            raise SweepRefused(error) from None
         files = RunDir(config.hydra.sweep.dir)
         self.ending.enter_context(_open_sweep(files, _command_of(config), config.tracking.uri))
         leave_secrets_out_of_names(config)

@@ -1,5 +1,7 @@
+import itertools
 import json
 import random
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -105,3 +107,14 @@ def test_a_lone_checkpoint_imports_nothing_on_its_own_word(monkeypatch):
     asked = "command=evaluate", "checkpoint=lone.pt", f"model.custom_model={name}"
     assert "env.id=tests.toys:Counter. If you trust" in cli(*asked, expect=2).stderr
     assert "10 deterministic episodes of 5 steps" in cli(*asked, "env.id=tests.toys:Counter").stdout
+
+
+def test_an_evaluation_that_goes_on_says_so_and_how_to_end_it(monkeypatch, capsys):
+    monkeypatch.setattr("rlkit.sampling.evaluation.monotonic", itertools.count().__next__)
+    with (
+        loop_for(Counter, {"evaluation.max_steps": 30}) as loop,
+        pytest.raises(rlkit.TrainingError),
+    ):
+        loop.evaluate()
+    said = re.findall(r"0 of 10 episodes.* at step (\d+)\..*env.horizon", capsys.readouterr().err)
+    assert said == ["5", "10", "20"]

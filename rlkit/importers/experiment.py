@@ -34,7 +34,7 @@ class Experiment:
             listed = "".join(f"\n  {key}: {self.left_out[key]}" for key in dict.fromkeys(self.lost))
             raise ConfigError(
                 f"These settings change what is learned, and cannot be carried over:{listed}\n"
-                "Change them in the file, or set import_strict=false to import the rest."
+                "Change them there, or set import_strict=false to import the rest."
             )
 
     def set(self, ours: str, theirs: str, *values: Any) -> list[Any]:
@@ -62,11 +62,15 @@ class Experiment:
             if _plain(self.values[key]) == _plain([value_of(DEFAULTS, key)]):
                 del self.values[key]
 
-    def remarks(self) -> list[str]:
-        """Return one printable line for each remark, so that none can end a comment."""
+    def remarks(self, only_losses: bool = False) -> list[str]:
+        """Return one printable line for each remark, so that none can end a comment.
+
+        With `only_losses`, a key that is left out is listed only if it changes what is learned.
+        """
         by_reason = defaultdict(list)
         for key, reason in self.left_out.items():
-            by_reason[reason].append(key)
+            if key in self.lost or not only_losses:
+                by_reason[reason].append(key)
         lost = (f"Not carried over, as {why}: {', '.join(keys)}" for why, keys in by_reason.items())
         return [json.dumps(remark)[1:-1].replace('\\"', '"') for remark in (*self.notes, *lost)]
 

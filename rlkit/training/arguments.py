@@ -5,9 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import MappingProxyType
 from typing import Any
 
-from omegaconf import Container, OmegaConf
+from omegaconf import Container, DictConfig, OmegaConf
 
 from rlkit.checkpoints.inherited import with_inherited_settings
 from rlkit.checkpoints.run_config import resumed_if_asked, run_config
@@ -18,7 +20,9 @@ from rlkit.config.schema import Config
 from rlkit.config.trust import require_trust
 from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
+from rlkit.importers.rllib.objects import Imported, import_config, is_rllib_config
 from rlkit.job import Job
+from rlkit.messages import logger
 from rlkit.plugins.registry import Registry
 from rlkit.seeding import OwnGenerators
 from rlkit.tracking.run_dir import RunDir
@@ -46,6 +50,41 @@ def config_from_arguments(
     env: Any, overrides: Overrides, experiment: str | None, config_dir: str | Path | None
 ) -> tuple[Config, list[str]]:
     """Return the config, and the keys that the user set."""
+    if is_rllib_config(env):
+        return _config_from_rllib(import_config(env), overrides, experiment, config_dir)
+    if is_rllib_config(overrides):
+        return _config_from_rllib(import_config(overrides, env), (), experiment, config_dir)
+    if isinstance(env, Mapping | DictConfig):
+        raise ConfigError("The first argument is the env. Pass config keys as overrides=...")
+    return _composed(env, overrides, experiment, config_dir)
+
+
+def _config_from_rllib(
+    imported: Imported, overrides: Overrides, experiment: str | None, config_dir: str | Path | None
+) -> tuple[Config, list[str]]:
+    if experiment is not None:
+        raise ConfigError(f"An RLlib config is an experiment. Leave out experiment={experiment}.")
+    with TemporaryDirectory() as directory:
+        (path := Path(directory, "experiment", "from_rllib.yaml")).parent.mkdir()
+        path.write_text(imported.experiment.text(), "utf-8")
+        arguments = None, overrides, path.stem, config_dir, [Path(directory)], imported.objects
+        config, named = _composed(*arguments)
+    if config.import_strict:
+        imported.experiment.refuse_losses()
+    for remark in imported.experiment.remarks(only_losses=True):
+        logger.info(remark)
+    return replace(config, import_strict=True), [key for key in named if key != "import_strict"]
+
+
+def _composed(
+    env: Any,
+    overrides: Overrides,
+    experiment: str | None,
+    config_dir: str | Path | None,
+    more_dirs: Sequence[Path] = (),
+    objects: Mapping[str, Any] = MappingProxyType({}),
+) -> tuple[Config, list[str]]:
+    """`objects` belong to the experiment, so the overrides win over them."""
     saved_by = _run_that_saved(Path(overrides)) if isinstance(overrides, str | PathLike) else None
     given = _plain(_read_if_a_file(overrides))
     values, arguments = (flatten(given), []) if isinstance(given, Mapping) else ({}, list(given))
@@ -57,11 +96,13 @@ def config_from_arguments(
         defaults = flatten(as_plain_data(DEFAULTS))
         named = [key for key in values if values[key] != defaults.get(key)]
         values.setdefault("auto_defaults", False)  # it is from before there were any
+    values = {key: x for key, x in objects.items() if key not in given_keys(arguments)} | values
     if experiment is not None:
         arguments.insert(0, f"+experiment={experiment}")
     if env is not None:
         values["env.id"] = env
-    config = compose_config(arguments, values, config_dir, Registry().config_dirs(), run_config)
+    directories = [*more_dirs, *Registry().config_dirs()]
+    config = compose_config(arguments, values, config_dir, directories, run_config)
     if saved_by is not None:
         asked = replace(DEFAULTS, env=replace(DEFAULTS.env, id=config.env.id)) if env else DEFAULTS
         require_trust(config, asked, saved_by)

@@ -40,7 +40,8 @@ class Trainer:
 
     Args:
         env: A Gymnasium id, `module:Class`, an env class, a function that returns a new env, or
-            an env to copy. By default, the one that the experiment names.
+            an env to copy. By default, the one that the experiment names. Or an RLlib
+            `AlgorithmConfig` or its `to_dict()`, which is imported as the experiment.
         overrides: Config keys, dotted or nested, as in `{"stop.iterations": 3}`, in a dict or an
             OmegaConf config. A string for a whole section chooses a preset: `{"optimizer": "sgd"}`.
             Or a list of arguments as on the command line, or the path of a `config.yaml`.

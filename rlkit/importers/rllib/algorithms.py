@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rlkit.config.rllib_names import RLLIB_NAMES
 from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment
 
@@ -150,7 +151,8 @@ def _spell_vtrace(algorithm: str, theirs: dict[str, Any], result: Experiment) ->
     ]
     result.notes[:0] = differences
     if not theirs.keys() & {"sgd_minibatch_size", "minibatch_size"}:
-        sizes = theirs.get("train_batch_size_per_learner", theirs.get("train_batch_size", 500))
+        names = RLLIB_NAMES["algorithm.train_batch_size"]
+        sizes = next((theirs[name] for name in names if name in theirs), 500)
         result.put({"algorithm.sgd_minibatch_size": sizes if isinstance(sizes, int) else 10**9})
     rho = theirs.pop("vtrace_clip_rho_threshold", 1.0)
     if not isinstance(rho, int | float):

@@ -26,6 +26,11 @@ _FRAGMENT = "sampler.rollout_fragment_length"
 # What each comes to when it is false.
 _SWITCHES = {"use_gae": ("lambda_", 1.0), "use_kl_loss": ("kl_coeff", 0.0)}
 _SCHEDULES = {"lr": "lr_schedule", "entropy_coeff": "entropy_coeff_schedule"}
+# A whole config has the keys of both API stacks, by whether the new one is on.
+_NOT_READ_BY_STACK: dict[Any, tuple[str, ...]] = {
+    True: ("optimization", "policy_model_config", "q_model_config"),
+    False: ("_train_batch_size_per_learner", "actor_lr", "critic_lr", "alpha_lr"),
+}
 
 
 def translate(given: dict[str, Any]) -> Experiment:
@@ -67,6 +72,8 @@ def _without_blanks(given: dict[str, Any]) -> dict[str, Any]:
         for key, value in given.items()
         if value is not None and (value not in (-1, "-1") or key.startswith("stop."))
     }
+    for key in _NOT_READ_BY_STACK.get(given.get("enable_rl_module_and_learner"), ()):
+        theirs.pop(key, None)
     if "model.fcnet_activation" in given:  # there, null is no activation
         theirs.setdefault("model.fcnet_activation", "linear")
     for key, schedule in _SCHEDULES.items():

@@ -4,9 +4,11 @@ import logging
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 from rlkit.checkpoints.storable import from_storable, to_storable
+from rlkit.config.secrets import without_secrets
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.messages import log_once
@@ -70,10 +72,17 @@ def describe_calls(checkpoint: Mapping[str, Any]) -> str:
     """List the calls that a checkpoint's envs had had."""
     counts = Counter[str]()
     for call, times in calls_from(checkpoint.get("calls", ())):
-        options = (f"{name}={reprlib.repr(value)}" for name, value in call.kwargs.items())
-        arguments = repr(call.name), *map(reprlib.repr, call.args), *options
+        # An argument is named by the one before it, as in set_wrapper_attr("token", ...).
+        args = (_shown(value, name) for name, value in pairwise([call.name, *call.args]))
+        options = (f"{name}={_shown(value, name)}" for name, value in call.kwargs.items())
+        arguments = repr(call.name), *args, *options
         counts[f"call({', '.join(arguments)})"] += times
     return _listed(counts + Counter(checkpoint.get("unsaved_calls", {})))
+
+
+def _shown(value: Any, name: object) -> str:
+    is_an_array = hasattr(value, "shape")
+    return reprlib.repr(value if is_an_array else without_secrets(value, str(name)))
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -83,10 +92,10 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 
 def _label(call: Call) -> str:
-    """Its name, with a first argument that is text, such as the attribute that it sets."""
-    named = [first for first in call.args[:1] if isinstance(first, str)]
+    """Its name, with a first argument that is a name, such as the attribute that it sets."""
+    named = [first for first in call.args[:1] if isinstance(first, str) and first.isidentifier()]
     rest = ["..."] * (len(call.args) + len(call.kwargs) > len(named))
-    return f"call({', '.join([repr(call.name), *map(reprlib.repr, named), *rest])})"
+    return f"call({', '.join([repr(call.name), *map(repr, named), *rest])})"
 
 
 def _stored(call: Call, times: int) -> Any:

@@ -69,7 +69,7 @@ def _calls_of(source: RunDir) -> Iterator[str]:
         yield "its checkpoints cannot be read, so any calls of its envs are not known"
         return
     if calls:
-        yield f"its envs got calls, which only its callbacks make again: {without_password(calls)}"
+        yield f"its envs got calls, which only its callbacks make again: {calls}"
 
 
 def _verdict(then: list[Row], now: list[Row]) -> str:

@@ -96,9 +96,10 @@ def _marked(implementation: object) -> Iterator[tuple[str, Callable[..., Any]]]:
         return
     for name in dir(implementation):
         # Reading a property would run the user's code.
-        if not isinstance(getattr_static(implementation, name, None), property | cached_property):
-            if (options := _MANAGER.parse_hookimpl_opts(implementation, name)) is not None:
-                yield options.get("specname") or name, getattr(implementation, name)
+        if isinstance(getattr_static(implementation, name, None), property | cached_property):
+            continue
+        if (options := _MANAGER.parse_hookimpl_opts(implementation, name)) is not None:
+            yield options.get("specname") or name, getattr(implementation, name)
 
 
 def _expects_a_value(parameter: Parameter, offered: list[str]) -> bool:

@@ -206,5 +206,5 @@ def test_a_users_class_keeps_its_rendering_and_is_seeded_for_its_wrappers(base):
 
 def test_a_package_that_registers_its_envs_by_an_entry_point_is_found():
     assert make_job("minatar:MinAtar/Breakout-v1").env.action_space.n == 3
-    with pytest.raises(rlkit.ConfigError, match="importing minatar registered no such env. Did"):
+    with pytest.raises(rlkit.ConfigError, match=r"importing minatar registered no such env\. Did"):
         make_job("minatar:MinAtar/Brekout-v1")

@@ -89,6 +89,6 @@ def test_what_covers_only_the_last_step_is_refused(how):
     settings = {"model.custom_model": Recurrent, "model.custom_model_config": {"how": how}}
     with (
         loop_for(Counter, settings, B=20, N=2, L=5) as loop,
-        pytest.raises(rlkit.ConfigError, match="one step of each sequence.*self.features = state"),
+        pytest.raises(rlkit.ConfigError, match=r"one step of each sequence.*self.features = state"),
     ):
         iterate(loop)

@@ -163,7 +163,7 @@ def test_what_nothing_would_read_is_refused(hook, method, message):
 
 def test_value_targets_alone_replace_the_estimators():
     callback = mine(postprocess_trajectory=hookimpl(setting("value_target")))
-    with loop_for(Counter, {"callbacks": [callback], "fast_path": False}, B=8) as loop:
+    with loop_for(Counter, {"callbacks": [callback], "fast_path": False}, B=8, N=1) as loop:
         learn(loop, batch := collect(loop))
     assert batch["value_target"].tolist() == [1] * 8
     assert np.ptp(batch["advantage"]) > 0
@@ -176,6 +176,12 @@ class Whole(rlkit.Model):
 
     def forward(self, inputs, state):
         return self.heads(inputs["obs"])[:, 1:], self.heads(inputs["obs"])[:, 0], None
+
+
+class OwnLoop:
+    def __init__(self, run): ...
+
+    def update(self, batch): ...
 
 
 class Encoder(torch.nn.Linear):
@@ -193,7 +199,7 @@ class Encoder(torch.nn.Linear):
         ("model.custom_model", Encoder, "initial_state", "Only an rlkit.Model"),
         ("algorithm.name", A2C, "postprocess_trajectory", "Move it to a callback"),
         ("algorithm.name", A2C, "end_iterations", "Name it end_iteration"),
-        ("algorithm.name", mine(A2C, update=lambda self, batch: {}), "end_iteration", "own loop"),
+        ("algorithm.name", OwnLoop, "end_iteration", "own loop"),
         ("algorithm.name", DQN, "end_epoch", "no epochs"),
     ],
 )

@@ -48,8 +48,8 @@ def import_config(given: Any, env: Any = None) -> Imported:
             experiment.lose(key, "callbacks have to be ported: see docs/from-rllib.md")
     if grid := [key for key, values in experiment.values.items() if len(values) > 1]:
         raise ConfigError(
-            f"The RLlib config has a grid_search for {', '.join(grid)}, and this is one run. Choose "
-            "a value, or save the config as JSON for command=import_rllib, which makes a sweep."
+            f"The RLlib config has a grid_search for {', '.join(grid)}, and this is one run. "
+            "Choose a value, or save it as JSON for command=import_rllib, which makes a sweep."
         )
     return Imported(experiment, objects)
 

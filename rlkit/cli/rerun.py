@@ -64,7 +64,7 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
 
 def _calls_of(source: RunDir) -> Iterator[str]:
     try:
-        calls = describe_calls(newest_checkpoint(source, set_aside=False) or {})
+        calls = describe_calls(newest_checkpoint(source, to_resume=False) or {})
     except ConfigError:  # a rerun needs no checkpoint
         yield "its checkpoints cannot be read, so any calls of its envs are not known"
         return

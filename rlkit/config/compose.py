@@ -12,7 +12,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from rlkit.config.explain import explained_hydra_errors
 from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, as_plain_data, flatten, set_value
@@ -21,6 +21,7 @@ from rlkit.config.rules import POLICY_SECTIONS, choice
 from rlkit.config.saved import overlaid, saved_config
 from rlkit.config.schema import AUTO_KEYS, Config
 from rlkit.config.sources import rlkit_sources
+from rlkit.config.sweep_settings import check_single_run
 from rlkit.config.trust import require_trust
 
 CONFIG_MODULE = "rlkit.conf"
@@ -32,6 +33,7 @@ def compose_config(
     config_dir: str | Path | None = None,
     plugin_dirs: Sequence[Path] = (),
     config_of_run: Callable[[str], Config] = saved_config,
+    is_one_run: bool = False,
 ) -> Config:
     """Compose the config from command-line `overrides`, and then apply Python `values`."""
     flat = flatten(values or {})
@@ -42,7 +44,12 @@ def compose_config(
         for key in [key for key in flat if key not in KEYS and isinstance(flat[key], str)]:
             if key.lstrip("+") in loader.list_groups(""):  # a user's or a plugin's own group
                 overrides.append(f"+{key.lstrip('+')}={flat.pop(key)}")
-        return finish_config(hydra.compose("config", overrides), overrides, flat, config_of_run)
+        tree = hydra.compose("config", overrides, return_hydra_config=True)
+        if is_one_run:
+            check_single_run(tree.hydra, [*given_keys(overrides), *flat])
+        with open_dict(tree):
+            del tree["hydra"]
+        return finish_config(tree, overrides, flat, config_of_run)
 
 
 def finish_config(

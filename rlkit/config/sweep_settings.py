@@ -35,11 +35,11 @@ def check_swept_presets(config: DictConfig) -> None:
 
 
 def check_single_run(hydra: Any, keys: list[str]) -> None:
-    """`keys` are those of the command line, which win over a sweep's values."""
+    """`keys` are those that the user has set, which win over a sweep's values."""
     if unused := [key for key in _params(hydra) if key.lstrip("+") not in keys]:
         raise ConfigError(
             f"hydra.sweeper.params has values for {', '.join(unused)}, which only a sweep reads. "
-            "Add -m, or for one run give each a value on the command line."
+            "Add -m on the command line, or for one run give each of them a value."
         )
 
 

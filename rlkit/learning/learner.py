@@ -105,7 +105,8 @@ class Learner(ABC):
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = ObservationMoments(model.filter) if config.env.normalize_obs else None
         self.algorithm = self._make_algorithm()
-        check_model_methods(model, config.model)
+        callers = self.algorithm, *(callback.code for callback in self.callbacks)
+        check_model_methods(model, config.model, callers)
         with side_stream(model.device):
             check_layers(policy, model)
         self._checked_settings = settings_of(model)

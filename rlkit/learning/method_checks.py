@@ -1,5 +1,7 @@
 """Refuses the methods of models and algorithms that rlkit would never call."""
 
+from collections.abc import Sequence
+from functools import partial
 from inspect import getattr_static, ismethod
 
 from rlkit.config.schema import ModelConfig
@@ -23,7 +25,11 @@ _FOR_A_CALLBACK = "Hooks are called only on what is listed in callbacks. Move it
 _FOR_A_WHOLE_MODEL = "Only an rlkit.Model has that method. Make it one, or rename the method."
 
 
-def check_model_methods(network: PolicyNetwork, config: ModelConfig) -> None:
+def check_model_methods(
+    network: PolicyNetwork, config: ModelConfig, others: Sequence[object]
+) -> None:
+    """`others` may call them: the algorithm and the callbacks."""
+    check = partial(_check_part, [*others, *network.modules()])
     setting = f"model.custom_model={config.custom_model}"
     for part in network.modules():
         if isinstance(part, Trunk):
@@ -34,14 +40,14 @@ def check_model_methods(network: PolicyNetwork, config: ModelConfig) -> None:
                         "To add a loss, make it an rlkit.Model, or use a callback's loss hook. "
                         "Otherwise rename the method."
                     )
-            _check_part(part.encoder, setting)
+            check(part.encoder, setting)
         elif isinstance(part, Memory):
-            _check_part(part, config.memory_setting)
+            check(part, config.memory_setting)
         elif part is getattr(network.body, "model", None):
-            _check_part(part, setting)
+            check(part, setting)
 
 
-def _check_part(part: object, who: str) -> None:
+def _check_part(callers: Sequence[object], part: object, who: str) -> None:
     def advice_for(name: str) -> str | None:
         if advice := foreign_names.MODEL_METHODS.get(name.removeprefix("_")):
             return advice
@@ -51,7 +57,7 @@ def _check_part(part: object, who: str) -> None:
             return None if name == ours else f"Name it {ours}."
         return _FOR_A_CALLBACK if name in _ONLY_OF_CALLBACKS else None
 
-    refuse_uncalled(part, who, advice_for)
+    refuse_uncalled(part, who, advice_for, callers)
 
 
 def check_algorithm_methods(algorithm: object, who: str, replays: bool) -> None:

@@ -1,8 +1,7 @@
 """Checking one plugin or callback against its hooks."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from inspect import Parameter, getattr_static, iscoroutinefunction, isgeneratorfunction, signature
+from inspect import Parameter, iscoroutinefunction, isgeneratorfunction, signature
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import pluggy
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.plugins import foreign_names
 from rlkit.plugins.hookspecs import PROJECT
-from rlkit.plugins.uncalled import nearly, own_methods
+from rlkit.plugins.uncalled import is_a_property, nearly, own_methods
 
 _MANAGER = pluggy.PluginManager(PROJECT)
 
@@ -96,7 +95,7 @@ def _marked(implementation: object) -> Iterator[tuple[str, Callable[..., Any]]]:
         return
     for name in dir(implementation):
         # Reading a property would run the user's code.
-        if isinstance(getattr_static(implementation, name, None), property | cached_property):
+        if is_a_property(implementation, name):
             continue
         if (options := _MANAGER.parse_hookimpl_opts(implementation, name)) is not None:
             yield options.get("specname") or name, getattr(implementation, name)

@@ -89,6 +89,11 @@ class Callback:
                 f"@rlkit.hookimpl, or name a function after one of: {_HOOK_NAMES}."
             )
 
+    @property
+    def code(self) -> object:
+        """The user's object, or the function that is its only hook."""
+        return self.instance.function if isinstance(self.instance, LoneHook) else self.instance
+
     def _advice_on_a_method(self, name: str) -> str | None:
         plain = name.removeprefix("_")  # as Stable-Baselines3 spells its hooks
         if is_marked(getattr_static(self.instance, name)) or name in self.hooks:

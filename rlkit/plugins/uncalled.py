@@ -1,8 +1,9 @@
 """Refuses methods that a user has written for rlkit to call, and that it never would."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from difflib import get_close_matches
-from inspect import isroutine, unwrap
+from functools import cached_property
+from inspect import getattr_static, isroutine, unwrap
 from types import CodeType
 from typing import Any
 
@@ -13,16 +14,26 @@ _NEARLY = 0.9
 _LIBRARIES = "builtins", "torch", "ray", "stable_baselines3"
 
 
-def refuse_uncalled(owner: object, who: str, advice_for: Callable[[str], str | None]) -> None:
-    """Refuse a method that has advice, unless it is a helper that the owner's other code names."""
+def refuse_uncalled(
+    owner: object,
+    who: str,
+    advice_for: Callable[[str], str | None],
+    callers: Sequence[object] = (),
+) -> None:
+    """Refuse a method that has advice, unless the owner's other code or a caller's names it."""
     methods = list(own_methods(owner))
     for name, method in methods:
-        if getattr(method, "__module__", "").startswith("rlkit."):
+        is_ours = str(getattr(method, "__module__", "")).startswith("rlkit.")
+        if is_ours or is_a_property(owner, name) or (advice := advice_for(name)) is None:
             continue
-        if (advice := advice_for(name)) is None:
-            continue
-        if not any(name in _names_in(_code_of(other)) for own, other in methods if own != name):
+        others = [*methods, *(each for caller in callers for each in own_methods(caller))]
+        functions = [*(other for own, other in others if own != name), *filter(isroutine, callers)]
+        if not any(name in _names_in(_code_of(function)) for function in functions):
             raise ConfigError(f"{who}: {name} would never be called. {advice}")
+
+
+def is_a_property(owner: object, name: str) -> bool:
+    return isinstance(getattr_static(owner, name, None), property | cached_property)
 
 
 def own_methods(owner: object) -> Iterator[tuple[str, Any]]:

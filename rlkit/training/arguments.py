@@ -102,7 +102,7 @@ def _composed(
     if env is not None:
         values["env.id"] = env
     directories = [*more_dirs, *Registry().config_dirs()]
-    config = compose_config(arguments, values, config_dir, directories, run_config)
+    config = compose_config(arguments, values, config_dir, directories, run_config, is_one_run=True)
     if saved_by is not None:
         asked = replace(DEFAULTS, env=replace(DEFAULTS.env, id=config.env.id)) if env else DEFAULTS
         require_trust(config, asked, saved_by)

@@ -6,6 +6,7 @@ import pytest
 
 from rlkit.config.compose import compose_config
 from rlkit.errors import ConfigError
+from rlkit.training.arguments import config_from_arguments
 from tests.helpers import cli
 
 
@@ -42,6 +43,13 @@ def test_a_sweep_that_hydra_would_pass_over_is_refused_before_any_job(arguments,
     assert message in stderr
     assert "Traceback" not in stderr
     assert not list(Path().glob("outputs/**/*.json"))
+
+
+def test_and_so_is_one_from_python():
+    write("experiment/grid", "hydra: {sweeper: {params: {seed: '1,2,3'}}}")
+    with pytest.raises(ConfigError, match="values for seed, which only a sweep reads"):
+        config_from_arguments(None, {}, "grid", "conf")
+    assert config_from_arguments(None, {"seed": 2}, "grid", "conf")[0].seed == 2
 
 
 @pytest.mark.slow

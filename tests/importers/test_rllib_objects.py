@@ -10,7 +10,7 @@ import pytest
 import rlkit
 from rlkit.config.saved import differences
 from rlkit.training.arguments import config_from_arguments
-from tests.importers.test_rllib import assert_holds, imported
+from tests.importers.test_rllib import OUT, assert_holds, imported
 from tests.toys import Counter
 
 
@@ -58,13 +58,18 @@ def config_of(env=None, overrides=()):
     return config_from_arguments(env, overrides, None, None)[0]
 
 
+GIVEN = rllib()
+
+
 def test_an_object_and_its_dict_import_as_their_json_does():
-    given = rllib()
+    given = GIVEN
     Path("params.json").write_text(json.dumps(given.to_dict(), default=str))
     expected = imported("params.json")
     assert_holds(expected, {"env.id": "Pendulum-v1", "model.fcnet_hiddens": (32,)})
     for arguments in [(given,), (given.to_dict(),), (None, given), (None, given.to_dict())]:
         assert not differences(expected, config_of(*arguments))
+    Path(OUT).unlink()
+    assert not differences(expected, imported(f"{__name__}:GIVEN"))
 
 
 @pytest.mark.parametrize("overrides", [{"algorithm.gamma": 0.5}, ["algorithm.gamma=0.5"]])

@@ -101,7 +101,7 @@ def test_a_helper_may_have_any_name_and_a_property_is_not_read():
             return episode.length
 
         @property
-        def not_ready(self):
+        def on_gpu(self):
             raise AssertionError
 
     assert train(Helped)["Helped/steps"] == 4
@@ -208,3 +208,11 @@ def test_a_method_of_a_model_or_an_algorithm_that_nothing_calls_is_refused(
 ):
     with pytest.raises(rlkit.ConfigError, match=f"{method} would never be called.*{advice}"):
         train(**{key: mine(base, **{method: lambda self: None})})
+
+
+def test_but_a_callback_may_call_it():
+    def on_iteration_end(run):
+        return run.model.body.model.metrics()
+
+    model = mine(Whole, metrics=lambda self: {"mine": 1})
+    assert train(on_iteration_end, **{"model.custom_model": model})["on_iteration_end/mine"] == 1

@@ -28,30 +28,48 @@ def is_rllib_config(given: object) -> bool:
     return bool(_rllib_classes(given))
 
 
-def import_config(given: Any, env: Any = None) -> Imported:
-    """Translate it as its params.json would be. An `env` takes the place of its own."""
-    classes = _rllib_classes(given)
-    theirs = dict(given.to_dict() if classes else given)
-    if (env := theirs.get("env") if env is None else env) is None:
-        raise ConfigError("The RLlib config names no env. Call its environment(), or pass one.")
-    objects = {} if isinstance(env, str) else {"env.id": env}
-    options = dict(theirs.get("env_config") or {})
-    if live := {name: x for name, x in options.items() if not _is_data(x)}:
-        objects["env.kwargs"] = live
-    theirs["env_config"] = {name: x for name, x in options.items() if name not in live}
-    plain = _as_data(theirs | {"env": env if isinstance(env, str) else _STAND_IN})
+def translate_config(given: Any, **changes: Any) -> Experiment:
+    """Translate it as its params.json would be, with these `changes` to its keys."""
+    theirs = _as_dict(given) | changes
+    plain, classes = _as_data(theirs), _rllib_classes(given)
     if classes and (algorithm := classes[0].__name__.removesuffix("Config")) != "Algorithm":
         plain["run"] = algorithm
+    for name in (objects := _objects_in(theirs)):
+        del plain["env_config"][str(name)]
     experiment = translate(flattened(plain))
+    for name in objects:
+        experiment.lose(f"env_config.{name}", "it is not plain data")
     for key, value in theirs.items():
         if key.startswith("callbacks") and value and not _is_of_rllib(value):
             experiment.lose(key, "callbacks have to be ported: see docs/from-rllib.md")
+    return experiment
+
+
+def import_config(given: Any, env: Any = None) -> Imported:
+    """Translate it for one run in this process. An `env` takes the place of its own."""
+    theirs = _as_dict(given)
+    if (env := theirs.get("env") if env is None else env) is None:
+        raise ConfigError("The RLlib config names no env. Call its environment(), or pass one.")
+    objects = {} if isinstance(env, str) else {"env.id": env}
+    if live := _objects_in(theirs):
+        objects["env.kwargs"] = live
+    options = {name: x for name, x in (theirs.get("env_config") or {}).items() if name not in live}
+    name = env if isinstance(env, str) else _STAND_IN
+    experiment = translate_config(given, env=name, env_config=options)
     if grid := [key for key, values in experiment.values.items() if len(values) > 1]:
         raise ConfigError(
             f"The RLlib config has a grid_search for {', '.join(grid)}, and this is one run. "
-            "Choose a value, or save it as JSON for command=import_rllib, which makes a sweep."
+            "Choose a value, or make a sweep of it with command=import_rllib file=module:name."
         )
     return Imported(experiment, objects)
+
+
+def _as_dict(given: Any) -> dict[str, Any]:
+    return dict(given.to_dict() if _rllib_classes(given) else given)
+
+
+def _objects_in(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in (theirs.get("env_config") or {}).items() if not _is_data(x)}
 
 
 def _rllib_classes(given: object) -> list[type]:

@@ -222,6 +222,7 @@ def _drop_idle(result: Experiment) -> None:
         ),
         "model.burn_in": not any(map(is_ever, ("model.use_lstm", "model.use_attention"))),
         "algorithm.prioritized_replay_": not is_ever("algorithm.prioritized_replay"),
+        "model.vf_share_layers": result.values["algorithm.name"][0] in ("dqn", "sac"),
         "algorithm.kl_target": not is_ever("algorithm.kl_coeff"),
         "optimizer.lr": is_ever("optimizer.schedule"),
         "evaluation.episodes": not is_ever("evaluation.every_iterations"),

@@ -162,13 +162,13 @@ class Cells:
         is_numeral = numerals.without_units(distinct)[0].is_valid().to_numpy(False)
         if not is_numeral.any():
             return True
-        if np.r_[is_written & ~is_numeral, False][codes].mean() > 0.5:
-            names, numbers = distinct.filter(is_written & ~is_numeral), distinct.filter(is_numeral)
+        if (is_a_name := is_written & ~is_numeral).any():
+            row = int(np.r_[is_a_name, False][codes].argmax())
             raise UnstatedError(
-                f"The column {self.table.names[name]} has both names, such as {_some(names)}, and "
-                f"numbers, such as {_some(numbers)}. If they are all categories, set "
-                f"{self.adding('categorical', name)}.",
-                **self._with("categorical", name),
+                f"{self.cited(row, name)} is not a finite number, and the column also has "
+                f"{_some(distinct.filter(is_numeral))}. Correct it, or if they are all categories "
+                f"set {self.adding('categorical', name)}.",
+                **self._with("categorical", name) if is_a_name.sum() > 1 else {},
             )
         return False
 
@@ -190,7 +190,7 @@ class Cells:
         if (is_written & ~is_numeral).any():
             raise ConfigError(
                 f"{self.cited(first_row(~is_numeral), name)} is not a finite number. Correct it, "
-                "or empty the cell. A column of categories goes in data.categorical."
+                "or empty the cell."
             )
         values = numerals.marked_numbers(text, config.decimal, config.thousands)
         if (is_unread := is_numeral & np.isnan(values)).any():

@@ -53,7 +53,7 @@ def find_episodes(cells: Cells, roles: Roles, horizon: int | None, keeps_all: bo
         np.zeros(count, bool) if name is None else cells.flags(name)
         for name in (roles.terminated, roles.truncated)
     )
-    if config.one_step is True or terminated[rows].all():
+    if config.one_step is True or (terminated[rows].all() and not keeps_all):
         every = np.ones(len(rows), bool)
         found = Episodes(rows, is_first=every, terminated=every.copy(), is_final=~every)
     else:
@@ -175,7 +175,8 @@ def _apply_missing(cells: Cells, roles: Roles, found: Episodes) -> None:
     for name in (*roles.obs, *roles.of_steps):
         if (rule := rule_for(cells, name)) not in (CUT, PREVIOUS):
             continue
-        is_lacking = _lacking(cells, roles, found, name)
+        if (is_lacking := _lacking(cells, roles, found, name)).all():
+            raise ConfigError(f"The column {cells.table.names[name]} is empty. Leave it out.")
         if rule == PREVIOUS and is_lacking.any():
             places = np.arange(len(is_lacking))
             source = np.maximum.accumulate(np.where(found.is_first | ~is_lacking, places, 0))
@@ -185,7 +186,11 @@ def _apply_missing(cells: Cells, roles: Roles, found: Episodes) -> None:
         is_hole |= is_lacking
         lacks_obs |= is_lacking & (name in roles.obs)
     if is_hole.any():
-        found.cuts.append(f"at {counted(int(is_hole.sum()), 'row')} with an empty cell")
+        holes = f"{counted(int(is_hole.sum()), 'row')} with an empty cell"
+        if found.terminated.all():
+            found.left_out.append(holes)
+        else:
+            found.cuts.append(f"at {holes}")
         found.is_first |= before(is_hole)
         found.terminated &= ~is_hole
         found.is_final |= is_hole  # its observation still says where the step before it led

@@ -107,7 +107,7 @@ def _as_logs(
     reward = columns.numbers(roles.reward).astype(np.float32)
     unused = [x for x in table.listed if table.columns_called(x)[0] not in roles.used]
     left_out = {
-        f"the columns {textwrap.shorten(', '.join(unused), 300)}": unused,
+        f"the columns {textwrap.shorten(', '.join(unused), 160)}": unused,
         **dict.fromkeys(episodes.left_out, True),
         f"the excess of {counted(reader.clipped, 'action')} beyond the bounds": reader.clipped,
     }

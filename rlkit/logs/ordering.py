@@ -56,7 +56,7 @@ def put_in_order(
         return Order(rows, is_first, np.zeros_like(is_first))
 
     repeats = ~(is_first | _changes(clocks[0].values[rows]))
-    if repeats.any() and not ids and clocks[0].is_a_count:
+    if repeats.any() and not ids and not clocks[0].is_a_time:
         counted_again = _by_restarts(in_file_order, files, clocks[0].values, ended)
         if counted_again is not None:
             rows, is_first, repeats = in_file_order, counted_again, np.zeros_like(repeats)

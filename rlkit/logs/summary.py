@@ -106,7 +106,7 @@ def _observed(logs: Logs) -> str:
         f"{name} ({_listed(labels[f'obs.{name}'])})" if f"obs.{name}" in labels else str(name)
         for name in names
     ]
-    count = f"{logs.env.observations.features} features"
+    count = counted(logs.env.observations.features, "feature")
     return textwrap.shorten(f"{count}: {', '.join(parts)}", 200) if parts else count
 
 

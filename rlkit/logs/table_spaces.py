@@ -12,7 +12,7 @@ from rlkit.envs.spaces.nested import as_tree, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.written import read_space
 from rlkit.errors import ConfigError
-from rlkit.logs.cells import as_label
+from rlkit.logs.cells import MOST_CATEGORIES, as_label
 from rlkit.logs.columns import Columns
 from rlkit.logs.names import plain_name
 
@@ -75,8 +75,10 @@ class SpaceReader:
                 return spaces.Discrete(len(levels), start=int(low))
             self.labels[label] = self._columns.categories(name, None)[1]
             return spaces.Discrete(len(self.labels[label]))
+        is_a_trial = self._columns.is_a_trial
         recur = are_few and 1 < len(levels) <= len(seen) / _ROWS_FOR_EACH_LEVEL
-        if (recur and self._columns.is_a_trial) or (is_lone and are_whole):
+        may_be_ids = is_lone and are_whole and (is_a_trial or len(levels) <= MOST_CATEGORIES)
+        if (recur and is_a_trial) or may_be_ids:
             shown = ", ".join(str(as_label(level)) for level in levels[:6])
             more = f" and so on to {as_label(high)}" if len(levels) > 6 else ""
             problem = f"is an action with {len(levels):,} different values: {shown}{more}"

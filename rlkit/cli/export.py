@@ -39,7 +39,10 @@ def export(invocation: Invocation) -> None:
     config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
     network, env = saved.network(name, config), saved.env(name)
-    labels, env = env.options.labels, replace(env, options=replace(env.options, labels={}))
+    # A graph has no text, so categories with names go by their indices.
+    labels = {key: own for key, own in env.options.labels.items() if isinstance(own[0], str)}
+    numbers = {key: own for key, own in env.options.labels.items() if key not in labels}
+    env = replace(env, options=replace(env.options, labels=numbers))
     step = PortableStep(network, env, samples=not asked.evaluation.deterministic)
 
     model = to_onnx(step)

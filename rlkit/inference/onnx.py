@@ -11,6 +11,7 @@ import torch
 from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
+from rlkit.envs.spaces.labels import to_labels
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
 from rlkit.errors import TrainingError
@@ -74,6 +75,7 @@ def largest_gap(session: Any, step: PortableStep, policy: Policy, env: EnvInfo) 
     state = np.zeros((1, *state_shape), np.float32)
     for _ in range(CHECKED_STEPS):
         observation, reward, mask = example_observation(env, rng), rng.normal(), ALL_LEGAL
+        observation = to_labels(observation, env.options.labels, "obs")
         values = [at(observation, path) for path, _ in step.leaves]
         given = dict(zip(step.inputs, values, strict=False))
         given |= {MASK_KEY: np.ones(codec.mask_size), "previous_reward": reward, "state": state[0]}

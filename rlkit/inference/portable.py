@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rlkit.data.views import mask_name
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.labels import Label
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError
 from rlkit.inference.portable_checks import (
@@ -27,6 +28,10 @@ from rlkit.models.ragged import padded_to
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
     return torch.tensor(np.zeros(0, dtype)).dtype
+
+
+def _as_numbers(labels: list[Label]) -> np.ndarray:
+    return np.array(labels, np.int64 if all(isinstance(x, int) for x in labels) else np.float32)
 
 
 class PortableStep(nn.Module):
@@ -63,6 +68,10 @@ class PortableStep(nn.Module):
             input_name("obs", path): (part.space.shape, input_dtype(part, codec.float_dtype))
             for path, part in self.leaves
         }
+        self._numbers = {name: _as_numbers(own) for name, own in env.options.labels.items()}
+        """The categories that logs had as numbers. The `env` has no others."""
+        for name in self._numbers.keys() & self.inputs.keys():
+            self.inputs[name] = (), self._numbers[name].dtype
         self.tail = PortableTail(env, network.privileged) if codec.tail else None
         self.inputs |= self.tail.inputs if self.tail else {}
         if codec.mask_size:
@@ -90,6 +99,9 @@ class PortableStep(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self.inputs, tensors, strict=True))
+        for name in (name for name in self._numbers if name in given):
+            matches = given[name][:, None] == torch.tensor(self._numbers[name])
+            given[name] = (matches * torch.arange(1, matches.shape[1] + 1)).sum(1) - 1
         codec = self._env.observations
         read = {
             id(part): features_of(part, given[input_name("obs", path)])
@@ -117,9 +129,12 @@ class PortableStep(nn.Module):
         samples = action.unsqueeze(1) if action.ndim == 1 else action
         actions = self._env.actions
         outputs, is_refused = [], self._faults(given, age) > 0
-        for _, part in actions.leaves:
+        for path, part in actions.leaves:
             values = ActionDecoder(part)(samples[:, actions.spans[part]])
             stand_in, dtype = no_action(part)
+            if (numbers := self._numbers.get(input_name("action", path))) is not None:
+                values = torch.tensor(numbers)[values.clamp(0, len(numbers) - 1)]
+                stand_in, dtype = math.nan if numbers.dtype.kind == "f" else stand_in, numbers.dtype
             values = values if dtype.kind == "f" else values.long()
             outputs.append(unless(is_refused, values, stand_in).to(_torch_dtype(dtype)))
         outputs += [unless(is_refused, value, math.nan)] if self._has_value else []

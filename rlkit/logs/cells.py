@@ -127,7 +127,7 @@ class Cells:
         return as_typed(key, list(self._with(key, name)[key]))
 
     def _with(self, key: str, name: str) -> dict[str, tuple[str, ...]]:
-        return {key: (*getattr(self.config, key), self.table.names[name])}
+        return {key: tuple(dict.fromkeys([*getattr(self.config, key), self.table.names[name]]))}
 
     def _holds_names(self, name: str) -> bool:
         stated = self.table.stated_types(name)

@@ -81,8 +81,11 @@ class CsvFile:
             if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
                 raise self._other_encoding() from None
             raise ConfigError(f"{self.path} cannot be read as CSV: {error}") from None
-        self._columns = {name: trimmed(table[place]) for name, place in places.items()}
-        return table.num_rows
+        self._columns, count = {name: table[x] for name, x in places.items()}, table.num_rows
+        del table  # so that each column's memory is free once it has been trimmed
+        for name, text in self._columns.items():
+            self._columns[name] = trimmed(text)
+        return count
 
     def type_of(self, name: str) -> pa.DataType:
         return pa.string()

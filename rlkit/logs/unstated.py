@@ -28,6 +28,9 @@ def asking_once(read: Callable[[DataConfig], Read], data: DataConfig) -> Read:
         try:
             result = read(data)
         except ConfigError as error:
+            if str(error) in problems:
+                problems.append("No one set of keys fits all of that. Write the columns alike.")
+                break
             problems.append(str(error))
             amended = replace(data, **error.likely) if isinstance(error, UnstatedError) else data
             if amended == data:
@@ -38,7 +41,7 @@ def asking_once(read: Callable[[DataConfig], Read], data: DataConfig) -> Read:
                 return result
             break
     if len(problems) > 1:
-        problems = [f"data.path={data.path} cannot be read as it is:", *dict.fromkeys(problems)]
+        problems = [f"{data.path} cannot be read as it is:", *problems]
     raise ConfigError("\n- ".join(problems))
 
 

@@ -26,7 +26,7 @@ def with_keys_of_a_recording(config: Config, env: EnvInfo, named: Collection[str
     for role, own in config.data.columns.items():
         if "data.columns" in named or f"data.columns.{role}" in named:
             columns[role] = own
-    return replace(config, data=DataConfig(**kept | {"columns": columns}))
+    return replace(config, data=replace(DataConfig(**kept), columns=columns))
 
 
 def _is_a_recording(path: Path, env: EnvInfo) -> bool:

@@ -29,16 +29,17 @@ class RunLog:
         if not asked:
             return
         name, source = Path(asked).name, job.config.resume
+        self._path = record_path(asked, files, member)
+        is_a_fork = is_a_copy or bool(source and not is_in_place)
         if earlier and (noted["asked"], earlier.name) == (asked, name):
-            is_findable = earlier.exists() or earlier.is_relative_to(files.path)
-            self._path = earlier if is_findable else record_path(asked, files, member)
+            if earlier.exists() or earlier.is_relative_to(files.path):
+                self._path = earlier
         elif source and not noted and asked == run_config(source).data.record:
             # That file is the original's, or an earlier release's, which cannot be cut back.
-            self._path = _unused(files.path / name)
-        else:
-            self._path = record_path(asked, files, member)
-            if is_a_copy or not is_in_place:
-                require_new(self._path)
+            if is_a_fork or self._path.exists():
+                self._path = _unused(files.path / name)
+        elif is_a_fork or not source:
+            require_new(self._path)
 
     def claim(self) -> None:
         """Note a new recording, as soon as the directory is the run's."""

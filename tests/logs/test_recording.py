@@ -188,6 +188,13 @@ def test_a_fork_and_a_copy_record_their_own_steps_in_their_own_folders(path):
         resume(3, run_dir="other", **{"data.record": "all"})
 
 
+def test_a_run_that_was_killed_as_it_began_records_where_it_was_asked_to():
+    rlkit.Trainer(ENV, settings("steps.csv", 1), run_dir="run").close()
+    Path("run/recording.json").unlink()  # which is written just after the config
+    resume(1)
+    assert recorded_steps("steps.csv") == trained_steps()
+
+
 def test_a_resume_under_another_name_leaves_the_first_file_as_it_was_at_the_checkpoint():
     rlkit.train(ENV, settings("first.csv", 4), run_dir="run")
     Path("run/checkpoints/iteration_000004.pt").unlink()

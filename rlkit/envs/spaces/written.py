@@ -43,7 +43,7 @@ def read_space(written: Any, key: str, size: int | None = None) -> Space[Any]:
             nodes = read_space(options.pop("node_space"), f"{key}.node_space")
             edges = options.pop("edge_space", None)
             edges = None if edges is None else read_space(edges, f"{key}.edge_space")
-            return spaces.Graph(nodes, edges, **options)  # type: ignore[arg-type]
+            return spaces.Graph(nodes, edges, **options)
         return getattr(spaces, kind)(**options)
     except ConfigError:
         raise

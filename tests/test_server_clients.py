@@ -173,17 +173,24 @@ def test_two_simulators_cannot_share_an_id():
     assert server.finish()[1]["reward"].tolist() == [1, 1, 1]
 
 
-def test_graphs_and_ids_can_be_declared_and_are_checked():
+def test_graphs_ids_and_bounds_can_be_declared_and_are_checked():
     graph = {"type": "Graph", "node_space": {"type": "Box", "shape": [1]}}
     graph["edge_space"] = {"type": "Discrete", "n": 2}
     ids = {"type": "Box", "shape": [2], "low": 0, "high": 19, "dtype": "int64"}
     count = {"type": "Box", "shape": [1], "dtype": "int64"}
-    space = {"type": "Dict", "spaces": {"graph": graph, "ids": ids, "count": count}}
+    level = {"type": "Box", "shape": [1], "low": 0, "high": 2}
+    job = {"type": "Dict", "spaces": {"size": level}}
+    parts = {"graph": graph, "ids": ids, "count": count, "level": level}
+    parts["jobs"] = {"type": "Sequence", "space": job, "stack": True}
+    space = {"type": "Dict", "spaces": parts}
     server = Trainee(size=1, settings={"env.observation_space": space})
     edges = {"nodes": [[0], [1]], "edges": [1], "edge_links": [[0, 1]]}
-    seen = {"graph": edges, "ids": [0, 19.0], "count": [-5]}
+    seen = {"graph": edges, "ids": [0, 19.0], "count": [-5], "level": [2002]}
+    seen["jobs"] = [{"size": [1]}, {"size": [0]}]
     for change, message in [
         ({"ids": [0, 20]}, "observation.ids[1] is 20"),
+        ({"level": [2003]}, "observation.level[0] is 2003"),
+        ({"jobs": [{"size": [-1e9]}]}, "observation.jobs.size[0][0] is -1000000000"),
         ({"ids": [0.5, 1]}, "observation.ids[0] is 0.5"),
         ({"graph": edges | {"edge_links": [[0, 2]]}}, "an edge at node 2"),
         ({"graph": edges | {"links": []}}, "nodes, edges and edge_links"),
@@ -191,7 +198,7 @@ def test_graphs_and_ids_can_be_declared_and_are_checked():
         status, answer = server.post("start", START | {"observation": seen | change})
         assert (status, message in answer["error"]) == (422, True), answer
     assert server.post("start", START | {"observation": seen})[0] == 200
-    last = step(1, observation=seen | {"graph": {"nodes": [[3]]}}, truncated=True)
+    last = step(1, observation=seen | {"graph": {"nodes": [[3e9]]}, "jobs": []}, truncated=True)
     assert server.post("step", last)[0] == 200
     assert server.finish()[0]["batch/realized"] == 1
 
@@ -199,6 +206,15 @@ def test_graphs_and_ids_can_be_declared_and_are_checked():
 def test_the_parts_of_an_action_can_have_masks_of_different_lengths():
     first, second, third = mask_from_json([[1, 0], [0, 0, 1], None], "action_mask")
     assert (first.tolist(), second.tolist(), third) == ([1, 0], [0, 0, 1], None)
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [(gym.spaces.MultiBinary(2), [0, 7]), (gym.spaces.Box(0, 1, (2,), np.float16), [0, 1e5])],
+)
+def test_a_value_that_would_leave_a_recording_unreadable_is_refused(space, value):
+    with pytest.raises(ValueError, match=r"observation\[1\] is"):
+        from_json(space, value, "observation")
 
 
 def test_strings_in_place_of_numbers_take_no_more_memory_than_their_request():

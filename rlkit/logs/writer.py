@@ -95,10 +95,10 @@ class LogWriter:
         """Add the step in which this action was taken on this observation, and earned `reward`."""
         action = to_indices(action, self._env.options.labels, "action")
         outcomes = self._columns.outcomes(action, [reward], [1 if self._is_certain else propensity])
-        if not (np.abs(outcomes) <= _LARGEST).all():
+        if not ((np.abs(outcomes) <= _LARGEST).all() and outcomes[0, -1] > 0):
             raise ValueError(
-                f"A log takes finite numbers. The action is {action}, the reward {reward}, and the "
-                f"propensity {propensity}."
+                f"A log takes finite numbers, and propensities above 0. The action is {action}, "
+                f"the reward {reward}, and the propensity {propensity}."
             )
         obs = self._encoded(observation, action_mask)[None]
         self._require_room()

@@ -30,6 +30,8 @@ class External(rlkit.AsyncEnv):
     """
 
     has_fixed_copies, usual_copies = False, 64
+    slack: int | None = 1000
+    """One value from a simulator that has diverged would spoil the statistics of everyone's."""
 
     def __init__(
         self,
@@ -75,7 +77,9 @@ class External(rlkit.AsyncEnv):
             check(observation, mask, info)
 
         space, report = self.observation_space, self._events.put
-        self._sessions = Sessions(space, copies, self._timeout_s, check_with_masks, report)
+        self._sessions = Sessions(
+            space, self.slack, copies, self._timeout_s, check_with_masks, report
+        )
         keep_alive_s = int(self._timeout_s) + 1
         self._connections = Connections(copies, keep_alive_s)
         app = make_app(self._sessions, self._connections, self._about(copies), self._max_bytes)
@@ -152,8 +156,8 @@ class External(rlkit.AsyncEnv):
     async def _serve(self, listener: socket.socket) -> None:
         serving = asyncio.create_task(self._server.serve([listener]))
         while not (self._server.started or serving.done()):
-            await asyncio.sleep(0)
-        if not serving.done():
+            await asyncio.sleep(0.001)
+        if not self._server.should_exit:
             # asyncio has one number for those that it accepts at once and those that may queue.
             listener.listen(socket.SOMAXCONN)
         while not (await asyncio.wait([serving], timeout=min(1, self._timeout_s / 4)))[0]:

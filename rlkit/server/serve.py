@@ -32,6 +32,7 @@ def serve(
     spaces = policy.observation_space, policy.action_space
     limits = episode_timeout_s, max_request_bytes
     server = External(*spaces, host, config.port, *limits, policy.takes_action_masks)
+    server.slack = None  # a fixed policy keeps no statistics
     is_deterministic, log = config.evaluation.deterministic, None
     if config.data.record:
         log = policy.record(config.data.record, deterministic=is_deterministic, append=True)

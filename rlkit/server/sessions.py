@@ -44,13 +44,14 @@ class Sessions:
     def __init__(
         self,
         observation_space: Space[Any],
+        slack: int | None,
         copies: int,
         timeout_s: float,
         check: Callable[[Any, Any, Any], None],
         report: Callable[[Any], None],
     ) -> None:
         self._space, self._timeout_s, self._check = observation_space, timeout_s, check
-        self._report, self.copies = report, copies
+        self._report, self.copies, self._slack = report, copies, slack
         self._free = list(reversed(range(copies)))
         self._open: dict[str, _Episode] = {}
         self._by_copy: dict[int, _Episode] = {}
@@ -149,7 +150,7 @@ class Sessions:
 
     def _read(self, message: Start | Step, info: Any, goes_on: bool) -> tuple[Any, Any]:
         try:
-            observation = from_json(self._space, message.observation, "observation")
+            observation = from_json(self._space, message.observation, "observation", self._slack)
             if goes_on:
                 mask = mask_from_json(message.action_mask, "action_mask")
                 self._check(observation, mask, info)

@@ -11,34 +11,39 @@ from rlkit.server.protocol import LARGEST_NUMBER
 _ARRAYS = spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete
 
 
-def from_json(space: Space[Any] | None, value: Any, name: str) -> Any:
-    """Return the value with arrays for its numbers. Their shapes are checked later."""
+def from_json(space: Space[Any] | None, value: Any, name: str, slack: int | None = None) -> Any:
+    """Return the value with arrays for its numbers. Their shapes are checked later.
+
+    With a `slack`, a float may be outside its bounds by only that many times their distance.
+    """
     if isinstance(space, spaces.Graph):
-        return _graph(space, value, name)
+        return _graph(space, value, name, slack)
     if isinstance(space, spaces.Sequence):
         item = space.feature_space
+        if space.stack and isinstance(item, spaces.Dict) and isinstance(value, list):
+            value = {key: [each[key] for each in value] for key in item}
         if space.stack or not isinstance(value, list):
-            return from_json(item, value, name)
+            return from_json(item, value, name, slack)
         if isinstance(item, _ARRAYS):
-            return _numbers(item, value, name)
-        return tuple(from_json(item, x, f"{name}[{index}]") for index, x in enumerate(value))
+            return _numbers(item, value, name, slack)
+        return tuple(from_json(item, x, f"{name}[{index}]", slack) for index, x in enumerate(value))
     if isinstance(value, dict) and isinstance(space, spaces.Dict):
         if unknown := value.keys() - space.keys():
             raise ValueError(f"{name} has the key {min(unknown)[:64]!r}, and its space does not")
         return {
             key: mask_from_json(x, f"{name}.{key}")
             if key == "action_mask"
-            else from_json(space[key], x, f"{name}.{key}")
+            else from_json(space[key], x, f"{name}.{key}", slack)
             for key, x in value.items()
         }
     if isinstance(value, list) and isinstance(space, spaces.Tuple) and value:
         if len(value) != len(space):
             raise ValueError(f"{name} has {len(value)} parts, and its space has {len(space)}")
-        return tuple(from_json(space[at], x, f"{name}[{at}]") for at, x in enumerate(value))
+        return tuple(from_json(space[at], x, f"{name}[{at}]", slack) for at, x in enumerate(value))
     # A category may have a name, and MiniGrid's missions have a space of their own.
     if isinstance(value, str) and not isinstance(space, spaces.Box | None):
         return value
-    return _numbers(space, value, name)
+    return _numbers(space, value, name, slack)
 
 
 def mask_from_json(value: Any, name: str) -> Any:
@@ -49,21 +54,21 @@ def mask_from_json(value: Any, name: str) -> Any:
         return {key: mask_from_json(x, f"{name}.{key}") for key, x in value.items()}
     if isinstance(value, list) and {list, dict, type(None)} & _kinds(np.array(value, object)):
         return tuple(mask_from_json(x, f"{name}[{index}]") for index, x in enumerate(value))
-    return _numbers(None, value, name)
+    return _numbers(None, value, name, None)
 
 
-def _graph(space: spaces.Graph, value: Any, name: str) -> spaces.GraphInstance:
+def _graph(space: spaces.Graph, value: Any, name: str, slack: int | None) -> spaces.GraphInstance:
     own = {"nodes": space.node_space, "edges": space.edge_space, "edge_links": None}
     if not isinstance(value, dict) or value.get("nodes") is None or value.keys() - own.keys():
         raise ValueError(f"{name} should be an object with nodes, edges and edge_links")
     parts: Any = (
-        None if value.get(key) is None else from_json(part, value[key], f"{name}.{key}")
+        None if value.get(key) is None else from_json(part, value[key], f"{name}.{key}", slack)
         for key, part in own.items()
     )
     return spaces.GraphInstance(*parts)
 
 
-def _numbers(space: Space[Any] | None, value: Any, name: str) -> np.ndarray:
+def _numbers(space: Space[Any] | None, value: Any, name: str, slack: int | None) -> np.ndarray:
     # As objects first. NumPy would give every entry the room that the longest string needs.
     entries = np.array(value, object)
     if list in (kinds := _kinds(entries)):
@@ -71,19 +76,26 @@ def _numbers(space: Space[Any] | None, value: Any, name: str) -> np.ndarray:
     if not kinds <= {int, float, bool}:
         is_a_number = [type(entry) in (int, float, bool) for entry in entries.flat]
         _require(np.array(is_a_number), entries, name, "should hold only numbers")
+    is_half = isinstance(space, spaces.Box) and space.dtype == np.float16
+    largest = float(np.finfo(np.float16).max) if is_half else LARGEST_NUMBER
     with np.errstate(invalid="ignore"):
-        is_usable = np.abs(entries) <= LARGEST_NUMBER
-    rule = f"takes finite numbers of at most {LARGEST_NUMBER:g} in size"
-    _require(is_usable, entries, name, rule)
+        is_usable = np.abs(entries) <= largest
+    _require(is_usable, entries, name, f"takes finite numbers of at most {largest:g} in size")
     array = entries.astype(float if float in kinds else np.int64)
-    # Integers may be ids, which a model looks up in a table of just that size.
-    if (
-        isinstance(space, spaces.Box)
-        and np.issubdtype(space.dtype, np.integer)
-        and array.shape[array.ndim - len(space.shape) :] == space.shape
-    ):
+    if isinstance(space, spaces.MultiBinary):
+        _require((array == 0) | (array == 1), entries, name, "takes only 0 and 1")
+    if not isinstance(space, spaces.Box):
+        return array
+    if array.shape[array.ndim - len(space.shape) :] != space.shape:
+        return array
+    if np.issubdtype(space.dtype, np.integer):  # it may hold ids, for a table of just that size
         is_inside = (array >= space.low) & (array <= space.high) & (array % 1 == 0)
         _require(is_inside, entries, name, "takes whole numbers within the bounds of its space")
+    elif slack is not None:
+        low, high = (bound.astype(float).clip(-1e300, 1e300) for bound in (space.low, space.high))
+        room = slack * np.maximum(high - low, 1)
+        is_near = (array >= low - room) & (array <= high + room)
+        _require(is_near, entries, name, "has to stay near the bounds of its space")
     return array
 
 

@@ -71,8 +71,9 @@ def tensors_on(model: nn.Module) -> dict[Place, Tensor]:
 
 def mark_results(*results: Tensor | None) -> None:
     for result in results:
-        if result is not None and result.grad_fn is not None:
-            result.grad_fn.metadata[_BOUNDARY] = True
+        node: Any = None if result is None else result.grad_fn
+        if node is not None:
+            node.metadata[_BOUNDARY] = True
 
 
 def _is_a_result(node: Any) -> bool:

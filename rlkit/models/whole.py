@@ -103,7 +103,8 @@ class Unrolled(Body):
         *outputs, each_stored = zip(*steps, strict=True)
         params, values, states = map(torch.cat, outputs)
         stored = None if each_stored[0] is None else torch.cat(each_stored)
-        mark_results(params, values, stored)
+        if before is not None:
+            mark_results(params, values, stored)
         return params, values, states.detach(), stored
 
     def loss(

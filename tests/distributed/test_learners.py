@@ -39,13 +39,17 @@ class Penalty:
         self.weight = 0
 
     @rlkit.hookimpl
+    def on_run_start(self, run):
+        self.scale = run.add_parameter("scale", 1.0, lr=0.1)
+
+    @rlkit.hookimpl
     def postprocess_batch(self, batch):
         self.weight += 1
         batch["own"] = batch["obs"][:, 0]
 
     @rlkit.hookimpl
     def loss(self, rows, value):
-        return self.weight * (value - rows["own"] - rows["next"][:, 1]).square()
+        return self.weight * (value - self.scale() * rows["own"] - rows["next"][:, 1]).square()
 
     @rlkit.hookimpl
     def state_dict(self):

@@ -1,6 +1,7 @@
 """The messages of the protocol, and its limits."""
 
 import json
+import marshal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -49,7 +50,17 @@ class _Message(BaseModel):
 
     def fingerprint(self) -> int:
         """Return what a repeat of this request has too. Its info may differ, as by a time."""
-        return hash(json.dumps(vars(self) | {"info": None}, sort_keys=True))
+        # Version 2 writes equal values alike, and is far quicker than JSON for floats.
+        return hash(marshal.dumps(_in_order(vars(self) | {"info": None}), 2))
+
+
+def _in_order(value: Any) -> Any:
+    """Some languages write an object's keys in another order each time."""
+    if type(value) is dict:
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    if type(value) is list and not {dict, list}.isdisjoint(map(type, value)):
+        return list(map(_in_order, value))
+    return value
 
 
 class Start(_Message):

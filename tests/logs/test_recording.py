@@ -413,19 +413,16 @@ def test_a_servers_steps_outlive_a_kill_and_a_hang_up():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "places"),
-    [
-        ("steps.csv", ["sweep/0/steps.csv", "sweep/1/steps.csv"]),
-        ("steps/${seed}.csv", ["steps/0.csv", "steps/1.csv"]),
-    ],
-)
-def test_each_job_of_a_sweep_has_a_recording_of_its_own(name, places):
+def test_each_job_of_a_sweep_has_a_recording_of_its_own():
+    Path("conf/experiment").mkdir(parents=True)
+    for name, path in {"shared": "steps.csv", "named": "steps/${seed}.csv"}.items():
+        Path(f"conf/experiment/{name}.yaml").write_text(f"data:\n  record: {path}\n")
     plain = f"env.id={ENV}", "stop.iterations=1", "algorithm.train_batch_size=16", "device=cpu"
     plain += "tracking.enabled=false", "fast_path=false", "hydra.sweep.dir=sweep"
-    cli("-m", *plain, "seed=0,1", f"data.record='{name}'")
+    cli("--config-dir", "conf", "-m", "+experiment=shared,named", "seed=0,1", *plain)
+    places = ["steps/0.csv", "steps/1.csv", "sweep/0/steps.csv", "sweep/1/steps.csv"]
     assert sorted(path.as_posix() for path in Path().rglob("*.csv")) == places
-    assert [len(recorded_steps(place)) for place in places] == [16, 16]
+    assert [len(recorded_steps(place)) for place in places] == [16] * 4
 
 
 def test_a_distribution_that_draws_on_the_host_has_propensities_beside_a_model_that_is_not():

@@ -17,13 +17,14 @@ import torch
 from websockets.sync.client import connect
 
 import rlkit
+from rlkit.envs.spaces.observations import ObservationCodec
 from rlkit.server import connections
-from rlkit.server.client import ServerError
+from rlkit.server.client import ServerError, _plain
 from rlkit.server.external import External
 from rlkit.server.player import Player
 from rlkit.server.values import from_json, mask_from_json
 from tests.helpers import ROOT, free_port, keys
-from tests.items import Largest
+from tests.items import Everything, Largest
 from tests.servers import TOKEN, Trainee, post, served, step
 
 pytestmark = pytest.mark.usefixtures("own_token")
@@ -201,6 +202,15 @@ def test_graphs_ids_and_bounds_can_be_declared_and_are_checked():
     last = step(1, observation=seen | {"graph": {"nodes": [[3e9]]}, "jobs": []}, truncated=True)
     assert server.post("step", last)[0] == 200
     assert server.finish()[0]["batch/realized"] == 1
+
+
+def test_any_observation_arrives_as_the_client_had_it():
+    env = Everything()
+    env.reset(seed=0)
+    codec = ObservationCodec(env.observation_space)
+    for seen in (env.observe(most=4) for _ in range(20)):
+        arrived = from_json(env.observation_space, _plain(seen), "observation")
+        assert codec.encode(arrived).tolist() == codec.encode(seen).tolist()
 
 
 def test_the_parts_of_an_action_can_have_masks_of_different_lengths():

@@ -1,14 +1,13 @@
 """The conversion of the protocol's JSON to and from the values of spaces."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rlkit.server.protocol import LARGEST_NUMBER
-
-_ARRAYS = spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Discrete
 
 
 def from_json(space: Space[Any] | None, value: Any, name: str, slack: int | None = None) -> Any:
@@ -19,14 +18,14 @@ def from_json(space: Space[Any] | None, value: Any, name: str, slack: int | None
     if isinstance(space, spaces.Graph):
         return _graph(space, value, name, slack)
     if isinstance(space, spaces.Sequence):
-        item = space.feature_space
-        if space.stack and isinstance(item, spaces.Dict) and isinstance(value, list):
-            value = {key: [each[key] for each in value] for key in item}
-        if space.stack or not isinstance(value, list):
-            return from_json(item, value, name, slack)
-        if isinstance(item, _ARRAYS):
-            return _numbers(item, value, name, slack)
-        return tuple(from_json(item, x, f"{name}[{index}]", slack) for index, x in enumerate(value))
+        # Stacked items may come as Gymnasium has them, with a list for each part.
+        is_by_part = space.stack and isinstance(space.feature_space, spaces.Tuple)
+        if is_by_part or not isinstance(value, list):
+            return from_json(space.feature_space, value, name, slack)
+        stacked = _stacked(space.feature_space, value, name, slack)
+        if space.stack or isinstance(stacked, np.ndarray):
+            return stacked
+        return tuple(_separate(stacked))
     if isinstance(value, dict) and isinstance(space, spaces.Dict):
         if unknown := value.keys() - space.keys():
             raise ValueError(f"{name} has the key {min(unknown)[:64]!r}, and its space does not")
@@ -55,6 +54,33 @@ def mask_from_json(value: Any, name: str) -> Any:
     if isinstance(value, list) and {list, dict, type(None)} & _kinds(np.array(value, object)):
         return tuple(mask_from_json(x, f"{name}[{index}]") for index, x in enumerate(value))
     return _numbers(None, value, name, None)
+
+
+def _stacked(space: Space[Any], items: list[Any], name: str, slack: int | None) -> Any:
+    """Return an array for each part of the items. One for each item would stall the server."""
+    if isinstance(space, spaces.Dict):
+        keys = set(space.keys())
+        if not all(type(item) is dict and item.keys() == keys for item in items):
+            raise ValueError(f"each item of {name} should be an object with {', '.join(space)}")
+        return {
+            key: _stacked(part, [item[key] for item in items], f"{name}.{key}", slack)
+            for key, part in space.items()
+        }
+    if isinstance(space, spaces.Tuple):
+        if not all(type(item) is list and len(item) == len(space) for item in items):
+            raise ValueError(f"each item of {name} should be a list of {len(space)} parts")
+        return tuple(
+            _stacked(part, [item[at] for item in items], f"{name}.{at}", slack)
+            for at, part in enumerate(space)
+        )
+    return _numbers(space, items, name, slack)
+
+
+def _separate(stacked: Any) -> Iterable[Any]:
+    if isinstance(stacked, dict):
+        rows = _separate(tuple(stacked.values()))
+        return (dict(zip(stacked, row, strict=True)) for row in rows)
+    return zip(*map(_separate, stacked), strict=True) if isinstance(stacked, tuple) else stacked
 
 
 def _graph(space: spaces.Graph, value: Any, name: str, slack: int | None) -> spaces.GraphInstance:

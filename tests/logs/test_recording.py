@@ -25,6 +25,7 @@ from rlkit.logs.reading import read_logs
 from rlkit.logs.recorded import with_keys_of_a_recording
 from rlkit.models.beta import Beta
 from rlkit.models.propensity import Propensity
+from rlkit.server.serve import serve
 from tests.helpers import (
     ROOT,
     cli,
@@ -32,7 +33,6 @@ from tests.helpers import (
     invocation,
     keys,
     read_results,
-    start_cli,
     wait_until,
 )
 from tests.logs.test_reading import logs_at
@@ -391,22 +391,24 @@ def test_a_server_records_open_episodes_and_goes_on_after_a_restart(path):
 @on_posix
 @pytest.mark.usefixtures("own_token", "policy")
 def test_a_servers_steps_outlive_a_kill_and_a_hang_up():
+    def start_serving():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be run with nohup
+        serve(invocation({"checkpoint": "policy", "port": port, "data.record": "steps.csv"}))
+
     port = free_port()
-    arguments = "command=serve", "checkpoint=policy", f"port={port}", "data.record=steps.csv"
-    with rlkit.Client(f"http://127.0.0.1:{port}") as client:
+    with rlkit.Client(f"http://127.0.0.1:{port}", patience_s=60) as client:
         for life, ending in enumerate([signal.SIGKILL, signal.SIGHUP]):
-            own_signals = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
-            with start_cli(*arguments, preexec_fn=own_signals) as server:
-                try:
-                    client.start([life, 0, 0])
-                    for age in (1, 2, 3):
-                        client.step([life, 0, age], 1)
-                    if ending == signal.SIGKILL:
-                        wait_until(lambda: Path("steps.csv").exists())
-                        wait_until(lambda: Path("steps.csv").read_text().count("\n") == 4)
-                finally:
-                    server.send_signal(ending)
-                server.communicate(timeout=60)
+            (server := multiprocessing.get_context("fork").Process(target=start_serving)).start()
+            try:
+                client.start([life, 0, 0])
+                for age in (1, 2, 3):
+                    client.step([life, 0, age], 1)
+                if ending == signal.SIGKILL:
+                    wait_until(lambda: has_rows("steps.csv"))
+                    wait_until(lambda: Path("steps.csv").read_text().count("\n") == 4)
+            finally:
+                os.kill(server.pid, ending)
+                server.join(60)
     logs = logs_at("steps.csv")
     assert logs.obs[logs.has_action].tolist() == [[n, 0, age] for n in (0, 1) for age in range(3)]
     assert logs.lengths.tolist() == [3, 4]

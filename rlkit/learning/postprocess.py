@@ -18,6 +18,9 @@ from rlkit.plugins.columns import check_new_attributes, check_new_columns
 
 Estimator = Callable[[Mapping[str, np.ndarray], float, float], tuple[np.ndarray, np.ndarray]]
 
+_EDITING_HOOKS = {"postprocess_trajectory", "postprocess_batch"}
+_OF_ENDS = "terminated", "truncated", "next_value"
+
 
 class Postprocessor:
     """Adds the callbacks' columns, the advantages and the value targets to a batch."""
@@ -26,7 +29,8 @@ class Postprocessor:
         self, run: Run, policy: PolicyJob, callbacks: Sequence[Callback], lanes: int
     ) -> None:
         self._run, self._config = run, run.config.algorithm
-        self._callbacks, self._onlookers = callbacks, implementing(callbacks, "on_train_batch")
+        self._editors = [each for each in callbacks if each.hooks.keys() & _EDITING_HOOKS]
+        self._onlookers = implementing(callbacks, "on_train_batch")
         self._estimator: Estimator = policy.estimator.load("algorithm.advantage_estimator")
         self._gae_lambda = self._config.gae_lambda if policy.algorithm.reads("gae_lambda") else 1.0
         self.reward_scaler = None
@@ -39,13 +43,18 @@ class Postprocessor:
         """Clip the env's rewards if asked to, and let the callbacks change it."""
         if (limit := self._run.config.env.clip_reward) is not None:
             batch["reward"] = batch["reward"].clip(-limit, limit)
-        for callback in self._callbacks:
+        for callback in self._editors:
+            # Comparing tensors would wait for their device.
+            is_followed = isinstance(batch.get("next_value"), np.ndarray)
+            before = {name: batch[name].copy() for name in _OF_ENDS} if is_followed else None
             if "postprocess_trajectory" in callback.hooks:
                 self._call(callback, "postprocess_trajectory", batch, trajectories(batch))
             if "postprocess_batch" in callback.hooks:
                 self._call(callback, "postprocess_batch", batch, [batch])
             if not is_finite(batch["reward"]):
                 raise TrainingError(f"{callback.who} left rewards that are not finite.")
+            if before is not None:
+                _follow_new_ends(batch, before, callback.who)
 
     def add_advantages(self, batch: Batch, estimate: Callable[[Batch], Any] | None) -> None:
         """`estimate` is an algorithm's own, which takes the place of the run's estimator."""
@@ -123,3 +132,16 @@ class Postprocessor:
                 for name, column in returned.items():
                     rows[name] = column
         check_new_columns(who, batch, earlier)
+
+
+def _follow_new_ends(batch: Batch, before: Mapping[str, np.ndarray], who: str) -> None:
+    """Estimators read `last` and `next_value`, so bring those in line with the changed flags."""
+    terminated, is_as_it_was = batch["terminated"], batch["next_value"] == before["next_value"]
+    if (before["terminated"] & ~terminated & is_as_it_was).any():
+        raise TrainingError(
+            f"{who} took back a termination, after which no value was estimated. Set next_value "
+            "for that row too, or have a wrapper in env.wrappers turn it into a truncation."
+        )
+    is_new = terminated & ~before["terminated"]
+    batch["next_value"][is_new & is_as_it_was] = 0
+    batch["last"][is_new | (batch["truncated"] & ~before["truncated"])] = True

@@ -149,6 +149,7 @@ def setting(name):
         ("postprocess_batch", lambda self, batch: {"value_targets": np.ones(8)}, "'value_target'"),
         ("postprocess_batch", lambda self, batch: batch["reward"] * 2, "returned a ndarray"),
         ("postprocess_batch", lambda self, batch: setattr(batch, "rewards", 0), "batch.rewards"),
+        ("postprocess_trajectory", lambda self: {"terminated": np.zeros(4, bool)}, "took back"),
         ("on_train_batch", lambda self, batch: {"reward": np.zeros(8)}, "in postprocess_batch"),
         ("on_result", lambda self, metrics: metrics.update(mine=1), "'mine'.*on_iteration_end"),
         ("on_result", lambda self: {"mine": 1}, "'mine'.*on_iteration_end"),
@@ -167,6 +168,19 @@ def test_value_targets_alone_replace_the_estimators():
         learn(loop, batch := collect(loop))
     assert batch["value_target"].tolist() == [1] * 8
     assert np.ptp(batch["advantage"]) > 0
+
+
+@pytest.mark.parametrize(("flag", "target"), [("terminated", 1), ("truncated", 1 + 5)])
+def test_an_end_that_postprocessing_adds_cuts_the_return(flag, target):
+    def postprocess_batch(batch):
+        batch[flag] = batch["age"] == 1
+
+    settings = {"callbacks": [postprocess_batch], "algorithm.gamma": 1, "algorithm.gae_lambda": 1}
+    with loop_for(partial(Counter, 9), settings | {"fast_path": False}, B=4, N=1) as loop:
+        batch = collect(loop)
+        batch["value"] = batch["next_value"] = np.full(4, 5.0)
+        learn(loop, batch)
+    assert batch["value_target"].tolist() == [target + 1, target, 2 + 5, 1 + 5]
 
 
 class Whole(rlkit.Model):

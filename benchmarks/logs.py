@@ -19,7 +19,8 @@ from scipy.stats import spearmanr
 import rlkit
 from benchmarks.commands import ROOT
 from benchmarks.peers import python_for
-from benchmarks.small_logs import QUIET
+from benchmarks.small_logs import QUIET, measure
+from benchmarks.small_problems import PROBLEMS
 from rlkit.config.parse import parse_config
 from rlkit.estimation.estimator import Estimator
 from rlkit.logs.reading import read_logs
@@ -56,14 +57,11 @@ def make_logs(task: str, home: Path) -> None:
     keys |= {"checkpoints.every_iterations": max(1, TRAINING_STEPS[task] // 100_000)}
     rlkit.train(ENVS[task], QUIET | keys, run_dir=run)
     files = sorted(run.glob("checkpoints/iteration_*.pt"))
-    first, last = (true_return(rlkit.load_policy(files[i]), task, 10) for i in (0, -1))
-    for policy in map(rlkit.load_policy, files):
-        score = true_return(policy, task, 10)
-        # An early Hopper stands for as long as it draws no noise, and its logs would only fall.
-        if score >= first + 0.4 * (last - first):
-            sampled = _mean_rewards(policy, task, 10, deterministic=False).sum()
-            if sampled >= score - 0.3 * (last - first):
-                break
+    scores = [true_return(rlkit.load_policy(files[i]), task, 10) for i in (0, 1, -1)]
+    worst, last = int(np.argmin(scores[:2])), scores[-1]  # an untrained Hopper may stand still
+    for policy in map(rlkit.load_policy, files[worst:]):
+        if true_return(policy, task, 10) >= scores[worst] + 0.4 * (last - scores[worst]):
+            break
     rng = np.random.default_rng(0)
     for source in ("half", "script"):
         log, env, steps = policy.record(home / f"{task}_{source}.parquet"), gym.make(ENVS[task]), 0
@@ -148,16 +146,13 @@ def estimates(task: str, given: argparse.Namespace) -> None:
             print(f"  {true:8.1f} {np.round(each.policy, 1)} uncovered {each.uncovered:.2f}")
 
 
-def _mean_rewards(
-    policy: rlkit.Policy, task: str, episodes: int, deterministic: bool = True
-) -> np.ndarray:
+def _mean_rewards(policy: rlkit.Policy, task: str, episodes: int) -> np.ndarray:
     """Return the mean reward of each step, with 0 for an episode that is over."""
     envs, rewards = gym.make_vec(ENVS[task], episodes, "sync"), np.zeros(1000)
     with closing(envs):
         obs, is_alive = envs.reset(seed=10_000)[0], np.ones(episodes, bool)
         for step in range(len(rewards)):
-            actions = policy.act_batch(obs, deterministic=deterministic, seed=step)
-            obs, reward, terminated, truncated, _ = envs.step(actions)
+            obs, reward, terminated, truncated, _ = envs.step(policy.act_batch(obs))
             rewards[step] = np.mean(reward * is_alive)
             if not (is_alive := is_alive & ~terminated & ~truncated).any():
                 break
@@ -209,7 +204,7 @@ def loading(home: Path, rows: int = 10_000_000) -> None:
 def main() -> None:
     parts = {"returns": returns, "peer": peer, "estimates": estimates, "fine_tuning": fine_tuning}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["make", *parts, "loading"])
+    parser.add_argument("parts", nargs="+", choices=["make", *parts, "small", "loading"])
     parser.add_argument("--home", type=Path, default=Path("outputs/logs"), help="for logs and runs")
     parser.add_argument("--tasks", nargs="+", default=list(ENVS))
     parser.add_argument("--sources", nargs="+", default=["half", "script"])
@@ -224,9 +219,12 @@ def main() -> None:
     for part in given.parts:
         if part == "loading":
             loading(given.home)
-            continue
-        for task in given.tasks:
-            make_logs(task, given.home) if part == "make" else parts[part](task, given)
+        elif part == "small":
+            for problem in PROBLEMS:
+                measure(problem, given.home, given.seeds, given.verbose)
+        else:
+            for task in given.tasks:
+                make_logs(task, given.home) if part == "make" else parts[part](task, given)
 
 
 if __name__ == "__main__":

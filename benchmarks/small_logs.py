@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ class Problem:
     """In the logs that an estimate is made from."""
     steps: int
     shown: int
-    action_space: dict[str, Any]
+    action_space: ClassVar[dict[str, Any]]
     marks_the_limit = False
     """Whether the logs say `terminated` where an episode only ran out of steps."""
     long_steps: int | None = None

@@ -103,9 +103,11 @@ class Estimator:
         uncovered, doubt = self._coverage(pairs, importance)
         fit, (is_usable, about) = self._fit(pairs), self._judge(importance)
         if importance and is_usable:
-            weights, corrections = importance.of_rows, importance.sums(fit.errors)
+            weights, corrections = importance.of_rows * logs.has_action, importance.sums(fit.errors)
             unknown = importance.uncovered_episodes
-            weighted = self._mean(importance.sums(logs.reward), weights, logs.reward)
+            weighted = self._mean(
+                importance.sums(logs.reward), weights, logs.reward[logs.has_action]
+            )
         else:
             weights = self._pairs.balancing_weights(pairs, self._discounts)
             corrections = np.add.reduceat(weights * fit.errors, logs.starts)

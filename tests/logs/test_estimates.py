@@ -145,6 +145,18 @@ def test_the_gain_is_known_better_than_the_return_where_episodes_differ_by_luck(
     assert tuple(metrics[f"estimate/gain{end}"] for end in ("", "_low", "_high")) == found.gain
 
 
+def test_propensities_undo_a_choice_by_something_that_is_not_observed():
+    rng = np.random.default_rng(0)
+    is_slow = rng.random(2000) < 0.5
+    odds = np.where(is_slow, 0.8, 0.2)
+    action = 1 * (rng.random(2000) < odds)
+    table = {"obs": rng.normal(size=2000), "action": action, "reward": action - 3.0 * is_slow}
+    table |= {"terminated": 1, "propensity": np.where(action, odds, 1 - odds)}
+    assert table["reward"][action == 1].mean() < table["reward"].mean()
+    policy = linear_policy(with_spaces(1, gym.spaces.Discrete(2)), bias=[0.0, 1.0])
+    assert_finds(estimated(pd.DataFrame(table), *policy).gain, 0.5, 0.2)
+
+
 @pytest.mark.parametrize("count", [30, 60, 400])
 def test_the_interval_of_a_rare_outcome_holds_at_every_rate(count):
     clicks, rates = np.arange(count + 1), np.geomspace(1e-3, 0.5, 60)[:, None]

@@ -191,6 +191,25 @@ def test_a_custom_encoder_gets_all_but_floats_as_they_are():
     assert abs(got["far"].item()) < 2
 
 
+class Both(Embedded):
+    def forward(self, obs):
+        return super().forward(obs["id"]) * obs["far"]
+
+
+def test_ids_beside_floats_are_compiled_with_replay():
+    space = spaces.Dict(far=spaces.Box(999, 1001, (1,)), id=spaces.Box(11, 19, (1,), np.int64))
+    settings = AUTO | {"algorithm.name": "dqn", "model.custom_model": Both, "strict": True}
+    settings |= {"algorithm.num_steps_sampled_before_learning_starts": 32}
+    with loop_for(
+        partial(Sampled, space), settings | {"algorithm.steps_per_iteration": 64}
+    ) as loop:
+        assert iterate(loop)["batch/updates"] > 2
+        assert loop.plan.paths.learner == "native"
+        assert not learner_of(loop).recorder.has_fallen_back
+    far, id = model_of(loop).filter(torch.tensor([[2000.0, 19]]))[0].tolist()
+    assert (far, id) == (10, 19)
+
+
 def test_which_observations_are_standardised():
     def normalization(space, **settings):
         return chosen(partial(Sampled, space), **settings).get("env.normalize_obs", False)

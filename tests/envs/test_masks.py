@@ -4,10 +4,13 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import rlkit
+from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.flat_masks import flat_mask, flat_masks
+from rlkit.sampling.tensor_codecs import TensorCodecs
 from tests.helpers import iterate, keys, learner_of, loop_for
 from tests.toys import batched
 
@@ -145,3 +148,9 @@ def test_the_masks_of_several_rows_are_never_guessed():
         flat_masks((first[1:], second[:2] * [1, 0]), (2, 2), 2)
     with pytest.raises(ValueError, match=r"parts of \[3, 2\] entries, for choices of \[2, 3\]"):
         flat_mask(([1, 0, 0], [1, 0]), (2, 3))
+
+
+def test_a_tensor_envs_masks_can_be_apart():
+    env = EnvInfo(spaces.Box(0, 1, (1,)), PAIR, has_mask_method=True)
+    codecs, masks = TensorCodecs(env, 1, torch.device("cpu")), (torch.eye(2)[1:], torch.eye(3)[:1])
+    assert codecs.encode(torch.zeros(1, 1), masks).tolist() == [[0, 1, 1, 0, 0, 0]]

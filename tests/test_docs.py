@@ -1,5 +1,6 @@
 """The manual's code runs as it is printed."""
 
+import json
 import os
 import re
 import shlex
@@ -8,9 +9,11 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from omegaconf import OmegaConf
+from scipy.stats import norm
 
 import rlkit
 from scripts import reference
@@ -155,6 +158,38 @@ def test_from_a_csv_to_an_estimate_a_tuned_policy_and_onnx():
     assert estimated["estimate/return_low"] > estimated["estimate/logged_return"]
     assert online["episode/return_mean"] > estimated["estimate/logged_return"]
     assert Path("heating.onnx").exists()
+
+
+def follow_to_an_estimate(block, run):
+    """Write the logs of one of the page's later examples, and return its plan and its estimate."""
+    exec(blocks("docs/logs.md", "python")[block], {})
+    train, estimate = map(shlex.split, blocks("docs/logs.md", "sh")[block].splitlines())
+    plan = cli(*train[1:], *UNTRACKED, "estimate.every_iterations=null").stdout
+    cli(*estimate[1:], "hydra.run.dir=estimated")
+    return plan, json.loads(Path("estimated/estimate.json").read_text()), rlkit.load_policy(run)
+
+
+@pytest.mark.slow
+def test_from_a_shops_export_to_an_estimated_gain():
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/shop.yaml").write_text(blocks("docs/logs.md", "yaml")[1])
+    plan, estimate, policy = follow_to_an_estimate(1, "shop")
+    assert blocks("docs/logs.md", "text")[0] in plan
+    rows = Path("sales.csv").read_text().splitlines()
+    assert set(blocks("docs/logs.md", "csv")[0].splitlines()) <= set(rows)
+    assert estimate["estimate/is_trusted"]
+    assert estimate["estimate/gain_low"] > 0
+    assert [policy.act({"Weather": x, "Stock": 105}) for x in ("sun", "rain")] == [0, 20]
+
+
+@pytest.mark.slow
+def test_from_a_pricing_test_to_an_estimated_gain():
+    _, estimate, policy = follow_to_an_estimate(2, "prices")
+    assert [policy.act({"device": x, "visits": 5}) for x in ("phone", "desktop")] == [4.99, 9.99]
+    prices = np.array([4.99, 9.99, 14.99])
+    revenues = prices * norm.sf(prices, [[7], [13]], 2)
+    gain = revenues.max(1).mean() - revenues.mean()
+    assert 0 < estimate["estimate/gain_low"] < gain < estimate["estimate/gain_high"]
 
 
 @pytest.mark.parametrize(

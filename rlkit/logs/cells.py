@@ -103,6 +103,9 @@ class Cells:
         if is_text(column.type):
             is_rounded = _matches(distinct, r"^\d[.,]\d+[eE]\+\d\d$")
             self.require(name, ~np.r_[is_rounded, False][codes], rounded)
+            # Ids that look alike are the same, whichever spaces and accents they are made of.
+            spelt = pc.replace_substring_regex(pc.utf8_normalize(distinct, "NFKD"), r"\s+", " ")
+            codes = np.r_[_factorized(pa.chunked_array([spelt]))[0], np.int32(-1)][codes]
         return codes
 
     def is_null(self, name: str) -> np.ndarray:
@@ -140,7 +143,7 @@ class Cells:
             return any(map(pa.types.is_dictionary, stated))
         first = column.drop_null()[:10_000].unique()
         if (is_a_code := _matches(first, _A_CODE)).any() and _matches(first, r"^\d+$").all():
-            raise self.either(name, f"has leading zeros, as in {_some(first.filter(is_a_code))}")
+            raise self.either(name, f"has leading zeros, as in {_some(_where(first, is_a_code))}")
         config = self.config
         if (plain := numerals.plain_numbers(column, config.decimal, config.thousands)) is not None:
             if stated:
@@ -151,7 +154,7 @@ class Cells:
         codes, distinct = _factorized(column)
         is_written = ~pc.is_in(distinct, pa.array(numerals.NO_NUMBER)).to_numpy(False)
         if _matches(distinct, _A_TIME).any():
-            raise self._holds_times(name, distinct.filter(_matches(distinct, _A_TIME)))
+            raise self._holds_times(name, _where(distinct, _matches(distinct, _A_TIME)))
         if _matches(distinct, _A_LIST).any():
             raise ConfigError(
                 f"The column {self.table.names[name]} holds lists, such as {_some(distinct[:1])}. "
@@ -166,7 +169,7 @@ class Cells:
             row = int(np.r_[is_a_name, False][codes].argmax())
             raise UnstatedError(
                 f"{self.cited(row, name)} is not a finite number, and the column also has "
-                f"{_some(distinct.filter(is_numeral))}. Correct it, or if they are all categories "
+                f"{_some(_where(distinct, is_numeral))}. Correct it, or if they are all categories "
                 f"set {self.adding('categorical', name)}.",
                 **self._with("categorical", name) if is_a_name.sum() > 1 else {},
             )
@@ -197,16 +200,16 @@ class Cells:
             raise self._other_marks(name, first_row(is_unread), text.drop_null())
         has_unit = _matches(units, ".")
         if has_unit.any():
-            unit = units.filter(has_unit)[0]
+            unit = _where(units, has_unit)[0]
             is_other = ~pc.equal(units, unit).fill_null(True).to_numpy(False) & (values != 0)
             if is_other.any():
                 raise UnstatedError(
                     f"{self.cited(first_row(is_other), name)} is not in the same unit as "
-                    f"{_some(distinct.filter(has_unit)[:1])}. Write them alike, or if they are "
+                    f"{_some(_where(distinct, has_unit)[:1])}. Write them alike, or if they are "
                     f"categories set {self.adding('categorical', name)}."
                 )
             if name not in self.numeric:
-                shown = f"has units: {_some(distinct.filter(has_unit)[:1])} would be read as"
+                shown = f"has units: {_some(_where(distinct, has_unit)[:1])} would be read as"
                 raise self.either(name, f"{shown} {values[has_unit][0]:.10g}", "numeric")
         return np.r_[values, np.nan][codes]
 
@@ -269,6 +272,10 @@ def _factorized(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Return each row's index among the different values, or -1, and those values."""
     distinct = column.unique().drop_null()
     return pc.index_in(column, distinct).fill_null(-1).to_numpy(), distinct
+
+
+def _where(values: pa.Array, mask: np.ndarray) -> pa.Array:
+    return values.filter(pa.array(mask))
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A column that says when each row happened: a count of steps, a number, or a time."""
 
 import warnings
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,9 @@ def _parsed(text: pd.Index, time_format: str) -> np.ndarray:
 
 
 def _seconds(times: pd.Series | pd.Index) -> np.ndarray:
-    return np.asarray((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), float)
+    return np.asarray(
+        (times - pd.Timestamp("1970-01-01", tz="UTC")) / np.timedelta64(1, "s"), float
+    )
 
 
 def _other_format(cited: str, text: pd.Index, stated: str | None) -> ConfigError:
@@ -134,7 +137,7 @@ def _other_format(cited: str, text: pd.Index, stated: str | None) -> ConfigError
     ):
         fits = not time_format.startswith("%Y-%d") and _parsed(text[:1], time_format)[0] > -np.inf
         if fits and not np.isnan(seconds := _parsed(text, time_format)).any():
-            readings[time_format] = pd.to_datetime([seconds.min(), seconds.max()], unit="s")
+            readings[time_format] = seconds.min(), seconds.max()
     problem = f"{cited} is not a time in {stated or 'ISO 8601'} format."
     if not readings:
         return ConfigError(
@@ -142,9 +145,14 @@ def _other_format(cited: str, text: pd.Index, stated: str | None) -> ConfigError
             f"{as_typed('time_format', '%d.%m.%Y %H:%M')}."
         )
     offers = (
-        f"{as_typed('time_format', time_format)} if the logs go from {first:%d %B %Y} to "
-        f"{last:%d %B %Y}"
-        for time_format, (first, last) in readings.items()
+        f"{as_typed('time_format', each)} if the logs go from {_spelt(first, each)} to "
+        f"{_spelt(last, each)}"
+        for each, (first, last) in readings.items()
     )
     shortest = min(readings, key=lambda each: readings[each][1] - readings[each][0])
     return UnstatedError(f"{problem} Set {', or '.join(offers)}.", time_format=shortest)
+
+
+def _spelt(seconds: float, time_format: str) -> str:
+    time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+    return time.strftime("%d %B %Y" if "%y" in time_format.lower() else "%H:%M")

@@ -83,7 +83,7 @@ class Columns:
         """Refuse `Day` beside `day`, which would silently become a category of its own."""
         first: dict[str, Label] = {}
         for code, label in found.items():
-            if (other := first.setdefault(plain_name(label), label)) != label:
+            if (other := first.setdefault(plain_name(label).rstrip("."), label)) != label:
                 fix = "Spell them alike, or rename one if they differ"
                 self.require(name, codes != code, f"is another spelling of {other!r}. {fix}")
 

@@ -18,6 +18,7 @@ from rlkit.errors import ConfigError
 from rlkit.logs.names import plain_name, wanted_names
 from rlkit.logs.record_files import whole_rows
 from rlkit.logs.unstated import UnstatedError
+from rlkit.messages import counted
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _LINES_LOOKED_AT = 1000
@@ -36,10 +37,11 @@ class CsvFile:
         self.first_row = config.skip_rows + 2
         """The number that a spreadsheet gives the first row of data."""
         lines = self._first_lines()
-        self.header = _fields("".join(lines[config.skip_rows :][:1]), config.separator)
+        self.header, spanned = _first_row(lines[config.skip_rows :], config.separator)
+        self._lines_above = config.skip_rows + spanned
         self._require_header(lines)
         self.expected_rows = path.stat().st_size * len(lines) // sum(map(len, lines))
-        self._has_rows = len(lines) > config.skip_rows + 1
+        self._has_rows = len(lines) > self._lines_above
 
     def load(self, names: Collection[str]) -> int:
         """Read these columns, and return how many rows they have."""
@@ -60,7 +62,7 @@ class CsvFile:
                 whole_rows(self.path),
                 pyarrow.csv.ReadOptions(
                     use_threads=False,  # with which it would not know the number of a bad row
-                    skip_rows=config.skip_rows + 1,
+                    skip_rows=self._lines_above,
                     column_names=[str(place) for place in range(len(self.header))],
                     encoding=config.encoding,
                 ),
@@ -84,7 +86,7 @@ class CsvFile:
         self._columns, count = {name: table[x] for name, x in places.items()}, table.num_rows
         del table  # so that each column's memory is free once it has been trimmed
         for name, text in self._columns.items():
-            self._columns[name] = trimmed(text)
+            self._columns[name] = _unquoted(trimmed(text))
         return count
 
     def type_of(self, name: str) -> pa.DataType:
@@ -116,7 +118,7 @@ class CsvFile:
             return
 
         def merit(dialect: tuple[int, str]) -> tuple[int, int, bool]:
-            names = {plain_name(x) for x in _fields(lines[dialect[0]], dialect[1])}
+            names = {plain_name(x) for x in _first_row(lines[dialect[0] :], dialect[1])[0]}
             known = len(wanted & names) if len(names) > 1 else 0
             return known, len(names) if len(self.header) < 2 else 0, dialect == stated
 
@@ -147,15 +149,25 @@ class CsvFile:
         is_long = row.actual_columns > row.expected_columns
         fix = "Quote any value that holds the separator, or name every column"
         return ConfigError(
-            f"{self.path}, row {row.number} has {row.actual_columns} values, and the header has "
-            f"{row.expected_columns} names: {row.text[:80]!r}. "
+            f"{self.path}, row {row.number} has {counted(row.actual_columns, 'value')}, and the "
+            f"header has {row.expected_columns} names: {row.text[:80]!r}. "
             f"{fix if is_long else 'Complete the row, or remove it'}."
         )
 
 
-def _fields(line: str, separator: str) -> list[str]:
-    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=SEPARATORS[separator])
-    return next(reader, [])
+def _first_row(lines: list[str], separator: str) -> tuple[list[str], int]:
+    """Return its values, and how many lines they take, since a quoted name may have a break."""
+    reader = csv.reader(lines, delimiter=SEPARATORS[separator], skipinitialspace=True)
+    try:
+        return next(reader, []), reader.line_num
+    except csv.Error:
+        return [], 1
+
+
+def _unquoted(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pyarrow leaves the quotes around a value that has a space before it."""
+    has_quotes = pc.any(pc.starts_with(text, '"')).as_py()
+    return trimmed(pc.replace_substring_regex(text, '^"(.*)"$', r"\1")) if has_quotes else text
 
 
 def trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -75,6 +75,10 @@ class ParquetFile:
             values = pc.list_element(values, step[0])
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
+        if pa.types.is_fixed_size_binary(kind := getattr(values.type, "storage_type", values.type)):
+            distinct = (values := values.cast(kind)).unique().drop_null()  # such as UUIDs
+            spelt = pa.array([value.hex() for value in distinct.to_pylist()], pa.string())
+            return pc.take(spelt, pc.index_in(values, distinct))
         return trimmed(values.cast(pa.string())) if is_text(values.type) else values
 
     @contextmanager

@@ -52,11 +52,10 @@ def with_logs_noted(config: Config, logs: Logs) -> Config:
         config = with_settled(config, {"env.action_space": write_space(logs.env.action_space)})
     notes: dict[str, Any] = {FINGERPRINT: logs.fingerprint} | ({} if is_earlier else {READING: 2})
     if Path(path).exists():
-        notes[LOCATION] = str(Path(path).absolute())
+        notes[LOCATION] = {str(config.data.path): str(Path(path).absolute())}
     # Another file that is read for this policy may have the same columns in another order.
     columns = {"obs": logs.obs_columns, "action": logs.action_columns}
-    if named := {role: names for role, names in columns.items() if not are_numbered(names)}:
-        notes[COLUMN_ORDER] = named
+    notes[COLUMN_ORDER] = {role: own for role, own in columns.items() if not are_numbered(own)}
     return replace(config, chosen=config.chosen | notes)
 
 

@@ -44,8 +44,9 @@ class LogsPlan:
 
 def logs_path(config: Config) -> str:
     """Return where the logs are. A saved run finds them from any folder, unless they have moved."""
-    location = config.chosen.get(LOCATION)
-    return location if location and Path(location).exists() else str(config.data.path)
+    path = str(config.data.path)
+    location = config.chosen.get(LOCATION, {}).get(path, path)
+    return location if Path(location).exists() else path
 
 
 def observed_columns(config: Config) -> list[str]:

@@ -154,6 +154,8 @@ def test_ids_are_text():
     rows = [f"{own}{' ' * step},{step},0.5,1" for own in ids for step in (0, 1)]
     logs = read("\n".join(["episode,obs,action,reward", *rows, "", ""]))
     assert logs.lengths.tolist() == [2, 2, 2, 2]
+    table(episode=["Café 1", "Cafe\u0301\xa01", "Café  1"])
+    assert logs_at("logs.csv").lengths.tolist() == [3]
     table(episode=["1.23457E+18"] * 2)
     refused("an id that has been rounded")
 

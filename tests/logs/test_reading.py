@@ -55,6 +55,11 @@ EXPORTS = {
     "a title": ("Plant 7\n\n" + CLEAN, {"skip_rows": 2}),
     "empty rows": (CLEAN.replace("\nb,3", "\n\n,,,,,\nb,3") + "\n\n", {}),
     "interleaved": ("\n".join([HEADER, *(ROWS[i] for i in (0, 3, 1, 4, 2))]), {}),
+    "quotes after spaces": (CLEAN.replace(",0.5,", ', "0.5",').replace("reward", ' "reward"'), {}),
+    "a break in a name": (
+        CLEAN.replace("reward", '"net\nprofit"'),
+        {"columns": {"reward": "net profit"}},
+    ),
     "TRUE and FALSE": (CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"), {}),
     "other names": (CLEAN.replace("reward", "Profit"), {"columns": {"reward": "profit"}}),
     "no ids": ("\n".join(line.partition(",")[2] for line in CLEAN.splitlines()), {}),
@@ -142,7 +147,7 @@ def test_a_run_reads_named_columns_of_another_file_in_its_own_order():
     assert read_logs(other, job.env, 2**30).obs[0].tolist() == [0.5, 1]
 
 
-@pytest.mark.parametrize("other", ["Café", "cafe\u0301"])
+@pytest.mark.parametrize("other", ["Café", "cafe\u0301", "café."])
 def test_two_spellings_of_a_category_are_refused(other):
     with pytest.raises(
         rlkit.ConfigError, match=r"row 3, column obs: .* another spelling of 'café'"

@@ -133,6 +133,11 @@ def parquet(**columns):
     return "logs.parquet"
 
 
+def test_binary_ids_are_ids():
+    ids = pa.array([b"\xff" * 16] * 2, pa.binary(16))
+    assert logs_at(parquet(episode=ids, obs=[1, 2])).lengths.tolist() == [2]
+
+
 def test_lists_and_structs_are_several_columns():
     assert logs_at(parquet(obs=[[1, 2], [3, 4]])).obs.tolist() == [[1, 2], [3, 4]]
     path = parquet(state=[{"at": [1, 2], "speed": 5}, {"at": [3, 4], "speed": 6}])

@@ -68,17 +68,17 @@ def holds_placeholder(value: object) -> bool:
     return isinstance(value, str) and value.startswith(_OBJECT)
 
 
-def _holds_hidden(value: object) -> bool:
+def holds_hidden(value: object) -> bool:
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):
-        return any(map(_holds_hidden, value))
+        return any(map(holds_hidden, value))
     return isinstance(value, str) and any(mark in value for mark in (HIDDEN, ":***@", "=***"))
 
 
 def refuse_placeholders(options: Mapping[str, Any], key: str) -> None:
     for name, value in options.items():
-        if _holds_hidden(value):
+        if holds_hidden(value):
             raise ConfigError(
                 f"{key}.{name} is a secret, which was not saved with the run. Give the key again, "
                 "or set the environment variable that it came from."

@@ -1,6 +1,7 @@
 """The calls that have set the envs up, as a checkpoint holds them."""
 
 import logging
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,8 +13,10 @@ from rlkit.config.secrets import without_secrets
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.messages import log_once
+from rlkit.references import holds_hidden
 
 _MOST_LISTED = 10
+_LOGS_IN = re.compile(r"(?i)(^|_)((log|sign)_?in|authenticate)($|_)")
 
 
 class UnsavedCalls:
@@ -42,7 +45,7 @@ class UnsavedCalls:
             log_once(
                 logging.WARNING,
                 f"a resumed run will have to be given {label} again. A checkpoint holds calls of "
-                "public methods, with numbers, text, arrays, lists and dicts.",
+                "public methods, with numbers, text, arrays, lists and dicts, and no secret.",
             )
         return dict(made + self._missing())
 
@@ -94,15 +97,31 @@ def _listed(counts: Mapping[str, int]) -> str:
 def _label(call: Call) -> str:
     """Its name, with a first argument that is a name, such as the attribute that it sets."""
     named = [first for first in call.args[:1] if isinstance(first, str) and first.isidentifier()]
+    named = [name for name in named if not _has_a_secret(Call(call.name, (name,), {}))]
     rest = ["..."] * (len(call.args) + len(call.kwargs) > len(named))
     return f"call({', '.join([repr(call.name), *map(repr, named), *rest])})"
 
 
 def _stored(call: Call, times: int) -> Any:
     try:
-        return to_storable([*call[:3], times], "call") if _is_public(call) else None
+        return (
+            to_storable([*call[:3], times], "call")
+            if _is_public(call) and not _has_a_secret(call)
+            else None
+        )
     except TrainingError:
         return None
+
+
+def _has_a_secret(call: Call) -> bool:
+    """Checkpoints get passed around. An argument goes by its keyword, or by the text before it."""
+    if call.has_arguments and _LOGS_IN.search(call.name):
+        return True
+    named = *pairwise([call.name, *call.args]), *call.kwargs.items()
+    return any(
+        holds_hidden(without_secrets(value, name if isinstance(name, str) else ""))
+        for name, value in named
+    )
 
 
 def _is_public(call: Call) -> bool:

@@ -11,7 +11,7 @@ from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.inference.loading import open_saved
 from rlkit.job import find_source, for_evaluation
 from rlkit.logs.writer import LogWriter, check_recordable, require_new
-from rlkit.messages import logger
+from rlkit.messages import logger, rounded
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
@@ -72,7 +72,8 @@ def evaluate(invocation: Invocation) -> float:
     names = "episodes", "return_mean", "return_std", "length_mean"
     count, mean, deviation, length = (summary[f"evaluation/{name}"] for name in names)
     how = "deterministic" if config.evaluation.deterministic else "sampled"
-    print(f"{count} {how} episodes of {length:.5g} steps: return {mean:.5g} +/- {deviation:.3g}")
+    spread = f"{rounded(mean, 5)} +/- {rounded(deviation, 3)}"
+    print(f"{count} {how} episodes of {length:.5g} steps: return {spread}")
     for name in ("success_rate", "win_rate", "draw_rate", "loss_rate", *config.env.info_keys):
         if (value := summary.get(f"evaluation/{name}")) is not None:
             print(f"{name} {value:.5g}")

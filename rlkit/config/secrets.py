@@ -4,17 +4,12 @@ A secret is known by the name that it is given under, by its place in a URI, by 
 issuer gives it, or as the value of an environment variable that is named like one.
 """
 
-import json
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
-
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 
 from rlkit.references import HIDDEN
 
@@ -71,11 +66,10 @@ def argument_without_secrets(argument: str) -> str:
         return without_secrets(argument)
     if re.fullmatch(r"""["']?\$\{oc\.env:\w+\}["']?""", text):
         return argument
-    if text.startswith(("{", "[")):
-        with suppress(HydraException):
-            given = OverridesParser.create().parse_override(argument).value()
-            if isinstance(given, dict | list) and (shown := without_secrets(given, key)) != given:
-                return f"{key}={shown if isinstance(shown, str) else json.dumps(shown)}"
+    # Where an entry of a dict ends is not plain from the text, so all of the dict goes.
+    entries = re.findall(r"""[{,] *["']?([\w-]+)["']? *:""", text) if "{" in text else ()
+    if any(_is_secret(name, "text") for name in entries):
+        return f"{key}={HIDDEN}"
     return f"{key}={without_secrets(text, key)}"
 
 
@@ -120,7 +114,8 @@ def _is_a_flag(text: str) -> bool:
 
 
 def _is_secret(name: str, value: Any) -> bool:
-    if not value or isinstance(value, bool):
+    is_plain = isinstance(value, str | int | float | Mapping | list | tuple)
+    if not is_plain or not value or isinstance(value, bool):
         return False
     words = re.sub("(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
     if _PASSWORD.search(words):
@@ -128,7 +123,7 @@ def _is_secret(name: str, value: Any) -> bool:
     if isinstance(value, str) and re.fullmatch(r"[\d.,]{1,8}|[<\[].*[>\]]", value):
         return False  # a size, or a tokenizer's special token
     if _CREDENTIAL.search(words):
-        return isinstance(value, str | Mapping | list | tuple)
+        return not isinstance(value, int | float)
     return words.endswith("key") and isinstance(value, str) and bool(_RANDOM_KEY.fullmatch(value))
 
 

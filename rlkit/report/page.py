@@ -12,6 +12,7 @@ from rlkit.report.tables import Row
 _NAME_COLUMNS = "env", "setting", "over", "player"
 _LONGEST_WORD = 40
 """Only a longer word is broken, since `size=2000` over two lines reads as `size=200`."""
+_SHORT_NAME = 20
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere }
@@ -73,7 +74,7 @@ def table(rows: list[Row], folded_under: str | None = None) -> str:
 
     def cell(title: str, value: object) -> str:
         text = rounded(value) if isinstance(value, float) else str(value)
-        kind = ' class="name"' if title in _NAME_COLUMNS else ""
+        kind = ' class="name"' if title in _NAME_COLUMNS and len(text) > _SHORT_NAME else ""
         if kind and len(max(text.split(" "), key=len)) > _LONGEST_WORD:
             kind += ' style="overflow-wrap: anywhere; min-width: 12rem"'
         return f'<td{kind} data-title="{escape(title)}">{escape(text)}</td>'

@@ -13,7 +13,7 @@ from rlkit.envs.spaces.observations import LARGEST_WHOLE
 from rlkit.envs.vector.tensors import on_host
 from rlkit.errors import did_you_mean
 from rlkit.job import Job
-from rlkit.messages import logger
+from rlkit.messages import logger, rounded
 from rlkit.sampling.episodes import Episodes
 from rlkit.sampling.sampler import Sample
 
@@ -174,8 +174,8 @@ class Diagnostics:
             if sizes[large] >= max(_LARGE, _HUGE_RATIO * sizes[small]):
                 yield (
                     "scale",
-                    f"{large} is about {sizes[large]:.3g} in size and {small} about "
-                    f"{sizes[small]:.3g}, so the first drowns the second. Try "
+                    f"{large} is about {rounded(sizes[large], 3)} in size and {small} about "
+                    f"{rounded(sizes[small], 3)}, so the first drowns the second. Try "
                     "env.normalize_obs=true.",
                 )
 

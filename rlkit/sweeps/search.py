@@ -12,7 +12,7 @@ import yaml
 
 from rlkit.atomic import write_atomically
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.messages import logger
+from rlkit.messages import logger, rounded
 from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
 from rlkit.sweeps.continuation import require_same_search
 from rlkit.sweeps.pruning import Pruned
@@ -66,11 +66,11 @@ class OptunaSweeper(SteeringSweeper):
         states = load_optuna().trial.TrialState
         for trial, job in zip(trials, self.launcher.launch(jobs, trials[0].number), strict=True):
             if isinstance(value := objective_of(job), Pruned):
-                value, state, outcome = None, states.PRUNED, f"pruned at {value:.6g}"
+                outcome, value, state = f"pruned at {rounded(value, 6)}", None, states.PRUNED
             elif value is None:
                 state, outcome = states.FAIL, "no result"
             else:
-                state, outcome = states.COMPLETE, str(value)
+                state, outcome = states.COMPLETE, rounded(value, 6)
             study.tell(trial.number, value, state, skip_if_finished=True)
             print(f"Trial {trial.number}: {outcome}", flush=True)
 
@@ -116,7 +116,10 @@ class OptunaSweeper(SteeringSweeper):
         }
         write_atomically(self._files.best_trial, yaml.safe_dump(summary, sort_keys=False).encode())
         lost = f" ({len(failed)} failed)" if failed else ""
-        print(f"Best trial{lost}: {best.number}, at {best.value:.6g}:", *as_arguments(best.params))
+        print(
+            f"Best trial{lost}: {best.number}, at {rounded(best.value, 6)}:",
+            *as_arguments(best.params),
+        )
         if summary["on_fresh_seeds"]:
             print(
                 f"That value is biased by the choice. On fresh seeds: {summary['on_fresh_seeds']}"

@@ -49,7 +49,8 @@ def add_tags(files: RunDir, tags: dict[str, str]) -> None:
 def record_end(
     files: RunDir, status: Status, when_ms: int | None = None, why: str | None = None
 ) -> None:
-    record = read_json(files.record) | {"status": status, "ended_ms": when_ms or _now_ms()}
+    record: dict[str, Any] = read_json(files.record)
+    record |= {"status": status, "ended_ms": when_ms or _now_ms()}
     if why:
         record["tags"] = record.get("tags", {}) | {"error": why}
     with suppress(DiskError):  # which may be the very reason for the end

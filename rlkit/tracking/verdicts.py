@@ -91,12 +91,15 @@ class Examiner:
         return Verdict("no_progress", text, (self._prefix + RETURN,))
 
     def checked(self) -> dict[str, bool]:
-        """Return the faults that this kind of run can have, and whether it could be told."""
+        """Return the faults that this kind of run can have, and whether it was long enough."""
+        plays = RETURN in self._curves or "batch/from_logs" not in self._curves
+        has_had_time = self._is_due if plays else self._steps >= self._patience
+        logged = {*self._curves, *((RETURN, LENGTH) if plays else ())}
         return {
-            check.fault: self._is_due or not check.takes_time
+            check.fault: has_had_time or not check.takes_time
             for check in _CHECKS.values()
-            if self._curves.keys() >= {*check.metrics[:1]}
-            if self._returns_rank_it or RETURN not in check.metrics
+            if logged >= {*check.metrics[:1], *check.needs}
+            if self._returns_rank_it or RETURN not in (*check.metrics, *check.needs)
         }
 
     def _typical(self, name: str) -> float:
@@ -333,6 +336,8 @@ class _Check(NamedTuple):
     metrics: tuple[str, ...]
     """The curves that show it. A run without the first cannot have it."""
     takes_time: bool = True
+    needs: tuple[str, ...] = ()
+    """Other metrics without which it is not looked for."""
 
 
 _CHECKS = {
@@ -349,9 +354,17 @@ _CHECKS = {
     "short_sight": _Check("a discount that is too short-sighted", Examiner._short_sight, (RETURN,)),
     "giving_up": _Check("ending episodes to escape costs", Examiner._giving_up, (LENGTH, RETURN)),
     "constant_returns": _Check("returns that never vary", Examiner._constant_returns, (RETURN,)),
-    "entropy": _Check("collapsed entropy", Examiner._collapsed_entropy, ("train/entropy",)),
+    "entropy": _Check(
+        "collapsed entropy",
+        Examiner._collapsed_entropy,
+        ("train/entropy",),
+        needs=(RETURN, "train/explained_variance"),
+    ),
     "critic": _Check(
-        "a critic that explains nothing", Examiner._idle_critic, ("train/explained_variance",)
+        "a critic that explains nothing",
+        Examiner._idle_critic,
+        ("train/explained_variance",),
+        needs=(RETURN,),
     ),
     "steps": _Check(
         "steps that are too large",
@@ -366,7 +379,10 @@ _CHECKS = {
         False,
     ),
     "bounds": _Check(
-        "actions that are stuck at a bound", Examiner._stuck_actions, ("train/actions_at_a_bound",)
+        "actions that are stuck at a bound",
+        Examiner._stuck_actions,
+        ("train/actions_at_a_bound",),
+        needs=(RETURN,),
     ),
     "coverage": _Check(
         "an estimate that cannot be trusted",
@@ -376,7 +392,10 @@ _CHECKS = {
     ),
     "fall": _Check("a return that has fallen", Examiner._fall, (RETURN,)),
     "likeliest": _Check(
-        "a policy that relies on chance", Examiner._worse_likeliest_action, (EVALUATED, RETURN)
+        "a policy that relies on chance",
+        Examiner._worse_likeliest_action,
+        (EVALUATED, RETURN),
+        needs=("train/entropy",),
     ),
 }
 

@@ -199,7 +199,7 @@ class Recorder:
                     copy.unlink(missing_ok=True)
                 return
             error = sys.exception() if status == "FAILED" else None
-            record_end(self._files, status, why=error and message_without_secrets(_gist(error)))
+            record_end(self._files, status, why=None if error is None else _gist(error))
             if self._store and not self._tracker:  # whoever was following it may have ended first
                 self._files.unsent.touch()
             self._say(f"Results: {(path := self._files.path)}")
@@ -274,7 +274,8 @@ class Recorder:
 
 
 def _gist(error: BaseException) -> str:
-    return str(error) if isinstance(error, RlkitError) else f"{type(error).__name__}: {error}"
+    kind = "" if isinstance(error, RlkitError) else f"{type(error).__name__}: "
+    return message_without_secrets(f"{kind}{error}")
 
 
 def _listed(changes: dict[str, str]) -> str:

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import yaml
 
 import rlkit
@@ -186,7 +188,7 @@ def test_what_counts_as_a_secret(given, shown):
     [
         ("+env.kwargs.password='a b'", "+env.kwargs.password=<hidden>"),
         ("env.kwargs.auth.value=abc", "env.kwargs.auth.value=<hidden>"),
-        ("env.kwargs={auth:{a:b,c:d},size:3}", 'env.kwargs={"auth": "<hidden>", "size": 3}'),
+        ("env.kwargs={auth:{a:b,c:d},size:3}", "env.kwargs=<hidden>"),
         ("env.kwargs.api_key=${oc.env:MY_KEY}", None),
         ("model.fcnet_hiddens=[8,8],[16]", None),
     ],
@@ -198,3 +200,31 @@ def test_secrets_in_arguments(given, shown):
 def test_a_message_loses_its_secrets_and_none_of_its_words():
     message = 'env.kwargs.api_key: Maze has no such option. env.kwargs={"token":"abc"}'
     assert message_without_secrets(message) == message.replace('"abc"', "<hidden>")
+
+
+class Remote(Counter):
+    def login(self, user, word):
+        pass
+
+    def set_api_key(self, key):
+        pass
+
+    def connect(self, options):
+        pass
+
+
+def test_a_call_with_a_secret_is_not_saved_and_a_resume_asks_for_it(capsys):
+    with rlkit.Trainer(Remote, keys({"stop.iterations": 1}, B=16), run_dir="run") as trainer:
+        trainer.call("login", "me", "hunter2")
+        trainer.call("set_api_key", "hunter2")
+        trainer.call("set_wrapper_attr", "token", "hunter2")
+        trainer.call("connect", options={"password": "hunter2"})
+        trainer.call("connect", {"weights": np.ones(3)})
+        checkpoint = trainer.fit().checkpoint
+    assert len(torch.load(checkpoint)["calls"]) == 1
+    assert not leaks()
+    with pytest.raises(
+        rlkit.ConfigError, match=r"call\('set_wrapper_attr', 'token', ...\)"
+    ) as asked:
+        rlkit.train(Remote, {"resume": "run", "stop.iterations": 2})
+    assert "hunter2" not in str(asked.value) + capsys.readouterr().err

@@ -11,15 +11,11 @@ from rlkit.algorithms.sac import SAC
 
 
 class Tower(nn.Sequential):
-    capturable = True
-
     def __init__(self, spec: Any) -> None:
         super().__init__(*normed_layers(*spec.observation_shape))
 
 
 class Penalty:
-    capturable = True
-
     @rlkit.hookimpl
     def loss(self, distribution: rlkit.Distribution, value: Tensor) -> Tensor:
         return penalty(distribution.params, value)

@@ -35,6 +35,7 @@ hydra:
         rlkit resume=RUN_DIR [stop.iterations=N]       go on from a run's newest checkpoint
         rlkit -m +experiment=cartpole seed=0,1,2       sweep
         rlkit resume=SWEEP_DIR [seed=0,1,2,3]          finish a sweep, or extend it
+        rlkit command=explain [key=value ...]          say what is compiled, and where the time goes
         rlkit command=rerun checkpoint=RUN_DIR         repeat a run, and say what differs
         rlkit command=report runs=DIR                  compare runs on one page
         rlkit command=diagnose checkpoint=RUN_DIR      say why a run did not learn

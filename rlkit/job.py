@@ -23,7 +23,7 @@ from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
 from rlkit.envs.source import EnvSource
 from rlkit.envs.timing import timed
 from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.importing import check_options, require_extra
+from rlkit.importing import check_options, import_object, require_extra
 from rlkit.logs.logs import Logs
 from rlkit.logs.reading import read_logs
 from rlkit.logs.summary import summarize_logs, with_logs_noted
@@ -39,6 +39,7 @@ from rlkit.planning.sampling import env_copies
 from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
 from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import BUILT_IN, Entry, Registry
+from rlkit.references import short_name
 from rlkit.seeding import Stream, derive_seed, generator
 
 GraphMode = Literal["fall_back", "strict", "off"]
@@ -300,15 +301,26 @@ def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInf
 
 
 def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySetup:
-    declared = {}
-    if parts.memory and parts.memory.plugin != BUILT_IN:  # which are all capturable, and need torch
-        declared[parts.memory.name] = parts.memory.load("model.memory")
-    if parts.distribution and (custom := parts.custom_distribution(env)):
-        declared[parts.distribution.name] = custom[0]
+    if custom := parts.custom_distribution(env):
         setup = replace(setup, samples_on_device=hasattr(custom[0], "sample_on_device"))
-    kinds = {name: getattr(part, "func", part) for name, part in declared.items()}
-    names = (name for name, kind in kinds.items() if not getattr(kind, "capturable", False))
-    return replace(setup, uncapturable_parts=tuple(names))
+    keys = "model.custom_model", "model.memory", "model.distribution"
+    # The built-in ones would bring in torch.
+    kinds = {
+        short_name(part.name): part.load(key)
+        for part, key in zip(parts, keys, strict=True)
+        if part and part.plugin != BUILT_IN
+    }
+    declared = {n: getattr(getattr(x, "func", x), "capturable", None) for n, x in kinds.items()}
+    return replace(setup, parts=declared)
+
+
+def _methods_for_batches(algorithm: AlgorithmSpec, key: str) -> tuple[str, ...]:
+    if algorithm.capturable or algorithm.replay:
+        return ()
+    make = import_object(algorithm.make, key) if isinstance(algorithm.make, str) else algorithm.make
+    if not isinstance(kind := getattr(make, "func", make), type):
+        return ("any",)  # nothing is known until it has been called
+    return tuple(name for name in ("update", "estimate_advantages") if hasattr(kind, name))
 
 
 def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
@@ -365,7 +377,7 @@ def _set_up(
         whole_model=is_whole,
         recurrent_model=is_whole and model.is_recurrent,
         model_has_loss=is_whole and model._has_loss,
-        capturable_model=custom is None or getattr(model, "capturable", False),
+        algorithm_methods=_methods_for_batches(algorithm, "algorithm.name"),
         losses={callback.label: callback.capturable for callback in losses},
         needs_arrays=tuple(callback.label for callback in callbacks if callback.needs_arrays),
         transforms=tuple(callback.label for callback in callbacks if callback.transforms_draws),

@@ -933,13 +933,12 @@ class Config:
         "it is 1, or every core with images or when weights times minibatch rows reach 1e8.",
     )
     fast_path: bool = key(
-        True, FLAG, "Run capturable steps as native code on a CPU, and as CUDA graphs on a GPU."
+        True, FLAG, "Run steps as native code on a CPU, and as CUDA graphs on a GPU."
     )
     compile: bool = key(
         False,
         FLAG,
-        "Vouch that a custom model may be recorded, as `capturable = True` would. On a GPU, also "
-        "fuse the step's operations with `torch.compile`.",
+        "On a GPU, fuse the step's operations with `torch.compile`.",
     )
     count_steps_by: str = key(
         "env_steps",

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from rlkit.execution.exchange import EXCHANGE, exchanging
-from rlkit.execution.obstacles import CaptureError, blamed_line, gist
+from rlkit.execution.lines import blamed_line
+from rlkit.execution.obstacles import CaptureError, gist
 
 CAPTURING = RLock()
 """Held while a step is recorded for a GPU, and by any other thread while that uses the GPU."""

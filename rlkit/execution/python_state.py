@@ -1,4 +1,4 @@
-"""The Python side of modules and other objects, which a recording would freeze."""
+"""The Python side of modules, which a copy of them has to follow."""
 
 from collections.abc import Iterable, Iterator
 from numbers import Number
@@ -7,38 +7,21 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+HOOK_TABLES = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 _LONGEST_SETTING = 64
 
 
-def python_state(owners: Iterable[object]) -> list[Any]:
+def python_state(root: nn.Module) -> list[Any]:
     """Return a value that changes when an attribute, a layer, a hook or a frozen flag does."""
     state: list[Any] = []
-    for part in _parts(owners):
-        attributes = getattr(part, "__dict__", {})
+    for part in root.modules():
         state.append(type(part))
-        state += [(n, _summary(x)) for n, x in attributes.items() if n not in _BOOKKEEPING]
-        if isinstance(part, nn.Module):
-            state += [tuple(hooks or ()) for hooks in _hook_tables(part)]
-            state += [(id(p), p.requires_grad) for p in part.parameters(recurse=False)]
-            state += map(id, part.buffers(recurse=False))
+        state += [(n, _summary(x)) for n, x in vars(part).items() if n not in _BOOKKEEPING]
+        state += [tuple(hooks or ()) for hooks in _hook_tables(part)]
+        state += [(id(p), p.requires_grad) for p in part.parameters(recurse=False)]
+        state += map(id, part.buffers(recurse=False))
     return state
-
-
-def counters(owners: Iterable[object]) -> dict[str, object]:
-    """Return their numbers, flags and text, and their lists' lengths, by "place Class.name"."""
-    return {
-        f"{place} {type(part).__name__}.{name}": len(x) if isinstance(x, list) else repr(x)
-        for place, part in enumerate(_parts(owners))
-        for name, x in getattr(part, "__dict__", {}).items()
-        if _is_a_scalar(x) or isinstance(x, list)
-    }
-
-
-def _parts(owners: Iterable[object]) -> Iterator[object]:
-    for owner in owners:
-        yield from owner.modules() if isinstance(owner, nn.Module) else [owner]
 
 
 def hooked_module(roots: Iterable[nn.Module]) -> str | None:
@@ -61,7 +44,7 @@ def apply_settings(root: nn.Module, settings: dict[str, dict[str, Any]]) -> None
 
 
 def _hook_tables(module: nn.Module) -> Iterator[Any]:
-    for name in _HOOKS:
+    for name in HOOK_TABLES:
         yield getattr(module, name)
         yield getattr(torch_module, f"_global{name}")
     for parameter in module.parameters(recurse=False):

@@ -16,16 +16,21 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rlkit.execution.agreement import distance, nudge, tolerance
 from rlkit.execution.exchange import EXCHANGE, exchanging
-from rlkit.execution.obstacles import Line, Obstacles, calling_line
+from rlkit.execution.guards.trace import Trace
+from rlkit.execution.lines import Line, calling_line
+from rlkit.execution.obstacles import Obstacles
 from rlkit.execution.refs import Ref
 from rlkit.seeding import torch_generators
 
 Step = Callable[[], None]
-"""It takes no arguments, changes tensors only in place, and reads none of them in Python."""
+"""It takes no arguments, and changes tensors only in place."""
 
 _aten = torch.ops.aten
-_COMPARED_AT_ONCE = 2**20
+_TESTS = _aten._local_scalar_dense.default, _aten.equal.default, _aten.allclose.default
+_ALWAYS_CHEAP_TO_SAVE = 2**22
+_ROUNDINGS = 10
 
 
 class Operation(NamedTuple):
@@ -42,8 +47,21 @@ class Operation(NamedTuple):
 class Recording:
     """Making it calls the step, whose effects stay until `undo`."""
 
-    def __init__(self, step: Step, for_cuda: bool = False, device: str = "cpu") -> None:
-        """With `for_cuda`, tensors on the host are obstacles too."""
+    def __init__(
+        self,
+        step: Step,
+        for_cuda: bool = False,
+        device: str = "cpu",
+        surprise: Tensor | None = None,
+    ) -> None:
+        """With `for_cuda`, tensors on the host are obstacles too.
+
+        Given the flag `surprise`, the step may read bools. A replay raises it if one differs.
+        """
+        self.surprise = surprise
+        self.answers: list[tuple[bool, Line]] = []
+        """The bools that it read."""
+        self.trace = Trace()
         self.operations: list[Operation] = []
         self.lines: list[Line] = []
         """The source of each operation."""
@@ -61,7 +79,9 @@ class Recording:
         self.received: list[Tensor] = []
         """What the other learners added, in each exchange."""
         self._obstacles = Obstacles(for_cuda)
-        with _Watcher(self._record), self._obstacles:
+        # A GPU's backward pass would otherwise run in a thread that is not traced.
+        in_this_thread = torch.autograd.set_multithreading_enabled(False)
+        with in_this_thread, _Watcher(self._record), self._obstacles, self.trace.watching():
             step()
         survivors = {buffer: storage() for storage, buffer in self._live.values()}
         kept = {b: x for b, x in survivors.items() if x is not None and b not in self.storages}
@@ -69,8 +89,26 @@ class Recording:
         """Whether Python holds on to a tensor that the step made, which a replay then rewrites."""
         self.storages |= kept
         self._look_for_hidden_aliases()
+        self._require_a_way_back()
         self.obstacle = self._obstacles.first
         """Why it cannot be replayed, if it cannot."""
+
+    @property
+    def written(self) -> list[UntypedStorage]:
+        """The memory from before the call that it changed."""
+        return [self.storages[buffer] for buffer in self._before]
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        """Those that it may draw from."""
+        return list(self._random_states)
+
+    def has_made(self, tensor: Tensor) -> bool:
+        return (buffer := self._buffer_of(tensor)) is not None and buffer not in self._identities
+
+    def has_read(self, tensor: Tensor) -> bool:
+        """Return whether the call used this tensor from before it."""
+        return self._buffer_of(tensor) in self._identities
 
     def undo(self) -> None:
         """Put the tensors that the step changed, and torch's generator, back as they were."""
@@ -90,13 +128,38 @@ class Recording:
         random_states = {each: each.get_state() for each in self._random_states}
         received = cycle(self.received)
 
+        def results(of: dict[int, UntypedStorage], ref: Ref) -> Tensor:
+            return ref.tensor_on(of[ref.buffer])
+
         def disagreement(replay: Step) -> Line | None:
             self.undo()
             replay()
-            for ref, line in self._changed.items():
-                versions = (self._before, eager, self.storages)
-                if not _agree(*(ref.tensor_on(each[ref.buffer]) for each in versions)):
-                    return line
+            has_16_bits = any(
+                x and x.dtype.is_floating_point and x.dtype.itemsize == 2
+                for op in self.operations
+                for x in op.results
+            )
+            doubts = {}
+            for ref in self._changed:
+                gap = distance(results(eager, ref), results(self.storages, ref))
+                if gap and gap > tolerance(
+                    results(self._before, ref), results(eager, ref), has_16_bits
+                ):
+                    doubts[ref] = gap, results(self.storages, ref).clone()
+            if not doubts:
+                return None
+            # A step can magnify rounding, as Adam does for a gradient near 0. See by how much.
+            self.undo()
+            for ref in self._changed:
+                nudge(results(self.storages, ref))
+            replay()
+            for ref, (gap, replayed) in doubts.items():
+                if (
+                    not gap
+                    <= _ROUNDINGS * distance(replayed, results(self.storages, ref))
+                    < math.inf
+                ):
+                    return self._changed[ref]
             return None
 
         try:
@@ -111,6 +174,12 @@ class Recording:
     def forget_changes(self) -> None:
         """Free the copies that `undo` and `on_trial` need."""
         self._before, self._changed, self.received = {}, {}, []
+
+    def first_write_outside(self, *tensors: Tensor | None) -> Line | None:
+        allowed = {self._buffer_of(tensor) for tensor in tensors if tensor is not None}
+        return next(
+            (line for ref, line in self._changed.items() if ref.buffer not in allowed), None
+        )
 
     def first_difference(self, earlier: "Recording") -> Line | None:
         """Return the first line at which this call did something else than an earlier one."""
@@ -129,8 +198,11 @@ class Recording:
             return self._record_constant(args[0])
         if operator is _aten.lift_fresh.default:
             self._obstacles.note_host_data()
+        may_be_a_test = operator in _TESTS and self.surprise is not None
+        if may_be_a_test and type(answer := operator(*args, **kwargs)) is bool:
+            return self._record_test(operator, args, kwargs, answer)
         is_view, written = _describe(operator)
-        if is_view or _has_no_memory(operator, args, kwargs):
+        if is_view or operator.namespace == "profiler" or _has_no_memory(operator, args, kwargs):
             return operator(*args, **kwargs)
         self._obstacles.inspect(operator, args, kwargs)
         own_args = self._refs(args)
@@ -159,6 +231,20 @@ class Recording:
             self.lines.append(line)
         return result
 
+    def _record_test(self, operator: Any, args: Any, kwargs: dict[str, Any], answer: bool) -> bool:
+        """Record operations that raise the flag if the test would give another answer."""
+        self.answers.append((answer, calling_line()))
+        with _Watcher(self._record):
+            if operator is _aten.allclose.default:
+                outcome = torch.isclose(*args, **kwargs)
+            elif operator is _aten.equal.default and args[0].shape != args[1].shape:
+                return answer
+            else:
+                outcome = args[0] == args[1] if operator is _aten.equal.default else args[0]
+            assert self.surprise is not None
+            self.surprise.logical_or_(outcome.all() != answer)
+        return answer
+
     def _record_constant(self, tensor: Tensor) -> Tensor:
         """Record a `torch.tensor(...)`. The step gets a copy, which it is free to change."""
         content = tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes()
@@ -169,7 +255,7 @@ class Recording:
         if isinstance(value, Tensor):
             return self._ref(value)
         if isinstance(value, torch.Generator):
-            self._obstacles.note("draws from a generator of its own")
+            self._obstacles.note("draws from a generator of its own", "Leave out generator=.")
         return [self._refs(x) for x in value] if isinstance(value, list | tuple) else value
 
     def _ref(self, tensor: Tensor, is_result: bool = False) -> Ref:
@@ -198,6 +284,23 @@ class Recording:
         return Ref(
             buffer, size * int(tensor.storage_offset()), tuple(tensor.shape), strides, tensor.dtype
         )
+
+    def _buffer_of(self, tensor: Tensor) -> int | None:
+        seen, buffer = self._live.get(id(storage := tensor.untyped_storage()), (None, None))
+        return buffer if seen is not None and seen() is storage else None
+
+    def _require_a_way_back(self) -> None:
+        """A replay in which a test fails is taken back, so each first saves what it changes."""
+        saved = sum(storage.nbytes() for storage in self._before.values())
+        computed = sum(
+            size for buffer, size in enumerate(self.sizes) if buffer not in self.storages
+        )
+        is_costly = saved > max(_ALWAYS_CHEAP_TO_SAVE, 4 * computed)
+        if self.answers and (self.received or is_costly) and not self._obstacles.first:
+            self._obstacles.first = (
+                f"it tests a tensor in a step that cannot be taken back, at {self.answers[0][1]}. "
+                "Remove the test, or give torch.distributions validate_args=False."
+            )
 
     def _look_for_hidden_aliases(self) -> None:
         """Two calls of `torch.from_numpy` on one array give buffers that seem to be independent."""
@@ -245,28 +348,6 @@ def _has_no_memory(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     is_meta = getattr(args[0], "is_meta", False) if args else False
     is_meta |= kwargs.get("device") == torch.device("meta")
     return is_meta or operator is _aten._efficientzerotensor.default
-
-
-def _agree(before: Tensor, expected: Tensor, actual: Tensor) -> bool:
-    """Return whether they agree up to rounding, which Adam magnifies for tiny gradients."""
-    # In parts, since a tape's temporaries would be several times its size.
-    rows = max(1, _COMPARED_AT_ONCE * expected.shape[:1].numel() // max(1, expected.numel()))
-    parts = zip(*(torch.atleast_1d(x).split(rows) for x in (before, expected, actual)), strict=True)
-    if not expected.is_floating_point():
-        wrong, changed = sum(torch.stack([(e != a).sum(), (e != b).sum()]) for b, e, a in parts)
-        return bool(wrong <= 0.01 * changed)
-    gap, movement, size = torch.stack([_norms(*part) for part in parts]).norm(dim=0)
-    return bool(gap <= 0.05 * movement + 1e-5 * size + 1e-6)
-
-
-def _norms(before: Tensor, expected: Tensor, actual: Tensor) -> Tensor:
-    """Of the gap, the movement and the result. The gap is NaN if only one is finite."""
-    is_finite = expected.isfinite()
-    gap, *others = (
-        x.where(is_finite & x.isfinite(), 0).norm(dtype=torch.float64)
-        for x in (actual - expected, expected - before, expected)
-    )
-    return torch.stack([gap.where((is_finite == actual.isfinite()).all(), math.nan), *others])
 
 
 def tensors_in(result: Any) -> list[Tensor | None]:

@@ -1,7 +1,6 @@
 """Notices what a user's code has changed in a learner's networks between two updates."""
 
-from collections.abc import Sequence
-from typing import Any
+from torch import nn
 
 from rlkit.execution.python_state import hooked_module, python_state
 from rlkit.learning.networks import Networks
@@ -12,19 +11,15 @@ from rlkit.models.network import PolicyNetwork
 class Changes:
     """Watches networks for new hooks, frozen parameters and changed attributes."""
 
-    def __init__(self, model: PolicyNetwork, networks: Networks, others: Sequence[object]) -> None:
-        """`others` have attributes that a step may read: the algorithm, and some callbacks."""
-        self._model, self._networks, self._others = model, networks, others
+    def __init__(self, model: PolicyNetwork, networks: Networks) -> None:
+        self._model, self._networks = model, networks
         self._frozen_layers = FrozenLayers()
         model.revision.has_hooks = self.was_built_with_hooks = hooked_module([model]) is not None
-        self._known: tuple[list[Any], list[Any] | None] = python_state([model]), None
+        self._known: list[object] = [python_state(model), None]
 
     @property
     def hooked(self) -> str | None:
-        return hooked_module(self._modules())
-
-    def watched(self) -> list[object]:
-        return [*self._modules(), *self._others]
+        return hooked_module(self.modules())
 
     def accept(self) -> None:
         """Take the present state as known. What a step does to itself is no change."""
@@ -42,10 +37,9 @@ class Changes:
         self.accept()
         return True
 
-    def _modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         targets = (target.module for target in self._networks.targets.values())
         return [*self._networks.trained, *targets]
 
-    def _state(self) -> tuple[list[Any], list[Any]]:
-        model, *added = self._modules()
-        return python_state([model]), python_state([*added, *self._others])
+    def _state(self) -> list[object]:
+        return list(map(python_state, self.modules()))

@@ -153,6 +153,10 @@ class DeviceBatch:
         if (table >= 0).all():
             return padded
         real = torch.from_numpy(np.flatnonzero(table.T >= 0)).to(self._model.device)
+        return self.only(real, padded)
+
+    def only(self, real: Tensor, padded: Minibatch) -> Minibatch:
+        """Return the minibatch of the rows with these numbers."""
         rows = LazyRows(self._names, lambda name: padded.rows[name].index_select(0, real))
         distribution = self._model.body.distribution(padded.distribution.params[real])
         features = None if padded.features is None else padded.features[real]

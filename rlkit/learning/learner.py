@@ -35,11 +35,10 @@ from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.postprocess import Postprocessor
 from rlkit.learning.run import Run, RunControls
-from rlkit.messages import logger
 from rlkit.models.arrays import has_finite_norm
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
-from rlkit.models.recorders import learning_recorder
+from rlkit.models.recorders import learning_recorder, on_fallback
 from rlkit.planning.budget import Progress, level_at
 from rlkit.plugins.callbacks import Callback, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics, returned_or_written
@@ -110,17 +109,19 @@ class Learner(ABC):
         with side_stream(model.device):
             check_layers(policy, model)
         self._checked_settings = settings_of(model)
-        losses = (callback.instance for callback in implementing(self.callbacks, "loss"))
-        self._changes = Changes(model, self.networks, [self.algorithm, *losses])
+        self._changes = Changes(model, self.networks)
         self._may_change_in_any_round = any(
             implementing(self.callbacks, hook) for hook in _IN_EVERY_ROUND
         )
         self._has_followed_changes = False
         sums, weights, router = MetricSums(self.who), self.networks.weights, self.networks.router
         self.updater = Updater(self.algorithm, model, weights, group, sums, router.settle)
-        self.recorder = learning_recorder(policy, model.device, self._changes.watched)
+        self.recorder = learning_recorder(policy, model.device, self._parts_of_the_step)
         router.on_change = self.recorder.note_change
         self._is_recorded = policy.plan.paths.is_recorded
+        self._expect_users_code()
+        if self._is_recorded and self.runs_its_own_loop:
+            self.recorder.fall_back("it has an update method, and only a step can be recorded.")
 
     @property
     def runs_its_own_loop(self) -> bool:
@@ -192,6 +193,7 @@ class Learner(ABC):
     def follow_changes(self) -> None:
         """Take in hooks, frozen layers and attributes that have changed since the last update."""
         self.networks.require_all_known()
+        self.recorder.look_again()
         if not self._changes.follow():
             return
         if (settings := settings_of(self.model)) != self._checked_settings:
@@ -205,13 +207,7 @@ class Learner(ABC):
                 "sampler=ray acts with copies of the model, which a hook that is added to it later "
                 "cannot reach. Register the hook in the model's constructor."
             )
-        self.recorder.note_change()
-        if self._is_recorded and (hooked := self._changes.hooked):
-            logger.info(
-                f"{hooked} has a hook, which a recording would not call. Using eager torch."
-            )
-            self._is_recorded = False
-            self._choose_backend()
+        self._expect_users_code()
 
     def step_policy(self, minibatch: Minibatch, per_row_loss: Tensor) -> Tensor:
         if self._adaptive_rate is not None:
@@ -285,6 +281,20 @@ class Learner(ABC):
     @abstractmethod
     def _take_means(self) -> dict[str, float]:
         """Return what the algorithm's steps reported in this iteration."""
+
+    def _parts_of_the_step(self) -> list[object]:
+        losses = (callback.instance for callback in implementing(self.callbacks, "loss"))
+        return [*self._changes.modules(), self.algorithm, *losses]
+
+    def _expect_users_code(self) -> None:
+        """rlkit's own code allows for padding, and changes no layer between two updates."""
+        has_hooks = self._changes.hooked is not None
+        is_built_in = type(self.algorithm).__module__.startswith("rlkit.")
+        updater = self.updater
+        updater.has_users_loss = self.extra_losses.exist or not is_built_in
+        updater.has_users_layers = has_hooks or not self.policy.parts.are_built_in
+        self.recorder.always_looks = updater.has_users_loss
+        self.recorder.on_fallback = on_fallback(self.policy, has_hooks)
 
     def _hook(self, name: str, *arguments: Any) -> Any:
         """Call one of the optional methods of an algorithm that has a `step`."""

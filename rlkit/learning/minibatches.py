@@ -22,7 +22,7 @@ class Minibatch:
     value: Tensor
     """The value head's output for each row."""
     mask: Tensor = None  # type: ignore[assignment]
-    """False for padding, which repeats real rows. Only capturable code is given padding."""
+    """True for each row that counts. Only rlkit's own algorithms are ever given padding."""
     features: Tensor | None = None
     """The input of the model's value head, which other value heads can read too."""
 

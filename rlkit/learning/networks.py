@@ -141,7 +141,9 @@ class Networks:
         kind: Callable[..., FlatOptimizer] = FlatOptimizer
         if not config.is_built_in:
             kind = partial(TorchOptimizer, policy.optimizer.load("optimizer.name"))
-        is_graphed = policy.plan.paths.learner == "cuda_graph"
+        paths = policy.plan.paths
+        # Undeclared code may need the gradients of parameters that rlkit does not know.
+        is_graphed = paths.learner == "cuda_graph" and not paths.undeclared
         self._make_optimizer = partial(kind, config=config, saves_launches=is_graphed)
         self.optimizer = self._make_optimizer(
             model.flat, combine=group.sum, critics=model.body.critic_parameters()

@@ -91,9 +91,7 @@ class OnPolicyLearner(Learner):
     def _choose_backend(self) -> None:
         self.backend = EagerEpochs(self.updater)
         if self._is_recorded:
-            length = self.plan.sequence_length or 1
-            units = self.plan.minibatch_size // length
-            self.backend = RecordedEpochs(self.updater, self.recorder, units, length)
+            self.backend = RecordedEpochs(self.updater, self.recorder, self.plan)
 
     def _postprocess(self, batch: Batch) -> None:
         self.postprocessor.edit(batch)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.errors import TrainingError
+from rlkit.execution.obstacles import note_obstacle
 from rlkit.learning.device_batch import rerun
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.networks import LearnedScalar, Network, Target
@@ -97,10 +98,12 @@ class Run:
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
+        _note_effect("call")
         return self._controls.call(name, *args, **kwargs)
 
     def spare_env(self) -> Any:
         """Return an env in this process that nothing steps. It gets the calls that copies get."""
+        _note_effect("spare_env")
         return self._learner.spare_env.get()
 
     def save(self) -> Path:
@@ -109,10 +112,12 @@ class Run:
         In `on_run_start` and during an update the state is not whole, so the file then appears at
         the end of the iteration.
         """
+        _note_effect("save")
         return self._controls.save()
 
     def stop(self, reason: str = "run.stop") -> None:
         """End the run after this iteration, with this as its `stop_reason`."""
+        _note_effect("stop")
         self._controls.stop(reason)
 
     def step(self, minibatch: Minibatch, loss: Tensor) -> Tensor:
@@ -205,3 +210,7 @@ class Run:
     def add_target(self, name: str, of: Network | nn.Module) -> Target:
         """Add a target network of `run.model` or of an added network. It is checkpointed too."""
         return self._learner.networks.add_target(name, of.module if isinstance(of, Network) else of)
+
+
+def _note_effect(method: str) -> None:
+    note_obstacle(f"it calls run.{method}. Move that to a hook, which runs between steps.")

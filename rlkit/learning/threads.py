@@ -27,14 +27,18 @@ class ThreadLimits:
         cores = max(1, min(torch.get_num_threads(), usable_cores()) // job.config.num_learners)
         is_native = all(policy.plan.paths.learner == "native" for policy in job.trained_policies)
         has_convolutions = any(has_images(p.config.model, p.spec.env) for p in policies)
-        self._torch = self._native = 1
+        is_large = has_convolutions or any(_is_large(p, models[p.name]) for p in policies)
+        self._for_eager = (cores if is_large else 1) if asked == "auto" else asked
+        self._torch, self._native = self._for_eager, 1
         if is_native and not has_convolutions:
+            self._torch = 1
             self._native = min(cores, _MOST_NATIVE_THREADS) if asked == "auto" else asked
-        elif asked != "auto":
-            self._torch = asked
-        elif has_convolutions or any(_is_large(p, models[p.name]) for p in policies):
-            self._torch = cores
         self._pools = ThreadpoolController()  # finding the libraries takes milliseconds
+
+    def leave_to_torch(self) -> None:
+        """Call this inside `applied`, once a learner has turned out to run eagerly."""
+        self._torch, self._native = self._for_eager, 1
+        torch.set_num_threads(self._torch)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -19,8 +19,6 @@ class Attention(Memory):
     and acting is the case L = 1.
     """
 
-    capturable = True
-
     def __init__(self, features: int, config: ModelConfig) -> None:
         super().__init__()
         self.width, self._window = config.attention_dim, config.attention_memory_training

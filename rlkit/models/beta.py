@@ -18,8 +18,6 @@ _EDGE = 1e-6
 class Beta(Distribution):
     """On [-1, 1]. Each shape is 1 + softplus(parameter), so that there is one mode."""
 
-    capturable = True
-
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)
         self._excess = (softplus(params) + _EDGE).tensor_split(2, -1)

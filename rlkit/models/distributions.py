@@ -28,8 +28,8 @@ class Distribution(ABC):
     `params` is stored with each step, and `type(self)(self.params)` must be the same distribution.
     """
 
-    capturable: ClassVar[bool] = False
-    """Whether it can be recorded once, and repeated without running Python. `sample` never is."""
+    capturable: ClassVar[bool | None] = None
+    """False never records it. True makes it a notice if it cannot be recorded."""
 
     def __init__(self, params: Tensor) -> None:
         self.params = params
@@ -80,8 +80,6 @@ class FromNoise(Distribution):
 class Categorical(FromNoise):
     """Takes logits, and keeps log-probabilities as its parameters."""
 
-    capturable = True
-
     def __init__(self, params: Tensor) -> None:
         super().__init__(params.log_softmax(-1))
 
@@ -115,8 +113,6 @@ class Categorical(FromNoise):
 
 class Gaussian(FromNoise):
     """Independent normals. The parameters are the means, then the log standard deviations."""
-
-    capturable = True
 
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)

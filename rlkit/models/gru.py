@@ -12,8 +12,6 @@ from rlkit.planning.network import GRU_SIZE
 class GRU(Memory):
     """A GRU memory, whose state is reset where an episode starts."""
 
-    capturable = True
-
     def __init__(self, features: int, config: ModelConfig, size: int = GRU_SIZE) -> None:
         super().__init__()
         self.width = self.state_width = size = WIDTH.check("model.memory_config.size", size)

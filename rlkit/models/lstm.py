@@ -11,8 +11,6 @@ from rlkit.models.memory import Memory
 class LSTM(Memory):
     """An LSTM memory, whose state is [h, c]."""
 
-    capturable = True
-
     def __init__(self, features: int, config: ModelConfig) -> None:
         super().__init__()
         size = config.lstm_cell_size

@@ -21,8 +21,8 @@ class Memory(nn.Module):
     """The width of the state that is kept for each env copy."""
     state_shift: int | range = -1
     """Which earlier steps' states `forward` starts from. A range adds an axis after the rows."""
-    capturable: ClassVar[bool] = False
-    """Whether it can be recorded once, and repeated without running Python."""
+    capturable: ClassVar[bool | None] = None
+    """False never records it. True makes it a notice if it cannot be recorded."""
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the output [B, width] and the next state. An episode's first state is zeros."""

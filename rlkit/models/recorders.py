@@ -1,23 +1,28 @@
 """The recorders that a policy's plan asks for."""
 
-from collections.abc import Callable, Iterable
-
 import torch
 
-from rlkit.execution.recorder import Recorder
+from rlkit.execution.recorder import OnFallback, Recorder
+from rlkit.execution.step_guards import Owners
 from rlkit.job import PolicyJob
 from rlkit.planning.paths import BackendKind
-
-Owners = Callable[[], Iterable[object]]
 
 
 def learning_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -> Recorder:
     what, paths = f"The step of {policy.config.algorithm.name}", policy.plan.paths
     engine: BackendKind = "torch" if policy.graphs == "off" else paths.learner
-    return Recorder(what, device, engine, policy.graphs == "strict", paths.compiled, owners)
+    return Recorder(what, device, engine, on_fallback(policy), paths.compiled, owners)
 
 
 def acting_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -> Recorder:
     engine: BackendKind = "torch" if policy.graphs == "off" else policy.plan.paths.actor
     is_fused = policy.plan.paths.compiled and engine == "cuda_graph"
-    return Recorder("Acting", device, engine, policy.graphs == "strict", is_fused, owners)
+    return Recorder("Acting", device, engine, on_fallback(policy), is_fused, owners)
+
+
+def on_fallback(policy: PolicyJob, has_hooks: bool = False) -> OnFallback:
+    """Only code that has declared itself is at fault for running eagerly. A hook cannot declare."""
+    paths = policy.plan.paths
+    if policy.graphs == "strict" and not (paths.undeclared or has_hooks):
+        return "error"
+    return "notice" if paths.expects_a_recording else "nothing"

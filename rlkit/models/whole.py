@@ -29,8 +29,8 @@ class Model(nn.Module):
     """More inputs, by name. Those that cannot be known when acting reach only `loss`."""
     distribution: Callable[[Tensor], Distribution] | None = None
     """A `Distribution` subclass, if the action space's standard one will not do."""
-    capturable: ClassVar[bool] = False
-    """Whether `forward` and `loss` can be recorded once, and repeated without running Python."""
+    capturable: ClassVar[bool | None] = None
+    """False never records it. True makes it a notice if it cannot be recorded."""
     is_whole_model: ClassVar[bool] = True
     is_recurrent: ClassVar[bool] = False
     _has_loss: ClassVar[bool] = False

@@ -96,8 +96,8 @@ class AlgorithmSpec:
     """Whether it needs the global state, and the steps of a policy's agents side by side."""
     data_parallel: bool = False
     """Whether it can have several learners: it trains only by `run.step`, on every minibatch."""
-    capturable: bool = False
-    """Whether its `step` can be recorded once, and then repeated without running any Python."""
+    capturable: bool | None = None
+    """False never records its `step`. True makes it a notice if that cannot be recorded."""
     for_discrete_actions: str | None = None
     """The name of an algorithm with the same keys, which takes its place for Discrete actions."""
     offline: bool = False

@@ -19,12 +19,13 @@ class PolicySetup:
     whole_model: bool = False
     recurrent_model: bool = False
     model_has_loss: bool = False
-    capturable_model: bool = True
-    uncapturable_parts: tuple[str, ...] = ()
-    """The names of a memory or a distribution that is not declared capturable."""
+    parts: Mapping[str, bool | None] = field(default_factory=dict)
+    """For a custom model, memory or distribution, what it declares as `capturable`."""
     samples_on_device: bool = True
-    losses: Mapping[str, bool] = field(default_factory=dict)
-    """For each callback that adds a loss, whether it is capturable."""
+    losses: Mapping[str, bool | None] = field(default_factory=dict)
+    """The same for each callback that adds a loss."""
+    algorithm_methods: tuple[str, ...] = ()
+    """Those that take whole batches, of an algorithm that does not declare itself capturable."""
     needs_arrays: tuple[str, ...] = ()
     """The callbacks whose hooks have to be given NumPy arrays."""
     transforms: tuple[str, ...] = ()

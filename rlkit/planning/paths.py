@@ -1,13 +1,14 @@
-"""The choice of a backend and an actor, from what the algorithm and the model declare."""
+"""The choice of a backend and an actor."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, has_images
 from rlkit.planning.sampling import env_copies
+from rlkit.references import short_name
 
 BackendKind = Literal["native", "cuda_graph", "torch"]
 
@@ -33,10 +34,20 @@ class Paths:
     """For a tensor env whose steps are copied to the host."""
     replay_on_device: bool = False
     """Whether the replay buffer keeps its observations there."""
+    undeclared: tuple[str, ...] = ()
+    """The parts that say nothing as `capturable`, and for which eager torch is no fault."""
+    expects_a_recording: bool = True
+    """Whether a fallback to eager torch is a notice."""
 
     @property
     def is_recorded(self) -> bool:
         return self.learner != "torch"
+
+    def fallen_back(self, role: str, why: str) -> "Paths":
+        """Return these paths with the `learner` or the `actor` in eager torch."""
+        if role == "learner":
+            return replace(self, learner="torch", compiled=False, reason=why)
+        return replace(self, actor="torch", reason=why if self.is_recorded else self.reason)
 
 
 def choose_paths(
@@ -57,45 +68,47 @@ def choose_paths(
     replays_untouched = bool(setup.algorithm.replay) and not (
         setup.transforms or is_ragged or config.data.path
     )
+    undeclared = tuple(name for name, says in _declarations(setup).items() if says is None)
+    is_expected = not undeclared or any([*setup.parts.values(), *setup.losses.values()])
+    hope = f"{' and '.join(undeclared)} too, if the first calls prove that safe"
     return Paths(
         machine.device,
         "torch" if why_eager else recorded,
-        actor if config.fast_path and _model_is_capturable(setup) else "torch",
-        why_eager or "all of the step is capturable",
+        actor if config.fast_path and False not in setup.parts.values() else "torch",
+        why_eager or (hope if undeclared else "the whole step"),
         config.num_learners,
         compiled=config.compile and machine.is_gpu and not why_eager and config.num_learners == 1,
         on_device=on_device,
         why_on_host=why_on_host,
         replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,
+        undeclared=undeclared,
+        expects_a_recording=is_expected,
     )
 
 
-def _cannot_be_recorded(setup: PolicySetup) -> str | None:
-    """Return the reason, and the line that would change it if there is one."""
-    config, name = setup.config, setup.config.algorithm.name
-    classes = {
-        **{f"callback {label}": is_so for label, is_so in setup.losses.items()},
-        **dict.fromkeys(setup.uncapturable_parts, False),
-        str(config.model.custom_model): _model_is_capturable(setup),
+def _declarations(setup: PolicySetup) -> dict[str, bool | None]:
+    """Return what each part of the step says as `capturable`."""
+    return {
+        short_name(setup.config.algorithm.name): setup.algorithm.capturable,
+        **{f"callback {label}": declared for label, declared in setup.losses.items()},
+        **setup.parts,
     }
-    undeclared = "is not declared capturable: if it is, add"
+
+
+def _cannot_be_recorded(setup: PolicySetup) -> str | None:
+    config = setup.config
     return _first(
         {
             "fast_path=false": not config.fast_path,
             f"{config.optimizer.name} runs in Python": not config.optimizer.is_built_in,
-            f"{name} {undeclared} capturable=True to its spec": not setup.algorithm.capturable,
             **{
-                f"{x} {undeclared} capturable = True to its class": not ok
-                for x, ok in classes.items()
+                f"{x} says capturable=False": says is False
+                for x, says in _declarations(setup).items()
             },
+            f"{short_name(config.algorithm.name)} has an update method, and only a step can be "
+            "recorded": "update" in setup.algorithm_methods,
         }
     )
-
-
-def _model_is_capturable(setup: PolicySetup) -> bool:
-    # compile=true vouches for a model's forward pass, and not for its state or its loss.
-    is_vouched_for = setup.config.compile and not (setup.model_has_loss or setup.recurrent_model)
-    return (setup.capturable_model or is_vouched_for) and not setup.uncapturable_parts
 
 
 def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
@@ -103,7 +116,8 @@ def _needs_the_host(setup: PolicySetup, env: EnvInfo) -> str | None:
     algorithm, copies = config.algorithm, env_copies(config)
     is_uneven = algorithm.train_batch_size % copies and not spec.replay
     reasons = {
-        f"{algorithm.name} is not declared capturable": not spec.capturable,
+        f"{short_name(algorithm.name)} gets NumPy arrays": setup.algorithm_methods
+        or spec.capturable is False,
         **{f"callback {label} gets NumPy arrays": True for label in setup.needs_arrays},
         "the advantage estimator gets NumPy arrays": algorithm.advantage_estimator != "gae",
         "the model is a whole one": setup.whole_model,

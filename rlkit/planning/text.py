@@ -67,7 +67,6 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     if sampling.overlap:
         lines.insert(2, ("overlap", "each batch after the first is from weights 1 update old"))
     lines += [("env", remark) for remark in plan.remarks]
-    paths = dict.fromkeys(_path(each.paths) for each in plan.policies.values() if not each.frozen)
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         *(("opponent", text) for text in plan.opponents),
@@ -83,9 +82,15 @@ def describe_plan(plan: Plan, env_id: str) -> str:
             if plan.why_this_device
             else []
         ),
-        *(("backend", text) for text in paths),
     ]
-    return "\n".join([f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines)])
+    return "\n".join(
+        [f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines), backend_lines(plan)]
+    )
+
+
+def backend_lines(plan: Plan) -> str:
+    paths = dict.fromkeys(_path(each.paths) for each in plan.policies.values() if not each.frozen)
+    return "\n".join(f"  backend   {text}" for text in paths)
 
 
 def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[str, str]]:

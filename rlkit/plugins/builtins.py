@@ -80,6 +80,7 @@ def register_commands(register: Register) -> None:
     of_imports = "file", "entry", "out", "import_strict"
     command("train", "train:train_as_asked")
     command("plan", "plan:show_plan")
+    command("explain", "explain:explain")
     command("rerun", "rerun:rerun")
     of_evaluation = "env.", "evaluation.", "model.", "seed", "fast_path", "data.record"
     command("evaluate", "evaluate:evaluate", ("checkpoint", *of_evaluation))

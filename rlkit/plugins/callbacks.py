@@ -30,7 +30,7 @@ class CallbackFactory(NamedTuple):
     who: str
     make: Callable[[], Any]
     adds_loss: bool
-    capturable: bool
+    capturable: bool | None
     needs_arrays: bool
     """Whether its hooks have to be given NumPy arrays or episodes, which only the host has."""
     transforms_draws: bool
@@ -47,7 +47,7 @@ def find_callbacks(config: Config, registry: Registry) -> tuple[CallbackFactory,
         make, sample = _maker(entry.load("callbacks"), settings, f"callback_config.{label}")
         adds_loss = implements(sample, "loss")
         who = f"Callback {label} (from {entry.plugin})"
-        capturable = getattr(sample, "capturable", False)
+        capturable = getattr(sample, "capturable", None)
         on_host = _ON_THE_HOST + _ON_A_BATCH * (not capturable)
         needs_arrays = any(implements(sample, hook) for hook in on_host)
         flags = adds_loss, capturable, needs_arrays, implements(sample, "transform_draw")

@@ -6,7 +6,7 @@ from rlkit.config.schema import ModelConfig
 from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.planning.model import encoder_name, has_custom_distribution
-from rlkit.plugins.registry import Entry, Registry
+from rlkit.plugins.registry import BUILT_IN, Entry, Registry
 
 
 class ModelParts(NamedTuple):
@@ -27,6 +27,10 @@ class ModelParts(NamedTuple):
             distribution = registry.find("distributions", model.distribution, "model.distribution")
         encoder = registry.find("models", encoder_name(model, env), "model.custom_model")
         return cls(encoder, memory, distribution)
+
+    @property
+    def are_built_in(self) -> bool:
+        return all(part is None or part.plugin == BUILT_IN for part in self)
 
     def custom_distribution(self, env: EnvInfo) -> tuple[Any, int] | None:
         """Return the custom distribution's class, and how many parameters it takes."""

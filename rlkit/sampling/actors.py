@@ -15,7 +15,7 @@ from rlkit.job import PolicyJob
 from rlkit.models.distributions import ILLEGAL_LOGIT
 from rlkit.models.network import Output, PolicyNetwork
 from rlkit.models.ragged import padded_to
-from rlkit.models.recorders import acting_recorder
+from rlkit.models.recorders import acting_recorder, on_fallback
 from rlkit.seeding import Stream
 
 Columns = dict[str, np.ndarray]
@@ -105,6 +105,9 @@ class RecordedActor(Actor):
         self._network = model.copy().cpu() if is_native and model.device.type != "cpu" else model
         self._is_a_copy = self._network is not model
         self.recorder = acting_recorder(policy, self._network.device, lambda: [self._network])
+        self.recorder.on_fallback = on_fallback(policy, model.revision.has_hooks)
+        # With replay a batch is a few steps, and the revision tells of changes to the model itself.
+        self._next_look, self._calls_between_looks = 0, 64 if policy.algorithm.replay else 0
         self._steps: dict[_Shape, tuple[Staging, RecordedStep, Staging]] = {}
         """For each shape, the inputs, the step and the outputs."""
         self._usual_sizes: Sizes | None = None
@@ -119,13 +122,19 @@ class RecordedActor(Actor):
         return actor
 
     def refresh(self) -> None:
-        model = self.model
-        self.recorder.note_pause()
+        model, recorder = self.model, self.recorder
+        recorder.note_pause()
+        if recorder.replays >= self._next_look:
+            recorder.look_again()
+            self._next_look = recorder.replays + self._calls_between_looks
         self._usual_sizes, self._largest_sizes = self._largest_sizes or self._usual_sizes, None
         if self._revision != model.revision.number:
             self._revision = model.revision.number
-            self._network = model.copy().cpu() if self._is_a_copy else model
-            self.recorder.note_change()
+            recorder.on_fallback = on_fallback(self._policy, model.revision.has_hooks)
+            recorder.look_again()
+            if self._is_a_copy:
+                self._network = model.copy().cpu()
+                recorder.note_change()
         elif self._is_a_copy:
             self._network.load_state_dict(model.state_dict())
 
@@ -135,7 +144,7 @@ class RecordedActor(Actor):
 
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         rows = len(inputs["obs"])
-        if not rows or self.model.revision.has_hooks or self.recorder.has_fallen_back:
+        if not rows or self.recorder.has_fallen_back:
             return super().act(inputs, explore)
         if self.takes_noise:
             inputs = {**inputs, _EXPLORES: _FLAGS[explore]}
@@ -197,7 +206,9 @@ class RecordedActor(Actor):
             blanks |= {NOISE: np.zeros((room, width), np.float32), _EXPLORES: _FLAGS[0]}
         with torch.inference_mode(False):
             given, results = (Staging(x, self._network.device) for x in (blanks, outputs))
-        step = self.recorder(partial(self._step, given.device, results.device, shape.sizes))
+        # Rows beyond those that are asked for are padding, which must not reach any statistics.
+        act = partial(self._step, given.device, results.device, shape.sizes)
+        step = self.recorder(act, only_into=next(iter(results.device.values())))
         if self._network.device.type == "cuda":  # now, before any other thread uses the GPU
             given.upload(inputs)
             step(_CALLS_TO_CAPTURE)

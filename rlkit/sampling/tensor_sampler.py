@@ -25,7 +25,7 @@ from rlkit.execution.recording import Step
 from rlkit.job import Job
 from rlkit.models.arrays import EpisodeSums
 from rlkit.models.network import Output
-from rlkit.models.recorders import acting_recorder
+from rlkit.models.recorders import acting_recorder, on_fallback
 from rlkit.planning.budget import Progress
 from rlkit.plugins.metrics import EPISODE_WINDOW
 from rlkit.sampling.collector import Collector
@@ -60,8 +60,11 @@ class TensorSampler(Sampler):
         self._steps_left = 0
 
         self._envs = job.source.make_batched(plan.env_copies)
-        (policy,), watched = job.policies.values(), [model, self._envs][: 1 + job.env.capturable]
-        self.recorder = acting_recorder(policy, model.device, lambda: watched)
+        (self._policy,), watched = (
+            job.policies.values(),
+            [model, self._envs][: 1 + job.env.capturable],
+        )
+        self.recorder = acting_recorder(self._policy, model.device, lambda: watched)
         self._record_steps()
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -90,14 +93,11 @@ class TensorSampler(Sampler):
 
     def _record_steps(self) -> None:
         model = self._model
-        self._revision = model.revision.number
         self._choose: Step = self._act
         self._advance: Callable[[int], None] = self._tick_eagerly
         self._add_values: Step | None = None
         self._stride = 1
         """How many steps are taken between two looks for a signal."""
-        if model.revision.has_hooks:
-            return
         if self._job.env.capturable:
             steps = self._tape.steps
             self._stride = max(n for n in range(1, _MOST_STEPS_IN_A_GRAPH + 1) if steps % n == 0)
@@ -106,8 +106,7 @@ class TensorSampler(Sampler):
             self._choose = self.recorder(self._act)
         reads_values = any(view.column == "value" for view in model.acting_views.values())
         if model.body.has_separate_critic and not reads_values:
-            (policy,) = self._job.policies.values()
-            rows = getattr(policy.plan.learning, "minibatch_size", 1)
+            rows = getattr(self._policy.plan.learning, "minibatch_size", 1)
             self._add_values = self.recorder(partial(self._value_batch, rows))
 
     def _restart(self) -> None:
@@ -123,11 +122,11 @@ class TensorSampler(Sampler):
     @torch.no_grad()
     def _collect(self, poll: Poll) -> Sample:
         tape = self._tape
-        if self._revision != self._model.revision.number:
-            self._record_steps()
         if not self._steps_left:
             tape.open_batch()
             self.recorder.note_pause()
+            self.recorder.look_again()
+            self.recorder.on_fallback = on_fallback(self._policy, self._model.revision.has_hooks)
             self._steps_left = tape.steps
         while self._steps_left:
             poll()

@@ -37,20 +37,26 @@ def check_capturable(
     *,
     experiment: str | None = None,
     config_dir: str | Path | None = None,
-    iterations: int = 4,
+    iterations: int | None = None,
 ) -> CaptureReport:
     """Train on the CPU as a GPU would, with every graph recorded once and then only replayed.
+
+    By default it trains for 4 iterations, or for 16 if that is too few to replay a step.
 
     Raises:
         AssertionError: The plan would use no graph, or a step cannot be recorded, or it trains to
             other weights than it does eagerly.
     """
-    train = partial(_train, Bench(env, overrides, experiment, config_dir), iterations)
-    try:
-        replayed, report = train("strict")
-    except CaptureError as error:
-        raise AssertionError(str(error).partition("\n")[0]) from None
-    if not report.replays:
+    bench = Bench(env, overrides, experiment, config_dir)
+    for count in [iterations] if iterations else [4, 16]:
+        train = partial(_train, bench, count)
+        try:
+            replayed, report = train("strict")
+        except CaptureError as error:
+            raise AssertionError(str(error).partition("\n")[0]) from None
+        if report.replays:
+            break
+    else:
         raise AssertionError("There were too few updates to replay one. Raise iterations.")
 
     padded = train("off")[0]
@@ -58,9 +64,8 @@ def check_capturable(
         if not _are_equal(padded, train("off")[0]):
             raise AssertionError("Nothing can be compared: two plain runs differ. Seed the env.")
         raise AssertionError(
-            "Replaying the step gives other weights than calling it. It depends on a Python value "
-            "that changes, or on a tensor that is replaced, and a graph freezes both. Use "
-            "run.scalar or a phase, and change tensors in place."
+            "Replaying the step gives other weights than calling it. It depends on something "
+            "that changes unseen, such as the state of a library. Set capturable=False."
         )
 
     eager = train("off", _EAGER, follow=replayed)[0]
@@ -70,8 +75,7 @@ def check_capturable(
         if torch.equal(ours.random_state, theirs.random_state) and not gap <= _TOLERANCE * moved:
             raise AssertionError(
                 f"In an iteration that moved them by {moved:.2g}, the weights ended {gap:.2g} from "
-                "the eager backend's. Does the step take a mean or a sum over rows without "
-                "minibatch.mask, or train by something other than run.step?"
+                "the eager backend's. Does the step train by something other than run.step?"
             )
     return report
 
@@ -118,7 +122,7 @@ def _changed(graphs: GraphMode, paths: Mapping[str, Any], job: Job) -> Job:
     def changed(policy: PolicyJob) -> PolicyJob:
         # Native code rounds otherwise than torch, and these runs are compared to the bit.
         actor: Any = {"actor": "cuda_graph"} if policy.plan.paths.actor == "native" else {}
-        own = replace(policy.plan.paths, **actor | dict(paths))
+        own = replace(policy.plan.paths, undeclared=(), **actor | dict(paths))
         return replace(policy, graphs=graphs, plan=replace(policy.plan, paths=own))
 
     return replace(job, policies={name: changed(each) for name, each in job.policies.items()})

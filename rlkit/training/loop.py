@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -19,6 +19,7 @@ from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimator
 from rlkit.execution.clock import clock
+from rlkit.execution.recorder import Recorder
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
 from rlkit.learning.networks import refuse_shared_parameters
@@ -96,6 +97,29 @@ class TrainingLoop:
     @property
     def is_team(self) -> bool:
         return bool(self._job.env.team)
+
+    def recorders(self, policy: str) -> dict[str, Recorder]:
+        """Return a policy's recorders, by the names that they have among the plan's paths."""
+        actors = (c.actor for c in self.sampler.collectors if c.spec.name == policy)
+        parts: dict[str, Any] = {"learner": self.learners.get(policy), "actor": next(actors, None)}
+        if isinstance(self.sampler, TensorSampler):
+            parts["actor"] = self.sampler
+        return {role: part.recorder for role, part in parts.items() if hasattr(part, "recorder")}
+
+    def follow_fallbacks(self) -> bool:
+        """Have `plan` say which steps have turned out to run eagerly. Return whether it changed."""
+        before, policies = self.plan, dict(self.plan.policies)
+        for name, policy in policies.items():
+            for role, recorder in reversed(self.recorders(name).items()):
+                paths = policies[name].paths
+                if recorder.why_eager and getattr(paths, role) != "torch":
+                    policies[name] = replace(
+                        policy, paths=paths.fallen_back(role, recorder.why_eager)
+                    )
+                    self.plan = replace(before, policies=policies)
+                    if role == "learner":
+                        self.threads.leave_to_torch()
+        return self.plan is not before
 
     def start(self) -> None:
         self.tell_callbacks("on_run_start")

@@ -20,7 +20,8 @@ from rlkit.job import Job
 from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.logs import ESTIMATE
-from rlkit.planning.text import describe_plan
+from rlkit.planning.plan import Plan
+from rlkit.planning.text import backend_lines, describe_plan
 from rlkit.tracking.naming import name_for
 from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import (
@@ -144,6 +145,13 @@ class Recorder:
         }
         if tags:
             add_tags(self._files, tags)
+
+    def correct_plan(self, plan: Plan) -> None:
+        """Record the backends that the steps have turned out to have."""
+        self._files.describe(shareable(self._job.config), plan.as_plain_data())
+        add_tags(self._files, {"learner": plan.paths.learner})
+        if not plan.paths.expects_a_recording:  # or else there has been a notice
+            self._say(backend_lines(plan))
 
     def add_row(self, metrics: Row) -> None:
         self._files.append_result(metrics)

@@ -227,6 +227,8 @@ class Runner:
         finally:
             self._iteration_s = 0.0
             self._write_layout(sample)
+            if self.loop.follow_fallbacks():
+                self._recorder.correct_plan(self.loop.plan)
             self._recorder.add_row(metrics)
             self._recorder.note_diagnoses(self.loop.diagnostics.said)
             self._unrecorded_row = None

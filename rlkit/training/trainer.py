@@ -91,7 +91,8 @@ class Trainer:
     @property
     def plan(self) -> dict[str, Any]:
         """The content of plan.json."""
-        return json.loads(json.dumps(self._job.plan.as_plain_data(), default=repr))
+        plan = self._runner.loop.plan if self._runner else self._job.plan
+        return json.loads(json.dumps(plan.as_plain_data(), default=repr))
 
     @property
     def policy(self) -> "Policy":

@@ -104,8 +104,9 @@ def test_a_replay_never_waits_for_the_gpu():
     table._cursor.zero_()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        table._steps.run(1)
-        table._step(())
+        (shape,) = table._steps
+        table._steps[shape].run(1)
+        table._step(shape, ())
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert parts.optimizer.steps == 12 + 2
@@ -146,7 +147,7 @@ class Gated(torch.nn.Module):
         self.unused = torch.nn.Parameter(torch.ones(3))
 
     def forward(self, obs):
-        if self.branches and obs.sum() > 0:
+        if self.branches and obs.sum().item() > 0:
             obs = -obs
         return torch.nn.functional.glu(self.layer(obs))
 
@@ -162,9 +163,9 @@ def whole_run(env, options, **sizes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_compile_vouches_for_a_custom_model(device):
+def test_a_custom_model_is_compiled_with_no_declaration(device):
     options = {"model.custom_model": f"{__name__}:Gated", "model.frame_stack": 2, "device": device}
-    plain, fast = (whole_run(None, options | {"compile": c}, B=150, M=64) for c in (False, True))
+    plain, fast = (whole_run(None, options | {"fast_path": f}, B=150, M=64) for f in (False, True))
     assert (plain[0], fast[0]) == ("torch", "native" if device == "cpu" else "cuda_graph")
     assert fast[1] == pytest.approx(plain[1], rel=1e-3, abs=1e-5)
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)
@@ -172,17 +173,17 @@ def test_compile_vouches_for_a_custom_model(device):
 
 def test_a_step_that_cannot_be_compiled_names_its_line_and_runs_eagerly(capsys):
     options = {
-        "model.custom_model": f"{__name__}:Gated",
+        "model.custom_model": type("Declared", (Gated,), {"capturable": True}),
         "model.custom_model_config": {"branches": True},
     }
-    fell_back = whole_run(None, options | {"compile": True}, B=64)
+    fell_back = whole_run(None, options, B=64)
     notice = capsys.readouterr().err
     assert notice.count("Notice") == 2  # for acting, and for the step
-    assert re.search(r"test_fast_paths.py, line \d+: if self.branches and obs.sum\(\) > 0", notice)
+    assert re.search(r"test_fast_paths.py, line \d+: if self.branches and obs.sum\(\).item", notice)
     plain = whole_run(None, options | {"fast_path": False}, B=64)
     torch.testing.assert_close(fell_back[2], plain[2], rtol=1e-4, atol=1e-5)
     with pytest.raises(rlkit.ConfigError, match="strict=true"):
-        whole_run(None, options | {"compile": True, "strict": True}, B=64)
+        whole_run(None, options | {"strict": True}, B=64)
 
 
 @pytest.mark.gpu

@@ -28,8 +28,8 @@ MOVES = {
 }
 
 
-def recorded(step):
-    return Recorder("Adding", torch.device("cpu"), "native", is_strict=True)(step)
+def recorded(step, on_fallback="error"):
+    return Recorder("Adding", torch.device("cpu"), "native", on_fallback)(step)
 
 
 @pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
@@ -64,7 +64,7 @@ def test_a_step_that_waits_for_such_a_move_does_not_hang(monkeypatch):
     total = torch.zeros(3)
     recorded(lambda: total.add_(1))(3)
     with ThreadPoolExecutor() as pool:
-        recorded(lambda: pool.submit(total.share_memory_).result(timeout=60).add_(1))(3)
+        recorded(lambda: pool.submit(total.share_memory_).result(timeout=60).add_(1), "nothing")(3)
     assert total.tolist() == [6] * 3
 
 
@@ -165,6 +165,6 @@ def test_an_alarm_is_not_taken_for_a_fault_of_the_compiler(alarm, monkeypatch):
         alarm(TimeoutError, 0.001)
         Event().wait(60)
 
-    monkeypatch.setattr(program, "fuse", slowly)
+    monkeypatch.setattr(program, "compile_tasks", slowly)
     with pytest.raises(TimeoutError):
         recorded(torch.zeros(3).neg_)(3)

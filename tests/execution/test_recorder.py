@@ -17,38 +17,64 @@ from rlkit.execution.recorder import Recorder
 
 class Adder:
     def __init__(self, engine="native", in_a_row=1, **options):
-        self.total, self.amount, self.runs = torch.zeros(3), 1.0, []
+        self.total, self.amount = torch.zeros(3), 1.0
         self.recorder = Recorder("Adding", torch.device("cpu"), engine, **options)
         self.step = self.recorder(self.add, in_a_row)
 
     def add(self):
-        self.runs.append(None)
         self.total += self.amount
 
 
 def test_a_trusted_step_runs_without_its_python():
     adder = Adder()
     adder.step(100)
-    assert (adder.total.tolist(), len(adder.runs)) == ([100] * 3, 2)
+    assert (adder.total.tolist(), adder.recorder.replays) == ([100] * 3, 98)
 
 
-def test_an_announced_change_is_compiled_anew(capsys):
+def test_a_change_is_compiled_anew(capsys):
     adder = Adder()
     adder.step(10)
     adder.amount = 5.0
-    adder.recorder.note_change()
     adder.step(10)
-    assert (adder.total[0], len(adder.runs), capsys.readouterr().err) == (60, 4, "")
+    assert (adder.total[0], adder.recorder.replays, capsys.readouterr().err) == (60, 16, "")
 
 
-def test_a_change_that_nobody_announced_is_found_and_its_line_is_named(capsys):
+def test_a_change_that_no_guard_can_see_is_found_in_time_and_its_line_is_named(capsys):
+    total, recorder = torch.zeros(3), Recorder("Adding", torch.device("cpu"), "native")
+    step = recorder(lambda: total.add_(1 + torch.are_deterministic_algorithms_enabled()))
+    step(10)
+    torch.use_deterministic_algorithms(True)
+    try:
+        recorder.note_pause()
+        step(10)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert total[0] == 30
+    assert re.search(r"line \d+: step = recorder\(lambda", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wrong", "by"), [(torch.float32, 1000, 0.01), (torch.int64, 1, 1)]
+)
+def test_a_small_error_is_not_taken_for_rounding(dtype, wrong, by, monkeypatch):
+    def call(self, count=1):
+        run(self, count)
+        total[:wrong] += by
+
+    total, run = torch.zeros(1000, dtype=dtype), program.Program.__call__
+    monkeypatch.setattr(program.Program, "__call__", call)
+    recorder = Recorder("Adding", torch.device("cpu"), "native", "nothing")
+    recorder(lambda: total.add_(1))(5)
+    assert total.unique().tolist() == [5]
+    assert "gives other results than torch" in recorder.why_eager
+
+
+def test_an_error_in_a_trial_replay_is_a_fallback(monkeypatch, capsys):
+    monkeypatch.setattr(program.Program, "__call__", lambda self, count=1: 1 / 0)
     adder = Adder()
     adder.step(10)
-    adder.amount = 5.0
-    adder.recorder.note_pause()
-    adder.step(10)
-    assert (adder.total[0], len(adder.runs)) == (60, 12)
-    assert re.search(r"line \d+: self.total \+= self.amount", capsys.readouterr().err)
+    assert adder.total[0] == 10
+    assert "failed with ZeroDivisionError" in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -64,7 +90,7 @@ def test_a_replay_that_disagrees_with_torch_never_counts(engine, faulty_compiler
     assert adder.total[0] == 10
     assert "gives other results than torch" in capsys.readouterr().err
     with pytest.raises(CaptureError, match="strict=true"):
-        Adder(engine, is_strict=True).step(10)
+        Adder(engine, on_fallback="error").step(10)
 
 
 def test_calls_in_a_row_become_one_graph_which_is_checked_too(monkeypatch, capsys):

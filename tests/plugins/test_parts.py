@@ -141,11 +141,7 @@ def test_the_plan_counts_the_parameters_that_are_built(name):
     job = make_job(None, options_of(name))
     planned = job.trained_policies[0].plan.network.parameters
     built = sum(parameter.numel() for parameter in fresh_model(job).parameters())
-    has_a_plugin = COMBINATIONS[name].keys() & {
-        "model.custom_model",
-        "model.memory",
-        "model.distribution",
-    }
+    has_a_plugin = COMBINATIONS[name].keys() & {"model.custom_model", "model.distribution"}
     assert planned == (None if has_a_plugin else built)
 
 

@@ -47,13 +47,13 @@ def install(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-def test_an_undeclared_model_runs_eagerly_and_the_plan_names_the_line_to_add(install):
+def test_a_plugins_model_is_compiled_with_no_declaration(install):
     install("good", GOOD)
     settings = {"model.custom_model": "tiny", "model.custom_model_config": {"width": 5}}
     with loop_for(None, settings, B=32) as loop:
         assert iterate(loop)["batch/realized"] == 32
-    assert (loop.plan.paths.learner, model_of(loop).body.policy_head.in_features) == ("torch", 5)
-    assert "add capturable = True to its class" in loop.plan.paths.reason
+    assert (loop.plan.paths.learner, model_of(loop).body.policy_head.in_features) == ("native", 5)
+    assert loop.learners["default"].recorder.replays
 
 
 def test_a_plugins_estimator_reaches_the_native_backend(install):

@@ -96,7 +96,7 @@ def test_closing_frees_graphs_and_buffers_with_no_collection(options):
     held = [learner.backend, sampler.collectors[0].tape, getattr(learner, "buffer", None)]
     held += [getattr(learner.backend, "_batch", None), getattr(sampler, "_tape", None)]
     recorders = learner.recorder, getattr(sampler, "recorder", sampler.collectors[0].actor.recorder)
-    held += [x for each in recorders for step in each._steps for x in step._replays.values()]
+    held += [x for each in recorders for step in each.steps for x, *_ in step.replays.values()]
     alive = [weakref.ref(x) for x in held if x is not None]
     assert len(alive) >= 5
     del held
@@ -362,7 +362,7 @@ def test_a_graph_survives_the_dropping_of_another():
         step(4)
         return step, x, y
 
-    recorder = Recorder("A product", torch.device("cuda"), "cuda_graph", is_strict=True)
+    recorder = Recorder("A product", torch.device("cuda"), "cuda_graph", "error")
     step, x, y = product_step()
     product_step()
     gc.collect()

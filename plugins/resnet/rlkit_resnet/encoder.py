@@ -28,8 +28,6 @@ class Residual(nn.Module):
 class ResNet(nn.Sequential):
     """One stage for each of `channels`: a convolution, pooling to half the size, and `blocks`."""
 
-    capturable = True
-
     def __init__(
         self,
         spec: rlkit.ModelSpec,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlkit.execution.lines import Line
 from rlkit.execution.native import jit
 from rlkit.execution.native.compiled import compile_tasks
 from rlkit.execution.native.lowering import Lowering
@@ -16,7 +17,6 @@ from rlkit.execution.native.rules import RULES
 from rlkit.execution.native.runtime import Call, Governor, Tables
 from rlkit.execution.native.schedule import Placed
 from rlkit.execution.native.tasks import TorchCall
-from rlkit.execution.obstacles import Line
 from rlkit.execution.recording import Operation, Recording, tensors_in
 from rlkit.execution.refs import Ref
 

@@ -47,6 +47,10 @@ class Updater:
     updates: int = 0
     """Since the start of the run."""
     readback: Readback = field(default_factory=Readback)
+    has_users_loss: bool = False
+    """Whether the algorithm or a term of the loss is not one of rlkit's own."""
+    has_users_layers: bool = False
+    """The same for a part of the model, or a hook on it."""
 
     def next_phases(self, count: int) -> list[Phase]:
         """Count these updates, and return the phase of each."""

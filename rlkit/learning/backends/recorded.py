@@ -1,13 +1,17 @@
-"""The recorded backend: any capturable step, as a native program or a CUDA graph.
+"""The recorded backend: a step as a native program or a CUDA graph.
 
-A recording holds addresses and shapes. So the data is copied into storage that does not move, and a
-short minibatch is padded. Each step reads the next row of a table of indices or random numbers,
-which lets a whole epoch, or a round of replay, be one call.
+A recording holds addresses and shapes. So the data is copied into storage that does not move. Each
+step reads the next row of a table of indices or random numbers, which lets a whole epoch, or a
+round of replay, be one call.
+
+rlkit's own code masks padding, so for it a short minibatch is padded. Users' code may take a plain
+mean, so it gets each minibatch at its own size.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +19,6 @@ from torch import Tensor
 
 from rlkit.data.epochs import Epoch, TrainingData
 from rlkit.envs.spaces.ragged import Sizes
-from rlkit.errors import TrainingError
 from rlkit.execution.recorder import RecordedStep, Recorder
 from rlkit.execution.staging import Staging
 from rlkit.learning.backends.base import Phase, Updater
@@ -24,6 +27,7 @@ from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.replay_sampler import ReplaySampler
 from rlkit.models.ragged import padded_to
+from rlkit.planning.learning import LearningPlan
 
 _MOST_PHASES = 32
 _DRAWS_AT_ONCE = 64
@@ -32,26 +36,55 @@ _DRAWS_AT_ONCE = 64
 class _Steps:
     """A recorded step for each phase, which pads any collections to these `sizes`."""
 
-    def __init__(self, updater: Updater, recorder: Recorder, sizes: Sizes | None) -> None:
-        self._updater, self._recorder, self._sizes = updater, recorder, sizes
+    def __init__(
+        self,
+        step: Callable[[Phase], None],
+        updater: Updater,
+        recorder: Recorder | None,
+        sizes: Sizes | None,
+    ) -> None:
+        """Without a `recorder`, the step is called."""
+        self._step, self._updater, self._recorder, self._sizes = step, updater, recorder, sizes
         self._recorded: dict[Hashable, RecordedStep] = {}
         self.latest_phase: Phase = ()
 
-    def run(self, step: Callable[[Phase], None], count: int) -> None:
-        for phase, equal in groupby(self._updater.next_phases(count)):
-            if phase not in self._recorded:
-                if len(self._recorded) == _MOST_PHASES:
-                    raise TrainingError(
-                        f"{self._recorder.what} has over {_MOST_PHASES} phases, and each needs a "
-                        "recording of its own. Keep a number that changes in a run.scalar."
-                    )
-                self._recorded[phase] = self._recorder(partial(self._padded, step, phase))
-            self._recorded[phase](len(list(equal)))
-            self.latest_phase = phase
+    def run(self, count: int) -> None:
+        updater = self._updater
+        # A user's `phase` may change what the step after it reads.
+        is_one_by_one = updater.has_users_loss and hasattr(updater.algorithm, "phase")
+        for together in [1] * count if is_one_by_one else [count]:
+            for phase, equal in groupby(updater.next_phases(together)):
+                self._run(phase, len(list(equal)))
+                self.latest_phase = phase
 
-    def _padded(self, step: Callable[[Phase], None], phase: Phase) -> None:
+    def _run(self, phase: Phase, count: int) -> None:
+        recorder = self._recorder
+        if recorder and phase not in self._recorded and not recorder.has_fallen_back:
+            if len(self._recorded) < _MOST_PHASES:
+                self._recorded[phase] = recorder(partial(self._padded, phase))
+            else:
+                recorder.fall_back(
+                    f"it has over {_MOST_PHASES} phases, and each needs a recording of its own. "
+                    "Keep a number that changes in a run.scalar."
+                )
+        if phase in self._recorded:
+            self._recorded[phase](count)
+        else:
+            for _ in range(count):
+                self._padded(phase)
+
+    def _padded(self, phase: Phase) -> None:
         with padded_to(self._sizes):
-            step(phase)
+            self._step(phase)
+
+
+class _Shape(NamedTuple):
+    """What a step on a minibatch is specialised to."""
+
+    units: int
+    """Rows or chunks, with any padding."""
+    rows: int | None = None
+    """How many rows of the chunks are real, where the others have to be taken out."""
 
 
 def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
@@ -63,9 +96,11 @@ def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
 class RecordedEpochs:
     """Runs an epoch's updates by replaying a recording of one."""
 
-    def __init__(self, updater: Updater, recorder: Recorder, units: int, length: int) -> None:
-        """A whole minibatch has so many `units`, which are rows or chunks of this `length`."""
-        self._updater, self._recorder, self._units, self._length = updater, recorder, units, length
+    def __init__(self, updater: Updater, recorder: Recorder, plan: LearningPlan) -> None:
+        self._updater, self._recorder, self._length = updater, recorder, plan.sequence_length or 1
+        self._units = -(-plan.minibatch_size // self._length // updater.group.size)
+        """This learner's part of a whole minibatch, in rows or chunks."""
+        self._sizes_recur = plan.fewest_units == plan.most_units
         self._batch: DeviceBatch | None = None
         self._tables: dict[tuple[int, Sizes | None], _MinibatchTable] = {}
         """By the units in a minibatch, and the sizes of any collections."""
@@ -78,24 +113,43 @@ class RecordedEpochs:
             self._batch, self._tables = new, {}
         self._sizes = self._updater.model.sizes_for(data.columns["obs"])
         self._owes_logp_error = "logp" in data.columns
+        self._real_rows = None if data.chunks is None else (data.chunks >= 0).sum(1)
 
     def run_epoch(self, epoch: Epoch) -> Callable[[], Totals]:
         assert self._batch is not None
-        group = self._updater.group
-        epoch, counting = group.share(epoch)
+        updater = self._updater
+        epoch, counting = updater.group.share(epoch)
         # Where the minibatch is a batch of varying size, a few widths keep the padding short.
         widest, count = int(epoch.bounds[1]), len(epoch.sizes)
         grain = 1 << max(0, widest.bit_length() - 2)
-        width = min(-(-self._units // group.size), -(-widest // grain) * grain)
+        width = min(self._units, -(-widest // grain) * grain)
         table = self._tables.get((width, self._sizes))
         if table is None or table.room < count:
             room = count if table is None else 2 * count
-            parts = self._updater, self._recorder, self._batch
+            parts = updater, self._recorder, self._batch, self._is_worth_recording
             table = _MinibatchTable(*parts, room, width, self._length, self._sizes)
             self._tables[width, self._sizes] = table
-        gap = table.run(epoch, counting, self._owes_logp_error)
+        may_pad = not (updater.has_users_loss or updater.has_users_layers)
+        shapes = [_Shape(width)] * count if may_pad else self._exact_shapes(epoch, counting)
+        gap = table.run(epoch, counting, shapes, self._owes_logp_error)
         self._owes_logp_error = False
-        return self._updater.take_totals(gap)
+        return updater.take_totals(gap)
+
+    def _exact_shapes(self, epoch: Epoch, counting: Sequence[bool]) -> list[_Shape]:
+        units = np.diff(epoch.bounds).tolist()
+        # A memory is unrolled over the end of a short chunk in eager torch too.
+        if self._real_rows is None or not self._updater.has_users_loss:
+            return list(map(_Shape, units))
+        rows = np.add.reduceat(self._real_rows[epoch.order], epoch.bounds[:-1]).tolist()
+        return [
+            _Shape(n, real if real < n * self._length and counts else None)
+            for n, real, counts in zip(units, rows, counting, strict=True)
+        ]
+
+    def _is_worth_recording(self, shape: _Shape) -> bool:
+        updater = self._updater
+        is_padded = not (updater.has_users_loss or updater.has_users_layers)
+        return is_padded or self._sizes_recur or shape == _Shape(self._units)
 
 
 class _MinibatchTable:
@@ -106,23 +160,27 @@ class _MinibatchTable:
         updater: Updater,
         recorder: Recorder,
         batch: DeviceBatch,
+        is_worth_recording: Callable[[_Shape], bool],
         room: int,
         width: int,
         length: int,
         sizes: Sizes | None,
     ) -> None:
         self._updater, self._batch, self.room, model = updater, batch, room, updater.model
+        self._recorder, self._is_worth_recording, self._sizes = recorder, is_worth_recording, sizes
         self._table = torch.zeros(room, width, dtype=torch.int64, device=model.device)
         self._cursor = self._table.new_zeros(1)
         self._row_weight, self._gap = (torch.zeros((), device=model.device) for _ in range(2))
         self._params = torch.zeros(width * length, model.params_width(sizes), device=model.device)
-        self._steps = _Steps(updater, recorder, sizes)
-        self._measure_gap = recorder(self._gap_step)
+        self._steps: dict[_Shape, _Steps] = {}
+        self._measure_gap: dict[int, Callable[[], None]] = {}
         self._bounds = b""
 
-    def run(self, epoch: Epoch, counting: Sequence[bool], measures_gap: bool) -> Tensor | None:
+    def run(
+        self, epoch: Epoch, counting: Sequence[bool], shapes: list[_Shape], measures_gap: bool
+    ) -> Tensor | None:
         """Return the gap between the first minibatch's log-probabilities, if it is asked for."""
-        count, device = len(epoch.sizes), self._table.device
+        device = self._table.device
         if self._bounds != epoch.bounds.tobytes():
             places = epoch.bounds[:-1, None] + np.arange(self._table.shape[1])
             is_real = torch.from_numpy(places < epoch.bounds[1:, None])
@@ -137,24 +195,34 @@ class _MinibatchTable:
         self._row_weight.fill_(epoch.row_weight)
         self._cursor.zero_()
         if measures_gap:
-            self._steps.run(self._step, 1)
-            self._measure_gap()
-        self._steps.run(self._step, count - measures_gap)
+            self._steps_for(shapes[0]).run(1)
+            self._measure_gap[shapes[0].units]()
+        for shape, equal in groupby(shapes[measures_gap:]):
+            self._steps_for(shape).run(len(list(equal)))
         return self._gap if measures_gap else None
 
-    def _step(self, phase: Phase) -> None:
-        minibatch, weights = (
-            self._batch.padded(_next_row(self._table, self._cursor)),
-            self._updater.weights,
-        )
+    def _steps_for(self, shape: _Shape) -> _Steps:
+        if shape not in self._steps:
+            recorder = self._recorder if self._is_worth_recording(shape) else None
+            step, gap = partial(self._step, shape), partial(self._gap_step, shape.units)
+            self._steps[shape] = _Steps(step, self._updater, recorder, self._sizes)
+            self._measure_gap.setdefault(shape.units, recorder(gap) if recorder else gap)
+        return self._steps[shape]
+
+    def _step(self, shape: _Shape, phase: Phase) -> None:
+        minibatch = self._batch.padded(_next_row(self._table, self._cursor)[: shape.units])
+        self._params[: len(minibatch.mask)] = minibatch.distribution.params.detach()
+        if shape.rows is not None:
+            real = minibatch.mask.nonzero_static(size=shape.rows)[:, 0]
+            minibatch = self._batch.only(real, minibatch)
+        weights = self._updater.weights
         weights.value, weights.rows = minibatch.mask * self._row_weight, len(minibatch.mask)
-        self._params.copy_(minibatch.distribution.params.detach())
         self._updater.step(minibatch, minibatch.mask, phase)
         weights.value = 1.0  # a tensor that Python still held would have to stay up to date
 
-    def _gap_step(self) -> None:
-        rows, mask = self._batch.padded_rows(self._table[0])
-        distribution = self._updater.model.body.distribution(self._params)
+    def _gap_step(self, units: int) -> None:
+        rows, mask = self._batch.padded_rows(self._table[0, :units])
+        distribution = self._updater.model.body.distribution(self._params[: len(mask)])
         self._gap.copy_(Minibatch(rows, distribution, mask, mask).logp_error())
 
 
@@ -173,12 +241,12 @@ class RecordedDraws:
         sampler = self._sampler
         if self._layout != sampler.layout:
             self._layout = sampler.layout
-            self._steps = _Steps(self._updater, self._recorder, sampler.sizes)
+            self._steps = _Steps(self._step, self._updater, self._recorder, sampler.sizes)
         for done in range(0, count, _DRAWS_AT_ONCE):
             shares = self._shares[: count - done]
             sampler.rng.random(out=shares)
             self._cursor[0] = 0
-            self._steps.run(self._step, len(shares))
+            self._steps.run(len(shares))
 
     def _step(self, phase: Phase) -> None:
         shares = _next_row(torch.from_numpy(self._shares), torch.from_numpy(self._cursor))
@@ -203,9 +271,9 @@ class StagedDraws:
             arrays, prioritize = self._sampler.draw_arrays()
             if self._layout != (layout := (self._sampler.layout, *arrays)):
                 self._layout, self._staging = layout, Staging(arrays, self._recorder.device)
-                self._steps = _Steps(self._updater, self._recorder, self._sampler.sizes)
+                self._steps = _Steps(self._step, self._updater, self._recorder, self._sampler.sizes)
             self._staging.upload(arrays)
-            self._steps.run(self._step, 1)
+            self._steps.run(1)
             if self._sampler.is_prioritized and self._steps.latest_phase in self._prioritizing:
                 prioritize(self._errors)
 

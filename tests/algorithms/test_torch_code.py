@@ -247,7 +247,7 @@ def test_a_network_whose_loss_misses_it_is_an_error():
         def step(self, draw):
             self.critics.step(self.run.minibatch(draw.rows).distribution.rsample()[1])
 
-    with pytest.raises(rlkit.TrainingError, match="Ensemble reaches none of its parameters"):
+    with pytest.raises(rlkit.TrainingError, match="'critics' reaches none of its parameters"):
         train("sac", {"algorithm.name": Misdirected})
 
 

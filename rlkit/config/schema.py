@@ -831,7 +831,9 @@ class TrackingConfig:
     )
     experiment: str = key("rlkit", TEXT, "The MLflow experiment.")
     run_name: str | None = key(
-        None, TEXT.or_null(), "If null, the env and the seed, or in a sweep the values that vary."
+        None,
+        TEXT.or_null(),
+        "If null, the env, the settings given and the seed. A sweep adds what varies.",
     )
     log_model: bool = key(False, FLAG, "Log the final policy as an MLflow model.")
 

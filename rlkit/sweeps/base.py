@@ -14,7 +14,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from rlkit.checkpoints.inherited import with_inherited_settings
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.compose import finish_config
+from rlkit.config.parse import parse_config
 from rlkit.config.schema import Config
+from rlkit.tracking.objective import direction_for
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep_command import SweepCommand
 
@@ -44,6 +46,12 @@ class SteeringSweeper(Sweeper):
             del tree["hydra"]
         values = SweepCommand.load(self._files).values if self._files.sweep.exists() else {}
         return with_inherited_settings(finish_config(tree, overrides, values, run_config))
+
+    def _direction(self) -> str:
+        """Return what `direction=auto` stands for."""
+        assert self.config is not None
+        ranking = {key: self.config[key] for key in ("objective", "checkpoints")}
+        return direction_for(parse_config(ranking))
 
     def _split(self, arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
         """Return the overrides that have several values, by key, and the others."""

@@ -21,7 +21,7 @@ from rlkit.planning.budget import Budget
 from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
 from rlkit.sweeps.mutation import Choices, Interval, mutated, range_of
 from rlkit.tracking.abandoned import send
-from rlkit.tracking.objective import direction_for, steps_taken
+from rlkit.tracking.objective import steps_taken
 from rlkit.tracking.population import Member, Population, run_of, snapshot_for
 from rlkit.tracking.record import PRUNED, add_tags
 
@@ -69,7 +69,7 @@ class PopulationSweeper(SteeringSweeper):
         if self._files.population.exists():
             return self._continued(settings, space)
         if settings["direction"] == "auto":
-            settings["direction"] = direction_for(self._config_for(self._fixed, members[0].values))
+            settings["direction"] = self._direction()
         population = Population(settings, space, members, list(range(size)))
         population.save(self._files)
         return population

@@ -18,7 +18,6 @@ from rlkit.sweeps.continuation import require_same_search
 from rlkit.sweeps.pruning import Pruned
 from rlkit.sweeps.search_settings import SearchSettings
 from rlkit.sweeps.search_space import distribution_of
-from rlkit.tracking.objective import direction_for
 from rlkit.tracking.study import STUDY, best_trial, load_optuna, open_storage, rerun_on_fresh_seeds
 from rlkit.tracking.sweep_command import key_of
 
@@ -36,9 +35,7 @@ class OptunaSweeper(SteeringSweeper):
         if settings.pruner and not is_local and not self._files.database.exists():
             self._files.journal.touch()
         # A study that exists keeps its own.
-        direction = settings.direction
-        if direction == "auto":
-            direction = direction_for(self._config_for(fixed, {}))
+        direction = self._direction() if settings.direction == "auto" else settings.direction
         study = optuna.create_study(
             storage=open_storage(self._files),
             study_name=STUDY,

@@ -4,13 +4,13 @@ import linecache
 import sys
 import traceback
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-import torch
-
-_NOT_TO_BLAME = tuple(str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
+_TORCH = getattr(find_spec("torch"), "origin", __file__)  # the guards do without importing it
+_NOT_TO_BLAME = tuple(str(Path(file).parent / "_")[:-1] for file in (_TORCH, __file__))
 
 
 class Line(NamedTuple):

@@ -42,6 +42,14 @@ class StepGuards:
         """How often other code has changed each thing, with the line that reads it."""
         self._forget()
 
+    def _forget(self) -> None:
+        self._trace: Trace | None = None
+        self._direct = self._indirect = Facts(())
+        self._kept: list[Fact] = []
+        """The places that each call fills, with what the latest one left there."""
+        self._starts: set[Hashable] = set()
+        """What those places have held before calls that made this recording."""
+
     def hold(self, thoroughly: bool) -> bool:
         """Unless `thoroughly`, skip what only library code reads, like a layer's settings."""
         if not self._direct.hold() or (thoroughly and not self._indirect.hold()):
@@ -103,14 +111,6 @@ class StepGuards:
     @property
     def _facts(self) -> list[Fact]:
         return [*self._kept, *self._direct.all, *self._indirect.all]
-
-    def _forget(self) -> None:
-        self._trace: Trace | None = None
-        self._direct = self._indirect = Facts(())
-        self._kept: list[Fact] = []
-        """The places that each call fills, with what the latest one left there."""
-        self._starts: set[Hashable] = set()
-        """What those places have held before calls that made this recording."""
 
 
 def _outlines(values: Iterable[Any]) -> Hashable:

@@ -59,8 +59,8 @@ class Diagnostics:
         is_bounded = all(getattr(part, "is_bounded", True) for _, part in actions.leaves)
         if not (batch and actions.continuous and is_bounded):
             return {}
-        values = batch["action"][:, len(actions.choices) :]
-        values = values if torch.is_tensor(values) else torch.from_numpy(values)
+        column = batch["action"][:, len(actions.choices) :]
+        values = column if isinstance(column, torch.Tensor) else torch.from_numpy(column)
         counts = torch.cat([values > _NEAR_A_BOUND, values < -_NEAR_A_BOUND], 1).sum(0)
         return {"train/actions_at_a_bound": counts.max().double() / batch.size}
 

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import linecache
 import logging
 import math
 import os
@@ -374,6 +375,15 @@ def a_generator_in_a_mapping():
 
 
 @among(EFFECTS)
+def a_name_that_needs_a_long_argument():
+    names = ", ".join(f"a{n}" for n in range(300))
+    source = f"def long(x):\n if x is None: {names}\n return x * (time.time() > 0)  # here\n"
+    linecache.cache["test_guards.py"] = 0, None, source.splitlines(), "test_guards.py"
+    exec(compile(source, "test_guards.py", "exec"), namespace := {"time": time})
+    return namespace["long"]
+
+
+@among(EFFECTS)
 def an_iterator():
     count = itertools.count()
     return lambda x: x * (next(count) > 20)  # here
@@ -441,7 +451,7 @@ def a_print_that_is_not_reached(is_verbose=False):
     def quiet(x):
         if is_verbose:
             print(time.time())
-        return x
+        return -x if is_verbose and random.random() < 0.5 else x
 
     return quiet
 
@@ -464,6 +474,7 @@ def the_standard_library():
     def plain(x):
         import torch.nn.functional as functional
 
+        assert not torch._C._functorch.is_functorch_wrapped_tensor(x)
         pair = Pair(Slotted(np.sqrt(math.pi)), [k * x for k in range(2)])
         total = functools.reduce(torch.add, pair.second) * pair.first.scale
         return functional.relu(total) * Mode.ON.value * int(np.prod(x.shape))

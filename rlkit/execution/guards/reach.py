@@ -312,7 +312,7 @@ class Reach:
 
     def _builtin(self, function: BuiltinFunctionType, way: Way) -> None:
         owner = function.__self__
-        if not (owner is None or isinstance(owner, ModuleType)):
+        if not (function.__module__ or owner is None or isinstance(owner, ModuleType)):
             return self.follow(owner, way)
         module = function.__module__ or getattr(owner, "__name__", "builtins")
         if function in IMPURE_BUILTINS or not is_pure(module):

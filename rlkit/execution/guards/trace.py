@@ -39,12 +39,22 @@ class Function:
     code: CodeType
     globals: dict[str, Any]
     lines: set[int] = field(default_factory=set)
+    offsets: set[int] = field(default_factory=set)
+    """Of the instructions that ran. Python 3.12 may report none."""
 
     @cached_property
     def instructions(self) -> list[dis.Instruction]:
+        """Those that ran. In `p > 0 and random() < p`, the draw may not have."""
         return [
-            x for x in _instructions(self.code) if x.positions and x.positions.lineno in self.lines
+            x
+            for x, offsets in _instructions(self.code)
+            if x.positions
+            and x.positions.lineno in self.lines
+            and not (self.offsets and self.offsets.isdisjoint(offsets))
         ]
+
+    def is_within(self, other: "Function") -> bool:
+        return self.lines <= other.lines and self.offsets <= other.offsets
 
     def names(self, *operations: str) -> dict[str, None]:
         """Return the names that these operations are given, in their order."""
@@ -83,11 +93,9 @@ class Trace:
                 sys.settrace(before)
 
     def is_within(self, other: "Trace") -> bool:
-        """Return whether the other one ran every line that this one did."""
+        """Return whether the other one ran all the code that this one did."""
         known = other.functions
-        return all(
-            key in known and x.lines <= known[key].lines for key, x in self.functions.items()
-        )
+        return all(key in known and x.is_within(known[key]) for key, x in self.functions.items())
 
     @cached_property
     def names(self) -> dict[str, Line]:
@@ -134,7 +142,8 @@ class Trace:
         if frame.f_back is None or id(frame.f_back.f_code) not in self.functions:
             for value in frame.f_locals.values():
                 self._note_arguments(*(value if type(value) is tuple else [value]))
-        return self._on_line
+        frame.f_trace, frame.f_trace_opcodes = self._on_step, True
+        return self._on_step
 
     def _note_arguments(self, *values: Any) -> None:
         for value in values:
@@ -142,9 +151,13 @@ class Trace:
             with suppress(TypeError):  # numbers and containers take no weak references
                 self.arguments[id(value)] = value
 
-    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
-        self.functions[id(frame.f_code)].lines.add(frame.f_lineno)
-        return self._on_line
+    def _on_step(self, frame: FrameType, event: str, argument: Any) -> Any:
+        function = self.functions[id(frame.f_code)]
+        if event == "opcode":
+            function.offsets.add(frame.f_lasti)
+        else:
+            function.lines.add(frame.f_lineno)
+        return self._on_step
 
     def _on_import(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._import = None if event == "return" else self._import
@@ -152,8 +165,15 @@ class Trace:
 
 
 @lru_cache(maxsize=1024)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+def _instructions(code: CodeType) -> list[tuple[dis.Instruction, range]]:
+    """Return each with the offsets under which it may be reported, which include its prefixes'."""
+    found, start = [], 0
+    for x, following in pairwise([*dis.get_instructions(code), None]):
+        if x is not None and x.opname != "EXTENDED_ARG":
+            if x.opname != "PUSH_NULL":
+                found.append((x, range(start, x.offset + 1, 2)))
+            start = following.offset if following else start
+    return found
 
 
 def _computes_names(instructions: list[dis.Instruction]) -> bool:

@@ -47,6 +47,7 @@ def find_episodes(cells: Cells, roles: Roles, horizon: int | None, keeps_all: bo
     config, count = cells.config, int(cells.table.sizes.sum())
     is_blank = _is_blank(cells, roles) if count else np.zeros(0, bool)
     rows = np.flatnonzero(~_is_empty(cells, roles, is_blank))
+    rows = rows.astype(np.int32 if count < 2**31 else np.int64)  # several copies are held at once
     if not len(rows):
         raise ConfigError(f"{cells.table.path} has no rows below its header.")
     terminated, truncated = (

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from rlkit.config.schema import Config, DataConfig
 from rlkit.envs.info import EnvInfo
@@ -66,7 +67,10 @@ def read_tables(
     data = config.data
     if is_earlier:
         data = replace(data, max_gap="any", ends="truncated", one_step=False)
-    return asking_once(read, data)
+    logs = asking_once(read, data)
+    table_in.cache_clear()
+    pyarrow.default_memory_pool().release_unused()  # which it would keep for as long as the run
+    return logs
 
 
 def _as_logs(

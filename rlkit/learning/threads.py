@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from rlkit.execution.threads import threads
 from rlkit.job import Job, PolicyJob
 from rlkit.models.network import PolicyNetwork
-from rlkit.planning.limits import usable_cores
+from rlkit.planning.limits import within_the_quota
 from rlkit.planning.model import has_images
 from rlkit.planning.replay import ReplayPlan
 
@@ -24,7 +24,7 @@ class ThreadLimits:
 
     def __init__(self, job: Job, models: Mapping[str, PolicyNetwork]) -> None:
         asked, policies = job.config.num_threads, job.policies.values()
-        cores = max(1, min(torch.get_num_threads(), usable_cores()) // job.config.num_learners)
+        cores = max(1, within_the_quota(torch.get_num_threads()) // job.config.num_learners)
         is_native = all(policy.plan.paths.learner == "native" for policy in job.trained_policies)
         has_convolutions = any(has_images(p.config.model, p.spec.env) for p in policies)
         is_large = has_convolutions or any(_is_large(p, models[p.name]) for p in policies)

@@ -13,6 +13,11 @@ _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return within_the_quota(cores)
+
+
+def within_the_quota(cores: int) -> int:
+    """Lower a number of cores to a container's share of the processor, which torch does not see."""
     quotas = [
         *_settings("cpu", "cpu.max"),
         *_settings("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),

@@ -85,6 +85,9 @@ class Recording:
             step()
         survivors = {buffer: storage() for storage, buffer in self._live.values()}
         kept = {b: x for b, x in survivors.items() if x is not None and b not in self.storages}
+        for storage in kept.values():
+            # In older versions of torch its memory would otherwise go when the tensor does.
+            storage._fix_weakref()  # type: ignore[attr-defined]
         self.keeps_tensors = bool(kept)
         """Whether Python holds on to a tensor that the step made, which a replay then rewrites."""
         self.storages |= kept

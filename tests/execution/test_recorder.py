@@ -31,6 +31,23 @@ def test_a_trusted_step_runs_without_its_python():
     assert (adder.total.tolist(), adder.recorder.replays) == ([100] * 3, 98)
 
 
+def test_a_tensor_that_the_step_keeps_is_rewritten_and_its_memory_outlives_it():
+    x, kept = torch.zeros(1000), {}
+
+    def keep():
+        x.add_(1)
+        kept["last"] = x * 2
+
+    recorder = Recorder("Keeping", torch.device("cpu"), "native", is_strict=True)
+    (step := recorder(keep))(6)
+    assert (recorder.replays, kept["last"].tolist()) == (4, [12] * 1000)
+    address = kept.pop("last").data_ptr()
+    others = [torch.zeros(1000) for _ in range(100)]
+    assert address not in [other.data_ptr() for other in others]
+    step()
+    assert x.tolist() == [7] * 1000
+
+
 def test_a_change_is_compiled_anew(capsys):
     adder = Adder()
     adder.step(10)

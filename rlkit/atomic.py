@@ -36,13 +36,13 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            _replace(partial, path)
+            replace_file(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def _replace(new: Path, old: Path) -> None:
+def replace_file(new: Path, old: Path) -> None:
     # Windows refuses for as long as another process, such as the tracking helper, is reading.
     for _ in range(20 if os.name == "nt" else 0):
         with suppress(PermissionError):

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from filelock import FileLock, Timeout
 
-from rlkit.atomic import write_atomically, writing
+from rlkit.atomic import replace_file, write_atomically, writing
 from rlkit.errors import ConfigError
 
 _PART = re.compile(r"part_(\d+)(_\w+)?\.parquet")
@@ -212,7 +212,7 @@ class ParquetRecord(RecordFiles):
         self.path.mkdir(exist_ok=True)
         # Readers of a folder skip a name that starts with a dot.
         write_atomically(draft := self.path / ".draft", memoryview(content.getvalue()))
-        draft.replace(path)
+        replace_file(draft, path)
 
 
 def whole_rows(path: Path) -> Path | pyarrow.NativeFile:

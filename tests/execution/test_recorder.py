@@ -38,7 +38,7 @@ def test_a_tensor_that_the_step_keeps_is_rewritten_and_its_memory_outlives_it():
         x.add_(1)
         kept["last"] = x * 2
 
-    recorder = Recorder("Keeping", torch.device("cpu"), "native", is_strict=True)
+    recorder = Recorder("Keeping", torch.device("cpu"), "native", "error")
     (step := recorder(keep))(6)
     assert (recorder.replays, kept["last"].tolist()) == (4, [12] * 1000)
     address = kept.pop("last").data_ptr()

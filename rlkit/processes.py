@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -34,10 +35,39 @@ def start_python(
         console = subprocess.CREATE_NO_WINDOW if is_detached else 0
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | console
         options["startupinfo"] = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [*handles]})
+        if sys.prefix != sys.base_prefix:
+            # As multiprocessing does: a venv's python.exe only starts the real one.
+            options["executable"] = sys._base_executable  # type: ignore[attr-defined]
+            environment = options.get("env", os.environ)
+            options["env"] = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
     else:
         options |= {"pass_fds": handles, "start_new_session": True}
     # -P: a user's own random.py or yaml.py must not be imported in a library's place.
     return subprocess.Popen([sys.executable, "-P", *map(str, arguments)], **options)
+
+
+def start_connected(
+    *arguments: object, handles: Sequence[int], **options: Any
+) -> "tuple[subprocess.Popen[bytes], socket.socket]":
+    """Start Python, and return a socket whose other end it gets from `parents_socket`."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        if sys.platform != "win32":
+            handles = *handles, theirs.fileno()
+        process = start_python(*arguments, handles=handles, stdin=subprocess.PIPE, **options)
+        assert process.stdin is not None
+        with suppress(OSError), process.stdin as pipe:  # if it has died, the socket will say so
+            if sys.platform == "win32":  # where a socket is not inherited
+                pipe.write(theirs.share(process.pid))
+            else:
+                pipe.write(b"%d" % theirs.fileno())
+    return process, ours
+
+
+def parents_socket() -> socket.socket:
+    if sys.platform == "win32":
+        return socket.fromshare(sys.stdin.buffer.read())
+    return socket.socket(fileno=int(sys.stdin.buffer.read()))
 
 
 def kill_with_children(process: "subprocess.Popen[Any]") -> None:
@@ -61,7 +91,7 @@ def die_with_parent(parent: int) -> None:
 
 
 def _exit_after(parent: int) -> None:
-    if sys.platform == "win32":  # where a venv's launcher stands between the two
+    if sys.platform == "win32":  # where getppid never changes
         import psutil
 
         with suppress(psutil.NoSuchProcess):

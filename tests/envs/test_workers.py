@@ -43,9 +43,7 @@ KILLED = "exited with code 9" if sys.platform == "win32" else "was killed by SIG
 
 def workers_of(process=None):
     children = psutil.Process(process and process.pid).children(recursive=True)
-    found = [child for child in children if "rlkit.envs.vector.worker" in child.cmdline()]
-    launchers = {child.ppid() for child in found}  # a venv's, on Windows
-    return [child for child in found if child.pid not in launchers]
+    return [child for child in children if "rlkit.envs.vector.worker" in child.cmdline()]
 
 
 @pytest.mark.parametrize(("workers", "each", "size"), [(3, 7, 1009), (2, 5, 4)])

@@ -4,7 +4,6 @@ import math
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from rlkit.envs.vector.sync import SyncVecEnv
 from rlkit.envs.vector.worker import Assignment, open_envs, step_envs
 from rlkit.envs.vector.worker_failures import Restarts, WorkerError, WorkerLostError, worker_name
 from rlkit.errors import ConfigError, RlkitError
-from rlkit.processes import kill_with_children, start_python
+from rlkit.processes import kill_with_children, start_connected
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
@@ -45,18 +44,14 @@ class _Worker:
                 f"sampler.num_workers: the env cannot be sent to a worker ({error}). Put it in a "
                 "module, with plain env.kwargs, or set sampler.num_workers=0."
             ) from None
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        self.process, end = start_connected(
+            *("-m", "rlkit.envs.vector.worker", shared_file, os.getpid()),
+            handles=[shared_file],
+            env=_ONE_THREAD | dict(os.environ),
+        )
+        self.channel = Channel(end)
         self.is_starting = self.is_quick = True
         self.asked_at = perf_counter()
-        with theirs:
-            handles = theirs.fileno(), shared_file
-            self.process = start_python(
-                *("-m", "rlkit.envs.vector.worker", *handles, os.getpid()),
-                handles=handles,
-                stdin=subprocess.DEVNULL,
-                env=_ONE_THREAD | dict(os.environ),
-            )
         self.send(pickle.dumps(sys.path))
         self.send(pickled)
 

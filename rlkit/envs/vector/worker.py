@@ -1,4 +1,4 @@
-"""An env worker: `python -m rlkit.envs.vector.worker SOCKET SHARED_FILE PARENT`.
+"""An env worker: `python -m rlkit.envs.vector.worker SHARED_FILE PARENT`.
 
 It is sent its assignment, and then an empty message for each step. It answers with an empty
 message, unless it has an error or news of its infos. Everything else is in shared memory. A
@@ -6,7 +6,6 @@ message that is not empty is a `Call`, and gets a list of answers or an error.
 """
 
 import pickle
-import socket
 import sys
 import traceback
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rlkit.envs.vector.channel import Channel
 from rlkit.errors import RlkitError
 from rlkit.interrupts import leave_signals_to_the_run
-from rlkit.processes import die_with_parent
+from rlkit.processes import die_with_parent, parents_socket
 
 if TYPE_CHECKING:
     from rlkit.envs.info import EnvInfo
@@ -96,10 +95,10 @@ def _report(error: Exception) -> bytes:
 
 
 def main() -> None:
-    end, shared_file, parent = map(int, sys.argv[1:])
+    shared_file, parent = map(int, sys.argv[1:])
     die_with_parent(parent)
     leave_signals_to_the_run()
-    channel = Channel(socket.socket(fileno=end))
+    channel = Channel(parents_socket())
     try:
         _serve(channel, shared_file)
     except Exception as error:

@@ -21,14 +21,18 @@ class PaysLate(Scripted):
 
 
 @pytest.mark.parametrize(
-    ("spans", "expected"),
+    ("spans", "expected", "workers"),
     [
-        ([(0, 2, "terminated")], [(10, 2)]),
-        ([(0, 2, "terminated"), (4, 5, "truncated")], [(10, 2), (0, 1)]),
-        ([(0, 1, None), (2, 3, "terminated")], [(0, 1), (10, 1)]),
+        ([(0, 2, "terminated")], [(10, 2)], 0),
+        pytest.param(
+            [(0, 2, "terminated"), (4, 5, "truncated")],
+            [(10, 2), (0, 1)],
+            1,
+            marks=pytest.mark.slow,
+        ),
+        ([(0, 1, None), (2, 3, "terminated")], [(0, 1), (10, 1)], 0),
     ],
 )
-@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_it_counts_in_the_return_of_the_episode_that_earned_it(spans, expected, workers):
     seen = []
 

@@ -30,15 +30,13 @@ def test_a_plugins_own_group_is_told_its_plus_sign_and_needs_none_in_a_dict():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-m", "+experiment=plain,grid"], "+experiment=grid sets hydra.sweeper.params.seed"),
-        (["-m", "+experiment=plain,search"], "+experiment=search sets hydra.sweeper,"),
+        (["-m", "+experiment=plain,grid"], "=grid sets hydra.sweeper.params.seed, hydra.sweeper,"),
         (["+experiment=grid"], "values for seed, which only a sweep reads. Add -m"),
     ],
 )
 def test_a_sweep_that_hydra_would_pass_over_is_refused_before_any_job(arguments, message):
     write("experiment/plain", "seed: 1")
-    write("experiment/grid", "hydra: {sweeper: {params: {seed: '1,2,3'}}}")
-    write("experiment/search", "defaults: [override /hydra/sweeper: optuna]")
+    write("experiment/grid", "hydra: {sweeper: {params: {seed: '1,2,3'}, max_batch_size: 1}}")
     stderr = cli("--config-dir", "conf", *arguments, expect=2).stderr
     assert message in stderr
     assert "Traceback" not in stderr

@@ -204,7 +204,7 @@ class Recording:
         may_be_a_test = operator in _TESTS and self.surprise is not None
         if may_be_a_test and type(answer := operator(*args, **kwargs)) is bool:
             return self._record_test(operator, args, kwargs, answer)
-        is_view, written = _describe(operator)
+        is_view, written = describe(operator)
         if is_view or operator.namespace == "profiler" or _has_no_memory(operator, args, kwargs):
             return operator(*args, **kwargs)
         self._obstacles.inspect(operator, args, kwargs)
@@ -282,11 +282,7 @@ class Recording:
                 if buffer not in self._identities:
                     self._obstacles.note(f"uses a {type(tensor).__name__}")
         self.sizes[buffer] = max(self.sizes[buffer], storage.nbytes())
-        size = tensor.element_size()
-        strides = tuple([size * stride for stride in tensor.stride()])
-        return Ref(
-            buffer, size * int(tensor.storage_offset()), tuple(tensor.shape), strides, tensor.dtype
-        )
+        return Ref.of(tensor, buffer)
 
     def _buffer_of(self, tensor: Tensor) -> int | None:
         seen, buffer = self._live.get(id(storage := tensor.untyped_storage()), (None, None))
@@ -337,7 +333,7 @@ class _Watcher(TorchDispatchMode):
 
 
 @cache
-def _describe(operator: Any) -> tuple[bool, list[int | str]]:
+def describe(operator: Any) -> tuple[bool, list[int | str]]:
     """Return whether it only makes a view, and the positions and names of what it writes to."""
     # SchemaInfo also knows that batch norm writes to its statistics, which its schema omits.
     info, arguments = torch._C._SchemaInfo(operator._schema), operator._schema.arguments

@@ -1,8 +1,8 @@
 """References to strided memory, which stand for tensors in a recording."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -23,6 +23,13 @@ class Ref(NamedTuple):
     def dense(cls, buffer: int, shape: Sequence[int], dtype: torch.dtype) -> "Ref":
         strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(buffer, 0, tuple(shape), tuple(strides), dtype)
+
+    @classmethod
+    def of(cls, tensor: Tensor, buffer: int) -> "Ref":
+        size = tensor.element_size()
+        strides = tuple([size * stride for stride in tensor.stride()])
+        offset = size * int(tensor.storage_offset())
+        return cls(buffer, offset, tuple(tensor.shape), strides, tensor.dtype)
 
     def __str__(self) -> str:
         return f"#{self.buffer}{list(self.shape)}"
@@ -68,6 +75,21 @@ class Ref(NamedTuple):
         *others, rows, columns = self.axes
         return self.with_axes([*others, columns, rows])
 
+    def permuted(self, order: Sequence[int]) -> "Ref":
+        return self.with_axes([(self.shape[axis], self.strides[axis]) for axis in order])
+
+    def unflattened(self, axis: int, parts: int) -> "Ref":
+        """Split an axis in two, of which the first has this length."""
+        axes, length = self.axes, self.shape[axis] // parts
+        axes[axis : axis + 1] = (parts, length * self.strides[axis]), (length, self.strides[axis])
+        return self.with_axes(axes)
+
+    def channels_last(self) -> "Ref":
+        """Return a dense tensor of this shape in this buffer, whose axis 1 is the innermost."""
+        rows, channels, *space = self.shape
+        dense = Ref.dense(self.buffer, [rows, *space, channels], self.dtype)
+        return dense.permuted([0, -1, *range(1, len(space) + 1)])
+
     def collapsed(self) -> "Ref":
         """Return the same elements in the same order, on as few axes as possible."""
         axes: list[tuple[int, int]] = []
@@ -108,6 +130,15 @@ class Ref(NamedTuple):
             (size - 1) * stride for size, stride in self.axes if not period or stride % period
         )
         return start, start + reach + self.dtype.itemsize
+
+
+def map_refs(function: Callable[[Ref], Any], value: Any) -> Any:
+    """Replace each ref, however deep in lists and dicts."""
+    if isinstance(value, dict):
+        return {name: map_refs(function, part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [map_refs(function, part) for part in value]
+    return function(value) if isinstance(value, Ref) else value
 
 
 def common_shape(first: Shape, second: Shape) -> Shape | None:

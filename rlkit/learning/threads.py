@@ -30,7 +30,7 @@ class ThreadLimits:
         is_large = has_convolutions or any(_is_large(p, models[p.name]) for p in policies)
         self._for_eager = (cores if is_large else 1) if asked == "auto" else asked
         self._torch, self._native = self._for_eager, 1
-        if is_native and not has_convolutions:
+        if is_native:
             self._torch = 1
             self._native = min(cores, _MOST_NATIVE_THREADS) if asked == "auto" else asked
         self._pools = ThreadpoolController()  # finding the libraries takes milliseconds

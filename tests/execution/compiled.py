@@ -56,3 +56,16 @@ def assert_like_torch(function, inputs, tolerance=2e-5, is_lowered=True, **how):
     )
     if is_lowered:
         assert not left_to_torch(program), layouts
+
+
+def with_gradient(function):
+    """Return the result, and the gradients of a sum of it in which no two weights are equal."""
+
+    def both(*inputs):
+        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        result = function(*leaves)
+        weights = torch.arange(result.numel()).view(result.shape).mul(0.7).sin()
+        wanted = [x for x in leaves if x.requires_grad]
+        return result, *torch.autograd.grad(result, wanted, weights.to(result.dtype))
+
+    return both

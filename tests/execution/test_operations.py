@@ -3,15 +3,18 @@
 import math
 import random
 import zlib
+from functools import partial
 
 import pytest
 import torch
 from torch.nn import functional
 
+from rlkit.execution.native.decompositions import FROM_TORCH, OWN
 from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
 from rlkit.execution.native.rules import RULES
 from rlkit.execution.recording import Recording
-from tests.execution.compiled import VECTORS, assert_like_torch, compiled, results_of
+from tests.execution.compiled import VECTORS, assert_like_torch, compiled, results_of, with_gradient
+from tests.execution.layers import LAYERS, layer_case
 
 F32, F64, I64, I32, U8, BOOL = (
     *(torch.float32, torch.float64),
@@ -58,23 +61,11 @@ class Draws(random.Random):
         return torch.randint(size, shape, generator=self.torch)
 
 
-def with_gradient(function):
-    """Return the result, and the gradients of a sum of it in which no two weights are equal."""
-
-    def both(*inputs):
-        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-        result = function(*leaves)
-        weights = torch.arange(result.numel()).view(result.shape).mul(0.7).sin()
-        wanted = [x for x in leaves if x.requires_grad]
-        return result, *torch.autograd.grad(result, wanted, weights.to(result.dtype))
-
-    return both
-
-
 UNARY = [
     *("neg", "abs", "sign", "sgn", "reciprocal", "sqrt", "rsqrt", "sin", "cos", "exp", "expm1"),
     *("log", "log1p", "atanh", "floor", "ceil", "trunc", "round", "tanh", "sigmoid", "relu"),
-    *("isnan", "logical_not", "square"),
+    *("isnan", "logical_not", "square", "isinf", "isposinf", "isneginf", "tan", "asin", "acos"),
+    *("atan", "exp2", "log2", "log10", "nan_to_num"),
 ]
 BINARY = [
     *("add", "sub", "mul", "div", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge"),
@@ -90,6 +81,20 @@ POINTWISE = {
         [[I64, I32, U8]],
     ),
     "float remainder": (lambda x: x.clamp(-50, 50) % 1.25, [FLOATS]),
+    "float division": (
+        lambda x: (
+            x.clamp(-50, 50) // 1.25,
+            x.div(0.7, rounding_mode="trunc"),
+            x.clamp(-9, 9).fmod(2),
+        ),
+        [FLOATS],
+    ),
+    "hyperbolic": (lambda x: (x.clamp(-50, 50).sinh(), x.clamp(-50, 50).cosh()), [FLOATS]),
+    "of two floats": (lambda x, y: (x.atan2(y), x.copysign(y), x.xlogy(y)), [[F32]] * 2),
+    "special": (
+        lambda x: (x.erf(), x.erfc(), x.erfinv(), x.lgamma(), x.digamma(), x.abs().polygamma(1)),
+        [[F32]],
+    ),
     "scalars": (lambda x: (1 - x, x * 0.1, 2 / x, x.add(x, alpha=3), x > 0.3), [NUMBERS]),
     "powers": (lambda x: tuple(x**n for n in (1, 2, 3, -1, -2, 1.7)), [FLOATS]),
     "roots": (lambda x: (x.abs() ** 0.5, x.abs() ** -0.5, 0.9**x), [FLOATS]),
@@ -152,6 +157,20 @@ def test_a_function_is_accurate_to_a_few_roundings_over_its_whole_range(name):
     torch.testing.assert_close(result, exact, rtol=6e-7, atol=2e-38, equal_nan=True)
 
 
+@pytest.mark.parametrize("name", ["erf", "erfc", "erfinv", "lgamma", "digamma", "trigamma"])
+def test_a_special_function_is_accurate_over_its_whole_range(name):
+    function = (lambda x: x.polygamma(1)) if name == "trigamma" else getattr(torch, name)
+    sizes = torch.logspace(-15, 30, 5001)
+    x = torch.cat(
+        [sizes, torch.linspace(-1, 1, 5000), torch.linspace(-8.99, 9, 5000), 1 - sizes[:1700]]
+    )
+    x = x[(x > 0) | (x != x.round())]
+    (result,), _ = results_of(function, [x])
+    near_a_root = 4e-6 if "gamma" in name else 1e-37
+    exact = function(x.double()).float()
+    torch.testing.assert_close(result, exact, rtol=6e-6, atol=near_a_root, equal_nan=True)
+
+
 def test_tanh_is_rounded_as_torchs_where_it_nears_one():
     def log_slope(u):
         return (1 - u.tanh() ** 2 + 1e-6).log()
@@ -194,6 +213,29 @@ REDUCTIONS = {
     "spread": (lambda x, d: (x.var(d, correction=0), x[None].expand(2, *x.shape).std()), FLOATS),
     "norm": (lambda x, d: (x.norm(dim=d), x.norm()), FLOATS),
     "cumsum": (lambda x, d: x.narrow(d, 0, min(9, x.shape[d])).cumsum(d), ALL),
+    "products": (
+        lambda x, d: (x.sign().prod(d), x.narrow(d, 0, min(5, x.shape[d])).cumprod(d)),
+        NUMBERS,
+    ),
+    "other norms": (lambda x, d: (x.norm(1, d), x.norm(math.inf, d)), FLOATS),
+    "logsumexp": (lambda x, d: (x.logsumexp(d), x.logsumexp(d, keepdim=True)), FLOATS),
+    "sort": (
+        lambda x, d: (*x.sort(dim=d, stable=True), *x.sort(dim=d, descending=True, stable=True)),
+        NUMBERS,
+    ),
+    "topk": (
+        lambda x, d: (x.topk(1, d).values, x.topk(x.shape[d], d, largest=False).values),
+        NUMBERS,
+    ),
+    "rearranged": (
+        lambda x, d: (
+            x.flip(d),
+            x.flip(list(range(x.ndim))),
+            x.roll(2, d),
+            x.repeat(2, *[3] * x.ndim),
+        ),
+        ALL,
+    ),
     "softmax": (lambda x, d: (x.softmax(d), x.log_softmax(d)), FLOATS),
     "safe softmax": (torch.ops.aten._safe_softmax, FLOATS),
 }
@@ -243,6 +285,20 @@ def test_a_gradient_gives_what_torch_gives(name):
     for vectors in VECTORS:
         x = draw.tensor([draw.randint(2, 20), draw.randint(5, 40)], may_repeat=False)
         assert_like_torch(with_gradient(DIFFERENTIATED[name]), [x], 1e-4, vectors=vectors)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_and_its_gradients_give_what_torch_gives(name):
+    function, inputs = layer_case(name)
+    has_tiles = "convolution" in name
+    for vectors in VECTORS if has_tiles else [Draws(name).choice(VECTORS)]:
+        assert_like_torch(function, inputs, 1e-4, vectors=vectors)
+
+
+def test_pooling_picks_torchs_element_among_ties_and_nan():
+    x = torch.zeros(2, 3, 6, 7)
+    x[0, 0], x[0, 1, 2, 3], x[1, 1, 4:, 5] = -math.inf, math.nan, math.nan
+    assert_like_torch(lambda x: functional.max_pool2d(x, 3, 2, 1, return_indices=True), [x])
 
 
 def making(x):
@@ -380,4 +436,11 @@ def test_every_rule_is_exercised_above():
 
     for operation in Recording(everything).operations:
         seen.add(operation.operator.overloadpacket.__name__.removesuffix("_"))
-    assert {*RULES, *ARITHMETIC, *TESTS} - seen == set()
+    for name in LAYERS:
+        function, inputs = layer_case(name)
+        seen |= {
+            x.operator.overloadpacket.__name__
+            for x in Recording(partial(function, *inputs)).operations
+        }
+    only_in_decompositions = {"_unsafe_index", "_unsafe_index_put"}
+    assert {*RULES, *ARITHMETIC, *TESTS, *OWN, *FROM_TORCH} - seen == only_in_decompositions

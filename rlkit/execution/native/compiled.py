@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rlkit.execution.native import jit
+from rlkit.execution.native.contraction_code import contraction_kernel
 from rlkit.execution.native.fusion import fuse
 from rlkit.execution.native.loop_code import loop_kernel
 from rlkit.execution.native.loops import Loop
 from rlkit.execution.native.lowering import Lowered
 from rlkit.execution.native.product_code import product_kernel
 from rlkit.execution.native.schedule import Placed, plan_memory, schedule
-from rlkit.execution.native.tasks import Native, Task, TorchCall
+from rlkit.execution.native.tasks import Contraction, Native, Task, TorchCall
 
 _MOST_KEPT = 128
 _kernels: dict[tuple[Native, jit.Vectors], int] = {}
@@ -52,4 +53,6 @@ def _generated(tasks: Sequence[Task], vectors: jit.Vectors) -> tuple[int, ...]:
 def _text(task: Native, vectors: jit.Vectors) -> str:
     if isinstance(task, Loop):
         return loop_kernel(task, vectors.width)
+    if isinstance(task, Contraction):
+        return contraction_kernel(task, *vectors)
     return product_kernel(task, *vectors)

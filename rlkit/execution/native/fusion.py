@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from rlkit.execution.native.loops import Loop
-from rlkit.execution.native.tasks import Product, Task, dependencies
+from rlkit.execution.native.tasks import Contraction, Product, Task, dependencies
 from rlkit.execution.refs import Ref, common_shape
 
 _MOST_LINES = 400  # a longer loop gains nothing, and is slow to compile
@@ -28,7 +28,7 @@ def _without_unused(tasks: dict[int, Task], lasting: Collection[int]) -> dict[in
             if not stores:
                 continue
             task = task.with_stores(stores)
-        elif isinstance(task, Product) and task.output.buffer not in read:
+        elif isinstance(task, Product | Contraction) and task.output.buffer not in read:
             continue
         read.update(access.ref.buffer for access in task.accesses() if not access.is_write)
         kept[index] = task

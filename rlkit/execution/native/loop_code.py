@@ -6,7 +6,7 @@ import torch
 
 from rlkit.execution.native.expressions import DTYPES
 from rlkit.execution.native.ir import Carried, Index, Kernel, Value, constant
-from rlkit.execution.native.loops import Instruction, Loop, Store
+from rlkit.execution.native.loops import NEUTRAL, Instruction, Loop, Store
 
 _FOR_FLOATS, _FOR_SIGNED, _FOR_UNSIGNED, _FOR_BOOLS = range(4)
 _INSTRUCTIONS = {
@@ -199,9 +199,10 @@ class _LoopWriter(Kernel):
 
     def _neutral(self, lanes: int) -> Value:
         dtype, combine = self._refs[self._last.target].dtype, self._last.combine
-        limits = None if dtype.is_floating_point else torch.iinfo(dtype)
-        lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
-        return constant({"add": 0, "max": lowest, "min": highest}[str(combine)], dtype, lanes)
+        neutral = NEUTRAL[str(combine)]
+        if not dtype.is_floating_point:
+            neutral = min(max(neutral, torch.iinfo(dtype).min), torch.iinfo(dtype).max)
+        return constant(neutral, dtype, lanes)
 
     def _padded(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
@@ -212,7 +213,7 @@ class _LoopWriter(Kernel):
 
     def _combined(self, total: Value, x: Value) -> Value:
         name = _spelling(str(self._last.combine), x.dtype)
-        if self._last.combine != "add":
+        if self._last.combine in ("max", "min"):
             return self.call(name, total, x)
         return self.value(f"{name} {total}, {x.name}", x.dtype, x.lanes)
 

@@ -10,6 +10,9 @@ import torch
 from rlkit.execution.native.expressions import COUNTER, Expr, Indexed, broadcast
 from rlkit.execution.refs import Ref, Shape, common_shape
 
+NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}
+"""For each way to combine values, the one that changes nothing."""
+
 
 class Instruction(NamedTuple):
     """A line of a loop's body. Operands are earlier lines, and an access's detail numbers a ref."""
@@ -35,7 +38,7 @@ class Store(NamedTuple):
     target: int
     line: int
     combine: str | None = None
-    """add, max or min. It reduces the axes on which the target's stride is 0."""
+    """A key of `NEUTRAL`. It reduces the axes on which the target's stride is 0."""
     offset: int | None = None
 
     @property

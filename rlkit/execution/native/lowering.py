@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rlkit.execution.native import maths
+from rlkit.execution.native.decompositions import decomposition
 from rlkit.execution.native.expressions import (
     DTYPES,
     Expr,
@@ -17,11 +18,13 @@ from rlkit.execution.native.expressions import (
     expression,
     load,
 )
+from rlkit.execution.native.layouts import with_channels_last
 from rlkit.execution.native.loops import Loop
 from rlkit.execution.native.pointwise import ARITHMETIC, TESTS
-from rlkit.execution.native.tasks import Product, Task, TorchCall
+from rlkit.execution.native.tasks import Contraction, Product, Task, TorchCall
+from rlkit.execution.native.tracing import traced
 from rlkit.execution.recording import Operation, Recording, refs_in
-from rlkit.execution.refs import Ref
+from rlkit.execution.refs import Ref, map_refs
 
 # Along a longer run, a float32 sum loses more to rounding than torch's, which adds in pairs.
 _LONGEST_FLOAT32_SUM = 2**14
@@ -29,6 +32,11 @@ _LONGEST_FLOAT32_SUM = 2**14
 
 _SPECIAL_NUMBERS = 0, 0.5, 1, 2, 3
 """With either sign, these are written into the code, where powers and factors are simplified."""
+_LAYERS = "mm", "addmm", "bmm", "baddbmm", "tanh_backward"
+_WITH_EMPTY_PARTS = {
+    *("cat", "slice_backward", "mkldnn_rnn_layer"),
+    *("native_batch_norm", "native_batch_norm_backward"),
+}
 _DECAYS = "mul", "lerp"
 
 
@@ -51,13 +59,15 @@ class Lowering:
         With no rules at all, every operation is left to torch.
         """
         self.operations = recording.operations
+        if rules is not None:
+            self.operations = with_channels_last(self.operations, recording.storages)
         self.tasks: list[Task] = []
         self.sizes, self._rules = [*recording.sizes, 0], rules
         self.numbers: list[float] = []
         """The step's Python floats. They are data, so that other values need no other code."""
         self.numbers_buffer = len(recording.sizes)
         self._lasting = frozenset([*recording.storages, self.numbers_buffer])
-        self._beyond_layers = self._lasting | _read_beyond_layers(self.operations)
+        self._between_layers = _between_layers(self.operations) - self._lasting
         origins: list[int] = []
         for origin, operation in enumerate(self.operations):
             self._add(operation)
@@ -77,6 +87,36 @@ class Lowering:
     def temporary(self, shape: Sequence[int], dtype: torch.dtype) -> Ref:
         self.sizes.append(math.prod(shape) * dtype.itemsize)
         return Ref.dense(len(self.sizes) - 1, shape, dtype)
+
+    def temporary_like(self, like: Ref, shape: Sequence[int]) -> Ref:
+        """Return one whose axes lie in memory in the same order as those of another."""
+        order = sorted(range(len(shape)), key=lambda axis: -like.strides[axis])
+        room = self.temporary([shape[axis] for axis in order], like.dtype)
+        return room.permuted([order.index(axis) for axis in range(len(shape))])
+
+    def inline(
+        self,
+        function: Callable[..., Any],
+        outputs: Sequence[Ref | None],
+        args: list[Any],
+        kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        """Lower what a function in torch does with these arguments, and store its results."""
+        trace = traced(function, args, kwargs or {})
+        starts = [(ref.buffer, ref.offset) for ref in refs_in([args, kwargs])]
+        starts += [(self.temporary([size], torch.uint8).buffer, 0) for size in trace.sizes]
+
+        def moved(ref: Ref) -> Ref:
+            buffer, offset = starts[ref.buffer]
+            return Ref(buffer, offset + ref.offset, ref.shape, ref.strides, ref.dtype)
+
+        for operator, *parts in trace.operations:
+            self._lower(Operation(operator, *map_refs(moved, parts)))
+        for output, result in zip(outputs, trace.results, strict=True):
+            if output is not None and output.numel:
+                if result is None or result.shape != output.shape:
+                    raise NotLoweredError
+                self.store(output, moved(result))
 
     def operand(self, value: Any, dtype: torch.dtype) -> Expr:
         is_a_number = isinstance(value, int | float) and math.isfinite(value)
@@ -121,22 +161,28 @@ class Lowering:
         refs = [*outputs, *refs_in([args, kwargs])]
         if self._rules is None:
             raise NotLoweredError("nothing is compiled")
-        if torch.Tag.nondeterministic_seeded in operator.tags and name not in self._rules:
+        function = decomposition(name, operator)
+        if torch.Tag.nondeterministic_seeded in operator.tags and function is None:
             raise NotLoweredError("a random draw")
         if operator.namespace != "aten":
             raise NotLoweredError("no rule")
         for ref in refs:
             if ref.dtype not in DTYPES:
                 raise NotLoweredError(f"the dtype {ref.dtype}")
-        if changed and changed != [args[0]]:  # as with out=
-            raise NotLoweredError
         is_pointwise = name in ARITHMETIC or name in TESTS
+        if is_pointwise and changed == [kwargs.get("out")]:
+            kwargs = {key: value for key, value in kwargs.items() if key != "out"}
+        elif changed and changed != [args[0]] and (name != "native_batch_norm" or "out" in kwargs):
+            raise NotLoweredError
+        if function is not None:
+            self.inline(function, results, args, kwargs)
+            return
         if (is_pointwise or name in self._rules) and not any(ref.numel for ref in outputs):
             return
         if is_pointwise:
             rule = ARITHMETIC.get(name) or TESTS[name]
             _require_fit(rule, args, kwargs)
-            if name == "tanh" and outputs[0].buffer not in self._beyond_layers:
+            if name == "tanh" and outputs[0].buffer in self._between_layers:
                 rule = maths.quick_tanh
             value = self._pointwise(rule, outputs[0], args, kwargs, is_a_test=name in TESTS)
             # Adam's moments for a dead unit would stay denormal, at a hundred cycles for each use.
@@ -144,9 +190,7 @@ class Lowering:
             is_flushed = is_decay and value.dtype.is_floating_point
             self.store(outputs[0], maths.flushed(value) if is_flushed else value)
             return
-        has_empty_parts = name not in ("cat", "slice_backward") and not all(
-            ref.numel for ref in refs
-        )
+        has_empty_parts = name not in _WITH_EMPTY_PARTS and not all(ref.numel for ref in refs)
         if name not in self._rules or has_empty_parts:
             raise NotLoweredError("an empty tensor" if name in self._rules else "no rule")
         _require_fit(self._rules[name], [self, results, *args], kwargs)
@@ -168,19 +212,17 @@ class Lowering:
         return rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()})
 
 
-def _read_beyond_layers(operations: Sequence[Operation]) -> set[int]:
-    """Return the buffers that are not just the tanh between two layers."""
-    layers = "mm", "addmm", "bmm", "baddbmm", "tanh_backward"
-    return {
-        ref.buffer
-        for operator, args, *_ in operations
-        if operator.overloadpacket.__name__ not in layers
-        for ref in refs_in(args)
-    }
+def _between_layers(operations: Sequence[Operation]) -> set[int]:
+    """Return the buffers that only linear layers read, and the gradient of a tanh."""
+    readers: dict[bool, set[int]] = {True: set(), False: set()}
+    for operator, args, *_ in operations:
+        is_a_layer = operator.overloadpacket.__name__ in _LAYERS
+        readers[is_a_layer].update(ref.buffer for ref in refs_in(args))
+    return readers[True] - readers[False]
 
 
 def _is_a_large_product(task: Task) -> bool:
-    return isinstance(task, Product) and task.nanoseconds > 500_000
+    return isinstance(task, Product | Contraction) and task.nanoseconds > 500_000
 
 
 def _example(value: Any) -> Any:

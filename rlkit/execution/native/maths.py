@@ -22,6 +22,19 @@ _TANH_P = 1, 0.133839804, 0.0034989962, 2.06612646e-5, 1.34198249e-8
 _TANH_Q = 1, 0.467173019, 0.0258902068, 3.29103858e-4, 7.80473057e-7
 # The 16th root of 1 - tanh(x) on [5, 9.2], by least squares.
 _TANH_TAIL = 1.03492905, -0.124330213, 0.00658340523, -0.000151262571
+# erfc(x) exp(x^2) / t in powers of t - 1/2, with t = 1 / (1 + x / 2), by least squares.
+_ERFC_TERMS = (
+    0.510791357,
+    0.687160957,
+    0.558943099,
+    0.145741321,
+    -0.17202319,
+    -0.102921922,
+    0.0973487184,
+    0.0462613414,
+    -0.067470297,
+    0.01204861,
+)
 # Abramowitz and Stegun, formula 7.1.26, which is within 1.5e-7.
 _ERF_SCALE = 0.3275911
 _ERF_TERMS = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
@@ -148,3 +161,80 @@ def normal_cdf(x: Expr, bell: Expr) -> Expr:
     t = 1 / absolute(x).call("fmuladd", _ERF_SCALE / math.sqrt(2), 1)
     tail = polynomial(t, [term / 2 for term in _ERF_TERMS]) * bell
     return where(x < 0, tail, 1 - tail)
+
+
+def _require_float32(x: Expr) -> None:
+    if x.dtype != torch.float32:
+        raise NotLoweredError(f"the dtype {x.dtype}")
+
+
+def erfc(x: Expr) -> Expr:
+    _require_float32(x)
+    t = 1 / absolute(x).call("fmuladd", 0.5, 1)
+    tail = t * polynomial(t - 0.5, _ERFC_TERMS) * exp(-(x * x))
+    return where(x < 0, 2 - tail, tail)
+
+
+def erf(x: Expr) -> Expr:
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(9)]
+    far = (1 - erfc(absolute(x))).call("copysign", x)
+    return where(absolute(x) < 0.8, x * polynomial(x * x, terms), far)
+
+
+def erfinv(y: Expr) -> Expr:
+    """Improve Winitzki's approximation, which is within 0.2%, by two of Halley's steps."""
+    size = absolute(y)
+    gap = log1p(size) + log1p(-size)
+    middle = 2 / (math.pi * 0.147) + gap / 2
+    x = (-gap / 0.147 / ((middle * middle - gap / 0.147).call("sqrt") + middle)).call("sqrt")
+    for _ in range(2):
+        error = where(size < 0.5, erf(x) - size, (1 - size) - erfc(x))
+        x -= error / (2 / math.sqrt(math.pi) * exp(-(x * x)) + x * error)
+    x = where(size < 1e-3, size * (1 + size * size * (math.pi / 12)) * (math.sqrt(math.pi) / 2), x)
+    return where(size.equals(1), math.inf, x).call("copysign", y)
+
+
+# The gamma function's series are for large arguments. Small ones are raised by its recurrence, and
+# negative ones are reflected.
+_RAISED_BY = 4
+
+
+def _reflected(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return x, or 1 - x if x is negative, and the sine and cosine of pi x, up to a common sign."""
+    _require_float32(x)
+    angle = (x - x.call("roundeven")) * math.pi
+    sine, cosine = (
+        polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + odd) for n in range(7)])
+        for odd in (1, 0)
+    )
+    return where(x < 0, 1 - x, x), angle * sine, cosine
+
+
+def lgamma(x: Expr) -> Expr:
+    positive, sine, _ = _reflected(x)
+    is_small = positive < _RAISED_BY
+    z = where(is_small, positive + _RAISED_BY, positive)
+    factors = where(is_small, math.prod([positive + n for n in range(_RAISED_BY)]), 1)
+    series = polynomial(1 / (z * z), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680]) / z
+    result = (z - 0.5) * (log(z) - 1) - log(factors) + (series + math.log(2 * math.pi / math.e) / 2)
+    result = where(x < 0, math.log(math.pi) - log(absolute(sine)) - result, result)
+    return where(
+        absolute(x).equals(math.inf), math.inf, where(x.equals(1) | x.equals(2), 0, result)
+    )
+
+
+def digamma(x: Expr) -> Expr:
+    positive, sine, cosine = _reflected(x)
+    z = positive + _RAISED_BY
+    series = polynomial(1 / (z * z), [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240])
+    result = log(z) - 0.5 / z - series - sum(1 / (positive + n) for n in range(_RAISED_BY))
+    result = where(x.equals(0), -1 / x, result)
+    return where(x < 0, where(sine.equals(0), math.nan, result - math.pi * cosine / sine), result)
+
+
+def trigamma(x: Expr) -> Expr:
+    positive, sine, _ = _reflected(x)
+    z = positive + _RAISED_BY
+    result = (polynomial(1 / (z * z), [1, 1 / 6, -1 / 30, 1 / 42, -1 / 30]) + 0.5 / z) / z
+    result += sum(1 / ((positive + n) * (positive + n)) for n in range(_RAISED_BY))
+    return where(x < 0, math.pi**2 / (sine * sine) - result, result)

@@ -35,8 +35,12 @@ def _safe_divisor(divisor: Expr) -> Expr:
 def _divide(x: Expr, divisor: Expr, rounding_mode: str | None = None) -> Expr:
     if rounding_mode is None:
         return x / divisor
-    if x.dtype.is_floating_point:
-        raise NotLoweredError
+    if x.dtype.is_floating_point and rounding_mode == "trunc":
+        return (x / divisor).call("trunc")
+    if x.dtype.is_floating_point:  # as Python does, so that it agrees with the remainder
+        rest = x.truncated_remainder(divisor)
+        whole = (x - rest) / divisor - (rest.differs(0) & (rest < 0).differs(divisor < 0))
+        return where(divisor.equals(0), x / divisor, whole.call("roundeven"))
     quotient = x / _safe_divisor(divisor)
     return quotient - (x < quotient * divisor) if rounding_mode == "floor" else quotient
 
@@ -67,6 +71,16 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
 def _atanh(x: Expr) -> Expr:
     size = maths.absolute(x)
     return (0.5 * maths.log1p(2 * (size / (1 - size)))).call("copysign", x)
+
+
+def _polygamma(order: Expr, x: Expr) -> Expr:
+    if order.operator != "constant" or float.fromhex(order.detail) > 1:
+        raise NotLoweredError
+    return maths.trigamma(x) if float.fromhex(order.detail) else maths.digamma(x)
+
+
+def _from_the_c_library(name: str) -> Callable[..., Expr]:
+    return lambda x, *others: x.call(name, *others)
 
 
 def _rounding(intrinsic: str) -> Callable[[Expr], Expr]:
@@ -133,8 +147,32 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "reciprocal": lambda x: 1 / x,
     "sqrt": lambda x: x.call("sqrt"),
     "rsqrt": lambda x: 1 / x.call("sqrt"),
-    "sin": lambda x: x.call("sin"),
-    "cos": lambda x: x.call("cos"),
+    **{
+        name: _from_the_c_library(name)
+        for name in (
+            "sin",
+            "cos",
+            "tan",
+            "asin",
+            "acos",
+            "atan",
+            "atan2",
+            "sinh",
+            "cosh",
+            "exp2",
+            "log2",
+            "log10",
+        )
+    },
+    "copysign": lambda x, other: x.call("copysign", other),
+    "fmod": lambda x, divisor: x.truncated_remainder(_safe_divisor(divisor)),
+    "xlogy": lambda x, y: where(x.equals(0) & ~y.is_nan(), 0, x * maths.log(y)),
+    "erf": maths.erf,
+    "erfc": maths.erfc,
+    "erfinv": maths.erfinv,
+    "lgamma": maths.lgamma,
+    "digamma": maths.digamma,
+    "polygamma": _polygamma,
     "exp": maths.exp,
     "expm1": maths.expm1,
     "log": maths.log,
@@ -183,6 +221,9 @@ TESTS: dict[str, Callable[..., Expr]] = {
     "gt": lambda x, other: x > other,
     "ge": lambda x, other: x >= other,
     "isnan": Expr.is_nan,
+    "isinf": lambda x: maths.absolute(x.to(torch.float64)).equals(math.inf),
+    "isposinf": lambda x: x.to(torch.float64).equals(math.inf),
+    "isneginf": lambda x: x.to(torch.float64).equals(-math.inf),
     "logical_not": lambda x: x.equals(0),
     "logical_and": lambda x, other: x.to(torch.bool) & other,
     "logical_or": lambda x, other: x.to(torch.bool) | other,

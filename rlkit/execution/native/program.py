@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rlkit.execution.lines import Line
-from rlkit.execution.native import jit
+from rlkit.execution.native import convolutions, jit, norms, recurrent  # noqa: F401 (their rules)
 from rlkit.execution.native.compiled import compile_tasks
 from rlkit.execution.native.lowering import Lowering
 from rlkit.execution.native.rules import RULES
@@ -18,7 +18,7 @@ from rlkit.execution.native.runtime import Call, Governor, Tables
 from rlkit.execution.native.schedule import Placed
 from rlkit.execution.native.tasks import TorchCall
 from rlkit.execution.recording import Operation, Recording, tensors_in
-from rlkit.execution.refs import Ref
+from rlkit.execution.refs import Ref, map_refs
 
 _SHORTEST_TO_SHARE_NS = 400_000  # waking a thread takes about a tenth of this
 
@@ -120,20 +120,15 @@ class Program:
             return self._arena.data_ptr() + self._offsets[ref.buffer] + ref.offset
         return ref.offset + (self._storages[ref.buffer].data_ptr() if ref.buffer >= 0 else 0)
 
-    def _tensors(self, value: Any) -> Any:
-        if not isinstance(value, Ref):
-            return [self._tensors(part) for part in value] if isinstance(value, list) else value
-        if value.buffer in self._offsets:
-            return value.tensor_on(self._arena, self._offsets[value.buffer])
-        return value.tensor_on(self._storages[value.buffer])
+    def _tensor(self, ref: Ref) -> Tensor:
+        if ref.buffer in self._offsets:
+            return ref.tensor_on(self._arena, self._offsets[ref.buffer])
+        return ref.tensor_on(self._storages[ref.buffer])
 
     def _torch_call(self, operation: Operation) -> Callable[[], None]:
-        operator = operation.operator
-        args = self._tensors(operation.args)
-        kwargs = {name: self._tensors(value) for name, value in operation.kwargs.items()}
-        outputs: list[Tensor | None] = self._tensors(
-            [None if ref in operation.changed else ref for ref in operation.results]
-        )
+        operator, args, kwargs, results, changed = operation
+        fresh = [None if ref in changed else ref for ref in results]
+        args, kwargs, outputs = map_refs(self._tensor, [args, kwargs, fresh])
 
         def call() -> None:
             for output, result in zip(outputs, tensors_in(operator(*args, **kwargs)), strict=True):

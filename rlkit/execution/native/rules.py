@@ -7,7 +7,7 @@ and then the operator's own arguments.
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from operator import add
+from operator import add, mul
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from rlkit.execution.native.expressions import (
     position,
     where,
 )
+from rlkit.execution.native.loops import NEUTRAL
 from rlkit.execution.native.lowering import Lowering
 from rlkit.execution.native.tasks import Product
 from rlkit.execution.refs import Ref
@@ -46,6 +47,11 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 @rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 def _empty(code: Lowering, out: Ref, *args: Any, **options: Any) -> None:
     """Nothing is written."""
+
+
+@rule("_local_scalar_dense")
+def _read(code: Lowering, out: None, x: Ref) -> None:
+    """Only `one_hot` may read a value, to check its indices, and its scatter checks them again."""
 
 
 def _constant(value: int, code: Lowering, out: Ref, *args: Any, **options: Any) -> None:
@@ -103,6 +109,15 @@ def _select_backward(code: Lowering, out: Ref, grad: Ref, sizes: Any, dim: int, 
     code.store(out.narrow(dim, index % out.shape[dim], 1), grad.unsqueeze(dim))
 
 
+@rule("flip")
+def _flip(code: Lowering, out: Ref, x: Ref, dims: list[int]) -> None:
+    offset, strides = expression(0, torch.int64), list(x.strides)
+    for axis in _axes(x, dims) if dims else ():
+        offset += (x.shape[axis] - 1 - position(x.shape, [axis])) * x.strides[axis]
+        strides[axis] = 0
+    code.store(out, gather(Indexed(x._replace(strides=tuple(strides)), x), offset))
+
+
 # Reductions
 
 
@@ -113,7 +128,7 @@ def _axes(x: Ref, dims: Any) -> list[int]:
     return sorted(dim % len(x.shape) for dim in ([dims] if isinstance(dims, int) else dims))
 
 
-def _store_reduced(code: Lowering, out: Ref, value: Expr) -> None:
+def store_reduced(code: Lowering, out: Ref, value: Expr) -> None:
     """`value` still has its reduced axes, whether or not `out` does."""
     strides = iter(stride for size, stride in out.axes if size > 1)
     code.store(out.with_axes([(n, next(strides) if n > 1 else 0) for n in value.shape]), value)
@@ -130,15 +145,15 @@ def _reduction(
 ) -> None:
     if out.dtype == torch.bool and combine == "add":
         combine = "max"
-    _store_reduced(code, out, code.reduced(combine, load(x).to(out.dtype), _axes(x, dims)))
+    store_reduced(code, out, code.reduced(combine, load(x).to(out.dtype), _axes(x, dims)))
 
 
 def _truth(combine: str, code: Lowering, out: Ref, x: Ref, dim: Any = None, keep: Any = 0) -> None:
     axes = [] if dim == [] else _axes(x, dim)
-    _store_reduced(code, out, code.reduced(combine, load(x).to(torch.bool), axes))
+    store_reduced(code, out, code.reduced(combine, load(x).to(torch.bool), axes))
 
 
-def _mean_of(code: Lowering, value: Expr, axes: list[int]) -> Expr:
+def mean_of(code: Lowering, value: Expr, axes: list[int]) -> Expr:
     return code.reduced("add", value, axes) / math.prod(value.shape[axis] for axis in axes)
 
 
@@ -146,7 +161,7 @@ def _mean_of(code: Lowering, value: Expr, axes: list[int]) -> Expr:
 def _mean(
     code: Lowering, out: Ref, x: Ref, dims: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> None:
-    _store_reduced(code, out, _mean_of(code, load(x).to(out.dtype), _axes(x, dims)))
+    store_reduced(code, out, mean_of(code, load(x).to(out.dtype), _axes(x, dims)))
 
 
 def _variance(
@@ -160,10 +175,10 @@ def _variance(
     keepdim: bool = False,
 ) -> None:
     axes, value = _axes(x, dims), load(x).to(torch.float64)
-    centred = value - code.computed(_mean_of(code, value, axes))
+    centred = value - code.computed(mean_of(code, value, axes))
     count = x.numel // out.numel - (1 if correction is None else correction)
     variance = code.reduced("add", centred * centred, axes) / max(count, 0)
-    _store_reduced(code, out, variance.call("sqrt") if is_deviation else variance)
+    store_reduced(code, out, variance.call("sqrt") if is_deviation else variance)
 
 
 @rule("linalg_vector_norm")
@@ -176,10 +191,14 @@ def _norm(
     keepdim: bool = False,
     dtype: Any = None,
 ) -> None:
-    if order != 2:
+    value, axes = load(x).to(out.dtype), _axes(x, dims)
+    if order == 2:
+        store_reduced(code, out, code.reduced("add", value * value, axes).call("sqrt"))
+    elif order in (1, math.inf):
+        total = code.reduced("add" if order == 1 else "max", maths.absolute(value), axes)
+        store_reduced(code, out, total)
+    else:
         raise NotLoweredError
-    value = load(x).to(out.dtype)
-    _store_reduced(code, out, code.reduced("add", value * value, _axes(x, dims)).call("sqrt"))
 
 
 def _extreme(
@@ -190,10 +209,10 @@ def _extreme(
     best = code.reduced(combine, value, axes)
     values, indices = (outs, None) if isinstance(outs, Ref) else outs
     if values is not None:
-        _store_reduced(code, values, best)
+        store_reduced(code, values, best)
     if indices is not None:
         candidates = where(value.equals(best) | value.is_nan(), position(x.shape, axes), x.numel)
-        _store_reduced(code, indices, code.reduced("min", candidates, axes))
+        store_reduced(code, indices, code.reduced("min", candidates, axes))
 
 
 def _index_of_extreme(
@@ -204,6 +223,7 @@ def _index_of_extreme(
 
 RULES |= {
     "sum": partial(_reduction, "add"),
+    "prod": partial(_reduction, "mul"),
     "amax": partial(_reduction, "max"),
     "amin": partial(_reduction, "min"),
     "any": partial(_truth, "max"),
@@ -217,18 +237,22 @@ RULES |= {
 }
 
 
-@rule("cumsum")
-def _cumsum(code: Lowering, out: Ref, x: Ref, dim: int, dtype: Any = None) -> None:
-    """Lower a cumulative sum. A short axis is unrolled, and fusion then merges its steps."""
+def _scan(
+    start: int, combine: Any, code: Lowering, out: Ref, x: Ref, dim: int, dtype: Any = None
+) -> None:
+    """Lower a cumulative sum or product. A short axis is unrolled, and fusion merges its steps."""
     if not x.shape or x.shape[dim] > 64 or out.dtype == torch.bool:
         raise NotLoweredError
-    total = expression(0, torch.float64 if out.dtype.is_floating_point else out.dtype)
+    total = expression(start, torch.float64 if out.dtype.is_floating_point else out.dtype)
     for index in range(x.shape[dim]):
-        total = code.computed(total + load(x.narrow(dim, index, 1)).to(out.dtype))
+        total = code.computed(combine(total, load(x.narrow(dim, index, 1)).to(out.dtype)))
         code.store(out.narrow(dim, index, 1), total)
 
 
-# Softmax and layer norm
+RULES |= {"cumsum": partial(_scan, 0, add), "cumprod": partial(_scan, 1, mul)}
+
+
+# Softmax
 
 
 @rule("_log_softmax")
@@ -259,42 +283,6 @@ def _log_softmax_backward(code: Lowering, out: Ref, grad: Ref, y: Ref, dim: int,
 @rule("_softmax_backward_data")
 def _softmax_backward(code: Lowering, out: Ref, grad: Ref, y: Ref, dim: int, _: Any) -> None:
     code.store(out, load(y) * (load(grad) - code.reduced("add", load(grad) * y, _axes(y, dim))))
-
-
-@rule("native_layer_norm")
-def _layer_norm(
-    code: Lowering, outs: list[Ref], x: Ref, shape: list[int], weight: Any, bias: Any, eps: float
-) -> None:
-    (out, mean, scale), axes = outs, _axes(x, list(range(-len(shape), 0)))
-    code.store(mean, _mean_of(code, load(x), axes))
-    centred = load(x) - mean
-    code.store(scale, 1 / (_mean_of(code, centred * centred, axes) + eps).call("sqrt"))
-    result = centred * scale if weight is None else centred * scale * weight
-    code.store(out, result if bias is None else result + bias)
-
-
-@rule("native_layer_norm_backward")
-def _layer_norm_backward(
-    code: Lowering,
-    outs: list[Ref | None],
-    grad: Ref,
-    x: Ref,
-    shape: list[int],
-    mean: Ref,
-    scale: Ref,
-    weight: Ref | None,
-    *unused: Any,
-) -> None:
-    to_input, to_weight, to_bias = outs
-    rows, axes = list(range(len(x.shape) - len(shape))), _axes(x, list(range(-len(shape), 0)))
-    normalised, inner = (load(x) - mean) * scale, load(grad) * (weight or 1)
-    if to_input is not None:
-        drift, tilt = (code.computed(_mean_of(code, y, axes)) for y in (inner, inner * normalised))
-        code.store(to_input, (inner - drift - normalised * tilt) * scale)
-    if to_weight is not None:
-        _store_reduced(code, to_weight, code.reduced("add", load(grad) * normalised, rows))
-    if to_bias is not None:
-        _store_reduced(code, to_bias, code.reduced("add", load(grad), rows))
 
 
 # Indexing
@@ -350,7 +338,7 @@ def _index_select(code: Lowering, out: Ref, x: Ref, dim: int, index: Ref) -> Non
     code.store(out, gather(*_along(x, dim, index)))
 
 
-@rule("index")
+@rule("index", "_unsafe_index")
 def _index(code: Lowering, out: Ref, x: Ref, indices: list[Ref | None]) -> None:
     code.store(out, gather(*_by_slices(x, indices, wraps=True)))
 
@@ -360,37 +348,68 @@ def _embedding(code: Lowering, out: Ref, table: Ref, index: Ref, *unused: Any) -
     code.store(out, gather(*_by_slices(table, [index], wraps=False)))
 
 
-def _put(code: Lowering, x: Ref, place: tuple[Indexed, Expr], values: Any, adds: bool) -> None:
+def _put(code: Lowering, x: Ref, place: tuple[Indexed, Expr], values: Any, combine: Any) -> None:
     """Write into a copy of `x`, or in place into `x` itself."""
     target, offset = place
     if target.whole != x:
         code.store(target.whole, x)
-    code.store(target, values, "add" if adds else None, offset)
+    code.store(target, values, combine, offset)
 
 
-def _scatter(adds: bool, code: Lowering, out: Ref, x: Ref, dim: int, index: Ref, src: Any) -> None:
+def _scatter(
+    combine: Any, code: Lowering, out: Ref, x: Ref, dim: int, index: Ref, src: Any
+) -> None:
     place = _by_element(out, dim, index)
-    _put(code, x, place, src._replace(shape=index.shape) if isinstance(src, Ref) else src, adds)
+    _put(code, x, place, src._replace(shape=index.shape) if isinstance(src, Ref) else src, combine)
 
 
 def _put_along(
-    adds: bool, code: Lowering, out: Ref, x: Ref, dim: int, index: Ref, source: Ref
+    combine: Any, code: Lowering, out: Ref, x: Ref, dim: int, index: Ref, source: Ref
 ) -> None:
-    _put(code, x, _along(out, dim, index), source, adds)
+    _put(code, x, _along(out, dim, index), source, combine)
 
 
-@rule("index_put")
+@rule("index_put", "_unsafe_index_put")
 def _index_put(
     code: Lowering, out: Ref, x: Ref, indices: Any, values: Ref, adds: bool = False
 ) -> None:
-    _put(code, x, _by_slices(out, indices, wraps=True), values, adds)
+    *others, mask = indices
+    if mask is None or mask.dtype != torch.bool or any(others) or values.numel != 1:
+        _put(code, x, _by_slices(out, indices, wraps=True), values, "add" if adds else None)
+        return
+    mask = mask.with_axes([*mask.axes, *[(1, 0)] * (len(x.shape) - len(others) - len(mask.shape))])
+    value = expression(values.with_axes([]), x.dtype)
+    code.store(out, where(load(mask), load(x) + value if adds else value, load(x)))
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(
+    code: Lowering,
+    out: Ref,
+    x: Ref,
+    dim: int,
+    index: Ref,
+    src: Ref,
+    how: str,
+    include_self: Any = True,
+) -> None:
+    if not out.dtype.is_floating_point:
+        raise NotLoweredError
+    combine = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}[how]
+    if not include_self:
+        _scatter(None, code, out, x, dim, index, NEUTRAL[combine])
+    _scatter(combine, code, out, x if include_self else out, dim, index, src)
+    if how == "mean":
+        code.store(counts := code.temporary(out.shape, out.dtype), int(include_self))
+        _scatter("add", code, counts, counts, dim, index, 1)
+        code.store(out, load(out) / maths.maximum(load(counts), 1))
 
 
 RULES |= {
-    "scatter": partial(_scatter, False),
-    "scatter_add": partial(_scatter, True),
-    "index_copy": partial(_put_along, False),
-    "index_add": partial(_put_along, True),
+    "scatter": partial(_scatter, None),
+    "scatter_add": partial(_scatter, "add"),
+    "index_copy": partial(_put_along, None),
+    "index_add": partial(_put_along, "add"),
 }
 
 

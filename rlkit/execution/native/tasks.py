@@ -57,6 +57,58 @@ class Product(NamedTuple):
         ]
 
 
+class Contraction(NamedTuple):
+    """The task `output = sum(left * right) + addend`, on refs that are expanded to one shape.
+
+    Its loops nest in the order of the axes. The sum is over the last `depth` of them. If the addend
+    is the output, other axes may come back to an element, and add to it again.
+    """
+
+    output: Ref
+    left: Ref
+    right: Ref
+    addend: Ref | None
+    rows: int
+    """An axis on which `right` does not change."""
+    columns: int
+    """One on which `left` does not, and `right` does."""
+    depth: int
+
+    def __str__(self) -> str:
+        return f"{self.output} = contraction of #{self.left.buffer} and #{self.right.buffer}"
+
+    def anywhere(self) -> "Contraction":
+        return self._with_refs([ref.anywhere() for ref in self.refs])
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return tuple(ref for ref in self[:4] if isinstance(ref, Ref))
+
+    @property
+    def nanoseconds(self) -> float:
+        return 50 + 0.02 * self.output.numel
+
+    def accesses(self) -> list[Access]:
+        distinct = (ref.with_axes([axis for axis in ref.axes if axis[1]]) for ref in self.refs)
+        return [Access(ref, is_write=index == 0) for index, ref in enumerate(distinct)]
+
+    def pieces(self, count: int) -> list["Contraction"]:
+        """Split the outermost axis of the output, which keeps the order of every sum."""
+        axes = [i for i, (size, stride) in enumerate(self.output.axes) if size > 1 and stride]
+        if not axes:
+            return [self]
+        size = self.output.shape[axes[0]]
+        step = -(-size // count)
+        return [
+            self._with_refs([x.narrow(axes[0], start, min(step, size - start)) for x in self.refs])
+            for start in range(0, size, step)
+        ]
+
+    def _with_refs(self, refs: list[Ref]) -> "Contraction":
+        addend = self.addend and refs[3]
+        return self._replace(output=refs[0], left=refs[1], right=refs[2], addend=addend)
+
+
 class TorchCall(NamedTuple):
     """An operation that torch runs, on the program's memory."""
 
@@ -86,7 +138,7 @@ class TorchCall(NamedTuple):
         return [self]
 
 
-Native = Loop | Product
+Native = Loop | Product | Contraction
 Task = Native | TorchCall
 
 

@@ -40,6 +40,11 @@ _LSTM = replace(_SMALL, minibatch=400, epochs=10, lstm=64)
 _MEMORY = replace(_LSTM, lstm_comes_last=True)
 _SAC = Workload("Pendulum-v1", 1, 1, 256, 1, hiddens=(256, 256), algorithm="sac")
 _SAC_SMALL = replace(_SAC, hiddens=(64, 64), minibatch=100)
+_EVERYDAY = Workload("CartPole-v1", copies=8, steps=256, minibatch=128, epochs=10)
+_PIXELS = Workload(
+    "benchmarks.pixel_env:Pixels-v0", 8, 128, 256, 4, hiddens=(512,), change="pixels"
+)
+_NATURE_CNN = "model.encoder=cnn", "model.fcnet_activation=relu", "model.vf_share_layers=true"
 _WORKERS = ("sampler.num_workers=auto",)
 _ENCODER = "model.custom_model=benchmarks.custom_model:Tower"
 _ATTENTION = "model.use_lstm=false", "model.use_attention=true"
@@ -52,6 +57,11 @@ def _small(change: str | None, *ours: str) -> Workload:
 def _memory(*ours: str) -> Workload:
     """Stable-Baselines3 has none of these changes."""
     return replace(_MEMORY, base="memory", ours=ours, peers=())
+
+
+def _torch_memory(name: str, base: str) -> Workload:
+    ours = "model.use_lstm=false", f"model.memory=benchmarks.custom_model:{name}"
+    return replace(_memory(*ours), base=base)
 
 
 WORKLOADS = {
@@ -71,6 +81,9 @@ WORKLOADS = {
     "silu": _small("silu", "model.fcnet_activation=silu"),
     "frames": _small("frames", "model.frame_stack=2"),
     "encoder": _small("encoder", _ENCODER),
+    "sequential": _small(None, "model.custom_model=benchmarks.custom_model:Plain"),
+    "unusual": _small(None, "model.custom_model=benchmarks.custom_model:Unusual"),
+    "distributions": _small(None, "callbacks=[benchmarks.custom_model:Divergence]"),
     "layer-norm": _small(None, "model.layer_norm=true"),
     "own-ppo": _small(None, "algorithm.name=benchmarks.custom_model:OwnPPO"),
     "own-sac": replace(
@@ -83,6 +96,13 @@ WORKLOADS = {
     "previous-action": _memory("model.lstm_use_prev_action=true"),
     "attention": _memory(*_ATTENTION),
     "gru": _memory("model.use_lstm=false", "model.memory=gru"),
+    "torch-lstm": _torch_memory("TorchLSTM", "memory"),
+    "torch-gru": _torch_memory("TorchGRU", "gru"),
+    "torch-transformer": _torch_memory("TorchTransformer", "attention"),
+    "taxi": replace(_EVERYDAY, env="Taxi-v4"),
+    "pixels": replace(_PIXELS, ours=_NATURE_CNN),
+    "pixels-bf16": replace(_PIXELS, ours=(*_NATURE_CNN, "precision=bf16")),
+    "sac-bf16": replace(_SAC, base="sac", ours=("precision=bf16",), peers=()),
 }
 
 LEARNING_RATE = 3e-4

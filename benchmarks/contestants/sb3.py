@@ -57,6 +57,8 @@ def run(work: Workload, threads: int, seconds: float, device: str, library: Any 
             network["activation_fn"] = torch.nn.SiLU
         case "frames":
             envs = VecFrameStack(envs, 2)
+        case "pixels":
+            policy, network = "CnnPolicy", {}
         case "encoder":
             network = {"net_arch": [], "features_extractor_class": Tower}
             network["share_features_extractor"] = False

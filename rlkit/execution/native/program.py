@@ -1,8 +1,9 @@
 """A program: a recording, compiled, and bound to its memory."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from rlkit.execution.recording import Operation, Recording, tensors_in
 from rlkit.execution.refs import Ref, map_refs
 
 _SHORTEST_TO_SHARE_NS = 400_000  # waking a thread takes about a tenth of this
+# It leaves out the turns of other processes, but on Windows it ticks only every 16 ms.
+_work_clock = perf_counter if sys.platform == "win32" else thread_time
 
 
 class LeftToTorch(NamedTuple):
@@ -93,7 +96,7 @@ class Program:
     def seconds_by_task(self) -> list[float]:
         """Run the step once, on one thread, and return the time of each of the `tasks`."""
         marks: list[float] = []
-        mark = Call(lambda: marks.append(perf_counter()), 0, 0, ())
+        mark = Call(lambda: marks.append(_work_clock()), 0, 0, ())
         timed = [each for call in self._calls for each in (mark, mark, call)]
         if (failed := Tables([*timed, mark, mark], self._held).run(1)) is not None:
             self._fail(failed // 3)

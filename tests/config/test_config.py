@@ -205,7 +205,8 @@ def test_a_calling_hydra_application_keeps_its_own_configs(tmp_path):
 
 def test_a_capital_suffix_and_sections_left_empty():
     save_experiment(b"tracking:\nmodel:\n  # use_lstm: true\nseed: 7\n", "mine.YAML")
-    assert compose_config(["+experiment=mine"], config_dir="conf") == parse_config({"seed": 7})
+    expected = parse_config({"seed": 7, "presets": {"experiment": "mine"}})
+    assert compose_config(["+experiment=mine"], config_dir="conf") == expected
 
 
 def test_text_is_spelt_as_it_was_written():

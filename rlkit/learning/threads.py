@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from rlkit.execution.threads import threads
 from rlkit.job import Job, PolicyJob
 from rlkit.models.network import PolicyNetwork
-from rlkit.planning.limits import within_the_quota
+from rlkit.planning.limits import multiplies_bf16, within_the_quota
 from rlkit.planning.model import has_images
 from rlkit.planning.replay import ReplayPlan
 
@@ -30,7 +30,8 @@ class ThreadLimits:
         is_large = has_convolutions or any(_is_large(p, models[p.name]) for p in policies)
         self._for_eager = (cores if is_large else 1) if asked == "auto" else asked
         self._torch, self._native = self._for_eager, 1
-        if is_native:
+        is_in_onednn = is_large and job.config.precision == "bf16" and multiplies_bf16()
+        if is_native and not is_in_onednn:
             self._torch = 1
             self._native = min(cores, _MOST_NATIVE_THREADS) if asked == "auto" else asked
         self._pools = ThreadpoolController()  # finding the libraries takes milliseconds

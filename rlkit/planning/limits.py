@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -56,3 +57,12 @@ def _settings(controller: str, *files: str) -> Iterator[list[str]]:
         for paths in ([top / each / file for file in files] for each in (group, *group.parents)):
             if os.access(paths[0], os.R_OK):
                 yield [word for path in paths for word in path.read_text("utf-8").split()]
+
+
+@cache
+def multiplies_bf16() -> bool:
+    """Return whether the processor has instructions for products in bfloat16."""
+    import llvmlite.binding as llvm  # which few plans need
+
+    features = llvm.get_host_cpu_features()
+    return any(features.get(name) for name in ("avx512bf16", "amx-bf16", "bf16"))

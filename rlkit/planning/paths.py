@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlkit.envs.info import EnvInfo
+from rlkit.planning.limits import multiplies_bf16
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, has_images
+from rlkit.planning.network import tower_size
 from rlkit.planning.sampling import env_copies
 from rlkit.references import short_name
 
@@ -15,6 +17,7 @@ BackendKind = Literal["native", "cuda_graph", "torch"]
 # A core does this much work in about 0.1 ms, which is what a trip to a GPU and back is
 # estimated to cost. Below it, acting stays on the CPU even when learning is on the GPU.
 _CPU_ACTING_MULTIPLY_ADDS = 5_000_000
+_WEIGHTS_WORTH_BF16 = 100_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Paths:
     """The parts that say nothing as `capturable`, and for which eager torch is no fault."""
     expects_a_recording: bool = True
     """Whether a fallback to eager torch is a notice."""
+    precision_advice: str | None = None
 
     @property
     def is_recorded(self) -> bool:
@@ -83,7 +87,18 @@ def choose_paths(
         replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,
         undeclared=undeclared,
         expects_a_recording=is_expected,
+        precision_advice=None if machine.is_gpu else _precision_advice(setup, env),
     )
+
+
+def _precision_advice(setup: PolicySetup, env: EnvInfo) -> str | None:
+    model = setup.config.model
+    if setup.config.precision == "bf16":
+        lack = "this processor has no bfloat16 products, so precision=float32 would be faster"
+        return None if multiplies_bf16() else lack
+    is_large = has_images(model, env) or tower_size(model, env).weights >= _WEIGHTS_WORTH_BF16
+    gain = "this processor has bfloat16 products, so precision=bf16 may be faster"
+    return gain if is_large and multiplies_bf16() else None
 
 
 def _declarations(setup: PolicySetup) -> dict[str, bool | None]:

@@ -238,6 +238,8 @@ def _path(paths: Paths) -> str:
     if paths.learners > 1:
         where += f", in {paths.learners} learners that share each minibatch"
     text = f"{_CODE[paths.learner]}{where}{acting} ({paths.reason})"
+    if paths.precision_advice:
+        text += f"; {paths.precision_advice}"
     if paths.why_on_host:
         return f"{text}; the env's steps go through the host ({paths.why_on_host})"
     return f"{text}; the env's steps stay on the device" if paths.on_device else text

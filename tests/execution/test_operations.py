@@ -122,6 +122,7 @@ ACTIVATIONS = {
     "gelu": functional.gelu,
     "tanh gelu": lambda x: functional.gelu(x, approximate="tanh"),
     "silu": functional.silu,
+    "mish": functional.mish,
     "softplus": lambda x: functional.softplus(x, beta=2, threshold=5),
 }
 
@@ -379,6 +380,52 @@ def test_a_product_gives_what_torch_gives(seed):
             return add(c, a, b), multiply(a, b) + multiply(a, b * 2)
 
         assert_like_torch(function, [left, right, addend], 2e-3, vectors=vectors)
+
+
+@pytest.mark.parametrize("vectors", VECTORS)
+def test_a_one_hot_input_gives_the_same_bits_whether_or_not_its_zeros_are_skipped(vectors):
+    def layer(x, weight, bias, grad):
+        return functional.linear(x, weight, bias), grad.T @ x
+
+    draw = Draws("one-hot")
+    x = functional.one_hot(draw.index([30], 193), 193) * draw.tensor([30, 1])
+    x[20], x[21, 192] = 1, 2
+    weight, bias, grad = (draw.tensor(n).contiguous() for n in ([19, 193], [19], [30, 19]))
+    grad[:8] = 0
+    dense = torch.cat([torch.ones(8, 193), x[8:]])
+    assert_like_torch(layer, [x, weight, bias, grad], 1e-4, vectors=vectors)
+    (quick, quick_grad), (slow, slow_grad) = (
+        results_of(layer, [each, weight, bias, grad], vectors=vectors)[0] for each in (x, dense)
+    )
+    assert torch.equal(quick[8:], slow[8:])
+    assert torch.equal(quick_grad, slow_grad)
+    grad[0] = weight[:, 0] = math.nan  # which shows that the zeros were indeed skipped
+    for result in results_of(layer, [x, weight, bias, grad], vectors=vectors)[0]:
+        assert 0 < result.isnan().float().mean() < 0.2
+
+
+def test_bfloat16_is_rounded_as_torch_rounds_it():
+    x = torch.cat([torch.tensor([*SPECIAL, 3.4e38, 1e-40]), 1 + torch.arange(600) / 512])
+    assert_like_torch(lambda x: (x.bfloat16(), x.bfloat16().mul_(3).float()), [x], 0)
+
+
+@pytest.mark.parametrize("has_instructions", [False, True])
+def test_only_large_bfloat16_products_go_to_a_processor_that_has_them(
+    has_instructions, monkeypatch
+):
+    def network(x, kernel, weight):
+        with torch.autocast("cpu", torch.bfloat16):
+            features = functional.conv2d(x, kernel).tanh().mean((2, 3))
+            return functional.linear(features, weight).float()
+
+    monkeypatch.setattr("rlkit.execution.native.lowering.multiplies_bf16", lambda: has_instructions)
+    torch.manual_seed(0)
+    inputs = [torch.randn(16, 8, 18, 18), torch.randn(32, 8, 3, 3) / 9, torch.randn(3, 32)]
+    actual, program = results_of(with_gradient(network), inputs)
+    for ours, theirs in zip(actual, with_gradient(network)(*inputs), strict=True):
+        assert (ours - theirs).norm() < 0.01 * theirs.norm()
+    reasons = [call.reason for call in program.left_to_torch()]
+    assert reasons == ["faster in oneDNN"] * 2 * has_instructions
 
 
 def test_nan_and_infinity_spread_through_a_product():

@@ -98,6 +98,8 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
     monkeypatch.setattr(Governor, "is_parallel", True)
     torch.manual_seed(0)
     start = nn.Sequential(nn.Linear(5, 200), nn.LayerNorm(200), Residual(200, 200), nn.Dropout())
+    start.extend([nn.Unflatten(1, (8, 5, 5)), nn.Conv2d(8, 16, 3, padding=1), nn.MaxPool2d(2)])
+    start.extend([nn.Conv2d(16, 9, 2), nn.Flatten()])
     data, ends = (torch.randn(301, 5), torch.randint(3, (301,))), []
     for threads in (1, 2, 5):
         network = deepcopy(start)

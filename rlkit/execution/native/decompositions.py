@@ -11,9 +11,9 @@ from torch import Tensor
 from rlkit.execution.native.expressions import NotLoweredError
 
 FROM_TORCH = {
-    *("mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy", "glu", "mish"),
+    *("mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy", "glu"),
     *("mse_loss_backward", "huber_loss_backward", "smooth_l1_loss_backward", "glu_backward"),
-    *("binary_cross_entropy_backward", "binary_cross_entropy_with_logits", "mish_backward"),
+    *("binary_cross_entropy_backward", "binary_cross_entropy_with_logits"),
     *("nll_loss_forward", "nll_loss_backward", "log_sigmoid_forward", "log_sigmoid_backward"),
     *("hardswish", "hardswish_backward", "hardsigmoid", "hardsigmoid_backward", "celu"),
     *("hardtanh_backward", "_prelu_kernel", "_prelu_kernel_backward", "logit", "logit_backward"),

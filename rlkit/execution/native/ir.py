@@ -77,7 +77,28 @@ class Kernel:
             condition = self.value(f"call i1 @llvm.vector.reduce.and({condition})", torch.bool)
         self._branch(f"br {condition}, label %{{}}, label %failed")
 
+    def return_if(self, condition: Value, body: Callable[[], object]) -> None:
+        """If the condition holds, run the body in place of the rest of the function."""
+        otherwise = f"otherwise{len(self._lines)}"
+        self._branch(f"br {condition}, label %{{}}, label %{otherwise}")
+        body()
+        self._lines += ["ret i64 0", f"{otherwise}:"]
+        self._block = otherwise
+
     # Loops
+
+    def for_each_bit(self, bits: Value, body: Callable[[Index], object]) -> None:
+        """Run the body with the place of each bit that is set in an i64, from the lowest."""
+        before, done = self._block, f"done{len(self._lines)}"
+        is_empty = self.emit(f"icmp eq {bits}, 0")
+        self._branch(f"br i1 {is_empty}, label %{done}, label %{{}}")
+        head, line, left = self._block, len(self._lines), self.emit("phi i64")
+        body(self.emit(f"call i64 @llvm.cttz(i64 {left}, i1 true)"))
+        rest = self.emit(f"and i64 {left}, {self.emit(f'sub i64 {left}, 1')}")
+        self._lines[line] += f" [{bits.name}, %{before}], [{rest}, %{self._block}]"
+        is_over = self.emit(f"icmp eq i64 {rest}, 0")
+        self._lines += [f"br i1 {is_over}, label %{done}, label %{head}", f"{done}:"]
+        self._block = done
 
     def repeat(
         self, count: int, step: int, body: Callable[[Index, Carried], Carried], carried: Carried

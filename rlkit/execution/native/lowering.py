@@ -25,6 +25,7 @@ from rlkit.execution.native.tasks import Contraction, Product, Task, TorchCall
 from rlkit.execution.native.tracing import traced
 from rlkit.execution.recording import Operation, Recording, refs_in
 from rlkit.execution.refs import Ref, map_refs
+from rlkit.planning.limits import multiplies_bf16
 
 # Along a longer run, a float32 sum loses more to rounding than torch's, which adds in pairs.
 _LONGEST_FLOAT32_SUM = 2**14
@@ -32,7 +33,9 @@ _LONGEST_FLOAT32_SUM = 2**14
 
 _SPECIAL_NUMBERS = 0, 0.5, 1, 2, 3
 """With either sign, these are written into the code, where powers and factors are simplified."""
-_LAYERS = "mm", "addmm", "bmm", "baddbmm", "tanh_backward"
+_PRODUCTS = "mm", "addmm", "bmm", "baddbmm", "convolution", "mkldnn_rnn_layer"
+_LAYERS = *_PRODUCTS, "tanh_backward"
+_SHORTEST_BF16_PRODUCT_NS = 100_000  # a call of oneDNN takes about a quarter of this
 _WITH_EMPTY_PARTS = {
     *("cat", "slice_backward", "mkldnn_rnn_layer"),
     *("native_batch_norm", "native_batch_norm_backward"),
@@ -68,6 +71,8 @@ class Lowering:
         self.numbers_buffer = len(recording.sizes)
         self._lasting = frozenset([*recording.storages, self.numbers_buffer])
         self._between_layers = _between_layers(self.operations) - self._lasting
+        self.inputs = set(range(len(recording.sizes))) - _after_layers(self.operations)
+        """The buffers that no layer has had a part in, such as observations."""
         origins: list[int] = []
         for origin, operation in enumerate(self.operations):
             self._add(operation)
@@ -166,6 +171,9 @@ class Lowering:
             raise NotLoweredError("a random draw")
         if operator.namespace != "aten":
             raise NotLoweredError("no rule")
+        if any(ref.dtype == torch.bfloat16 for ref in refs):
+            self._lower_in_float32(operation)
+            return
         for ref in refs:
             if ref.dtype not in DTYPES:
                 raise NotLoweredError(f"the dtype {ref.dtype}")
@@ -196,6 +204,25 @@ class Lowering:
         _require_fit(self._rules[name], [self, results, *args], kwargs)
         self._rules[name](self, results[0] if len(results) == 1 else results, *args, **kwargs)
 
+    def _lower_in_float32(self, operation: Operation) -> None:
+        """Widen its bfloat16 arguments and round its results, as torch's own kernels do."""
+        (operator, *parts), count = operation, len(self.tasks)
+        args, kwargs, results, changed = parts
+        narrow = [ref for ref in refs_in(parts) if ref.dtype == torch.bfloat16]
+        wide = {x: self.temporary_like(x._replace(dtype=torch.float32), x.shape) for x in narrow}
+        for ref in dict.fromkeys(refs_in([args, kwargs])):
+            if ref in wide and ref.numel:
+                self.store(wide[ref], maths.from_bfloat16(load(ref._replace(dtype=torch.int16))))
+        self._lower(Operation(operator, *map_refs(lambda ref: wide.get(ref, ref), parts)))
+        products = [x for x in self.tasks[count:] if isinstance(x, Product | Contraction)]
+        # The two passes of an LSTM share a workspace, so neither goes to oneDNN alone.
+        is_large = any(x.nanoseconds > _SHORTEST_BF16_PRODUCT_NS for x in products)
+        if is_large and "rnn" not in str(operator) and multiplies_bf16():
+            raise NotLoweredError("faster in oneDNN")
+        for ref in dict.fromkeys(refs_in([results, changed])):
+            if ref in wide and ref.numel:
+                self.store(ref._replace(dtype=torch.int16), maths.to_bfloat16(load(wide[ref])))
+
     def _pointwise(
         self, rule: Callable[..., Expr], output: Ref, args: Any, kwargs: Any, is_a_test: bool
     ) -> Expr:
@@ -210,6 +237,16 @@ class Lowering:
             return value if value is None or isinstance(value, str) else self.operand(value, dtype)
 
         return rule(*map(convert, args), **{n: convert(x) for n, x in kwargs.items()})
+
+
+def _after_layers(operations: Sequence[Operation]) -> set[int]:
+    """Return the temporaries that depend on the result of a product."""
+    reached: set[int] = set()
+    for operator, args, _, results, changed in operations:
+        is_a_product = operator.overloadpacket.__name__ in _PRODUCTS
+        if not changed and (is_a_product or any(ref.buffer in reached for ref in refs_in(args))):
+            reached.update(ref.buffer for ref in refs_in(results))
+    return reached
 
 
 def _between_layers(operations: Sequence[Operation]) -> set[int]:

@@ -150,6 +150,16 @@ def flushed(x: Expr) -> Expr:
     return where(absolute(x) < torch.finfo(x.dtype).tiny, 0, x)
 
 
+def from_bfloat16(bits: Expr) -> Expr:
+    return (bits.to(torch.int32) << 16).bits_as(torch.float32)
+
+
+def to_bfloat16(x: Expr) -> Expr:
+    """Return the bits of the nearest bfloat16, or of the even one among two."""
+    bits = x.bits_as(torch.int32)
+    return where(x.is_nan(), 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(torch.int16)
+
+
 def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
 

@@ -119,6 +119,18 @@ def _silu_backward(grad: Expr, x: Expr) -> Expr:
     return grad * gate * (1 + x * (1 - gate))
 
 
+def _mish_parts(x: Expr) -> tuple[Expr, Expr]:
+    """Return tanh(softplus(x)) and its derivative, which are both ratios of powers of exp(x)."""
+    power = maths.exp(maths.minimum(x, 20))  # by then the gate is 1
+    share = 1 / (power * (power + 2) + 2)
+    return power * (power + 2) * share, where(x > 20, 0, 4 * power * (power + 1) * share * share)
+
+
+def _mish_backward(grad: Expr, x: Expr) -> Expr:
+    gate, derivative = _mish_parts(x)
+    return grad * (gate + x * derivative)
+
+
 def _softplus(x: Expr, beta: Any = 1, threshold: Any = 20) -> Expr:
     scaled = _scaled(x, beta)
     return where(scaled > threshold, x, maths.log1p(maths.exp(scaled)) / beta)
@@ -208,6 +220,8 @@ ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "gelu_backward": _gelu_backward,
     "silu": lambda x: x / (1 + maths.exp(-x)),
     "silu_backward": _silu_backward,
+    "mish": lambda x: x * _mish_parts(x)[0],
+    "mish_backward": _mish_backward,
     "softplus": _softplus,
     "softplus_backward": _softplus_backward,
 }

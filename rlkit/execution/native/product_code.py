@@ -7,6 +7,7 @@ the order of the depth, so neither the tiling nor a split between threads change
 import math
 
 from rlkit.execution.native.ir import Carried, Index, Kernel, Value, constant
+from rlkit.execution.native.sparse_code import take_shortcut_if_sparse
 from rlkit.execution.native.tasks import Product
 
 SCRATCH_BYTES = 32 * 1024
@@ -21,7 +22,7 @@ def product_kernel(product: Product, width: int, registers: int) -> str:
 
 def _cycles(product: Product, lanes: int) -> float:
     """Estimate the time with vectors along the rows of the output."""
-    output, _, right, addend = product
+    output, _, right, addend, _ = product
     (_, depth, columns), rows, size = right.shape, output.shape[1], output.dtype.itemsize
     cycles = rows * depth * math.ceil(columns / lanes) / 2
     if columns > 1 and right.strides[2] != size:
@@ -33,6 +34,8 @@ def _cycles(product: Product, lanes: int) -> float:
 class _ProductWriter(Kernel):
     def __init__(self, product: Product, lanes: int, registers: int) -> None:
         super().__init__(len(product.refs))
+        if product.sparse:
+            take_shortcut_if_sparse(self, product, lanes)
         output, left, right, *addend = (ref.transposed() for ref in product.refs)
         flipped = Product(output, right, left, addend[0] if addend else None)
         if _cycles(flipped, lanes) < _cycles(product, lanes):
@@ -110,7 +113,7 @@ class _ProductWriter(Kernel):
     def _tile(
         self, pointers: list[str], rows: int, columns: int, depth: int, stride: int, is_first: bool
     ) -> None:
-        output, left, _, addend = self._product
+        output, left, _, addend, _ = self._product
         dtype, vectors = self._dtype, self._vectors(columns)
         cells = [(row, column, lanes) for row in range(rows) for column, lanes in vectors]
 

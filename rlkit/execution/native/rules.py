@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add, mul
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -26,6 +26,7 @@ from rlkit.execution.native.expressions import (
 )
 from rlkit.execution.native.loops import NEUTRAL
 from rlkit.execution.native.lowering import Lowering
+from rlkit.execution.native.sparse_code import SPARSE_WIDTH
 from rlkit.execution.native.tasks import Product
 from rlkit.execution.refs import Ref
 
@@ -428,7 +429,20 @@ def _product(code: Lowering, out: Ref, left: Ref, right: Ref, addend: Ref | None
         total = code.reduced("add", terms, [3])
         code.store(out.unsqueeze(3), total + addend.unsqueeze(-1) if addend else total)
     else:
-        code.tasks.append(Product(out, left, right, addend and addend.expand(out.shape)))
+        addend = addend and addend.expand(out.shape)
+        code.tasks.append(Product(out, left, right, addend, _sparse_operand(code, left, right)))
+
+
+def _sparse_operand(code: Lowering, left: Ref, right: Ref) -> Literal["left", "right"] | None:
+    """Return the place of a wide input: on the left in a layer, on the right in its gradient."""
+
+    def is_a_wide_input(x: Ref) -> bool:
+        is_wide = x.shape[0] == 1 and x.shape[2] >= 2 * SPARSE_WIDTH
+        return is_wide and x.strides[2] == x.dtype.itemsize and x.buffer in code.inputs
+
+    if left.strides[2] == left.dtype.itemsize:
+        return "left" if is_a_wide_input(left) else None
+    return "right" if is_a_wide_input(right) else None
 
 
 @rule("addmm", "baddbmm")

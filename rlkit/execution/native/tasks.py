@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -21,6 +21,8 @@ class Product(NamedTuple):
     left: Ref
     right: Ref
     addend: Ref | None
+    sparse: Literal["left", "right"] | None = None
+    """An operand that may turn out to be one-hot. Its rows are contiguous."""
 
     def __str__(self) -> str:
         text = f"{self.output} = {self.left} @ {self.right}"
@@ -28,11 +30,11 @@ class Product(NamedTuple):
 
     def anywhere(self) -> "Product":
         output, left, right, *addend = (ref.anywhere() for ref in self.refs)
-        return Product(output, left, right, *addend or [None])
+        return Product(output, left, right, addend[0] if addend else None, self.sparse)
 
     @property
     def refs(self) -> tuple[Ref, ...]:
-        return tuple(ref for ref in self if ref is not None)
+        return tuple(ref for ref in self[:4] if isinstance(ref, Ref))
 
     @property
     def nanoseconds(self) -> float:
@@ -52,6 +54,7 @@ class Product(NamedTuple):
                 self.left if axis == 2 else self.left.narrow(axis, *part),
                 self.right if axis == 1 else self.right.narrow(axis, *part),
                 self.addend and self.addend.narrow(axis, *part),
+                self.sparse,
             )
             for part in even_parts(self.output.shape[axis], count)
         ]

@@ -32,7 +32,7 @@ def with_defaults_chosen(setup: PolicySetup, env: EnvInfo, may_outrun_budget: bo
         suited = _for_any_algorithm(setup, env)
         if not _has_pixels(config, env):
             suited |= (_with_replay if setup.algorithm.replay else _on_policy)(setup, env, steps)
-        suited |= _with_logs(setup, steps)
+        suited |= _with_logs(setup, env, steps)
         values |= {key: value for key, value in suited.items() if _is_read(key, setup)}
     if env.policies[0].env.is_float64:
         values["env.normalize_obs"] = _normalization(config, env.policies[0].env)
@@ -114,7 +114,7 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
     }
 
 
-def _with_logs(setup: PolicySetup, steps: int | None) -> dict[str, Any]:
+def _with_logs(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
     """Choose keys for a run with logs. A policy that logs have trained should not act at random."""
     config, values = setup.config, dict[str, Any]()
     if config.data.record:
@@ -128,6 +128,10 @@ def _with_logs(setup: PolicySetup, steps: int | None) -> dict[str, Any]:
     if setup.algorithm.offline:
         values |= {"algorithm.n_step": 1, "env.center_reward": False, "model.log_std_init": -0.5}
         values["optimizer.schedule"] = "linear" if steps else "constant"
+        # TD3+BC values its policy with added noise, under which it fails sooner. At 0.99 a failure
+        # after 100 steps costs so little that the policy brings it on for the sake of early reward.
+        if setup.algorithm.policy == "deterministic" and (env.horizon or math.inf) >= _LONG_HORIZON:
+            values["algorithm.gamma"] = 0.995
     return values
 
 

@@ -307,3 +307,11 @@ def test_cloning_with_a_memory_learns_a_cue_from_twelve_steps_before():
     own |= {"auto_defaults": True, "optimizer.schedule": "constant", "data.holdout": 0}
     result = rlkit.train(None, keys(own | {"algorithm.steps_per_iteration": 50}))
     assert result.metrics["loss/policy"] < 0.2 * np.log(2) / 13  # a fifth of a guess's
+
+
+@pytest.mark.parametrize(("horizon", "gamma"), [(None, 0.995), (1000, 0.995), (200, 0.99)])
+def test_td3bc_looks_further_ahead_unless_episodes_are_short(horizon, gamma):
+    write_bandit_logs()
+    own = {"algorithm.name": "td3bc", "data.path": "bandit.csv", "env.horizon": horizon}
+    job = make_job(None, own | {"auto_defaults": True})
+    assert job.config.algorithm.gamma == gamma

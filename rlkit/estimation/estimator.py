@@ -20,12 +20,13 @@ from rlkit.estimation.fitted_q import FittedQ
 from rlkit.estimation.importance import ImportanceWeights
 from rlkit.estimation.intervals import Interval, jackknife_reach, mean_interval
 from rlkit.estimation.pairs import Pairs
+from rlkit.estimation.runs import Run, runs_of
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.models.network import PolicyNetwork
 
 _MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA, _FOLDS = 50_000, 250, 0.995, 5
 _MOST_UNCOVERED, _MOST_REMOTE, _FEWEST_EFFECTIVE_EPISODES = 0.1, 2, 30
-_ROUNDING = 1e-5
+_MOST_ASTRAY, _SOUND_SHARE, _ROUNDING = 0.05, 0.25, 1e-5
 
 
 @dataclass(frozen=True)
@@ -100,23 +101,27 @@ class Estimator:
         importance = None
         if logs.propensity is not None and choices.logp is not None:
             importance = ImportanceWeights(logs, choices.logp, self._gamma)
-        uncovered, doubt = self._coverage(pairs, importance)
         fit, (is_usable, about) = self._fit(pairs), self._judge(importance)
+        runs = [] if is_usable or self._steps == 1 else self._runs(pairs, importance)
+        uncovered, doubt = self._coverage(pairs, importance, runs)
         if importance and is_usable:
             weights, corrections = importance.of_rows * logs.has_action, importance.sums(fit.errors)
-            unknown = importance.uncovered_episodes
-            weighted = self._mean(
-                importance.sums(logs.reward), weights, logs.reward[logs.has_action]
-            )
+            unknown, rewards = importance.uncovered_episodes, logs.reward[logs.has_action]
+            weighted = self._mean(importance.sums(logs.reward), weights, rewards)
         else:
-            weights = self._pairs.balancing_weights(pairs, self._discounts)
+            # A run also allows for what the last few actions did that the observation hides.
+            sound = [run for run in runs[1:] if importance and run.effective_share >= _SOUND_SHARE]
+            if sound:
+                weights = self._discounts * sound[-1].of_last_step
+            else:
+                weights = self._pairs.balancing_weights(pairs, self._discounts)
             corrections = np.add.reduceat(weights * fit.errors, logs.starts)
             unknown, weighted = uncovered, None
         terms, bias = fit.first_values + corrections, unknown * float(np.ptp(returns))
         gain = self._mean(terms - returns, weights - self._discounts, fit.errors)
         error = 0.0
         if self._steps > 1 and not is_usable:
-            # Balancing leads to the policy's actions, and not to the states that follow them. The
+            # These weights lead to the policy's actions, and not to all that follows from them. The
             # fit may be wrong there by as much as it varies, and as it was found to be here.
             error = math.sqrt(max(0, fit.reach**2 - gain.reach**2) + corrections.mean() ** 2)
         if error > max(np.ptp(returns), abs(gain.value)) + _ROUNDING * abs(returns.mean()):
@@ -134,8 +139,14 @@ class Estimator:
             about_importance=about,
         )
 
+    def _runs(self, pairs: Tensor, importance: ImportanceWeights | None) -> list[Run]:
+        if importance:
+            return runs_of(self._logs, importance.ratios)
+        balanced = self._pairs.balancing_weights(pairs, 1.0 * self._logs.has_action)
+        return runs_of(self._logs, balanced.clip(min=0))
+
     def _coverage(
-        self, pairs: Tensor, importance: ImportanceWeights | None
+        self, pairs: Tensor, importance: ImportanceWeights | None, runs: list[Run]
     ) -> tuple[float, str | None]:
         """Return the share of the steps that the logs do not cover, and any reason for doubt."""
         by_likeness = map(self._pairs.uncovered, pairs)
@@ -144,6 +155,13 @@ class Estimator:
             doubt = f"in {uncovered:.0%} of the steps the policy acts unlike anything in the logs"
             return uncovered, doubt
         # Noisy logs may hold each of a policy's actions somewhere, and still never a run of them.
+        unlike = self._pairs.are_unlike(pairs[0]) if runs else ()
+        astray = max((np.average(unlike, weights=run.of_next_state) for run in runs), default=0)
+        if astray > _MOST_ASTRAY:
+            return uncovered, (
+                f"after a few steps of its own, the policy is in a state that the logs hardly have "
+                f"{astray:.0%} of the time"
+            )
         may_drift = self._logs.env.actions.continuous > 0 and self._steps > 1
         if may_drift and fmean(map(self._pairs.remoteness, pairs)) > _MOST_REMOTE:
             return uncovered, (

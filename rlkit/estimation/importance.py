@@ -15,7 +15,8 @@ class ImportanceWeights:
         self._logs, count = logs, len(logs.lengths)
         logged = np.log(np.where(logs.has_action, logs.propensity, 1))
         ratios = np.where(logs.has_action, logp - logged, 0).clip(min=-2 * _LARGEST_LOG_RATIO)
-        self._ratios = np.exp(ratios[logs.has_action].clip(max=_LARGEST_LOG_RATIO))
+        self.ratios = np.exp(ratios.clip(max=np.log(len(ratios))))
+        """Of each row alone. Beyond the number of rows, one would count for all the same."""
         totals = ratios.cumsum()
         totals -= (totals - ratios)[logs.starts].repeat(logs.lengths)
         weights = np.exp(totals.clip(max=_LARGEST_LOG_RATIO)) * (totals > -_LARGEST_LOG_RATIO)
@@ -37,7 +38,7 @@ class ImportanceWeights:
     @property
     def uncovered_steps(self) -> float:
         """The share of the steps in which the policy does what the logs would hardly ever do."""
-        return _shortfall(self._ratios)
+        return _shortfall(self.ratios[self._logs.has_action])
 
     @property
     def uncovered_episodes(self) -> float:

@@ -52,6 +52,10 @@ class Pairs:
         """
         return float((self._leverage(pairs) > self._usual).float().mean())
 
+    def are_unlike(self, pairs: Tensor) -> np.ndarray:
+        """Return which rows would count as `uncovered`."""
+        return (self._leverage(pairs, slice(None)) > self._usual).numpy()
+
     def remoteness(self, pairs: Tensor) -> float:
         """Return these pairs' median leverage, as a multiple of the logged pairs'."""
         return float(self._leverage(pairs).median() / self._median)
@@ -77,6 +81,6 @@ class Pairs:
     def _waves(self, pairs: Tensor) -> Tensor:
         return (pairs @ self._directions + self._phases).cos()
 
-    def _leverage(self, pairs: Tensor) -> Tensor:
-        waves = self._waves(pairs[self._looked_at]).double()
+    def _leverage(self, pairs: Tensor, rows: slice | None = None) -> Tensor:
+        waves = self._waves(pairs[rows or self._looked_at]).double()
         return ((waves @ self._inverse) * waves).sum(1)

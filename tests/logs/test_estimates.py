@@ -211,6 +211,40 @@ def test_a_steady_push_that_the_logs_show_only_as_noise_is_not_trusted(push, is_
     assert (found.doubt is None) == is_trusted
 
 
+def worn_machine(services, episodes, steps=40):
+    """A machine earns less as it wears, which a gauge shows with noise. `services` gives odds."""
+    rng, rows = np.random.default_rng(0), []
+    gauge = wear = rng.random(episodes)
+    for _ in range(steps):
+        odds = services(gauge)
+        action = 1 * (rng.random(episodes) < odds)
+        wear = (1 - action) * (wear + rng.exponential(0.1, episodes))
+        row = {"episode": np.arange(episodes), "obs": gauge, "action": action}
+        row |= {"reward": np.where(action, -0.5, 1 - wear**2)}
+        rows.append(pd.DataFrame(row | {"propensity": np.where(action, odds, 1 - odds)}))
+        gauge = wear + rng.normal(0, 0.1, episodes)
+    return pd.concat(rows).sort_values("episode", kind="stable")
+
+
+@pytest.mark.parametrize("has_propensities", [True, False])
+def test_a_policy_that_runs_on_into_states_that_the_logs_lack_is_not_trusted(has_propensities):
+    table = worn_machine(lambda gauge: 0.1 + 0.8 * (gauge > 0.4), 100)
+    table = table if has_propensities else table.drop(columns="propensity")
+    never = linear_policy(with_spaces(1, gym.spaces.Discrete(2)), bias=[1.0, 0.0])
+    found = estimated(table, *never)
+    assert found.uncovered < 0.1
+    assert "after a few steps of its own" in found.doubt
+
+
+def test_propensities_allow_for_a_state_that_is_seen_through_noise():
+    table = worn_machine(lambda gauge: 0.1 + 0.8 * (gauge > 0.4), 400)
+    truth = worn_machine(lambda gauge: 1.0 * (gauge > 0.4), 10_000).reward.sum() / 10_000
+    policy = linear_policy(with_spaces(1, gym.spaces.Discrete(2)), [[0.0], [1.0]], [0.0, -0.4])
+    found = estimated(table, *policy)
+    assert (found.doubt, found.weighted) == (None, None)
+    assert found.policy.value == pytest.approx(truth, abs=0.3)
+
+
 def test_what_is_not_trusted_is_not_the_best_and_has_no_score():
     rows = [
         {"iteration": number, "estimate/gain_low": value, "estimate/is_trusted": is_trusted}

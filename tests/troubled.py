@@ -1,6 +1,8 @@
 """Envs for workers, which load them quickly since they do not import torch."""
 
 import os
+import subprocess
+import sys
 import time
 from copy import deepcopy
 from pathlib import Path
@@ -32,7 +34,11 @@ class Troubled(gym.Env):
             with Path(self.tally).open("a") as file:
                 file.write(".")
         if self.steps == 100 and self.trouble and self.is_first():
-            if self.trouble == "exit":
+            if self.trouble == "orphan":  # a simulator that has all of the worker's files open
+                subprocess.Popen(
+                    [sys.executable, "-c", "import time; time.sleep(60)"], close_fds=False
+                )
+            if self.trouble in ("exit", "orphan"):
                 os._exit(7)
             if self.trouble == "kill":
                 os.kill(os.getpid(), 9)  # SIGKILL, or on Windows the exit code

@@ -100,7 +100,12 @@ def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "report"),
-    [("exit", "exited with code 7"), ("kill", KILLED), ("hang", "did not answer")],
+    [
+        ("exit", "exited with code 7"),
+        ("orphan", "exited with code 7"),
+        ("kill", KILLED),
+        ("hang", "did not answer"),
+    ],
 )
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
 def test_a_lost_worker_is_replaced_and_its_episode_is_not_scored(trouble, report, mode, capsys):

@@ -7,6 +7,7 @@ import math
 import os
 import select
 import socket
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,11 +23,12 @@ _let_others_run = getattr(os, "sched_yield", partial(time.sleep, 0))
 class Channel:
     """Sends and receives messages over the socket to one process."""
 
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: socket.socket, has_ended: Callable[[], bool] = lambda: False) -> None:
+        """`has_ended` is about that process, whose socket its children may be holding open."""
         end.setblocking(True)  # whatever socket.setdefaulttimeout says
         if end.family in (socket.AF_INET, socket.AF_INET6):  # a pair on Windows
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        self._socket, self.number = end, end.fileno()
+        self._socket, self.number, self.has_ended = end, end.fileno(), has_ended
         self._incoming = _poller([self.number])
 
     def send(self, message: bytes = b"") -> None:
@@ -47,11 +49,13 @@ class Channel:
         until = perf_counter() + (math.inf if timeout_s is None else timeout_s)
         while not is_there and (left_s := until - perf_counter()) > 0:
             is_there = self._incoming(1000 * min(left_s, _LONGEST_WAIT_S))
+            if not is_there and self.has_ended():
+                return bool(self._incoming(0))
         return bool(is_there)
 
     def receive(self, timeout_s: float | None = None, lingers: bool = True) -> bytes:
         if not self.has_a_message(timeout_s, lingers):
-            raise TimeoutError
+            raise EOFError if self.has_ended() else TimeoutError
         if not (kind := self._socket.recv(1)):
             raise EOFError
         return self._read(int.from_bytes(self._read(_LENGTH_BYTES))) if kind == _MESSAGE else b""
@@ -76,7 +80,7 @@ def with_a_message(channels: Sequence[Channel], timeout_s: float) -> list[Channe
 
 def _poller(numbers: list[int]) -> Callable[[float], list[tuple[int, int]]]:
     """Return a function like `select.poll().poll`. Windows has only `select.select`."""
-    if not hasattr(select, "poll"):
+    if sys.platform == "win32" or not hasattr(select, "poll"):
         return lambda ms: [(number, 1) for number in select.select(numbers, [], [], ms / 1000)[0]]
     incoming = select.poll()
     for number in numbers:

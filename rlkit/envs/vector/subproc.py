@@ -44,12 +44,13 @@ class _Worker:
                 f"sampler.num_workers: the env cannot be sent to a worker ({error}). Put it in a "
                 "module, with plain env.kwargs, or set sampler.num_workers=0."
             ) from None
-        self.process, end = start_connected(
+        process, end = start_connected(
             *("-m", "rlkit.envs.vector.worker", shared_file, os.getpid()),
             handles=[shared_file],
             env=_ONE_THREAD | dict(os.environ),
         )
-        self.channel = Channel(end)
+        self.process, self._is_stopped = process, False
+        self.channel = Channel(end, lambda: process.poll() is not None)
         self.is_starting = self.is_quick = True
         self.asked_at = perf_counter()
         self.send(pickle.dumps(sys.path))
@@ -75,10 +76,11 @@ class _Worker:
 
     def stop(self, grace: float) -> int:
         self.channel.close()
-        if self.process.returncode is None:
+        if not self._is_stopped:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(grace)
             kill_with_children(self.process)
+            self._is_stopped = True
         return self.process.wait()
 
 
@@ -200,7 +202,8 @@ class SubprocVecEnv:
         for index in list(self._busy):
             worker = self._workers[index]
             is_late = now - worker.asked_at > (self._timeout_of(worker) or math.inf)
-            if is_late or worker.channel in answered:
+            has_ended = wait_s and not answered and worker.channel.has_ended()
+            if is_late or has_ended or worker.channel in answered:
                 self._hear(index)
 
     def _hear(self, index: int) -> None:

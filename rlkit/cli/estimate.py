@@ -6,7 +6,8 @@ import numpy as np
 
 from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError
-from rlkit.estimation.estimator import Estimate, Estimator, Interval
+from rlkit.estimation.estimator import Estimate, Estimator
+from rlkit.estimation.intervals import Interval
 from rlkit.execution.threads import threads
 from rlkit.inference.loading import open_saved
 from rlkit.logs.logs import FEWEST_HELD_OUT

@@ -26,7 +26,7 @@ from rlkit.models.network import PolicyNetwork
 
 _MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA, _FOLDS = 50_000, 250, 0.995, 5
 _MOST_UNCOVERED, _MOST_REMOTE, _FEWEST_EFFECTIVE_EPISODES = 0.1, 2, 30
-_MOST_ASTRAY, _SOUND_SHARE, _ROUNDING = 0.05, 0.25, 1e-5
+_SOUND_SHARE, _ROUNDING = 0.25, 1e-5
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Estimator:
         # Noisy logs may hold each of a policy's actions somewhere, and still never a run of them.
         unlike = self._pairs.are_unlike(pairs[0]) if runs else ()
         astray = max((np.average(unlike, weights=run.of_next_state) for run in runs), default=0)
-        if astray > _MOST_ASTRAY:
+        if astray > _MOST_UNCOVERED:
             return uncovered, (
                 f"after a few steps of its own, the policy is in a state that the logs hardly have "
                 f"{astray:.0%} of the time"

@@ -9,6 +9,7 @@ from rlkit.execution.native.tasks import Contraction, Product, Task, dependencie
 from rlkit.execution.refs import Ref, common_shape
 
 _MOST_LINES = 400  # a longer loop gains nothing, and is slow to compile
+_MOST_LINES_BEFORE_A_SCATTER = 16
 
 
 def fuse(tasks: Sequence[Task], lasting: Collection[int]) -> dict[int, Task]:
@@ -111,6 +112,9 @@ def _merge(first: _Node, second: _Node, host: _Node) -> bool:
         return False
     # A reduction goes through memory in an order of its own, so it takes in only what feeds it.
     if not one.is_plain or (not other.is_plain and len(first.after) > 1):
+        return False
+    # A scatter often goes one element at a time, which would take the vectors from a long loop.
+    if other.stores[-1].offset is not None and len(one.code) > _MOST_LINES_BEFORE_A_SCATTER:
         return False
     shape = common_shape(one.shape, other.shape)
     if shape is None or len(one.code) + len(other.code) > _MOST_LINES:

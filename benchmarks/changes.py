@@ -8,7 +8,6 @@ from benchmarks.loops import loop_of
 from benchmarks.workloads import WORKLOADS
 from rlkit.config.compose import compose_config
 from rlkit.job import Job, prepare_job
-from rlkit.testing.bench import iterate
 from rlkit.training.loop import TrainingLoop
 
 ROUNDS = 9
@@ -20,7 +19,7 @@ def job_for(name: str) -> Job:
 
 def iteration_ms(loop: TrainingLoop) -> tuple[float, float]:
     """Of sampling, and of learning."""
-    metrics = iterate(loop)
+    metrics = loop.iterate()
     return 1000 * metrics["time/sample_s"], 1000 * metrics["time/learn_s"]
 
 

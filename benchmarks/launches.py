@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from benchmarks.contestants.rlkit import arguments
 from benchmarks.workloads import WORKLOADS
 from rlkit.execution.native.program import Program
-from rlkit.testing.bench import Bench, iterate
+from rlkit.testing.bench import Bench
 
 _TENSOR = WORKLOADS["wide-tensor"]
 _LSTM = replace(_TENSOR, steps=32, minibatch=4096, lstm=64, ours=("model.max_seq_len=32",))
@@ -71,9 +71,9 @@ def counted() -> Iterator[Counter[str]]:
 def one_batch(overrides: Any) -> Counter[str]:
     with Bench(None, overrides, None, None).loop(plans_for_a_gpu=True) as loop:
         for _ in range(_BATCHES_TO_SETTLE):
-            iterate(loop)
+            loop.iterate()
         with counted() as counts:
-            iterate(loop)
+            loop.iterate()
     return counts
 
 

@@ -15,7 +15,6 @@ from rlkit.learning.run import NoControls
 from rlkit.messages import counted
 from rlkit.planning.budget import Progress
 from rlkit.plugins.commands import Invocation
-from rlkit.testing.bench import iterate
 from rlkit.training.devices import job_to_train
 from rlkit.training.loop import TrainingLoop
 from rlkit.training.recorder import announce_plan
@@ -61,10 +60,10 @@ def _explanation(loop: TrainingLoop) -> Iterator[str]:
 def _time_iterations(loop: TrainingLoop) -> Counter[str]:
     """Return the mean seconds of each part of an iteration, once learning is under way."""
     for _ in range(_MOST_ITERATIONS_TO_START):
-        if iterate(loop).get("batch/updates", 1):
+        if loop.iterate().get("batch/updates", 1):
             break
     for _ in range(_UNTIMED - 1):
-        iterate(loop)
+        loop.iterate()
     times: Any = Counter()
     for actor in {collector.actor for collector in loop.sampler.collectors}:
         vars(actor)["act"] = _timed(actor.act, times, "acting")
@@ -72,7 +71,7 @@ def _time_iterations(loop: TrainingLoop) -> Counter[str]:
         for name in {"run_epoch", "run_draws"} & {*dir(learner.backend)}:
             vars(learner.backend)[name] = _timed(getattr(learner.backend, name), times, "updates")
     for _ in range(_TIMED):
-        metrics = _timed(iterate, times, "all")(loop)
+        metrics = _timed(loop.iterate, times, "all")()
         times.update(sampling=metrics["time/sample_s"], learning=metrics["time/learn_s"])
     parts = {
         "the env, and keeping its steps": times["sampling"] - times["acting"],

@@ -59,14 +59,6 @@ class Bench:
                 yield loop
 
 
-def iterate(loop: TrainingLoop) -> dict[str, float]:
-    while not loop.iteration_is_over():
-        loop.learn(loop.collect())
-        loop.sampler.settle()
-    loop.add_callback_metrics(metrics := loop.end_iteration())
-    return metrics
-
-
 def all_weights(loop: TrainingLoop) -> torch.Tensor:
     """Return the weights of the trained policies, and of the networks added beside them."""
     learners = loop.learners.values()

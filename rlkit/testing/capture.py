@@ -13,7 +13,7 @@ import torch
 
 from rlkit.execution.obstacles import CaptureError
 from rlkit.job import GraphMode, Job, PolicyJob
-from rlkit.testing.bench import Bench, all_weights, iterate
+from rlkit.testing.bench import Bench, all_weights
 from rlkit.training.arguments import Overrides
 from rlkit.training.loop import TrainingLoop
 
@@ -107,7 +107,7 @@ def _train(
         for iteration in range(iterations):
             if follow:
                 loop.load_state_dict(follow[iteration].state)
-            iterate(loop)
+            loop.iterate()
             snapshots.append(_Snapshot.of(loop))
     recorders = [learner.recorder for learner in loop.learners.values()]
     longest = max(recorder.most_operations for recorder in recorders)

@@ -11,7 +11,7 @@ from rlkit.checkpoints.format import write_checkpoint
 from rlkit.errors import TrainingError
 from rlkit.planning.budget import Progress
 from rlkit.seeding import seed_globals
-from rlkit.testing.bench import Bench, all_weights, iterate
+from rlkit.testing.bench import Bench, all_weights
 from rlkit.tracking.run_dir import REPLAY_BLOCKS
 from rlkit.training.arguments import Overrides
 from rlkit.training.loop import TrainingLoop
@@ -34,7 +34,7 @@ def check_checkpoint_round_trip(
     file = Path(directory.name, "checkpoint.pt")
     with bench.loop() as loop:
         for _ in range(iterations):
-            iterate(loop)
+            loop.iterate()
         try:
             write_checkpoint(file, loop.state_dict())
         except TrainingError as error:
@@ -68,5 +68,5 @@ def check_checkpoint_round_trip(
 
 def _trained_on(loop: TrainingLoop) -> torch.Tensor:
     seed_globals(0)
-    iterate(loop)
+    loop.iterate()
     return all_weights(loop)

@@ -127,6 +127,14 @@ class TrainingLoop:
         for name in starts.keys() & self.learners.keys():
             starts[name].load_networks(self.learners[name])
 
+    def iterate(self) -> dict[str, float]:
+        """Run a whole iteration with nothing beside it, as checks and timings do."""
+        while not self.iteration_is_over():
+            self.learn(self.collect())
+            self.sampler.settle()
+        self.add_callback_metrics(metrics := self.end_iteration())
+        return metrics
+
     def collect(self, poll: Poll = lambda: None) -> Sample:
         started = clock()
         try:

@@ -262,7 +262,7 @@ def seconds_of(duration: str) -> float:
 def _gap(value: Any) -> float | str:
     if isinstance(value, str) and (value == "any" or seconds_of(value) > 0):
         return value
-    return positive(math.inf).convert(value)
+    return positive(1e15).convert(value)
 
 
 def _missing(value: Any) -> Any:
@@ -281,7 +281,7 @@ def _command(value: Any) -> str:
 
 
 COLUMNS = Rule("a mapping from roles to names of columns", _columns)
-GAP = Rule("a duration in d, h, min or s such as 3d, a number above 0, any", _gap)
+GAP = Rule("a duration in d, h, min or s such as 3d, a number above 0 and up to 1e15, any", _gap)
 MISSING = Rule("error, cut, previous, a number, or a mapping from columns to those", _missing)
 COMMAND = Rule("the name of a command", _command)
 POINTERS = Rule(

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rlkit.envs.spaces.collections import Collection as CollectionPart
 from rlkit.envs.spaces.nested import Path, dotted, leaves, map_leaves
@@ -62,6 +63,9 @@ class NamedReader:
         """The `optional` keys of a Dict observation may be left out."""
         self._names, self._optional, self._codec = names, optional, names.codec
         self._keys_of_arrays = [x[0] for x, part in self._codec.leaves if x and part.space.shape]
+        self._keys_of_numbers = [
+            x[0] for x, part in self._codec.leaves if len(x) == 1 and isinstance(part.space, Box)
+        ]
         tail = self._codec.tail
         self._has_masks = bool(self._codec.mask_size or (tail and tail.chain))
         self._latest: tuple[Any, dict[Any, Source]] = None, {}
@@ -77,11 +81,15 @@ class NamedReader:
         if table is not None and self._codec.tail is not None:
             return table_rows(table), mask
         if table is None and self._is_as_an_env_gives_it(values):
+            for key in (key for key in self._keys_of_numbers if key in values):
+                _numbers(key, values[key])
             return values, mask
         header, sources = self._latest
         if header != tuple(values):
             self._latest = _, sources = tuple(values), self._sources(values)
         rows = None if table is None else len(next(iter(table.values())))
+        if rows == 0:
+            raise ValueError("The table of observations has no rows.")
         if MASK_KEY in sources and (mask is None or self._codec.has_mask_key):
             shape = (self._codec.mask_size,)
             mask = _gathered(values, sources[MASK_KEY], shape, rows, are_numbers=True)
@@ -206,6 +214,11 @@ def _gathered(
 
 def _numbers(name: Any, column: Any) -> np.ndarray:
     array = np.asarray(column)
+    # `1.500` may be 1500, as it was in the logs.
+    if array.dtype.kind in "OUS" and (
+        text := next((x for x in array.flat if isinstance(x, str)), None)
+    ):
+        raise ValueError(f"{name} should hold numbers, and has the text {str(text)!r}. Convert it.")
     try:
         return array if array.dtype.kind in "fiub" else np.array(array.tolist(), float)
     except (TypeError, ValueError) as error:

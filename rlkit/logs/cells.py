@@ -25,7 +25,8 @@ _A_TIME = (
     rf"\d\d?[-. ]+{_MONTH}[-, ]+\d\d|{_MONTH}[-. ]+\d\d?,? \d{{4}})"
 )
 _A_LIST, _A_CODE = r"^\[.*\d.*\]$", r"^0\d+$"
-_EXACT_IDS = 2**53
+_POINTED_WHOLE_NUMBER = r"^-?(0|[1-9]\d{0,2}(\.\d{3})*)$"
+_EXACT_IDS, _FIRST_ROWS = 2**53, 10_000
 
 
 class Cells:
@@ -53,6 +54,7 @@ class Cells:
         if pa.types.is_temporal(column.type):
             raise self._holds_times(name, column)
         if is_text(column.type):
+            self._require_one_reading(name, column)
             values = self._parsed[name] = self._from_text(name, column)
         else:
             is_kept = column.type == pa.float32()
@@ -61,6 +63,13 @@ class Cells:
         if np.fmax.reduce(values) > largest or np.fmin.reduce(values) < -largest:
             self.require(name, ~(np.abs(values) > largest), "is not a finite number")
         return values
+
+    def read_as_shares(self, name: str) -> None:
+        """Have `numbers` read a column of percentages, such as `15%`, as 0.15."""
+        column = self.table.column(name)
+        if is_text(column.type) and pc.all(pc.ends_with(column, "%")).as_py():
+            self.numeric.add(name)
+            self._parsed[name] = self._from_text(name, column) / 100
 
     def categories(self, name: str) -> tuple[np.ndarray, list[Label]]:
         """Return each row's index among the values, or -1. Numbers stay numbers."""
@@ -73,6 +82,7 @@ class Cells:
             codes, found = _factorized(column)
             distinct = found.to_pylist()
             if is_text(column.type) and (numbers := self._as_exact_numbers(found)) is not None:
+                self._require_one_reading(name, column)
                 merged, distinct = pd.factorize(numbers)
                 codes = np.r_[merged, -1][codes]
         if len(distinct) > MOST_CATEGORIES:
@@ -141,9 +151,10 @@ class Cells:
             raise self._holds_times(name, column)
         if any(map(pa.types.is_dictionary, stated)) or not is_text(column.type):
             return any(map(pa.types.is_dictionary, stated))
-        first = column.drop_null()[:10_000].unique()
+        first = column.drop_null()[:_FIRST_ROWS].unique()
         if (is_a_code := _matches(first, _A_CODE)).any() and _matches(first, r"^\d+$").all():
             raise self.either(name, f"has leading zeros, as in {_some(_where(first, is_a_code))}")
+        self._require_one_reading(name, column)
         config = self.config
         if (plain := numerals.plain_numbers(column, config.decimal, config.thousands)) is not None:
             if stated:
@@ -174,6 +185,30 @@ class Cells:
                 **self._with("categorical", name) if is_a_name.sum() > 1 else {},
             )
         return False
+
+    def _require_one_reading(self, name: str, column: pa.ChunkedArray) -> None:
+        """Refuse `1.200` beside `980`, where the point may group the digits of whole numbers."""
+        config = self.config
+        if config.thousands or config.decimal != "point":
+            return
+        for part in (column[:_FIRST_ROWS], column):
+            is_whole = pc.match_substring_regex(part, _POINTED_WHOLE_NUMBER)
+            if (
+                pc.all(pc.or_(is_whole, pc.is_in(part, pa.array(numerals.NO_NUMBER)))).as_py()
+                is False
+            ):
+                return
+        has_point = _matches(column, r"\d\.\d")
+        # With three decimals throughout, only the semicolons of a European export speak for it.
+        is_mixed = _matches(column, r"^-?\d{2,3}$").any()
+        if has_point.any() and (is_mixed or config.separator == "semicolon"):
+            raise UnstatedError(
+                f"{self.cited(int(has_point.argmax()), name)} is a whole number with "
+                "data.thousands=point data.decimal=comma, or has decimals with "
+                "data.thousands=comma. Set what the file means.",
+                decimal="comma",
+                thousands="point",
+            )
 
     def _from_text(self, name: str, column: pa.ChunkedArray) -> np.ndarray:
         config = self.config

@@ -105,6 +105,7 @@ def _as_logs(
         )
     propensity = None
     if roles.propensity is not None:
+        columns.cells.read_as_shares(roles.propensity)
         propensity = columns.numbers(roles.propensity).astype(float)
         is_possible = (propensity > 0) & ((propensity <= 1) | bool(env.actions.continuous))
         columns.require(roles.propensity, is_possible | ~has_action, "is not a probability")

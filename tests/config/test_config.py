@@ -145,6 +145,7 @@ def test_no_numeric_key_takes_nonsense(key):
         "stop.episode_return_mean",
         "model.log_std_init",
         "algorithm.target_entropy",
+        "data.missing",
     )
     for value in [np.nan, np.inf, 10**400, "many", *([] if unbounded else [-1, 1e16])]:
         with pytest.raises(rlkit.ConfigError, match=re.escape(f"{key}=")):

@@ -31,6 +31,7 @@ from tests.logs.test_reading import CLEAN, HEADER, ROWS, logs_at, read
             {"thousands": "comma"},
             [1212, 980],
         ),
+        (["1.200", "980"], "'1.200' is a whole number with", {"thousands": "comma"}, [1.2, 980]),
         (["1 212", "\u22123"], "data.thousands=space", {"thousands": "space"}, [1212, -3]),
         (["45%", "0"], "'45%' would be read as 45", {"numeric": ["obs"]}, [45, 0]),
         (["-$1.50", "$2"], r"data.numeric=\[obs\]", {"numeric": ["obs"]}, [-1.5, 2]),
@@ -42,6 +43,27 @@ def test_numbers_as_people_write_them(values, message, stated, expected):
     table(episode="a", obs=values)
     refused(message)
     assert logs_at("logs.csv", **stated).obs[:, 0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "values", [["1.200", "3.125"], ["1.200", "980", "0.125"], ["1.200", "1980"]]
+)
+def test_three_decimals_are_decimals_where_nothing_speaks_against_it(values):
+    table(episode="a", obs=values)
+    assert logs_at("logs.csv").obs[:, 0] == pytest.approx([float(x) for x in values])
+
+
+def test_whole_numbers_with_points_in_a_european_export():
+    text = "episode;obs;action;reward;terminated\na;-1.200;0;5;0\na;2.500;1.200;5;1\n"
+    Path("logs.csv").write_text(text, encoding="utf-8")
+    refused("column obs: '-1.200' is a whole number with", separator="semicolon")
+    logs = logs_at("logs.csv", separator="semicolon", thousands="point", decimal="comma")
+    assert logs.obs[:, 0].tolist() == [-1200, 2500]
+
+
+def test_a_propensity_may_be_a_percentage():
+    table(episode="a", obs=[1, 2], propensity=["15%", "7.5 %"])
+    assert logs_at("logs.csv").propensity == pytest.approx([0.15, 0.075])
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,12 @@ def test_the_columns_of_logs_are_found_by_name(columns):
     served, policy = ServedPolicy("run"), rlkit.load_policy("run")
     expected = policy.act_batch(ASKED[columns])
     assert expected[:, 0] == pytest.approx([9, 1, 8], abs=1)
+    as_text = ASKED[columns].astype(str)
+    for given in (as_text, as_text.to_dict("records")):
+        with pytest.raises(ValueError, match=r"should hold numbers, and has the text '1\d?\.0'"):
+            policy.act_batch(given)
+    with pytest.raises(ValueError, match="no rows"):
+        policy.act_batch(ASKED[:0])
     swapped = ASKED[columns[::-1]].set_index(pd.Index([7, 3, 5]))
     for given in (
         swapped,

@@ -12,9 +12,9 @@ _DEEPEST = 6
 
 
 def outline(value: Any, depth: int = 0) -> Hashable:
-    """Return what is the same for two values that differ only in their tensors."""
+    """Return what is the same for two values that differ only in their tensors' numbers."""
     if _is_a_result(value):
-        return Tensor
+        return value.shape, value.dtype
     if isinstance(value, Number | str):
         return type(value), repr(value)
     if (parts := _parts(value, depth)) is None:
@@ -32,7 +32,10 @@ def tensors_of(value: Any, depth: int = 0) -> Iterator[Tensor]:
 def anew(value: Any, depth: int = 0) -> Any:
     """Return it with new tensors, as another call would have. The next replay rewrites its own."""
     if _is_a_result(value):
-        return value.detach().clone()
+        result = value.detach().clone()
+        if (value.is_leaf or value.retains_grad) and value.grad is not None:
+            result.grad = value.grad.detach().clone()
+        return result
     parts = _parts(value, depth)
     if parts is None or not (
         isinstance(value, list | dict) or any(True for _ in tensors_of(value))

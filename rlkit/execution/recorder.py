@@ -258,7 +258,9 @@ class RecordedStep:
     def _stray_write(self, recording: Recording) -> str | None:
         allowed = self._only_into
         line = None if allowed is None else recording.first_write_outside(allowed, self._surprise)
-        return line and f"it changes a tensor, at {line}. Do that only if self.training."
+        return (
+            line and f"it changes a tensor, at {line}. To act natively, do that only in training."
+        )
 
     def _why_it_does_not_pay(self, turn: Line | None) -> str | None:
         if turn and self._surprises > _FREE_SURPRISES + self.calls / _CALLS_TO_REPAY_A_SURPRISE:

@@ -19,6 +19,7 @@ from rlkit.execution.recording import Recording, Step
 Owners = Callable[[], Iterable[object]]
 _TABLES = "_modules", "_parameters", "_buffers"
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+_IN_PLACE = "Change the tensor in place, as copy_ and lerp_ do."
 _MOVE_IT = "Move that to a hook, such as on_iteration_end, which runs between steps."
 
 
@@ -46,7 +47,7 @@ class StepGuards:
         self._trace: Trace | None = None
         self._direct = self._indirect = Facts(())
         self._kept: list[Fact] = []
-        """The places that each call fills, with what the latest one left there."""
+        """The places that steps fill with their results, and what the latest call left there."""
         self._starts: set[Hashable] = set()
         """What those places have held before calls that made this recording."""
 
@@ -63,7 +64,9 @@ class StepGuards:
 
     def leavings(self) -> Callable[[], None]:
         """Return a function that leaves behind what the latest call did, with new tensors."""
-        left: list[tuple[Any, Any]] = [(fact.write, fact.read()) for fact in self._kept]
+        left: list[tuple[Any, Any]] = [
+            (fact.write, fact.read()) for fact in self._kept if fact.write
+        ]
 
         def leave() -> None:
             for write, value in left:
@@ -82,17 +85,23 @@ class StepGuards:
         problem, has_changed = None, self._trace is None
         kept: dict[Hashable, tuple[Fact, Any]] = {}
         for fact, was in zip(self._facts, before, strict=True):
-            is_untouched = agree(fact, was, now := fact.read())
-            if is_untouched and (fact.place not in known or any(True for _ in tensors_of(now))):
-                if fact.place in known or not agree(fact, was, fact.value):
-                    has_changed = True
-                    self.changes[f"{fact.path}{_at(trace, fact.name)},"] += 1
-            elif _is_left_each_time(fact, was, now, recording):
+            is_untouched, is_kept = agree(fact, was, now := fact.read()), fact.place in known
+            if is_untouched and not is_kept and agree(fact, was, fact.value):
+                continue
+            if is_untouched and (tensors := list(tensors_of(now))):
+                # Another step's results count only by their shapes, unless this one uses them.
+                if fact.place and not any(map(recording.has_read, tensors)):
+                    kept[fact.place] = fact._replace(value=now, write=None), was
+                    continue
+            elif (is_kept or not is_untouched) and _is_left_each_time(fact, was, now, recording):
                 kept[fact.place] = fact._replace(value=now), was
-            elif is_untouched:
+                continue
+            if is_untouched:
                 has_changed = True
+                where = f" ({trace.names[fact.name]})" if fact.name in trace.names else ""
+                self.changes[fact.path + where] += 1
             else:
-                problem = problem or f"it changes {fact.path}{_at(trace, fact.name)}. {_MOVE_IT}"
+                problem = problem or _effect(fact, was, trace)
         start = _outlines(was for _, was in kept.values())
         are_alike = is_the_same and not has_changed and known == kept.keys()
         is_known = start in self._starts
@@ -119,6 +128,12 @@ def _outlines(values: Iterable[Any]) -> Hashable:
 
 def _at(trace: Trace, name: str) -> str:
     return f", at {trace.names[name]}" if name in trace.names else ""
+
+
+def _effect(fact: Fact, was: Any, trace: Trace) -> str:
+    name = fact.name if fact.name in trace.names else "data"  # as in `p.data = ...`
+    is_a_tensor = isinstance(was, Tensor) or name == "data"
+    return f"it changes {fact.path}{_at(trace, name)}. {_IN_PLACE if is_a_tensor else _MOVE_IT}"
 
 
 def _is_left_each_time(fact: Fact, was: Any, now: Any, recording: Recording) -> bool:

@@ -16,6 +16,11 @@ from rlkit.learning.minibatches import Minibatch
 from rlkit.models.network import PolicyNetwork
 from rlkit.plugins.callbacks import Callback, implementing
 
+_AFTER_SHORT_CHUNKS = (
+    " Layers before a memory also see the padding of short chunks. Use the loss's `features`, or "
+    "make each env copy's share of the batch a multiple of model.max_seq_len."
+)
+
 
 class ExtraLosses:
     """Collects the loss terms that callbacks and models add to the algorithm's."""
@@ -55,6 +60,7 @@ class ExtraLosses:
                 raise TrainingError(
                     f"{who} returned a loss of shape {tuple(getattr(term, 'shape', ['?']))}. It "
                     f"should be a tensor with one value for each of the {len(value)} rows."
+                    + (_AFTER_SHORT_CHUNKS if self._model.is_recurrent else "")
                 )
             self._router.check_term(who, term)
             logged[f"loss/{label}"] = term if term.ndim else term.expand_as(value)

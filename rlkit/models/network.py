@@ -89,8 +89,8 @@ class PolicyNetwork(nn.Module):
             self.tape_columns["dist_params"] = Column((width,), np.float32, padding)
 
     def note_change(self) -> None:
-        """Make the actors record their steps again, after attributes or layers have changed."""
-        self.mode_dependent = mode_dependent(self)
+        """Tell the actors that attributes or layers have changed."""
+        self.mode_dependent[:] = mode_dependent(self)  # a new list would be a change to the guards
         self.revision.number += 1
 
     def keep_propensities(self) -> None:

@@ -47,10 +47,12 @@ class _Curve:
 class Examiner:
     """Takes one policy's rows as they come, and gives each verdict once."""
 
-    def __init__(self, config: Config, returns_rank_it: bool, prefix: str = "") -> None:
-        """`prefix` is that of the policy's own metrics."""
+    def __init__(
+        self, config: Config, returns_rank_it: bool, last_step: float | None, prefix: str = ""
+    ) -> None:
+        """`last_step` is the plan's, if it has one. `prefix` is that of the policy's metrics."""
         self._config, self._returns_rank_it, self._prefix = config, returns_rank_it, prefix
-        budget = Budget.of(config.stop).timesteps or math.inf
+        budget = min(Budget.of(config.stop).timesteps or math.inf, last_step or math.inf)
         self._patience = max(_FEWEST_STEPS, min(_MOST_STEPS, _SHARE_OF_BUDGET * budget))
         self._curves: dict[str, _Curve] = {}
         self._steps = self._episodes = self._steps_when_well = 0.0
@@ -425,11 +427,12 @@ def likeliest_action_is_worse(row: Row) -> str | None:
 def examiners(config: Config, plan: dict[str, object]) -> list[tuple[str, Examiner]]:
     """Return one for each trained policy, after what to call it. `plan` is as in plan.json."""
     ranks = plan.get("best_by") != "iteration" and not config.multi_agent.league.enabled
-    policies = plan.get("policies")
+    policies, budget = plan.get("policies"), plan.get("budget")
+    last = budget.get("last_timestep") if isinstance(budget, dict) else None
     if not isinstance(policies, dict):
-        return [("", Examiner(config, ranks))]
+        return [("", Examiner(config, ranks, last))]
     return [
-        (f"for {name}, ", Examiner(policy_config(config, name), ranks, f"policy/{name}/"))
+        (f"for {name}, ", Examiner(policy_config(config, name), ranks, last, f"policy/{name}/"))
         for name, policy in policies.items()
         if not policy["frozen"]
     ]

@@ -177,6 +177,35 @@ def test_a_model_that_changes_as_it_acts_is_given_no_padding():
     assert (run.paths["learner"], run.paths["actor"]) == ("native", "torch")
 
 
+class Balancing:
+    """It weighs its loss by the gradient that the features had."""
+
+    weight = 1.0
+
+    @rlkit.hookimpl
+    def loss(self, features):
+        features.retain_grad()
+        self.features = features
+        return self.weight * features.square().sum(1)
+
+    @rlkit.hookimpl
+    def on_iteration_end(self):
+        self.weight = 1 / self.features.grad.norm().item()
+
+
+def test_a_kept_tensor_has_its_gradient():
+    assert_native(like_eager_torch(lambda: {"callbacks": [Balancing]}, M=20))
+
+
+def test_a_kept_tensor_is_no_reason_to_record_again():
+    with rlkit.Trainer("CartPole-v1", keys({"model.custom_model": Published}, **SIZES)) as trainer:
+        recorders, restarts = trainer._runner.loop.recorders("default").values(), []
+        for _ in range(7):
+            trainer.step()
+            restarts.append([recorder.restarts for recorder in recorders])
+    assert restarts[2] == restarts[-1]
+
+
 def test_capturable_false_is_never_recorded():
     model = type("Unwilling", (Published,), {"capturable": False})
     paths = trained({"model.custom_model": model}, fast_path=True, iterations=1).paths
@@ -199,7 +228,7 @@ def test_explain_names_what_is_left_to_torch_and_what_runs_eagerly(capsys):
     assert re.search(
         r"left to torch: 1 x .*randn_like.*: return value \* torch.randn_like", learning
     )
-    assert re.search(r"recorded again whenever .*iteration, at .*run.iteration", learning)
+    assert re.search(r"recorded again whenever .*iteration \(.*run.iteration", learning)
 
     explain(invocation(keys({"model.custom_model": Counting}, **SIZES)))
     assert re.search(r"Acting\n  in eager torch: .*self.rows \+= len", capsys.readouterr().out)

@@ -587,3 +587,24 @@ def test_what_two_steps_keep_in_one_place_is_the_latest_ones_and_stays_as_it_was
         (rows, [2 * 3**n] * rows, [3**n + 1] * rows) for n in range(10) for rows in (2, 5)
     ]
     assert recorder.replays >= 14
+
+
+@pytest.mark.parametrize("use", ["none", "shape", "numbers"])
+def test_a_step_follows_what_another_keeps_only_as_far_as_it_uses_it(use):
+    def keep(x):
+        owner.features = x.add_(1) * 2
+
+    def other():
+        seen = owner.features
+        total.add_({"none": lambda: 1, "shape": lambda: len(seen), "numbers": seen.sum}[use]())
+
+    owner, total = SimpleNamespace(), torch.zeros(())
+    recorders = [Recorder("A step", torch.device("cpu"), "native", "nothing") for _ in range(2)]
+    keepers = [recorders[0](functools.partial(keep, torch.zeros(n))) for n in (2, 5)]
+    follower = recorders[1](other)
+    for _ in range(10):
+        for keeper in keepers:
+            keeper()
+            follower()
+    assert total == {"none": 20, "shape": 70, "numbers": 2 * 7 * 55}[use]
+    assert recorders[1].replays > 10 or use != "none"

@@ -56,7 +56,7 @@ _PASSED_ON = {
 }
 """The wrappers that never change, and what each of them holds."""
 _CACHE_ENTRY = next(x for x in gc.get_referents(lru_cache(len)) if "_lru_list" in repr(x))
-_FOR_STATE = "Keep its numbers in plain attributes or in tensors, and draw random ones from torch."
+_FOR_STATE = "Use it in a hook instead, such as on_iteration_end. Draw random numbers from torch."
 _FOR_EFFECTS = "Move that to a hook, such as on_iteration_end, and draw random numbers from torch."
 _FOR_SIZE = "Keep it in a tensor."
 

@@ -22,4 +22,4 @@ class Pixels(gym.Env[Any, Any]):
         return screen, float(action == 0), self._steps == 200, False, {}
 
 
-gym.register("Pixels-v0", Pixels)
+gym.register("Pixels-v0", f"{__name__}:Pixels")

@@ -19,6 +19,7 @@ from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimator
 from rlkit.execution.clock import clock
+from rlkit.execution.host import on_the_host
 from rlkit.execution.recorder import Recorder
 from rlkit.job import Job
 from rlkit.learning.choice import make_learner
@@ -219,7 +220,9 @@ class TrainingLoop:
     def estimate(self) -> dict[str, float]:
         """Return the policy's return as the held-out episodes of the logs estimate it."""
         (model,) = self.models.values()
-        return self._estimator.estimate(model, self._job.config.evaluation.deterministic).metrics()
+        with on_the_host():
+            estimate = self._estimator.estimate(model, self._job.config.evaluation.deterministic)
+        return estimate.metrics()
 
     @cached_property
     def _estimator(self) -> Estimator:

@@ -19,7 +19,9 @@ def losses(x):
     pairs = functional.mse_loss, functional.huber_loss, functional.smooth_l1_loss
     terms = [loss(x, y, reduction=how).sum() for loss in pairs for how in ("mean", "none")]
     terms += [
-        functional.binary_cross_entropy(x.sigmoid(), y.abs()),
+        torch.ops.aten.binary_cross_entropy_backward(
+            x.detach(), x.detach().sigmoid(), y.detach().abs(), None, 0
+        ).mean(),
         functional.binary_cross_entropy_with_logits(x, y.abs(), pos_weight=y[0].abs()),
         functional.cross_entropy(x, classes, y[0].abs(), ignore_index=2, label_smoothing=0.1),
         functional.kl_div(x, y.relu(), reduction="batchmean"),

@@ -463,12 +463,21 @@ def test_writes_through_views_keep_their_order(function):
         assert_like_torch(function, [Draws("alias").tensor([9, 22]).contiguous()], vectors=vectors)
 
 
+def test_a_probability_out_of_range_raises_torchs_own_error():
+    x, results = torch.full((5,), 0.5), []
+    program = compiled(lambda: results.append(functional.binary_cross_entropy(x, x.round())))
+    x[3] = 1.2
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        program()
+
+
 def test_every_rule_is_exercised_above():
     seen = set()
     draw = Draws("all")
     x, index, y = draw.tensor([6, 8]), draw.index([6], 6), draw.tensor([6, 8])
 
     def everything():
+        functional.binary_cross_entropy(x.sigmoid(), y.sigmoid())
         for function, dtypes in POINTWISE.values():
             function(*(x.to(choices[0]) for choices in dtypes))
         for function in (*ACTIVATIONS.values(), *DIFFERENTIATED.values()):

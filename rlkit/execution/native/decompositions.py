@@ -11,7 +11,7 @@ from torch import Tensor
 from rlkit.execution.native.expressions import NotLoweredError
 
 FROM_TORCH = {
-    *("mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy", "glu"),
+    *("mse_loss", "huber_loss", "smooth_l1_loss", "glu"),
     *("mse_loss_backward", "huber_loss_backward", "smooth_l1_loss_backward", "glu_backward"),
     *("binary_cross_entropy_backward", "binary_cross_entropy_with_logits"),
     *("nll_loss_forward", "nll_loss_backward", "log_sigmoid_forward", "log_sigmoid_backward"),
@@ -61,6 +61,11 @@ OWN |= {
     "softshrink_backward": lambda grad, x, limit: grad.masked_fill(x.abs() <= limit, 0),
     "hardshrink_backward": lambda grad, x, limit: grad.masked_fill(x.abs() <= limit, 0),
 }
+
+
+@_own("binary_cross_entropy")
+def _binary_cross_entropy(*args: Any, **options: Any) -> Tensor:
+    raise NotLoweredError("torch checks that it is given probabilities; with logits it is native")
 
 
 @_own("var_mean")

@@ -105,7 +105,7 @@ def test_a_replay_never_waits_for_the_gpu():
     torch.cuda.set_sync_debug_mode("error")
     try:
         (shape,) = table._steps
-        table._steps[shape].run(1)
+        table._run(shape, 1)
         table._step(shape, ())
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -309,9 +309,9 @@ class Differentiating:
         return gradient.square().sum() / 1000
 
 
-@pytest.mark.parametrize(("callback", "engine"), [(Hooked, None), (Differentiating, "native")])
-def test_a_loss_that_reaches_behind_the_heads_trains_as_in_torch(callback, engine, capsys):
+@pytest.mark.parametrize("callback", [Hooked, Differentiating])
+def test_a_loss_that_reaches_behind_the_heads_trains_as_in_torch(callback):
     options = {"callbacks": [callback], "optimizer.eps": 1e-3}
     plain, fast = (whole_run(None, options | {"fast_path": f}, B=64, M=32) for f in (False, True))
-    assert fast[0] == engine if engine else "has a hook" in capsys.readouterr().err
+    assert fast[0] == "native"
     torch.testing.assert_close(fast[2], plain[2], rtol=1e-4, atol=1e-5)

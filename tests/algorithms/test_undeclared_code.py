@@ -93,6 +93,17 @@ def test_an_algorithm_follows_what_its_own_methods_change(when):
     assert_native(like_eager_torch(lambda: {"algorithm.name": Annealed, "strict": True}, M=20))
 
 
+def test_a_name_that_is_computed_is_followed():
+    class Clocked:
+        clock = "iteration"
+
+        @rlkit.hookimpl
+        def loss(self, value, run):
+            return getattr(run, self.clock) * (value + 5).square()
+
+    assert_native(like_eager_torch(lambda: {"callbacks": [Clocked]}, M=20))
+
+
 class Published(nn.Module):
     """It has the habits of published code: a kept tensor, a test for NaN and a distribution."""
 
@@ -103,7 +114,8 @@ class Published(nn.Module):
     def forward(self, obs):
         if torch.isnan(obs).any():
             raise ValueError("NaN in the observation")
-        self.features = torch.distributions.Normal(self.layer(obs), 1).mean.tanh()
+        layer = getattr(self, "".join(["lay", "er"]))
+        self.features = torch.distributions.Normal(layer(obs), 1).mean.tanh()
         return self.features
 
 

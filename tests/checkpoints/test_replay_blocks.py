@@ -94,7 +94,7 @@ def test_a_kept_checkpoint_and_one_before_a_failed_save_keep_their_buffers(monke
 def test_a_policy_loads_without_the_buffer_and_a_resume_names_a_damaged_block():
     rlkit.train(ENV, OPTIONS | {"stop.iterations": 1}, run_dir="run")
     block = next(Path("run/checkpoints/replay").iterdir())
-    block.write_bytes(block.read_bytes()[:-1] + b"?")
+    block.write_bytes(block.read_bytes()[:-4] + b"lost")
     with pytest.raises(rlkit.ConfigError, match=f"{block.name}.*missing or damaged"):
         rlkit.train(ENV, {"resume": "run", "stop.iterations": 2})
     for path in Path("run/checkpoints/replay").iterdir():
@@ -108,7 +108,7 @@ def test_a_resume_goes_back_to_the_newest_checkpoint_whose_buffer_is_whole(capsy
         whole, older_blocks = contents(trainer), on_disk()
     rlkit.train(ENV, {"resume": "run", "stop.iterations": 2})
     block = Path("run/checkpoints/replay", min(on_disk().keys() - older_blocks))
-    block.write_bytes(block.read_bytes()[:-1] + b"?")
+    block.write_bytes(block.read_bytes()[:-4] + b"lost")
     with rlkit.Trainer(ENV, {"resume": "run"}) as trainer:
         np.testing.assert_equal(contents(trainer), whole)
         assert trainer.step()["iteration"] == 2

@@ -139,7 +139,9 @@ def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     held = sum(column.nbytes for column in columns.values())
     assert held == pytest.approx(4000 * 36 * 36, rel=0.03)
     assert columns["obs"].ctypes.data == address
-    assert held < loop.plan.memory_bytes < 1.5 * held
+    for_the_rest = make_job(env, options | {"algorithm.buffer_size": 100}, B=4).plan.memory_bytes
+    assert held < loop.plan.memory_bytes
+    assert loop.plan.memory_bytes - for_the_rest == pytest.approx(held, rel=0.05)
     with pytest.raises(rlkit.ConfigError, match=r"1\.\d TB .* Lower algorithm.buffer_size"):
         make_job(env, options | {"algorithm.buffer_size": 10**9})
 

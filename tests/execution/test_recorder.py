@@ -41,11 +41,11 @@ def test_a_tensor_that_the_step_keeps_is_rewritten_and_its_memory_outlives_it():
     recorder = Recorder("Keeping", torch.device("cpu"), "native", "error")
     (step := recorder(keep))(6)
     assert (recorder.replays, kept["last"].tolist()) == (4, [12] * 1000)
-    address = kept.pop("last").data_ptr()
+    kept["last"] = torch.zeros(1000)
     others = [torch.zeros(1000) for _ in range(100)]
-    assert address not in [other.data_ptr() for other in others]
-    step()
-    assert x.tolist() == [7] * 1000
+    step(4)
+    assert (x.tolist(), kept["last"].tolist()) == ([10] * 1000, [20] * 1000)
+    assert not torch.stack(others).any()
 
 
 def test_a_change_is_compiled_anew(capsys):

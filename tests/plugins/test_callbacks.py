@@ -149,7 +149,7 @@ def test_own_advantages_and_columns_reach_the_loss_aligned(lstm):
     assert sum(checked) == 2 * 46
     assert metrics["loss/policy"] == pytest.approx(-(11 - 3), abs=1e-4)
     assert metrics["loss/OwnAdvantages"] == 1
-    assert loop.plan.paths.learner == "torch"
+    assert loop.learners["default"].recorder.has_fallen_back
 
 
 class PreferFirst:

@@ -115,6 +115,7 @@ class Reach:
         self._seen: dict[tuple[int, bool], object] = {}
         self._places: set[tuple[Hashable, bool]] = set()
         self._found: set[int] = set()
+        self._faces: list[tuple[Any, Way]] = []
         self._libraries: set[tuple[str, str]] = set()
         self._pending: deque[tuple[Any, Way]] = deque()
         for thing in (*roots, *self.roots(), *trace.arguments.values(), *trace.argument_types):
@@ -122,9 +123,18 @@ class Reach:
             self.follow(thing, Way(name, name))
         for function in trace.functions.values():
             self._globals_of(function)
+        self._visit_all()
+        if trace.computes_names:  # as in `getattr(run, self.clock)`
+            texts = {fact.value for fact in self.direct if type(fact.value) is str}
+            for thing, way in list(self._faces):
+                for name in sorted(texts & _face_of(thing)):
+                    self.attribute(thing, name, way.to(name, way.is_direct))
+            self._visit_all()
+        self._require_closures()
+
+    def _visit_all(self) -> None:
         while self._pending:
             self.visit(*self._pending.popleft())
-        self._require_closures()
 
     def follow(self, thing: Any, way: Way) -> None:
         if issubclass(type(thing), ModuleType) and is_library(vars(thing)):
@@ -195,7 +205,9 @@ class Reach:
             # An attribute that is added later may hide the class's, or answer `hasattr`.
             is_internal = is_from_a_library(kind) and self.is_part_of_the_step(thing)
             self.measure(table.__len__, way._replace(is_direct=way.is_direct and not is_internal))
-            self.attributes(table, way, skipped)
+            is_any = not kind.__module__.startswith("rlkit.")
+            for name, to in self._used(table.keys() - skipped, way, is_any):
+                self.entry(table, name, to)
             if isinstance(thing, UserDict | UserList | ChainMap):  # whose methods hand out items
                 self.items(table, way)
         for base in bases:
@@ -204,8 +216,8 @@ class Reach:
                 self.attribute(thing, name, to)
         return None
 
-    def attributes(self, table: dict[str, Any], way: Way, skipped: Collection[str] = ()) -> None:
-        for name, to in self._used(table.keys() - skipped, way):
+    def attributes(self, table: dict[str, Any], way: Way) -> None:
+        for name, to in self._used(table, way):
             self.entry(table, name, to)
 
     def roots(self) -> Iterable[object]:
@@ -223,10 +235,13 @@ class Reach:
         if way.is_direct:
             raise OpaqueError(problem, way.name, fix)
 
-    def _used(self, names: Iterable[Any], way: Way) -> Iterable[tuple[str, Way]]:
-        trace = self._trace
+    def _used(
+        self, names: Iterable[Any], way: Way, is_any: bool = True
+    ) -> Iterable[tuple[str, Way]]:
+        """With `is_any`, a name that the code computes may be any of these."""
+        trace, is_any = self._trace, is_any and self._trace.computes_names
         for name in sorted(name for name in names if type(name) is str):
-            is_direct = name in trace.names or (trace.computes_names and name[:2] != "__")
+            is_direct = name in trace.names or (is_any and name[:2] != "__")
             if is_direct or name in trace.library_names:
                 yield name, way.to(name, is_direct and way.is_direct)
 
@@ -237,15 +252,11 @@ class Reach:
     def _public_face(self, thing: Any, way: Way) -> None:
         """rlkit allows for its own state, so that counts only where a user's line reads it."""
         is_frozen = getattr(getattr(thing, "__dataclass_params__", None), "frozen", False)
-        properties = {
-            n for base in type(thing).__mro__ for n, x in vars(base).items() if type(x) is property
-        }
-        for name, to in self._used({*getattr(thing, "__dict__", ()), *properties}, way):
-            if not to.is_direct or (name.startswith("_") and name not in self._trace.names):
-                continue
-            if is_frozen:
+        self._faces.append((thing, way))
+        for name, to in self._used(_face_of(thing), way, is_any=False):
+            if to.is_direct and is_frozen:
                 self.follow(getattr(thing, name), to)
-            else:
+            elif to.is_direct:
                 self.attribute(thing, name, to)
 
     def items(self, thing: Any, way: Way) -> None:
@@ -353,6 +364,12 @@ class Reach:
                 raise OpaqueError(
                     f"calls {code.co_qualname}, whose variables cannot be found", code.co_name
                 )
+
+
+def _face_of(thing: Any) -> set[str]:
+    """Return the names of an object's attributes and properties."""
+    members = (pair for base in type(thing).__mro__ for pair in vars(base).items())
+    return {*getattr(thing, "__dict__", ()), *(name for name, x in members if type(x) is property)}
 
 
 def _only_computes(thing: Any) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
@@ -62,7 +63,8 @@ class Program:
         ]
         self._calls = [call._replace(thread=0, done=()) for call in calls]
         self._serial = Tables(self._calls, self._held)
-        self._parallel = Tables(calls, self._held) if any(call.thread for call in calls) else None
+        self._in_parallel = partial(Tables, calls, self._held)
+        self._parallel = self._in_parallel() if any(call.thread for call in calls) else None
         self._governor = Governor()
 
     def __str__(self) -> str:
@@ -73,7 +75,12 @@ class Program:
             self._run(self._serial, count)
             return
         started = perf_counter()
-        self._run(self._parallel if self._governor.is_parallel else self._serial, count)
+        try:
+            self._run(self._parallel if self._governor.is_parallel else self._serial, count)
+        except BaseException:
+            # A signal may have come as a thread was being started, which the old tables will stop.
+            self._parallel = self._in_parallel()
+            raise
         self._governor.note(perf_counter() - started, count)
 
     def left_to_torch(self) -> list[LeftToTorch]:

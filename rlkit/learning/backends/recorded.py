@@ -36,32 +36,26 @@ _DRAWS_AT_ONCE = 64
 class _Steps:
     """A recorded step for each phase, which pads any collections to these `sizes`."""
 
-    def __init__(
-        self,
-        step: Callable[[Phase], None],
-        updater: Updater,
-        recorder: Recorder | None,
-        sizes: Sizes | None,
-    ) -> None:
+    def __init__(self, updater: Updater, recorder: Recorder | None, sizes: Sizes | None) -> None:
         """Without a `recorder`, the step is called."""
-        self._step, self._updater, self._recorder, self._sizes = step, updater, recorder, sizes
+        self._updater, self._recorder, self._sizes = updater, recorder, sizes
         self._recorded: dict[Hashable, RecordedStep] = {}
         self.latest_phase: Phase = ()
 
-    def run(self, count: int) -> None:
+    def run(self, step: Callable[[Phase], None], count: int) -> None:
         updater = self._updater
         # A user's `phase` may change what the step after it reads.
         is_one_by_one = updater.has_users_loss and hasattr(updater.algorithm, "phase")
         for together in [1] * count if is_one_by_one else [count]:
             for phase, equal in groupby(updater.next_phases(together)):
-                self._run(phase, len(list(equal)))
+                self._run(step, phase, len(list(equal)))
                 self.latest_phase = phase
 
-    def _run(self, phase: Phase, count: int) -> None:
+    def _run(self, step: Callable[[Phase], None], phase: Phase, count: int) -> None:
         recorder = self._recorder
         if recorder and phase not in self._recorded and not recorder.has_fallen_back:
             if len(self._recorded) < _MOST_PHASES:
-                self._recorded[phase] = recorder(partial(self._padded, phase))
+                self._recorded[phase] = recorder(partial(self._padded, step, phase))
             else:
                 recorder.fall_back(
                     f"it has over {_MOST_PHASES} phases, and each needs a recording of its own. "
@@ -71,11 +65,11 @@ class _Steps:
             self._recorded[phase](count)
         else:
             for _ in range(count):
-                self._padded(phase)
+                self._padded(step, phase)
 
-    def _padded(self, phase: Phase) -> None:
+    def _padded(self, step: Callable[[Phase], None], phase: Phase) -> None:
         with padded_to(self._sizes):
-            self._step(phase)
+            step(phase)
 
 
 class _Shape(NamedTuple):
@@ -85,6 +79,8 @@ class _Shape(NamedTuple):
     """Rows or chunks, with any padding."""
     rows: int | None = None
     """How many rows of the chunks are real, where the others have to be taken out."""
+    recurs: bool = True
+    """Whether later batches will have it too, so that a recording pays."""
 
 
 def _next_row(table: Tensor, cursor: Tensor) -> Tensor:
@@ -126,7 +122,7 @@ class RecordedEpochs:
         table = self._tables.get((width, self._sizes))
         if table is None or table.room < count:
             room = count if table is None else 2 * count
-            parts = updater, self._recorder, self._batch, self._is_worth_recording
+            parts = updater, self._recorder, self._batch
             table = _MinibatchTable(*parts, room, width, self._length, self._sizes)
             self._tables[width, self._sizes] = table
         may_pad = not (updater.has_users_loss or updater.has_users_layers)
@@ -137,19 +133,18 @@ class RecordedEpochs:
 
     def _exact_shapes(self, epoch: Epoch, counting: Sequence[bool]) -> list[_Shape]:
         units = np.diff(epoch.bounds).tolist()
+        rows: list[int | None] = [None] * len(units)
         # A memory is unrolled over the end of a short chunk in eager torch too.
-        if self._real_rows is None or not self._updater.has_users_loss:
-            return list(map(_Shape, units))
-        rows = np.add.reduceat(self._real_rows[epoch.order], epoch.bounds[:-1]).tolist()
+        if self._real_rows is not None and self._updater.has_users_loss:
+            real = np.add.reduceat(self._real_rows[epoch.order], epoch.bounds[:-1]).tolist()
+            triples = zip(units, real, counting, strict=True)
+            rows = [
+                own if own < n * self._length and counts else None for n, own, counts in triples
+            ]
         return [
-            _Shape(n, real if real < n * self._length and counts else None)
-            for n, real, counts in zip(units, rows, counting, strict=True)
+            _Shape(n, own, self._sizes_recur or (n, own) == (self._units, None))
+            for n, own in zip(units, rows, strict=True)
         ]
-
-    def _is_worth_recording(self, shape: _Shape) -> bool:
-        updater = self._updater
-        is_padded = not (updater.has_users_loss or updater.has_users_layers)
-        return is_padded or self._sizes_recur or shape == _Shape(self._units)
 
 
 class _MinibatchTable:
@@ -160,20 +155,19 @@ class _MinibatchTable:
         updater: Updater,
         recorder: Recorder,
         batch: DeviceBatch,
-        is_worth_recording: Callable[[_Shape], bool],
         room: int,
         width: int,
         length: int,
         sizes: Sizes | None,
     ) -> None:
         self._updater, self._batch, self.room, model = updater, batch, room, updater.model
-        self._recorder, self._is_worth_recording, self._sizes = recorder, is_worth_recording, sizes
+        self._recorder, self._sizes = recorder, sizes
         self._table = torch.zeros(room, width, dtype=torch.int64, device=model.device)
         self._cursor = self._table.new_zeros(1)
         self._row_weight, self._gap = (torch.zeros((), device=model.device) for _ in range(2))
         self._params = torch.zeros(width * length, model.params_width(sizes), device=model.device)
         self._steps: dict[_Shape, _Steps] = {}
-        self._measure_gap: dict[int, Callable[[], None]] = {}
+        self._gap_steps: dict[int, Callable[[], None]] = {}
         self._bounds = b""
 
     def run(
@@ -195,19 +189,23 @@ class _MinibatchTable:
         self._row_weight.fill_(epoch.row_weight)
         self._cursor.zero_()
         if measures_gap:
-            self._steps_for(shapes[0]).run(1)
-            self._measure_gap[shapes[0].units]()
+            self._run(shapes[0], 1)
+            self._measure_gap(shapes[0])
         for shape, equal in groupby(shapes[measures_gap:]):
-            self._steps_for(shape).run(len(list(equal)))
+            self._run(shape, len(list(equal)))
         return self._gap if measures_gap else None
 
-    def _steps_for(self, shape: _Shape) -> _Steps:
+    def _run(self, shape: _Shape, count: int) -> None:
         if shape not in self._steps:
-            recorder = self._recorder if self._is_worth_recording(shape) else None
-            step, gap = partial(self._step, shape), partial(self._gap_step, shape.units)
-            self._steps[shape] = _Steps(step, self._updater, recorder, self._sizes)
-            self._measure_gap.setdefault(shape.units, recorder(gap) if recorder else gap)
-        return self._steps[shape]
+            recorder = self._recorder if shape.recurs else None
+            self._steps[shape] = _Steps(self._updater, recorder, self._sizes)
+        self._steps[shape].run(partial(self._step, shape), count)
+
+    def _measure_gap(self, shape: _Shape) -> None:
+        step = partial(self._gap_step, shape.units)
+        if shape.recurs and shape.units not in self._gap_steps:
+            self._gap_steps[shape.units] = self._recorder(step)
+        self._gap_steps.get(shape.units, step)()
 
     def _step(self, shape: _Shape, phase: Phase) -> None:
         minibatch = self._batch.padded(_next_row(self._table, self._cursor)[: shape.units])
@@ -241,12 +239,12 @@ class RecordedDraws:
         sampler = self._sampler
         if self._layout != sampler.layout:
             self._layout = sampler.layout
-            self._steps = _Steps(self._step, self._updater, self._recorder, sampler.sizes)
+            self._steps = _Steps(self._updater, self._recorder, sampler.sizes)
         for done in range(0, count, _DRAWS_AT_ONCE):
             shares = self._shares[: count - done]
             sampler.rng.random(out=shares)
             self._cursor[0] = 0
-            self._steps.run(len(shares))
+            self._steps.run(self._step, len(shares))
 
     def _step(self, phase: Phase) -> None:
         shares = _next_row(torch.from_numpy(self._shares), torch.from_numpy(self._cursor))
@@ -271,9 +269,9 @@ class StagedDraws:
             arrays, prioritize = self._sampler.draw_arrays()
             if self._layout != (layout := (self._sampler.layout, *arrays)):
                 self._layout, self._staging = layout, Staging(arrays, self._recorder.device)
-                self._steps = _Steps(self._step, self._updater, self._recorder, self._sampler.sizes)
+                self._steps = _Steps(self._updater, self._recorder, self._sampler.sizes)
             self._staging.upload(arrays)
-            self._steps.run(1)
+            self._steps.run(self._step, 1)
             if self._sampler.is_prioritized and self._steps.latest_phase in self._prioritizing:
                 prioritize(self._errors)
 

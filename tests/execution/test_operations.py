@@ -177,6 +177,8 @@ def test_tanh_is_rounded_as_torchs_where_it_nears_one():
         return (1 - u.tanh() ** 2 + 1e-6).log()
 
     u = torch.cat([torch.arange(5.125, 12, 0.25), torch.tensor([30, 1e30, math.inf])])
+    u = u[u.tanh() == u.double().tanh().float()]  # on ARM, torch's own reaches 1 early, at 8.67
+    assert len(u) >= 30
     assert_like_torch(with_gradient(log_slope), [torch.cat([u, -u])], 2e-3)
     weight = torch.ones(1, 1)
     (hidden,), _ = results_of(lambda x: x.tanh() @ weight, [u[u > 9.5, None]])

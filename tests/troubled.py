@@ -14,7 +14,8 @@ import numpy as np
 class Troubled(gym.Env):
     """Observes its step in the episode. At its 100th step it raises, exits, is killed or hangs.
 
-    With `once`, only the first env to create that file does. Each step adds a byte to `tally`.
+    With `once`, only the first env to create that file does. Each step adds a byte to a
+    file named `tally` and the process id, since on Windows appends from two processes can collide.
     """
 
     observation_space = gym.spaces.Box(0, np.inf, (1,))
@@ -31,7 +32,7 @@ class Troubled(gym.Env):
     def step(self, action):
         self.steps, self.t = self.steps + 1, self.t + 1
         if self.tally:
-            with Path(self.tally).open("a") as file:
+            with Path(f"{self.tally}{os.getpid()}").open("a") as file:
                 file.write(".")
         if self.steps == 100 and self.trouble and self.is_first():
             if self.trouble == "orphan":  # a simulator that has all of the worker's files open

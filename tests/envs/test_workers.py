@@ -53,7 +53,7 @@ def test_the_batch_is_exact_by_the_envs_own_count(workers, each, size):
         assert len(workers_of()) == workers
         for iteration in (1, 2, 3):
             assert iterate(loop)["batch/realized"] == size
-            assert Path("steps").stat().st_size == iteration * size
+            assert sum(path.stat().st_size for path in Path().glob("steps*")) == iteration * size
     assert not workers_of()
 
 

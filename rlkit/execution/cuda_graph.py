@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlkit.execution.exchange import EXCHANGE, exchanging
+from rlkit.execution.garbage import without_collection
 from rlkit.execution.lines import blamed_line
 from rlkit.execution.obstacles import CaptureError, gist
 
@@ -43,19 +44,6 @@ def _stream(device: torch.device, thread: int) -> torch.cuda.Stream:
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
-    """Freeing an old graph during a capture would spoil it, so collect before and not during."""
-    was_enabled = gc.isenabled()
-    gc.collect()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
 def _own_workspaces() -> Iterator[None]:
     """Have cuBLAS take its scratch memory from the pool of the graph that is being captured.
 
@@ -80,6 +68,7 @@ class CudaGraph:
         self._device, self._pool = device, torch.cuda.graph_pool_handle()
         self._parts: list[Callable[[], None]] = []
         with CAPTURING, without_collection(), side_stream(device), exchanging(self._split):
+            gc.collect()  # now, since freeing an old graph during the capture would spoil it
             torch.cuda.synchronize(device)
             try:
                 with _own_workspaces():

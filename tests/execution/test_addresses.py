@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import resource_tracker
 from multiprocessing.reduction import ForkingPickler
 from threading import Event
 
@@ -116,9 +117,14 @@ def test_a_policy_that_is_sent_to_another_process_is_a_copy():
     assert (pickle.loads(sent).act_batch(OBSERVATIONS) == then).all()
 
 
+@pytest.fixture
+def pool():
+    yield ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    resource_tracker._resource_tracker._stop()  # or later tests would find a child process
+
+
 @pytest.mark.slow
-def test_a_pool_plays_the_policy_while_it_trains():
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+def test_a_pool_plays_the_policy_while_it_trains(pool):
     with pool, rlkit.Trainer("Pendulum-v1", keys(B=64, M=32)) as trainer:
         for _ in range(3):
             trainer.step()

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import enum
 import functools
+import gc
 import itertools
 import linecache
 import logging
@@ -608,3 +609,18 @@ def test_a_step_follows_what_another_keeps_only_as_far_as_it_uses_it(use):
             follower()
     assert total == {"none": 20, "shape": 70, "numbers": 2 * 7 * 55}[use]
     assert recorders[1].replays > 10 or use != "none"
+
+
+def test_what_the_cycle_collector_calls_is_not_taken_for_the_step():
+    def step():
+        total.add_(len([[] for _ in range(5 * threshold)]) > 0)
+
+    total, threshold, times = torch.zeros(()), gc.get_threshold()[0], []
+    recorder = Recorder("The step", torch.device("cpu"), "native", "error")
+    gc.callbacks.append(lambda phase, info: times.append(time.perf_counter()))
+    try:
+        recorder(step)(10)
+        gc.collect(0)
+    finally:
+        gc.callbacks.pop()
+    assert (total, recorder.replays, bool(times)) == (10, 8, True)

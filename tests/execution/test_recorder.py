@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rlkit.execution.clock import clock
-from rlkit.execution.cuda_graph import without_collection
+from rlkit.execution.garbage import without_collection
 from rlkit.execution.inductor import CompiledStep
 from rlkit.execution.native import program
 from rlkit.execution.obstacles import CaptureError
@@ -139,10 +139,8 @@ def test_nothing_is_collected_during_a_capture():
         def __init__(self):
             self.itself = self
 
-    before = weakref.ref(Cycle())
     with without_collection():
         during = weakref.ref(Cycle())
-        assert before() is None
         _ = [Cycle() for _ in range(200_000)]
         assert during() is not None
     assert gc.isenabled()

@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from rlkit.execution.garbage import without_collection
 from rlkit.execution.guards.libraries import is_library
 from rlkit.execution.lines import Line
 
@@ -84,13 +85,15 @@ class Trace:
     @contextmanager
     def watching(self) -> Iterator[None]:
         before, own = sys.gettrace(), self._on_call
-        sys.settrace(own)
-        try:
-            yield
-        finally:
-            self.is_whole = sys.gettrace() is own
-            if self.is_whole:
-                sys.settrace(before)
+        # A collection's callbacks and finalisers would pass for the step's own code.
+        with without_collection():
+            sys.settrace(own)
+            try:
+                yield
+            finally:
+                self.is_whole = sys.gettrace() is own
+                if self.is_whole:
+                    sys.settrace(before)
 
     def is_within(self, other: "Trace") -> bool:
         """Return whether the other one ran all the code that this one did."""

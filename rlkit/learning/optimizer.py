@@ -80,7 +80,9 @@ class FlatOptimizer:
         if not self._saves_launches:
             for each in everyone:
                 each.parameters.gather()
-            loss.backward(grad_output, inputs=wanted if own_only else None)
+            # The gradients are the same, and `backward` imports SymPy to check a `grad_output`.
+            total = loss if grad_output is None else (loss * grad_output.detach()).sum()
+            total.backward(inputs=wanted if own_only else None)
             return
         gradients = torch.autograd.grad(loss, wanted, grad_output, materialize_grads=True)
         of = dict(zip(wanted, gradients, strict=True))

@@ -31,6 +31,9 @@ class ExtraLosses:
         self._model, self._router = model, router
         self._callbacks = implementing(callbacks, "loss")
         self.exist = bool(self._callbacks) or model.body.has_loss
+        self.allow_for_padding = not model.body.has_loss and all(
+            callback.allows_for_padding for callback in self._callbacks
+        )
         self._sums = MetricSums("A loss")
 
     def add_to(self, per_row: Tensor, minibatch: Minibatch, run: object) -> Tensor:

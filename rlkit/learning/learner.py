@@ -292,6 +292,7 @@ class Learner(ABC):
         is_built_in = type(self.algorithm).__module__.startswith("rlkit.")
         updater = self.updater
         updater.has_users_loss = self.extra_losses.exist or not is_built_in
+        updater.loss_allows_for_padding = is_built_in and self.extra_losses.allow_for_padding
         updater.has_users_layers = has_hooks or not self.policy.parts.are_built_in
         self.recorder.always_looks = updater.has_users_loss
         self.recorder.on_fallback = on_fallback(self.policy, has_hooks)

@@ -81,7 +81,9 @@ class Callback:
             instance = self.instance = factory.make()
         self.views = dict(getattr(instance, "views", {}))
         self.hooks = bind(instance, CallbackHooks, factory.who)
-        self.reads_rows = "loss" in self.hooks and "rows" in self.hooks["loss"].wanted
+        wanted = self.hooks["loss"].wanted if "loss" in self.hooks else ()
+        self.reads_rows = "rows" in wanted
+        self.allows_for_padding = "mask" in wanted and getattr(self.code, "capturable", False)
         refuse_uncalled(instance, self.who, self._advice_on_a_method)
         if not (self.hooks or self.views):
             raise ConfigError(

@@ -138,18 +138,31 @@ def test_an_ordinary_model_and_losses_are_native_and_see_no_padding():
     assert_native(like_eager_torch(lambda: {"model.custom_model": Published, "callbacks": losses}))
 
 
-@pytest.mark.parametrize(
-    "more",
-    [
-        {"model.use_lstm": True, "model.lstm_cell_size": 4, "model.max_seq_len": 6, "M": 48},
-        {"batch_mode.name": "complete_episodes"},
-    ],
-    ids=["short chunks", "whole episodes"],
-)
-def test_a_plain_mean_is_right_where_sizes_vary(more):
-    sizes = {"M": more.get("M", 24)}
-    options = {"callbacks": [as_a_loss(a_plain_mean)]} | {k: x for k, x in more.items() if k != "M"}
-    assert_native(like_eager_torch(lambda: options, iterations=8, **sizes))
+SHORT_CHUNKS = {"model.use_lstm": True, "model.lstm_cell_size": 4, "model.max_seq_len": 6}
+WHOLE_EPISODES = {"batch_mode.name": "complete_episodes"}
+
+
+@pytest.mark.parametrize(("more", "size"), [(SHORT_CHUNKS, 48), (WHOLE_EPISODES, 24)])
+def test_a_plain_mean_is_right_where_sizes_vary(more, size):
+    options = {"callbacks": [as_a_loss(a_plain_mean)]} | more
+    assert_native(like_eager_torch(lambda: options, iterations=8, M=size))
+
+
+@pytest.mark.parametrize("declared", [None, True])
+def test_with_short_chunks_in_varying_batches_it_is_eager_and_the_plan_says_so(declared):
+    callback = type("Mean", (as_a_loss(a_plain_mean),), {"capturable": declared})
+    run = like_eager_torch(lambda: SHORT_CHUNKS | WHOLE_EPISODES | {"callbacks": [callback]}, M=48)
+    assert run.paths["learner"] == "torch"
+    assert "short chunks give your loss another number of rows" in run.paths["reason"]
+
+
+def test_a_loss_that_asks_for_the_padding_of_short_chunks_stays_native():
+    def spread(value, mask):
+        return (value - (value * mask).sum() / mask.sum()).square()
+
+    callback = type("Spread", (as_a_loss(spread),), {"capturable": True})
+    options = SHORT_CHUNKS | WHOLE_EPISODES | {"callbacks": [callback], "strict": True}
+    assert_native(like_eager_torch(lambda: options, iterations=8, M=48))
 
 
 class Skipping(nn.Linear):

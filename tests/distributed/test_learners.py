@@ -92,7 +92,7 @@ def test_they_make_the_single_learners_run(learners, options, sizes):
     options = keys(NORMALIZED | options | {"stop.iterations": 1 + (sizes["B"] > 1)}, **sizes)
     options["strict"] = "model.use_lstm" not in options  # so the steps may not fall back
     alone, together = (rlkit.train(None, options | {"num_learners": k}) for k in (1, learners))
-    assert together.plan["paths"]["learner"] == ("torch" if "callbacks" in options else "native")
+    assert together.plan["paths"]["learner"] == "native"
     assert_same_run(together, alone)
     if "algorithm.target_kl" in options:
         assert together.metrics["batch/updates"] < 30

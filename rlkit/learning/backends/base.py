@@ -51,6 +51,8 @@ class Updater:
     """Whether the algorithm or a term of the loss is not one of rlkit's own."""
     has_users_layers: bool = False
     """The same for a part of the model, or a hook on it."""
+    loss_allows_for_padding: bool = True
+    """Whether the whole loss can be given the padding of a memory's short chunks, with a mask."""
 
     def next_phases(self, count: int) -> list[Phase]:
         """Count these updates, and return the phase of each."""

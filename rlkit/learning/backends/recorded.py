@@ -127,15 +127,27 @@ class RecordedEpochs:
             self._tables[width, self._sizes] = table
         may_pad = not (updater.has_users_loss or updater.has_users_layers)
         shapes = [_Shape(width)] * count if may_pad else self._exact_shapes(epoch, counting)
+        self._fall_back_if_mostly_eager(shapes)
         gap = table.run(epoch, counting, shapes, self._owes_logp_error)
         self._owes_logp_error = False
         return updater.take_totals(gap)
+
+    def _fall_back_if_mostly_eager(self, shapes: list[_Shape]) -> None:
+        trimmed = sum(shape.rows is not None and not shape.recurs for shape in shapes)
+        if 2 * trimmed > len(shapes) and not self._recorder.has_fallen_back:
+            self._recorder.fall_back(
+                "the memory's short chunks give your loss another number of rows in each "
+                "minibatch. A callback's loss can take their padding too: set capturable = True "
+                "on its class, and weigh any mean or sum by its `mask` argument."
+            )
 
     def _exact_shapes(self, epoch: Epoch, counting: Sequence[bool]) -> list[_Shape]:
         units = np.diff(epoch.bounds).tolist()
         rows: list[int | None] = [None] * len(units)
         # A memory is unrolled over the end of a short chunk in eager torch too.
-        if self._real_rows is not None and self._updater.has_users_loss:
+        updater = self._updater
+        keeps_padding = updater.loss_allows_for_padding and not self._sizes_recur
+        if self._real_rows is not None and updater.has_users_loss and not keeps_padding:
             real = np.add.reduceat(self._real_rows[epoch.order], epoch.bounds[:-1]).tolist()
             triples = zip(units, real, counting, strict=True)
             rows = [

@@ -121,8 +121,8 @@ def _tape_rows(model: ModelConfig, lanes: int, sampling: SamplingPlan, paths: Pa
     if not paths.on_device:
         return lanes * (sampling.tape_rows + history_rows(model))
     # On a device each row has a final observation too, and a recorded rollout is checked against
-    # the tape from before and after its call.
-    return 2 * 3 * lanes * (sampling.share + 1 + history_rows(model))
+    # the tape from before and after its call. The measured peak is up to one more copy.
+    return 2 * 4 * lanes * (sampling.share + 1 + history_rows(model))
 
 
 def _networks_bytes(

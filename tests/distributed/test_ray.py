@@ -12,7 +12,7 @@ import rlkit
 from rlkit.distributed.environment import environment
 from rlkit.distributed.ray_session import offline_environment
 from rlkit.envs.vector.worker_failures import WorkerError
-from tests.algorithms.test_torch_code import Scaled, Shrink
+from tests.backends.test_torch_code import Scaled, Shrink
 from tests.games import HigherWins, Script, always, league
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results
 from tests.toys import Levelled

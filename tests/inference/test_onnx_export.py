@@ -109,7 +109,7 @@ class ByLength(torch.nn.Linear):
 
 def test_a_model_that_asks_for_len():
     settings = keys(
-        {"model.custom_model": "tests.models.test_export:ByLength", "stop.iterations": 1}
+        {"model.custom_model": "tests.inference.test_onnx_export:ByLength", "stop.iterations": 1}
     )
     rlkit.train(partial(Sampled, *FAR), settings, run_dir="run")
     with pytest.raises(rlkit.TrainingError, match=r"write obs.shape\[0\] for len"):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.serving import ServedPolicy
 from tests.helpers import keys
-from tests.models.test_policy import BOX, MEMORIES, Masked, policies
+from tests.inference.test_policy import BOX, MEMORIES, Masked, policies
 from tests.toys import Sampled
 
 ASKED = pd.DataFrame({"stock": [1.0, 9, 4], "demand": [10.0, 10, 12], "day": ["we", "wd", "we"]})

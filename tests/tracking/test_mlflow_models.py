@@ -27,7 +27,7 @@ from rlkit.serving.payloads import accept_standard_payloads
 from rlkit.serving.requirements import Requirements
 from rlkit.tracking.mlflow_model import _save_model
 from tests.helpers import ROOT, invocation, keys, saved_policy, trainer_for
-from tests.models.test_policy import BOX, Masked
+from tests.inference.test_policy import BOX, Masked
 from tests.toys import Sampled
 
 SMALL = {"fast_path": False, "model.fcnet_hiddens": [8]}

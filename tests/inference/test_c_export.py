@@ -26,7 +26,7 @@ LOWEST = -(2**63)
 
 
 def custom(model):
-    return {"model.custom_model": f"tests.models.test_c_export:{model.__name__}"}
+    return {"model.custom_model": f"tests.inference.test_c_export:{model.__name__}"}
 
 
 @pytest.mark.parametrize("name", EXPORTED)

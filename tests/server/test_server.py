@@ -137,7 +137,7 @@ def register_commands(register):
 def test_a_plugin_adds_a_command():
     done = cli(
         "command=greet",
-        "plugins=[tests.test_server]",
+        "plugins=[tests.server.test_server]",
         "seed=4",
         "command_config.name=Ada",
         "port=1",

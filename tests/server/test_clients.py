@@ -51,7 +51,7 @@ def websocket(port):
 
 
 def test_a_served_policy_with_masks_needs_none_on_the_last_step():
-    trained("tests.test_server_clients:Masked")
+    trained("tests.server.test_clients:Masked")
 
     def play(port):
         status, answer = post(port, "start", START)

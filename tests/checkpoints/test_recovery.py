@@ -97,7 +97,7 @@ class HangsInEvaluation(Counter):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_while_an_evaluation_hangs_leaves_a_checkpoint(number):
-    env = "env.id=tests.checkpoints.test_nothing_lost:HangsInEvaluation"
+    env = "env.id=tests.checkpoints.test_recovery:HangsInEvaluation"
     arguments = "sampler.num_envs_per_worker=1", "evaluation.every_iterations=3"
     with start_cli(env, *QUICK, *arguments, "hydra.run.dir=run") as process:
         wait_until(Path("hanging").exists)

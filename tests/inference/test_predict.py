@@ -20,7 +20,7 @@ from rlkit.checkpoints.storable import from_storable
 from rlkit.cli.dispatch import run_command
 from rlkit.inference.coverage import Coverage
 from tests.helpers import ROOT, invocation, keys, saved_policy, short_run, trainer_for
-from tests.models.test_policy import BOX, Masked
+from tests.inference.test_policy import BOX, Masked
 from tests.toys import Sampled
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -276,7 +276,7 @@ def test_stored_runs_on_logs_give_their_actions(name):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_run_on_an_env_knows_what_it_saw_and_so_does_its_resume(algorithm):
-    env = "tests.logs.test_predict:Ring"
+    env = "tests.inference.test_predict:Ring"
     own = keys(EAGER | {"algorithm.name": algorithm, "stop.iterations": 2}, N=8)
     own |= keys(B=2600, M=2600, epochs=1) if algorithm == "ppo" else {"algorithm.replay_ratio": 0.1}
     short_run(env, own)

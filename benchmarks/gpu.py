@@ -25,7 +25,15 @@ from benchmarks.contestants import sb3
 from benchmarks.workloads import WORKLOADS, Workload
 
 PART_LIMIT_S, PONG_LIMIT_S = 570, 480
-_TESTS = "algorithms", "checkpoints", "distributed/test_learners.py", "sampling", "training"
+_TESTS = (
+    "algorithms",
+    "backends",
+    "checkpoints",
+    "distributed/test_learners.py",
+    "learning",
+    "sampling",
+    "training",
+)
 _SMALL, _WIDE = WORKLOADS["small"], WORKLOADS["wide"]
 _TENSOR = WORKLOADS["wide-tensor"]
 _ATTENTION = "model.use_attention=true", "model.vf_share_memory=true"

@@ -1,11 +1,12 @@
-"""A reward for an agent that has left belongs to the episode that it played."""
+"""Rewards for an agent that has left, or that did not move."""
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 import rlkit
-from tests.helpers import keys
+from tests.helpers import collect, keys, loop_for
 from tests.teams import Scripted
 
 
@@ -48,3 +49,40 @@ def test_it_counts_in_the_return_of_the_episode_that_earned_it(spans, expected, 
     mean = 10 / len(expected)
     assert metrics["policy/a/episode/return_mean"] == mean
     assert metrics["policy/a/evaluation/return_mean"] == mean
+
+
+class Duel(Scripted):
+    """a moves, then b, who wins."""
+
+    def __init__(self):
+        super().__init__({"a": [(0, 1, None)], "b": [(1, 2, "terminated")]})
+
+    def step(self, actions):
+        observations, _, terminations, *rest = super().step(actions)
+        if self.t == 1:
+            return observations, {"a": 0}, terminations, *rest
+        return observations, {"a": -1, "b": 1}, {"a": True, "b": True}, *rest
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_agent_that_did_not_move_is_paid_on_its_last_decision(workers):
+    with loop_for(Duel, B=20, N=2, workers=workers) as loop:
+        batch = collect(loop)
+    assert batch["reward"].tolist() == [{0: -1, 1: 1}[agent] for agent in batch["obs"][:, 0]]
+    assert batch["terminated"].all()
+    assert not batch["next_value"].any()
+
+
+def test_once_an_env_has_paid_the_absent_their_rows_wait_for_the_next_batch(capsys):
+    for by, sizes in {"env_steps": [2, 4] * 2, "agent_steps": [3] * 4}.items():
+        with loop_for(Duel, {"count_steps_by": by}, B=3, N=1) as loop:
+            rewards = [collect(loop)["reward"].tolist() for _ in range(4)]
+        assert sorted(np.concatenate(rewards)) == [-1] * 6 + [1] * 6
+        assert list(map(len, rewards)) == sizes
+    assert not capsys.readouterr().err
+
+
+def test_the_very_first_such_pay_is_credited():
+    with loop_for(Duel, B=1, N=1) as loop:
+        assert not loop.collect().batches
+        assert collect(loop)["reward"].tolist() == [-1, 1]

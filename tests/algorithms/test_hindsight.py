@@ -23,6 +23,12 @@ STARTS = "algorithm.num_steps_sampled_before_learning_starts"
 IDLE = {"algorithm.name": "dqn", STARTS: 10**6, "algorithm.steps_per_iteration": 80}
 QUICK = {STARTS: 20, "algorithm.steps_per_iteration": 40, "algorithm.hindsight": "future"}
 PLACE = spaces.Box(-1, 10**6, (2,), np.float64)
+HINDSIGHT = {
+    "algorithm.name": "dqn",
+    "algorithm.hindsight": "future",
+    "env.horizon": 20,
+    STARTS: 100,
+}
 
 
 class Walk(gym.Env):
@@ -310,3 +316,52 @@ def test_what_cannot_work_is_refused():
     rlkit.train("bit_flip", keys(dqn, B=8), run_dir="run")
     with pytest.raises(rlkit.ConfigError, match="lacks the last observations"):
         rlkit.train(overrides=["resume=run", "stop.iterations=2", "algorithm.hindsight=final"])
+
+
+class Line(gym.Env):
+    """Pays 1 at the last of its cells, which it may also end at."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Dict(
+        dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(0, 99, (1,)))
+    )
+
+    def __init__(self, goal, ends=False):
+        self.goal, self.ends = np.float32([goal]), ends
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(1, np.float32)
+        return {"achieved_goal": self.place, "desired_goal": self.goal}, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (achieved_goal == desired_goal).all(-1) * 1.0
+
+    def step(self, action):
+        self.place = np.maximum(0, self.place + 2 * int(action) - 1)
+        reward, seen = self.compute_reward(self.place, self.goal, {}), self.place
+        return (
+            {"achieved_goal": seen, "desired_goal": self.goal},
+            reward,
+            self.ends and reward > 0,
+            False,
+            {},
+        )
+
+
+def test_a_relabelled_reward_is_scaled_like_a_paid_one():
+    with loop_for(partial(Line, 99), HINDSIGHT | {"env.normalize_reward": True}, B=256) as loop:
+        loop.start()
+        for _ in range(30):
+            loop.learn(loop.collect())
+        assert loop.learners["default"].draw().reward.max() == pytest.approx(10)
+
+
+def test_a_relabelled_step_ends_at_its_new_goal_if_the_env_ends_at_its_own():
+    """Otherwise a step could be valued at many times the one reward that an episode can pay."""
+    with loop_for(partial(Line, 3, ends=True), HINDSIGHT, B=512) as loop:
+        loop.start()
+        iterate(loop)
+        draw = learner_of(loop).draw()
+    is_paid = draw.reward > 0
+    assert set(draw.rows["obs"][is_paid, 1].tolist()) == {0, 1, 2, 3}
+    assert is_paid.equal(draw.discount == 0)

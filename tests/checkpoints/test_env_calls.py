@@ -8,7 +8,7 @@ import rlkit
 from rlkit.cli.rerun import rerun
 from rlkit.tracking.run_dir import RunDir, read_json
 from tests.helpers import invocation, keys
-from tests.toys import Levelled
+from tests.toys import Counter, Levelled
 
 SMALL = keys({"fast_path": False, "stop.iterations": 1}, B=8, N=1)
 REFUSAL = r"could not hold.*call\('set_level', \.\.\.\).*resume_without_calls=true"
@@ -38,7 +38,7 @@ def test_a_resume_is_refused_until_the_call_is_given():
         rlkit.train(overrides=again)
 
 
-def test_or_is_waived_which_holds_for_that_call_alone():
+def test_a_waiver_holds_for_that_call_alone():
     again = steered(Fraction(3))
     with rlkit.Trainer(overrides=again | {"resume_without_calls": True}) as trainer:
         assert trainer.step()["episode/return_min"] == 2
@@ -64,3 +64,40 @@ def test_a_rerun_lists_the_calls(capsys):
     source = steered(2, 2, Fraction(3))["resume"]
     rerun(invocation({"command": "rerun", "checkpoint": str(source)}, "again"))
     assert "call('set_level', 2) 2 times, call('set_level', ...)\n" in capsys.readouterr().out
+
+
+class Course(Counter):
+    def __init__(self):
+        super().__init__(3)
+        self.obstacles, self.friction, self.level = [], {}, 0
+
+    def add_obstacle(self, place):
+        self.obstacles.append(place)
+
+    def set_friction(self, wheel, value):
+        self.friction[wheel] = value
+
+    def level_up(self):
+        self.level += 1
+        return self.level
+
+
+class Builder:
+    @rlkit.hookimpl
+    def on_run_start(self, run):
+        run.call("add_obstacle", 1)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_resumed_env_is_as_it_was(workers):
+    options = keys({"callbacks": [Builder], "stop.iterations": 1}, B=16, N=1, workers=workers)
+    with rlkit.Trainer(Course, options, run_dir="run") as trainer:
+        for call in ("add_obstacle", 3), ("add_obstacle", 5), ("set_friction", 0, 7), ("level_up",):
+            trainer.call(*call)
+        trainer.fit()
+        for call in ("set_friction", 1, 9), ("level_up",), ("add_obstacle", 5):
+            trainer.call(*call)
+    for _ in range(2):
+        with rlkit.Trainer(None, {"resume": "run"}) as trainer:
+            state = [trainer.call(name)[0] for name in ("obstacles", "friction", "level")]
+        assert state == [[1, 3, 5, 5], {0: 7, 1: 9}, 2]

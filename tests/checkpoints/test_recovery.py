@@ -3,8 +3,6 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -13,9 +11,7 @@ import torch
 import yaml
 
 import rlkit
-from rlkit.config.command_line import command_line
-from rlkit.config.compose import compose_config
-from tests.helpers import ROOT, cli, keys, read_results, start_cli, untimed, wait_until
+from tests.helpers import cli, keys, read_results, start_cli, untimed, wait_until
 from tests.toys import Counter
 
 SHORT = {"env.id": "CartPole-v1", "checkpoints.every_iterations": 1}
@@ -202,32 +198,12 @@ def test_a_config_that_was_cut_short_is_taken_from_the_checkpoint(at, capsys):
     assert yaml.safe_load(Path("run/config.yaml").read_text())["optimizer"]["lr"] == 0.01
 
 
-def test_but_not_the_code_that_it_names():
+def test_code_that_only_the_checkpoint_names_needs_trust():
     train(1, **{"env.id": "gymnasium.envs.classic_control:CartPoleEnv"})
     Path("run/config.yaml").write_text("")
     Path("run/signatures.txt").write_text("")
     with pytest.raises(rlkit.ConfigError, match=r"env.id=gymnasium.*trust_code"):
         resume(2)
-
-
-@pytest.mark.parametrize("name", ["my runs", "é", "a,b", "x[1](2)", "it's", 'a"b', "${x}", "a=b"])
-def test_a_printed_command_can_be_pasted(name):
-    words = command_line(runs=Path(name).resolve()).split("rlkit ", 1)[-1]
-    words = words[words.index("runs=") - 1 :]
-    echo = f"{sys.executable} -c 'import sys; print(sys.argv[1])' {words}"
-    argument = subprocess.check_output(echo, shell=True, text=True).rstrip("\n")
-    assert compose_config([argument]).runs == str(Path(name).resolve())
-
-
-@pytest.mark.slow
-def test_and_runs_where_rlkit_is_not_on_the_path():
-    plain = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(ROOT)}
-    arguments = *QUICK, "evaluation.every_iterations=2", "evaluation.max_steps=2"
-    failed = cli(*arguments, "hydra.run.dir='é, [1]'", env=dict(plain), expect=1)
-    command = failed.stderr.partition("To go on: ")[2].splitlines()[0]
-    more = " stop.iterations=3 evaluation.every_iterations=null"
-    subprocess.run(command + more, shell=True, env=plain, check=True, capture_output=True)
-    assert len(read_results("é, [1]")) == 3
 
 
 @pytest.mark.slow

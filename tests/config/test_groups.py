@@ -43,7 +43,7 @@ def test_a_sweep_that_hydra_would_pass_over_is_refused_before_any_job(arguments,
     assert not list(Path().glob("outputs/**/*.json"))
 
 
-def test_and_so_is_one_from_python():
+def test_such_a_sweep_is_refused_from_python():
     write("experiment/grid", "hydra: {sweeper: {params: {seed: '1,2,3'}}}")
     with pytest.raises(ConfigError, match="values for seed, which only a sweep reads"):
         config_from_arguments(None, {}, "grid", "conf")

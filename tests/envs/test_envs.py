@@ -7,7 +7,7 @@ import pytest
 import rlkit
 from tests.envs.for_workers import Faulty
 from tests.helpers import collect, iterate, keys, learner_of, loop_for, make_job
-from tests.toys import Counter, Sampled, batched
+from tests.toys import Counter, batched
 
 gym.register("TestCounter-v0", "tests.toys:Counter", max_episode_steps=4)
 gym.register("TestPassingOn-v0", lambda **kwargs: Counter(**kwargs))
@@ -160,29 +160,6 @@ def test_an_old_env_is_seeded_and_its_time_limit_is_a_truncation(time_limit):
     assert batch["obs"][0] != batch["obs"][3]
 
 
-def screen():
-    return Sampled(gym.spaces.Box(0, 255, (20, 30, 3), np.uint8), gym.spaces.Box(-1, 1, (2,)))
-
-
-@pytest.mark.parametrize(
-    ("wrapper", "space", "expected"),
-    [
-        ({"id": "ResizeObservation", "shape": [8, 9]}, "observation", "(8, 9, 3), uint8"),
-        ({"id": "ReshapeObservation", "shape": [60, 30]}, "observation", "(60, 30), uint8"),
-        ({"id": "DiscretizeAction", "bins": [2, 3]}, "action", "Discrete(6)"),
-        ({"id": "RescaleAction", "min_action": [0, 1], "max_action": 5}, "action", "[0. 1.], 5.0"),
-        ({"id": "DtypeObservation", "dtype": "float32"}, "observation", "float32"),
-    ],
-)
-def test_a_wrapper_gets_the_tuples_and_arrays_that_yaml_lacks(wrapper, space, expected):
-    if wrapper["id"] == "ResizeObservation":
-        pytest.importorskip("cv2")
-    env = make_job(screen, {"env.wrappers": [wrapper]}).source.make_copy()
-    assert expected in str(getattr(env, f"{space}_space"))
-    env.reset(seed=0)
-    assert env.step(env.action_space.sample())[0] in env.observation_space
-
-
 def test_an_env_gets_lists_as_the_types_that_it_declares():
     got = []
 
@@ -192,12 +169,6 @@ def test_an_env_gets_lists_as_the_types_that_it_declares():
 
     make_job(make, {"env.kwargs": {name: [[1, 2]] for name in "abcde"}})
     assert got == [tuple, np.ndarray, list, list, list]
-
-
-def test_vector_wrappers_apply_to_a_batched_env():
-    wrappers = [{"id": "ClipReward", "max_reward": 0.25}]
-    with loop_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
-        assert set(collect(t)["reward"]) == {0.25}
 
 
 @pytest.mark.slow

@@ -1,19 +1,25 @@
 import math
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
 import rlkit
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.flat_masks import flat_mask, flat_masks
 from rlkit.sampling.tensor_codecs import TensorCodecs
-from tests.envs.for_workers import TwoLegal
-from tests.helpers import iterate, keys, learner_of, loop_for
-from tests.toys import batched
+from tests.envs.for_workers import TAXI, Policed, TwoLegal
+from tests.helpers import collect, iterate, keys, learner_of, loop_for
+from tests.toys import Counter, batched
+
+STARTS = "algorithm.num_steps_sampled_before_learning_starts"
+ONCE = {"stop.iterations": 1}
+NATIVE = {"env.vectorize": "native"}
 
 
 @pytest.mark.slow
@@ -120,3 +126,84 @@ def test_a_tensor_envs_masks_can_be_apart():
     env = EnvInfo(spaces.Box(0, 1, (1,)), PAIR, has_mask_method=True)
     codecs, masks = TensorCodecs(env, 1, torch.device("cpu")), (torch.eye(2)[1:], torch.eye(3)[:1])
     assert codecs.encode(torch.zeros(1, 1), masks).tolist() == [[0, 1, 1, 0, 0, 0]]
+
+
+class Items(gym.Env):
+    """Each of four items can be taken once. Then nothing is legal, and time is up."""
+
+    observation_space, action_space = spaces.MultiBinary(4), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.left = np.ones(4, np.int8)
+        return self.left, {}
+
+    def action_masks(self):
+        return self.left
+
+    def step(self, action):
+        self.left[action] = 0
+        return self.left, 1.0, False, not self.left.any(), {}
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "pqn"])
+def test_a_truncation_with_no_legal_action_bootstraps_from_a_real_value(algorithm):
+    options = {"algorithm.name": algorithm, "stop.iterations": 3} | (
+        {STARTS: 50} if algorithm == "dqn" else {}
+    )
+    metrics = rlkit.train(Items, keys(options, B=64)).metrics
+    assert metrics["episode/return_mean"] == 4
+    assert metrics["loss/value"] < 10
+
+
+class OnlyOne(Counter):
+    illegal = 0
+
+    def action_masks(self):
+        return [0, 1]
+
+    def step(self, action):
+        self.illegal += action != 1
+        return super().step(action)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Policed, {}),
+        (Policed, {"sampler.num_workers": 1}),
+        *((batched(Policed, mode), NATIVE) for mode in AutoresetMode),
+        (batched(OnlyOne), NATIVE),
+    ],
+)
+@pytest.mark.parametrize("detect", [True, False])
+def test_masks_in_infos_and_in_a_vector_envs_copies(env, settings, detect):
+    with rlkit.Trainer(env, keys(settings | {"env.detect_masks": detect}, B=200, N=2)) as trainer:
+        trainer.step()
+        assert (sum(trainer.call("illegal")) == 0) == detect
+
+
+def test_a_mask_is_found_though_the_envs_class_never_mentions_one():
+    def make():
+        env = Counter()
+        env.reset = lambda **options: (Counter.reset(env)[0], {"action_mask": [0, 1]})
+        return env
+
+    with loop_for(make, B=8, N=8) as loop:
+        assert collect(loop)["action"].tolist() == [1] * 8
+
+
+def test_a_run_from_before_masks_were_detected_goes_on_without_them():
+    rlkit.train(TAXI, keys(ONCE | {"env.detect_masks": False}, B=50), run_dir="run")
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("  detect_masks: false\n", ""))
+    assert rlkit.train(overrides={"resume": "run", "stop.iterations": 2}).policy.act(0) in range(6)
+
+
+def test_a_masked_dqns_value_is_that_of_a_legal_action():
+    policy = rlkit.train(OnlyOne, keys(ONCE | {"algorithm.name": "dqn"})).policy
+    q = policy.distribution(np.ones(1), action_mask=[1, 1]).params[0]
+    assert policy.value(np.ones(1), action_mask=[0, 1]) == pytest.approx(q[1].item())
+    assert policy.value(np.ones(1), action_mask=[1, 0]) == pytest.approx(q[0].item())
+    with pytest.raises(ValueError, match="pass action_mask"):
+        policy.value(np.ones(1))

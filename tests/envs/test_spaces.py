@@ -1,4 +1,5 @@
 from functools import partial
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.envs.spaces.actions import ActionCodec
 from tests.helpers import collect, fresh_model, iterate, keys, loop_for, make_job, model_of
-from tests.toys import Sampled
+from tests.toys import Counter, Sampled
 
 LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, -5, 500])
 VECTOR = spaces.Box(-1, 1, (2,))
@@ -16,6 +17,7 @@ NESTED = spaces.Dict(
     screen=spaces.Box(0, 255, (5, 7, 3), np.uint8),
     body=spaces.Dict(speed=VECTOR, parts=spaces.Tuple([spaces.Discrete(3, start=1), VECTOR])),
 )
+ONCE = {"stop.iterations": 1}
 
 
 @pytest.mark.parametrize("vectorize", ["copies", "native"])
@@ -122,3 +124,18 @@ def test_blackjack_trains_unwrapped_as_native_code():
     # Up to 11 a card cannot hurt. Any one such hand is too rare to be sure of.
     assert share_of_hits(range(8, 12)) > 0.8
     assert share_of_hits([20, 21]) == 0
+
+
+@pytest.mark.skipif("dtype" not in signature(spaces.Discrete).parameters, reason="old Gymnasium")
+def test_actions_have_their_spaces_type():
+    class Narrow(Counter):
+        def __init__(self):
+            super().__init__()
+            self.action_space = spaces.Discrete(3, dtype=np.int32)
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            return super().step(action)
+
+    policy = rlkit.train(Narrow, keys(ONCE, B=8)).policy
+    assert policy.act(np.ones(1)).dtype == np.int32

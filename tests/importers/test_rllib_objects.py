@@ -121,6 +121,6 @@ def test_what_cannot_be_imported_is_refused(given, message):
         config_of(given)
 
 
-def test_or_is_named_if_the_rest_is_wanted(capsys):
+def test_what_is_unsupported_is_named_if_the_rest_is_wanted(capsys):
     config_of(rllib(callbacks=Counter), {"import_strict": False})
     assert "Not carried over, as callbacks have to be ported" in capsys.readouterr().err

@@ -5,8 +5,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rlkit.learning.normalizers import RunningMoments
-from tests.helpers import collect, iterate, learn, loop_for, model_of
+import rlkit
+from rlkit.learning.normalizers import RewardScaler, RunningMoments
+from tests.helpers import collect, iterate, keys, learn, loop_for, model_of
 from tests.toys import Counter, Ledger, Sampled
 
 
@@ -51,3 +52,26 @@ def test_rewards_are_scaled_by_the_deviation_of_the_discounted_return(size):
             raw = np.array([Ledger.reward(*step) for step in sorted(ledger.steps)])
             np.testing.assert_allclose(batch["reward"], np.minimum(raw / np.std(returns), 10), 1e-5)
     assert loop.sampler.episodes.state_dict()["returns"][0] == 0 + 11 + 22
+
+
+class Bandit(Counter):
+    def __init__(self):
+        super().__init__(1)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 100.0 + action, *rest
+
+
+def test_large_rewards_that_differ_a_little_are_told_apart_with_the_defaults():
+    settings = keys({"stop.iterations": 15, "env.normalize_reward": True})
+    assert rlkit.train(Bandit, settings).history[-1]["episode/return_mean"] > 100.9
+
+
+def test_rare_rewards_keep_their_ratio():
+    with loop_for(partial(Counter, 500), B=1000, N=1) as loop:
+        batch = collect(loop)
+    batch["reward"] = np.where(batch["terminated"], np.cumsum(batch["terminated"]), 0.0)
+    scaler = RewardScaler(1, 0.99)
+    scaler.update(batch)
+    assert scaler.scale(batch["reward"])[batch["terminated"]].tolist() == [5, 10]

@@ -1,11 +1,19 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
 
+import rlkit
 from rlkit.config.schema import OptimizerConfig
 from rlkit.learning.optimizer import FlatOptimizer
 from rlkit.models.flat import FlatParameters
+from tests.combinations import BOX, COMBINATIONS
+from tests.helpers import iterate, keys, loop_for, model_of, weights
+from tests.toys import Sampled
+
+SMALL = keys(B=60, M=24, N=4, epochs=2, L=4)
+CONTINUOUS = partial(Sampled, None, BOX)
 
 
 @pytest.mark.parametrize("grad_clip", [None, 0.3])
@@ -36,3 +44,29 @@ def test_each_optimizer_follows_torch(name, peer, options, grad_clip):
         theirs.step()
         torch.testing.assert_close(ours.step(), norm, rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize(
+    "algorithm", [SMALL, COMBINATIONS["sac"] | {"optimizer.grad_clip": 1}], ids=["ppo", "sac"]
+)
+def test_a_registered_adam_trains_as_the_built_in_one(algorithm):
+    class Plugin:
+        @rlkit.hookimpl
+        def register_optimizers(self, register):
+            register("mine", torch.optim.Adam)
+
+    common = algorithm | {"optimizer.schedule": "linear", "stop.timesteps_total": 240}
+    mine = {
+        "plugins": [Plugin()],
+        "optimizer.name": "mine",
+    }
+    mine["optimizer.custom_config"] = {"eps": 1e-3}
+    found = []
+    for settings in ({"optimizer.eps": 1e-3, "fast_path": False}, mine):
+        with loop_for(CONTINUOUS, common | settings) as loop:
+            start = weights(model_of(loop))
+            iterate(loop)
+            iterate(loop)
+            found.append({n: x - start[n] for n, x in weights(model_of(loop)).items()})
+    assert max(moved.abs().max() for moved in found[0].values()) > 1e-4
+    torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)

@@ -1,19 +1,12 @@
 """Parameters train if and only if the user would expect them to."""
 
-from functools import partial
-from pathlib import Path
-
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import rlkit
-from rlkit.learning.normalizers import RewardScaler
 from rlkit.testing import check_capturable
-from tests.helpers import collect, keys, learner_of, loop_for, weights
-from tests.teams import Rendezvous, Scripted
-from tests.toys import Counter
+from tests.helpers import keys, learner_of, loop_for, weights
 
 PPO = keys({"env.id": "CartPole-v1", "stop.iterations": 4}, B=64, M=32, N=2, epochs=2)
 REPLAY = keys({"stop.iterations": 4}, B=16, N=2) | {
@@ -63,7 +56,7 @@ def test_a_callbacks_network_trains_on_its_loss_and_is_saved(settings):
     assert torch.equal(again.layer.bias, probe.layer.bias)
 
 
-def test_and_does_so_in_a_graph():
+def test_a_callbacks_network_trains_in_a_graph():
     check_capturable(overrides=PPO | {"callbacks": [Probe]})
 
 
@@ -136,97 +129,6 @@ def test_an_encoders_loss_is_refused():
         rlkit.train(overrides=PPO | {"model.custom_model": lambda spec: WithLoss(spec)})
 
 
-class Bandit(Counter):
-    def __init__(self):
-        super().__init__(1)
-
-    def step(self, action):
-        observation, _, *rest = super().step(action)
-        return observation, 100.0 + action, *rest
-
-
-def test_large_rewards_that_differ_a_little_are_told_apart_with_the_defaults():
-    settings = keys({"stop.iterations": 15, "env.normalize_reward": True})
-    assert rlkit.train(Bandit, settings).history[-1]["episode/return_mean"] > 100.9
-
-
-def test_rare_rewards_keep_their_ratio():
-    with loop_for(partial(Counter, 500), B=1000, N=1) as loop:
-        batch = collect(loop)
-    batch["reward"] = np.where(batch["terminated"], np.cumsum(batch["terminated"]), 0.0)
-    scaler = RewardScaler(1, 0.99)
-    scaler.update(batch)
-    assert scaler.scale(batch["reward"])[batch["terminated"]].tolist() == [5, 10]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
-    settings = {"model.use_lstm": True, "stop.iterations": 15, "seed": seed}
-    result = rlkit.train("recall", keys(settings | {"env.normalize_reward": True}, B=1040, L=26))
-    assert result.history[-1]["episode/return_mean"] > 0.9
-
-
-class Duel(Scripted):
-    """a moves, then b, who wins."""
-
-    def __init__(self):
-        super().__init__({"a": [(0, 1, None)], "b": [(1, 2, "terminated")]})
-
-    def step(self, actions):
-        observations, _, terminations, *rest = super().step(actions)
-        if self.t == 1:
-            return observations, {"a": 0}, terminations, *rest
-        return observations, {"a": -1, "b": 1}, {"a": True, "b": True}, *rest
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_an_agent_that_did_not_move_is_paid_on_its_last_decision(workers):
-    with loop_for(Duel, B=20, N=2, workers=workers) as loop:
-        batch = collect(loop)
-    assert batch["reward"].tolist() == [{0: -1, 1: 1}[agent] for agent in batch["obs"][:, 0]]
-    assert batch["terminated"].all()
-    assert not batch["next_value"].any()
-
-
-def test_once_an_env_has_paid_the_absent_their_rows_wait_for_the_next_batch(capsys):
-    for by, sizes in {"env_steps": [2, 4] * 2, "agent_steps": [3] * 4}.items():
-        with loop_for(Duel, {"count_steps_by": by}, B=3, N=1) as loop:
-            rewards = [collect(loop)["reward"].tolist() for _ in range(4)]
-        assert sorted(np.concatenate(rewards)) == [-1] * 6 + [1] * 6
-        assert list(map(len, rewards)) == sizes
-    assert not capsys.readouterr().err
-
-
-def test_the_very_first_such_pay_is_credited():
-    with loop_for(Duel, B=1, N=1) as loop:
-        assert not loop.collect().batches
-        assert collect(loop)["reward"].tolist() == [-1, 1]
-
-
-def team(checkpoint=None, frozen=False):
-    first = {"agents": Rendezvous().possible_agents[0], "checkpoint": checkpoint, "frozen": frozen}
-    return {"env.id": Rendezvous, "multi_agent.policies": {"first": first}}
-
-
-@pytest.mark.parametrize("settings", [DQN | {"env.id": Scripted}, SAC], ids=["dqn", "sac"])
-def test_a_warm_start_brings_the_critics_and_the_targets(settings):
-    def named(checkpoint):
-        if settings is SAC:
-            return settings | team(checkpoint)
-        policies = {"first": {"agents": "b", "checkpoint": checkpoint}}
-        return settings | {"multi_agent.policies": policies}
-
-    source = rlkit.train(overrides=named(None))
-    saved = torch.load(source.checkpoint)["policies"]["first"]
-    with loop_for(settings=named(str(source.run_dir)) | {"seed": 1}) as loop:
-        added = loop.learners["first"].networks.added
-    expected = {"target": "model", "critics": "networks/critics", "targets": "networks/critics"}
-    assert expected.keys() & added.keys()
-    for name in expected.keys() & added.keys():
-        torch.testing.assert_close(dict(added[name].state_dict()), dict(saved[expected[name]]))
-
-
 def test_a_target_takes_its_networks_buffers():
     with loop_for(settings=DQN) as loop:
         run, module = learner_of(loop).run, nn.BatchNorm1d(2)
@@ -234,10 +136,3 @@ def test_a_target_takes_its_networks_buffers():
         module.running_mean.fill_(7)
         target.follow(0.1)
     assert target.module.running_mean.tolist() == [7, 7]
-
-
-def test_weights_of_another_activation_are_refused_as_a_start():
-    base = keys({"stop.iterations": 1}, B=50)
-    rlkit.train(overrides=base | team() | {"model.fcnet_activation": "relu"}, run_dir="old")
-    with pytest.raises(rlkit.ConfigError, match=r"model.fcnet_activation: relu -> tanh"):
-        rlkit.train(overrides=base | team(str(Path("old"))))

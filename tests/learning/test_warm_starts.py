@@ -1,24 +1,29 @@
-"""Evaluations that decide, warm starts and curricula."""
+"""Runs that start from another run's weights."""
 
-import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
+from gymnasium import spaces
 
 import rlkit
 from rlkit.tracking.run_dir import RunDir, read_json
 from tests.helpers import (
+    cli,
+    collect,
     iterate,
     keys,
     learner_of,
+    loop_for,
     loop_of,
     make_job,
     on_backend,
     saved_policy,
     weights,
 )
-from tests.toys import Counter, Levelled, batched
+from tests.teams import Rendezvous, Scripted
+from tests.toys import Counter, Sampled
 
 SMALL = keys(B=8, N=2, epochs=1)
 SAC = keys({"algorithm.name": "sac", "env.id": "Pendulum-v1", "env.normalize_obs": True}, B=8) | {
@@ -26,87 +31,7 @@ SAC = keys({"algorithm.name": "sac", "env.id": "Pendulum-v1", "env.normalize_obs
     "algorithm.steps_per_iteration": 24,
     "model.fcnet_hiddens": [8],
 }
-
-
-class Scripted:
-    """Reports these scores in turn, and none in an iteration whose entry is None."""
-
-    def __init__(self, scores):
-        self.scores = scores
-
-    @rlkit.hookimpl
-    def on_iteration_end(self, run):
-        return {} if (score := self.scores[run.iteration - 1]) is None else {"score": score}
-
-
-def scripted(scores, **checkpoints):
-    return SMALL | {
-        "callbacks": [Scripted],
-        "callback_config.Scripted.scores": scores,
-        "checkpoints": {"best_by": "Scripted/score", **checkpoints},
-        "stop.patience": 3,
-    }
-
-
-def best_iteration(result):
-    return torch.load(result.run_dir / "checkpoints/best.pt")["progress"]["iterations"]
-
-
-@pytest.mark.parametrize(("mode", "best", "last"), [("max", 4, 8), ("min", 2, 6)])
-def test_any_metric_picks_the_best_and_patience_counts_its_values(mode, best, last):
-    result = rlkit.train(Levelled, scripted([2, 1, 2, 5, None, 5, 3, 4, 9], best_mode=mode))
-    assert (result.stop_reason, len(result.history)) == ("stop.patience", last)
-    assert best_iteration(result) == best
-
-
-def test_patience_survives_a_resume():
-    first = rlkit.train(Levelled, scripted([1, 5, 2, 2, 2, 9]) | {"stop.iterations": 4})
-    result = rlkit.train(None, {"resume": first.run_dir, "stop.iterations": 6})
-    assert (result.stop_reason, len(result.history), best_iteration(result)) == (
-        "stop.patience",
-        5,
-        2,
-    )
-
-
-def test_a_best_that_could_never_be_found_is_refused_or_warned_of(capsys):
-    with pytest.raises(rlkit.ConfigError, match=r"evaluation\.every_iterations"):
-        rlkit.train(Levelled, SMALL | {"checkpoints.best_by": "evaluation/return_mean"})
-    rlkit.train(Levelled, SMALL | {"checkpoints.best_by": "episode/retrun", "stop.iterations": 1})
-    assert "best_by=episode/retrun has not been logged" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({"kwargs": {"length": 7}}, 7),
-        ({"id": Levelled, "kwargs": {}}, None),
-        ({"wrappers": [{"id": "ClipReward", "max_reward": 0.5}]}, 1.5),
-    ],
-)
-def test_evaluation_has_its_own_env_and_reaches_callbacks_and_the_console(
-    changes, expected, capsys
-):
-    def on_evaluation_end(metrics, episodes):
-        return {"twice": metrics["evaluation/return_mean"] + episodes[0].total_reward}
-
-    settings = SMALL | {"env.kwargs": {"length": 3, "end": "truncated"}, "stop.iterations": 1}
-    settings |= {"evaluation": {"every_iterations": 1, "env": changes}, "quiet": False}
-    train = partial(rlkit.train, Counter, settings | {"callbacks": [on_evaluation_end]})
-    if expected is None:
-        with pytest.raises(rlkit.ConfigError, match=r"With evaluation\.env laid over env.*length"):
-            train()
-        return
-    metrics = train().metrics
-    assert (metrics["episode/return_mean"], metrics["evaluation/return_mean"]) == (3, expected)
-    assert metrics["evaluation/on_evaluation_end/twice"] == 2 * expected
-    assert f"eval {expected:g}" in capsys.readouterr().out
-
-
-def test_an_evaluation_env_with_other_spaces_is_refused():
-    settings = {"evaluation": {"every_iterations": 1, "env": {"id": "Acrobot-v1"}}}
-    with pytest.raises(rlkit.ConfigError, match=r"evaluation\.env has other spaces"):
-        rlkit.train("CartPole-v1", keys(settings))
+DQN = SAC | {"algorithm.name": "dqn", "env.id": Scripted}
 
 
 def files_of(directory):
@@ -193,68 +118,82 @@ def test_frozen_layers_keep_their_warm_weights(settings, paths):
         assert torch.equal(now[name], then[name]) == name.startswith("body.trunk.")
 
 
-class Fragile(Levelled):
-    """Its process dies at the third step of level 5, once."""
-
-    def __init__(self, copy_index, marker=None):
-        super().__init__()
-        self.index, self.marker, self.steps = copy_index, marker, 0
-
-    def level_up(self):
-        self.level += 1
-
-    def step(self, action):
-        self.steps += self.level == 5
-        if self.marker and self.steps == 3 and not os.path.exists(self.marker):  # noqa: PTH110
-            os.mkdir(self.marker)  # noqa: PTH102
-            os._exit(1)
-        return super().step(action)
+def team(checkpoint=None, frozen=False):
+    first = {"agents": Rendezvous().possible_agents[0], "checkpoint": checkpoint, "frozen": frozen}
+    return {"env.id": Rendezvous, "multi_agent.policies": {"first": first}}
 
 
-@pytest.mark.slow
-def test_a_replaced_worker_gets_the_level_and_its_numbers_again(tmp_path):
-    settings = keys({"env.kwargs.marker": str(tmp_path / "died")}, B=20, workers=1, N=2)
-    with rlkit.Trainer(Fragile, settings) as trainer:
-        trainer.call("set_level", 2)
-        trainer.call("set_level", 3)
-        trainer.call("level_up")
-        trainer.call("level_up")
-        metrics = trainer.step()
-        assert (metrics["sampler/restarts"], metrics["episode/return_min"]) == (1, 10)
-        assert (trainer.call("level"), trainer.call("index")) == ([5, 5], [0, 1])
+@pytest.mark.parametrize("settings", [DQN, SAC], ids=["dqn", "sac"])
+def test_a_warm_start_brings_the_critics_and_the_targets(settings):
+    def named(checkpoint):
+        if settings is SAC:
+            return settings | team(checkpoint)
+        policies = {"first": {"agents": "b", "checkpoint": checkpoint}}
+        return settings | {"multi_agent.policies": policies}
+
+    source = rlkit.train(overrides=named(None) | {"stop.iterations": 4})
+    saved = torch.load(source.checkpoint)["policies"]["first"]
+    with loop_for(settings=named(str(source.run_dir)) | {"seed": 1}) as loop:
+        added = loop.learners["first"].networks.added
+    expected = {"target": "model", "critics": "networks/critics", "targets": "networks/critics"}
+    assert expected.keys() & added.keys()
+    for name in expected.keys() & added.keys():
+        torch.testing.assert_close(dict(added[name].state_dict()), dict(saved[expected[name]]))
 
 
-@pytest.mark.slow
+def test_weights_of_another_activation_are_refused_as_a_start():
+    base = keys({"stop.iterations": 1}, B=50)
+    rlkit.train(overrides=base | team() | {"model.fcnet_activation": "relu"}, run_dir="old")
+    with pytest.raises(rlkit.ConfigError, match=r"model.fcnet_activation: relu -> tanh"):
+        rlkit.train(overrides=base | team(str(Path("old"))))
+
+
+def spaced(force=1, name="pos"):
+    seen = spaces.Dict({name: spaces.Box(-1, 1, (2,)), "speed": spaces.Box(-1, 1, (2,))})
+    return Sampled(seen, spaces.Box(-force, force, (1,)))
+
+
 @pytest.mark.parametrize(
-    ("env", "how"),
+    ("change", "message"),
     [
-        (Fragile, {}),
-        (Fragile, keys(workers=2, N=1)),
-        (Fragile, {"sampler.overlap": True}),
-        (batched(partial(Fragile, 0)), {"env.vectorize": "native"}),
+        ({"force": 4}, r"the action was Box\(-1.*is Box\(-4"),
+        ({"name": "xy"}, r"\['pos'\] was Box.*absent"),
     ],
 )
-def test_a_resumed_run_gets_the_calls_again(env, how):
-    with rlkit.Trainer(env, SMALL | how) as trainer:
-        trainer.call("set_level", 3)
-        trainer.call("level_up")
-        trainer.step()
-    for _ in range(2):
-        with rlkit.Trainer(env, {"resume": trainer.run_dir}) as resumed:
-            assert resumed.call("level") == [4, 4]
-            assert resumed.step()["episode/return_min"] == 8
+def test_a_policy_is_refused_other_bounds_and_other_keys(change, message):
+    options = keys({"env.id": f"{__name__}:spaced", "stop.iterations": 1}, B=16)
+    rlkit.train(None, options, run_dir="run")
+    for use in (
+        options | {"init_from": "run", "env.kwargs": change},
+        {"resume": "run", "stop.iterations": 2, "env.kwargs": change},
+        options | {"evaluation.every_iterations": 1, "evaluation.env": {"kwargs": change}},
+    ):
+        with pytest.raises(rlkit.ConfigError, match=message):
+            rlkit.train(None, use)
 
 
 @pytest.mark.slow
-def test_each_copy_knows_its_number():
-    with rlkit.Trainer(Fragile, keys(B=8, workers=2, N=2)) as trainer:
-        assert trainer.call("index") == [0, 1, 2, 3]
+def test_evaluate_refuses_other_bounds():
+    rlkit.train(f"{__name__}:spaced", keys({"stop.iterations": 1}, B=16), run_dir="run")
+    refused = cli("command=evaluate", "checkpoint=run", "env.kwargs.force=4", expect=2)
+    assert "the action was Box(-1" in refused.stderr
 
 
-def test_a_result_as_a_table_and_a_figure():
-    result = rlkit.train(Levelled, SMALL | {"stop.iterations": 3})
-    assert result.to_dataframe()["timesteps_total"].to_dict() == {1: 8, 2: 16, 3: 24}
-    (line,) = result.plot().axes[0].lines
-    assert line.get_xydata().tolist() == [[8, 2], [16, 2], [24, 2]]
-    with pytest.raises(rlkit.ConfigError, match="loss/value"):
-        result.plot("loss/vlaue")
+@pytest.mark.parametrize("strict", [True, False])
+def test_weights_for_other_heads_are_refused_with_the_reason(strict):
+    rlkit.train("Pendulum-v1", keys({"stop.iterations": 1}, B=16), run_dir="run")
+    options = keys({"algorithm.name": "sac", "init_from": "run", "init_strict": strict})
+    with pytest.raises(rlkit.ConfigError, match=r"holds an actor-critic.*do not fit") as refusal:
+        rlkit.train("Pendulum-v1", options)
+    assert "init_strict" not in str(refusal.value)
+
+
+def test_a_critic_keeps_the_units_that_it_learned_in():
+    env, scaled = partial(Counter, 5), {"env.normalize_reward": True, "stop.iterations": 1}
+    rlkit.train(env, keys({"stop.iterations": 1}, B=16), run_dir="raw")
+    with loop_for(env, scaled | {"init_from": "raw"}, B=16) as loop:
+        loop.learners["default"].learn(batch := collect(loop), batch.size)
+        assert (batch["reward"] == 1).all()
+    rlkit.train(env, keys(scaled, B=16), run_dir="scaled")
+    with pytest.raises(rlkit.ConfigError, match="scaled units"):
+        rlkit.train(env, keys({"init_from": "scaled"}))

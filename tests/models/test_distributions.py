@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch import distributions
 
+from rlkit.models.beta import Beta
 from rlkit.models.distributions import Categorical, Gaussian, Product
 
 
@@ -56,3 +59,21 @@ def test_a_product_adds_up_its_parts():
     torch.testing.assert_close(ours.entropy(), sum(part.entropy() for part in parts(p)))
     divergences = map(distributions.kl_divergence, parts(p), parts(q))
     torch.testing.assert_close(ours.kl(Product((2, 3), q)), sum(divergences))
+
+
+def test_the_beta_equals_torchs_on_a_doubled_range():
+    torch.manual_seed(0)
+    ours, other = Beta(3 * torch.randn(50, 4)), Beta(torch.randn(50, 4))
+    theirs, their_other = (
+        torch.distributions.Beta(x.a.double(), x.b.double()) for x in (ours, other)
+    )
+    action, close = 1.9 * torch.rand(50, 2) - 0.95, partial(pytest.approx, abs=1e-4)
+    assert ours.log_prob(action) == close((theirs.log_prob((action + 1) / 2) - np.log(2)).sum(1))
+    assert ours.entropy() == close((theirs.entropy() + np.log(2)).sum(1))
+    assert ours.kl(other) == close(torch.distributions.kl_divergence(theirs, their_other).sum(1))
+    assert ours.mode() == pytest.approx(2 * theirs.mode - 1, abs=1e-3)
+    many = Beta(torch.tensor([[3.0, -1.0]]).expand(20_000, 2))
+    moments = torch.distributions.Beta(many.a[0, 0], many.b[0, 0])
+    for sample in (many.sample(np.random.default_rng(0)), many.sample_on_device()):
+        expected = 2 * moments.mean.item() - 1, 2 * moments.stddev.item()
+        assert (float(sample.mean()), float(sample.std())) == pytest.approx(expected, abs=0.01)

@@ -16,6 +16,7 @@ from rlkit.data.epochs import Epoch
 from rlkit.inference.policy import Policy
 from rlkit.learning.device_batch import DeviceBatch
 from rlkit.models.attention import Attention
+from rlkit.models.gru import GRU
 from rlkit.models.lstm import LSTM
 from tests.helpers import (
     collect,
@@ -257,3 +258,26 @@ def test_memory_wraps_the_cnn_and_the_policy_carries_it(memory):
     assert policy.act(observations[0]).item() != first[0]
     policy.reset()
     assert [policy.act(obs).item() for obs in observations] == first
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
+    settings = {"model.use_lstm": True, "stop.iterations": 15, "seed": seed}
+    result = rlkit.train("recall", keys(settings | {"env.normalize_reward": True}, B=1040, L=26))
+    assert result.history[-1]["episode/return_mean"] > 0.9
+
+
+def test_the_gru_and_its_gradients_equal_torchs_cell():
+    torch.manual_seed(0)
+    ours, cell = GRU(3, ModelConfig(), size=5), torch.nn.GRUCell(3, 5)
+    torch.nn.init.normal_(ours.recurrent.bias)
+    cell.weight_ih, cell.bias_ih = ours.input.weight, ours.input.bias
+    cell.weight_hh, cell.bias_hh = ours.recurrent.weight, ours.recurrent.bias
+    features, age, state = torch.randn(6, 4, 3), torch.randint(3, (6, 4)), torch.randn(4, 5)
+    output, expected = ours(features, age, state)[0], []
+    for now, ages in zip(features, age, strict=True):
+        expected.append(state := cell(now, state * (ages > 0)[:, None]))
+    both = output, torch.stack(expected)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), [*ours.parameters()]) for x in both))

@@ -10,10 +10,11 @@ import torch
 
 import rlkit
 from rlkit.config.parse import parse_config
+from rlkit.execution.threads import threads as thread_limits
 from rlkit.job import prepare_job
 from rlkit.planning import limits
 from rlkit.planning.machine import Machine, probe_machine
-from tests.helpers import ROOT, keys, make_job
+from tests.helpers import ROOT, keys, loop_for, make_job
 
 
 def test_a_limit_on_the_address_space_counts():
@@ -144,3 +145,12 @@ def test_a_wide_memory_and_a_tensor_env_stay_within_their_plans():
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     shares = subprocess.check_output([sys.executable, "-c", TAKEN], env=env).split()
     assert [0.4 < float(share) < 1 for share in shares] == [True, True], shares
+
+
+@pytest.mark.parametrize(
+    ("env", "hiddens", "threads"),
+    [(None, [64, 64], 1), (None, [1024, 512], 3), ("tests.toys:tiny_images", [8], 3)],
+)
+def test_by_default_only_large_updates_are_shared_among_threads(env, hiddens, threads):
+    with thread_limits(3), loop_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
+        assert torch.get_num_threads() == threads

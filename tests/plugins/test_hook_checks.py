@@ -224,7 +224,7 @@ def test_a_method_of_a_model_or_an_algorithm_that_nothing_calls_is_refused(
         train(**{key: mine(base, **{method: lambda self: None})})
 
 
-def test_but_a_callback_may_call_it():
+def test_a_method_that_a_callback_calls_is_accepted():
     def on_iteration_end(run):
         return run.model.body.model.metrics()
 

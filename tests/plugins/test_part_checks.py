@@ -1,4 +1,4 @@
-"""Optimizers, memories, distributions and value heads, and the checks that authors are given."""
+"""Parts that plugins add, and the checks that their authors are given."""
 
 from functools import partial
 
@@ -6,52 +6,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlkit
 from rlkit import testing
-from rlkit.config.schema import ModelConfig
-from rlkit.models.beta import Beta
-from rlkit.models.gru import GRU
-from tests.combinations import BOX, COMBINATIONS, MIXED, options_of
-from tests.helpers import fresh_model, iterate, keys, loop_for, make_job, model_of, weights
+from tests.combinations import BOX, options_of
+from tests.helpers import keys, loop_for
 from tests.toys import Sampled
 
 SMALL = keys(B=60, M=24, N=4, epochs=2, L=4)
 CONTINUOUS = partial(Sampled, None, BOX)
-
-
-def test_the_gru_and_its_gradients_equal_torchs_cell():
-    torch.manual_seed(0)
-    ours, cell = GRU(3, ModelConfig(), size=5), torch.nn.GRUCell(3, 5)
-    torch.nn.init.normal_(ours.recurrent.bias)
-    cell.weight_ih, cell.bias_ih = ours.input.weight, ours.input.bias
-    cell.weight_hh, cell.bias_hh = ours.recurrent.weight, ours.recurrent.bias
-    features, age, state = torch.randn(6, 4, 3), torch.randint(3, (6, 4)), torch.randn(4, 5)
-    output, expected = ours(features, age, state)[0], []
-    for now, ages in zip(features, age, strict=True):
-        expected.append(state := cell(now, state * (ages > 0)[:, None]))
-    both = output, torch.stack(expected)
-    torch.testing.assert_close(*both)
-    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), [*ours.parameters()]) for x in both))
-
-
-def test_the_beta_equals_torchs_on_a_doubled_range():
-    torch.manual_seed(0)
-    ours, other = Beta(3 * torch.randn(50, 4)), Beta(torch.randn(50, 4))
-    theirs, their_other = (
-        torch.distributions.Beta(x.a.double(), x.b.double()) for x in (ours, other)
-    )
-    action, close = 1.9 * torch.rand(50, 2) - 0.95, partial(pytest.approx, abs=1e-4)
-    assert ours.log_prob(action) == close((theirs.log_prob((action + 1) / 2) - np.log(2)).sum(1))
-    assert ours.entropy() == close((theirs.entropy() + np.log(2)).sum(1))
-    assert ours.kl(other) == close(torch.distributions.kl_divergence(theirs, their_other).sum(1))
-    assert ours.mode() == pytest.approx(2 * theirs.mode - 1, abs=1e-3)
-    many = Beta(torch.tensor([[3.0, -1.0]]).expand(20_000, 2))
-    moments = torch.distributions.Beta(many.a[0, 0], many.b[0, 0])
-    for sample in (many.sample(np.random.default_rng(0)), many.sample_on_device()):
-        expected = 2 * moments.mean.item() - 1, 2 * moments.stddev.item()
-        assert (float(sample.mean()), float(sample.std())) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -69,32 +32,6 @@ def test_the_beta_equals_torchs_on_a_doubled_range():
 def test_parts_that_cannot_work_are_refused(env, settings, said):
     with pytest.raises(rlkit.ConfigError, match=said):
         rlkit.Trainer(env, keys(settings))
-
-
-@pytest.mark.parametrize(
-    "algorithm", [SMALL, COMBINATIONS["sac"] | {"optimizer.grad_clip": 1}], ids=["ppo", "sac"]
-)
-def test_a_registered_adam_trains_as_the_built_in_one(algorithm):
-    class Plugin:
-        @rlkit.hookimpl
-        def register_optimizers(self, register):
-            register("mine", torch.optim.Adam)
-
-    common = algorithm | {"optimizer.schedule": "linear", "stop.timesteps_total": 240}
-    mine = {
-        "plugins": [Plugin()],
-        "optimizer.name": "mine",
-    }
-    mine["optimizer.custom_config"] = {"eps": 1e-3}
-    found = []
-    for settings in ({"optimizer.eps": 1e-3, "fast_path": False}, mine):
-        with loop_for(CONTINUOUS, common | settings) as loop:
-            start = weights(model_of(loop))
-            iterate(loop)
-            iterate(loop)
-            found.append({n: x - start[n] for n, x in weights(model_of(loop)).items()})
-    assert max(moved.abs().max() for moved in found[0].values()) > 1e-4
-    torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)
 
 
 class Twin:
@@ -134,33 +71,6 @@ def test_a_value_head_estimates_as_the_run_does_and_trains(name):
     ).metrics
     moved = [value for name, value in metrics.items() if name.endswith("Twin/moved")]
     assert min(moved) > 0
-
-
-@pytest.mark.parametrize("name", COMBINATIONS)
-def test_the_plan_counts_the_parameters_that_are_built(name):
-    job = make_job(None, options_of(name))
-    planned = job.trained_policies[0].plan.network.parameters
-    built = sum(parameter.numel() for parameter in fresh_model(job).parameters())
-    has_a_plugin = COMBINATIONS[name].keys() & {"model.custom_model", "model.distribution"}
-    assert planned == (None if has_a_plugin else built)
-
-
-def test_the_layers_in_the_plan():
-    settings = {"model.use_lstm": True, "model.vf_share_layers": True, "model.fcnet_hiddens": [7]}
-    network = make_job(partial(Sampled, MIXED), settings).trained_policies[0].plan.network
-    assert str(network).startswith("policy 2x8x8 + 3 + 2 > conv 16 > 7 > lstm ")
-
-
-def test_tensorboard_has_every_metric_once_after_a_resume():
-    settings = SMALL | {"callbacks": ["tensorboard"], "stop.iterations": 2}
-    run_dir = rlkit.train(Sampled, settings | {"checkpoints.every_iterations": 1}).run_dir
-    (run_dir / "checkpoints/iteration_000002.pt").unlink()
-    (run_dir / "checkpoints/best.pt").unlink()
-    history = rlkit.train(None, {"resume": run_dir, "stop.iterations": 3}).history
-    events = EventAccumulator(str(run_dir / "tensorboard")).Reload()
-    assert set(events.Tags()["scalars"]) == set(history[-1])
-    logged = [(event.step, event.value) for event in events.Scalars("loss/value")]
-    assert logged == [(row["timesteps_total"], pytest.approx(row["loss/value"])) for row in history]
 
 
 PARTS = {

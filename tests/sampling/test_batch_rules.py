@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 import rlkit
-from tests.helpers import collect, iterate, keys, learn, loop_for, model_of
+from tests.helpers import collect, iterate, keys, learn, loop_for, make_job, model_of
 from tests.toys import Counter, Ledger, batched
 from tests.witness import witnessed
 
@@ -160,3 +160,23 @@ def test_the_mean_return_is_absent_at_first_and_then_covers_100_episodes():
         for _ in range(139):
             metrics = iterate(loop)
     assert metrics["episode/length_mean"] == (40 * 5 + 60 * 1) / 100
+
+
+@pytest.mark.parametrize("horizon", [None, 10])
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("size", "expected"), [(10, 10), (25, 30), (100, 100)])
+def test_default_copies_do_not_inflate_whole_episodes(horizon, workers, size, expected, capsys):
+    options = {"env.horizon": horizon, "stop.iterations": 2, "strict": True}
+    options = keys(options, B=size, workers=workers, mode="complete_episodes")
+    rows = rlkit.train(partial(Counter, 10), options).history
+    assert [row["batch/realized"] for row in rows] == [expected] * 2
+    assert capsys.readouterr().err.count("Warning") == 0
+
+
+@pytest.mark.parametrize(("size", "copies", "expected"), [(10, 8, 8), (4000, "auto", 8)])
+def test_copies_that_were_asked_for_or_that_fit_are_kept(size, copies, expected):
+    job = make_job(
+        partial(Counter, 10), {"env.horizon": 10}, B=size, N=copies, mode="complete_episodes"
+    )
+    assert job.plan.sampling.env_copies == expected
+    assert job.trained_policies[0].config.sampler.num_envs_per_worker == expected

@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,7 +16,9 @@ import rlkit
 from rlkit.checkpoints.format import read_checkpoint
 from rlkit.seeding import Stream, derive_seed
 from tests.helpers import cli, keys, loop_for
-from tests.toys import Counter, batched
+from tests.toys import Counter, Levelled, batched
+
+SMALL = keys(B=8, N=2, epochs=1)
 
 
 @pytest.mark.parametrize("native", [False, True])
@@ -118,3 +121,36 @@ def test_an_evaluation_that_goes_on_says_so_and_how_to_end_it(monkeypatch, capsy
         loop.evaluate()
     said = re.findall(r"0 of 10 episodes.* at step (\d+)\..*env.horizon", capsys.readouterr().err)
     assert list(map(int, said)) == pytest.approx([5, 10, 20], abs=2)  # the clock moves when read
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"kwargs": {"length": 7}}, 7),
+        ({"id": Levelled, "kwargs": {}}, None),
+        ({"wrappers": [{"id": "ClipReward", "max_reward": 0.5}]}, 1.5),
+    ],
+)
+def test_evaluation_has_its_own_env_and_reaches_callbacks_and_the_console(
+    changes, expected, capsys
+):
+    def on_evaluation_end(metrics, episodes):
+        return {"twice": metrics["evaluation/return_mean"] + episodes[0].total_reward}
+
+    settings = SMALL | {"env.kwargs": {"length": 3, "end": "truncated"}, "stop.iterations": 1}
+    settings |= {"evaluation": {"every_iterations": 1, "env": changes}, "quiet": False}
+    train = partial(rlkit.train, Counter, settings | {"callbacks": [on_evaluation_end]})
+    if expected is None:
+        with pytest.raises(rlkit.ConfigError, match=r"With evaluation\.env laid over env.*length"):
+            train()
+        return
+    metrics = train().metrics
+    assert (metrics["episode/return_mean"], metrics["evaluation/return_mean"]) == (3, expected)
+    assert metrics["evaluation/on_evaluation_end/twice"] == 2 * expected
+    assert f"eval {expected:g}" in capsys.readouterr().out
+
+
+def test_an_evaluation_env_with_other_spaces_is_refused():
+    settings = {"evaluation": {"every_iterations": 1, "env": {"id": "Acrobot-v1"}}}
+    with pytest.raises(rlkit.ConfigError, match=r"evaluation\.env has other spaces"):
+        rlkit.train("CartPole-v1", keys(settings))

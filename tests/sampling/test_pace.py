@@ -96,7 +96,7 @@ class DawdlingPickers(TwoPickers):
     ("env", "points_at"),
     [(partial(Dawdling, 20), {"job": "jobs", "machine": "machines"}), (DawdlingPickers, "numbers")],
 )
-def test_nor_with_sets_or_several_agents(env, points_at):
+def test_timing_changes_no_bit_with_sets_or_several_agents(env, points_at):
     settings = {"model.points_at": points_at, "model.item_width": 8, "model.fcnet_hiddens": [8]}
     rows, ends = trained(env, settings, B=30, N=3)
     slow_rows, slow_ends = trained(env, settings, B=30, N=1, workers=3)

@@ -145,3 +145,30 @@ def test_bad_steps_on_the_device_stop_the_run():
     ]:
         with pytest.raises(rlkit.TrainingError, match=message):
             rlkit.train(env, keys(TENSOR, N=2, B=6))
+
+
+class EarlyLegged:
+    """rsl_rl's protocol before version 3, with no `device`."""
+
+    def __init__(self, num_envs, device):
+        self.inner, self.num_envs = Legged(num_envs, device), num_envs
+
+    def __getattr__(self, name):
+        if name == "device":
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def get_observations(self):
+        groups = self.inner.get_observations()
+        return groups["policy"], {"observations": {"critic": groups["critic"]}}
+
+    def step(self, actions):
+        _, rewards, dones, extras = self.inner.step(actions)
+        seen, more = self.get_observations()
+        return seen, rewards, dones, extras | more
+
+
+def test_an_rsl_rl_env_from_before_version_3_trains_as_a_later_one():
+    options = keys({"env.vectorize": "tensor", "stop.iterations": 2}, B=32, N=4)
+    early, late = (rlkit.train(env, options).metrics for env in (EarlyLegged, Legged))
+    assert early["loss/value"] == late["loss/value"]

@@ -16,9 +16,11 @@ from rlkit.report.search import Search
 from rlkit.sweeps.search_settings import SearchSettings
 from rlkit.sweeps.search_space import distribution_of
 from rlkit.tracking.objective import direction_for, given_the_target
+from rlkit.tracking.results import last_value
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.study import best_trial
-from tests.helpers import cli, read_results
+from tests.helpers import cli, keys, read_results
+from tests.toys import Counter
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +31,7 @@ SEARCH = (
     *("tracking.enabled=false", "algorithm.train_batch_size=20", "algorithm.num_sgd_iter=1"),
 )
 SCORED = *SEARCH, "callbacks=[tests.sweeps.test_search:Score]", "objective=Score/value"
+TINY = "device=cpu", "algorithm.train_batch_size=16", "stop.iterations=2", "tracking.enabled=false"
 
 
 class Score:
@@ -199,3 +202,54 @@ def test_the_trial_that_reaches_a_target_first_is_the_best(objective, scores, di
         )
     assert (search.direction.name.lower(), [t.value for t in search.trials]) == (direction, scores)
     assert best_trial(search, sweep).number == 1
+
+
+class Diverging:
+    """With a discount of 0.9 it scores that once, and then NaN. Otherwise it stays at 0.5."""
+
+    def score(self, run):
+        steady = run.config.algorithm.gamma != 0.9
+        return 0.5 if steady else 0.9 if run.timesteps_total <= 16 else float("nan")
+
+    @rlkit.hookimpl
+    def on_iteration_end(self, run):
+        return {"score": self.score(run)}
+
+    @rlkit.hookimpl
+    def on_episode_end(self, run):
+        return {"of_episodes": self.score(run)}
+
+
+def test_a_metric_that_ends_as_nan_has_no_last_value():
+    options = {"callbacks": [Diverging], "algorithm.gamma": 0.9, "stop.iterations": 10}
+    rows = rlkit.train(lambda: Counter(1), keys(options, B=16)).history
+    for metric in ("Diverging/score", "Diverging/of_episodes"):
+        assert (last_value(rows[:1], metric), last_value(rows, metric)) == (
+            pytest.approx(0.9),
+            None,
+        )
+
+
+@pytest.mark.slow
+def test_a_trial_that_ends_as_nan_fails():
+    search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "algorithm.gamma=0.9,0.99"
+    scored = f"callbacks=[{__name__}:Diverging]", "objective=Diverging/score"
+    printed = cli(*search, *TINY, *scored).stdout
+    assert "no result" in printed
+    assert "at 0.5: algorithm.gamma=0.99" in printed
+
+
+@pytest.mark.slow
+def test_a_pruned_search_on_a_cluster_keeps_a_journal_and_takes_its_options():
+    search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep"
+    pruner = "hydra.sweeper.pruner=median", "hydra.sweeper.pruner_config.n_startup_trials=1"
+    cli(
+        *search,
+        *pruner,
+        *TINY,
+        "hydra/launcher=submitit_local",
+        "env.horizon=2",
+        "algorithm.gamma=range(0,0.1,0.02)",
+    )
+    assert (Path("sweep/optuna.log").exists(), Path("sweep/optuna.db").exists()) == (True, False)
+    assert "leaves out the search" not in cli("command=report", "runs=sweep").stderr

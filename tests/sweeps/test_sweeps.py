@@ -27,6 +27,7 @@ pytestmark = pytest.mark.slow
 
 SHORT = "stop.iterations=3", "device=cpu", "hydra.sweep.dir=sweep"
 UNTRACKED = "tracking.enabled=false"
+TINY = "device=cpu", "algorithm.train_batch_size=16", "stop.iterations=2", "tracking.enabled=false"
 
 
 class Threads:
@@ -279,3 +280,25 @@ def test_joblibs_workers_save_and_end_when_the_sweep_alone_is_killed():
     assert not Path("sweep/2/run.json").exists()
     for job in ("sweep/0", "sweep/1"):
         assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()
+
+
+@pytest.mark.slow
+def test_changed_code_is_said_when_a_sweep_is_extended_and_in_its_report_and_by_a_rerun():
+    source = "from tests.toys import Counter\ndef make():\n    return Counter({})\n"
+    Path("mine.py").write_text(source.format(2))
+    cli("-m", *TINY, "env.id=mine:make", "seed=0,1", "hydra.sweep.dir=sweep")
+    assert "Flag" not in cli("command=report", "runs=sweep").stderr
+    Path("mine.py").write_text(source.format(1 + 1 + 1) + "\n")
+    assert "the code is not what trained" in cli("resume=sweep", "seed=0,1,2").stderr
+    assert (
+        "Other code than 0's trained 2: modules.mine" in cli("command=report", "runs=sweep").stderr
+    )
+    assert "modules.mine" in cli("command=rerun", "checkpoint=sweep/0").stdout
+
+
+@pytest.mark.slow
+def test_a_sweep_whose_seed_is_the_jobs_number_resumes():
+    cli("-m", *TINY, "algorithm.gamma=0.9,0.99", "seed=${hydra:job.num}", "hydra.sweep.dir=sweep")
+    cli("resume=sweep", "stop.iterations=3")
+    assert [len(read_results(f"sweep/{job}")) for job in (0, 1)] == [3, 3]
+    assert set(rlkit.load_runs("sweep")["seed"]) == {0, 1}

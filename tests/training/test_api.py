@@ -1,3 +1,5 @@
+"""`rlkit.train`, and its result."""
+
 import json
 from pathlib import Path
 
@@ -6,9 +8,10 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.execution.threads import threads as thread_limits
-from tests.helpers import cli, keys, loop_for, read_results, untimed
-from tests.toys import Counter
+from tests.helpers import cli, keys, read_results, untimed
+from tests.toys import Counter, Levelled
+
+SMALL = keys(B=8, N=2, epochs=1)
 
 
 @pytest.mark.slow
@@ -59,10 +62,10 @@ def test_every_public_name_exists():
     assert all(getattr(rlkit, name) for name in rlkit.__all__)
 
 
-@pytest.mark.parametrize(
-    ("env", "hiddens", "threads"),
-    [(None, [64, 64], 1), (None, [1024, 512], 3), ("tests.toys:tiny_images", [8], 3)],
-)
-def test_by_default_only_large_updates_are_shared_among_threads(env, hiddens, threads):
-    with thread_limits(3), loop_for(env, {"model.fcnet_hiddens": hiddens, "fast_path": False}):
-        assert torch.get_num_threads() == threads
+def test_a_result_as_a_table_and_a_figure():
+    result = rlkit.train(Levelled, SMALL | {"stop.iterations": 3})
+    assert result.to_dataframe()["timesteps_total"].to_dict() == {1: 8, 2: 16, 3: 24}
+    (line,) = result.plot().axes[0].lines
+    assert line.get_xydata().tolist() == [[8, 2], [16, 2], [24, 2]]
+    with pytest.raises(rlkit.ConfigError, match="loss/value"):
+        result.plot("loss/vlaue")

@@ -1,4 +1,8 @@
+"""`Trainer.call`, which reaches every copy of the env."""
+
+import os
 import threading
+from functools import partial
 
 import pytest
 
@@ -9,6 +13,7 @@ from tests.teams import Scripted
 from tests.toys import Levelled, batched
 
 WRAPPED = {"env.wrappers": ["TimeAwareObservation"], "env.horizon": 50}
+SMALL = keys(B=8, N=2, epochs=1)
 
 
 @pytest.mark.slow
@@ -57,3 +62,61 @@ def test_a_mistake_is_explained_and_the_envs_go_on(workers):
         with pytest.raises(WorkerError if workers else TypeError, match="unsupported operand"):
             trainer.call("set_level", None)
         assert trainer.step()["episode/return_mean"] == 2 * 2
+
+
+class Fragile(Levelled):
+    """Its process dies at the third step of level 5, once."""
+
+    def __init__(self, copy_index, marker=None):
+        super().__init__()
+        self.index, self.marker, self.steps = copy_index, marker, 0
+
+    def level_up(self):
+        self.level += 1
+
+    def step(self, action):
+        self.steps += self.level == 5
+        if self.marker and self.steps == 3 and not os.path.exists(self.marker):  # noqa: PTH110
+            os.mkdir(self.marker)  # noqa: PTH102
+            os._exit(1)
+        return super().step(action)
+
+
+@pytest.mark.slow
+def test_a_replaced_worker_gets_the_level_and_its_numbers_again(tmp_path):
+    settings = keys({"env.kwargs.marker": str(tmp_path / "died")}, B=20, workers=1, N=2)
+    with rlkit.Trainer(Fragile, settings) as trainer:
+        trainer.call("set_level", 2)
+        trainer.call("set_level", 3)
+        trainer.call("level_up")
+        trainer.call("level_up")
+        metrics = trainer.step()
+        assert (metrics["sampler/restarts"], metrics["episode/return_min"]) == (1, 10)
+        assert (trainer.call("level"), trainer.call("index")) == ([5, 5], [0, 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "how"),
+    [
+        (Fragile, {}),
+        (Fragile, keys(workers=2, N=1)),
+        (Fragile, {"sampler.overlap": True}),
+        (batched(partial(Fragile, 0)), {"env.vectorize": "native"}),
+    ],
+)
+def test_a_resumed_run_gets_the_calls_again(env, how):
+    with rlkit.Trainer(env, SMALL | how) as trainer:
+        trainer.call("set_level", 3)
+        trainer.call("level_up")
+        trainer.step()
+    for _ in range(2):
+        with rlkit.Trainer(env, {"resume": trainer.run_dir}) as resumed:
+            assert resumed.call("level") == [4, 4]
+            assert resumed.step()["episode/return_min"] == 8
+
+
+@pytest.mark.slow
+def test_each_copy_knows_its_number():
+    with rlkit.Trainer(Fragile, keys(B=8, workers=2, N=2)) as trainer:
+        assert trainer.call("index") == [0, 1, 2, 3]

@@ -11,6 +11,7 @@ from rlkit.config.saved import NOT_OF_TRAINING, differences, laid_over
 from rlkit.config.schema import Config
 from rlkit.config.trust import require_trust
 from rlkit.errors import ConfigError
+from rlkit.planning.budget import Budget
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.provenance import CODE, FIRST, changes, read_provenance
 from rlkit.tracking.record import add_tags
@@ -54,6 +55,9 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
     else:
         yield "its code, packages and machine were not recorded"
     yield from _calls_of(source)
+    schedules = {str(saved.optimizer.schedule), str(saved.algorithm.entropy_schedule)}
+    if Budget.of(saved.stop).is_timed and schedules & {"linear", "cosine"}:
+        yield "its schedules follow stop.seconds, and so the machine's speed"
     old, new = (read_json(each.record).get("tags", {}) for each in (source, files))
     for tag, what in old.items():
         if tag in ("device", "learner") and what != new.get(tag):

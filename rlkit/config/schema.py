@@ -770,7 +770,10 @@ class StopConfig:
         None, number().or_null(), "Stop once `episode/return_mean` is at least this."
     )
     seconds: float | None = key(
-        None, positive(1e9).or_null(), "Seconds of training, checked after each iteration."
+        None,
+        positive(1e9).or_null(),
+        "Seconds of training, checked after each iteration. With no limit on steps or "
+        "iterations, schedules decay over them.",
     )
     patience: int | None = key(
         None,

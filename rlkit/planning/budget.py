@@ -84,11 +84,17 @@ class Budget:
                 return key
         return None
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether only the clock gives the run a length, so that its decays follow the clock."""
+        return bool(self.seconds) and not (self.timesteps or self.iterations)
+
     def check_schedule(self, key: str, schedule: Schedule) -> None:
-        if schedule in ("linear", "cosine") and not (self.timesteps or self.iterations):
+        if schedule in ("linear", "cosine") and self.share_done(None) is None:
             raise ConfigError(
                 f"{key}={schedule} decays over the run, whose length is unknown. Set "
-                "stop.timesteps_total or stop.iterations, or give [[step, value], ...]."
+                "stop.timesteps_total, stop.iterations or stop.seconds, or give "
+                "[[step, value], ...]."
             )
 
     def has_decayed(self, schedule: Schedule, progress: Progress) -> bool:
@@ -100,11 +106,13 @@ class Budget:
             return level_at(schedule, progress.timesteps)
         if schedule == "constant":
             return start
-        # Steps come first, so that stop.iterations cuts a run short without changing it.
+        # In this order, so that a later key cuts a run short and leaves it repeatable.
         if self.timesteps is not None:
             done = progress.timesteps / self.timesteps
-        else:
-            assert self.iterations is not None, "the plan refuses a decay without an end"
+        elif self.iterations is not None:
             done = progress.iterations / self.iterations
+        else:
+            assert self.seconds is not None, "the plan refuses a decay without an end"
+            done = progress.seconds / self.seconds
         done = min(done, 1)  # a Trainer can be stepped past its budget
         return start * (1 - done if schedule == "linear" else (1 + math.cos(math.pi * done)) / 2)

@@ -96,8 +96,7 @@ def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
 
 def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
     model, values = setup.config.model, dict[str, Any]()
-    if steps:
-        values["optimizer.schedule"] = "linear"
+    values["optimizer.schedule"] = _schedule(setup, steps)
     if setup.algorithm.policy != "actor_critic":
         return values
     has_many_actions = env.actions.continuous >= _MANY_ACTIONS
@@ -134,7 +133,7 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
     values |= layers if config.model.custom_model is None else {}
     if setup.algorithm.policy == "q":
         return values | {
-            "optimizer.schedule": "linear" if steps else "constant",
+            "optimizer.schedule": _schedule(setup, steps),
             "optimizer.grad_clip": 10.0,
             "algorithm.epsilon": [[0, 1.0], [exploring, 0.05]],
             "algorithm.n_step": 1 if config.algorithm.hindsight else 3,
@@ -179,12 +178,16 @@ def _with_logs(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
         }
     if setup.algorithm.offline:
         values |= {"algorithm.n_step": 1, "env.center_reward": False, "model.log_std_init": -0.5}
-        values["optimizer.schedule"] = "linear" if steps else "constant"
+        values["optimizer.schedule"] = _schedule(setup, steps)
         # TD3+BC values its policy with added noise, under which it fails sooner. At 0.99 a failure
         # after 100 steps costs so little that the policy brings it on for the sake of early reward.
         if setup.algorithm.policy == "deterministic" and (env.horizon or math.inf) >= _LONG_HORIZON:
             values["algorithm.gamma"] = 0.995
     return values
+
+
+def _schedule(setup: PolicySetup, steps: int | None) -> str:
+    return "linear" if steps or Budget.of(setup.config.stop).is_timed else "constant"
 
 
 def _steps_exploring(setup: PolicySetup, steps: int | None) -> int:

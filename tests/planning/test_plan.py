@@ -120,7 +120,7 @@ def test_defaults_and_auto_draw_no_notice(arguments):
             "inference=9 differs from model.attention_memory_training=50",
         ),
         ({"workers": 4000, "N": 4000}, "16,000,000 env copies"),
-        ({"settings": {"optimizer.schedule": "linear", "stop.seconds": 5}}, "length is unknown"),
+        ({"settings": {"optimizer.schedule": "linear", "stop.patience": 5}}, "length is unknown"),
     ],
 )
 def test_impossible_plans_are_refused(arguments, message):

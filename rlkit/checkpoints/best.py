@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import CheckpointConfig
 from rlkit.plugins.metrics import is_distrusted
 from rlkit.tracking.objective import LENGTH, RETURN, outlasts
@@ -57,11 +56,9 @@ class Best:
 
         If there are two, keep the better.
         """
-        default = DEFAULTS.checkpoints
-        about = state.get("best", {"by": default.best_by, "mode": default.best_mode, "stale": 0})
+        about = state["best"]
         is_alike = (about["by"], about["mode"]) == (self._metric, self._mode)
-        lapses = about.get("lapses", 0)
         ours, theirs = self._sign * self._value, self._sign * state["best_return"]
-        if is_alike and (lapses, theirs) > (self._lapses, ours):
-            self._lengths, self._lapses = dict(about.get("lengths", self._lengths)), lapses
+        if is_alike and (about["lapses"], theirs) > (self._lapses, ours):
+            self._lengths, self._lapses = dict(about["lengths"]), about["lapses"]
             self._value, self.stale = state["best_return"], about["stale"]

@@ -74,13 +74,13 @@ def calls_from(stored: Iterable[Any]) -> list[tuple[Call, int]]:
 def describe_calls(checkpoint: Mapping[str, Any]) -> str:
     """List the calls that a checkpoint's envs had had."""
     counts = Counter[str]()
-    for call, times in calls_from(checkpoint.get("calls", ())):
+    for call, times in calls_from(checkpoint["calls"]):
         # An argument is named by the one before it, as in set_wrapper_attr("token", ...).
         args = (_shown(value, name) for name, value in pairwise([call.name, *call.args]))
         options = (f"{name}={_shown(value, name)}" for name, value in call.kwargs.items())
         arguments = repr(call.name), *args, *options
         counts[f"call({', '.join(arguments)})"] += times
-    return _listed(counts + Counter(checkpoint.get("unsaved_calls", {})))
+    return _listed(counts + Counter(checkpoint["unsaved_calls"]))
 
 
 def _shown(value: Any, name: object) -> str:

@@ -15,10 +15,11 @@ import torch
 from rlkit.atomic import write_atomically
 from rlkit.checkpoints.blocks import names_in, with_blocks_stored
 from rlkit.checkpoints.spaces import describe_env
-from rlkit.envs.info import SOLE_POLICY, PolicySpec
+from rlkit.envs.info import PolicySpec
 from rlkit.envs.multi_agent.policies import matches
 from rlkit.errors import ConfigError
 from rlkit.interrupts import is_from_a_signal
+from rlkit.migrations import migrated_checkpoint
 from rlkit.planning.algorithm import PolicyKind
 from rlkit.tracking.run_dir import REPLAY_BLOCKS
 from rlkit.version import __version__
@@ -113,22 +114,4 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} has format {written_as}, and rlkit {__version__} reads up to {FORMAT}. "
             "Upgrade rlkit."
         )
-    # Format 3 differs only in what it has inside the file, and in entries that have defaults.
-    return content if written_as >= 3 else _from_format_2(content)
-
-
-def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Move a lone agent's entries from the top level into its policy.
-
-    Format 1 has the same layout, without the entries that have defaults here.
-    """
-    of_the_run = "format", "rlkit_version", "config", "progress", "episodes", "best_return"
-    sole = {name: old[name] for name in old if name == "episodes" or name not in of_the_run}
-    kind = old.get("policy_kind", "actor_critic")
-    policies = {}
-    for name, policy in old.get("policies", {SOLE_POLICY: sole}).items():
-        policies[name] = {"agents": [], "frozen": False, "policy_kind": kind} | policy
-        if "optimizer" in policy:
-            policies[name]["updates"] = policy["optimizer"]["steps"]
-    content = {name: old[name] for name in of_the_run if name in old}
-    return content | {"policies": policies, "kept": {}, "last_row": None}
+    return migrated_checkpoint(content)

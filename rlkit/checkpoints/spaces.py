@@ -38,11 +38,11 @@ def rebuild_env(described: dict[str, Any]) -> EnvInfo:
         _rebuild(described["observation_space"]),
         _rebuild(described["action_space"]),
         has_mask_method=described["has_mask_method"],
-        state_size=described.get("state_size", 0),
-        info_keys=tuple(described.get("info_keys", ())),
-        flat_boards=described.get("flat_boards", False),
-        is_float64=described.get("is_float64", False),
-        options=_rebuild_options(described.get("options", {})),
+        state_size=described["state_size"],
+        info_keys=tuple(described["info_keys"]),
+        flat_boards=described["flat_boards"],
+        is_float64=described["is_float64"],
+        options=_rebuild_options(described["options"]),
     )
 
 

@@ -8,8 +8,7 @@ import torch
 
 from rlkit.data.blocked import BlockedArray
 from rlkit.errors import TrainingError
-
-_ARRAY = "__ndarray__"
+from rlkit.migrations import ARRAY
 
 
 class Deferred(NamedTuple):
@@ -23,7 +22,7 @@ def to_storable(value: Any, who: str, copy: bool = True) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=copy)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        return {_ARRAY: torch.from_numpy(value.copy() if copy else value)}
+        return {ARRAY: torch.from_numpy(value.copy() if copy else value)}
     if isinstance(value, BlockedArray):  # which is stored as its checkpoint is written
         return value
     if isinstance(value, np.generic):
@@ -43,8 +42,8 @@ def to_storable(value: Any, who: str, copy: bool = True) -> Any:
 
 def from_storable(value: Any) -> Any:
     if isinstance(value, dict):
-        if _ARRAY in value:
-            return value[_ARRAY].numpy()
+        if ARRAY in value:
+            return value[ARRAY].numpy()
         return {key: from_storable(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(from_storable, value))

@@ -83,7 +83,7 @@ def inspect(invocation: Invocation) -> None:
 
 
 def _provenance(saved: Saved, invocation: Invocation) -> str:
-    steps = saved.content.get("progress", {}).get("timesteps")
+    steps = saved.content["progress"]["timesteps"]
     unit = "updates" if saved.config.data.is_only_source else "steps"
     trained = f", after {steps:,} {unit} of training" if steps else ""
     changed = [key for key in invocation.keys if key.startswith(("env.", "evaluation.", "data."))]

@@ -68,11 +68,11 @@ def _differences(source: RunDir, saved: Config, files: RunDir, config: Config) -
 
 def _calls_of(source: RunDir) -> Iterator[str]:
     try:
-        calls = describe_calls(newest_checkpoint(source, to_resume=False) or {})
+        checkpoint = newest_checkpoint(source, to_resume=False)
     except ConfigError:  # a rerun needs no checkpoint
         yield "its checkpoints cannot be read, so any calls of its envs are not known"
         return
-    if calls:
+    if calls := checkpoint and describe_calls(checkpoint):
         yield f"its envs got calls, which only its callbacks make again: {calls}"
 
 

@@ -26,6 +26,7 @@ from rlkit.config.secrets import without_secrets
 from rlkit.config.trust import require_trust
 from rlkit.config.vault import as_given, deposit
 from rlkit.errors import ConfigError
+from rlkit.migrations import BEFORE_THEY_EXISTED
 from rlkit.references import holds_placeholder, is_tied_to_its_process
 
 CONFIG_FILE = "config.yaml"
@@ -34,11 +35,6 @@ _RECEIPT = "# Secrets are left out. They are kept in their owner's home director
 # What the saved weights, optimizer and statistics mean depends on these.
 _FIXED = "model.", "optimizer.name", "algorithm.name", "env.normalize_", "multi_agent.", "init_"
 _FREE = "model.max_seq_len"
-
-BEFORE_THEY_EXISTED = dict.fromkeys(
-    ("env.detect_masks", "model.convolve_stacks", "auto_defaults"), False
-)
-"""The values that do what a run did which was saved without these keys."""
 
 INCIDENTAL = (
     *("quiet", "strict", "auto_resume", "device", "num_threads", "tracking.", "checkpoints."),

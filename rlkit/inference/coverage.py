@@ -74,10 +74,9 @@ class Coverage(NamedTuple):
     def of_moments(cls, moments: Mapping[str, Any], features: np.ndarray) -> Self:
         """Fit it to what a normaliser keeps, which says nothing of how features go together."""
         mean, variance = moments["mean"][features], moments["variance"][features]
-        squares, reach = variance + mean**2, _DEVIATIONS * np.sqrt(variance)
-        if "nonzero" in moments:  # a feature that is mostly 0 is judged by its other values
-            share = moments["nonzero"][features].clip(1) / moments["count"]
-            reach = np.where(share < 0.5, _DEVIATIONS * np.sqrt(squares / share), reach)
+        squares, share = variance + mean**2, moments["nonzero"][features].clip(1) / moments["count"]
+        # A feature that is mostly 0 is judged by its other values.
+        reach = _DEVIATIONS * np.sqrt(np.where(share < 0.5, squares / share, variance))
         is_binary = (mean > 0) & (mean < 1) & np.isclose(squares, mean, atol=0)
         reach = np.where(is_binary, 1, reach)
         return cls._of_ranges(mean - reach, mean + reach)
@@ -132,7 +131,7 @@ def _cells(points: np.ndarray) -> list[np.ndarray]:
 
 def stored_coverage(policy: Mapping[str, Any], features: np.ndarray) -> list[Coverage]:
     """Return one for a policy's logs, and one for each stretch of its run in an env."""
-    seen = from_storable(policy.get("seen", {}))
+    seen = from_storable(policy["seen"])
     found = [Coverage(**seen["logs"])] if "logs" in seen else []
     found += [Coverage(**stretch["coverage"]) for stretch in seen.get("env", ())]
     if not found and policy.get("obs_moments", {}).get("count", 0) > 1:

@@ -56,7 +56,7 @@ class Saved:
 
     @property
     def is_float64(self) -> bool:
-        return any(policy["env"].get("is_float64") for policy in self.policies.values())
+        return any(policy["env"]["is_float64"] for policy in self.policies.values())
 
     def choose(self, wanted: str | None) -> str:
         return choose_policy(self.content, wanted, "policy")
@@ -65,7 +65,7 @@ class Saved:
         return rebuild_env(self.policies[policy]["env"])
 
     def state_need(self, policy: str) -> str | None:
-        return "The checkpoint" if self.policies[policy]["env"].get("state_size") else None
+        return "The checkpoint" if self.policies[policy]["env"]["state_size"] else None
 
     def config_with(self, asked: Config, named: Sequence[str], needs: Sequence[str]) -> Config:
         """Return the config with the caller's changes.

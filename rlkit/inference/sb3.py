@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlkit.checkpoints.format import describe_policy
+from rlkit.checkpoints.format import describe_policy, with_header
 from rlkit.checkpoints.sb3_zip import Sb3Model, class_name, read_sb3_zip
 from rlkit.checkpoints.storable import to_storable
 from rlkit.checkpoints.vec_normalize import find_vec_normalize, read_vec_normalize
@@ -21,6 +21,7 @@ from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError
 from rlkit.messages import logger
+from rlkit.migrations import migrated_checkpoint
 from rlkit.models.factory import ModelFactory
 from rlkit.models.replay_bodies import Ensemble
 from rlkit.models.scaler import NORMALIZED_LIMIT
@@ -82,12 +83,13 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
             added = _critics(theirs, factory)
     own = describe_policy(env.policies[0], kind) | {"model": network.state_dict()} | added
     own |= to_storable(normalizers, str(path))
-    return {
-        "config": as_plain_data(config),
+    state = {
         "policies": {SOLE_POLICY: own},
         "progress": {"iterations": 0, "timesteps": theirs.data.get("num_timesteps", 0)},
         "takes_channels_first": bool(_is_image(theirs.observation_space)),
     }
+    # It lacks the same entries as an early checkpoint does.
+    return migrated_checkpoint(with_header(state, as_plain_data(config)))
 
 
 def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:

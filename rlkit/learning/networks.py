@@ -219,7 +219,7 @@ class Networks:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._unclaimed = saved_networks(state)
-        self.router.roles |= state.get("network_roles", {})
+        self.router.roles |= state["network_roles"]
         for name in self.added.keys() & self._unclaimed.keys():
             self.added[name].load_state_dict(self._unclaimed.pop(name))
 

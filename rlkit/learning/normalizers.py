@@ -17,7 +17,7 @@ from rlkit.models.scaler import FeatureScaler
 
 REWARD_LIMIT = 10.0
 _STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10
-_LEAST_VARIANCE, _LEAST_VARIANCE_UP_TO_FORMAT_3 = 1e-20, 1e-8
+_LEAST_VARIANCE = 1e-20
 _RARE = 1 / 25
 """A feature that is set in fewer of the rows is scaled as if it were set in this many."""
 _CHUNK_ELEMENTS = 2**20  # a batch of images would be eight times its size as float64
@@ -94,7 +94,7 @@ class RunningMoments:
         self._count, self.mean, self.variance = (
             np.array(state[name], float) for name in ("count", "mean", "variance")
         )
-        self._least_variance = state.get("least_variance", _LEAST_VARIANCE_UP_TO_FORMAT_3)
+        self._least_variance = state["least_variance"]
 
 
 class FeatureMoments(RunningMoments):
@@ -137,7 +137,7 @@ class FeatureMoments(RunningMoments):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._nonzero = np.zeros(self.mean.shape) + state.get("nonzero", self.count)
+        self._nonzero = np.array(state["nonzero"], float)
 
 
 class ObservationMoments(FeatureMoments):
@@ -171,7 +171,7 @@ class ObservationMoments(FeatureMoments):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        for moments, saved in zip(self.items, state.get("items", ()), strict=False):
+        for moments, saved in zip(self.items, state["items"], strict=False):
             if saved["mean"].shape == moments.mean.shape:  # a lenient warm start may differ
                 moments.load_state_dict(saved)
 
@@ -261,9 +261,9 @@ class RewardScaler:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.moments.load_state_dict(state)
-        self._largest[...] = state.get("largest", 0.0)
-        self._is_off = state.get("is_off", False)
-        self.baseline, self._first_rewards = state.get("baseline", 0.0), None
-        if first := state.get("first_rewards"):
+        self._largest[...] = state["largest"]
+        self._is_off = state["is_off"]
+        self.baseline, self._first_rewards = state["baseline"], None
+        if first := state["first_rewards"]:
             self._first_rewards = RunningMoments(())
             self._first_rewards.load_state_dict(first)

@@ -87,13 +87,13 @@ class OffPolicyLearner(Learner):
         super().load_state_dict(state)
         self.intake = self._new_intake()  # a recording has the normalisers' earlier arrays
         self._cadence.load_state_dict(state["cadence"])
-        self._sampled, *totals = state.get("iteration", (0, 0, 0, {}))
+        self._sampled, *totals = state["iteration"]
         self._earlier = Totals(*totals)
         if "logs" in state and self._prioritized_logs:
             self._prioritized_logs.load_state_dict(state["logs"])
         if "buffer" in state:
             columns = state["buffer"]["columns"]
-            if self.policy.spec.env.is_float64 and not state["env"].get("is_float64"):
+            if self.policy.spec.env.is_float64 and not state["env"]["is_float64"]:
                 columns["obs"] = self.model.filter.codec.from_float32(whole(columns["obs"]))
             self.buffer.load_state_dict(state["buffer"])
             self.sampler.allow_for(self.buffer.tape.columns["obs"])

@@ -327,12 +327,12 @@ class TrainingLoop:
             collector.actor.rng.bit_generator.state = own["random"]["actions"]
             collector.episodes.load_state_dict(own["episodes"])
         vars(self.progress).update(state["progress"])
-        self._tally, self.sampler.counts = map(Counter, state.get("iteration", [{}, {}]))
+        self._tally, self.sampler.counts = map(Counter, state["iteration"])
         self.sampler.episodes.load_state_dict(state["episodes"])
-        self.sampler.resume_noise(state.get("noise", ()))
-        self.sampler.resume_calls(calls_from(state.get("calls", ())))
+        self.sampler.resume_noise(state["noise"])
+        self.sampler.resume_calls(calls_from(state["calls"]))
         if not self._job.config.resume_without_calls:
-            self.unsaved_calls.resume(state.get("unsaved_calls", {}))
+            self.unsaved_calls.resume(state["unsaved_calls"])
         for name, learner in self.learners.items():
             learner.load_state_dict(policies[name])
 

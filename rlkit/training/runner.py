@@ -91,9 +91,9 @@ class Runner:
         resumed, self._resumed = self._resumed, None  # it may hold a whole replay buffer
         if resumed:
             self.loop.load_state_dict(with_blocks_opened(resumed, self._files.replay))
-            self._iteration_s = resumed.get("iteration_s", 0.0)
+            self._iteration_s = resumed["iteration_s"]
             for name, seen in self._seen.items():
-                seen.load_state_dict(resumed["policies"][name].get("seen", {}))
+                seen.load_state_dict(resumed["policies"][name]["seen"])
         if not takes_calls:
             self.loop.unsaved_calls.require_given()
         if self._job.config.resume:

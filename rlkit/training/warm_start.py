@@ -126,7 +126,7 @@ class WarmStart:
         if scaler is not None and moments is None:
             scaler.keep_raw_units()
             logger.info(f"{self._setting} values rewards in raw units, so they stay unscaled.")
-        elif scaler is None and moments and not moments.get("is_off") and self._is_strict:
+        elif scaler is None and moments and not moments["is_off"] and self._is_strict:
             raise ConfigError(
                 f"{self._setting} values rewards in scaled units, and this run has "
                 f"env.normalize_reward=false. Remove that{self._way_out}."

@@ -40,7 +40,7 @@ def test_format_1_still_opens(name, capsys):
     ("number", "name"),
     [(2, name) for name in ("ppo", "dqn", "sac", "facmac", "team")]
     + [(3, name) for name in ("ppo", "gru", "frames", "dqn", "sac", "td3", "team")]
-    + [(4, name) for name in ("ppo", "gru", "dqn", "sac", "team")],
+    + [(4, name) for name in ("ppo", "gru", "dqn", "sac", "team", "late_ppo", "late_dqn")],
 )
 def test_later_formats_still_open(number, name, capsys):
     """As above. Each policy has observations, and the actions that it took for them."""

@@ -384,6 +384,7 @@ def test_without_a_sample_the_normalisers_moments_give_ranges():
     rng = np.random.default_rng(0)
     rows = skewed(rng, 20_000)
     moments = {"mean": rows.mean(0), "variance": rows.var(0), "count": len(rows)}
+    moments["nonzero"] = np.count_nonzero(rows, 0)
     coverage = Coverage.of_moments(moments, np.arange(9))
     assert (coverage.judge(skewed(rng, 20_000))[0] > 0).mean() < 0.015
     assert (coverage.judge(rows + 7 * np.eye(9)[3])[0] > 0).mean() > 0.95

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from rlkit.errors import ConfigError, TrainingError
 
@@ -40,6 +41,16 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def create_once(path: Path, content: bytes) -> None:
+    """Make a private file unless it exists. Of several processes that try, the first one wins."""
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
+            draft.write(content)
+            draft.flush()
+            path.hardlink_to(draft.name)
 
 
 def replace_file(new: Path, old: Path) -> None:

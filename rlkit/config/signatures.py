@@ -5,16 +5,13 @@ directory, so nobody else can make one, and a run that is moved or copied keeps 
 """
 
 import hmac
-import json
 import os
-import platform
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
-from rlkit.atomic import writing
+from rlkit.atomic import create_once, writing
 
 SIGNATURES_FILE = "signatures.txt"
 
@@ -23,8 +20,6 @@ def sign(directory: Path, names: Iterable[str]) -> None:
     if (key := _key()) is None:
         return
     path = directory / SIGNATURES_FILE
-    if not path.exists() and _ran_in_place(directory):
-        names = [*names, _place(directory)]
     with writing(path), path.open("a", encoding="ascii") as file:
         new = {_signature(key, name) for name in names} - _read(path)
         file.write("".join(f"{signature}\n" for signature in sorted(new)))
@@ -32,9 +27,7 @@ def sign(directory: Path, names: Iterable[str]) -> None:
 
 def is_signed(directory: Path, name: str) -> bool:
     path, key = directory / SIGNATURES_FILE, _key()
-    if key is None or not path.exists():
-        return _ran_in_place(directory)
-    return any(_signature(key, each) in _read(path) for each in (name, _place(directory)))
+    return key is not None and path.exists() and _signature(key, name) in _read(path)
 
 
 def fingerprint(secret: str) -> str:
@@ -54,37 +47,9 @@ def _read(path: Path) -> set[str]:
     return set(path.read_text("ascii", errors="replace").split())
 
 
-def _place(directory: Path) -> str:
-    return f"everything in {directory.resolve()}, inode {directory.stat().st_ino}"
-
-
-def _ran_in_place(directory: Path) -> bool:
-    """Return whether a run is still where it ran. Formats 1 to 3 have no signature to check.
-
-    Copying or unpacking a file sets its ctime to the present, which is after the run was recorded.
-    """
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        record = json.loads((directory / "run.json").read_bytes())
-        settings = next(
-            filter(Path.exists, (directory / "sweep.json", directory / "config.yaml")), directory
-        )
-        written_ms = settings.stat().st_ctime_ns // 10**6
-        recorded_ms = record.get("ended_ms") or record["started_ms"]
-        was_recorded_ms = (directory / "run.json").stat().st_ctime_ns // 10**6
-        is_here = record.get("host", platform.node()) == platform.node()
-        return is_here and written_ms <= recorded_ms <= was_recorded_ms + 1000
-    return False
-
-
 def _key() -> bytes | None:
     """Return the user's signing key, or None if the home directory cannot be written to."""
     with suppress(OSError, RuntimeError):
-        path = user_directory() / "key"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=path.parent) as new, suppress(FileExistsError):
-                new.write(secrets.token_bytes(32))
-                new.flush()
-                os.link(new.name, path)  # whole or not at all, and a sweep's first job wins
+        create_once(path := user_directory() / "key", secrets.token_bytes(32))
         return path.read_bytes()
     return None

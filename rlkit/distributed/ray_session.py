@@ -7,17 +7,18 @@ import signal
 import site
 import socket
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
+from rlkit.atomic import create_once
 from rlkit.distributed.environment import environment
 from rlkit.errors import ConfigError
+from rlkit.importing import own_modules
 
 _CONNECT_TIMEOUT_S = 5
 
@@ -81,13 +82,7 @@ def _token_directory() -> Path:
     """Return `~/.ray` with a token in it. Ray will not write its first through a link."""
     token = Path.home() / ".ray" / "auth_token"
     try:
-        token.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not token.exists():
-            # Private, and whole from the start, since a sweep's jobs may all get here at once.
-            with NamedTemporaryFile("w", dir=token.parent) as draft, suppress(FileExistsError):
-                draft.write(secrets.token_hex(32))
-                draft.flush()
-                token.hardlink_to(draft.name)
+        create_once(token, secrets.token_hex(32).encode())
     except OSError as error:
         raise ConfigError(
             f"sampler=ray: Ray keeps its token in {token}, which cannot be written "
@@ -130,14 +125,10 @@ def _init(address: str, **options: Any) -> None:
 
 def _users_modules() -> list[str]:
     """Return the imported files and packages from outside the Python installation."""
-    installed = [Path(path).resolve() for path in sysconfig.get_paths().values()]
     found = set()
-    for name, module in list(sys.modules.items()):
-        root, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
-        if not file or root in ("rlkit", "__main__", "__mp_main__"):
-            continue
-        path = Path(file).resolve()
-        if "site-packages" in path.parts or any(map(path.is_relative_to, installed)):
+    for name, file in own_modules().items():
+        root, path = name.partition(".")[0], file.resolve()
+        if root in ("rlkit", "__main__", "__mp_main__"):
             continue
         levels = name.count(".") + (path.stem == "__init__")
         top = path.parents[levels - 1] if 0 < levels <= len(path.parents) else path

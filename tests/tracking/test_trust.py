@@ -105,13 +105,13 @@ def test_a_run_cannot_vouch_for_itself_and_ones_own_needs_no_flag_wherever_it_is
         rlkit.load_policy("moved")
 
 
-def test_a_run_from_before_signatures_is_ones_own_where_it_ran():
-    run_with_a_plugin()
+def test_a_run_without_signatures_is_nobodys_own_even_where_it_ran():
+    with as_somebody_else():
+        run_with_a_plugin()
     Path("run/signatures.txt").unlink()
-    shutil.copytree("run", "copy")
     with pytest.raises(rlkit.ConfigError, match="trust_code"):
-        rlkit.load_policy("copy")
-    rlkit.train(None, {"resume": "run", "stop.iterations": 2})
+        rlkit.load_policy("run")
+    rlkit.train(None, {"resume": "run", "stop.iterations": 2, "trust_code": True})
     rlkit.load_policy("run")
 
 

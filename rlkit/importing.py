@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from operator import attrgetter
@@ -70,13 +71,14 @@ def import_object(path: str, setting: str) -> Any:
 def own_modules() -> dict[str, Path]:
     """Return the files of the imported modules that are neither rlkit's nor installed."""
     installed = tuple(str(Path(prefix, "lib")).lower() for prefix in (sys.prefix, sys.base_prefix))
+    ours = f"{Path(__file__).parent}{os.sep}"
     files = ((n, getattr(m, "__dict__", {}).get("__file__")) for n, m in list(sys.modules.items()))
     return {
         name: Path(file)
         for name, file in files
         if isinstance(file, str) and "-packages" not in file
         if not file.lower().startswith(installed)
-        if not Path(file).is_relative_to(Path(__file__).parent)  # last, since it is slow
+        if not file.startswith(ours)
     }
 
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
+from copy import copy, deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
@@ -40,16 +42,23 @@ def compose_config(
     presets = {key: flat.pop(key) for key in SECTIONS if isinstance(flat.get(key), str)}
     overrides = [*overrides, *(f"{group}={option}" for group, option in presets.items())]
     with rlkit_sources(config_dir, plugin_dirs), _own_hydra(), explained_hydra_errors():
-        loader = GlobalHydra.instance().config_loader()
         for key in [key for key in flat if key not in KEYS and isinstance(flat[key], str)]:
-            if key.lstrip("+") in loader.list_groups(""):  # a user's or a plugin's own group
+            if _is_group(key.lstrip("+")):  # a user's or a plugin's own group
                 overrides.append(f"+{key.lstrip('+')}={flat.pop(key)}")
+        if not overrides and config_dir is None:
+            return finish_config(deepcopy(_default_tree()), overrides, flat, config_of_run)
         tree = hydra.compose("config", overrides, return_hydra_config=True)
         if is_one_run:
             check_single_run(tree.hydra, [*given_keys(overrides), *flat])
         with open_dict(tree):
             del tree["hydra"]
         return finish_config(tree, overrides, flat, config_of_run)
+
+
+@cache
+def _default_tree() -> DictConfig:
+    """Composing can take longer than a short run, and this reads only rlkit's own files."""
+    return hydra.compose("config")
 
 
 def finish_config(
@@ -104,8 +113,15 @@ def _given(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def _presets_in(given: Mapping[str, Any]) -> dict[str, Any]:
-    groups = GlobalHydra.instance().config_loader().list_groups("")
-    return {name: value for name, value in given.items() if name in groups and value}
+    return {name: value for name, value in given.items() if value and _is_group(name)}
+
+
+def _is_group(name: str) -> bool:
+    # The loader's own `list_groups` first copies every config that Hydra holds.
+    return any(
+        source.is_group("") and name in source.list("", ObjectType.GROUP)
+        for source in GlobalHydra.instance().config_loader().get_sources()
+    )
 
 
 def _chosen_presets(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -90,8 +90,10 @@ def rlkit_sources(config_dir: str | Path | None, plugin_dirs: Sequence[Path]) ->
     """Let Hydra, started inside this block, find the schema and these directories."""
     if config_dir is not None and not Path(config_dir).is_dir():
         raise ConfigError(f"The config directory {config_dir} does not exist.")
-    ConfigStore.instance().store(name="rlkit_schema", node=_defaults())
-    ConfigStore.instance().store("rlkit_search", _search_defaults(), "hydra/sweeper")
+    store = ConfigStore.instance()
+    if store.get_type("rlkit_schema.yaml") is ObjectType.NOT_FOUND:
+        store.store(name="rlkit_schema", node=_defaults())
+        store.store("rlkit_search", _search_defaults(), "hydra/sweeper")
     Plugins.instance().register(DirectorySource)
     Plugins.instance().register(ExtraDirectories)
     token = _directories.set(

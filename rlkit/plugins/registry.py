@@ -4,7 +4,9 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import entry_points
+from contextlib import suppress
+from functools import lru_cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,7 +52,7 @@ class Registry:
         self._add(BUILT_IN, builtins)
         self._add(BUILT_IN, import_module("rlkit.server.plugin", "plugins"))
         self._add(BUILT_IN, import_module("rlkit.env_compiler.plugin", "plugins"))
-        for point in sorted(entry_points(group=PROJECT), key=lambda point: point.name):
+        for point in _entry_points(_state_of_the_path()):
             try:
                 self._add(point.name, point.load())
             except (Exception, SystemExit) as error:
@@ -118,6 +120,21 @@ class Registry:
 def module_of_plugin(name: str) -> str:
     """Return what an entry of `plugins` is imported as. A file's own name could shadow a module."""
     return f"rlkit_plugin_{Path(name).stem}" if name.endswith(".py") else name
+
+
+@lru_cache(1)
+def _entry_points(state_of_the_path: object) -> list[EntryPoint]:
+    """Finding them reads a file of every installed package, and a run asks several times."""
+    return sorted(entry_points(group=PROJECT), key=lambda point: point.name)
+
+
+def _state_of_the_path() -> tuple[object, ...]:
+    """Return something that changes whenever a package is installed or removed."""
+    times = []
+    for entry in sys.path:
+        with suppress(OSError):
+            times.append(Path(entry).stat().st_mtime_ns)
+    return *sys.path, *times
 
 
 def _import_local(name: str) -> object:

@@ -34,7 +34,7 @@ class ServedPolicy:
                     where = f"Row {row}: "
                     actions.append(self.policy.act(observation))
         except ValueError as error:
-            from rlkit.serving.errors import BadInputError
+            from rlkit.serving.payloads import BadInputError  # MLflow is slow to import
 
             raise BadInputError(f"{where}{error}") from None
         return actions if self.policy.action_space.shape is None else np.array(actions)

@@ -30,7 +30,8 @@ from rlkit.serving.requirements import Requirements
 from rlkit.tracking.run_dir import RunDir, write_json, write_yaml
 from rlkit.tracking.tracker import MODULE_PATH
 
-_OF_THE_DATA = "buffer", "seen"
+_OF_THE_DATA = "buffer", "seen", "callbacks", "recording", "calls"
+"""The entries of a checkpoint, or of a policy in it, that can hold what the run has observed."""
 
 
 def write_bundle(checkpoint: Path, directory: Path) -> None:
@@ -79,8 +80,11 @@ def _follow_imports(saved: Saved, policy: str, needs: Requirements) -> Iterator[
 
 def _with_only(saved: Saved, policy: str) -> dict[str, Any]:
     """Return the checkpoint without other policies, and without any observation of the run's."""
-    own = {name: x for name, x in saved.policies[policy].items() if name not in _OF_THE_DATA}
-    return saved.content | {"policies": {policy: own}}
+    run, own = (
+        {name: x for name, x in entries.items() if name not in _OF_THE_DATA}
+        for entries in (saved.content, saved.policies[policy])
+    )
+    return run | {"policies": {policy: own}}
 
 
 if __name__ == "__main__":

@@ -85,6 +85,5 @@ def _signature(example: Any, output: Any) -> ModelSignature:
     MLflow's own check refuses whole numbers for a double and doubles for an array of floats, and
     would hand over a table's columns by their position. See also `rlkit.serving.payloads`.
     """
-    signature = infer_signature(example, output)
-    signature._is_signature_from_type_hint = True
-    return signature
+    written = {"signature": infer_signature(example, output).to_dict()}
+    return Model.from_dict(written | {"is_signature_from_type_hint": True}).signature

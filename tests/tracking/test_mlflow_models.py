@@ -26,7 +26,7 @@ from rlkit.serving.bundle import write_bundle
 from rlkit.serving.payloads import accept_standard_payloads
 from rlkit.serving.requirements import Requirements
 from rlkit.tracking.mlflow_model import _save_model
-from tests.helpers import ROOT, invocation, keys, saved_policy, trainer_for
+from tests.helpers import ROOT, invocation, keys, saved_policy, short_run, trainer_for
 from tests.inference.test_policy import BOX, Masked
 from tests.toys import Sampled
 
@@ -108,6 +108,9 @@ def test_a_signature_takes_away_no_way_to_call_a_model():
         np.testing.assert_allclose(over_http(model, *request), expected, atol=1e-6)
     with pytest.raises(ValueError, match=r"shape \(3, 4\)"):
         model.predict(rows.T)
+    for body in "{", "[1]", '{"inputs": [], "instances": []}':
+        with pytest.raises(mlflow.MlflowException):
+            over_http(model, body)
 
 
 @pytest.mark.usefixtures("no_wheels")
@@ -129,12 +132,41 @@ def test_a_policy_from_logs_has_their_names():
     assert "seen" not in saved_policy(next(Path("model").rglob("*.pt")))
 
 
+class Doubler(mlflow.pyfunc.PythonModel):
+    def predict(self, model_input: list[float]) -> list[float]:
+        return [2 * x for x in model_input]
+
+
 def test_other_models_in_the_process_are_parsed_as_ever():
     accept_standard_payloads()
-    other = Model(signature=mlflow.models.infer_signature([1.0]))
-    other.signature._is_signature_from_type_hint = True
+    mlflow.pyfunc.save_model("other", python_model=Doubler(), pip_requirements=[])
+    other = mlflow.pyfunc.load_model("other")
+    assert over_http(other, '{"inputs": [1.0]}') == [2]
     with pytest.raises(mlflow.MlflowException, match="'inputs' key"):
-        scoring_server._parse_json_data('{"instances": [1]}', other, other.get_input_schema())
+        over_http(other, '{"instances": [1.0]}')
+
+
+@pytest.mark.usefixtures("no_wheels")
+def test_a_model_holds_none_of_the_observations_that_its_checkpoint_does():
+    class Keeper:
+        first = None
+
+        @rlkit.hookimpl
+        def on_train_batch(self, batch):
+            self.first = batch["obs"][0].copy()
+
+        @rlkit.hookimpl
+        def state_dict(self):
+            return self.first
+
+    own = {"data.record": "steps.csv", "callbacks": [keeper := Keeper()], "stop.iterations": 1}
+    checkpoint = short_run("Pendulum-v1", keys(SMALL | own, B=8, N=1)).checkpoint
+    last = pd.read_csv("steps.csv").filter(like="obs").to_numpy("float32")[-1]
+    write_bundle(checkpoint, Path("bundle"))
+    packed = next(Path("bundle").rglob("*.pt")).read_bytes()
+    for observation in keeper.first, last:
+        assert observation.tobytes() in checkpoint.read_bytes()
+        assert observation.tobytes() not in packed
 
 
 def test_requests_at_the_same_time_keep_their_own_memory():

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from rlkit.envs.global_random import names_a_global_generator
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.origins import packages_in
 from rlkit.envs.source import EnvSource
@@ -56,7 +57,7 @@ def why_not_in_a_worker(source: EnvSource, env: EnvInfo, patience_s: float) -> s
         with closing(Channel(end, lambda: process.poll() is not None)) as channel:
             here = _play(source, env, steps)
             if here.uses_global_generators:
-                return "the env draws from a global random generator"
+                return "the env may use a global random generator"
             channel.send(pickle.dumps(sys.path))
             channel.send(cloudpickle.dumps((source, env, steps)))
             there = pickle.loads(channel.receive(max(0, started + patience_s - perf_counter())))
@@ -82,8 +83,9 @@ def _play(source: EnvSource, env: EnvInfo, steps: int) -> _Play:
             port.step()
             for array in (buffers.obs, buffers.reward, buffers.terminated, buffers.truncated):
                 digest.update(array.tobytes())
-        packages = packages_in([type(layer) for layer in layers(port.envs[0])]) - {"rlkit"}
-        return _Play(digest.digest(), dict(_settings(packages)), _global_generators() != before)
+        classes = [type(layer) for layer in layers(port.envs[0])]
+        uses_them = _global_generators() != before or names_a_global_generator(classes)
+        return _Play(digest.digest(), dict(_settings(packages_in(classes) - {"rlkit"})), uses_them)
 
 
 def _global_generators() -> bytes:

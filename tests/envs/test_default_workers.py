@@ -130,6 +130,15 @@ def test_a_patch_is_noticed_even_where_no_trial_step_reaches_it(plant):
     assert job_of("plant:Plant").kept_here.why == "plant.RARE_PAY has been changed in this process"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", ["np.random.normal()", "random.random()", "torch.randn(1)"])
+def test_so_is_a_global_generator(plant, number):
+    storm = f"import torch\nclass Storm:\n    def __init__(self):\n        self.size = {number}\n"
+    rare = "class Stormy(Plant):\n    def step(self, action):\n        self.pid or Storm()\n"
+    exec(f"{storm}{rare}        return super().step(action)", vars(plant))
+    assert "global random generator" in job_of("plant:Stormy").kept_here.why
+
+
 class Logging(gym.Wrapper):
     pass
 

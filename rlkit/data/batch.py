@@ -136,6 +136,12 @@ class Batch(Mapping[str, np.ndarray]):
             column = column.astype(kind.dtype, copy=False)
         self._columns[name] = np.require(column, requirements=["C", "W"])
 
+    def changed_views(self) -> list[str]:
+        """Return the views and masks that were written to. Learners read those from the tape."""
+        names = (x for name in self.views for x in (name, mask_name(name)) if x in self._columns)
+        on_the_host = (name for name in names if isinstance(self._columns[name], np.ndarray))
+        return [x for x in on_the_host if not np.array_equal(self._columns[x], self._read(x))]
+
     def __contains__(self, name: object) -> bool:
         return name in self._names()
 

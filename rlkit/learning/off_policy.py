@@ -23,7 +23,7 @@ from rlkit.logs.logs import Logs
 from rlkit.logs.summary import held_out_by
 from rlkit.planning.replay import Cadence, ReplayPlan
 from rlkit.plugins.callbacks import Callback, implementing
-from rlkit.plugins.columns import check_new_attributes, check_new_columns
+from rlkit.plugins.columns import check_columns_for_replay, check_new_attributes, check_new_columns
 from rlkit.plugins.foreign_names import column_meant
 
 _NUMBERS_AT_ONCE, _REWARDS_FOR_STATISTICS = 20_000_000, 1_000_000
@@ -60,6 +60,8 @@ class OffPolicyLearner(Learner):
 
     def learn(self, batch: Batch, env_steps: int) -> None:
         self.intake.take(batch)
+        if self.postprocessor.has_callbacks and not self.updater.has_users_loss:
+            check_columns_for_replay(batch)
         self.update(batch, env_steps)
 
     def follow_changes(self) -> None:

@@ -138,6 +138,11 @@ class Postprocessor:
                 for name, column in returned.items():
                     rows[name] = column
         check_new_columns(who, batch, earlier)
+        if changed := batch.changed_views():
+            raise TrainingError(
+                f"{who} changed '{changed[0]}', which is a view and cannot be written to. Change "
+                "a copy, and keep it as a column of your own."
+            )
 
 
 def _follow_new_ends(batch: Batch, before: Mapping[str, np.ndarray], who: str) -> None:

@@ -162,6 +162,25 @@ def test_what_nothing_would_read_is_refused(hook, method, message):
         train(mine(**{hook: hookimpl(method)}), **(REPLAY if hook == "transform_draw" else {}))
 
 
+@pytest.mark.parametrize("name", ["previous", "previous_mask"])
+def test_so_is_a_change_to_a_view(name):
+    def postprocess_batch(self, batch):
+        batch[name][0] = 1
+
+    views = {"previous": rlkit.View("reward", -1)}
+    with pytest.raises(rlkit.TrainingError, match=f"changed '{name}', which is a view"):
+        train(mine(views=views, postprocess_batch=hookimpl(postprocess_batch)))
+
+
+@pytest.mark.parametrize("name", ["advantage", "value_target"])
+def test_with_replay_an_advantage_needs_a_loss_that_can_read_it(name):
+    sets = mine(postprocess_trajectory=hookimpl(setting(name)))
+    with pytest.raises(rlkit.TrainingError, match=f"set '{name}'.*replay"):
+        train(sets, **REPLAY)
+    reads = mine(sets, loss=hookimpl(lambda self, rows, value: rows[name] + 0 * value))
+    assert train(reads, **REPLAY)["loss/Mine"] == 1
+
+
 def test_value_targets_alone_replace_the_estimators():
     callback = mine(postprocess_trajectory=hookimpl(setting("value_target")))
     with loop_for(Counter, {"callbacks": [callback], "fast_path": False}, B=8, N=1) as loop:

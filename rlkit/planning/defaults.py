@@ -41,6 +41,8 @@ def with_defaults_chosen(
         # The keys are the whole run's, so a value has to suit every policy.
         agreed = {k: x for k, x in first.items() if all((k, x) in o.items() for o in others)}
         values |= {key: value for key, value in agreed.items() if _is_read(key, shared)}
+    if any(_reads_byte_codes(own.get(x.name, shared).config, x.env) for x in env.trained_policies):
+        values["env.normalize_obs"] = "floats"  # in games too, or they would be divided by 255
     if env.policies[0].env.is_float64:
         values["env.normalize_obs"] = _normalization(config, env.policies[0].env)
     return with_chosen(config, values)
@@ -67,6 +69,11 @@ def _normalization(config: Config, env: EnvInfo) -> Normalization:
     return "floats" if has_codes and config.model.custom_model is not None else True
 
 
+def _reads_byte_codes(config: Config, env: EnvInfo) -> bool:
+    has_codes = any(part.spans_a_byte and not part.has_pixels for part in env.observations.parts)
+    return has_codes and config.model.custom_model is not None
+
+
 def _has_pixels(config: Config, env: EnvInfo) -> bool:
     return has_images(config.model, env) and any(x.has_pixels for x in env.observations.parts)
 
@@ -82,14 +89,9 @@ def _is_read(key: str, setup: PolicySetup) -> bool:
 
 
 def _for_any_algorithm(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
-    config, parts = setup.config, env.observations.parts
-    # Without normalisation, bytes beside an image would be divided by 255 as it is.
-    has_bytes_beside = any(part.spans_a_byte and not part.has_pixels for part in parts)
-    is_scaled = not _has_pixels(config, env) or (
-        has_bytes_beside and bool(config.model.custom_model)
-    )
+    config = setup.config
     return {
-        "env.normalize_obs": is_scaled and _normalization(config, env),
+        "env.normalize_obs": not _has_pixels(config, env) and _normalization(config, env),
         "env.center_reward": config.env.normalize_reward,
     }
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.learning import off_policy
+from tests.games import HigherWins
 from tests.helpers import collect, iterate, keys, learner_of, loop_for, model_of
 from tests.planning.test_defaults import AUTO, chosen
 from tests.toys import Sampled
@@ -189,6 +190,23 @@ def test_a_custom_encoder_gets_all_but_floats_as_they_are():
     assert got["mode"][0].tolist() == np.eye(3)[given["mode"]].tolist()
     assert got["jobs"]["items"][0, 0].tolist() == pytest.approx([0, 250_001, -5], abs=0.3)
     assert abs(got["far"].item()) < 2
+
+
+class Cards(HigherWins):
+    def observation_space(self, agent):
+        return spaces.Box(0, 255, (1,), np.uint8)
+
+    def observe(self, agent):
+        return np.uint8([52])
+
+
+@pytest.mark.parametrize("self_play", [False, True])
+def test_so_does_one_in_a_game(self_play):
+    seen = []
+    settings = spied(seen) | {"multi_agent.self_play": {"enabled": self_play}, "fast_path": False}
+    with loop_for(Cards, settings, B=8, epochs=1) as loop:
+        iterate(loop)
+    assert seen[-1].unique().tolist() == [52]
 
 
 class Both(Embedded):

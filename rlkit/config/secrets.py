@@ -34,6 +34,8 @@ _CREDENTIAL = re.compile(
     r"secret|credential|authorization|webhook|(api|access|private|licen[cs]e)_?key"
     r"|(^|_)(auth|token|cookies?)$"
 )
+_PERHAPS_A_CREDENTIAL = re.compile(r"key$|(^|_)(login|pass|pw|pat|bearer|jwt|licen[cs]e|sas)$")
+"""Names that hold one only if the value looks random. Under others it could be a hash or an id."""
 _RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=.-]{16,}")
 _NAME_THINGS = "policies", "callback_config", "score_ranges", "columns", "spaces", "points_at"
 """Their entries are named after policies, callbacks, envs or fields, such as `secret_agent`."""
@@ -124,7 +126,8 @@ def _is_secret(name: str, value: Any) -> bool:
         return False  # a size, or a tokenizer's special token
     if _CREDENTIAL.search(words):
         return not isinstance(value, int | float)
-    return words.endswith("key") and isinstance(value, str) and bool(_RANDOM_KEY.fullmatch(value))
+    looks_random = isinstance(value, str) and _RANDOM_KEY.fullmatch(value)
+    return bool(looks_random and _PERHAPS_A_CREDENTIAL.search(words))
 
 
 def _is_a_module(assignment: re.Match[str]) -> bool:

@@ -173,6 +173,11 @@ def test_no_secret_is_in_a_sweep_its_store_or_its_output_and_it_resumes(monkeypa
             ["sim", "--api-key", "abc", "--size", "3"],
             ["sim", "--api-key", "<hidden>", "--size", "3"],
         ),
+        (
+            {"login": "f3a9c1d27b6e48059a", "sim_pass": "me"},
+            {"login": "<hidden>", "sim_pass": "me"},
+        ),
+        ({"login": "me", "commit": "f3a9c1d27b6e48059a"}, None),
         ({"header": "Bearer abcdefgh"}, {"header": "Bearer <hidden>"}),
         ("https://0123456789abcdef0123@host/a.git", "https://<hidden>@host/a.git"),
         ({"policies": {"secret_agent": {"agents": ["a"]}}}, None),

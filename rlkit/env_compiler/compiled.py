@@ -230,7 +230,8 @@ class Compiled:
                     self._line_of(difference, trial), f"a compiled step differed: {difference}"
                 )
                 self._give_up(why)
-                raise rlkit.EnvMismatchError(_obstacle(why)) from None
+                is_new = self._program.unchecked[trial.branches].any() or not self.steps
+                raise rlkit.EnvMismatchError(_obstacle(why), bool(is_new)) from None
             self._program.unchecked[trial.branches] = 0
             self.comparisons += 1
         return result, seconds

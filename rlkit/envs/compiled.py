@@ -44,14 +44,15 @@ class Obstacle:
 
 
 class EnvMismatchError(RlkitError):
-    """A compiled step differed from Python's. Earlier steps of the batch may be wrong too.
+    """A compiled step differed from Python's, and the copies have given up.
 
-    The env's objects are as Python's step has left them, and the copies have given up.
+    The env's objects are as Python's step has left them. With `is_in_new_code`, the step took a
+    branch that no earlier one had, and the run goes on in Python. Otherwise it ends.
     """
 
-    def __init__(self, obstacle: Obstacle) -> None:
+    def __init__(self, obstacle: Obstacle, is_in_new_code: bool = False) -> None:
         super().__init__(str(obstacle))
-        self.obstacle = obstacle
+        self.obstacle, self.is_in_new_code = obstacle, is_in_new_code
 
 
 class CompiledEnvs(Protocol):

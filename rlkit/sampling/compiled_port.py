@@ -11,6 +11,7 @@ from rlkit.envs.compiled import CompiledEnvs, EnvMismatchError, Obstacle
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.copies import CopiesPort
 from rlkit.envs.vector.worker_failures import Recovery
+from rlkit.errors import TrainingError
 from rlkit.sampling.native_port import NativeSteps
 
 # The first steps are Python's. They show what types the env's state takes on, and spare a port
@@ -75,6 +76,13 @@ class CompiledPort(CopiesPort):
         try:
             self.step_copies(copies.tolist())
         except EnvMismatchError as error:
+            if self._compilation.latest is not None and not error.is_in_new_code:
+                self._compilation.obstacle = error.obstacle
+                raise TrainingError(
+                    f"The compiled env is at fault: {error}. Earlier steps ran the same code, so "
+                    "the policy may have learned from wrong steps. Start a new run with "
+                    "env.compile=false, and please report this."
+                ) from None
             self._compilation.give_up(error.obstacle, logging.WARNING)
             raise
         if self._compiled is not None:

@@ -57,14 +57,21 @@ class NativeSteps:
         self, step: NativeStep, on_exit: Callable[[np.ndarray, np.ndarray], None]
     ) -> list[Part]:
         """Return those of one step. `on_exit` gets the copies that did not return 0, and what."""
-        threads = native_threads.get() if step.is_thread_safe else 1
+        threads = native_threads.get() if step.is_thread_safe else None
         call, self._step = Foreign(step.address, step.arrays, self._buffers.acting, threads), step
+        is_later = np.zeros_like(self._buffers.acting)
+        encode_later = self.encoder(is_later)
 
         def leave_to_python() -> None:
-            copies = call.results.nonzero()[0]
-            results = call.results[copies]
-            call.results[copies], call.has_results[0] = 0, False
-            on_exit(copies, results)
+            while call.has_results[0]:
+                copies = call.results.nonzero()[0]
+                results = call.results[copies]
+                call.results[copies], call.has_results[0] = 0, False
+                on_exit(copies, results)
+                if threads is None:  # the later copies have waited, since they share some state
+                    call.go_on_after(copies[0])
+                    is_later[:] = self._buffers.acting & (np.arange(len(is_later)) > copies[0])
+                    encode_later()
 
         if self._is_as_stored:
             return [call, When(call.has_results, leave_to_python)]

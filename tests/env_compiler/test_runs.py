@@ -113,6 +113,17 @@ class Gambler(Meter):
         return np.random.normal()
 
 
+class LuckyShop(Shop):
+    def step(self, action):
+        self.fee = np.random.random()
+        return super().step(action)
+
+
+class Drifter(Meter):
+    def pay(self):
+        return np.std(np.array([0.0, self.steps // 150]))
+
+
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
     return first + next(index for index, line in enumerate(lines) if text in line)
@@ -131,6 +142,7 @@ def rows_of(env, compiles, settings=None, iterations=3):
         (Shop, {"env.info_keys": ["cost.fee"]}),
         (Shop, {"batch_mode.name": "complete_episodes", "env.horizon": 7}),
         (Gambler, {"sampler.overlap": True}),
+        (LuckyShop, {"env.kwargs": {"notebook": "sold"}, "fast_path": True}),
         (
             "pettingzoo.classic.tictactoe.tictactoe:raw_env",
             {"multi_agent.self_play": {"enabled": True}},
@@ -140,9 +152,8 @@ def rows_of(env, compiles, settings=None, iterations=3):
 def test_a_compiled_run_is_the_run_in_python(env, settings):
     rows, compilation = rows_of(env, True, settings)
     assert compilation.latest.steps > 700
-    if env is not Gambler:  # whose copies share a generator, and draw in another order after exits
-        assert rows == rows_of(env, False, settings)[0]
-    assert compilation.latest.step.is_thread_safe is (env is not Gambler)
+    assert rows == rows_of(env, False, settings)[0]
+    assert compilation.latest.step.is_thread_safe is (env not in (Gambler, LuckyShop))
 
 
 def test_copies_step_side_by_side_on_threads():
@@ -346,6 +357,12 @@ def test_a_wrong_step_is_caught_named_and_not_trained_on(monkeypatch, caplog):
         assert loop.follow_fallbacks()
         assert loop.plan.paths.env == "python"
     assert f"test_runs.py:{line_of(Averager.pay, 'np.median')}" in caplog.text
+
+
+def test_a_wrong_step_ends_the_run_if_its_code_has_run_before(monkeypatch):
+    monkeypatch.setitem(table.TABLE, np.std, table.TABLE[np.sum])
+    with pytest.raises(rlkit.TrainingError, match=r"test_runs.py.*learned from wrong steps"):
+        rows_of(Drifter, True, iterations=9)
 
 
 def test_an_env_that_would_not_gain_goes_back_to_python():

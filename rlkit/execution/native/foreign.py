@@ -36,7 +36,7 @@ raise:
   %place = getelementptr i32, ptr %a4, i64 %row
   store i32 %result, ptr %place
   store atomic i8 1, ptr %a5 monotonic, align 1
-  br label %advance
+  br label AFTER_A_RESULT
 advance:
   %next = add i64 %row, 1
   br label %test
@@ -48,7 +48,7 @@ _OWN_ARGUMENTS = 6
 
 
 @cache
-def _kernel(arrays: int) -> int:
+def _kernel(arrays: int, is_ordered: bool) -> int:
     places = range(_OWN_ARGUMENTS + arrays)
     loads = (
         f"%p{i} = getelementptr i64, ptr %arguments, i64 {i}\n"
@@ -57,26 +57,26 @@ def _kernel(arrays: int) -> int:
     )
     passed = "".join(f", ptr %a{i}" for i in places[_OWN_ARGUMENTS:])
     text = _FOR_EACH_ROW.replace("LOADS", "".join(loads)).replace(" ARRAYS", passed)
-    return jit.addresses([text])[0]
+    return jit.addresses([text.replace("AFTER_A_RESULT", "%end" if is_ordered else "%advance")])[0]
 
 
 class Foreign:
     """Calls `int32_t function(int64_t row, arrays...)` for the rows of a mask."""
 
     def __init__(
-        self, function: int, arrays: Sequence[np.ndarray], mask: np.ndarray, threads: int
+        self, function: int, arrays: Sequence[np.ndarray], mask: np.ndarray, threads: int | None
     ) -> None:
+        """With no `threads` the rows go in order, and a result that is not 0 ends the call."""
         self.results = np.zeros(len(mask), np.int32)
         """Those that were not 0. Whoever deals with them clears these, and the flag."""
         self.has_results = np.zeros(1, bool)
         self._arrays = mask, self.results, self.has_results, *arrays
-        threads = min(threads, len(mask))
+        kernel, threads = _kernel(len(arrays), not threads), min(threads or 1, len(mask))
         spans = pairwise(len(mask) * thread // threads for thread in range(threads + 1))
         addresses = [array.ctypes.data for array in self._arrays]
         self._arguments = np.array([[function, *span, *addresses] for span in spans], np.int64)
         self.calls = [
-            Call(_kernel(len(arrays)), own.ctypes.data, thread)
-            for thread, own in enumerate(self._arguments)
+            Call(kernel, own.ctypes.data, thread) for thread, own in enumerate(self._arguments)
         ]
         self._call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(self.calls[0].kernel)
         self.nanoseconds = math.inf
@@ -87,3 +87,9 @@ class Foreign:
         for call in self.calls:
             self._call(call.arguments, 0)
         self.nanoseconds = min(self.nanoseconds, perf_counter_ns() - started)
+
+    def go_on_after(self, row: int) -> None:
+        """Call it for the rows that follow the one at which an ordered call has ended."""
+        arguments = self._arguments[0].copy()
+        arguments[1] = row + 1
+        self._call(arguments.ctypes.data, 0)

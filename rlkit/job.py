@@ -35,8 +35,10 @@ from rlkit.planning.default_workers import KeptHere, weigh_workers
 from rlkit.planning.defaults import with_defaults_chosen
 from rlkit.planning.logs import with_score_settled, with_share_settled
 from rlkit.planning.machine import Machine, probe_machine
+from rlkit.planning.memory import fit_in_memory
 from rlkit.planning.model import PolicySetup
-from rlkit.planning.plan import Plan, PolicyPlan
+from rlkit.planning.paths import for_its_size
+from rlkit.planning.plan import NetworkPlan, Plan, PolicyPlan
 from rlkit.planning.planner import make_plan
 from rlkit.planning.sampling import env_copies
 from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
@@ -82,6 +84,7 @@ class Job:
     source: EnvSource
     env: EnvInfo
     plan: Plan
+    machine: Machine
     warnings: tuple[str, ...]
     """About the installed plugins."""
     evaluation_env: tuple[EnvSource, EnvInfo]
@@ -97,6 +100,19 @@ class Job:
     @property
     def trained_policies(self) -> list[PolicyJob]:
         return [policy for policy in self.policies.values() if not policy.spec.frozen]
+
+    def with_networks(self, networks: Mapping[str, NetworkPlan]) -> "Job":
+        """Complete the plan with the sizes of these policies' networks, or refuse them."""
+        plans = {name: policy.plan for name, policy in self.policies.items()}
+        for name, network in networks.items():
+            config, spec = self.policies[name].config, self.policies[name].spec
+            size = network.parameters - network.critics, self.plan.sampling.env_copies * spec.seats
+            paths = for_its_size(plans[name].paths, config, spec.env, self.machine, *size)
+            plans[name] = replace(plans[name], paths=paths, network=network)
+        configs = {name: policy.config for name, policy in self.policies.items()}
+        plan = fit_in_memory(replace(self.plan, policies=plans), configs, self.env, self.machine)
+        policies = {n: replace(each, plan=plan.policies[n]) for n, each in self.policies.items()}
+        return replace(self, plan=plan, policies=policies)
 
     def pickled(self, setting: str, with_losses: bool) -> bytes:
         """Pickle the job for another process, which gets only the callbacks that add a loss."""
@@ -214,7 +230,9 @@ def prepare_job(
         )
     warnings = tuple(registry.warnings())
     more = warnings, evaluation_env, logs
-    return Job(shared.config, policies, callbacks, source, env, plan, *more, kept_here=verdict)
+    return Job(
+        shared.config, policies, callbacks, source, env, plan, machine, *more, kept_here=verdict
+    )
 
 
 def _describe(

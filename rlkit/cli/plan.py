@@ -5,8 +5,8 @@ from rlkit.config.trust import all_risky_settings
 from rlkit.planning.machine import probe_machine
 from rlkit.plugins.commands import Invocation
 from rlkit.tracking.run_dir import RunDir
-from rlkit.training.devices import job_on_the_faster_device
-from rlkit.training.recorder import announce_plan, as_built, shareable
+from rlkit.training.devices import job_on_the_faster_device, with_sizes
+from rlkit.training.recorder import announce_plan, shareable
 
 
 def show_plan(invocation: Invocation) -> None:
@@ -14,12 +14,7 @@ def show_plan(invocation: Invocation) -> None:
     job = job_on_the_faster_device(config, named, probe_machine(config.device, config.num_learners))
     job.close()
     files.require_unused()
+    job = with_sizes(job)
     files.describe(shareable(job.config), job.plan.as_plain_data())
     sign(files.path, all_risky_settings(job.config))
     announce_plan(job, quiet=False)
-    unknown = [policy for policy in job.policies.values() if not policy.plan.network.parameters]
-    if unknown:  # their code has brought torch in already
-        from rlkit.models.factory import build_network
-
-        for policy in unknown:
-            print(as_built(job, policy.name, build_network(policy, "cpu")))

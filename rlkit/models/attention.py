@@ -29,6 +29,9 @@ class Attention(Memory):
             _Unit(config) for _ in range(config.attention_num_transformer_units)
         )
 
+    def extra_repr(self) -> str:
+        return f"{len(self.units)} x {self.width}"
+
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         steps = torch.arange(-self._window, len(features), device=features.device)
         distance = steps[self._window :, None] - steps  # [L, M + L]

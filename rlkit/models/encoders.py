@@ -27,8 +27,11 @@ from rlkit.models.modes import in_eval_mode
 from rlkit.models.ragged import blank_input
 from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
-from rlkit.planning.network import Filters, fitted_filters, image_shape
 
+Filters = Sequence[Sequence[int]] | str
+
+# The network of the DQN paper (Mnih et al., 2015), and the smallest image that it fits.
+_LARGE_FILTERS, _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
 _PROBE_ITEMS = 2
 
 
@@ -124,6 +127,32 @@ class _Convolutions(nn.Sequential):
         # A GPU's tensor cores take channels last, and would transpose around every layer.
         layout = torch.channels_last if input.is_cuda else None
         return super().forward(input.contiguous(memory_format=layout) if layout else input)
+
+
+def image_shape(shape: Sequence[int], model: ModelConfig) -> tuple[int, ...] | None:
+    """Return [C, H, W] for an input that is convolved. A stack's frames count as channels."""
+    if len(shape) == 3:
+        return tuple(shape)
+    if not (model.convolve_stacks and Part(None, tuple(shape), False).is_a_stack):
+        return None
+    channels, *sides = Part(None, tuple(shape[1:]), False).shape_as_input(model.image_channels)
+    return shape[0] * channels, *sides
+
+
+def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int, int]]:
+    """Return the channels, kernel and stride of each convolution over an image [C, H, W]."""
+    side = min(shape[1:])
+    if isinstance(filters, str):
+        filters = _LARGE_FILTERS if side >= _LARGE_IMAGE else [(16, min(3, side), 1)]
+    for _, kernel, stride in filters:
+        if kernel > side:
+            raise ConfigError(
+                f"model.conv_filters: a kernel of {kernel} does not fit the {side} pixels that are "
+                f"left of the image {shape}. Use smaller kernels or strides, or check "
+                "model.image_channels."
+            )
+        side = (side - kernel) // stride + 1
+    return [(channels, kernel, stride) for channels, kernel, stride in filters]
 
 
 def _reader(shape: tuple[int, ...], filters: Filters, config: ModelConfig) -> nn.Module:

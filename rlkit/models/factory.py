@@ -77,7 +77,7 @@ class ModelFactory:
         return cls(policy.config, policy.spec.env, policy.parts)
 
     def network(self, kind: PolicyKind) -> PolicyNetwork:
-        body = self._body(kind)
+        body = self.body(kind)
         network = PolicyNetwork(self._filter(), body, self._env, self._who)
         network.is_recordable &= self._config.fast_path
         if (keys := self._config.model.policy_inputs) is not None:
@@ -93,7 +93,7 @@ class ModelFactory:
         start_training(critic)
         return critic
 
-    def _body(self, kind: PolicyKind) -> Body:
+    def body(self, kind: PolicyKind) -> Body:
         config, actions = self._config, self._env.actions
         if self._is_whole:
             return Unrolled(self._make_whole(), actions, self._who, config.precision)

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from rlkit.config.schema import WIDTH, ModelConfig
 from rlkit.models.layers import orthogonal
 from rlkit.models.memory import Memory
-from rlkit.planning.network import GRU_SIZE
+
+GRU_SIZE = 64
 
 
 class GRU(Memory):

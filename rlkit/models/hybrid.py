@@ -5,11 +5,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlkit.config.schema import ModelConfig
+from rlkit.config.schema import STEPS, ModelConfig
 from rlkit.models.layers import orthogonal
 from rlkit.models.memory import Memory
-from rlkit.planning.hybrid import BLOCK, HEADS, NOTE, SUMS, WAVES, WIDTH, WINDOW, checked_window
 
+WINDOW = 256
+WIDTH, SUMS, WAVES, NOTE, HEADS = 128, 32, 64, 16, 2
+BLOCK = 32
+"""The most steps of a chunk that share one range of notes."""
 _HOLDERS = 8
 """How many of the sums start out closed to all but an episode's first step."""
 _BIAS_GAIN = 10
@@ -25,11 +28,14 @@ class Hybrid(Memory):
 
     def __init__(self, features: int, config: ModelConfig, window: int = WINDOW) -> None:
         super().__init__()
-        window = checked_window(window)
+        window = STEPS.check("model.memory_config.window", window)
         self.width, self.state_width, self.state_shift = WIDTH, SUMS + NOTE, range(-window, 0)
         self.sums, self.lookback = _Sums(features), _Lookback(features, window)
         self.output = orthogonal(nn.Linear(features + SUMS + WAVES + HEADS * NOTE, WIDTH), gain=1)
         self.norm = nn.LayerNorm(WIDTH)
+
+    def extra_repr(self) -> str:
+        return f"{WIDTH} over {self.lookback.window} steps"
 
     def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         counted, sums = self.sums(features, age, state[:, -1, :SUMS])
@@ -92,7 +98,7 @@ class _Lookback(nn.Module):
 
     def __init__(self, features: int, window: int) -> None:
         super().__init__()
-        self._window = window
+        self.window = window
         self.note = orthogonal(nn.Linear(features, NOTE), gain=1)
         self.query = nn.Linear(features, HEADS * NOTE)
         self.by_difference = nn.Parameter(torch.zeros(HEADS, window + 1))
@@ -112,18 +118,18 @@ class _Lookback(nn.Module):
             queries, age = (torch.cat([each, each[:extra]]) for each in (queries, age))
         if blocks > 1:
             starts = size * torch.arange(blocks, device=x.device)[:, None]
-            reach = starts + torch.arange(self._window + size, device=x.device)
-            seen = seen.index_select(1, reach.flatten().clamp(max=self._window + length - 1))
+            reach = starts + torch.arange(self.window + size, device=x.device)
+            seen = seen.index_select(1, reach.flatten().clamp(max=self.window + length - 1))
         recalled = self._attend(
             queries.transpose(0, 1).reshape(rows * blocks, size, HEADS, NOTE).transpose(1, 2),
-            seen.view(rows * blocks, self._window + size, NOTE),
+            seen.view(rows * blocks, self.window + size, NOTE),
             age.T.reshape(rows * blocks, size, 1),
         )
         return recalled.reshape(rows, blocks * size, HEADS * NOTE).transpose(0, 1)[:length], notes
 
     def _attend(self, queries: Tensor, notes: Tensor, age: Tensor) -> Tensor:
         """Map [N, HEADS, size, NOTE] to [N, size, HEADS, NOTE], with `window` + size notes each."""
-        window, steps = self._window, torch.arange(notes.shape[1], device=notes.device)
+        window, steps = self.window, torch.arange(notes.shape[1], device=notes.device)
         lag = steps[window:, None] - steps
         is_hidden = (lag < 0) | (lag > age.clamp(max=window))
         by_difference = (_BIAS_GAIN * self.by_difference)[:, lag.clamp(0, window)]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rlkit.config.schema import ModelConfig
 from rlkit.data.views import View, mask_name
 from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.nested import leaves
 from rlkit.models.chain_heads import LEGAL, Options
 from rlkit.models.encoders import Encoders, candidates_in, frame_views, split_output
 from rlkit.models.memory import Memory
@@ -40,6 +41,8 @@ class Trunk(nn.Module):
         self._feed, self._choices = encoders.feed, actions.choices
         self._past_actions, self._past_rewards = encoders.config.past_steps
         self.encoder, width = encoders.make(joined)
+        self.input_shapes = [shape for _, shape in leaves(encoders.spec.observation_shape)]
+        self.input_shapes += [(joined,)] if joined else []
         self._pointed = encoders.pointed_paths()
         per_action = sum(actions.choices) + actions.continuous
         self.past_width = self._past_actions * per_action + self._past_rewards

@@ -11,7 +11,7 @@ from rlkit.envs.source import EnvSource
 from rlkit.envs.timing import timed
 from rlkit.messages import logger, rounded
 from rlkit.planning.machine import Machine
-from rlkit.planning.memory import workers_that_fit
+from rlkit.planning.memory import WORKER_BYTES
 from rlkit.planning.plan import Plan
 from rlkit.planning.workers import Workload
 
@@ -65,7 +65,7 @@ def weigh_workers(
             return KeptHere("the env waits for something outside this process", workload)
         if (saved := workload.seconds_saved(env)) < _START_S:
             return None
-        if workers_that_fit(machine.memory_bytes - plan.memory_bytes) < workload.workers(env):
+        if plan.memory_bytes + workload.workers(env) * WORKER_BYTES > machine.memory_bytes:
             return KeptHere("memory is short", workload)
         from rlkit.envs.rehearsal import why_not_in_a_worker  # which few runs need
 

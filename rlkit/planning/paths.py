@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
 from rlkit.planning.limits import multiplies_bf16
 from rlkit.planning.machine import Machine
 from rlkit.planning.model import PolicySetup, has_images
-from rlkit.planning.network import tower_size
 from rlkit.planning.sampling import env_copies
 from rlkit.references import short_name
 
@@ -56,17 +56,13 @@ class Paths:
         return replace(self, actor="torch", reason=why if self.is_recorded else self.reason)
 
 
-def choose_paths(
-    setup: PolicySetup, env: EnvInfo, machine: Machine, multiply_adds_per_step: int
-) -> Paths:
+def choose_paths(setup: PolicySetup, env: EnvInfo, machine: Machine) -> Paths:
     config, why_eager = setup.config, _cannot_be_recorded(setup)
     recorded: BackendKind = "cuda_graph" if machine.is_gpu else "native"
     why_on_host = _needs_the_host(setup, env) if config.env.vectorize == "tensor" else None
     on_device = config.env.vectorize == "tensor" and not why_on_host
     is_ragged = env.observations.tail is not None
-    is_small = multiply_adds_per_step <= _CPU_ACTING_MULTIPLY_ADDS and not (
-        config.model.custom_model or has_images(config.model, env) or is_ragged
-    )
+    is_small = not (config.model.custom_model or has_images(config.model, env) or is_ragged)
     # Weights that change in every round of replay would have to cross to the host as often.
     acts_beside = is_small and config.precision == "float32" and not setup.algorithm.replay
     acts_on_a_cpu = config.sampler.on_ray or (acts_beside and not on_device)
@@ -89,18 +85,22 @@ def choose_paths(
         replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,
         undeclared=undeclared,
         expects_a_recording=is_expected,
-        precision_advice=None if machine.is_gpu else _precision_advice(setup, env),
     )
 
 
-def _precision_advice(setup: PolicySetup, env: EnvInfo) -> str | None:
-    model = setup.config.model
-    if setup.config.precision == "bf16":
-        lack = "this processor has no bfloat16 products, so precision=float32 would be faster"
-        return None if multiplies_bf16() else lack
-    is_large = has_images(model, env) or tower_size(model, env).weights >= _WEIGHTS_WORTH_BF16
-    gain = "this processor has bfloat16 products, so precision=bf16 may be faster"
-    return gain if is_large and multiplies_bf16() else None
+def for_its_size(
+    paths: Paths, config: Config, env: EnvInfo, machine: Machine, weights: int, lanes: int
+) -> Paths:
+    """Return the paths for a network that has turned out to act with so many `weights`."""
+    if machine.is_gpu:
+        is_heavy = lanes * weights > _CPU_ACTING_MULTIPLY_ADDS and not config.sampler.on_ray
+        return replace(paths, actor="cuda_graph") if is_heavy and paths.actor == "native" else paths
+    advice, is_large = None, has_images(config.model, env) or weights >= _WEIGHTS_WORTH_BF16
+    if config.precision == "bf16" and not multiplies_bf16():
+        advice = "this processor has no bfloat16 products, so precision=float32 would be faster"
+    elif config.precision != "bf16" and is_large and multiplies_bf16():
+        advice = "this processor has bfloat16 products, so precision=bf16 may be faster"
+    return replace(paths, precision_advice=advice)
 
 
 def _declarations(setup: PolicySetup) -> dict[str, bool | None]:

@@ -7,11 +7,37 @@ from rlkit.envs.compiled import Obstacle
 from rlkit.planning.budget import Budget
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.logs import LogsPlan
-from rlkit.planning.network import NetworkPlan
 from rlkit.planning.notices import Notice
 from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
+
+
+@dataclass(frozen=True)
+class NetworkPlan:
+    """The layers and sizes of a policy network. They are all empty until it has been built."""
+
+    policy: tuple[str, ...] = ()
+    value: tuple[str, ...] = ()
+    """Empty without a value head. It starts with `shared` where it has the policy's layers."""
+    parameters: int = 0
+    trainable: int = 0
+    critics: int = 0
+    """The parameters that only the value function has."""
+    history: int = 0
+    """The rows before a batch that each lane of the tape keeps for its views."""
+    lookups: int = 0
+    """The rows that those views read for one step."""
+    state_bytes: int = 0
+    acting_bytes: int = 0
+    """What a forward pass computes for one lane."""
+    training_bytes: int = 0
+    """The same for one row of a chunk."""
+
+    def __str__(self) -> str:
+        towers = {"policy": self.policy, "value": self.value}
+        layers = (f"{name} {' > '.join(tower)}" for name, tower in towers.items() if tower)
+        return "; ".join([*layers, f"{self.parameters:,} parameters"])
 
 
 @dataclass(frozen=True)
@@ -23,7 +49,7 @@ class PolicyPlan:
     frozen: bool
     learning: LearningPlan | ReplayPlan
     paths: Paths
-    network: NetworkPlan
+    network: NetworkPlan = field(default_factory=NetworkPlan)
 
     def as_plain_data(self) -> dict[str, Any]:
         """Return the fields, and what follows from them for the smallest possible batch."""
@@ -44,8 +70,8 @@ class Plan:
     sampling: SamplingPlan
     policies: dict[str, PolicyPlan]
     budget: Budget
-    memory_bytes: int
     notices: tuple[Notice, ...]
+    memory_bytes: int = 0
     device_memory_bytes: int = 0
     why_this_device: str | None = None
     """Where `device=auto` had a choice."""
@@ -79,11 +105,6 @@ class Plan:
         return self.first_trained.paths
 
     @property
-    def counts_every_layer(self) -> bool:
-        """False where only building a model can tell its size."""
-        return all(policy.network.parameters is not None for policy in self.policies.values())
-
-    @property
     def replays(self) -> bool:
         return isinstance(self.learning, ReplayPlan)
 
@@ -109,8 +130,13 @@ class Plan:
     def with_env(self, is_native: bool, obstacle: Obstacle | None) -> "Plan":
         """Return it with the way that the env is stepped."""
         why = obstacle and str(obstacle)
-        how: Any = {"env": "native" if is_native else "python", "why_env_in_python": why}
-        policies = {n: replace(p, paths=replace(p.paths, **how)) for n, p in self.policies.items()}
+        return self.with_paths(env="native" if is_native else "python", why_env_in_python=why)
+
+    def with_paths(self, **changes: Any) -> "Plan":
+        policies = {
+            name: replace(policy, paths=replace(policy.paths, **changes))
+            for name, policy in self.policies.items()
+        }
         return replace(self, policies=policies)
 
     def as_plain_data(self) -> dict[str, Any]:

@@ -1,23 +1,20 @@
 """The planner: one pure function that makes a config's plan."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from rlkit.config.keys import DEFAULTS, left_to_rlkit, value_of
 from rlkit.config.schema import AUTO_KEYS, NO_ENV, Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS
 from rlkit.errors import ConfigError
-from rlkit.planning import memory
 from rlkit.planning.budget import Budget
 from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
 from rlkit.planning.learning import LearningPlan, plan_learning
 from rlkit.planning.logs import LogsPlan
-from rlkit.planning.machine import Machine, UnusableGpuError
+from rlkit.planning.machine import Machine
+from rlkit.planning.memory import fit_in_memory
 from rlkit.planning.model import PolicySetup, sequence_length
-from rlkit.planning.network import plan_network, tower_size
 from rlkit.planning.notices import Caution, Notice, idle_keys
 from rlkit.planning.paths import choose_paths
 from rlkit.planning.plan import Plan, PolicyPlan
@@ -42,11 +39,9 @@ def make_plan(
     sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), machine.cores)
 
     policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
-    policies, on_device = _fit_on_the_device(setups, env, machine, sampling, policies)
     budget = Budget.of(config.stop)
     for setup in trained:
         _check_schedules(setup.config, budget)
-    needed = _check_memory(setups, env, machine, sampling, policies, logs)
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
     cautions = (Caution(key, value, None, why) for key, value, why in env.cautions)
     notices = (*adjustments, *cautions, *idle_keys(config, env, setups, evaluates_on_request))
@@ -58,7 +53,8 @@ def make_plan(
     chosen = {key: value_of(config, key) for key in AUTO_KEYS if key in left_to_rlkit(config)}
     defaults = {key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)}
     more = machine.why_this_device, remarks, opponents, best_by, defaults, logs
-    return Plan(sampling, policies, budget, needed, notices, on_device, *more)
+    plan = Plan(sampling, policies, budget, notices, 0, 0, *more)
+    return fit_in_memory(plan, {name: each.config for name, each in setups.items()}, env, machine)
 
 
 def _plan_policy(
@@ -71,74 +67,15 @@ def _plan_policy(
     else:
         agents = len(spec.agents)
         learning = plan_learning(config.algorithm, setup.algorithm, sampling, length, agents)
-    acting_work = sampling.env_copies * spec.seats * tower_size(config.model, spec.env).weights
-    paths = choose_paths(setup, spec.env, machine, acting_work)
+    paths = choose_paths(setup, spec.env, machine)
     if config.optimizer.schedule == "adaptive_kl" and not spec.frozen:
         check_adaptive_rate(setup, learning)
-    return PolicyPlan(
-        tuple(map(str, spec.agents)), spec.frozen, learning, paths, plan_network(setup, spec.env)
-    )
+    return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
 
 
 def _check_schedules(config: Config, budget: Budget) -> None:
     for key in ("optimizer.schedule", "algorithm.entropy_schedule"):
         budget.check_schedule(key, value_of(config, key))
-
-
-def _check_memory(
-    setups: Mapping[str, PolicySetup],
-    env: EnvInfo,
-    machine: Machine,
-    sampling: SamplingPlan,
-    policies: dict[str, PolicyPlan],
-    logs: LogsPlan | None,
-) -> int:
-    by_fix = {"the size of data.path": logs.memory_bytes if logs else 0}
-    for spec in env.policies:
-        config, policy = setups[spec.name].config, policies[spec.name]
-        for fix, size in memory.needs(config, spec, sampling, policy.learning, policy.paths):
-            by_fix[fix] = by_fix.get(fix, 0) + size
-    if env.cast and (rival := env.cast.rival):
-        config = next(iter(setups.values())).config
-        by_fix["multi_agent.self_play.pool_size"] = memory.pool_bytes(config, rival, sampling)
-    if not (sampling.on_ray and next(iter(setups.values())).config.sampler.address):
-        by_fix[f"sampler.num_workers={sampling.workers}"] = memory.worker_bytes(sampling)
-    needed = sum(by_fix.values())
-    if needed > machine.memory_bytes:
-        raise ConfigError(
-            f"This run can need {memory.format_bytes(needed)} of memory, and the machine has "
-            f"{memory.format_bytes(machine.memory_bytes)} for it. "
-            f"Lower {max(by_fix, key=by_fix.__getitem__)}."
-        )
-    return needed
-
-
-def _fit_on_the_device(
-    setups: Mapping[str, PolicySetup],
-    env: EnvInfo,
-    machine: Machine,
-    sampling: SamplingPlan,
-    policies: dict[str, PolicyPlan],
-) -> tuple[dict[str, PolicyPlan], int]:
-    """Return the plans and their device bytes, moving replay to the host if it has to."""
-    for _ in ("with replay on the device", "without"):
-        by_fix: Counter[str] = Counter()
-        for spec in env.policies:
-            plan = policies[spec.name]
-            if plan.paths.device != "cpu":
-                arguments = setups[spec.name].config, spec, sampling, plan.learning
-                by_fix.update(dict(memory.device_needs(*arguments, plan.paths)))
-        if by_fix.total() <= machine.device_memory_bytes:
-            return policies, by_fix.total()
-        policies = {
-            name: replace(plan, paths=replace(plan.paths, replay_on_device=False))
-            for name, plan in policies.items()
-        }
-    raise UnusableGpuError(
-        f"This run can need {memory.format_bytes(by_fix.total())} on {machine.device}, which has "
-        f"{memory.format_bytes(machine.device_memory_bytes)} free for it. "
-        f"Lower {by_fix.most_common(1)[0][0]}."
-    )
 
 
 def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[str]:

@@ -49,14 +49,6 @@ def describe_plan(plan: Plan, env_id: str) -> str:
                 text = _learning(sampling, own, is_team)
             if not any(text == said for _, said in lines):
                 lines.append(("learning", f"{name}: {text}"))
-    held = "the buffer" if isinstance(learning, ReplayPlan) else "batches"
-    if plan.logs is not None:
-        held = "the logs" if plan.is_offline else f"the logs, {held}"
-    held += ", the workers" if sampling.workers else ""
-    model = "the model" if plan.counts_every_layer else "the model's standard layers"
-    on_device = ""
-    if plan.device_memory_bytes:
-        on_device = f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
     if sampling.mode == "first_ready":
         lines.insert(2, ("pace", "shares depend on timing, so the run cannot be repeated exactly"))
     elif sampling.is_paced:
@@ -75,27 +67,39 @@ def describe_plan(plan: Plan, env_id: str) -> str:
     lines += [
         *(("policy", _policy(name, policy)) for name, policy in plan.policies.items() if is_team),
         *(("opponent", text) for text in plan.opponents),
-        *(
-            ("network", (f"{name}: " if is_team else "") + str(policy.network))
-            for name, policy in plan.policies.items()
-        ),
         *_defaults(plan),
         ("stop", _stop(plan)),
-        ("memory", f"at most {format_bytes(plan.memory_bytes)} for {held} and {model}{on_device}"),
-        *(
-            ([("device", f"{plan.paths.device} ({plan.why_this_device})")])
-            if plan.why_this_device
-            else []
-        ),
     ]
-    return "\n".join(
-        [f"Plan for {env_id}", *(f"  {k:<9} {text}" for k, text in lines), backend_lines(plan)]
-    )
+    sizes = [describe_sizes(plan)] if plan.first_trained.network.policy else []
+    return "\n".join([f"Plan for {env_id}", _table(lines), *sizes])
+
+
+def describe_sizes(plan: Plan) -> str:
+    """Return the last lines, which are known once the networks have been built."""
+    held = "the buffer" if plan.replays else "batches"
+    if plan.logs is not None:
+        held = "the logs" if plan.is_offline else f"the logs, {held}"
+    held += ", the workers" if plan.sampling.workers else ""
+    memory = f"at most {format_bytes(plan.memory_bytes)} for {held} and the model"
+    if plan.device_memory_bytes:
+        memory += f", and {format_bytes(plan.device_memory_bytes)} on {plan.paths.device}"
+    lines = [
+        ("network", f"{name}: {policy.network}" if policy.agents else str(policy.network))
+        for name, policy in plan.policies.items()
+    ]
+    lines.append(("memory", memory))
+    if plan.why_this_device:
+        lines.append(("device", f"{plan.paths.device} ({plan.why_this_device})"))
+    return f"{_table(lines)}\n{backend_lines(plan)}"
 
 
 def backend_lines(plan: Plan) -> str:
     paths = dict.fromkeys(_path(each.paths) for each in plan.policies.values() if not each.frozen)
-    return "\n".join(f"  backend   {text}" for text in paths)
+    return _table([("backend", text) for text in paths])
+
+
+def _table(lines: list[tuple[str, str]]) -> str:
+    return "\n".join(f"  {topic:<9} {text}" for topic, text in lines)
 
 
 def _logs(logs: LogsPlan, replay: ReplayPlan, is_offline: bool) -> list[tuple[str, str]]:

@@ -54,7 +54,8 @@ class Writer:
         self._sent_step = 0
         self._bytes_sent = 0
         self._tags_sent: dict[str, str] = {}
-        self._files_sent: set[Path] = set()
+        self._files_sent: dict[Path, int] = {}
+        """When each had last been written. The plan is written again as the run learns more."""
 
     def sync(self, status: str | None = None) -> Iterator[str]:
         """Send what MLflow lacks, reporting progress at each point where it is safe to stop."""
@@ -148,11 +149,11 @@ class Writer:
             with _ONE_AT_A_TIME:  # drawn here, so that training does not wait for matplotlib
                 draw_layout(read_json(files.layout), files.layout_picture)
         for path in files.artifacts:
-            if path not in self._files_sent and path.exists():
+            if path.exists() and self._files_sent.get(path) != (at := path.stat().st_mtime_ns):
                 with TemporaryDirectory() as directory:
                     copy_without_secrets(path, copy := Path(directory, path.name))
                     client.log_artifact(self._run_id, str(copy))
-                self._files_sent.add(path)
+                self._files_sent[path] = at
                 yield f"sent {path.name}"
 
     def _log_model(self, client: MlflowClient) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -20,7 +20,7 @@ from rlkit.config.parse import parse_config
 from rlkit.config.schema import Config
 from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
-from rlkit.errors import ConfigError, RlkitError
+from rlkit.errors import ConfigError, RlkitError, quiet_exit_as_failure
 from rlkit.job import Job, PolicyJob, prepare_job
 from rlkit.messages import logger
 from rlkit.planning.budget import Progress
@@ -77,7 +77,21 @@ def _faster(config: Config, gpu: Machine, prepare: Callable[..., Job]) -> Machin
 
 def _prepared_on(machine: Machine, config: Config, prepare: Callable[..., Job]) -> Job:
     chosen = config.chosen | {"device": "cuda" if machine.is_gpu else "cpu"}
-    return prepare(replace(config, chosen=chosen), machine=machine)
+    job = prepare(replace(config, chosen=chosen), machine=machine)
+    with ExitStack() as on_failure:
+        on_failure.callback(job.close)
+        if machine.is_gpu:  # while there is still the CPU to fall back on
+            with_sizes(job)
+        on_failure.pop_all()
+    return job
+
+
+def with_sizes(job: Job) -> Job:
+    """Return the job with a complete plan, from networks that are then thrown away."""
+    from rlkit.models.sizes import build_networks  # it imports torch
+
+    with OwnGenerators().active(), quiet_exit_as_failure():
+        return build_networks(job)[0]
 
 
 def _needs_the_gpu(config: Config) -> str | None:

@@ -31,10 +31,9 @@ from rlkit.learning.threads import ThreadLimits
 from rlkit.learning.unvaried import unvaried_features
 from rlkit.logs.summary import held_out_by
 from rlkit.messages import logger
-from rlkit.models.factory import build_network
+from rlkit.models.sizes import build_networks
 from rlkit.planning.budget import Progress
 from rlkit.planning.logs import observed_columns
-from rlkit.planning.memory import check_built_models
 from rlkit.plugins.callbacks import implementing
 from rlkit.plugins.metrics import checked_metrics
 from rlkit.sampling.actors import make_actor
@@ -65,20 +64,15 @@ class TrainingLoop:
     def __init__(self, job: Job, controls: RunControls, progress: Progress) -> None:
         """`progress` is that of the state, if any, which is about to be loaded."""
         config, device = job.config, job.plan.paths.device
-        self.plan, self._job, self.progress = job.plan, job, progress
         self._tally: Any = Counter()
         """This iteration's steps and seconds so far."""
         seed_globals(derive_seed(config.seed, Stream.GLOBALS, progress.iterations))
         seed_torch(config.seed, device)
-        self.models = {name: build_network(each, device) for name, each in job.policies.items()}
+        job, networks = build_networks(job)
+        self.models = {name: network.to(device) for name, network in networks.items()}
+        self.plan, self._job, self.progress = job.plan, job, progress
         for (first, one), (second, other) in combinations(self.models.items(), 2):
             refuse_shared_parameters(one, other, f"The policies {first} and {second}")
-        if device == "cpu" and not job.plan.counts_every_layer:
-            weights = [p for model in self.models.values() for p in model.parameters()]
-            trained, frozen = (
-                sum(p.numel() for p in weights if p.requires_grad is x) for x in (True, False)
-            )
-            check_built_models(job.plan.memory_bytes, trained, frozen)
         self.threads = ThreadLimits(job, self.models)
         with ExitStack() as opened, self.threads.applied():
             shared = self.progress, opened.enter_context(leading(job)), controls

@@ -12,7 +12,7 @@ from rlkit.config.command_line import command_line
 from rlkit.config.keys import DEFAULTS, as_plain_data
 from rlkit.config.saved import NOT_OF_TRAINING, differences
 from rlkit.config.schema import Config
-from rlkit.config.secrets import message_without_secrets, without_password
+from rlkit.config.secrets import message_without_secrets, without_password, without_secrets
 from rlkit.config.signatures import sign
 from rlkit.config.trust import all_risky_settings
 from rlkit.errors import ConfigError, RlkitError, did_you_mean
@@ -21,7 +21,7 @@ from rlkit.messages import logger
 from rlkit.planning.budget import Progress
 from rlkit.planning.logs import ESTIMATE
 from rlkit.planning.plan import Plan
-from rlkit.planning.text import backend_lines, describe_plan
+from rlkit.planning.text import backend_lines, describe_plan, describe_sizes
 from rlkit.tracking.naming import name_for
 from rlkit.tracking.provenance import CODE, FIRST, Provenance, changes, read_provenance
 from rlkit.tracking.record import (
@@ -34,7 +34,7 @@ from rlkit.tracking.record import (
     record_start,
 )
 from rlkit.tracking.results import Row
-from rlkit.tracking.run_dir import RunDir, read_json
+from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import Store, trust_store_of
 from rlkit.tracking.sweep import SweepMember, jobs_of, may_write
 from rlkit.tracking.tracker import Tracker
@@ -60,12 +60,6 @@ def announce_plan(job: Job, quiet: bool) -> None:
         logger.info(notice)
     for warning in job.warnings:
         logger.warning(warning)
-
-
-def as_built(job: Job, policy: str, model: Any) -> str:
-    """Describe a network with a plugin's part, which the plan could not count."""
-    size = sum(parameter.numel() for parameter in model.parameters())
-    return f"  network   {((f'{policy}: ') if job.env.team else '')}{size:,} parameters, as built"
 
 
 class Recorder:
@@ -135,13 +129,17 @@ class Recorder:
         self._start(f"after iteration {iterations}{listed}")
         self._say(f"Resuming after iteration {iterations}{listed}.")
 
-    def built(self, models: Mapping[str, Any], origins: dict[str, str]) -> None:
-        """Record each policy's network, and the source of any starting weights."""
-        for name, model in models.items():
-            if self._job.plan.policies[name].network.parameters is None:
-                self._say(as_built(self._job, name, model))
+    def complete_plan(self, plan: Plan) -> None:
+        """Record what is known once the networks have been built."""
+        self._job = replace(self._job, plan=plan)
+        self._say(message_without_secrets(describe_sizes(plan)))
+        if self._job.config.resume is None:
+            write_json(self._files.plan, without_secrets(plan.as_plain_data()))
+
+    def note_origins(self, origins: dict[str, str]) -> None:
+        """Record the source of each policy's starting weights, if it has any."""
         tags = {
-            "init_from" + (f".{name}" if len(models) > 1 else ""): at
+            "init_from" + (f".{name}" if len(self._job.policies) > 1 else ""): at
             for name, at in origins.items()
         }
         if tags:

@@ -58,6 +58,7 @@ class Runner:
         progress = Progress(**self._resumed["progress"]) if self._resumed else Progress()
         with _explained_lack_of_memory():
             self.loop = TrainingLoop(job, controls, progress)
+        recorder.complete_plan(self.loop.plan)
         self._seen = {name: Seen(learner) for name, learner in self.loop.learners.items()}
         settings = replace(job.config.checkpoints, best_by=job.plan.best_by)
         content = partial(Runner._content, proxy(self))  # a cycle would keep the model alive
@@ -100,7 +101,7 @@ class Runner:
             last_row, reached = resumed and resumed["last_row"], self.stop_reason
             self._recorder.resume(self.loop.progress.iterations, last_row, reached)
         self._log = log.open(from_storable(resumed.get("recording")) if resumed else None)
-        self._recorder.built(self.loop.models, self.loop.origins)
+        self._recorder.note_origins(self.loop.origins)
         self._content(False)  # a plugin whose state cannot be saved should fail now, not in an hour
         self._is_whole = True
 

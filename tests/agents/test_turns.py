@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit.planning.text import describe_plan
+from rlkit.training.devices import with_sizes
 from tests.games import TIC_TAC_TOE, Script
 from tests.helpers import collect, iterate, keys, learner_of, loop_for, make_job, model_of, weights
 
@@ -193,7 +194,7 @@ def test_published_games_train_as_they_are(env, kwargs, caplog):
 
 def test_a_small_board_is_an_image_only_on_request():
     def plan(encoder):
-        return describe_plan(make_job(TIC_TAC_TOE, {"model.encoder": encoder}).plan, "")
+        return describe_plan(with_sizes(make_job(TIC_TAC_TOE, {"model.encoder": encoder})).plan, "")
 
     assert "policy 18 > 64" in plan("auto")
     assert "exactly 2048 decisions" in plan("auto")

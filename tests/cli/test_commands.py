@@ -39,7 +39,8 @@ def test_the_plan_command_trains_nothing():
 
 
 @pytest.mark.parametrize(
-    ("argument", "status"), [("--help", 0), ("command=plan", 0), ("seed=-1", 2), ("env.id=X", 2)]
+    ("argument", "status"),
+    [("--help", 0), ("seed=-1", 2), ("env.id=X", 2), ("algorithm.name=td3", 2)],
 )
 def test_quick_answers_load_nothing_heavy(argument, status):
     done = cli("device=cpu", argument, env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=status)

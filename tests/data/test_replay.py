@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.data.sum_tree import SumTree
 from rlkit.execution.twins import seen_by_torch
+from rlkit.training.devices import with_sizes
 from tests.helpers import iterate, learner_of, loop_for, make_job
 from tests.toys import Counter, Sampled, batched
 
@@ -141,7 +142,8 @@ def test_an_image_is_stored_once_as_bytes_and_the_plan_knows_the_size():
     held = sum(column.nbytes for column in columns.values())
     assert held == pytest.approx(4000 * 36 * 36, rel=0.03)
     assert columns["obs"].ctypes.data == address
-    for_the_rest = make_job(env, options | {"algorithm.buffer_size": 100}, B=4).plan.memory_bytes
+    small = make_job(env, options | {"algorithm.buffer_size": 100}, B=4)
+    for_the_rest = with_sizes(small).plan.memory_bytes
     assert held < loop.plan.memory_bytes
     assert loop.plan.memory_bytes - for_the_rest == pytest.approx(held, rel=0.05)
     with pytest.raises(rlkit.ConfigError, match=r"1\.\d TB .* Lower algorithm.buffer_size"):

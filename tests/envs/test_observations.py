@@ -67,7 +67,6 @@ def test_stacked_colour_frames_are_convolved_as_channels():
     reader = model.body.trunk.encoder.readers[0]
     channels = torch.cat([frames[:, frame].permute(0, 3, 1, 2) for frame in (0, 1)], 1)
     assert torch.equal(reader(frames), reader[0](channels).relu().flatten(1))
-    assert job.plan.first_trained.network.parameters == sum(p.numel() for p in model.parameters())
 
 
 class Shows(Counter):

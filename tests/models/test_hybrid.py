@@ -1,15 +1,13 @@
 """The memory of `model=memory`, against a reference that takes one step of one copy at a time."""
 
 import math
-from contextlib import closing
 
 import pytest
 import torch
 
 import rlkit
 from rlkit.config.schema import ModelConfig
-from rlkit.models.hybrid import Hybrid
-from rlkit.planning.hybrid import HEADS, NOTE, SUMS
+from rlkit.models.hybrid import HEADS, NOTE, SUMS, Hybrid
 from tests.helpers import fresh_model, iterate, learner_of, loop_for, make_job
 from tests.toys import Sampled
 
@@ -65,18 +63,10 @@ def test_a_chunk_and_its_gradients_equal_those_of_single_steps(length, window):
     )
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_the_plan_counts_its_parameters(name):
-    options = {"model.memory_config": {"window": 40}, "model.lstm_use_prev_action": True}
-    with closing(make_job("CartPole-v1", HYBRID | options | {"algorithm.name": name})) as job:
-        count = sum(parameter.numel() for parameter in fresh_model(job).parameters())
-        assert job.plan.first_trained.network.parameters == count
-
-
 @pytest.mark.parametrize("window", [0, 1.5, "long", 10**6])
-def test_an_unusable_window_is_refused_by_the_plan(window):
+def test_an_unusable_window_is_refused(window):
     with pytest.raises(rlkit.ConfigError, match=r"model\.memory_config\.window"):
-        make_job("CartPole-v1", HYBRID | {"model.memory_config": {"window": window}})
+        fresh_model(make_job("CartPole-v1", HYBRID | {"model.memory_config": {"window": window}}))
 
 
 def test_a_long_chunk_trains_in_native_code_alone():

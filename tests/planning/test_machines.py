@@ -14,6 +14,7 @@ from rlkit.execution.threads import threads as thread_limits
 from rlkit.job import prepare_job
 from rlkit.planning import limits
 from rlkit.planning.machine import Machine, probe_machine
+from rlkit.training.devices import with_sizes
 from tests.helpers import ROOT, keys, loop_for, make_job
 
 
@@ -96,15 +97,16 @@ def test_the_memory_of_a_slurm_job_counts(given, monkeypatch):
 
 
 def test_a_gru_is_planned_at_three_quarters_of_an_lstm():
-    gru = make_job(None, {"model.memory": "gru", "model.memory_config": {"size": 1024}}).plan
-    lstm = make_job(None, {"model.use_lstm": True, "model.lstm_cell_size": 1024}).plan
-    assert gru.memory_bytes / lstm.memory_bytes == pytest.approx(0.75, abs=0.1)
+    gru = make_job(None, {"model.memory": "gru", "model.memory_config": {"size": 256}})
+    lstm = make_job(None, {"model.use_lstm": True, "model.lstm_cell_size": 256})
+    ratio = with_sizes(gru).plan.memory_bytes / with_sizes(lstm).plan.memory_bytes
+    assert ratio == pytest.approx(0.75, abs=0.1)
 
 
 def test_a_custom_model_that_does_not_fit_is_refused_before_its_first_step(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "20")
     options = keys({"model.custom_model": lambda spec: torch.nn.Linear(4, 50_000)}, B=8)
-    with pytest.raises(rlkit.ConfigError, match=r"parameters, this run can need .* has 21.0 MB"):
+    with pytest.raises(rlkit.ConfigError, match=r"has 21.0 MB for it. Lower the size of model.cus"):
         rlkit.train(None, options)
 
 

@@ -5,15 +5,11 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit.algorithms.dqn import DQN
-from rlkit.algorithms.ppo import PPO
 from rlkit.config.parse import parse_config
-from rlkit.envs.info import EnvInfo
-from rlkit.planning.algorithm import check_algorithm
+from rlkit.job import prepare_job
 from rlkit.planning.machine import Machine
-from rlkit.planning.model import PolicySetup
-from rlkit.planning.planner import make_plan
 from rlkit.planning.text import describe_plan
+from rlkit.training.devices import with_sizes
 from tests.helpers import collect, keys, learn, loop_for
 from tests.toys import Sampled
 
@@ -22,12 +18,9 @@ LSTM = {"model.use_lstm": True}
 
 
 def plan(settings=None, horizon=None, observations=VECTOR, on="cpu", gpu=8e9, **short):
-    env = EnvInfo(observations, spaces.Discrete(2), horizon)
-    config = parse_config(keys(settings, **short))
-    setup = PolicySetup(
-        *check_algorithm(config, {"ppo": PPO, "dqn": DQN}[config.algorithm.name], ())
-    )
-    return make_plan(setup.config, env, Machine(on, 16 * 10**9, gpu), {"default": setup})
+    env = {"env.id": partial(Sampled, observations, spaces.Discrete(2)), "env.horizon": horizon}
+    config = parse_config(keys(settings, **short) | env)
+    return with_sizes(prepare_job(config, machine=Machine(on, 16 * 10**9, gpu))).plan
 
 
 @pytest.mark.parametrize(
@@ -130,7 +123,7 @@ def test_impossible_plans_are_refused(arguments, message):
 
 @pytest.mark.parametrize("observations", [VECTOR, IMAGE], ids=["vector", "image"])
 def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
-    settings = {"model.custom_model": "mlp"}
+    settings = {"model.custom_model": "mlp", "model.custom_model_config": {"hiddens": [1]}}
     with loop_for(partial(Sampled, observations), settings, B=300, M=4, epochs=1) as loop:
         batch = collect(loop)
         learn(loop, batch)

@@ -7,6 +7,7 @@ import pytest
 from rlkit.config.compose import compose_config
 from rlkit.job import prepare_job
 from rlkit.planning.text import backend_lines
+from rlkit.training.devices import with_sizes
 
 
 @pytest.mark.parametrize(
@@ -24,5 +25,5 @@ def test_the_plan_says_when_another_precision_would_help(
 ):
     monkeypatch.setattr("rlkit.planning.paths.multiplies_bf16", lambda: has_instructions)
     with closing(prepare_job(compose_config(["device=cpu", *overrides.split()]))) as job:
-        text = backend_lines(job.plan)
+        text = backend_lines(with_sizes(job).plan)
     assert advice in text if advice else "precision" not in text

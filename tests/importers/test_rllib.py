@@ -1,5 +1,6 @@
 import json
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,26 @@ def test_the_manual_maps_every_renamed_key():
     for ours, theirs in RLLIB_NAMES.items():
         for name in (spelling.rpartition(".")[2] for spelling in theirs):
             assert name == ours.rpartition(".")[2] or name[0] == "_" or f"`{name}`" in manual
+
+
+def test_the_hooks_columns_and_methods_in_the_manual_are_rllibs_and_ours():
+    def words_in(folder, *files):
+        return set(re.findall(r"\w+", "".join((folder / x).read_text("utf-8") for x in files)))
+
+    rllib = Path(find_spec("ray").origin).with_name("rllib")
+    files = "callbacks/callbacks.py", "policy/sample_batch.py", "core/columns.py"
+    files += "models/modelv2.py", "models/torch/recurrent_net.py", "core/rl_module/rl_module.py"
+    theirs = words_in(rllib, *files, *rllib.glob("core/rl_module/apis/*.py"))
+    ours = words_in(ROOT / "docs", "api.md", "plugins.md", "models.md", "configuration.md")
+    tables = (ROOT / "docs/from-rllib.md").read_text("utf-8").split("## Callbacks and models")[1]
+    rows = re.findall(r"^\| (`.*?) \| (.*) \|$", tables, re.MULTILINE)
+    assert len(rows) > 20
+    for left, right in rows:
+        assert set(re.findall(r"`(\w+)`", left)) <= theirs
+        assert set(re.findall(r"`(\w+)`", right)) <= ours | {
+            "original_batches",
+            "on_evaluate_start",
+        }
 
 
 @pytest.mark.parametrize(("key", "algorithm"), [("policy_delay", "DDPG"), ("bc_iters", "CQL")])

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
+from numbers import Number
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
@@ -88,21 +90,43 @@ def _as_factory(found: Any, setting: str) -> EnvFactory:
             f"{setting} is a {type(found).__name__}, and not a class or a function, or an env for "
             "rlkit to copy. Give a vector env as a function of num_envs."
         )
-    if isinstance(getattr(found, "unwrapped", found), EzPickle):
+    if is_remade := isinstance(getattr(found, "unwrapped", found), EzPickle):
         logger.info(
-            f"{setting} is copied by calling its constructor again, so the copies lack any "
-            "change that you made to it since. To keep those, give a function that makes the env."
+            f"{setting} is copied by calling its constructor again. The copies get your changes "
+            "to its numbers, texts, arrays and MuJoCo model. For any others, give a function."
         )
 
     def copy_of_the_env() -> Any:
         try:
-            return deepcopy(found)
+            env = deepcopy(found)
         except (TypeError, pickle.PicklingError) as error:
             raise ConfigError(
                 f"{setting} cannot be copied ({error}). Give a function that returns a new env."
             ) from None
+        if is_remade:
+            _carry_changes(getattr(found, "unwrapped", found), getattr(env, "unwrapped", env))
+        return env
 
     return copy_of_the_env
+
+
+def _carry_changes(original: Any, remade: Any) -> None:
+    """Set what can be set without cutting a link between the new env's own objects."""
+    for name, value in vars(original).items():
+        own = vars(remade).get(name)
+        parts = value if type(value) is tuple else [value]
+        if all(isinstance(part, Number | str) for part in parts):
+            vars(remade)[name] = value
+        elif isinstance(value, np.ndarray) and value.dtype != object:
+            if not isinstance(own, np.ndarray) or (own.shape, own.dtype) != (
+                value.shape,
+                value.dtype,
+            ):
+                vars(remade)[name] = value.copy()
+            elif own.flags.writeable:
+                own[...] = value
+        elif type(value).__name__ == "MjModel" and pickle.dumps(value) != pickle.dumps(own):
+            vars(remade)[name] = deepcopy(value)
 
 
 def _make_from_pettingzoo(module: str, api: str, env_id: str, /, **kwargs: Any) -> Any:

@@ -115,6 +115,17 @@ def test_instances_that_cannot_stand_in_are_refused(capsys):
     assert "calling its constructor again" in capsys.readouterr().err
 
 
+def test_an_instance_that_is_copied_by_its_constructor_keeps_its_changes():
+    env = gym.make("InvertedPendulum-v5")
+    inner = env.unwrapped
+    inner.model.opt.gravity[2], inner.init_qpos[0], inner.frame_skip = -1, 0.5, 3
+    with rlkit.Trainer(env, keys(N=1, workers=0)) as trainer:
+        (own,) = trainer.call("unwrapped")
+        assert own is not inner
+        assert (own.model.opt.gravity[2], own.init_qpos[0], own.frame_skip) == (-1, 0.5, 3)
+        assert own.data.qpos[0] == pytest.approx(0.5, abs=0.01)
+
+
 def test_what_can_be_imported_is_found_again():
     extra = {"model.custom_model": Narrow, "callbacks": [Pay], "algorithm.name": A2C}
     rlkit.train(Counter, keys(extra | ONCE, B=16), run_dir="run")

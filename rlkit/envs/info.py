@@ -33,6 +33,8 @@ class EnvInfo:
     """Whether the action mask comes from `env.action_masks()`, or an info."""
     state_size: int = 0
     """Of the global state that is stored with each observation."""
+    has_one_info: bool = False
+    """Whether its agents all get the same info, as those of a Gymnasium env do."""
     has_joined_state: bool = False
     """Whether that is the agents' observations, because the env has no `state()`."""
     capturable: bool = False

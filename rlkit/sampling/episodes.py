@@ -133,6 +133,9 @@ class Episodes:
         self.lanes, self.age = np.arange(lanes), np.zeros(lanes, np.int32)
         """`age` has the steps that each lane has taken in its current episode."""
         self._totals = np.zeros((lanes, 1 + len(self._keys)))
+        reporting = env.trained_policies if env.has_one_info else ()
+        self._reports = sum(len(policy.agents) for policy in reporting) or 1
+        """How many times each number of an info is in the totals."""
         self._notes = _RETURN + self._totals.shape[1]
         self.log = np.zeros((LOG_DEPTH, lanes, self._notes + notes))
         self.logged = np.zeros(lanes, np.int64)
@@ -221,6 +224,7 @@ class Episodes:
         entries = np.concatenate([entries for entries, _ in taken])
         order = np.lexsort((entries[:, LANE], entries[:, CLOCK]))
         entries, self.finished = entries[order], self.finished + len(entries)
+        entries[:, _RETURN + 1 : self._notes] /= self._reports
         outcomes = self._outcomes(entries[:, self._notes :])
         for name, values in self._scores(entries, outcomes).items():
             self._recent.setdefault(name, deque(maxlen=EPISODE_WINDOW)).extend(values)

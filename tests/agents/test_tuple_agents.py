@@ -138,6 +138,22 @@ def without_state(kind):
     return type("Stateless", (kind,), {"state": state})
 
 
+class Costly(Pair):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": 2}
+
+
+@pytest.mark.parametrize("settings", [{}, CENTRAL, {"multi_agent.sharing": "separate"}])
+def test_the_envs_info_counts_once_for_the_team(settings):
+    settings = settings | {"env.info_keys": ["cost"], "fast_path": False, "stop.iterations": 1}
+    metrics = rlkit.train(
+        Costly, keys(settings | {"evaluation.every_iterations": 1}, B=6, N=1)
+    ).metrics
+    costs = {name: value for name, value in metrics.items() if name.endswith("/cost")}
+    assert costs.keys() > {"episode/cost", "evaluation/cost"}
+    assert set(costs.values()) == {3 * 2}
+
+
 def test_without_a_state_a_central_critic_sees_all_observations():
     batch = first_batch(Pair, CENTRAL, steps=2)
     assert batch["obs"].tolist() == [[i, t, 0, t, 1, t] for i in (0, 1) for t in (0, 1)]

@@ -16,6 +16,7 @@ from rlkit.envs.info import Cast, EnvInfo
 from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
 from rlkit.envs.multi_agent.seating import Seating
 from rlkit.envs.multi_agent.seats import Table
+from rlkit.envs.multi_agent.tuple_agents import TupleAgents
 from rlkit.envs.multi_agent.turns import ByAgent, Turns
 from rlkit.envs.reports import numbers_in, success_in
 from rlkit.errors import TrainingError
@@ -52,12 +53,14 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
     def describe(self) -> EnvInfo:
         limit = getattr(getattr(self.env, "unwrapped", self.env), "max_cycles", None)
         limit = limit and limit * (len(self._cast.agents) if self._takes_turns else 1)
+        inner = getattr(self.env, "env", None)  # if the state is joined
         return EnvInfo(
             self.observation_space,
             self.action_space,
             min((steps for steps in (self._horizon, limit) if steps), default=None),
             info_keys=self._info_keys,
             takes_turns=self._takes_turns,
+            has_one_info=isinstance(self.env, TupleAgents) or isinstance(inner, TupleAgents),
             cast=self._cast,
         )
 

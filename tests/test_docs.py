@@ -21,7 +21,7 @@ from scripts import reference
 from tests.c_programs import run
 from tests.helpers import ROOT, cli, keys, read_results
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/**/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/**/README.md")]
 UNTRACKED = "tracking.enabled=false", "device=cpu"
 
 

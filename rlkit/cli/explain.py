@@ -127,13 +127,13 @@ def _describe(recorder: Recorder | None, planned_reason: str) -> Iterator[str]:
         return
     steps = [step for step in recorder.steps if step.recording and step.replays]
     if not steps:
-        yield "  not recorded: it has not been called often enough, or not in this process"
+        yield "  not captured: it has not been called often enough, or not in this process"
         return
     step = max(steps, key=lambda step: (step.calls, len(_operations(step))))
     kind = "native code" if recorder.engine == "native" else "a CUDA graph"
     yield f"  {kind}, from {counted(len(_operations(step)), 'operation')} of torch"
     if step.changing:
-        yield f"  recorded again whenever {step.changing} changes. A run.scalar would save that"
+        yield f"  captured again whenever {step.changing} changes. A run.scalar would save that"
     if isinstance(program := step.replays[1].operations, Program):
         for (operator, line, reason), count in Counter(program.left_to_torch()).items():
             yield f"  left to torch: {count} x {operator} ({reason}), at {line}"

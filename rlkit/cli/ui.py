@@ -25,7 +25,7 @@ def open_ui(invocation: Invocation) -> None:
     linked = [run for run in found if config.runs and run.mlflow_link.exists()]
     linked.sort(key=lambda run: -read_json(run.record).get("started_ms", 0))
     if config.runs and not linked:
-        raise ConfigError(f"runs={config.runs}: it holds no run that was recorded in MLflow.")
+        raise ConfigError(f"runs={config.runs}: it holds no run that was tracked in MLflow.")
     store = Store.locate(config.tracking.uri, linked[0] if linked else RunDir("."))
     if store.is_server:
         print(f"The runs are on a server, which has its own UI: {without_password(store.uri)}")

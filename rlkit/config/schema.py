@@ -305,7 +305,7 @@ class SamplerConfig:
     noise_steps: Level = key(
         1.0,
         level(1e9),
-        "An env copy keeps the random draw behind its actions for this many steps, or until its "
+        "An env copy keeps the random numbers behind its actions for this many steps, or until its "
         "episode ends. Noise that lasts gets further than noise that averages out.",
     )
     overlap: bool = key(
@@ -441,7 +441,7 @@ class ModelConfig:
         False,
         FLAG,
         "Make the noise on Box actions a random linear function of the policy's last features "
-        "(gSDE), which is drawn again every `sampler.noise_steps`.",
+        "(gSDE), which is sampled again every `sampler.noise_steps`.",
     )
     custom_model: str | None = key(
         None,
@@ -596,7 +596,7 @@ class AlgorithmConfig:
     )
     num_sgd_iter: int = key(10, integer(1, 10_000), "Epochs over each batch.")
     shuffle_sequences: bool = key(
-        True, FLAG, "Draw a new order of rows, or of chunks, for every epoch."
+        True, FLAG, "Take a new order of rows, or of chunks, for every epoch."
     )
     last_minibatch: str = key(
         "keep",
@@ -856,7 +856,7 @@ class CheckpointConfig:
 class TrackingConfig:
     """The `tracking` keys: where MLflow records the run."""
 
-    enabled: bool = key(True, FLAG, "Record the run in MLflow.")
+    enabled: bool = key(True, FLAG, "Track the run in MLflow.")
     uri: str | None = key(
         None,
         TEXT.or_null(),

@@ -118,7 +118,7 @@ class Recorder:
         self.checks, self.changes = self.checks + 1, self.changes + 1
 
     def fall_back(self, reason: str) -> None:
-        problem = f"{self.what} cannot be recorded: {reason}"
+        problem = f"{self.what} cannot be captured: {reason}"
         if self.on_fallback == "error":
             raise CaptureError(f"{problem}\nWith strict=true that is an error.")
         if self.on_fallback == "notice":
@@ -294,7 +294,7 @@ class RecordedStep:
             > _FREE_CHANGES + self._recorder.replays / _CALLS_TO_REPAY_A_CHANGE
         ):
             return (
-                f"{self.changing or 'what it reads'} changes too often for recording to pay. Keep "
+                f"{self.changing or 'what it reads'} changes too often for capture to pay. Keep "
                 "a number that changes in a run.scalar."
             )
         return None

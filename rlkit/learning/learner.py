@@ -125,7 +125,7 @@ class Learner(ABC):
         self._is_recorded = policy.plan.paths.is_recorded
         self._expect_users_code()
         if self._is_recorded and self.runs_its_own_loop:
-            self.recorder.fall_back("it has an update method, and only a step can be recorded.")
+            self.recorder.fall_back("it has an update method, and only a step can be captured.")
 
     @property
     def runs_its_own_loop(self) -> bool:
@@ -375,7 +375,7 @@ class Learner(ABC):
             raise ConfigError(f"{setting} learns from replay. Rename its update method to step.")
         if spec.capturable and not spec.replay and hasattr(algorithm, "update"):
             raise ConfigError(
-                f"{setting} is declared capturable, and only a step can be recorded. Turn its "
+                f"{setting} is declared capturable, and only a step can be captured. Turn its "
                 "update method into one, or remove capturable=True."
             )
         check_algorithm_methods(algorithm, setting, bool(spec.replay))

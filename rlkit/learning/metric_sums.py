@@ -103,7 +103,7 @@ class MetricSums:
         if value is None:
             return
         note_obstacle(
-            f"it returns {value!r} for '{name}', which a replay would repeat for ever. Return a "
+            f"it returns {value!r} for '{name}', which a capture would repeat for ever. Return a "
             "tensor, or log it in end_iteration."
         )
         try:

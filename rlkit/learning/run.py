@@ -170,7 +170,7 @@ class Run:
         return self._learner.model.critic_inputs(rows)
 
     def scalar(self, value: float, schedule: Schedule = "constant") -> Tensor:
-        """Return a tensor of one number, which a recorded step reads anew on each call.
+        """Return a tensor of one number, which a captured step reads anew on each call.
 
         It follows a schedule as `optimizer.schedule` takes them. Or change it yourself, in place.
         """

@@ -30,7 +30,7 @@ class Distribution(ABC):
     """
 
     capturable: ClassVar[bool | None] = None
-    """False never records it. True makes it a notice if it cannot be recorded."""
+    """False never captures it. True makes it a notice if it cannot be captured."""
 
     def __init__(self, params: Tensor) -> None:
         self.params = params
@@ -42,7 +42,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Tensor:
-        """Draw one action for each row, from `rng` or from torch's generator. Both are seeded."""
+        """Sample one action for each row, from `rng` or from torch's generator. Both are seeded."""
 
     @abstractmethod
     def mode(self) -> Tensor:
@@ -61,7 +61,7 @@ class Distribution(ABC):
         """Return the KL divergence from this distribution to `other`, for each row."""
 
     def rsample(self) -> tuple[Tensor, Tensor]:
-        """Draw an action and its log-probability, both differentiable in the parameters."""
+        """Sample an action and its log-probability, both differentiable in the parameters."""
         raise NotImplementedError(f"{type(self).__name__} has no rsample. Use policy='squashed'.")
 
 

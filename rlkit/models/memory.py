@@ -22,7 +22,7 @@ class Memory(nn.Module):
     state_shift: int | range = -1
     """Which earlier steps' states `forward` starts from. A range adds an axis after the rows."""
     capturable: ClassVar[bool | None] = None
-    """False never records it. True makes it a notice if it cannot be recorded."""
+    """False never captures it. True makes it a notice if it cannot be captured."""
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the output [B, width] and the next state. An episode's first state is zeros."""

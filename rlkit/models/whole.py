@@ -30,7 +30,7 @@ class Model(nn.Module):
     distribution: Callable[[Tensor], Distribution] | None = None
     """A `Distribution` subclass, if the action space's standard one will not do."""
     capturable: ClassVar[bool | None] = None
-    """False never records it. True makes it a notice if it cannot be recorded."""
+    """False never captures it. True makes it a notice if it cannot be captured."""
     is_whole_model: ClassVar[bool] = True
     is_recurrent: ClassVar[bool] = False
     _has_loss: ClassVar[bool] = False

@@ -99,7 +99,7 @@ class AlgorithmSpec:
     data_parallel: bool = False
     """Whether it can have several learners: it trains only by `run.step`, on every minibatch."""
     capturable: bool | None = None
-    """False never records its `step`. True makes it a notice if that cannot be recorded."""
+    """False never captures its `step`. True makes it a notice if that cannot be captured."""
     for_discrete_actions: str | None = None
     """The name of an algorithm with the same keys, which takes its place for Discrete actions."""
     offline: bool = False

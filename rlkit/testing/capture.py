@@ -24,10 +24,10 @@ _EAGER = {"learner": "torch", "actor": "torch", "replay_on_device": False}
 
 
 class CaptureReport(NamedTuple):
-    """What a check of a recorded step found."""
+    """What a check of a captured step found."""
 
     operations: int
-    """The number of operations in the longest recorded step."""
+    """The number of operations in the longest captured step."""
     replays: int
 
 
@@ -39,12 +39,12 @@ def check_capturable(
     config_dir: str | Path | None = None,
     iterations: int | None = None,
 ) -> CaptureReport:
-    """Train on the CPU as a GPU would, with every graph recorded once and then only replayed.
+    """Train on the CPU as a GPU would, with every graph captured once and then only repeated.
 
-    By default it trains for 4 iterations, or for 16 if that is too few to replay a step.
+    By default it trains for 4 iterations, or for 16 if that is too few to repeat a step.
 
     Raises:
-        AssertionError: The plan would use no graph, or a step cannot be recorded, or it trains to
+        AssertionError: The plan would use no graph, or a step cannot be captured, or it trains to
             other weights than it does eagerly.
     """
     bench = Bench(env, overrides, experiment, config_dir)

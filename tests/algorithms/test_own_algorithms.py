@@ -257,7 +257,7 @@ def stepping(step, **declared):
     ("algorithm", "message"),
     [
         (stepping({}), "has no step method"),
-        (stepping({"update": print}, capturable=True), "only a step can be recorded"),
+        (stepping({"update": print}, capturable=True), "only a step can be captured"),
         (stepping({"step": lambda _, m: m.value}), "returned a Tensor, not a dict"),
         (stepping({"step": lambda _, m: {"x": m.distribution.params}}), r"shape \(8, 2\) for 'x'"),
         (stepping({"step": lambda _, m: {"x": m.rows["rewards"]}}), "no column 'rewards'"),

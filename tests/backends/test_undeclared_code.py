@@ -253,7 +253,7 @@ def test_explain_names_what_is_left_to_torch_and_what_runs_eagerly(capsys):
     assert re.search(
         r"left to torch: 1 x .*randn_like.*: return value \* torch.randn_like", learning
     )
-    assert re.search(r"recorded again whenever .*iteration \(.*run.iteration", learning)
+    assert re.search(r"captured again whenever .*iteration \(.*run.iteration", learning)
 
     explain(invocation(keys({"model.custom_model": Counting}, **SIZES)))
     assert re.search(r"Acting\n  in eager torch: .*self.rows \+= len", capsys.readouterr().out)

@@ -32,7 +32,7 @@ def test_format_1_still_opens(name, capsys):
     resumed = resume(3)
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
     assert resumed.plan["paths"]["learner"] == "native"
-    assert "cannot be recorded" not in capsys.readouterr().err
+    assert "cannot be captured" not in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_later_formats_still_open(number, name, capsys):
     resumed = resume(3, **{"tracking.log_model": False})
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
     assert resumed.plan["paths"]["learner"] == "native"
-    assert "cannot be recorded" not in capsys.readouterr().err
+    assert "cannot be captured" not in capsys.readouterr().err
     policies = read_checkpoint(resumed.checkpoint)["policies"].values()
     policy = next(each for each in policies if not each["frozen"])
     assert policy["updates"] // (2 if name == "td3" else 1) == policy["optimizer"]["steps"]

@@ -102,7 +102,7 @@ def test_a_frozen_layer_stays(settings, fast, capsys):
         after = weights(trainer.policy._model)
     assert [x for row in rows for name, x in row.items() if name.endswith("moved")] == [0, 0, 0]
     assert any(not torch.equal(before[name], after[name]) for name in before if "weight" in name)
-    assert "cannot be recorded" not in capsys.readouterr().err
+    assert "cannot be captured" not in capsys.readouterr().err
 
 
 def test_a_graph_is_recorded_anew_when_a_layer_is_frozen():

@@ -58,7 +58,7 @@ class _Steps:
                 self._recorded[phase] = recorder(partial(self._padded, step, phase))
             else:
                 recorder.fall_back(
-                    f"it has over {_MOST_PHASES} phases, and each needs a recording of its own. "
+                    f"it has over {_MOST_PHASES} phases, and each needs a capture of its own. "
                     "Keep a number that changes in a run.scalar."
                 )
         if phase in self._recorded:

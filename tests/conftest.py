@@ -17,7 +17,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 # As if the environment had been activated, for the tests that run `rlkit`.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-torch.set_num_threads(1)  # test files run side by side
+# Test files run side by side, and threads that wait for each other would spin.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 def pytest_collection_finish():

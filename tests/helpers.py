@@ -24,8 +24,11 @@ from rlkit.tracking.run_dir import RunDir
 from rlkit.training.devices import job_to_train
 from rlkit.training.loop import TrainingLoop
 from rlkit.training.trainer import Trainer
+from tests import forkserver
 
 ROOT = Path(__file__).parents[1]
+EVERY_CORE = {"OMP_NUM_THREADS": None}
+"""The environment for a command that may use threads as it does for a user."""
 SHORT_NAMES = {
     "B": "algorithm.train_batch_size",
     "M": "algorithm.sgd_minibatch_size",
@@ -140,23 +143,38 @@ class Command(subprocess.Popen):
         super().__exit__(kind, *rest)
 
 
-def start_cli(*arguments, env=None, **options):
-    path = os.pathsep.join(
-        [str(ROOT), *([env.pop("PYTHONPATH")] if "PYTHONPATH" in (env or {}) else [])]
-    )
+def start_python(*arguments, env=None, **options):
     return Command(
-        [sys.executable, "-m", "rlkit", *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": path} | (env or {}),
+        [sys.executable, *map(str, arguments)],
+        env=_environment(env or {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
     )
 
 
-def cli(*arguments, env=None, expect=0):
-    with start_cli(*arguments, env=env) as process:
-        stdout, stderr = process.communicate(timeout=300)
-    assert process.returncode == expect, stdout + stderr
-    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+def _environment(changes):
+    """A variable that is set to None is left out."""
+    path = os.pathsep.join(filter(None, [str(ROOT), changes.get("PYTHONPATH")]))
+    changed = os.environ | changes | {"PYTHONPATH": path}
+    return {name: value for name, value in changed.items() if value is not None}
+
+
+def python(*arguments, env=None, expect=0):
+    """Run `-m MODULE ...` or `-c CODE` in a process of its own.
+
+    It is forked with the large libraries imported. With `env`, it starts and ends as a user's does.
+    """
+    if env is None and forkserver.IS_AVAILABLE:
+        done = forkserver.run(list(map(str, arguments)), _environment({}), timeout=300)
+    else:
+        with start_python(*arguments, env=env) as process:
+            output = process.communicate(timeout=300)
+        done = subprocess.CompletedProcess(arguments, process.returncode, *output)
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+start_cli, cli = partial(start_python, "-m", "rlkit"), partial(python, "-m", "rlkit")
 
 
 def saved_policy(checkpoint):

@@ -1,6 +1,7 @@
 """Envs for workers, which load them quickly since they do not import torch."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -117,3 +118,21 @@ class TalliedTeam:
 
     def close(self):
         pass
+
+
+class Alarming(gym.Wrapper):
+    """At its 17th step it presses Ctrl-C, and then may hang or raise."""
+
+    def __init__(self, then=None):
+        super().__init__(gym.make("CartPole-v1"))
+        self.steps, self.then, self.is_armed = 0, then, False
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 17 and self.is_armed and not Path("pressed").exists():
+            Path("pressed").touch()
+            if self.then == "raise":
+                raise ZeroDivisionError
+            os.kill(self.is_armed, signal.SIGINT)
+            time.sleep(600 if self.then == "hang" else 0.1)
+        return super().step(action)

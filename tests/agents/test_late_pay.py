@@ -6,19 +6,8 @@ import numpy as np
 import pytest
 
 import rlkit
+from tests.envs.for_workers import Duel, PaysLate
 from tests.helpers import collect, keys, loop_for
-from tests.teams import Scripted
-
-
-class PaysLate(Scripted):
-    """The only reward is 10 for a, at step 4 of 6."""
-
-    def __init__(self, spans):
-        super().__init__({"a": spans, "b": [(0, 6, "terminated")]})
-
-    def step(self, actions):
-        observations, _, *rest = super().step(actions)
-        return observations, {"a": 10 * (self.t == 4), "b": 0}, *rest
 
 
 @pytest.mark.parametrize(
@@ -49,19 +38,6 @@ def test_it_counts_in_the_return_of_the_episode_that_earned_it(spans, expected, 
     mean = 10 / len(expected)
     assert metrics["policy/a/episode/return_mean"] == mean
     assert metrics["policy/a/evaluation/return_mean"] == mean
-
-
-class Duel(Scripted):
-    """a moves, then b, who wins."""
-
-    def __init__(self):
-        super().__init__({"a": [(0, 1, None)], "b": [(1, 2, "terminated")]})
-
-    def step(self, actions):
-        observations, _, terminations, *rest = super().step(actions)
-        if self.t == 1:
-            return observations, {"a": 0}, terminations, *rest
-        return observations, {"a": -1, "b": 1}, {"a": True, "b": True}, *rest
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -7,8 +7,9 @@ import pytest
 import rlkit
 from rlkit.cli.rerun import rerun
 from rlkit.tracking.run_dir import RunDir, read_json
+from tests.envs.for_workers import Course
 from tests.helpers import invocation, keys
-from tests.toys import Counter, Levelled
+from tests.toys import Levelled
 
 SMALL = keys({"fast_path": False, "stop.iterations": 1}, B=8, N=1)
 REFUSAL = r"could not hold.*call\('set_level', \.\.\.\).*resume_without_calls=true"
@@ -64,22 +65,6 @@ def test_a_rerun_lists_the_calls(capsys):
     source = steered(2, 2, Fraction(3))["resume"]
     rerun(invocation({"command": "rerun", "checkpoint": str(source)}, "again"))
     assert "call('set_level', 2) 2 times, call('set_level', ...)\n" in capsys.readouterr().out
-
-
-class Course(Counter):
-    def __init__(self):
-        super().__init__(3)
-        self.obstacles, self.friction, self.level = [], {}, 0
-
-    def add_obstacle(self, place):
-        self.obstacles.append(place)
-
-    def set_friction(self, wheel, value):
-        self.friction[wheel] = value
-
-    def level_up(self):
-        self.level += 1
-        return self.level
 
 
 class Builder:

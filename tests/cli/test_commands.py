@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, cli, read_results, start_cli
+from tests.helpers import EVERY_CORE, ROOT, cli, read_results, start_cli
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ UNTRACKED = "tracking.enabled=false", "device=cpu"
 
 def test_the_cartpole_experiment_solves_it_and_stops():
     no_programs = {"PATH": "/nowhere", "XDG_CACHE_HOME": str(Path.cwd())}  # so no C compiler
-    done = cli("+experiment=cartpole", "strict=true", *UNTRACKED, env=no_programs)
+    done = cli("+experiment=cartpole", "strict=true", *UNTRACKED, env=no_programs | EVERY_CORE)
     (run_dir,) = Path("outputs").glob("*/*")
     *before, last = read_results(run_dir)
     assert before[-1]["episode/return_mean"] < 475 <= last["episode/return_mean"]

@@ -1,11 +1,13 @@
 """Envs that tests send to workers, which start sooner if a module does without torch."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from tests.teams import Scripted
-from tests.toys import Counter
+from tests.toys import Counter, Levelled
 
 TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
 
@@ -103,3 +105,67 @@ class TwoLegal(gym.Env):
         assert self.mask[np.arange(self.choices), action].all(), "an illegal action"
         self.t += 1
         return self.observe(), float(np.sum(action) % 2), False, self.t == 5, {}
+
+
+class Fragile(Levelled):
+    """Its process dies at the third step of level 5, once."""
+
+    def __init__(self, copy_index, marker=None):
+        super().__init__()
+        self.index, self.marker, self.steps = copy_index, marker, 0
+
+    def level_up(self):
+        self.level += 1
+
+    def step(self, action):
+        self.steps += self.level == 5
+        if self.marker and self.steps == 3 and not os.path.exists(self.marker):  # noqa: PTH110
+            os.mkdir(self.marker)  # noqa: PTH102
+            os._exit(1)
+        return super().step(action)
+
+
+class Course(Counter):
+    def __init__(self):
+        super().__init__(3)
+        self.obstacles, self.friction, self.level = [], {}, 0
+
+    def add_obstacle(self, place):
+        self.obstacles.append(place)
+
+    def set_friction(self, wheel, value):
+        self.friction[wheel] = value
+
+    def level_up(self):
+        self.level += 1
+        return self.level
+
+
+class Informative(Counter):
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {"t": self.t}
+
+
+class PaysLate(Scripted):
+    """The only reward is 10 for a, at step 4 of 6."""
+
+    def __init__(self, spans):
+        super().__init__({"a": spans, "b": [(0, 6, "terminated")]})
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, {"a": 10 * (self.t == 4), "b": 0}, *rest
+
+
+class Duel(Scripted):
+    """a moves, then b, who wins."""
+
+    def __init__(self):
+        super().__init__({"a": [(0, 1, None)], "b": [(1, 2, "terminated")]})
+
+    def step(self, actions):
+        observations, _, terminations, *rest = super().step(actions)
+        if self.t == 1:
+            return observations, {"a": 0}, terminations, *rest
+        return observations, {"a": -1, "b": 1}, {"a": True, "b": True}, *rest

@@ -6,6 +6,7 @@ import torch
 
 import rlkit
 from rlkit import hookimpl
+from tests.envs.for_workers import Informative
 from tests.helpers import collect, iterate, keys, learn, loop_for, model_of
 from tests.toys import Counter, Exploding, Ledger, batched
 
@@ -96,12 +97,6 @@ def test_a_callback_hears_of_a_failure():
     with pytest.raises(ZeroDivisionError):
         rlkit.train(Exploding, keys(using("Diary", Diary={"entries": entries})))
     assert entries[-1] == ("end", "FAILED")
-
-
-class Informative(Counter):
-    def step(self, action):
-        *step, _ = super().step(action)
-        return *step, {"t": self.t}
 
 
 class FinalInfo:

@@ -21,7 +21,7 @@ from rlkit.report.flags import flags_about
 from rlkit.report.standings import Standings
 from rlkit.report.tables import outcome_rows
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
-from tests.helpers import ROOT, cli, invocation, keys
+from tests.helpers import cli, invocation, keys
 from tests.toys import Counter, Exploding
 
 
@@ -275,5 +275,5 @@ def test_a_report_on_labels_in_any_script_prints_no_warning():
     for name in ("学習", "評価"):
         options = keys({"stop.iterations": 1, "env.kwargs": {"length": 3, "end": name}}, B=16)
         rlkit.train("tests.toys:Counter", options | {"env.horizon": 2}, run_dir=f"runs/{name}")
-    assert "Warning" not in cli("command=report", "runs=runs", env={"PYTHONPATH": str(ROOT)}).stderr
+    assert "Warning" not in cli("command=report", "runs=runs").stderr
     assert "学習" in Path("runs/report_files/curves_steps.svg").read_text("utf-8")

@@ -1,7 +1,5 @@
 """Rule 14, and `env.clip_reward`."""
 
-import os
-import signal
 import threading
 import time
 from functools import partial
@@ -13,6 +11,7 @@ import torch
 
 import rlkit
 from tests.helpers import collect, keys, learn, learner_of, loop_for, model_of, untimed, weights
+from tests.sampling.paced import Slow
 from tests.toys import Counter, Ledger
 
 OVERLAP = {"sampler.overlap": True}
@@ -35,19 +34,6 @@ def test_batch_k_is_sampled_by_the_weights_from_before_update_k_minus_1(extra):
             assert len(loop.state_dict()["episodes"]["returns"]) == len(ledger.ends & set(trained))
         loop.sampler.settle()
     assert sorted(trained) == sorted(ledger.steps[: 4 * 31])
-
-
-class Slow(gym.Wrapper):
-    def __init__(self, seconds=0.0):
-        super().__init__(gym.make("CartPole-v1"))
-        self.seconds, self.steps, self.alarm = seconds, 0, None
-
-    def step(self, action):
-        time.sleep(self.seconds)
-        if (steps := self.steps + 1) == self.alarm:
-            os.kill(os.getpid(), signal.SIGINT)
-        self.steps = steps
-        return super().step(action)
 
 
 class Dawdling:

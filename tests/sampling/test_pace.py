@@ -1,10 +1,8 @@
 """Copies that go at their own pace, and the corrections for rows that lag."""
 
-import os
 import time
 from collections import deque
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,8 +10,7 @@ import pytest
 import torch
 
 import rlkit
-from tests import teams
-from tests.games import Script, league
+from tests.games import league
 from tests.helpers import (
     collect,
     iterate,
@@ -25,31 +22,7 @@ from tests.helpers import (
     untimed,
     weights,
 )
-from tests.items import JobThenMachine, TwoPickers
-
-
-class Uneven(gym.Env):
-    """It observes its copy and how many steps that has taken. Some steps take a while."""
-
-    observation_space, action_space = gym.spaces.Box(0, 1e6, (2,)), gym.spaces.Discrete(3)
-
-    def __init__(self, copy_index, delay=0.0, fails_at=None):
-        self.copy, self.delay, self.fails_at, self.steps = copy_index, delay, fails_at, 0
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.observe(), {}
-
-    def step(self, action):
-        time.sleep(self.delay * os.urandom(1)[0] / 255 * (1 + self.copy % 3))
-        self.steps += 1
-        if self.copy == 1 and self.steps == self.fails_at:
-            raise OSError("the licence server is down")
-        ends = self.np_random.random(2) < 0.15
-        return self.observe(), action + self.np_random.random(), ends[0], ends[1], {}
-
-    def observe(self):
-        return np.array([self.copy, self.steps], "f4")
+from tests.sampling.paced import Dawdling, DawdlingPickers, Gated, SlowGame, SlowTeam, Uneven
 
 
 def trained(env, settings, **short):
@@ -79,18 +52,6 @@ def test_neither_timing_nor_the_split_changes_a_bit(env, settings):
     torch.testing.assert_close(ends, slow_ends, rtol=0, atol=0)
 
 
-class Dawdling(JobThenMachine):
-    def step(self, action):
-        time.sleep(0.005 * os.urandom(1)[0] / 255)
-        return super().step(action)
-
-
-class DawdlingPickers(TwoPickers):
-    def step(self, actions):
-        time.sleep(0.005 * os.urandom(1)[0] / 255)
-        return super().step(actions)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "points_at"),
@@ -102,17 +63,6 @@ def test_timing_changes_no_bit_with_sets_or_several_agents(env, points_at):
     slow_rows, slow_ends = trained(env, settings, B=30, N=1, workers=3)
     assert rows == slow_rows
     torch.testing.assert_close(ends, slow_ends, rtol=0, atol=0)
-
-
-class Gated(Uneven):
-    """Copy 0 cannot finish a step until copy 1 has taken 10."""
-
-    def step(self, action):
-        if self.copy == 1 and self.steps == 9:
-            Path("gate").touch()
-        while self.copy == 0 and not Path("gate").exists():
-            time.sleep(0.01)
-        return super().step(action)
 
 
 def test_a_copy_goes_on_while_another_is_stuck():
@@ -150,12 +100,6 @@ def test_an_env_that_raises_is_replaced_if_asked(workers, capfd):
     assert "the licence server is down" in capfd.readouterr().err
 
 
-class SlowGame(Script):
-    def step(self, action):
-        time.sleep(0.001 * os.urandom(1)[0] / 255 * (1 + self.game // 1000))
-        return super().step(action)
-
-
 @pytest.mark.parametrize("settings", [{}, league()], ids=["both seats", "self-play"])
 def test_first_ready_trains_each_decision_of_a_game_once_with_its_whole_reward(settings):
     """By hand: x earns 0.25 + 0.5 for its first move and 1 for its last, and o 0.125 - 1."""
@@ -176,20 +120,6 @@ def test_first_ready_trains_each_decision_of_a_game_once_with_its_whole_reward(s
     for copy in (0, 1):  # no game is passed over
         games = {game for _, _, game, _ in seen if game // 1000 == copy}
         assert games == set(range(1000 * copy, 1000 * copy + len(games)))
-
-
-class SlowTeam(teams.Scripted):
-    """Three agents, who observe their lane and how many steps their copy has taken."""
-
-    def __init__(self, copy_index):
-        super().__init__({agent: [(0, 4, "terminated")] for agent in "abc"})
-        self.copy = copy_index
-
-    def advance(self):
-        time.sleep(0.002 * os.urandom(1)[0] / 255)
-        return {
-            a: np.float32([3 * self.copy + x[0], self.steps]) for a, x in super().advance().items()
-        }
 
 
 def test_first_ready_counts_agent_steps_exactly_and_loses_none():

@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 
 import rlkit
 from tests.helpers import (
+    EVERY_CORE,
     assert_has_every_metric,
     cli,
     free_port,
@@ -58,9 +59,8 @@ def swept(tmp_path_factory):
         launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
         large = "model.fcnet_hiddens=[1024,512]", "fast_path=false", "algorithm.num_sgd_iter=1"
         watched = *large, "callbacks=[tests.sweeps.test_sweeps:Threads]"
-        done = cli(
-            "-m", *launcher, *SHORT, *watched, "algorithm.train_batch_size=301,500", "seed=0,1"
-        )
+        grid = "algorithm.train_batch_size=301,500", "seed=0,1"
+        done = cli("-m", *launcher, *SHORT, *watched, *grid, env=EVERY_CORE)
         cli(*done.stdout.splitlines()[-1].partition(": rlkit ")[2].split())
     return directory
 

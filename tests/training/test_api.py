@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rlkit
-from tests.helpers import cli, keys, read_results, untimed
+from tests.helpers import EVERY_CORE, cli, keys, read_results, untimed
 from tests.toys import Counter, Levelled
 
 SMALL = keys(B=8, N=2, epochs=1)
@@ -30,7 +30,7 @@ def test_the_returned_policy_plays_what_was_learned():
 def test_python_and_the_command_line_give_the_same_run():
     arguments = ["stop.iterations=2", "seed=7", "tracking.enabled=false", "device=cpu"]
     result = rlkit.train("Acrobot-v1", arguments)
-    cli("env.id=Acrobot-v1", *arguments, "hydra.run.dir=cli")
+    cli("env.id=Acrobot-v1", *arguments, "hydra.run.dir=cli", env=EVERY_CORE)
 
     assert untimed(result.history) == untimed(read_results("cli"))
     assert result.plan == json.loads(Path("cli/plan.json").read_text())

@@ -1,6 +1,5 @@
 """`Trainer.call`, which reaches every copy of the env."""
 
-import os
 import threading
 from functools import partial
 
@@ -8,6 +7,7 @@ import pytest
 
 import rlkit
 from rlkit.envs.vector.worker_failures import WorkerError
+from tests.envs.for_workers import Fragile
 from tests.helpers import keys
 from tests.teams import Scripted
 from tests.toys import Levelled, batched
@@ -62,24 +62,6 @@ def test_a_mistake_is_explained_and_the_envs_go_on(workers):
         with pytest.raises(WorkerError if workers else TypeError, match="unsupported operand"):
             trainer.call("set_level", None)
         assert trainer.step()["episode/return_mean"] == 2 * 2
-
-
-class Fragile(Levelled):
-    """Its process dies at the third step of level 5, once."""
-
-    def __init__(self, copy_index, marker=None):
-        super().__init__()
-        self.index, self.marker, self.steps = copy_index, marker, 0
-
-    def level_up(self):
-        self.level += 1
-
-    def step(self, action):
-        self.steps += self.level == 5
-        if self.marker and self.steps == 3 and not os.path.exists(self.marker):  # noqa: PTH110
-            os.mkdir(self.marker)  # noqa: PTH102
-            os._exit(1)
-        return super().step(action)
 
 
 @pytest.mark.slow

@@ -1,8 +1,6 @@
 """Python objects where a key takes `module:name`, and configs that are not dicts."""
 
 import re
-import subprocess
-import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -18,7 +16,7 @@ from omegaconf import OmegaConf
 
 import rlkit
 from rlkit.algorithms.a2c import A2C
-from tests.helpers import cli, keys, untimed, weights
+from tests.helpers import cli, keys, python, untimed, weights
 from tests.toys import Counter, Levelled
 
 ONCE = {"stop.iterations": 1}
@@ -166,7 +164,7 @@ def test_a_scripts_model_is_asked_for_and_can_move_to_a_module():
         "    def __init__(self, spec): super().__init__(4, 5)\n"
         f"rlkit.train(None, {keys(ONCE, B=16)} | {{'model.custom_model': Mine}}, run_dir='run')"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    python("-c", program)
     refusal = cli("resume=run", expect=2).stderr
     assert "model.custom_model=__main__:Mine was given as a Python object" in refusal
     with pytest.raises(rlkit.ConfigError, match="pass model= to load_policy"):

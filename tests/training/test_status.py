@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import psutil
 import pytest
 
 import rlkit
-from tests.helpers import keys, read_results, start_cli, wait_until
+from tests.helpers import keys, python, read_results, start_cli, wait_until
 from tests.toys import Counter, batched
 
 ONCE = {"stop.iterations": 1}
@@ -60,7 +59,7 @@ def test_a_script_that_dies_has_not_finished(budget, ending, status):
     script = (
         f"import rlkit\ntrainer = rlkit.Trainer(None, {options}, run_dir='run')\ntrainer.step()\n"
     )
-    subprocess.run([sys.executable, "-c", script + ending], capture_output=True, check=False)
+    python("-c", script + ending, expect=int(ending != "pass"))
     assert json.loads(Path("run/run.json").read_text())["status"] == status
 
 

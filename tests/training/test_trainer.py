@@ -3,8 +3,6 @@ import json
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -21,8 +19,9 @@ import rlkit
 from rlkit import hookimpl
 from rlkit.checkpoints.format import read_checkpoint
 from rlkit.seeding import seed_globals
-from tests.helpers import ROOT, keys, read_results, untimed, weights
+from tests.helpers import keys, python, read_results, untimed, weights
 from tests.toys import Counter
+from tests.troubled import Alarming
 
 REPLAY = {
     "algorithm.num_steps_sampled_before_learning_starts": 20,
@@ -222,28 +221,10 @@ def test_a_kill_just_after_a_callbacks_save_loses_no_row():
         "    if run.iteration == 2: run.save(); os._exit(9)\n"
         f"rlkit.train(None, {options()} | dict(callbacks=[on_iteration_end]), run_dir='run')"
     )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 9
+    python("-c", program, expect=9)
     assert len(read_results("run")) == 1
     resumed = rlkit.train(None, {"resume": "run", "callbacks": [], "stop.iterations": 3})
     assert [row["iteration"] for row in resumed.history] == [1, 2, 3]
-
-
-class Alarming(gym.Wrapper):
-    """At its 17th step it presses Ctrl-C, and then may hang or raise."""
-
-    def __init__(self, then=None):
-        super().__init__(gym.make("CartPole-v1"))
-        self.steps, self.then, self.is_armed = 0, then, False
-
-    def step(self, action):
-        self.steps += 1
-        if self.steps == 17 and self.is_armed and not Path("pressed").exists():
-            Path("pressed").touch()
-            if self.then == "raise":
-                raise ZeroDivisionError
-            os.kill(self.is_armed, signal.SIGINT)
-            time.sleep(600 if self.then == "hang" else 0.1)
-        return super().step(action)
 
 
 @pytest.mark.slow
@@ -311,7 +292,7 @@ def test_a_trainer_that_is_dropped_or_forgotten_closes_itself():
     finally:
         gc.enable()
     program = f"import rlkit; t = rlkit.Trainer(None, {options()}, run_dir='left'); t.step()"
-    subprocess.run([sys.executable, "-c", program], check=True, env={"PYTHONPATH": str(ROOT)})
+    python("-c", program, env={})
     for run_dir in ("dropped", "left"):
         assert (numbered(run_dir), status_of(run_dir)) == ([1], "FINISHED")
 

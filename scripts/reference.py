@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 import rlkit
+from rlkit.config.idle import Idle
 from rlkit.config.keys import DEFAULTS, KEYS, flatten, value_of
 from rlkit.config.rules import spell
 from rlkit.config.schema import AUTO_KEYS
@@ -81,13 +82,25 @@ def _keys() -> Iterator[str]:
     yield "## Keys\n"
     for section, keys in groupby(KEYS, lambda key: key.rpartition(".")[0]):
         yield f"### `{section}`\n" if section else "### Top level\n"
+        owner = type(value_of(DEFAULTS, section) if section else DEFAULTS)
+        meanings = dict(_members(ast.parse(inspect.getsource(owner)).body[0]))
+        if case := getattr(owner, "IDLE", None):
+            yield f"These keys have no effect when {_when([case])}.\n"
         yield "| key | default | meaning | takes |\n|---|---|---|---|"
         for key in keys:
             about = KEYS[key].metadata
             default = spell(value_of(DEFAULTS, key))
             default = f"`auto` (`{default}`)" if key in AUTO_KEYS else f"`{default}`"
-            yield f"| `{key}` | {default} | {about['doc']} | {about['rule'].expects} |"
+            meaning = " ".join(meanings[key.rpartition(".")[2]].split())
+            idle = f" No effect when {_when(about['idle'])}." if about["idle"] else ""
+            yield f"| `{key}` | {default} | {meaning}{idle} | {about['rule'].expects} |"
         yield ""
+
+
+def _when(cases: Sequence[Idle]) -> str:
+    names = {name: f"the {name}" for name in ("algorithm", "optimizer", "memory", "policy")}
+    text = "; or ".join(case.when or case.reason for case in cases)
+    return re.sub(r"\w+([._]\w+)+", r"`\g<0>`", text.format(**names, distribution="a custom one"))
 
 
 def _api() -> Iterator[str]:
@@ -119,7 +132,7 @@ def _describe(name: str, thing: Any) -> Iterator[str]:
         yield ""
 
 
-def _members(owner: ast.ClassDef) -> Iterator[tuple[str, str]]:
+def _members(owner: Any) -> Iterator[tuple[str, str]]:
     for node, following in pairwise([*owner.body, None]):
         if isinstance(node, ast.AnnAssign | ast.Assign):
             name = ast.unparse(node.target if isinstance(node, ast.AnnAssign) else node.targets[0])

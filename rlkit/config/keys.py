@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
 
+from rlkit.config.idle import Idle
 from rlkit.config.rllib_names import rllib_hint
 from rlkit.config.sb3_names import sb3_hint
 from rlkit.config.schema import Config
@@ -31,6 +32,12 @@ SECTIONS = tuple(entry.name for entry in fields(Config) if is_dataclass(entry.ty
 
 def value_of(config: Config, key: str) -> Any:
     return reduce(getattr, key.split("."), config)
+
+
+def idle_cases(key: str) -> list[Idle]:
+    """Return the cases in which a key has no effect: its own, and then its section's."""
+    section = value_of(DEFAULTS, key.partition(".")[0])
+    return [*KEYS[key].metadata["idle"], *([section.IDLE] if hasattr(section, "IDLE") else [])]
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """What a run does with logs, and what it cannot do with them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.keys import DEFAULTS, KEYS
+from rlkit.config.keys import DEFAULTS
 from rlkit.config.parse import with_settled
 from rlkit.config.schema import NO_ENV, Config
 from rlkit.envs.info import EnvInfo
@@ -129,28 +128,3 @@ def check_logs(setup: PolicySetup, env: EnvInfo) -> None:
         raise ConfigError(f"data.path does not work with {obstacle}. Remove that.")
     if config.data.is_only_source and config.data.record:
         raise ConfigError("data.record: a run on logs alone takes no steps. Remove it.")
-
-
-def unread_with_logs(config: Config) -> Iterator[tuple[str, str]]:
-    """Yield the keys that have no effect, and why, given whether there are logs and an env."""
-
-    def starting(*prefixes: str) -> list[str]:
-        return [key for key in KEYS if key.startswith(prefixes)]
-
-    if config.data.path is None:
-        for key in starting("data."):
-            if key != "data.record" and (key != "data.share" or config.data.share != 0):
-                yield key, "data.path is not set"
-    elif config.data.one_step is True:
-        for key in ("data.time_format", "data.max_gap", "data.ends"):
-            yield key, "each row is a decision of its own"
-    if not config.data.is_only_source:
-        yield from ((key, "the run has episodes of its own") for key in starting("estimate."))
-        return
-    of_sampling = "buffer_size", "replay_ratio", "num_steps_sampled", "epsilon", "action_noise"
-    for key in starting("sampler.", "batch_mode.", *(f"algorithm.{name}" for name in of_sampling)):
-        if key != "sampler.num_workers" or config.sampler.num_workers != 0:
-            yield key, "the run learns from logs alone"
-    if config.env.id == NO_ENV and not config.evaluation.env:
-        for name in ("kwargs", "wrappers", "detect_masks", "vectorize"):
-            yield f"env.{name}", "there is no env"

@@ -34,6 +34,10 @@ class PolicySetup:
     """Those that are shown each sampled batch, and may change it."""
 
     @property
+    def is_recurrent(self) -> bool:
+        return self.config.model.has_memory or self.recurrent_model
+
+    @property
     def iteration_key(self) -> str:
         """The key that sets how many env steps an iteration has."""
         name = "steps_per_iteration" if self.algorithm.replay else "train_batch_size"
@@ -103,4 +107,4 @@ def sequence_length(setup: PolicySetup) -> int | None:
             f"model.attention_memory_training={training}, so the policy trained would not be the "
             "one that acted. Set only attention_memory_training."
         )
-    return model.max_seq_len if model.has_memory or setup.recurrent_model else None
+    return model.max_seq_len if setup.is_recurrent else None

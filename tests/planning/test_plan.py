@@ -10,7 +10,7 @@ from rlkit.job import prepare_job
 from rlkit.planning.machine import Machine
 from rlkit.planning.text import describe_plan
 from rlkit.training.devices import with_sizes
-from tests.helpers import collect, keys, learn, loop_for
+from tests.helpers import collect, keys, learn, loop_for, make_job
 from tests.toys import Sampled
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (84, 84, 4), np.uint8)
@@ -83,6 +83,18 @@ def test_an_adjustment_is_one_notice_or_a_strict_error(settings, notice):
     with pytest.raises(rlkit.ConfigError, match="strict=true") as refusal:
         plan(settings, strict=True)
     assert notice in str(refusal.value)
+
+
+def test_of_two_reasons_for_an_idle_key_the_more_basic_is_given():
+    (only,) = plan({"optimizer.name": "torch.optim:Adagrad", "optimizer.momentum": 0.9}).notices
+    assert only.reason == "torch.optim:Adagrad takes it from optimizer.custom_config"
+
+
+@pytest.mark.parametrize(("critic", "notices"), [("independent", 1), ("central", 0)])
+def test_a_central_critic_has_dense_layers_after_a_custom_encoder(critic, notices):
+    settings = {"model.custom_model": "mlp", "model.fcnet_hiddens": [5]}
+    job = make_job("tests.teams:Scripted", settings | {"multi_agent.critic": critic})
+    assert len(job.plan.notices) == notices
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ for the best published PPO that was tuned for that env.
 import argparse
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from multiprocessing import get_context
@@ -45,6 +46,7 @@ SUITE = [
     Task("Ant-v5", 1_000_000, "", -60, 1327),
 ]
 _DISTORTED = "benchmarks.defaults:distorted_pendulum"
+_MINIMAL_ACTIONS = "env.kwargs.use_minimal_action_set=true"
 TABLES = {
     "suite": SUITE,
     "sb3": [task._replace(keys="sb3") for task in SUITE if task.steps <= 300_000],
@@ -57,6 +59,15 @@ TABLES = {
     "distorted": [
         Task(_DISTORTED, 100_000, f"env.kwargs.{what}=1000")
         for what in ("obs_scale", "obs_shift", "reward_scale", "reward_shift")
+    ],
+    "large": [
+        Task(env, steps, keys)
+        for env, steps in (("Acrobot-v1", 4_000_000), ("MountainCarContinuous-v0", 2_000_000))
+        for keys in ("", "algorithm.train_batch_size=2048")  # which keeps the usual batches
+    ],
+    "minatar": [
+        Task("minatar.gym:BaseEnv", 8_000_000, f"{_MINIMAL_ACTIONS} env.kwargs.game={game}")
+        for game in ("breakout", "asterix", "freeway")
     ],
     "minigrid": [Task("minigrid:MiniGrid-DoorKey-5x5-v0", 100_000)],
     "appo": [Task(task.env, task.steps, "algorithm=appo") for task in (SUITE[0], *SUITE[2:5:2])],
@@ -95,16 +106,16 @@ def distorted_pendulum(
 
 
 def final_return(task: Task, seed: int) -> tuple[float, float]:
-    """Return it, or for a goal env the share of successes, and the seconds that training took."""
+    """Return it, or for a goal env the share of successes, and the CPU seconds of training."""
     if task.keys == "sb3":
         command = python_for("sb3"), "-c", SB3, task.env, str(task.steps), str(seed)
         return float(subprocess.check_output(command)), np.nan
     overrides = [*SILENT, *task.keys.split(), f"seed={seed}", f"stop.timesteps_total={task.steps}"]
-    with (
-        TemporaryDirectory() as directory,
-        rlkit.Trainer(task.env, [*overrides, "evaluation.episodes=100"], run_dir=directory) as run,
-    ):
-        seconds, played = run.fit().metrics["time/total_s"], run.evaluate()
+    overrides += ["sampler.num_workers=0", "evaluation.episodes=100"]
+    started = time.process_time()
+    with TemporaryDirectory() as home, rlkit.Trainer(task.env, overrides, run_dir=home) as run:
+        run.fit()
+        seconds, played = time.process_time() - started, run.evaluate()
     value = played.get("evaluation/success_rate", played["evaluation/return_mean"])
     if "reward_shift" in task.keys:  # back in the plain env's units
         value -= 1000 * played["evaluation/length_mean"]
@@ -112,7 +123,7 @@ def final_return(task: Task, seed: int) -> tuple[float, float]:
 
 
 def table(tasks: list[Task], seeds: list[int], pool: Executor) -> Iterator[str]:
-    yield "| env | keys | steps | median | each seed | score | seconds |\n" + "|---" * 7 + "|"
+    yield "| env | keys | steps | median | each seed | score | CPU s |\n" + "|---" * 7 + "|"
     runs = [[pool.submit(final_return, task, seed) for seed in seeds] for task in tasks]
     scores = []
     for task, futures in zip(tasks, runs, strict=True):

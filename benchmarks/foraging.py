@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("presets", nargs="*", help=f"any of {', '.join(PRESETS)}")
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--steps", type=int, default=600_000)
+    parser.add_argument("--steps", type=int, default=1_000_000)
     options = parser.parse_args()
     print(f"{HEADER}\n{'|---' * 7}|")
     for task, preset, seed in product(options.tasks, options.presets or ["mappo"], options.seeds):

@@ -13,10 +13,10 @@ import rlkit
 from benchmarks.learning import SILENT
 
 TASKS = {
-    "RepeatPreviousHard": 100_000,
-    "AutoencodeEasy": 100_000,
-    "RepeatPreviousMedium": 100_000,
-    "CountRecallEasy": 300_000,
+    "RepeatPreviousMedium": 200_000,
+    "RepeatPreviousHard": 200_000,
+    "AutoencodeEasy": 200_000,
+    "CountRecallEasy": 1_000_000,
 }
 FAMILY = "+experiment=popgym"
 ROWS = {  # the keys, and the multiple of each task's steps

@@ -13,6 +13,15 @@ BEFORE_THEY_EXISTED = dict.fromkeys(
 )
 """The values that do what a run did which was saved without these config keys."""
 
+CHOOSES_BATCHES = "defaults.batches"
+"""A note among what was chosen for a run, which says that the keys below could be chosen too."""
+_NOT_YET_CHOSEN = {
+    "algorithm.entropy_coeff": 0.0,
+    "algorithm.train_batch_size": 2048,
+    "algorithm.sgd_minibatch_size": "auto",
+    "sampler.num_envs_per_worker": "auto",
+}
+
 ARRAY = "__ndarray__"
 """A checkpoint holds a NumPy array as a dict, with a tensor under this key."""
 
@@ -38,6 +47,17 @@ _OF_AN_ENV = {
 }
 _OF_MOMENTS = {"least_variance": 1e-8}
 _OF_RETURN_MOMENTS = {"largest": 0.0, "is_off": False, "baseline": 0.0, "first_rewards": None}
+
+
+def migrated_config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a saved config, by dotted keys, as it would have been saved today."""
+    values = {**BEFORE_THEY_EXISTED, **values}
+    chosen = values.get("chosen") or {}
+    if values["auto_defaults"] and CHOOSES_BATCHES not in chosen:
+        # Or the same command would seem to ask for another run, and a sweep could not be finished.
+        plain = {key: x for key, x in _NOT_YET_CHOSEN.items() if values.get(key) == x}
+        values["chosen"] = plain | chosen
+    return values
 
 
 def migrated_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:

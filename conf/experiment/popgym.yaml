@@ -16,10 +16,12 @@ sampler:
 algorithm:
   sgd_minibatch_size: 256
   num_sgd_iter: 2
-  gamma: 0.8
+  gamma: 0.5
   gae_lambda: 0.5
-  entropy_coeff: 0.03
+  # With less, the policy stops trying the answers that are seldom right, such as high counts.
+  entropy_coeff: 0.1
+  entropy_schedule: linear
 optimizer:
   lr: 2e-3
 stop:
-  timesteps_total: 300_000
+  timesteps_total: 1_000_000

@@ -26,7 +26,7 @@ from rlkit.config.secrets import without_secrets
 from rlkit.config.trust import require_trust
 from rlkit.config.vault import as_given, deposit
 from rlkit.errors import ConfigError
-from rlkit.migrations import BEFORE_THEY_EXISTED
+from rlkit.migrations import BEFORE_THEY_EXISTED, migrated_config
 from rlkit.references import holds_placeholder, is_tied_to_its_process
 
 CONFIG_FILE = "config.yaml"
@@ -91,7 +91,7 @@ def with_secrets(values: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
 def parse_saved(values: Mapping[str, Any]) -> Config:
     """Parse a saved config. Keys that did not exist when it was saved keep their old behaviour."""
     asked_each_time = dict.fromkeys(("trust_code", "resume_without_calls"), False)
-    return parse_config(BEFORE_THEY_EXISTED | flatten(values) | asked_each_time)
+    return parse_config(migrated_config(flatten(values)) | asked_each_time)
 
 
 def repeated(saved: Config, asked: Config, directory: Path) -> Config:
@@ -163,7 +163,7 @@ def comparable(config: Config) -> dict[str, Any]:
     del values["chosen"], values["presets"]
     # Workers that a run gets by default change no result.
     values["sampler.num_workers"] = values["sampler.num_workers"] or 0
-    if config.batch_mode.name != "complete_episodes":
+    if not config.auto_defaults and config.batch_mode.name != "complete_episodes":
         values["sampler.num_envs_per_worker"] = config.sampler.most_envs_per_worker
     return values
 

@@ -60,7 +60,8 @@ AUTO_KEYS = (
     *("optimizer.lr", "optimizer.schedule", "optimizer.grad_clip"),
     *("algorithm.gamma", "algorithm.n_step", "algorithm.epsilon", "algorithm.initial_alpha"),
     *("algorithm.gae_lambda", "algorithm.action_noise"),
-    *("model.vf_share_layers", "algorithm.num_sgd_iter"),
+    *("model.vf_share_layers", "algorithm.entropy_coeff", "sampler.num_envs_per_worker"),
+    *("algorithm.train_batch_size", "algorithm.sgd_minibatch_size", "algorithm.num_sgd_iter"),
 )
 """Those that a run chooses unless the user sets them. Their defaults below are the plain values."""
 
@@ -209,7 +210,8 @@ class SamplerConfig:
     address: str | None = key(None, TEXT.or_null())
     """The Ray cluster to join, which implies `backend=ray`. If null, Ray is started here."""
     num_envs_per_worker: int | Auto = key("auto", integer(1, 65_536).or_auto())
-    """Env copies per worker. `auto` is 8, or fewer where whole episodes would inflate a batch."""
+    """Env copies per worker. `auto` is 8, more for a [large budget](defaults.md#batches), and
+    fewer where whole episodes would inflate a batch."""
     rollout_fragment_length: int | Auto = key("auto", ROWS.or_auto())
     """The longest trajectory that advantages are computed over. `auto` is one copy's share of the
     batch. It never changes the size of a batch. With replay: each copy's new steps between updates,
@@ -466,7 +468,8 @@ class AlgorithmConfig:
     train_batch_size: int = key(2048, ROWS)
     """Steps per iteration, over all copies. With replay: steps in one draw."""
     sgd_minibatch_size: int | Auto = key("auto", ROWS.or_auto())
-    """Rows per update. `auto` is 128, or the batch if that is smaller."""
+    """Rows per update. `auto` is 128, more for a [large budget](defaults.md#batches), and never
+    more than the batch."""
     num_sgd_iter: int = key(10, integer(1, 10_000))
     """Epochs over each batch."""
     shuffle_sequences: bool = key(True, FLAG)

@@ -33,6 +33,10 @@ class Hybrid(Memory):
         self.sums, self.lookback = _Sums(features), _Lookback(features, window)
         self.output = orthogonal(nn.Linear(features + SUMS + WAVES + HEADS * NOTE, WIDTH), gain=1)
         self.norm = nn.LayerNorm(WIDTH)
+        # If the layers above start out misreading a note, a head learns to shun the very step that
+        # matters, and never looks again. So the two heads start out being read with opposite signs.
+        with torch.no_grad():
+            self.output.weight[:, -NOTE:] = -self.output.weight[:, -2 * NOTE : -NOTE]
 
     def extra_repr(self) -> str:
         return f"{WIDTH} over {self.lookback.window} steps"

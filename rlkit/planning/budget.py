@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.config.schema import Level, Schedule, StopConfig
 from rlkit.errors import ConfigError
 
-_DEFAULT_TIMESTEPS = 1_000_000
+DEFAULT_TIMESTEPS = 1_000_000
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Budget:
             return cls(stop.updates, *others, counts_updates=True)
         timesteps = stop.timesteps_total
         if timesteps == "auto":
-            timesteps = _DEFAULT_TIMESTEPS if all(limit is None for limit in others) else None
+            timesteps = DEFAULT_TIMESTEPS if all(limit is None for limit in others) else None
         return cls(timesteps, *others)
 
     def most_iterations(self, batch_size: int) -> int | None:

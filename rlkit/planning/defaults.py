@@ -6,19 +6,43 @@ docs/defaults.md gives the reason for each rule, and what it was tried on.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlkit.config.keys import DEFAULTS, value_of
 from rlkit.config.parse import with_chosen
 from rlkit.config.schema import Config, Normalization
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.planning.budget import Budget
-from rlkit.planning.model import PolicySetup, has_custom_distribution, has_images
+from rlkit.envs.spaces.parts import LARGE_IMAGE
+from rlkit.migrations import CHOOSES_BATCHES
+from rlkit.planning.budget import DEFAULT_TIMESTEPS, Budget
+from rlkit.planning.model import PolicySetup, has_convolutions, has_custom_distribution, has_images
 
 _LONG_HORIZON, _MANY_ACTIONS = 1000, 7
 _MOST_STEPS_EXPLORING, _MOST_WITH_REPLAY = 40_000, 20_000
 _SHARE_EXPLORING = 0.4
 _SHORT_HORIZON = 250
+_BATCH_KEYS = "algorithm.train_batch_size", "algorithm.sgd_minibatch_size", "algorithm.num_sgd_iter"
+
+
+class _Batches(NamedTuple):
+    """How a run without replay samples and learns, if it has at least this budget."""
+
+    budget: int
+    copies: int
+    size: int
+    minibatch_size: int
+    epochs: int
+    lr: float
+
+
+_FOR_VECTORS = (
+    _Batches(8_000_000, 64, 16_384, 1024, 4, 1e-3),
+    _Batches(4_000_000, 32, 8192, 512, 4, 1e-3),
+    _Batches(2_000_000, 16, 4096, 256, 5, 1e-3),
+)
+_FOR_GRIDS = _Batches(2_000_000, 64, 4096, 256, 2, 2e-3), _Batches(100_000, 32, 2048, 256, 3, 2e-3)
+_FOR_LARGE_IMAGES = (_Batches(100_000, 8, 2048, 256, 4, 2.5e-4),)
+_FOR_TEAMS = (_Batches(200_000, 32, 2048, 256, 2, 1e-3),)
 
 
 def with_defaults_chosen(
@@ -45,20 +69,23 @@ def with_defaults_chosen(
         values["env.normalize_obs"] = "floats"  # in games too, or they would be divided by 255
     if env.policies[0].env.is_float64:
         values["env.normalize_obs"] = _normalization(config, env.policies[0].env)
-    return with_chosen(config, values)
+    return with_chosen(replace(config, chosen=config.chosen | {CHOOSES_BATCHES: True}), values)
 
 
 def _suited(
     setup: PolicySetup, policy: PolicySpec, horizon: int | None, steps: int | None
 ) -> dict[str, Any]:
     """Return the values that suit one policy."""
-    env = replace(policy.env, horizon=horizon)
+    config, env = setup.config, replace(policy.env, horizon=horizon)
     values = _for_any_algorithm(setup, env)
-    if not _has_pixels(setup.config, env):
-        values |= (_with_replay if setup.algorithm.replay else _on_policy)(setup, env, steps)
-        values |= _for_a_team(setup, env, steps) if policy.agents else {}
-    if setup.config.model.memory == "hybrid" and not (setup.algorithm.replay or policy.agents):
-        values |= _with_the_hybrid_memory(setup, env)
+    values |= (_with_replay if setup.algorithm.replay else _on_policy)(setup, env, steps)
+    values |= _for_a_team(setup, env, steps) if policy.agents else {}
+    values |= _for_images(setup, env) if has_images(config.model, env) else {}
+    if setup.algorithm.policy == "actor_critic" and not setup.algorithm.replay:
+        if config.model.memory == "hybrid" and not policy.agents:
+            values |= _with_the_hybrid_memory(config, env)
+        if not config.model.has_memory:
+            values = _with_batches(values, config, _batches_for(config, policy), steps)
     return values | _with_logs(setup, env, steps)
 
 
@@ -76,6 +103,11 @@ def _reads_byte_codes(config: Config, env: EnvInfo) -> bool:
 
 def _has_pixels(config: Config, env: EnvInfo) -> bool:
     return has_images(config.model, env) and any(x.has_pixels for x in env.observations.parts)
+
+
+def _has_a_large_image(config: Config, env: EnvInfo) -> bool:
+    sides = (sorted(part.shape)[-2] for part in env.observations.parts if part.has_pixels)
+    return has_images(config.model, env) and max(sides, default=0) >= LARGE_IMAGE
 
 
 def _is_a_puzzle(config: Config, env: EnvInfo) -> bool:
@@ -105,7 +137,7 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
     has_own_noise = setup.whole_model or model.use_sde or has_custom_distribution(model, env)
     if env.actions.continuous and not has_own_noise:
         values["model.log_std_init"] = -1.0 if has_many_actions else -0.5
-    if (env.horizon or 0) >= _LONG_HORIZON:
+    if (env.horizon or 0) >= _LONG_HORIZON and not _has_pixels(setup.config, env):
         values["algorithm.gamma"] = 0.995
         values |= {} if has_many_actions else {"algorithm.gae_lambda": 0.98}
     if not (has_own_noise or _is_a_puzzle(setup.config, env)):
@@ -113,22 +145,70 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
     return values
 
 
-def _with_the_hybrid_memory(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
-    """Choose keys with which one step among hundreds is found soon, and at little cost."""
-    config, model = setup.config, setup.config.model
-    if setup.algorithm.policy != "actor_critic":
-        return {}
-    values: dict[str, Any] = {"algorithm.gae_lambda": 0.8, "algorithm.num_sgd_iter": 3}
-    if not _has_pixels(config, env) and config.optimizer.name == "adam":
-        values["optimizer.lr"] = 1e-3
+def _batches_for(config: Config, policy: PolicySpec) -> tuple[_Batches, ...]:
+    if _has_a_large_image(config, policy.env):
+        return _FOR_LARGE_IMAGES
+    if has_images(config.model, policy.env):
+        return _FOR_GRIDS if has_convolutions(config.model, policy.env) else ()
+    return _FOR_TEAMS if policy.agents and not policy.env.actions.continuous else _FOR_VECTORS
+
+
+def _with_batches(
+    values: dict[str, Any], config: Config, choices: tuple[_Batches, ...], steps: int | None
+) -> dict[str, Any]:
+    """Add many copies and few passes, if the budget is large and the user has shaped no batch."""
+    batches = next((each for each in choices if each.budget <= (steps or DEFAULT_TIMESTEPS)), None)
+    if batches is None or config.stop.iterations or not {*_BATCH_KEYS} <= {*config.unset}:
+        return values
+    sizes = batches.size, batches.minibatch_size, batches.epochs
+    values = values | dict(zip(_BATCH_KEYS, sizes, strict=True)) | _rate(config, batches.lr)
+    # Workers multiply that key, and whole episodes have a rule of their own for it.
+    if not config.sampler.asked_workers and config.batch_mode.name != "complete_episodes":
+        values["sampler.num_envs_per_worker"] = batches.copies
+    if isinstance(noise := values.get("sampler.noise_steps"), list):  # for as many iterations
+        growth = batches.size // DEFAULTS.algorithm.train_batch_size
+        values["sampler.noise_steps"] = [[growth * step, lasts] for step, lasts in noise]
+    return values
+
+
+def _rate(config: Config, lr: float) -> dict[str, Any]:
+    """The rates here were tried with Adam alone."""
+    return {"optimizer.lr": lr} if config.optimizer.name == "adam" else {}
+
+
+def _can_share_layers(config: Config) -> bool:
+    model = config.model
     wants_own_critic = model.vf_share_memory or config.optimizer.critic_lr
-    sees_the_same = model.policy_inputs == model.value_inputs
-    return values | {"model.vf_share_layers": sees_the_same and not wants_own_critic}
+    sees_more = model.policy_inputs != model.value_inputs or config.multi_agent.critic == "central"
+    return not (wants_own_critic or sees_more)
+
+
+def _for_images(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
+    config, is_large = setup.config, _has_a_large_image(setup.config, env)
+    values = _rate(config, 2.5e-4) if is_large else {}
+    is_actor_critic = setup.algorithm.policy == "actor_critic" and not setup.algorithm.replay
+    if is_actor_critic and not env.actions.continuous:
+        values["algorithm.entropy_coeff"] = 0.01
+    if not has_convolutions(config.model, env):
+        return values
+    values["model.fcnet_activation"] = "relu"
+    if is_large:
+        values["model.fcnet_hiddens"] = [512]
+    elif not setup.algorithm.replay:
+        values["model.layer_norm"] = True
+    return values | {"model.vf_share_layers": is_actor_critic and _can_share_layers(config)}
+
+
+def _with_the_hybrid_memory(config: Config, env: EnvInfo) -> dict[str, Any]:
+    """Choose keys with which one step among hundreds is found soon, and at little cost."""
+    values: dict[str, Any] = {"algorithm.gae_lambda": 0.8, "algorithm.num_sgd_iter": 3}
+    values |= {} if _has_pixels(config, env) else _rate(config, 1e-3)
+    return values | {"model.vf_share_layers": _can_share_layers(config)}
 
 
 def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:
     config, exploring = setup.config, _steps_exploring(setup, steps)
-    values: dict[str, Any] = {"optimizer.lr": 1e-3} if config.optimizer.name == "adam" else {}
+    values = _rate(config, 1e-3)
     layers: dict[str, Any] = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
     if setup.algorithm.policy != "q":
         layers["model.layer_norm"] = True
@@ -161,10 +241,9 @@ def _for_a_team(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str
         if setup.algorithm.policy == "q" and not _is_a_puzzle(config, env):
             values |= _lasting_noise(setup, 4, _steps_exploring(setup, steps))
         return values
-    values["sampler.noise_steps"] = 1
-    values |= {"optimizer.lr": 1e-3} if config.optimizer.name == "adam" else {}
-    values |= {"model.fcnet_activation": "relu"} if config.model.custom_model is None else {}
-    return values
+    values |= {"sampler.noise_steps": 1, "algorithm.entropy_coeff": 0.01, **_rate(config, 1e-3)}
+    layers = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
+    return values | (layers if config.model.custom_model is None else {})
 
 
 def _with_logs(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str, Any]:

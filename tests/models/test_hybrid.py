@@ -76,3 +76,16 @@ def test_a_long_chunk_trains_in_native_code_alone():
         steps = [step for step in learner_of(loop).recorder.steps if step.replays]
         assert steps
         assert not any(step.replays[1].operations.left_to_torch() for step in steps)
+
+
+def test_one_head_is_drawn_to_any_step_that_the_other_would_shun():
+    torch.manual_seed(0)
+    memory = Hybrid(3, ModelConfig(), window=40)
+    memory.lookback.query.weight.data.zero_()  # so that both heads look alike
+    memory.lookback.query.bias.data.zero_()
+    age = torch.arange(40)[:, None].expand(40, 5)
+    output, _ = memory(torch.randn(40, 5, 3), age, torch.zeros(5, 40, memory.state_width))
+    (output * torch.randn_like(output)).sum().backward()
+    first, second = memory.lookback.by_difference.grad[:, :40]
+    assert first.abs().min() > 0
+    torch.testing.assert_close(first, -second, atol=1e-3, rtol=1e-3)

@@ -10,7 +10,10 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.checkpoints.run_config import run_config
-from rlkit.config.keys import value_of
+from rlkit.config.keys import as_plain_data, value_of
+from rlkit.config.parse import parse_config
+from rlkit.config.saved import differences, parse_saved
+from rlkit.job import prepare_job
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, keys, learn, loop_for, make_job
 from tests.teams import Rendezvous, Scripted, Unlike
@@ -45,9 +48,74 @@ def test_they_follow_the_spaces_the_horizon_and_the_budget():
     assert few["sampler.noise_steps"] == ((0, 16), (2000, 1))
     short = chosen(acting(7), env__horizon=999, stop__seconds=5)
     assert short["model.log_std_init"] == -1
-    assert not {"algorithm.gamma", "optimizer.schedule"} & short.keys()
-    images = partial(Sampled, spaces.Box(0, 255, (16, 16, 3), np.uint8))
-    assert chosen(images) == {"env.center_reward": True}
+    assert "algorithm.gamma" not in short
+
+
+def pixels(side):
+    return partial(Sampled, spaces.Box(0, 255, (side, side, 3), np.uint8))
+
+
+def batches(env, **settings):
+    """Return the copies, the batch, the minibatch and the epochs of the plan."""
+    settings = {key.replace("__", "."): x for key, x in settings.items()}
+    with closing(make_job(env, AUTO | {"env.compile": False} | settings)) as job:
+        sampling, learning = job.plan.sampling, job.plan.policies[job.env.policies[0].name].learning
+        return sampling.env_copies, sampling.batch_size, learning.minibatch_size, learning.epochs
+
+
+@pytest.mark.parametrize(
+    ("env", "steps", "expected"),
+    [
+        (acting(2), 1_999_999, (8, 2048, 128, 10)),
+        (acting(2), 2_000_000, (16, 4096, 256, 5)),
+        (acting(2), 10**9, (64, 16_384, 1024, 4)),
+        (pixels(10), 99_999, (8, 2048, 128, 10)),
+        (pixels(10), 100_000, (32, 2048, 256, 3)),
+        (pixels(35), 2_000_000, (64, 4096, 256, 2)),
+        (pixels(36), 2_000_000, (8, 2048, 256, 4)),
+        (Scripted, 200_000, (32, 2048, 256, 2)),
+    ],
+)
+def test_a_large_budget_gets_many_copies_and_few_passes(env, steps, expected):
+    assert batches(env, stop__timesteps_total=steps) == expected
+
+
+def test_a_batch_that_the_user_shaped_stays_as_it_is():
+    large = partial(batches, acting(2), stop__timesteps_total=10**7)
+    assert large(algorithm__train_batch_size=2048) == (8, 2048, 128, 10)
+    assert large(algorithm__sgd_minibatch_size=64) == (8, 2048, 64, 10)
+    assert large(algorithm__num_sgd_iter=10) == (8, 2048, 128, 10)
+    assert large(sampler__num_envs_per_worker=8) == (8, 16_384, 1024, 4)
+    assert large(sampler__num_workers=2)[0] == 16
+    assert large(stop__iterations=3) == (8, 2048, 128, 10)
+
+
+def test_images_get_layers_for_their_size():
+    small, large = (chosen(pixels(side), stop__timesteps_total=1000) for side in (16, 64))
+    common = {
+        "env.center_reward": True,
+        "model.fcnet_activation": "relu",
+        "model.vf_share_layers": True,
+        "optimizer.schedule": "linear",
+        "algorithm.entropy_coeff": 0.01,
+    }
+    assert small == common | {"model.layer_norm": True}
+    assert large == common | {"model.fcnet_hiddens": (512,), "optimizer.lr": 2.5e-4}
+    assert chosen(pixels(64), algorithm__name="dqn")["optimizer.lr"] == 2.5e-4
+    assert "model.vf_share_layers" not in chosen(pixels(16), optimizer__critic_lr=0.01)
+
+
+def test_the_same_command_is_the_same_run_whatever_batches_were_chosen():
+    asked = parse_config(AUTO | {"stop.timesteps_total": 10**7, "env.compile": False})
+    with closing(prepare_job(asked)) as job:
+        saved = as_plain_data(job.config)
+    assert saved["sampler"]["num_envs_per_worker"] == 64
+    assert differences(parse_saved(saved), asked) == {}
+    # A run from before those keys were chosen has their plain values, and no note of them.
+    earlier = as_plain_data(parse_config(AUTO))
+    assert "algorithm.train_batch_size" not in differences(parse_saved(earlier), asked)
+    own = earlier | {"chosen": saved["chosen"] | {"algorithm.train_batch_size": 16_384}}
+    assert differences(parse_saved(own), asked)["algorithm.train_batch_size"] == "2048 -> auto"
 
 
 def test_an_envs_name_plays_no_part():
@@ -95,9 +163,11 @@ def test_a_team_gets_values_of_its_own():
     assert chosen(Scripted, stop__timesteps_total=50_000) == {
         "env.normalize_obs": True,
         "env.center_reward": True,
+        "model.fcnet_hiddens": (128, 128),
         "model.fcnet_activation": "relu",
         "optimizer.lr": 1e-3,
         "optimizer.schedule": "linear",
+        "algorithm.entropy_coeff": 0.01,
     }
     values = chosen(Scripted, algorithm__name="dqn")
     assert (values["sampler.noise_steps"], values["algorithm.n_step"]) == (((0, 4), (20_000, 1)), 3)
@@ -109,7 +179,11 @@ def test_policies_that_differ_get_only_what_suits_them_all():
     assert chosen(Unlike).keys() == common
     policies = {"other": {"agents": "b", "algorithm": {"name": "dqn"}}}
     mixed = chosen(Scripted, multi_agent__policies=policies)
-    assert mixed.keys() == common | {"model.fcnet_activation", "optimizer.lr"}
+    assert mixed.keys() == common | {
+        "model.fcnet_hiddens",
+        "model.fcnet_activation",
+        "optimizer.lr",
+    }
 
 
 def test_games_get_the_plain_values():

@@ -10,3 +10,12 @@ model:
     channels: [16]
     blocks: 1
     features: 128
+sampler:
+  num_envs_per_worker: 32
+algorithm:
+  sgd_minibatch_size: 256
+  num_sgd_iter: 3
+optimizer:
+  lr: 1.5e-3
+stop:
+  timesteps_total: 250_000

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Iterable
 from functools import cache
 
 _PREFIXES = {logging.INFO: "Notice: ", logging.WARNING: "Warning: "}
@@ -30,6 +31,12 @@ def log_once(level: int, message: str) -> None:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """Return a count with its noun, as in "1 row" or "2 rows"."""
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], most: int) -> str:
+    """Return the first of some things, as in "a, b and 3 more"."""
+    names = list(map(str, items))
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def rounded(value: float, digits: int = 4) -> str:

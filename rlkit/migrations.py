@@ -26,6 +26,7 @@ ARRAY = "__ndarray__"
 """A checkpoint holds a NumPy array as a dict, with a tensor under this key."""
 
 _OF_A_RUN: dict[str, Any] = {
+    "episodes": {},
     "kept": {},
     "last_row": None,
     "calls": (),

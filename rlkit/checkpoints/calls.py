@@ -12,7 +12,7 @@ from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.config.secrets import without_secrets
 from rlkit.envs.vector.calls import Call, CallLog
 from rlkit.errors import ConfigError, TrainingError
-from rlkit.messages import log_once
+from rlkit.messages import listed, log_once
 from rlkit.references import holds_hidden
 
 _MOST_LISTED = 10
@@ -90,8 +90,7 @@ def _shown(value: Any, name: object) -> str:
 
 def _listed(counts: Mapping[str, int]) -> str:
     texts = [text if count == 1 else f"{text} {count} times" for text, count in counts.items()]
-    more = len(texts) - _MOST_LISTED
-    return ", ".join(texts[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return listed(texts, _MOST_LISTED)
 
 
 def _label(call: Call) -> str:

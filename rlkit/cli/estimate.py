@@ -11,7 +11,7 @@ from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimate, Estimator
 from rlkit.estimation.intervals import Interval
 from rlkit.execution.threads import threads
-from rlkit.inference.loading import Saved, open_saved
+from rlkit.inference.loading import Saved, open_asked
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.logs.reading import read_logs
 from rlkit.logs.recorded import with_keys_of_a_recording
@@ -30,10 +30,7 @@ _FLATTERED = (
 
 def estimate(invocation: Invocation) -> float | None:
     """Return the estimated return if it can be trusted, so that no other wins a search."""
-    asked = invocation.config
-    if asked.checkpoint is None:
-        raise ConfigError("command=estimate needs checkpoint=RUN_DIR, or a checkpoint file.")
-    saved = open_saved(asked.checkpoint, asked)
+    saved = open_asked(asked := invocation.config)
     config, name = saved.config_with(asked, invocation.keys, MODEL_CODE), saved.choose(asked.policy)
     if config.data.path is None:
         raise ConfigError("command=estimate needs data.path: the logs to estimate from.")

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import Any
 
 from rlkit.config.saved import overlaid
 from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.source import EnvSource
-from rlkit.envs.video import Camera
-from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.inference.loading import Saved, open_saved
+from rlkit.envs.video import Camera, for_rendering
+from rlkit.errors import quiet_exit_as_failure
+from rlkit.inference.loading import Saved, open_asked
 from rlkit.job import find_source, for_evaluation
 from rlkit.logs.writer import LogWriter, check_recordable, require_new
 from rlkit.messages import logger, rounded
@@ -30,20 +29,17 @@ from rlkit.tracking.verdicts import likeliest_action_is_worse
 @quiet_exit_as_failure()
 def evaluate(invocation: Invocation) -> float:
     asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
-    if asked.checkpoint is None:
-        raise ConfigError("command=evaluate needs checkpoint=RUN_DIR, or a checkpoint file.")
-    saved = open_saved(asked.checkpoint, asked)
+    saved = open_asked(asked)
     config, camera = config_to_play(saved, asked, named), None
     if video := asked.evaluation.video:
-        camera, kwargs = Camera(video), config.env.kwargs | {"render_mode": "rgb_array"}
-        config = replace(config, env=replace(config.env, kwargs=kwargs))
+        camera, config = Camera(video), for_rendering(config)
+
     device = probe_machine(config.device).device
     source = source_to_play(saved, config, device)
     copies = min(config.evaluation.num_envs, config.evaluation.episodes)
     env, actors = source.describe(copies, derive_seed(config.seed, Stream.EVALUATION)), []
     for spec in env.policies:
-        name = saved.choose(spec.name if spec.agents else None)
-        saved.require_fit(name, spec.env, config.env.id)
+        name = saved.playing(spec, config.env.id)
         rng = generator(config.seed, Stream.EVALUATION)
         actors.append(deployed_actor(saved.network(name, config).to(device), rng))
     log = None
@@ -68,7 +64,9 @@ def evaluate(invocation: Invocation) -> float:
             print(f"{name} {value:.5g}")
     is_as_trained = not (env.team or config.evaluation.env) and config.env == saved.config.env
     if config.evaluation.deterministic and is_as_trained:
-        _compare_with_sampling(saved.content, summary)
+        sampled = summarize(saved.content["episodes"], "episode/")
+        if text := likeliest_action_is_worse(sampled | summary):
+            logger.warning(text)
     print(f"Results: {path}" + (f"\nVideo: {video}" if video else ""))
     return mean
 
@@ -93,9 +91,3 @@ def source_to_play(saved: Saved, config: Config, device: str) -> EnvSource:
     needs_state = {name: saved.state_need(name) for name in saved.policies}
     registry = Registry(config.plugins)
     return find_source(config, registry, needs_state, device, True, saved.is_float64)
-
-
-def _compare_with_sampling(content: dict[str, Any], evaluated: dict[str, float]) -> None:
-    sampled = summarize(content.get("episodes", {}), "episode/")
-    if text := likeliest_action_is_worse(sampled | evaluated):
-        logger.warning(text)

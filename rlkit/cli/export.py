@@ -16,7 +16,7 @@ from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
 from rlkit.inference.c_interface import Interface, prefix_for
 from rlkit.inference.c_source import CSource
-from rlkit.inference.loading import open_saved
+from rlkit.inference.loading import open_asked
 from rlkit.inference.onnx import largest_gap, to_onnx
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
@@ -34,8 +34,6 @@ from rlkit.tracking.run_dir import RunDir
 
 def export(invocation: Invocation) -> None:
     asked, named, files = invocation.config, invocation.keys, RunDir(invocation.directory)
-    if asked.checkpoint is None:
-        raise ConfigError("command=export needs checkpoint=RUN_DIR, or a checkpoint file.")
     out = Path(asked.out or files.path / "policy.onnx")
     if out.suffix.lower() not in (".onnx", ".c"):
         raise ConfigError(
@@ -50,8 +48,7 @@ def export(invocation: Invocation) -> None:
     else:
         import_module("onnxscript", "command=export")
         import_module("onnxruntime", "command=export")
-    path = unused_path(out)
-    saved = open_saved(asked.checkpoint, asked)
+    saved, path = open_asked(asked), unused_path(out)
     config = saved.config_with(asked, named, MODEL_CODE)
     name = saved.choose(asked.policy)
     network, env = saved.network(name, config), saved.env(name)

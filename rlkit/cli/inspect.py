@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,9 +19,10 @@ from rlkit.config.schema import NO_ENV, Config
 from rlkit.config.secrets import message_without_secrets, without_secrets
 from rlkit.envs.info import EnvInfo, PolicySpec, require_playable
 from rlkit.envs.source import EnvSource
+from rlkit.envs.video import for_rendering
 from rlkit.errors import ConfigError, quiet_exit_as_failure
 from rlkit.execution.threads import threads
-from rlkit.inference.loading import Saved, open_saved
+from rlkit.inference.loading import Saved, open_asked
 from rlkit.inspection.arena import Arena
 from rlkit.inspection.contents import Contents, about_logs, about_trials
 from rlkit.inspection.films import Film, film
@@ -45,12 +45,9 @@ _OF_PLAYING = "inspect.steps", "inspect.episodes", "inspect.video", "evaluation.
 @quiet_exit_as_failure()
 def inspect(invocation: Invocation) -> None:
     asked, named = invocation.config, invocation.keys
-    if asked.checkpoint is None:
-        raise ConfigError("command=inspect needs checkpoint=RUN_DIR, or a checkpoint file.")
     if asked.out and Path(asked.out).suffix.lower() != ".html":
         raise ConfigError(f"out={asked.out}: command=inspect writes a page. Name it NAME.html.")
-    out = unused_path(asked.out) if asked.out else None
-    saved = open_saved(asked.checkpoint, asked)
+    saved, out = open_asked(asked), unused_path(asked.out) if asked.out else None
     config = config_to_play(saved, asked, named)
     has_env, wants_logs = config.env.id != NO_ENV, "data.path" in named
     if not has_env and (unread := [key for key in named if key.startswith(_OF_PLAYING)]):
@@ -156,8 +153,7 @@ def _sides(saved: Saved, config: Config, env: EnvInfo) -> list[Side]:
         roles = roles[:1]
 
     def side(spec: PolicySpec, roles: Sequence[object]) -> Side:
-        name = saved.choose(spec.name if spec.agents else None)
-        saved.require_fit(name, spec.env, config.env.id)
+        name = saved.playing(spec, config.env.id)
         return Side(saved.network(name, config), saved.env(name), config, roles or (None,))
 
     rest = [(each, [role for role in each.agents if role not in roles]) for each in env.policies]
@@ -189,12 +185,12 @@ def _films(
     if modes and "rgb_array" not in modes:
         return "the env does not render in rgb_array mode"
     episodes = {index: trials.steps.episodes[index] for index in trials.steps.typical().values()}
-    kwargs = config.env.kwargs | {"render_mode": "rgb_array"}
     try:
-        with warnings.catch_warnings(action="ignore"):  # about modes that the env does not list
-            source = source_for(replace(config, env=replace(config.env, kwargs=kwargs)))
-            with closing(source):
-                return film(arena, source, trials.seeds, episodes)
+        with (
+            warnings.catch_warnings(action="ignore"),  # about modes that the env does not list
+            closing(source_for(for_rendering(config))) as source,
+        ):
+            return film(arena, source, trials.seeds, episodes)
     except Exception as error:  # a missing library or screen should not cost the rest of the page
         if not modes:
             return "the env does not render"

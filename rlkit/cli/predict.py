@@ -10,7 +10,7 @@ from rlkit.atomic import unused_path, write_atomically
 from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError
 from rlkit.inference.coverage import stored_coverage
-from rlkit.inference.loading import open_saved
+from rlkit.inference.loading import open_asked
 from rlkit.inference.predictions import Predictor
 from rlkit.logs.csv_file import is_tsv
 from rlkit.logs.extended import extended, require_a_table_name
@@ -27,14 +27,12 @@ _PREFIX, _MOST_REASONS = "policy_", 5
 
 def predict(invocation: Invocation) -> None:
     asked = invocation.config
-    if asked.checkpoint is None:
-        raise ConfigError("command=predict needs checkpoint=RUN_DIR, or a checkpoint file.")
     if asked.data.path is None:
         raise ConfigError("command=predict needs data.path: a CSV or Parquet file of new rows.")
     if asked.out:
         require_a_table_name(asked.out)
         unused_path(asked.out)
-    saved = open_saved(asked.checkpoint, asked)
+    saved = open_asked(asked)
     config, name = saved.config_with(asked, invocation.keys, MODEL_CODE), saved.choose(asked.policy)
     predictor = Predictor(saved.network(name, config), env := saved.env(name))
     needs = predictor.needs(observed_columns(saved.config), asked.data.columns.get("obs") or ())

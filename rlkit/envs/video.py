@@ -1,15 +1,30 @@
 """Filming one episode."""
 
+import logging
 import os
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from rlkit.config.schema import Config
 from rlkit.errors import ConfigError
 from rlkit.importing import import_module
 
 _FORMATS = ".mp4", ".gif"
+
+
+def for_rendering(config: Config) -> Config:
+    """Return the config of an env that draws into arrays, and let it do so without a screen."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for one
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("MUJOCO_GL", "egl")  # and so does MuJoCo
+    # Hydra prints every library's INFO lines, and this one names the modules that it lacks.
+    logging.getLogger("OpenGL").setLevel(logging.WARNING)
+    kwargs = config.env.kwargs | {"render_mode": "rgb_array"}
+    return replace(config, env=replace(config.env, kwargs=kwargs))
 
 
 class Camera:
@@ -22,7 +37,6 @@ class Camera:
         if self._path.exists():
             raise ConfigError(f"evaluation.video={path} exists. Remove it, or choose another name.")
         self._imageio = import_module("imageio.v2", "evaluation.video")
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen
         self._env: Any = None
         self._writer: Any = None
 

@@ -21,7 +21,7 @@ from rlkit.estimation.importance import ImportanceWeights
 from rlkit.estimation.intervals import Interval, jackknife_reach, mean_interval
 from rlkit.estimation.pairs import Pairs
 from rlkit.estimation.runs import Run, runs_of
-from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
+from rlkit.logs.logs import Logs
 from rlkit.models.network import PolicyNetwork
 
 _MOST_ROWS, _LONGEST_UNDISCOUNTED, _LONG_GAMMA, _FOLDS = 50_000, 250, 0.995, 5
@@ -78,13 +78,10 @@ class Estimator:
         self, logs: Logs, episodes: np.ndarray, gamma: float | str, fast_path: bool = True
     ) -> None:
         """It uses the `episodes` in this mask, or a random part of them if they are too many."""
-        order = np.random.default_rng(0).permutation(np.flatnonzero(episodes))
-        fitting = np.count_nonzero(logs.lengths[order].cumsum() <= _MOST_ROWS)
-        kept = np.isin(np.arange(len(episodes)), order[: max(FEWEST_HELD_OUT, fitting)])
         longest = int(np.add.reduceat(logs.has_action, logs.starts).max())
         usual = 1.0 if longest <= _LONGEST_UNDISCOUNTED else _LONG_GAMMA
         self._gamma = usual if isinstance(gamma, str) else gamma
-        all_rewards, logs = logs.reward[logs.has_action], logs.only(kept)
+        all_rewards, logs = logs.reward[logs.has_action], logs.at_most(_MOST_ROWS, episodes)
         rewards = logs.reward[logs.has_action]
         self._unseen = all_rewards.min() - rewards.min(), all_rewards.max() - rewards.max()
         self._logs, self._returns = logs, logs.returns(self._gamma)

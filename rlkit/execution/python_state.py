@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 HOOK_TABLES = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 _LONGEST_SETTING = 64
 
 
@@ -17,7 +17,7 @@ def python_state(root: nn.Module) -> list[Any]:
     state: list[Any] = []
     for part in root.modules():
         state.append(type(part))
-        state += [(n, _summary(x)) for n, x in vars(part).items() if n not in _BOOKKEEPING]
+        state += [(n, _summary(x)) for n, x in vars(part).items() if n not in BOOKKEEPING]
         state += [tuple(hooks or ()) for hooks in _hook_tables(part)]
         state += [(id(p), p.requires_grad) for p in part.parameters(recurse=False)]
         state += map(id, part.buffers(recurse=False))
@@ -33,7 +33,7 @@ def hooked_module(roots: Iterable[nn.Module]) -> str | None:
 def settings_of(root: nn.Module) -> dict[str, dict[str, Any]]:
     """Return each module's numbers, flags and text, for a copy of it in another process."""
     return {
-        name: {n: x for n, x in vars(module).items() if _is_a_scalar(x) and n not in _BOOKKEEPING}
+        name: {n: x for n, x in vars(module).items() if _is_a_scalar(x) and n not in BOOKKEEPING}
         for name, module in root.named_modules()
     }
 

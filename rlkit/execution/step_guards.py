@@ -13,12 +13,11 @@ from rlkit.execution.guards.facts import Fact, Facts, agree
 from rlkit.execution.guards.reach import OpaqueError, Reach, Way
 from rlkit.execution.guards.trace import Trace
 from rlkit.execution.kept import anew, outline, tensors_of
-from rlkit.execution.python_state import HOOK_TABLES
+from rlkit.execution.python_state import BOOKKEEPING, HOOK_TABLES
 from rlkit.execution.recording import Recording, Step
 
 Owners = Callable[[], Iterable[object]]
 _TABLES = "_modules", "_parameters", "_buffers"
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 _IN_PLACE = "Change the tensor in place, as copy_ and lerp_ do."
 _MOVE_IT = "Move that to a hook, such as on_iteration_end, which runs between steps."
 
@@ -207,7 +206,7 @@ class _TorchReach(Reach):
     def _layer(self, layer: nn.Module, way: Way) -> None:
         way, table = Way(type(layer).__name__, way.name), vars(layer)
         indirect = way._replace(is_direct=False)
-        self.instance(layer, way, skipped=_BOOKKEEPING)
+        self.instance(layer, way, skipped=BOOKKEEPING)
         for name in HOOK_TABLES:
             self.items(table[name], indirect)
         for entries in (table[name] for name in _TABLES):

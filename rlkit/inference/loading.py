@@ -23,7 +23,7 @@ from rlkit.config.trust import (
     unvouched,
 )
 from rlkit.envs.differences import stored_differences
-from rlkit.envs.info import EnvInfo
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
 from rlkit.inference.policy import EitherLayoutPolicy, Policy
 from rlkit.inference.sb3 import sb3_checkpoint
@@ -92,6 +92,11 @@ class Saved:
                 f"{'; '.join(found)}."
             )
 
+    def playing(self, spec: PolicySpec, env_id: str) -> str:
+        """Return the policy that takes this place in an env, which has to fit it."""
+        self.require_fit(name := self.choose(spec.name if spec.agents else None), spec.env, env_id)
+        return name
+
     def require_trust(self, policy: str, keys: Collection[str]) -> None:
         """Require trust for those of these keys that the policy overrides."""
         settings = risky_settings_of_policy(self.config, policy, keys)
@@ -128,6 +133,15 @@ def open_saved(path: str | Path, asked: Config = DEFAULTS) -> Saved:
     content, run_dir = open_weights(Path(path), "checkpoint")
     config = run_config(run_dir) if run_dir else parse_saved(content["config"])
     return Saved(config, content, Path(path), run_dir, asked)
+
+
+def open_asked(asked: Config) -> Saved:
+    """Open the `checkpoint` of a command that needs one."""
+    if asked.checkpoint is None:
+        raise ConfigError(
+            f"command={asked.command} needs checkpoint=RUN_DIR, or a checkpoint file."
+        )
+    return open_saved(asked.checkpoint, asked)
 
 
 def load_policy(

@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.spaces.labels import Label
-from rlkit.envs.spaces.nested import as_tree, at, dotted, map_leaves
+from rlkit.envs.spaces.nested import at, dotted
 from rlkit.envs.spaces.options import LONE_ACTION
 
 
@@ -30,7 +30,7 @@ class Actions:
 
     def __init__(self, env: EnvInfo, columns: Sequence[str]) -> None:
         """`columns` are the logs' names."""
-        self._leaves, self._tree = env.actions.leaves, as_tree(env.action_space)
+        self._leaves = env.actions.leaves
         self.outputs: list[Output] = []
         for path, part in self._leaves:
             full_name, shape = dotted((LONE_ACTION, *path), ""), part.space.shape
@@ -49,20 +49,6 @@ class Actions:
         """Return [rows, `outputs`], in the env's own units."""
         arrays = [at(batched, path) for path, _ in self._leaves]
         return np.concatenate([x.reshape(len(x), -1) for x in arrays], 1, dtype=float)
-
-    def each(self, batched: Any, rows: int) -> Sequence[Any]:
-        """Return an action for each row, as one env takes it."""
-        if isinstance(batched, np.ndarray) and (batched.ndim > 1 or self._is_a_choice[0]):
-            return list(batched)
-
-        def pick(row: int) -> Any:
-            values = (
-                at(batched, path)[row if isinstance(part, Choices) else (row, ...)]
-                for path, part in self._leaves
-            )
-            return map_leaves(lambda _: next(values), self._tree, tuple)
-
-        return [pick(row) for row in range(rows)]
 
     def gaps(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         """Compare two tables: 1 where a choice differs, and a number's gap over its span."""

@@ -138,7 +138,7 @@ class Arena:
                     places = np.array([*divmod(rows, seats), np.full(len(rows), time), ages[rows]])
                     live = [x.copy < len(seeds) and not episodes[x.copy].ending for x in turns]
                     note(places[:, live], rows_of(frames, live), side.actions.table(actions)[live])
-                each = side.actions.each(actions, len(turns))
+                each = side.env.actions.each(actions)
                 chosen |= zip([turn[:2] for turn in turns], each, strict=True)
             games.step(chosen)
             time += 1

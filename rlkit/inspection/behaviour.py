@@ -5,16 +5,17 @@ from functools import partial
 from itertools import zip_longest
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.stats import binomtest
 
 from rlkit.inspection import charts
-from rlkit.inspection.charts import LOW_PANEL, Panel
+from rlkit.inspection.charts import LOW_PANEL
 from rlkit.inspection.inputs import Input
 from rlkit.inspection.responses import Responses, first_spatial_axis
 from rlkit.inspection.side import Side
 from rlkit.inspection.steps import Steps
 from rlkit.messages import rounded
-from rlkit.report.figures import Chart
+from rlkit.report.charts import bars, height_for
+from rlkit.report.figures import Chart, Panel
 from rlkit.report.page import panels, paragraph, subheading, table
 from rlkit.report.tables import Row
 
@@ -112,9 +113,7 @@ class Behaviour:
         side, responses = self._side, self._responses
         shares = [(one.name, self.reliance[one]) for one in self._ranked[:_MOST_BARS]]
         title = "With one input from another step"
-        overview: dict[str, Panel] = {
-            title: partial(charts.bars, title, side.actions.gap_unit, shares)
-        }
+        overview: dict[str, Panel] = {title: partial(bars, title, side.actions.gap_unit, shares)}
         for image in self._images():
             example = responses.frames[image.leaf][0]
             height, width = example.shape[first_spatial_axis(example.shape) :][:2]
@@ -139,7 +138,7 @@ class Behaviour:
                 f"{how}. Its likeliest action is compared. The other inputs stay as they were, so "
                 "some of the combinations may never occur."
             ),
-            panels(Chart("reliance", overview, height=max(charts.height_for(len(shares)), 2.4))),
+            panels(Chart("reliance", overview, height=height_for(len(shares), 2.4))),
             self._left_out(_MOST_BARS, len(self._ranked), "inputs that move it most"),
             *(
                 [
@@ -176,6 +175,5 @@ def _options(one: Input | None) -> list[str] | None:
 
 def _share(count: int, total: int) -> str:
     """Return a share with Clopper and Pearson's interval."""
-    low = betaincinv(count, total - count + 1, 0.025)
-    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    low, high = binomtest(count, total).proportion_ci()
     return f"{count / total:.0%} [{np.floor(100 * low):.0f}%, {np.ceil(100 * high):.0f}%]"

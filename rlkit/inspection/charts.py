@@ -1,30 +1,29 @@
 """What an inspection's figures show."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from rlkit.envs.spaces.labels import Label
+from rlkit.estimation.intervals import Interval
 from rlkit.inspection.actions import Output
 from rlkit.inspection.fragility import Effect
 from rlkit.inspection.games import Episode
 from rlkit.inspection.responses import Curve, first_spatial_axis
-from rlkit.report.charts import GREY, colours_of, label_rows
-from rlkit.report.figures import Chart, shortened
+from rlkit.report.charts import BLUE, GREY, colours_of, intervals, ticks
+from rlkit.report.figures import Chart, Panel, shortened
 
-BLUE, RED = "#1f77b4", "#c0392b"
+RED = "#c0392b"
 EPISODE_COLOURS = {"best": BLUE, "median": "#e69f00", "worst": RED}
 LOW_PANEL = 2.0
 
-_TITLE, _ROW_HEIGHT, _MOST_TICKS, _MOST_SERIES, _MOST_POINTS = 40, 0.36, 8, 6, 1000
+_TITLE, _MOST_TICKS, _MOST_SERIES, _MOST_POINTS = 40, 8, 6, 1000
 
-_ticks = partial(MaxNLocator, 5, steps=[1, 2, 5, 10], min_n_ticks=1)
 
-Panel = Callable[[Axes], None]
 Line = tuple[np.ndarray, np.ndarray, str]
 """Its steps, its values and its colour."""
 
@@ -47,7 +46,7 @@ def over_time(title: str, lines: Sequence[Line], labels: Sequence[Label] | None 
             if len(taken):
                 axes.set_ylim(taken.min() - 0.5, taken.max() + 0.5)
         axes.set(title=shortened(title, _TITLE), xlabel="step")
-        axes.xaxis.set_major_locator(_ticks(integer=True))
+        axes.xaxis.set_major_locator(ticks(integer=True))
 
     return draw
 
@@ -77,14 +76,14 @@ def endings(episodes: Sequence[Episode]) -> Chart:
             lengths, totals = [len(x.rewards) for x in own], [x.total for x in own]
             axes.plot(lengths, totals, "o", color=colour, alpha=0.6, markersize=4)
         axes.set(title="Return and length", xlabel="steps", ylabel="return")
-        axes.xaxis.set_major_locator(_ticks(integer=True))
+        axes.xaxis.set_major_locator(ticks(integer=True))
 
     def returns(axes: Axes) -> None:
         totals = [[x.total for x in episodes if x.ending == kind] for kind in colours]
         axes.hist(totals, 15, stacked=True, color=list(colours.values()), rwidth=0.9)
         axes.set(title="Returns", xlabel="return", ylabel="episodes")
-        axes.xaxis.set_major_locator(_ticks())
-        axes.yaxis.set_major_locator(_ticks(integer=True))
+        axes.xaxis.set_major_locator(ticks())
+        axes.yaxis.set_major_locator(ticks(integer=True))
 
     panels: dict[str, Panel] = {"Returns": returns}
     if len({len(episode.rewards) for episode in episodes}) > 1:
@@ -93,26 +92,13 @@ def endings(episodes: Sequence[Episode]) -> Chart:
 
 
 def effects(title: str, rows: Sequence[Effect], axes: Axes) -> None:
+    def colour(change: Interval) -> str:
+        return RED if change.high < 0 else BLUE if change.low > 0 else GREY
+
     axes.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
-    for place, (_, (change, low, high)) in enumerate(rows):
-        colour = RED if high < 0 else BLUE if low > 0 else GREY
-        axes.plot([low, high], [place] * 2, color=colour, lw=5, alpha=0.45, solid_capstyle="butt")
-        axes.plot(change, place, "|", color=colour, markersize=8, markeredgewidth=2)
-    label_rows(axes, [effect.disturbance.label for effect in rows])
-    axes.set(title=title, xlabel="change in the mean return")
-    axes.xaxis.set_major_locator(_ticks())
-
-
-def bars(title: str, unit: str, shares: Sequence[tuple[str, float]], axes: Axes) -> None:
-    axes.barh(range(len(shares)), [share for _, share in shares], 0.25, color=BLUE)
-    label_rows(axes, [name for name, _ in shares])
-    axes.set(title=title, xlabel=unit, xlim=(0, None if any(x for _, x in shares) else 1))
-    axes.xaxis.set_major_locator(_ticks())
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-
-
-def height_for(rows: int) -> float:
-    return max(LOW_PANEL, 0.9 + _ROW_HEIGHT * rows)
+    drawn = [(disturbance.label, change, colour(change)) for disturbance, change in rows]
+    intervals(title, "change in the mean return", drawn, axes)
+    axes.xaxis.set_major_locator(ticks())
 
 
 def response_curves(curves: Sequence[Curve], outputs: Sequence[Output]) -> list[Chart]:
@@ -140,7 +126,7 @@ def response_curves(curves: Sequence[Curve], outputs: Sequence[Output]) -> list[
             style = "-" if one.leaf.is_sensor and len(values) > 2 else "o:"
             for name, colour in colours.items():
                 axes.plot(values, series[name][0][number], style, color=colour, markersize=4)
-            axes.xaxis.set_major_locator(_ticks(integer=not one.leaf.is_sensor))
+            axes.xaxis.set_major_locator(ticks(integer=not one.leaf.is_sensor))
             if one.labels:
                 _name_options(axes.xaxis, values, one.labels)
             axes.set(xlabel=shortened(one.name, _TITLE), ylabel=unit)

@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.inspection import charts
 from rlkit.inspection.arena import Arena
 from rlkit.inspection.behaviour import Behaviour
-from rlkit.inspection.charts import BLUE, LOW_PANEL, RED, Panel
+from rlkit.inspection.charts import LOW_PANEL, RED
 from rlkit.inspection.disturbances import Disturbances, percent
 from rlkit.inspection.films import Film
 from rlkit.inspection.games import CUT
@@ -18,9 +18,9 @@ from rlkit.inspection.logged import Logged
 from rlkit.inspection.responses import Responses
 from rlkit.inspection.side import Side
 from rlkit.inspection.trials import Trials, most_moving
-from rlkit.messages import rounded
-from rlkit.report.charts import GREY
-from rlkit.report.figures import Chart
+from rlkit.messages import listed, rounded
+from rlkit.report.charts import BLUE, GREY, bars, height_for
+from rlkit.report.figures import Chart, Panel
 from rlkit.report.page import animations, bullets, panels, paragraph, subheading, table
 from rlkit.report.tables import Row
 
@@ -112,7 +112,7 @@ def _fragility(arena: Arena, trials: Trials, size: float) -> list[str]:
         "inspect.episodes narrow them.",
         *_about_sizes(arena.side, made, trials.offset, size, "A higher inspect.steps tries more."),
     ]
-    height = charts.height_for(max(len(worst), len(noises)))
+    height = height_for(max(len(worst), len(noises)), LOW_PANEL)
     if fragility.changes_nothing and not any(effect.change.value for effect in everything):
         tried = ", ".join(effect.disturbance.label for effect in everything)
         return [paragraph(f"No episode's return changed under {tried}."), bullets(notes[1:])]
@@ -151,8 +151,7 @@ def _about_sizes(
 
 
 def _some(inputs: Sequence[Input]) -> str:
-    more = f" and {len(inputs) - _MOST_NAMED:,} more" if len(inputs) > _MOST_NAMED else ""
-    return ", ".join(one.name for one in inputs[:_MOST_NAMED]) + more
+    return listed((one.name for one in inputs), _MOST_NAMED)
 
 
 def about_logs(side: Side, logged: Logged, which: str, size: float) -> Contents:
@@ -224,9 +223,9 @@ def _moved(side: Side, logged: Logged, responses: Responses, size: float) -> lis
     title = "Each disturbance"
     if len(shares) < len(disturbances):
         title = f"The largest {len(shares)} of {len(disturbances)}"
-    drawn: dict[str, Panel] = {title: partial(charts.bars, title, side.actions.gap_unit, shares)}
+    drawn: dict[str, Panel] = {title: partial(bars, title, side.actions.gap_unit, shares)}
     return [
         paragraph("Logs show how far the action moves. What that costs takes an env to measure."),
-        panels(Chart("moved", drawn, height=charts.height_for(len(shares)))),
+        panels(Chart("moved", drawn, height=height_for(len(shares), LOW_PANEL))),
         bullets(_about_sizes(side, made, offset, size)),
     ]

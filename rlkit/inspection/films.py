@@ -1,9 +1,6 @@
 """Films of episodes, as animated images that a page can hold."""
 
 import io
-import logging
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +14,6 @@ from rlkit.inspection.games import Episode, Games
 
 _MOST_FRAMES, _MOST_BATCHED_FRAMES, _LONGEST_SIDE = 100, 40, 400
 _SHORTEST_FRAME_MS, _LONGEST_FRAME_MS = 40, 400
-
-# Hydra prints every library's INFO lines, and this one names the optional modules that it lacks.
-logging.getLogger("OpenGL").setLevel(logging.WARNING)
 
 
 class Film(NamedTuple):
@@ -39,9 +33,6 @@ def film(
     Each one's whole wave is played again: beside other rows, a model rounds otherwise, and a
     chaotic env would then give another episode.
     """
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-        os.environ.setdefault("MUJOCO_GL", "egl")  # and so does MuJoCo
     films, rate = {}, arena.metadata.get("render_fps") or 30
     is_batched = arena.source.config.is_batched  # and so draws all of its copies for each frame
     most = _MOST_BATCHED_FRAMES if is_batched else _MOST_FRAMES

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlkit.envs.info import Cast, EnvInfo
 from rlkit.envs.multi_agent.seating import Seating
@@ -192,7 +192,7 @@ class Lockstep:
     def __init__(self, envs: VectorEnv[Any, Any, Any], info: EnvInfo, device: str) -> None:
         self._envs, self._info, self._count, self._device = envs, info, envs.num_envs, device
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        inner = envs.unwrapped
+        self._seen, inner = batch_space(envs.single_observation_space, self._count), envs.unwrapped
         self._copies = inner.envs if isinstance(inner, SyncVectorEnv) else None
         self._actions: list[Any] = [None] * self._count
 
@@ -206,7 +206,7 @@ class Lockstep:
         return self._episodes
 
     def turns(self) -> list[Turn]:
-        observations, masks = _split(self._observations), self._masks()
+        observations, masks = list(iterate(self._seen, self._observations)), self._masks()
         reported = {key: self._by_copy(self._latest, key) for key in self._info.info_keys}
         return [
             Turn(
@@ -263,16 +263,6 @@ class Lockstep:
             return flat_masks(on_host(_MASKS.on(self._envs)), info.actions.choices, self._count)
         inner: Any = self._envs.unwrapped
         return inner.call(_MASKS.name)
-
-
-def _split(batched: Any) -> Sequence[Any]:
-    """Return a vector env's observations, one for each copy."""
-    if hasattr(batched, "items"):
-        parts = [_split(part) for part in batched.values()]
-        return [dict(zip(batched, row, strict=True)) for row in zip(*parts, strict=True)]
-    if isinstance(batched, tuple):
-        return list(zip(*(_split(part) for part in batched), strict=True))
-    return batched
 
 
 def _number(reward: Any) -> float:

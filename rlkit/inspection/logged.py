@@ -41,11 +41,7 @@ class Logged:
 
 def compare_with_logs(side: Side, logs: Logs, episodes: np.ndarray) -> Logged:
     """Use the episodes in this mask, or of large logs a random part of them."""
-    most = min(_MOST_ROWS, _MOST_VALUES // logs.env.observations.features)
-    order = np.random.default_rng(0).permutation(np.flatnonzero(episodes))
-    fitting = np.searchsorted(logs.lengths[order].cumsum(), most, "right")
-    logs = logs.only(np.isin(np.arange(len(episodes)), order[: max(FEWEST_HELD_OUT, fitting)]))
-
+    logs = logs.at_most(min(_MOST_ROWS, _MOST_VALUES // logs.env.observations.features), episodes)
     rows, codec = np.flatnonzero(logs.has_action), logs.env.actions
     samples = choices_of(side.network, logs, deterministic=True).actions[0].numpy()
     chosen, actions = (side.actions.table(codec.decode(x[rows])) for x in (samples, logs.action))

@@ -16,7 +16,7 @@ from rlkit.inference.policy import Policy
 from rlkit.inspection.actions import Actions
 from rlkit.inspection.inputs import Frames, Inputs, Leaf, objects, rows_in
 from rlkit.models.network import PolicyNetwork
-from rlkit.planning.logs import COLUMN_ORDER, observed_columns
+from rlkit.planning.logs import acted_columns, observed_columns
 
 MASK, REWARD, INFO = (Leaf(name, can_be_late=False) for name in (MASK_KEY, "reward", "info"))
 """What frames hold besides the observation, where the policy takes it."""
@@ -44,8 +44,7 @@ class Side:
     ) -> None:
         self.network, self.env, self.roles = network, env, roles
         self.inputs = Inputs(env, observed_columns(config), network.privileged)
-        in_order = config.chosen.get(COLUMN_ORDER, {}).get("action", [])
-        self.actions = Actions(env, config.data.columns.get("action") or in_order)
+        self.actions = Actions(env, acted_columns(config))
         self.has_memory = bool(network.acting_views)
         self.takes_outcomes = bool(network.outcomes_read)
         # Without labels it takes and gives categories by their indices, as an env does.

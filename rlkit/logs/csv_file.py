@@ -23,6 +23,7 @@ from rlkit.messages import counted
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _LINES_LOOKED_AT = 1000
+_A_FORMULA, _A_NUMBER = r"^[-=+@\t\r]", r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
 
 class CsvFile:
@@ -185,6 +186,14 @@ class CsvFile:
 
 def is_tsv(path: Path) -> bool:
     return path.name.lower().endswith((".tsv", ".tsv.gz"))
+
+
+def as_text(text: pa.Array) -> pa.Array:
+    """Put a space before text that a spreadsheet would run as a formula. Reading strips it."""
+    if not pc.any(is_risky := pc.match_substring_regex(text, _A_FORMULA)).as_py():
+        return text
+    is_risky = pc.and_not(is_risky, pc.match_substring_regex(text, _A_NUMBER))
+    return pc.if_else(is_risky, pc.binary_join_element_wise(" ", text, ""), text)
 
 
 def _first_row(lines: list[str], separator: str) -> tuple[list[str], int]:

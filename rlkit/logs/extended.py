@@ -11,11 +11,9 @@ import pyarrow.parquet
 
 from rlkit.config.schema import DataConfig
 from rlkit.errors import ConfigError
-from rlkit.logs.csv_file import CsvFile, is_tsv
+from rlkit.logs.csv_file import CsvFile, as_text, is_tsv
 from rlkit.logs.parquet_file import is_text
 from rlkit.logs.tables import CSV_SUFFIXES, PARQUET_SUFFIXES, Table
-
-_A_FORMULA, _A_NUMBER = r"^[-=+@\t\r]", r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
 
 def require_a_table_name(out: str) -> None:
@@ -54,19 +52,11 @@ def _spelt(values: pa.Array, decimal: str) -> pa.Array:
     return pc.replace_substring(text, ".", ",") if has_commas else text
 
 
-def _as_text(text: pa.Array) -> pa.Array:
-    """Put a space before text that a spreadsheet would run as a formula. Reading strips it."""
-    if not pc.any(is_risky := pc.match_substring_regex(text, _A_FORMULA)).as_py():
-        return text
-    is_risky = pc.and_not(is_risky, pc.match_substring_regex(text, _A_NUMBER))
-    return pc.if_else(is_risky, pc.binary_join_element_wise(" ", text, ""), text)
-
-
 def _appended(file: CsvFile, cells: Mapping[str, pa.Array], out: Path) -> bytes:
     """Add to the end of each row, so that all that the file had stays as it was written."""
     separator, columns = file.separator, []
     for name, values in cells.items():
-        text = _as_text(pa.concat_arrays([pa.array([name]), values.fill_null("")]))
+        text = as_text(pa.concat_arrays([pa.array([name]), values.fill_null("")]))
         needs_quotes = pc.match_substring_regex(text, f'["\r\n{re.escape(separator)}]|^ ')
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
         columns.append(pc.if_else(needs_quotes, quoted, text))
@@ -89,8 +79,8 @@ def _written_anew(whole: pa.Table, out: Path) -> bytes:
                 f"out={out}: CSV cannot hold the column {name}, whose type is {kind}. Give the "
                 "file the suffix .parquet."
             )
-        columns.append(_as_text(column.cast(pa.string())) if is_text(kind) else column)
-    names, content = _as_text(pa.array(whole.column_names)).to_pylist(), pa.BufferOutputStream()
+        columns.append(as_text(column.cast(pa.string())) if is_text(kind) else column)
+    names, content = as_text(pa.array(whole.column_names)).to_pylist(), pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(delimiter="\t" if is_tsv(out) else ",")
     pyarrow.csv.write_csv(pa.table(columns, names), content, options)
     return content.getvalue().to_pybytes()

@@ -83,6 +83,12 @@ class Logs:
         """Return the rows that are steps of the episodes in this mask."""
         return np.flatnonzero(self.is_step & episodes.repeat(self.lengths))
 
+    def at_most(self, rows: int, episodes: np.ndarray) -> "Logs":
+        """Return a copy with the episodes in this mask, or with a random part of too many."""
+        order = np.random.default_rng(0).permutation(np.flatnonzero(episodes))
+        fitting = np.count_nonzero(self.lengths[order].cumsum() <= rows)
+        return self.only(np.isin(np.arange(len(episodes)), order[: max(FEWEST_HELD_OUT, fitting)]))
+
     def only(self, episodes: np.ndarray) -> "Logs":
         """Return a copy with the episodes in this mask."""
         rows = episodes.repeat(self.lengths)

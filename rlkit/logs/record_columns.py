@@ -10,9 +10,8 @@ import pyarrow
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.nested import at, leaves
 from rlkit.envs.spaces.observations import MASK_KEY
+from rlkit.logs.csv_file import as_text
 from rlkit.logs.record_episodes import Piece
-
-_STARTS_OF_A_FORMULA = "=", "+", "-", "@"
 
 
 def column_names(env: EnvInfo) -> dict[str, list[str]]:
@@ -79,7 +78,8 @@ class RecordColumns:
     def _arrays(self, name: str, values: np.ndarray, is_blank: Any = None) -> list[Any]:
         flat = values.reshape(len(values), -1)
         if labels := self._env.options.labels.get(name):
-            spelt = pyarrow.array([_as_text(x) for x in labels] if self._is_csv else labels)
+            spelt = pyarrow.array(labels)
+            spelt = as_text(spelt) if self._is_csv and isinstance(labels[0], str) else spelt
             return [spelt.take(pyarrow.array(flat[:, 0], mask=is_blank))]
         flat = flat.astype({"?": "i1", "e": "f4"}.get(flat.dtype.char, flat.dtype), copy=False)
         return [pyarrow.array(column, mask=is_blank) for column in np.ascontiguousarray(flat.T)]
@@ -92,9 +92,3 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
 def _names(root: str, path: tuple[Any, ...], space: Any) -> list[str]:
     name = _name(root, path)
     return [f"{name}_{i}" for i in range(math.prod(space.shape))] if space.shape else [name]
-
-
-def _as_text(label: Any) -> Any:
-    """Put a space before text that a spreadsheet would run as a formula. Reading strips it."""
-    is_a_formula = isinstance(label, str) and label.startswith(_STARTS_OF_A_FORMULA)
-    return f" {label}" if is_a_formula else label

@@ -12,14 +12,13 @@ from gymnasium import spaces
 from rlkit.config.parse import with_settled
 from rlkit.config.schema import NO_ENV, Config
 from rlkit.envs.spaces.actions import Choices
-from rlkit.envs.spaces.labels import Label
 from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.written import write_space
 from rlkit.errors import ConfigError
 from rlkit.logs.from_minari import find_dataset
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.logs.names import are_numbered
-from rlkit.messages import counted
+from rlkit.messages import counted, listed
 from rlkit.planning.logs import (
     COLUMN_ORDER,
     FINGERPRINT,
@@ -103,16 +102,11 @@ def _observed(logs: Logs) -> str:
     space, labels = logs.env.observation_space, logs.env.options.labels
     names = list(space.spaces) if isinstance(space, spaces.Dict) else logs.obs_columns
     parts = [
-        f"{name} ({_listed(labels[f'obs.{name}'])})" if f"obs.{name}" in labels else str(name)
+        f"{name} ({listed(own, _MOST_LISTED)})" if (own := labels.get(f"obs.{name}")) else str(name)
         for name in names
     ]
     count = counted(logs.env.observations.features, "feature")
     return textwrap.shorten(f"{count}: {', '.join(parts)}", 200) if parts else count
-
-
-def _listed(labels: list[Label]) -> str:
-    more = f" and {len(labels) - _MOST_LISTED} more" if len(labels) > _MOST_LISTED else ""
-    return ", ".join(map(str, labels[:_MOST_LISTED])) + more
 
 
 def _action_ranges(logs: Logs) -> Iterator[str]:
@@ -122,7 +116,7 @@ def _action_ranges(logs: Logs) -> Iterator[str]:
         name = ".".join(["action", *map(str, path)])
         if labels := logs.env.options.labels.get(name):
             name = name if path or not logs.action_columns else logs.action_columns[0]
-            yield f"{name} is one of {_listed(labels)}"
+            yield f"{name} is one of {listed(labels, _MOST_LISTED)}"
             continue
         ranges = np.reshape(at(extremes, path), (2, -1)).T
         names = [f"{name}[{index}]" for index in range(len(ranges))] if len(ranges) > 1 else [name]

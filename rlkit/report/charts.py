@@ -1,23 +1,25 @@
 """What the report's figures show."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from rlkit.report.aggregates import Aggregates
 from rlkit.report.comparison import Comparison
-from rlkit.report.figures import Chart, shortened
+from rlkit.report.figures import Chart, Panel, shortened
 from rlkit.report.runs import SECONDS
 from rlkit.report.statistics import Estimate, interquartile_mean
 from rlkit.tracking.objective import STEPS
 
-GREY = "#999999"
+BLUE, GREY, ORANGE = "#1f77b4", "#999999", "#ff7f0e"
 _CURVE_POINTS, _ROW_HEIGHT = 150, 0.45
 _AXES = {STEPS: ("steps", "steps"), SECONDS: ("seconds", "seconds of training")}
+ticks = partial(MaxNLocator, 5, steps=[1, 2, 5, 10], min_n_ticks=1)
 
 
 def colours_of(labels: Sequence[str]) -> dict[str, str]:
@@ -33,7 +35,7 @@ def learning_curves(runs: Comparison, shown: Sequence[str], metric: str, against
 
 def _curves_on(
     runs: Comparison, env: str, colours: dict[str, str], metric: str, against: str
-) -> Callable[[Axes], None]:
+) -> Panel:
     curves = {
         setting: {run: curve for run in of if len((curve := run.series(metric, against))[0])}
         for setting, of in runs.cells[env].items()
@@ -93,27 +95,36 @@ def over_envs(aggregates: Aggregates) -> Chart:
 
     def improvements(axes: Axes) -> None:
         axes.axvline(0.5, color=GREY, linewidth=0.8, linestyle=":")
-        _intervals("Probability of improvement", "of the setting with that colour", known, axes)
+        intervals("Probability of improvement", "of the setting with that colour", known, axes)
         axes.set_xlim(-0.02, 1.02)
 
     rows = [(setting, estimate, colours[setting]) for setting, estimate in aggregates.iqm.items()]
-    panels: dict[str, Callable[[Axes], None]] = {}
+    panels: dict[str, Panel] = {}
     if aggregates.has_a_scale:
-        means = partial(_intervals, "Interquartile mean", "normalised score", rows)
+        means = partial(intervals, "Interquartile mean", "normalised score", rows)
         panels = {"Interquartile means": means, "Performance profiles": profiles}
     if known:
         panels["Probabilities of improvement"] = improvements
-    return Chart("over_envs", panels, colours, _height(max(len(rows), len(known))))
+    return Chart("over_envs", panels, colours, height_for(max(len(rows), len(known))))
 
 
-def _intervals(title: str, unit: str, rows: list[tuple[str, Estimate, str]], axes: Axes) -> None:
+def intervals(title: str, unit: str, rows: Sequence[tuple[str, Any, str]], axes: Axes) -> None:
+    """Each row has a label, a value with its two bounds, and a colour."""
     for place, (_, (middle, low, high), colour) in enumerate(rows):
         axes.plot(
             [low, high], [place] * 2, color=colour, linewidth=8, alpha=0.5, solid_capstyle="butt"
         )
         axes.plot(middle, place, "|", color=colour, markersize=12, markeredgewidth=2.5)
-    label_rows(axes, [label for label, *_ in rows])
+    _label_rows(axes, [label for label, *_ in rows])
     axes.set(title=title, xlabel=unit)
+
+
+def bars(title: str, unit: str, shares: Sequence[tuple[str, float]], axes: Axes) -> None:
+    axes.barh(range(len(shares)), [share for _, share in shares], 0.25, color=BLUE)
+    _label_rows(axes, [name for name, _ in shares])
+    axes.set(title=title, xlabel=unit, xlim=(0, None if any(x for _, x in shares) else 1))
+    axes.xaxis.set_major_locator(ticks())
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def time_split(runs: Comparison, shown: Sequence[str]) -> Chart:
@@ -123,21 +134,21 @@ def time_split(runs: Comparison, shown: Sequence[str]) -> Chart:
             means = [np.mean([run[part] for run in group]) for group in seconds.values()]
             axes.barh(range(len(seconds)), means, 0.3, left=left, color=colour)
             left += means
-        label_rows(axes, list(seconds))
+        _label_rows(axes, list(seconds))
         axes.set(title=shortened(env, 40), xlabel="seconds, mean per run")
 
     colours = dict(
         zip(runs.runs[0].seconds(), ("#9ecae1", "#08519c", "#fdae6b", GREY), strict=True)
     )
-    panels: dict[str, Callable[[Axes], None]] = {}
+    panels: dict[str, Panel] = {}
     for env, cells in runs.cells.items():
         seconds = {s: [run.seconds() for run in cells.get(s, []) if run.counts] for s in shown}
         if seconds := {setting: group for setting, group in seconds.items() if group}:
             panels[env] = partial(draw, env, seconds)
-    return Chart("time", panels, colours, 0.9 + _ROW_HEIGHT * len(shown))
+    return Chart("time", panels, colours, height_for(len(shown), least=0))
 
 
-def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+def _label_rows(axes: Axes, labels: Sequence[str]) -> None:
     """Above the bars, since beside them a long label would leave no room."""
     for place, label in enumerate(labels):
         position = {"xy": (0, place), "xycoords": ("axes fraction", "data"), "xytext": (2, 8)}
@@ -146,5 +157,5 @@ def label_rows(axes: Axes, labels: Sequence[str]) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _height(rows: int) -> float:
-    return max(Chart.height, 0.9 + _ROW_HEIGHT * rows)
+def height_for(rows: int, least: float = Chart.height) -> float:
+    return max(least, 0.9 + _ROW_HEIGHT * rows)

@@ -34,13 +34,16 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 logging.getLogger("fontTools").setLevel(logging.WARNING)
 
 
+Panel = Callable[[Axes], None]
+
+
 @dataclass(frozen=True)
 class Chart:
     """One figure of a report."""
 
     name: str
     """Of its files."""
-    panels: dict[str, Callable[[Axes], None]]
+    panels: dict[str, Panel]
     """By description."""
     legend: dict[str, str] = field(default_factory=dict)
     """Colours, by label."""
@@ -87,7 +90,7 @@ def shortened(label: str, most: int = 50) -> str:
     return f"{start}…{end}"
 
 
-def _drawn(draw: Callable[[Axes], None], axes: Axes) -> None:
+def _drawn(draw: Panel, axes: Axes) -> None:
     draw(axes)
     for axis in (axes.xaxis, axes.yaxis):
         if axis.get_scale() == "log":  # whose own labels are written as maths

@@ -7,12 +7,11 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rlkit.report.charts import GREY
+from rlkit.report.charts import GREY, ORANGE
 from rlkit.report.figures import Chart, shortened
 from rlkit.tracking.population import Population
 
-_BEST = "#ff7f0e"
-_COLOURS = {"the best member and its ancestors": _BEST, "other members": GREY}
+_COLOURS = {"the best member and its ancestors": ORANGE, "other members": GREY}
 
 
 def population_chart(population: Population) -> Chart:
@@ -58,7 +57,7 @@ def _lineage(population: Population, lineage: list[int], axes: Axes) -> None:
         )
     if lineage:
         scores = _scores(population, lineage[-1])
-        axes.plot(range(1, len(scores) + 1), scores, ".-", color=_BEST, linewidth=2)
+        axes.plot(range(1, len(scores) + 1), scores, ".-", color=ORANGE, linewidth=2)
     _label(axes, "Lineage")
     axes.set_ylabel("objective")
 
@@ -75,7 +74,7 @@ def _schedule(population: Population, lineage: list[int], key: str, axes: Axes) 
     if lineage:
         starts = [*(population.members[each].born for each in lineage), population.generation]
         heights = [values[each] for each in (*lineage, lineage[-1])]
-        axes.step(starts, heights, where="post", color=_BEST, linewidth=2)
+        axes.step(starts, heights, where="post", color=ORANGE, linewidth=2)
     _label(axes, shortened(key, 40))
 
 

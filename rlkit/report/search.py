@@ -1,18 +1,19 @@
 """A search, as its report shows it."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rlkit.report.charts import GREY, label_rows
-from rlkit.report.figures import Chart
+from rlkit.report.charts import BLUE, GREY, ORANGE, bars, height_for
+from rlkit.report.figures import Chart, Panel
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.study import STUDY, best_trial, load_optuna, open_storage, rerun_on_fresh_seeds
 
-_COLOURS = {"completed": "#1f77b4", "pruned, at its last value": GREY, "best so far": "#ff7f0e"}
+_COLOURS = {"completed": BLUE, "pruned, at its last value": GREY, "best so far": ORANGE}
 _FEWEST_FOR_IMPORTANCE = 10
 
 
@@ -43,10 +44,11 @@ class Search:
         ]
 
     def chart(self) -> Chart:
-        panels = {"The search's history": self._draw_history}
-        if self.importance:
-            panels["The importance of each parameter"] = self._draw_importance
-        return Chart("search", dict(panels), _COLOURS, max(2.7, 0.9 + 0.4 * len(self.importance)))
+        panels: dict[str, Panel] = {"The search's history": self._draw_history}
+        if shares := list(self.importance.items()):
+            unit = "share in what sets the best trials apart"
+            panels["The importance of each parameter"] = partial(bars, "Importance", unit, shares)
+        return Chart("search", panels, _COLOURS, height_for(len(shares)))
 
     def _worst_first(self) -> list[Any]:
         """Order the trials from the worst.
@@ -87,11 +89,6 @@ class Search:
         axes.step(numbers, so_far, where="post", color=record, zorder=1)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.set(title="History", xlabel="trial", ylabel="objective")
-
-    def _draw_importance(self, axes: Axes) -> None:
-        axes.barh(range(len(self.importance)), list(self.importance.values()), 0.3, color="#444444")
-        label_rows(axes, list(self.importance))
-        axes.set(title="Importance", xlabel="share in what sets the best trials apart", xlim=(0, 1))
 
 
 def _widest(distributions: list[Any]) -> Any:

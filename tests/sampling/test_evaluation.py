@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import sys
+from ctypes.util import find_library
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import torch
 import rlkit
 from rlkit.checkpoints.format import read_checkpoint
 from rlkit.seeding import Stream, derive_seed
-from tests.helpers import cli, keys, loop_for
+from tests.helpers import cli, keys, loop_for, trainer_for
 from tests.toys import Counter, Levelled, batched
 
 SMALL = keys(B=8, N=2, epochs=1)
@@ -154,3 +155,16 @@ def test_an_evaluation_env_with_other_spaces_is_refused():
     settings = {"evaluation": {"every_iterations": 1, "env": {"id": "Acrobot-v1"}}}
     with pytest.raises(rlkit.ConfigError, match=r"evaluation\.env has other spaces"):
         rlkit.train("CartPole-v1", keys(settings))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_library("EGL"), reason="MuJoCo draws without a screen by EGL")
+def test_mujoco_is_filmed_without_a_screen(monkeypatch):
+    imageio = pytest.importorskip("imageio.v2")
+    pytest.importorskip("mujoco")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    with trainer_for("InvertedPendulum-v5", keys({"env.horizon": 2}, fast_path=False)) as trainer:
+        trainer.save()
+    cli("command=evaluate", "checkpoint=run", "evaluation.episodes=1", "evaluation.video=film.gif")
+    assert imageio.mimread("film.gif")[0].std() > 0

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import VectorWrapper
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import SUCCESS_KEYS, find, names_in
+from rlkit.envs.spaces.nested import map_leaves
 from rlkit.errors import TrainingError
 from rlkit.messages import logger
 
@@ -94,7 +96,7 @@ class OnHost(VectorWrapper):
         entries = {key: step_entry(info, key, ended) for key in self._wanted}
         by_copy = dict.fromkeys(names_in(info) if self._wanted[2:] else (), 0)  # only their names
         by_copy |= {key: on_host(entry) for key, entry in entries.items() if entry is not None}
-        finals = {"final_obs": {copy: _row(final, copy) for copy in read}}
+        finals = {"final_obs": {copy: map_leaves(itemgetter(copy), final) for copy in read}}
         return self._latest, reward, terminated, truncated, by_copy | finals
 
 
@@ -103,9 +105,3 @@ class Lent(VectorWrapper):
 
     def close(self, **kwargs: Any) -> None:
         pass
-
-
-def _row(arrays: Any, index: int) -> Any:
-    if isinstance(arrays, dict):
-        return {key: _row(part, index) for key, part in arrays.items()}
-    return arrays[index]

@@ -10,7 +10,7 @@ from rlkit.config.trust import MODEL_CODE
 from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimate, Estimator
 from rlkit.estimation.intervals import Interval
-from rlkit.execution.threads import threads
+from rlkit.execution.host import threads
 from rlkit.inference.loading import Saved, open_asked
 from rlkit.logs.logs import FEWEST_HELD_OUT, Logs
 from rlkit.logs.reading import read_logs

@@ -21,7 +21,7 @@ from rlkit.envs.info import EnvInfo, PolicySpec, require_playable
 from rlkit.envs.source import EnvSource
 from rlkit.envs.video import for_rendering
 from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.execution.threads import threads
+from rlkit.execution.host import threads
 from rlkit.inference.loading import Saved, open_asked
 from rlkit.inspection.arena import Arena
 from rlkit.inspection.contents import Contents, about_logs, about_trials

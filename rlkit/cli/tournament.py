@@ -10,7 +10,7 @@ from rlkit.atomic import write_atomically
 from rlkit.config.schema import Config
 from rlkit.config.trust import ENV_CODE
 from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.execution.threads import threads
+from rlkit.execution.host import threads
 from rlkit.inference.loading import open_saved
 from rlkit.inference.tournament import Entrant, Tournament, ladder
 from rlkit.plugins.commands import Invocation

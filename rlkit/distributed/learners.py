@@ -18,12 +18,11 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store
 
-from rlkit.distributed.environment import environment
 from rlkit.errors import ConfigError
 from rlkit.job import Job
 from rlkit.learning.group import DistributedLearnerGroup, LearnerGroup, LearnerLostError
 from rlkit.planning.machine import torchrun
-from rlkit.processes import start_python
+from rlkit.processes import environment, start_python
 
 # The others wait for as long as sampling takes. Within an update, nobody should wait long.
 _MESSAGE_TIMEOUT, _TENSOR_TIMEOUT = timedelta(days=30), timedelta(minutes=2)

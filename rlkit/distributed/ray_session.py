@@ -16,9 +16,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rlkit.atomic import create_once
-from rlkit.distributed.environment import environment
 from rlkit.errors import ConfigError
 from rlkit.importing import own_modules
+from rlkit.processes import environment
 
 _CONNECT_TIMEOUT_S = 5
 

@@ -15,12 +15,10 @@ import torch
 from torch import Tensor
 
 from rlkit.estimation.choices import choices_of
-from rlkit.estimation.endings import steps_allowed
-from rlkit.estimation.fitted_q import FittedQ
-from rlkit.estimation.importance import ImportanceWeights
+from rlkit.estimation.fitted_q import FittedQ, steps_allowed
+from rlkit.estimation.importance import ImportanceWeights, Run, runs_of
 from rlkit.estimation.intervals import Interval, jackknife_reach, mean_interval
 from rlkit.estimation.pairs import Pairs
-from rlkit.estimation.runs import Run, runs_of
 from rlkit.logs.logs import Logs
 from rlkit.models.network import PolicyNetwork
 

@@ -127,3 +127,20 @@ def _usual_values(logs: Logs, discounts: np.ndarray, steps: np.ndarray) -> tuple
     basis, acted = np.stack([steps, steps > 0], 1), logs.has_action
     usual = basis @ np.linalg.lstsq(basis[acted], from_here[acted], rcond=None)[0]
     return usual, max(float((from_here - usual)[acted].std()), 1e-9 * abs(usual).max(), 1e-30)
+
+
+def steps_allowed(logs: Logs) -> np.ndarray:
+    """Return, for each episode, the step after which a time limit or a gap cuts it.
+
+    A policy that is estimated gets as many. An episode that terminated hides its limit, so one is
+    drawn from the Kaplan-Meier estimate of the limits. Giving each of those the longest would tell
+    the fit in advance which episodes terminate. Nothing is known past the longest episode.
+    """
+    steps = np.add.reduceat(logs.has_action, logs.starts)
+    terminated = logs.terminated[logs.starts + logs.lengths - 1]
+    cut = np.bincount(steps, ~terminated)
+    at_risk = len(steps) - np.bincount(steps).cumsum() + cut
+    uncut = (1 - cut / at_risk.clip(min=1)).cumprod()
+    uncut[-1] = 0
+    draws = uncut[steps - 1] * np.random.default_rng(0).random(len(steps))
+    return np.where(terminated, np.searchsorted(-uncut, -draws), steps)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rlkit.execution.exchange import EXCHANGE, exchanging
-from rlkit.execution.garbage import without_collection
+from rlkit.execution.guards.trace import without_collection
 from rlkit.execution.lines import blamed_line
 from rlkit.execution.obstacles import CaptureError, gist
 

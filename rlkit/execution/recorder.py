@@ -13,14 +13,13 @@ from torch import Tensor
 from rlkit.execution.addresses import Addresses, Locks
 from rlkit.execution.clock import clock
 from rlkit.execution.cuda_graph import CAPTURING, CudaGraph, side_stream
-from rlkit.execution.host import on_the_host
+from rlkit.execution.host import native_threads, on_the_host
 from rlkit.execution.lines import Line
 from rlkit.execution.native.program import Program
 from rlkit.execution.obstacles import CaptureError, gist
 from rlkit.execution.recording import Recording, Step, as_when_recorded
 from rlkit.execution.speculation import Speculation
 from rlkit.execution.step_guards import Owners, StepGuards
-from rlkit.execution.threads import native_threads
 from rlkit.interrupts import is_from_a_signal
 from rlkit.messages import logger
 

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlkit.envs.info import Cast, EnvInfo
-from rlkit.envs.multi_agent.seating import Seating
+from rlkit.envs.multi_agent.seats import Seating
 from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.reports import SUCCESS_KEYS, find, success_in, team_success
 from rlkit.envs.spaces.flat_masks import ALL_LEGAL, flat_masks

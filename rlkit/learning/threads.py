@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from threadpoolctl import ThreadpoolController
 
-from rlkit.execution.threads import threads
+from rlkit.execution.host import threads
 from rlkit.job import Job, PolicyJob
 from rlkit.models.network import PolicyNetwork
 from rlkit.planning.limits import multiplies_bf16, within_the_quota

@@ -15,8 +15,7 @@ from rlkit.envs.spaces.collections import Collection
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
-from rlkit.execution.host import on_the_host
-from rlkit.execution.threads import threads
+from rlkit.execution.host import on_the_host, threads
 from rlkit.importing import check_options, own_copy
 from rlkit.job import PolicyJob
 from rlkit.models.actor_critic import ActorCritic

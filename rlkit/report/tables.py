@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.stats import trim_mean
 
 from rlkit.messages import rounded
-from rlkit.report.aggregates import Aggregates
+from rlkit.report.aggregates import Aggregates, Scoring
 from rlkit.report.comparison import Comparison, label
 from rlkit.report.runs import SECONDS, RunData
-from rlkit.report.scoring import Scoring
 from rlkit.report.statistics import FEWEST_SEEDS, Estimate, interquartile_mean
 from rlkit.tracking.objective import RETURN, STEPS, has_reached
 

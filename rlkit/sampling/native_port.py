@@ -15,10 +15,9 @@ from rlkit.envs.vector.buffers import Buffers
 from rlkit.envs.vector.calls import Call
 from rlkit.envs.vector.port import BadStepError, Port, close_env
 from rlkit.errors import ConfigError
-from rlkit.execution.host import on_the_host
+from rlkit.execution.host import native_threads, on_the_host
 from rlkit.execution.native.foreign import Foreign
 from rlkit.execution.routine import Part, When
-from rlkit.execution.threads import native_threads
 from rlkit.execution.twins import seen_by_torch
 from rlkit.models.recorders import bookkeeping_recorder
 from rlkit.sampling.tensor_codecs import TensorCodecs

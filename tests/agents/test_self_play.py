@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 
 import rlkit
 from rlkit.config.schema import SelfPlay
-from rlkit.report.ratings import rate
+from rlkit.report.standings import rate
 from rlkit.sampling.pool import CURRENT, Pool
 from tests.games import TIC_TAC_TOE, HigherWins, Script, always, league
 from tests.helpers import cli, collect, iterate, keys, loop_for, make_job

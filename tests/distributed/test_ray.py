@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.distributed.environment import environment
 from rlkit.distributed.ray_session import offline_environment
 from rlkit.envs.vector.worker_failures import WorkerError
+from rlkit.processes import environment
 from tests.backends.test_torch_code import Scaled, Shrink
 from tests.games import HigherWins, Script, always, league
 from tests.helpers import cli, collect, free_port, iterate, keys, learn, loop_for, read_results

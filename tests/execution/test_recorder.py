@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rlkit.execution.clock import clock
-from rlkit.execution.garbage import without_collection
+from rlkit.execution.guards.trace import without_collection
 from rlkit.execution.inductor import CompiledStep
 from rlkit.execution.native import program
 from rlkit.execution.obstacles import CaptureError

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.cli.export import export
-from rlkit.inference.ordered_sums import without_racing_scatters
+from rlkit.inference.onnx import without_racing_scatters
 from tests.helpers import cli, invocation, keys
 from tests.models.test_memory import EXPORTED, with_model
 from tests.toys import Sampled

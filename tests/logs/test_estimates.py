@@ -17,8 +17,8 @@ from rlkit.cli.estimate import estimate
 from rlkit.cli.report import write_report
 from rlkit.config.parse import parse_config
 from rlkit.config.schema import CheckpointConfig
-from rlkit.estimation.endings import steps_allowed
 from rlkit.estimation.estimator import Estimator
+from rlkit.estimation.fitted_q import steps_allowed
 from rlkit.estimation.intervals import mean_interval
 from rlkit.logs.reading import read_logs
 from rlkit.tracking.results import score_of

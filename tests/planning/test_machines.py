@@ -10,7 +10,7 @@ import torch
 
 import rlkit
 from rlkit.config.parse import parse_config
-from rlkit.execution.threads import threads as thread_limits
+from rlkit.execution.host import threads as thread_limits
 from rlkit.job import prepare_job
 from rlkit.planning import limits
 from rlkit.planning.machine import Machine, probe_machine

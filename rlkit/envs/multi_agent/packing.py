@@ -14,8 +14,7 @@ from gymnasium import spaces
 
 from rlkit.envs.info import Cast, EnvInfo
 from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
-from rlkit.envs.multi_agent.seating import Seating
-from rlkit.envs.multi_agent.seats import Table
+from rlkit.envs.multi_agent.seats import Seating, Table
 from rlkit.envs.multi_agent.tuple_agents import TupleAgents
 from rlkit.envs.multi_agent.turns import ByAgent, Turns
 from rlkit.envs.reports import numbers_in, success_in

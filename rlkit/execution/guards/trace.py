@@ -1,6 +1,7 @@
 """A trace: the lines of users' code that a call ran, and the names that they use."""
 
 import dis
+import gc
 import re
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,6 @@ from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from rlkit.execution.garbage import without_collection
 from rlkit.execution.guards.libraries import is_library
 from rlkit.execution.lines import Line
 from rlkit.interrupts import handlers_code
@@ -203,3 +203,15 @@ def _computes_names(instructions: list[dis.Instruction]) -> bool:
         ):
             return True
     return False
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Hold off Python's cycle collector, which runs other people's code at any allocation."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

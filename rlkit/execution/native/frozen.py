@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlkit.execution.host import threads
 from rlkit.execution.native import jit
 from rlkit.execution.native.compiled import compile_tasks
 from rlkit.execution.native.decompositions import torchs_decomposition
@@ -17,7 +18,6 @@ from rlkit.execution.native.rules import RULES
 from rlkit.execution.native.tasks import Product, Task, TorchCall
 from rlkit.execution.recording import Operation, Recording
 from rlkit.execution.refs import Ref
-from rlkit.execution.threads import threads
 
 _RANDOM = torch.Tag.nondeterministic_seeded
 

@@ -16,9 +16,8 @@ from rlkit.importers.rllib.algorithms import (
     spell_out,
     take_algorithm,
 )
-from rlkit.importers.rllib.neutral import changes_learning
 from rlkit.importers.rllib.reading import flattened
-from rlkit.importers.rllib.values import CONVERSIONS
+from rlkit.importers.rllib.values import CONVERSIONS, changes_learning
 from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.plugins.registry import Registry
 

@@ -9,6 +9,8 @@ from gymnasium.spaces import Dict, Tuple
 
 from rlkit.config.schema import SamplerConfig
 
+_OF_AN_ENV = "observation_space", "action_space", "metadata", "render_mode", "render", "close"
+
 
 def takes_config_dict(factory: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
     """Return whether it takes all its settings in one dict, as RLlib's envs do."""
@@ -35,14 +37,7 @@ class _Foreign(gym.Env[Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        for name in (
-            "observation_space",
-            "action_space",
-            "metadata",
-            "render_mode",
-            "render",
-            "close",
-        ):
+        for name in _OF_AN_ENV:
             if hasattr(env, name):
                 setattr(self, name, getattr(env, name))
 
@@ -58,12 +53,16 @@ class Modernized(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any) -> None:
         super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
         self._original = env
-        parameters = inspect.signature(env.reset).parameters.values()
-        self._takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+        parameters = inspect.signature(env.reset).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._takes_seed = takes_any or "seed" in parameters
+        self._takes_options = takes_any or "options" in parameters
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         gym.Env.reset(self.unwrapped, seed=seed)  # seeds np_random, in case the env does not
-        if self._takes_seed:
+        if options is not None and self._takes_seed and self._takes_options:
+            result = self._original.reset(seed=seed, options=options)
+        elif self._takes_seed:
             result = self._original.reset(seed=seed)
         else:
             if seed is not None and hasattr(self._original, "seed"):

@@ -57,3 +57,23 @@ def test_vector_wrappers_apply_to_a_batched_env():
     wrappers = [{"id": "ClipReward", "max_reward": 0.25}]
     with loop_for("CartPole-v1", {"env.vectorize": "native", "env.wrappers": wrappers}) as t:
         assert set(collect(t)["reward"]) == {0.25}
+
+
+class StartsAnywhere(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(9), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return (options or {}).get("start", 0), {}
+
+    def step(self, action):
+        return 0, 0.0, True, False, {}
+
+
+class StartsAtSeven(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed, options={"start": 7})
+
+
+def test_a_wrappers_reset_options_reach_an_env_class():
+    job = make_job(StartsAnywhere, {"env.wrappers": [f"{__name__}:StartsAtSeven"]})
+    assert job.source.make_copy().reset(seed=0)[0] == 7

@@ -52,7 +52,7 @@ def _as_started_from(config: Config) -> Config:
     then = DEFAULTS
     if (path / CONFIG_FILE).is_file():
         then = run_config(path)
-    elif path.suffix != ".zip":
+    elif path.suffix.lower() != ".zip":
         from rlkit.checkpoints.manager import open_checkpoint  # which imports torch
 
         then = parse_saved(open_checkpoint(path, "init_from")[0]["config"])

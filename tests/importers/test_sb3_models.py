@@ -99,7 +99,8 @@ def test_a_run_starts_from_the_policy_the_critics_and_the_temperature():
 def test_a_warm_start_acts_the_same(name):
     theirs, (_, seen, actions, _) = saved(*CASES[name]), CASES[name]
     model = ["model=cnn", "model.fcnet_hiddens=[16]"] if "cnn" in name else []
-    arguments = ["init_from=model.zip", "tracking.enabled=false", "device=cpu", *model]
+    path = Path("model.zip").rename("model.zip" if model else "MODEL.ZIP")
+    arguments = [f"init_from={path}", "tracking.enabled=false", "device=cpu", *model]
     with rlkit.Trainer(partial(Sampled, seen, actions), arguments) as trainer:
         obs = seen.sample()
         expected = theirs.predict(obs, deterministic=True)[0]

@@ -12,19 +12,14 @@ from tempfile import TemporaryDirectory
 import rlkit
 from benchmarks.learning import SILENT
 
-TASKS = {
-    "RepeatPreviousMedium": 200_000,
-    "RepeatPreviousHard": 200_000,
-    "AutoencodeEasy": 200_000,
-    "CountRecallEasy": 1_000_000,
-}
+TASKS = "RepeatPreviousMedium", "RepeatPreviousHard", "AutoencodeEasy", "CountRecallEasy"
 FAMILY = "+experiment=popgym"
-ROWS = {  # the keys, and the multiple of each task's steps
-    "memory": (FAMILY, 1),
-    "lstm": (f"{FAMILY} model=lstm", 1.5),
+ROWS = {  # the keys, and the steps
+    "memory": (FAMILY, 1_000_000),
+    "lstm": (f"{FAMILY} model=lstm", 500_000),
     # Its usual window of 50 would not reach the answers.
-    "attention": (f"{FAMILY} model=attention model.attention_memory_training=128", 0.75),
-    "defaults": ("model=memory", 1),
+    "attention": (f"{FAMILY} model=attention model.attention_memory_training=128", 400_000),
+    "defaults": ("model=memory", 500_000),
 }
 PLAIN = [*SILENT, "device=cpu", "sampler.num_workers=0"]
 
@@ -40,9 +35,8 @@ def final_return(task: str, keys: str, steps: int, seed: int) -> tuple[float, fl
         return trainer.evaluate()["evaluation/return_mean"], minutes
 
 
-def table_row(name: str, task: str, seed: int, longer: int) -> str:
-    keys, multiple = ROWS[name]
-    steps = int(longer * multiple * TASKS[task])
+def table_row(name: str, task: str, seed: int) -> str:
+    keys, steps = ROWS[name]
     value, minutes = final_return(task, keys, steps, seed)
     return f"| {name} | {task} | {seed} | {steps:,} | {minutes:.2f} | {value:.3f} |"
 
@@ -52,11 +46,10 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--longer", type=int, default=1, help="a multiple of the usual steps")
     options = parser.parse_args()
     print("| model | task | seed | steps | CPU minutes | return |\n" + "|---" * 6 + "|")
     for seed, name, task in product(options.seeds, options.rows or ROWS, options.tasks):
-        print(table_row(name, task, seed, options.longer), flush=True)
+        print(table_row(name, task, seed), flush=True)
 
 
 if __name__ == "__main__":

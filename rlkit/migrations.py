@@ -16,6 +16,7 @@ BEFORE_THEY_EXISTED = dict.fromkeys(
 CHOOSES_BATCHES = "defaults.batches"
 """A note among what was chosen for a run, which says that the keys below could be chosen too."""
 _NOT_YET_CHOSEN = {
+    "model.conv_filters": "auto",
     "algorithm.entropy_coeff": 0.0,
     "algorithm.train_batch_size": 2048,
     "algorithm.sgd_minibatch_size": "auto",

@@ -62,6 +62,7 @@ AUTO_KEYS = (
     *("algorithm.gae_lambda", "algorithm.action_noise"),
     *("model.vf_share_layers", "algorithm.entropy_coeff", "sampler.num_envs_per_worker"),
     *("algorithm.train_batch_size", "algorithm.sgd_minibatch_size", "algorithm.num_sgd_iter"),
+    "model.conv_filters",
 )
 """Those that a run chooses unless the user sets them. Their defaults below are the plain values."""
 
@@ -283,7 +284,8 @@ class ModelConfig:
         idle.CUSTOM_MODEL,
     )
     """`[channels, kernel, stride]` of each convolution, unpadded and followed by ReLU. `auto` is
-    `[[32,8,4],[64,4,2],[64,3,1]]` from 36 pixels a side, and `[[16,3,1]]` below that."""
+    `[[32,8,4],[64,4,2],[64,3,1]]` from 36 pixels a side, and `[[16,3,1]]` below that. The
+    [defaults](defaults.md#images) widen a kernel that would stop short of the edge."""
     image_channels: str = key("auto", choice("auto", "first", "last"), idle.NO_CHANNELS)
     """Where the env's images have their channels. `auto` takes the shorter end, or the last."""
     convolve_stacks: bool = key(True, FLAG)

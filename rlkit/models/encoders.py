@@ -16,7 +16,7 @@ from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.collections import CollectionShape
 from rlkit.envs.spaces.nested import Path, at, dotted, leaves, map_leaves
 from rlkit.envs.spaces.options import LONE_OBSERVATION
-from rlkit.envs.spaces.parts import LARGE_IMAGE, Part
+from rlkit.envs.spaces.parts import LARGE_FILTERS, LARGE_IMAGE, Part
 from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
 from rlkit.models.chain_heads import Candidates
@@ -30,7 +30,6 @@ from rlkit.models.whole import Model
 
 Filters = Sequence[Sequence[int]] | str
 
-_LARGE_FILTERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 _PROBE_ITEMS = 2
 
 
@@ -142,7 +141,7 @@ def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, in
     """Return the channels, kernel and stride of each convolution over an image [C, H, W]."""
     side = min(shape[1:])
     if isinstance(filters, str):
-        filters = _LARGE_FILTERS if side >= LARGE_IMAGE else [(16, min(3, side), 1)]
+        filters = LARGE_FILTERS if side >= LARGE_IMAGE else [(16, min(3, side), 1)]
     for _, kernel, stride in filters:
         if kernel > side:
             raise ConfigError(

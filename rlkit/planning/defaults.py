@@ -12,7 +12,7 @@ from rlkit.config.keys import DEFAULTS, value_of
 from rlkit.config.parse import with_chosen
 from rlkit.config.schema import Config, Normalization
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.envs.spaces.parts import LARGE_IMAGE
+from rlkit.envs.spaces.parts import LARGE_FILTERS, LARGE_IMAGE
 from rlkit.migrations import CHOOSES_BATCHES
 from rlkit.planning.budget import DEFAULT_TIMESTEPS, Budget
 from rlkit.planning.model import PolicySetup, has_convolutions, has_custom_distribution, has_images
@@ -105,9 +105,14 @@ def _has_pixels(config: Config, env: EnvInfo) -> bool:
     return has_images(config.model, env) and any(x.has_pixels for x in env.observations.parts)
 
 
+def _image_sides(env: EnvInfo) -> list[list[int]]:
+    """Return the shorter and the longer side of each image."""
+    return [sorted(x.shape)[-2:] for x in env.observations.parts if x.is_image or x.is_a_stack]
+
+
 def _has_a_large_image(config: Config, env: EnvInfo) -> bool:
-    sides = (sorted(part.shape)[-2] for part in env.observations.parts if part.has_pixels)
-    return has_images(config.model, env) and max(sides, default=0) >= LARGE_IMAGE
+    is_large = any(shorter >= LARGE_IMAGE for shorter, _ in _image_sides(env))
+    return is_large and has_images(config.model, env)
 
 
 def _is_a_puzzle(config: Config, env: EnvInfo) -> bool:
@@ -194,9 +199,22 @@ def _for_images(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
     values["model.fcnet_activation"] = "relu"
     if is_large:
         values["model.fcnet_hiddens"] = [512]
+        values |= _filters_to_the_edges([side for sides in _image_sides(env) for side in sides])
     elif not setup.algorithm.replay:
         values["model.layer_norm"] = True
     return values | {"model.vf_share_layers": is_actor_critic and _can_share_layers(config)}
+
+
+def _filters_to_the_edges(sides: list[int]) -> dict[str, Any]:
+    """Widen the usual kernels where their last stride would stop short of the last pixels."""
+    if min(sides) < LARGE_IMAGE:  # the key is for all of the images
+        return {}
+    filters = []
+    for channels, usual, stride in LARGE_FILTERS:
+        kernel = usual + min((side - usual) % stride for side in sides)
+        filters.append((channels, kernel, stride))
+        sides = [(side - kernel) // stride + 1 for side in sides]
+    return {} if tuple(filters) == LARGE_FILTERS else {"model.conv_filters": filters}
 
 
 def _with_the_hybrid_memory(config: Config, env: EnvInfo) -> dict[str, Any]:

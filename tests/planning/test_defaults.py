@@ -6,6 +6,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import rlkit
@@ -13,6 +14,7 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import as_plain_data, value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.saved import differences, parse_saved
+from rlkit.envs.spaces.parts import LARGE_FILTERS
 from rlkit.job import prepare_job
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, keys, learn, loop_for, make_job
@@ -91,7 +93,7 @@ def test_a_batch_that_the_user_shaped_stays_as_it_is():
 
 
 def test_images_get_layers_for_their_size():
-    small, large = (chosen(pixels(side), stop__timesteps_total=1000) for side in (16, 64))
+    small, large = (chosen(pixels(side), stop__timesteps_total=1000) for side in (16, 84))
     common = {
         "env.center_reward": True,
         "model.fcnet_activation": "relu",
@@ -103,6 +105,16 @@ def test_images_get_layers_for_their_size():
     assert large == common | {"model.fcnet_hiddens": (512,), "optimizer.lr": 2.5e-4}
     assert chosen(pixels(64), algorithm__name="dqn")["optimizer.lr"] == 2.5e-4
     assert "model.vf_share_layers" not in chosen(pixels(16), optimizer__critic_lr=0.01)
+
+
+@pytest.mark.parametrize("side", [37, 48, 64, 84, 96])
+def test_the_chosen_convolutions_reach_an_images_last_pixel(side):
+    filters = chosen(pixels(side)).get("model.conv_filters", LARGE_FILTERS)
+    image = torch.zeros(1, 1, side, side)
+    image[..., -1, -1] = 1
+    for _, kernel, stride in filters:
+        image = torch.nn.functional.max_pool2d(image, kernel, stride)
+    assert image.max() == 1
 
 
 def test_the_same_command_is_the_same_run_whatever_batches_were_chosen():

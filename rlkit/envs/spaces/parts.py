@@ -13,8 +13,8 @@ from rlkit.config.schema import Normalization
 NO_BOUND = 2**62
 """Envs often write the largest number of a type where they mean no bound."""
 BYTES = np.dtype(np.uint8), np.dtype(np.bool_)
-LARGE_IMAGE = 36
-"""The shortest side that the convolutions of the DQN paper (Mnih et al., 2015) fit."""
+LARGE_FILTERS, LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 36
+"""The convolutions of the DQN paper (Mnih et al., 2015), and the shortest side that they fit."""
 _SMALLEST_GREY_IMAGE, _SMALLEST_LARGE_BOARD = 8, 64
 
 

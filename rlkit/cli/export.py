@@ -12,6 +12,7 @@ from rlkit.checkpoints.storable import from_storable
 from rlkit.config.schema import Config
 from rlkit.config.trust import MODEL_CODE
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.nested import leaf_name
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.importing import import_module
 from rlkit.inference.c_interface import Interface, prefix_for
@@ -25,7 +26,6 @@ from rlkit.inference.standalone import Standalone, require_fixed_sizes
 from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.unvaried import unvaried_features
 from rlkit.messages import logger
-from rlkit.models.codecs import input_name
 from rlkit.models.feature_names import FeatureNames
 from rlkit.planning.logs import COLUMN_ORDER, observed_columns
 from rlkit.plugins.commands import Invocation
@@ -115,7 +115,7 @@ def _columns(config: Config, env: EnvInfo) -> dict[str, list[str]]:
     """Return the logs' names for the elements of each input or output that is an array."""
     known = FeatureNames(env.observations, observed_columns(config)).columns
     names = {
-        input_name("obs", path): known[part]
+        leaf_name("obs", path): known[part]
         for path, part in env.observations.leaves
         if part in known and part.space.shape
     }

@@ -47,8 +47,8 @@ def allocate(c: Flow, region: Region, slots: Operand) -> Word:
     return Word(region, thing)
 
 
-def list_of(c: Flow, items: Sequence[Value], cls: type = list) -> Word:
-    made = new_list(c, Known(len(items)), Known(cls))
+def list_of(c: Flow, items: Sequence[Value]) -> Word:
+    made = new_list(c, Known(len(items)), Known(list))
     for index, value in enumerate(items):
         initialize(c, made, Known(index), value)
     return made

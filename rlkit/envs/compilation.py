@@ -35,7 +35,7 @@ class Compilation:
         assert self.compiler is not None
         wanted = Wanted(
             env.info_keys,
-            env.has_mask_method and not env.observations.has_mask_key,
+            env.has_separate_masks,
             env.keeps_terminal_obs,
             keeps_infos,
             infos_by_agent=bool(env.team),

@@ -113,6 +113,11 @@ class EnvInfo:
     def has_masks(self) -> bool:
         return self.has_mask_method or self._mask_space is not None
 
+    @property
+    def has_separate_masks(self) -> bool:
+        """Whether masks have to be asked for, since they are no part of the observation."""
+        return self.has_mask_method and not self.observations.has_mask_key
+
     @cached_property
     def observations(self) -> ObservationCodec:
         if self.has_masks and not self.actions.choices:

@@ -9,15 +9,15 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.envs.spaces.flat_masks import flat_masks
 from rlkit.envs.spaces.observations import ALL_LEGAL, MASK_KEY
-from rlkit.envs.vector.calls import Call
-
-_ASK = Call("action_masks", (), {})
+from rlkit.envs.vector.calls import ASK_FOR_MASKS
 
 
 def has_mask_method(env: Any, look_in_copies: bool) -> bool:
     if look_in_copies and isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-        return _ASK.reaches(env) or all(env.unwrapped.call("has_wrapper_attr", _ASK.name))
-    return _ASK.reaches(env)
+        return ASK_FOR_MASKS.reaches(env) or all(
+            env.unwrapped.call("has_wrapper_attr", ASK_FOR_MASKS.name)
+        )
+    return ASK_FOR_MASKS.reaches(env)
 
 
 def has_masks_in_infos(env: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rlkit.checkpoints.storable import from_storable
+from rlkit.envs.spaces.nested import is_under
 from rlkit.envs.spaces.observations import ObservationCodec
 
 MOST_FEATURES = 512
@@ -23,7 +24,7 @@ def observed_features(codec: ObservationCodec, privileged: Collection[str]) -> n
     """Return the indices of the features that a policy acts on."""
     is_read = np.zeros(codec.features, bool)
     for path, part in codec.leaves:
-        is_read[part.span] = not set(path[:1]) & {*privileged}
+        is_read[part.span] = not is_under(path, privileged)
     return np.flatnonzero(is_read)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlkit.envs.spaces.collections import Collection as CollectionPart
-from rlkit.envs.spaces.nested import Path, dotted, leaves, map_leaves
+from rlkit.envs.spaces.nested import Path, dotted, is_under, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.options import LONE_OBSERVATION
 from rlkit.envs.spaces.parts import Part
@@ -117,7 +117,7 @@ class NamedReader:
         masks = _mask_columns(table.listed)
         given = [name for name in table.listed if name not in masks]
         for path, part in leaves(self._codec.tree):
-            if not set(path[:1]) & {*self._optional}:
+            if not is_under(path, self._optional):
                 size, own = math.prod(part.space.shape), dotted(path, LONE_OBSERVATION)
                 nested = [] if part in self._names.columns else table.columns_called(own)
                 found[part] = nested if len(nested) == size else self._source(given, path, part)
@@ -144,7 +144,7 @@ class NamedReader:
             try:
                 sources[part] = self._source(given, path, part, by_position=True)
             except ValueError:
-                if not set(path[:1]) & {*self._optional}:
+                if not is_under(path, self._optional):
                     raise
         return sources
 

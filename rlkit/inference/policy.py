@@ -15,7 +15,7 @@ import torch
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import find, numbers_in
 from rlkit.envs.spaces.labels import to_indices, to_labels
-from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.nested import at, is_under
 from rlkit.envs.spaces.observations import ALL_LEGAL
 from rlkit.envs.vector.port import BadStepError
 from rlkit.execution.addresses import between_steps
@@ -43,9 +43,9 @@ class Policy:
         self._env = env = env.of_any_size()
         self._labels = env.options.labels
         self._model, self._observations, self._actions = model, env.observations, env.actions
-        self.takes_action_masks = env.has_mask_method and not env.observations.has_mask_key
+        self.takes_action_masks = env.has_separate_masks
         """Whether it needs `action_mask`. A mask of `True` allows every action."""
-        read = (x for x in env.observations.leaves if not set(x[0][:1]) & {*model.privileged})
+        read = (x for x in env.observations.leaves if not is_under(x[0], model.privileged))
         self._first_leaf: Any = next(read, None)
         self._names = FeatureNames(env.observations, columns)
         self._reader = NamedReader(self._names, model.privileged)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rlkit.data.views import mask_name
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.labels import Label
+from rlkit.envs.spaces.nested import is_under, leaf_name
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.parts import bounds_of
 from rlkit.errors import ConfigError
@@ -23,7 +24,7 @@ from rlkit.inference.portable_checks import (
     unless,
 )
 from rlkit.inference.portable_tail import Inputs, PortableTail
-from rlkit.models.codecs import ActionDecoder, features_of, input_dtype, input_name
+from rlkit.models.codecs import ActionDecoder, features_of, input_dtype
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.ragged import padded_to
 
@@ -80,12 +81,10 @@ class PortableStep(nn.Module):
             rows * math.prod(self._shapes[name]) for name, rows in self._history.items()
         ]
 
-        self.leaves = [
-            leaf for leaf in codec.leaves if not set(leaf[0][:1]) & {*network.privileged}
-        ]
+        self.leaves = [x for x in codec.leaves if not is_under(x[0], network.privileged)]
         self._has_value = network.can_value_alone and not network.privileged
         self.inputs: Inputs = {
-            input_name("obs", path): (part.space.shape, input_dtype(part, codec.float_dtype))
+            leaf_name("obs", path): (part.space.shape, input_dtype(part, codec.float_dtype))
             for path, part in self.leaves
         }
         self._numbers = {name: _as_numbers(own) for name, own in env.options.labels.items()}
@@ -110,7 +109,7 @@ class PortableStep(nn.Module):
         self.dtypes: dict[str, np.dtype[Any]] = {}
         """Those of the actions."""
         for path, part in env.actions.leaves:
-            name, (stand_in, dtype) = input_name("action", path), no_action(part)
+            name, (stand_in, dtype) = leaf_name("action", path), no_action(part)
             dtype = self._numbers[name].dtype if name in self._numbers else dtype
             self.stand_ins[name] = math.nan if dtype.kind == "f" else stand_in
             self.dtypes[name] = dtype
@@ -134,8 +133,8 @@ class PortableStep(nn.Module):
 
     def ranges_in_words(self) -> dict[str, str]:
         """Say by their names which values the observed categories and the actions can have."""
-        spaces = {input_name("obs", path): x.space for path, x in self.leaves if x.is_one_hot}
-        spaces |= {input_name("action", path): x.space for path, x in self._env.actions.leaves}
+        spaces = {leaf_name("obs", path): x.space for path, x in self.leaves if x.is_one_hot}
+        spaces |= {leaf_name("action", path): x.space for path, x in self._env.actions.leaves}
         said = {name: _range_in_words(space) for name, space in spaces.items()}
         return said | {name: f"one of {_listed(own)}" for name, own in self._numbers.items()}
 
@@ -159,8 +158,7 @@ class PortableStep(nn.Module):
             given[name] = (matches * torch.arange(1, matches.shape[1] + 1)).sum(1) - 1
         codec = self._env.observations
         read = {
-            id(part): features_of(part, given[input_name("obs", path)])
-            for path, part in self.leaves
+            id(part): features_of(part, given[leaf_name("obs", path)]) for path, part in self.leaves
         }
         some = next(iter(read.values()), first.to(torch_dtype(codec.float_dtype)))
         # The global state and the privileged parts are read only by a critic.
@@ -203,7 +201,7 @@ class PortableStep(nn.Module):
 
     def _faults(self, given: dict[str, Tensor], age: Tensor) -> Tensor:
         """Count in each row the inputs that no action can follow from."""
-        faults = [faults_in(part, given[input_name("obs", path)]) for path, part in self.leaves]
+        faults = [faults_in(part, given[leaf_name("obs", path)]) for path, part in self.leaves]
         faults += self.tail.faults(given) if self.tail else []
         if self._env.observations.mask_size:
             faults.append(faults_in_mask(given[MASK_KEY], self._env.actions.choices))

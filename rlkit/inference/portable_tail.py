@@ -10,10 +10,10 @@ from torch import Tensor
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.chain import Link
 from rlkit.envs.spaces.collections import Block, Collection, Features, word_numbers
-from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.nested import at, is_under, leaf_name
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.inference.portable_checks import count_true, faults_in
-from rlkit.models.codecs import features_of, input_dtype, input_name
+from rlkit.models.codecs import features_of, input_dtype
 
 Inputs = dict[str, tuple[tuple[int | str, ...], Any]]
 """By name, the shape of one row and the dtype. An axis of any length has a name for its size."""
@@ -42,7 +42,7 @@ class PortableTail:
                 )
             for path, part in features.leaves:
                 shape = axis, *part.space.shape
-                self.inputs[input_name(name, path)] = shape, input_dtype(part, self._dtype)
+                self.inputs[leaf_name(name, path)] = shape, input_dtype(part, self._dtype)
             self.inputs[f"{name}.count"] = (), np.int64
         choices = env.chain.choices if env.chain and env.has_masks else []
         self._masks = [_mask_name(link, choices) for link in choices]
@@ -99,7 +99,7 @@ class PortableTail:
         faults += [self._dead_ends(given).long()] if self._masks else []
         for name, _, features in self._blocks:
             for path, part in features.leaves if name is not None else ():
-                items, count = given[input_name(name, path)], given[f"{name}.count"]
+                items, count = given[leaf_name(name, path)], given[f"{name}.count"]
                 is_there = torch.arange(items.shape[1]) < count[:, None]
                 faults.append(count_true(is_there & (faults_in(part, items, kept_axes=2) > 0)))
             if name is not None:
@@ -138,9 +138,7 @@ class PortableTail:
                 name, block, features = next(blocks)
                 if name is not None:
                     values |= {_indices_name(name, block): indices, f"{name}.count": count}
-                    values |= {
-                        input_name(name, inner): items(inner) for inner, _ in features.leaves
-                    }
+                    values |= {leaf_name(name, inner): items(inner) for inner, _ in features.leaves}
         for index, name in enumerate(self._masks):
             assert self._tail.chain is not None
             values[name] = np.ones([1] * index + [self._tail.chain.choices[index].options])
@@ -152,8 +150,8 @@ class PortableTail:
             is_graph = collection.shape.kind == "graph"
             features = collection.features or (Features(None),)
             for block, own in zip(collection.blocks, features, strict=True):
-                name = input_name("obs", (*path, block.noun) if is_graph else path)
-                yield None if set(path[:1]) & {*privileged} else name, block, own
+                name = leaf_name("obs", (*path, block.noun) if is_graph else path)
+                yield None if is_under(path, privileged) else name, block, own
 
     def _table(self, given: dict[str, Tensor], name: str, block: Block, own: Features) -> Tensor:
         pieces = []
@@ -161,7 +159,7 @@ class PortableTail:
             indices = given[_indices_name(name, block)]
             pieces.append((indices if indices.ndim == 3 else indices[..., None]).float())
         for path, part in own.leaves:
-            items = given[input_name(name, path)]
+            items = given[leaf_name(name, path)]
             flat = features_of(part, items.flatten(0, 1))
             pieces.append(flat.view(items.shape[0], items.shape[1], flat.shape[1]))
         return torch.cat(pieces, 2)
@@ -191,7 +189,7 @@ def _indices_name(name: str, block: Block) -> str:
 def _mask_name(link: Link, choices: list[Link]) -> str:
     siblings = [other for other in choices if other.path == link.path]
     number = (siblings.index(link),) if len(siblings) > 1 else ()
-    return input_name(MASK_KEY, (*link.path, *number))
+    return leaf_name(MASK_KEY, (*link.path, *number))
 
 
 def _contents(collection: Collection, value: Any) -> list[tuple[Any, Any, int]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gymnasium import spaces
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.nested import at, leaves, map_leaves
+from rlkit.envs.spaces.nested import at, is_under, leaf_name, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.errors import ConfigError
 from rlkit.inference.coverage import APART, HIGH, LOW, Coverage, judge, observed_features
@@ -34,7 +34,7 @@ class Predictor:
     def __init__(self, model: PolicyNetwork, env: EnvInfo) -> None:
         _require_tabular(model, env)
         self._model, self._env, self._codec = model, env, env.observations
-        self._parts = [x for x in leaves(self._codec.tree) if not {*x[0][:1]} & {*model.privileged}]
+        self._parts = [x for x in leaves(self._codec.tree) if not is_under(x[0], model.privileged)]
         self.features = observed_features(self._codec, model.privileged)
         self._rows_at_once = max(1, min(_MOST_ROWS, _MOST_NUMBERS // self._codec.features))
 
@@ -62,7 +62,7 @@ class Predictor:
             dtype = np.float32 if part.space.dtype == np.float16 else part.space.dtype
             for _ in range(math.prod(part.space.shape)):
                 column = pa.array(values[:, len(columns)].astype(dtype), mask=is_blank)
-                own = labels.get(".".join(["action", *map(str, path)]))
+                own = labels.get(leaf_name("action", path))
                 columns.append(pa.array(own).take(column) if own else column)
         return {name: columns[index] for name, index in self._action_places(names).items()}
 
@@ -94,7 +94,7 @@ class Predictor:
 
         known, given = expanded(trained_on), expanded(asked)
         sizes = [math.prod(part.space.shape) for _, part in self._parts]
-        labels = [".".join(["obs", *map(str, path)]) for path, _ in self._parts]
+        labels = [leaf_name("obs", path) for path, _ in self._parts]
         names = FeatureNames(self._codec, known)
         if given and sorted(map(plain_name, given)) != sorted(map(plain_name, known)):
             found = self._renamed(names, known, given, sum(sizes))

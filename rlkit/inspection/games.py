@@ -14,14 +14,13 @@ from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.reports import SUCCESS_KEYS, find, success_in, team_success
 from rlkit.envs.spaces.flat_masks import ALL_LEGAL, flat_masks
 from rlkit.envs.spaces.observations import MASK_KEY
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import ASK_FOR_MASKS
 from rlkit.envs.vector.port import close_env
 from rlkit.envs.vector.tensors import on_host
 from rlkit.inspection.side import Turn
 from rlkit.seeding import Stream, generator, seed_globals
 
 TERMINATED, TRUNCATED, CUT = "terminated", "truncated", "cut short here"
-_MASKS = Call("action_masks", (), {})
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Solo:
 
     def __init__(self, env: Any, copy: int, info: EnvInfo) -> None:
         self.env, self._copy = env, copy
-        self._asks_for_mask = info.has_mask_method and not info.observations.has_mask_key
+        self._asks_for_mask = info.has_separate_masks
 
     def reset(self, seed: int) -> None:
         self.episode = Episode()
@@ -77,7 +76,7 @@ class Solo:
             self._show(observation, reward, info)
 
     def _show(self, observation: Any, reward: float, info: Any) -> None:
-        mask = self.env.get_wrapper_attr(_MASKS.name)() if self._asks_for_mask else None
+        mask = self.env.get_wrapper_attr(ASK_FOR_MASKS.name)() if self._asks_for_mask else None
         is_first = not self.episode.rewards
         self.turns = [Turn(self._copy, None, observation, mask, reward, info, is_first)]
 
@@ -257,12 +256,14 @@ class Lockstep:
 
     def _masks(self) -> Any:
         info = self._info
-        if not info.has_mask_method or info.observations.has_mask_key:
+        if not info.has_separate_masks:
             return [None] * self._count
-        if _MASKS.reaches(self._envs):
-            return flat_masks(on_host(_MASKS.on(self._envs)), info.actions.choices, self._count)
+        if ASK_FOR_MASKS.reaches(self._envs):
+            return flat_masks(
+                on_host(ASK_FOR_MASKS.on(self._envs)), info.actions.choices, self._count
+            )
         inner: Any = self._envs.unwrapped
-        return inner.call(_MASKS.name)
+        return inner.call(ASK_FOR_MASKS.name)
 
 
 def _number(reward: Any) -> float:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from rlkit.learning.normalizers import FeatureMoments, ObservationMoments
+from rlkit.messages import listed
 from rlkit.models.feature_names import FeatureNames
 
 _MOST_NAMED, _JITTER = 6, 1e-5
@@ -41,8 +42,7 @@ def _listed(
     for block, own in enumerate(moments.items):
         if own.count > 1:
             found += map(partial(names.of_item_feature, block), _features(own, test(own)))
-    more = f" and {len(found) - _MOST_NAMED:,} more" if len(found) > _MOST_NAMED else ""
-    return ", ".join(found[:_MOST_NAMED]) + more
+    return listed(found, _MOST_NAMED)
 
 
 def _features(moments: FeatureMoments, is_found: np.ndarray) -> Iterator[int]:

@@ -169,7 +169,7 @@ class Cells:
             self.require(name, ~(np.abs(plain) > np.finfo("f4").max), "is not a finite number")
             return False
         codes, distinct = _factorized(column)
-        is_written = ~pc.is_in(distinct, pa.array(numerals.NO_NUMBER)).to_numpy(False)
+        is_written = _is_written(distinct)
         if _matches(distinct, _A_TIME).any():
             raise self._holds_times(name, _where(distinct, _matches(distinct, _A_TIME)))
         if _matches(distinct, _A_LIST).any():
@@ -221,7 +221,7 @@ class Cells:
         if (plain := numerals.plain_numbers(column, config.decimal, config.thousands)) is not None:
             return plain
         codes, distinct = _factorized(column)
-        is_written = ~pc.is_in(distinct, pa.array(numerals.NO_NUMBER)).to_numpy(False)
+        is_written = _is_written(distinct)
 
         def first_row(is_wrong: np.ndarray) -> int:
             return int(np.r_[is_wrong & is_written, False][codes].argmax())
@@ -297,7 +297,7 @@ class Cells:
         ):
             return None
         values = numerals.marked_numbers(distinct, self.config.decimal, self.config.thousands)
-        is_written = ~pc.is_in(distinct, pa.array(numerals.NO_NUMBER)).to_numpy(False)
+        is_written = _is_written(distinct)
         is_number = np.isfinite(values)
         return values if is_number.any() and is_number[is_written].all() else None
 
@@ -317,6 +317,11 @@ def _factorized(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 def _where(values: pa.Array, mask: np.ndarray) -> pa.Array:
     return values.filter(pa.array(mask))
+
+
+def _is_written(text: pa.Array) -> np.ndarray:
+    """Return which values are not a program's word for an empty cell."""
+    return ~pc.is_in(text, pa.array(numerals.NO_NUMBER)).to_numpy(False)
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

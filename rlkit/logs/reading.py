@@ -9,6 +9,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.errors import ConfigError
 from rlkit.logs.from_minari import find_dataset, read_minari
 from rlkit.logs.logs import Logs
+from rlkit.logs.writer import check_recordable
 from rlkit.planning.logs import logs_path
 
 _OF_ANY_LOGS = "path", "share", "holdout", "record"
@@ -21,9 +22,8 @@ def read_logs(config: Config, env: EnvInfo | None, memory: int, needs: type | No
     `needs` is `Box` or `Discrete`, for an algorithm that takes no other actions.
     """
     path = logs_path(config)
-    if env is not None and (env.team or env.observations.tail is not None):
-        other = "several agents" if env.team else "observations of varying size or an action chain"
-        raise ConfigError(f"data.path does not work with {other}. Remove it.")
+    if env is not None:
+        check_recordable(env, "data.path")
     if folder := find_dataset(path):
         for key in (*_OF_TABLES, "env.observation_space"):
             # Saved runs have `comma`, from when that was the default.

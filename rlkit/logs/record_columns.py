@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow
 
 from rlkit.envs.info import EnvInfo
-from rlkit.envs.spaces.nested import at, leaves
+from rlkit.envs.spaces.nested import at, leaf_name, leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.logs.csv_file import as_text
 from rlkit.logs.record_episodes import Piece
@@ -51,7 +51,7 @@ class RecordColumns:
         columns.append(np.arange(ends[-1]) + (firsts - ends + counts).repeat(counts))
         obs = np.concatenate([piece.obs for piece in pieces])
         for path, part in leaves(codec.tree):
-            columns += self._arrays(_name("obs", path), codec.values_of(obs, part))
+            columns += self._arrays(leaf_name("obs", path), codec.values_of(obs, part))
         if codec.mask_size:
             columns += self._arrays(MASK_KEY, codec.float_region(obs)[:, : codec.mask_size] != 0)
         columns += self._outcome_arrays(pieces, counts)
@@ -67,7 +67,9 @@ class RecordColumns:
         is_blank, start = np.repeat([piece.outcomes is None for piece in pieces], counts), 0
         for path, part in actions.leaves:
             own = values[:, start : (start := start + math.prod(part.space.shape))]
-            yield from self._arrays(_name("action", path), own.astype(part.space.dtype), is_blank)
+            yield from self._arrays(
+                leaf_name("action", path), own.astype(part.space.dtype), is_blank
+            )
         rewards = values[:, start]
         # A run has them in single precision, where 0.1 would be spelt with 17 digits.
         is_single = self._is_csv and bool((rewards.astype(np.float32) == rewards).all())
@@ -85,10 +87,6 @@ class RecordColumns:
         return [pyarrow.array(column, mask=is_blank) for column in np.ascontiguousarray(flat.T)]
 
 
-def _name(root: str, path: tuple[Any, ...]) -> str:
-    return ".".join([root, *map(str, path)])
-
-
 def _names(root: str, path: tuple[Any, ...], space: Any) -> list[str]:
-    name = _name(root, path)
+    name = leaf_name(root, path)
     return [f"{name}_{i}" for i in range(math.prod(space.shape))] if space.shape else [name]

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rlkit.config.parse import with_settled
 from rlkit.config.schema import NO_ENV, Config
 from rlkit.envs.spaces.actions import Choices
-from rlkit.envs.spaces.nested import at
+from rlkit.envs.spaces.nested import at, leaf_name
 from rlkit.envs.spaces.written import write_space
 from rlkit.errors import ConfigError
 from rlkit.logs.from_minari import find_dataset
@@ -113,7 +113,7 @@ def _action_ranges(logs: Logs) -> Iterator[str]:
     codec, taken = logs.env.actions, logs.action[logs.has_action]
     extremes = codec.decode(np.stack([taken.min(0), taken.max(0)]))
     for path, part in codec.leaves:
-        name = ".".join(["action", *map(str, path)])
+        name = leaf_name("action", path)
         if labels := logs.env.options.labels.get(name):
             name = name if path or not logs.action_columns else logs.action_columns[0]
             yield f"{name} is one of {listed(labels, _MOST_LISTED)}"

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from rlkit.config.schema import Config
 from rlkit.envs.spaces.labels import Label, label_of
-from rlkit.envs.spaces.nested import as_tree, leaves, map_leaves
+from rlkit.envs.spaces.nested import as_tree, leaf_name, leaves, map_leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.parts import bounds_of
 from rlkit.envs.spaces.written import read_space
@@ -105,7 +105,7 @@ class SpaceReader:
         arrays = []
         for (path, part), size in zip(parts, sizes, strict=True):
             own = [next(remaining) for _ in range(size)]
-            label = ".".join([role, *map(str, path)])
+            label = leaf_name(role, path)
             arrays.append(self._leaf(part, own, label, is_float64, role == "action"))
         results = iter(arrays)
         return map_leaves(lambda part: next(results), tree)

@@ -27,10 +27,10 @@ RECORDED_ID = re.compile(rf"[a-z]{{{_LETTERS_IN_AN_ID}}}-\d+")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def check_recordable(env: EnvInfo) -> None:
+def check_recordable(env: EnvInfo, key: str = "data.record") -> None:
     if env.team or env.observations.tail is not None:
         other = "several agents" if env.team else "observations of varying size or an action chain"
-        raise ConfigError(f"data.record does not work with {other}. Remove it.")
+        raise ConfigError(f"{key} does not work with {other}. Remove it.")
 
 
 def require_new(path: str | Path) -> None:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlkit.envs.spaces.actions import ActionCodec, Choices, Continuous
-from rlkit.envs.spaces.nested import Path, at
+from rlkit.envs.spaces.nested import at
 from rlkit.envs.spaces.parts import Part
 
 
@@ -41,11 +41,6 @@ def action_features(codec: ActionCodec, action: Tensor) -> Tensor:
             values = flat[:, codec.spans[part]]
             pieces.append(values.clamp(-1, 1) if part.is_bounded else values)
     return torch.cat(pieces, 1)
-
-
-def input_name(root: str, path: Path) -> str:
-    """Name a leaf among an exported policy's inputs or outputs."""
-    return ".".join([root, *map(str, path)])
 
 
 def input_dtype(part: Part, of_floats: Any) -> Any:

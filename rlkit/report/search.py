@@ -82,9 +82,10 @@ class Search:
 
     def _draw_history(self, axes: Axes) -> None:
         completed, pruned, record = _COLOURS.values()
-        for trials, style, colour in (self._pruned, "x", pruned), (self._completed, "o", completed):
-            numbers, values = [t.number for t in trials], [t.value for t in trials]
-            axes.plot(numbers, values, style, color=colour, markersize=4)
+        stopped = [t.number for t in self._pruned], [t.value for t in self._pruned]
+        axes.plot(*stopped, "x", color=pruned, markersize=4)
+        numbers, values = [t.number for t in self._completed], [t.value for t in self._completed]
+        axes.plot(numbers, values, "o", color=completed, markersize=4)
         so_far = (np.minimum if self.minimises else np.maximum).accumulate(values)
         axes.step(numbers, so_far, where="post", color=record, zorder=1)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import SUCCESS_KEYS
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import ASK_FOR_MASKS, Call
 from rlkit.envs.vector.gym import call_batched
 from rlkit.envs.vector.port import Port, close_env
 from rlkit.envs.vector.tensors import as_tensors, final_observations, needs_final, step_entry
@@ -69,5 +69,4 @@ class TensorPort(Port):
                 self.buffers.success.copy_(entry.reshape(-1))
 
     def _masks(self) -> Tensor | None:
-        is_asked = self.env.has_mask_method and not self.env.observations.has_mask_key
-        return Call("action_masks", (), {}).on(self.envs) if is_asked else None
+        return ASK_FOR_MASKS.on(self.envs) if self.env.has_separate_masks else None

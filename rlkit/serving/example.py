@@ -37,7 +37,7 @@ def example_call(env: EnvInfo, columns: Sequence[str], means: np.ndarray | None)
             row = {"obs": row}
         else:
             is_an_array = isinstance(codec.tree, Part)
-    if isinstance(row, dict) and env.has_mask_method and not codec.has_mask_key:
+    if isinstance(row, dict) and env.has_separate_masks:
         row[MASK_KEY] = np.ones(codec.mask_size, bool) if codec.mask_size else True
     (action,) = env.actions.decode_each(np.zeros((1, *env.actions.shape), env.actions.dtype))
     action = to_labels(action, labels, "action")

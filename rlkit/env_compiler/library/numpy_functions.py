@@ -338,7 +338,6 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 @on_arrays(np.squeeze, Array.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    a = asarray(a)
     if axis is not None:
         assert a.shape[axis] == 1
         return a[along(checked_axis(axis, a.ndim), 0)]
@@ -715,7 +714,6 @@ def flatnonzero(a: Any) -> Any:
 
 @on_arrays(np.searchsorted, Array.searchsorted)
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    a = asarray(a)
     assert a.ndim == 1 and side in ("left", "right")  # noqa: PT018
 
     def place(x: Any) -> Any:

@@ -66,7 +66,6 @@ def median(a: Any, axis: Any = None) -> Any:
     def middle(line: Any) -> Any:
         return np.mean(np.sort(line.ravel())[(line.size - 1) // 2 : line.size // 2 + 1])
 
-    a = np.asarray(a)
     return reduced(middle, a, axis, False, a.dtype if a.dtype.kind == "f" else float)
 
 
@@ -83,7 +82,6 @@ def isin(element: Any, test_elements: Any, *, invert: Any = False) -> Any:
 
 @on_arrays(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x = np.asarray(x)
     assert x.dtype.kind != "f" and x.ndim == 1 and np.all(x >= 0) and minlength >= 0  # noqa: PT018
     assert weights is None or np.shape(weights) == x.shape
     length = max(int(x.max()) + 1 if len(x) else 0, int(minlength))

@@ -1,6 +1,6 @@
 """Dict and Tuple spaces as trees: dicts and lists, with anything else as a leaf."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -41,6 +41,16 @@ def at(value: Any, path: Path) -> Any:
 
 def spell_path(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
+
+
+def is_under(path: Path, keys: Collection[str]) -> bool:
+    """Return whether a leaf lies under one of these keys of the outermost Dict."""
+    return bool(path) and path[0] in keys
+
+
+def leaf_name(root: str, path: Path) -> str:
+    """Name a leaf as tables, labels and exported policies do: `obs`, or `obs.shop.0`."""
+    return ".".join([root, *map(str, path)])
 
 
 def dotted(path: Path, root: str) -> str:

@@ -70,6 +70,9 @@ class Call(NamedTuple):
         )
 
 
+ASK_FOR_MASKS = Call("action_masks", (), {})
+
+
 class CallLog:
     """Every call that the envs have had, in order, for envs that are made later."""
 

@@ -37,7 +37,7 @@ class CopiesPort(Port):
         self._put, self._put_final = (
             row_writer(codec, x) for x in (buffers.obs, buffers.final_obs)
         )
-        self._asks_for_mask = env.has_mask_method and not codec.has_mask_key
+        self._asks_for_mask = env.has_separate_masks
         self._own_copies = env.actions.own_copies
         self._mask, self._acting, self._has_ends = b"", list[int](), False
         self.envs: list[gym.Env[Any, Any]] = []

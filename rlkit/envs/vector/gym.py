@@ -10,7 +10,7 @@ from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import SUCCESS_KEYS, find
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.vector.buffers import Buffers
-from rlkit.envs.vector.calls import Call
+from rlkit.envs.vector.calls import ASK_FOR_MASKS, Call
 from rlkit.envs.vector.port import BadStepError, Port, close_env, warn_of_unused_mask
 from rlkit.envs.vector.tensors import on_host
 
@@ -96,13 +96,11 @@ class BatchedPort(Port):
 
     def _store(self, observations: Any) -> None:
         masks = None
-        if self.env.has_mask_method and not self._codec.has_mask_key:
-            ask = Call("action_masks", (), {})
-            is_batched = ask.reaches(self._envs)
-            if is_batched:
-                masks = on_host(ask.on(self._envs))
+        if self.env.has_separate_masks:
+            if ASK_FOR_MASKS.reaches(self._envs):
+                masks = on_host(ASK_FOR_MASKS.on(self._envs))
             else:  # as objects, so that each is known to be one copy's
-                masks = np.fromiter(call_batched(self._envs, ask), object)
+                masks = np.fromiter(call_batched(self._envs, ASK_FOR_MASKS), object)
         try:
             self.buffers.obs[:] = self._codec.encode_many(observations, self.buffers.copies, masks)
         except ValueError as error:

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -39,6 +40,22 @@ def in_an_empty_directory(tmp_path, monkeypatch):
 def own_token(monkeypatch, tmp_path):
     monkeypatch.setenv("RLKIT_TOKEN", "a-token-for-these-tests")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def default_store(empty_database, tmp_path):
+    """An empty MLflow store, copied into place because creating one takes seconds."""
+    (tmp_path / "outputs").mkdir()
+    return Path(shutil.copy(empty_database, tmp_path / "outputs")).resolve()
 
 
 def pytest_runtest_setup(item):

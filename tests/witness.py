@@ -1,4 +1,8 @@
+"""Parts that note what a run gives them."""
+
 import torch
+
+import rlkit
 
 
 class Witness(torch.nn.Module):
@@ -21,3 +25,9 @@ def witnessed(minibatches):
         "model.custom_model_config": {"minibatches": minibatches},
         "model.vf_share_layers": True,
     }
+
+
+class Threads:
+    @rlkit.hookimpl
+    def on_iteration_end(self):
+        return {"count": torch.get_num_threads()}

@@ -45,7 +45,12 @@ def test_ppo_against_dqn_from_a_preset_and_a_resume():
 @pytest.mark.parametrize(
     "trained_with",
     [
-        {"model.fcnet_activation": "relu", "model.use_lstm": True, "env.normalize_obs": True},
+        {
+            "model.fcnet_activation": "relu",
+            "model.use_lstm": True,
+            "model.max_seq_len": 4,
+            "env.normalize_obs": True,
+        },
         {"algorithm.name": "dqn", "algorithm.dueling": False, "algorithm.steps_per_iteration": 8},
         {"multi_agent.critic": "central", "multi_agent.self_play.enabled": True},
     ],

@@ -111,7 +111,7 @@ def test_workers_change_no_weight():
             iterate(loop)
             return {name: weights(model) for name, model in loop.models.items()}
 
-    torch.testing.assert_close(trained(N=2, workers=2), trained(N=4), rtol=0, atol=0)
+    torch.testing.assert_close(trained(N=2, workers=2), trained(N=4, workers=0), rtol=0, atol=0)
 
 
 def test_a_bad_step_names_its_agent():

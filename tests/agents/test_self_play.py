@@ -72,7 +72,7 @@ def test_seats_are_shuffled_and_only_the_learners_rows_train():
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (TIC_TAC_TOE, {"model.use_lstm": True, "sampler.overlap": True}),
+        (TIC_TAC_TOE, {"model.use_lstm": True, "model.max_seq_len": 4, "sampler.overlap": True}),
         (TIC_TAC_TOE, {"algorithm.name": "dqn", "algorithm.steps_per_iteration": 40}),
         (TIC_TAC_TOE, {"model.encoder": "cnn", "batch_mode.name": "complete_episodes"}),
         (Rendezvous, {"multi_agent.critic": "central"}),

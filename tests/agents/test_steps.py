@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
+from tests.cases import SOMETIMES
 from tests.helpers import iterate, loop_for
 from tests.teams import Scripted
 
@@ -97,15 +98,16 @@ def test_only_a_central_critic_sees_the_state():
     copies=st.integers(1, 5),
     unit=st.sampled_from(["env_steps", "agent_steps"]),
     sharing=st.sampled_from(["shared", "separate"]),
+    fast_path=SOMETIMES,
 )
-def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing):
+def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing, fast_path):
     envs = []
 
     def make():
         envs.append(Scripted(COMES_BACK | {"c": [(2, 7, "terminated")]}))
         return envs[-1]
 
-    options = {"count_steps_by": unit, "multi_agent.sharing": sharing}
+    options = {"count_steps_by": unit, "multi_agent.sharing": sharing, "fast_path": fast_path}
     with loop_for(make, options, B=size, N=copies, epochs=1) as loop:
         rows = [iterate(loop) for _ in range(4)]
     present = [2, 2, 3, 2, 2, 3, 3, 2, 1, 1]

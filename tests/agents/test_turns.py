@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.planning.text import describe_plan
 from rlkit.training.devices import with_sizes
+from tests.cases import SOMETIMES
 from tests.games import TIC_TAC_TOE, Script
 from tests.helpers import collect, iterate, keys, learner_of, loop_for, make_job, model_of, weights
 
@@ -84,11 +85,12 @@ def expected_rows(turns, trained):
     st.integers(1, 4),
     st.sampled_from([{}, {"frozen": True}, {"player": "random"}]),
     st.booleans(),
+    SOMETIMES,
 )
-def test_every_decision_is_trained_once_in_exact_batches(turns, size, copies, other, overlap):
+def test_every_decision_is_trained_once_in_exact_batches(turns, size, copies, other, overlap, fast):
     options = {"multi_agent.policies": {"other": {"agents": "o", **other}}}
     expected, rows = expected_rows(turns, "xz" if other else "xoz"), []
-    options["sampler.overlap"] = overlap
+    options |= {"sampler.overlap": overlap, "fast_path": fast}
     with loop_for(partial(Script, turns), options, B=size, N=copies) as loop:
         for _ in range(8):
             batches = loop.collect().batches.values()
@@ -138,7 +140,7 @@ def test_whole_games():
 
 @pytest.mark.parametrize("memory", ["lstm", "attention"])
 def test_memory_lasts_from_turn_to_turn_and_over_the_cuts(memory):
-    with loop_for(TIC_TAC_TOE, {"model.memory": memory}, B=23, N=2, L=3) as loop:
+    with loop_for(TIC_TAC_TOE, {"model.memory": memory}, B=23, N=2, L=3, workers=0) as loop:
         for _ in range(3):
             batch = collect(loop)
             assert max(m.logp_error() for m in learner_of(loop).one_epoch(batch)) < 1e-5
@@ -164,7 +166,7 @@ def test_workers_change_no_weight():
                 iterate(loop)
             return weights(model_of(loop))
 
-    torch.testing.assert_close(trained(N=4), trained(N=2, workers=2), rtol=0, atol=0)
+    torch.testing.assert_close(trained(N=4, workers=0), trained(N=2, workers=2), rtol=0, atol=0)
 
 
 def test_a_lost_worker_costs_only_its_open_decisions():
@@ -183,7 +185,8 @@ def test_a_lost_worker_costs_only_its_open_decisions():
     ],
 )
 def test_published_games_train_as_they_are(env, kwargs, caplog):
-    with loop_for(env, {"env.kwargs": kwargs, "multi_agent.sharing": "separate"}, B=300) as loop:
+    options = {"env.kwargs": kwargs, "multi_agent.sharing": "separate"}
+    with loop_for(env, options, B=300, workers=0) as loop:
         row = iterate(loop)
         assert loop.plan.paths.learner == "native"
     first, second = (row[f"policy/player_{seat}/episode/return_mean"] for seat in (0, 1))
@@ -194,7 +197,8 @@ def test_published_games_train_as_they_are(env, kwargs, caplog):
 
 def test_a_small_board_is_an_image_only_on_request():
     def plan(encoder):
-        return describe_plan(with_sizes(make_job(TIC_TAC_TOE, {"model.encoder": encoder})).plan, "")
+        job = make_job(TIC_TAC_TOE, {"model.encoder": encoder}, workers=0)
+        return describe_plan(with_sizes(job).plan, "")
 
     assert "policy 18 > 64" in plan("auto")
     assert "exactly 2048 decisions" in plan("auto")

@@ -195,8 +195,8 @@ def test_a_call_to_the_envs_changes_relabelled_rewards_too():
 @pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
 def test_it_resumes_on_the_goal_env_of_stable_baselines(name):
     env = partial(BitFlippingEnv, 4, continuous=name != "dqn", discrete_obs_space=name == "dqn")
-    options = keys(QUICK | {"algorithm.name": name, "algorithm.prioritized_replay": True}, B=16)
-    testing.check_checkpoint_round_trip(env, options)
+    options = QUICK | {"algorithm.name": name, "algorithm.prioritized_replay": True}
+    testing.check_checkpoint_round_trip(env, keys(options, B=16, workers=0))
 
 
 def test_workers_change_nothing():

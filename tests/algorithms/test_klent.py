@@ -68,7 +68,7 @@ def test_self_play_reaches_the_equilibrium_with_entropy():
 
 
 def test_it_resumes_with_its_action_values_and_its_pool():
-    options = keys(KLENT | league(), B=32, M=16, N=4, epochs=1)
+    options = keys(KLENT | league(), B=32, M=16, N=4, epochs=1, workers=0)
     rlkit.testing.check_checkpoint_round_trip(TIC_TAC_TOE, options)
 
 

@@ -217,7 +217,8 @@ def test_it_trains_resumes_and_is_the_same_on_workers(name, memory):
 @pytest.mark.parametrize("counted", ["env_steps", "agent_steps"])
 def test_each_agent_of_a_team_keeps_its_own_memory(counted):
     options = IDLE | MEMORIES["lstm"] | {"count_steps_by": counted}
-    with loop_for("mpe2.simple_spread_v4:parallel_env", options, B=30, N=2, L=4) as loop:
+    env = "mpe2.simple_spread_v4:parallel_env"
+    with loop_for(env, options, B=30, N=2, L=4, workers=0) as loop:
         scramble(model_of(loop))
         iterate(loop)
         rows = learner_of(loop).draw().rows

@@ -230,7 +230,11 @@ class TestAPrivilegedCritic:
 
     @pytest.mark.parametrize(
         "extra",
-        [{}, {"model.use_lstm": True, "model.frame_stack": 2}, {"algorithm.name": "sac"}],
+        [
+            {},
+            {"model.use_lstm": True, "model.max_seq_len": 4, "model.frame_stack": 2},
+            {"algorithm.name": "sac"},
+        ],
         ids=str,
     )
     def test_the_policy_acts_and_is_exported_without_the_secret(self, extra, capsys):

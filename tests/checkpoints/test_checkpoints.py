@@ -71,7 +71,9 @@ def test_two_and_two_iterations_count_as_four_and_play_new_episodes():
     assert len(state["callbacks"]["Memo"]["firsts"]["__ndarray__"].unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize("model", [{}, {"model.use_lstm": True}], ids=["mlp", "lstm"])
+@pytest.mark.parametrize(
+    "model", [{}, {"model.use_lstm": True, "model.max_seq_len": 4}], ids=["mlp", "lstm"]
+)
 def test_where_no_episode_is_in_flight_resuming_changes_nothing_at_all(model):
     env, extra = (
         partial(Counter, 8),

@@ -44,6 +44,7 @@ class Node:
 """
 
 
+@pytest.mark.usefixtures("default_store")
 def test_a_job_on_another_node_leaves_sqlite_to_the_sweep_and_no_secret_in_a_pickle():
     Path("node.py").write_text(ON_A_NODE)
     arguments = "-m hydra/launcher=submitit_local hydra.sweep.dir=sweep callbacks=[node:Node] "

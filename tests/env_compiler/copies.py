@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import os
 import sys
 from contextlib import contextmanager
 
@@ -10,13 +9,6 @@ import numpy as np
 
 import rlkit
 from rlkit.env_compiler.compiled import compile_envs
-
-IS_THOROUGH = bool(os.environ.get("RLKIT_THOROUGH"))
-"""Whether to try every case, which takes a quarter of an hour. Each has to be compiled."""
-
-
-def sample(cases, one_in):
-    return list(cases)[:: 1 if IS_THOROUGH else one_in]
 
 
 def module_at(path):

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from rlkit.env_compiler.table import TABLE
-from tests.env_compiler.copies import IS_THOROUGH, Compiled, exactly, module_at, sample
+from tests.cases import IS_THOROUGH, sample
+from tests.env_compiler.copies import Compiled, exactly, module_at
 from tests.env_compiler.expressions import EXPRESSIONS, ROUNDED
 
 # The classes of the first and the second argument of each sort.

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.env_compiler.copies import Compiled, InPython, exactly, module_at, sample
+from tests.cases import sample
+from tests.env_compiler.copies import Compiled, InPython, exactly, module_at
 from tests.env_compiler.programs import program
 
 STEPS = 400

@@ -145,7 +145,7 @@ def rows_of(env, compiles, settings=None, iterations=3):
         (LuckyShop, {"env.kwargs": {"notebook": "sold"}, "fast_path": True}),
         (
             "pettingzoo.classic.tictactoe.tictactoe:raw_env",
-            {"multi_agent.self_play": {"enabled": True}},
+            {"multi_agent.self_play": {"enabled": True}, "sampler.num_workers": 0},
         ),
     ],
 )

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.env_compiler.copies import Compiled, InPython, exactly, module_at, sample
+from tests.cases import sample
+from tests.env_compiler.copies import Compiled, InPython, exactly, module_at
 from tests.env_compiler.traps import TRAPS
 
 COPIES, STEPS = 2, 200

@@ -28,7 +28,7 @@ NATIVE = {"env.vectorize": "native"}
     ("extra", "choices"),
     [
         ({}, 1),
-        ({"model.use_lstm": True}, 1),
+        ({"model.use_lstm": True, "model.max_seq_len": 4}, 1),
         ({"sampler.num_workers": 2}, 2),
         ({"env.vectorize": "native"}, 1),
     ],

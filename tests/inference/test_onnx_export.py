@@ -67,6 +67,7 @@ def test_nested_spaces_and_a_mask():
         np.testing.assert_allclose(push[0], policy.act(seen)[0], atol=1e-5)
 
 
+@pytest.mark.usefixtures("default_store")
 def test_the_command_and_the_mlflow_model():
     import mlflow
 

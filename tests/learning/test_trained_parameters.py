@@ -89,7 +89,13 @@ class Freezes:
 
 @pytest.mark.parametrize(
     "settings",
-    [PPO, PPO | {"model.use_lstm": True}, PPO | {"model.custom_model": Encoder}, DQN, SAC],
+    [
+        PPO,
+        PPO | {"model.use_lstm": True, "model.max_seq_len": 4},
+        PPO | {"model.custom_model": Encoder},
+        DQN,
+        SAC,
+    ],
     ids=["mlp", "lstm", "encoder", "dqn", "sac"],
 )
 @pytest.mark.parametrize("fast", [True, False])

@@ -95,7 +95,7 @@ def test_every_policy_of_a_team_starts_warm():
         ({}, {}),
         ({"fast_path": False}, {}),
         ({"optimizer.name": "torch.optim:Adagrad"}, {}),
-        ({"model.use_lstm": True}, {}),
+        ({"model.use_lstm": True, "model.max_seq_len": 4}, {}),
         ({}, {"learner": "cuda_graph"}),
     ],
     ids=str,

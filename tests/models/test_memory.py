@@ -18,6 +18,7 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.models.attention import Attention
 from rlkit.models.gru import GRU
 from rlkit.models.lstm import LSTM
+from tests.cases import SOMETIMES
 from tests.helpers import (
     collect,
     iterate,
@@ -156,10 +157,11 @@ def test_padding_changes_no_loss_and_no_gradient(model):
         }
     ),
     lengths=st.lists(st.integers(1, 30), min_size=1, max_size=3),
+    fast_path=SOMETIMES,
 )
-def test_each_step_reaches_the_loss_once_and_padding_never(sizes, lengths):
+def test_each_step_reaches_the_loss_once_and_padding_never(sizes, lengths, fast_path):
     ledger, inputs, losses = Ledger(lengths), [], []
-    extra = with_model(WITH_LSTM) | witnessed(inputs)
+    extra = with_model(WITH_LSTM) | witnessed(inputs) | {"fast_path": fast_path}
     extra |= {"callbacks": [f"{__name__}:Spy"], "callback_config": {"Spy": {"seen": losses}}}
     with loop_for(ledger.make, extra, epochs=1, **sizes) as loop:
         metrics = iterate(loop)

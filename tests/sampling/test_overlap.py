@@ -54,7 +54,8 @@ class Dawdling:
 
 
 def options(callback_seconds=0.0, **short):
-    extra = {"model.use_lstm": True, "model.frame_stack": 2, "env.normalize_obs": True}
+    extra = {"model.use_lstm": True, "model.max_seq_len": 4, "model.frame_stack": 2}
+    extra |= {"env.normalize_obs": True}
     extra |= {"callbacks": [Dawdling(callback_seconds)], "stop.iterations": 4}
     return keys(OVERLAP | extra | {"evaluation.every_iterations": 2}, **{"B": 64, "N": 2, **short})
 

@@ -9,13 +9,14 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.cases import SOMETIMES
 from tests.helpers import iterate, loop_for, model_of
 from tests.toys import Ledger, batched
 from tests.witness import witnessed
 
 MODES = ["truncate_episodes", "complete_episodes", *AutoresetMode]
-shapes = given(
-    sizes=st.fixed_dictionaries(
+SHAPES = {
+    "sizes": st.fixed_dictionaries(
         {
             "B": st.integers(1, 90),
             "N": st.integers(1, 9),
@@ -24,9 +25,9 @@ shapes = given(
             "epochs": st.integers(1, 3),
         }
     ),
-    lengths=st.lists(st.integers(1, 30), min_size=1, max_size=4),
-    last=st.sampled_from(["keep", "balance"]),
-)
+    "lengths": st.lists(st.integers(1, 30), min_size=1, max_size=4),
+    "last": st.sampled_from(["keep", "balance"]),
+}
 
 
 def run(ledger, mode, extra, sizes):
@@ -37,11 +38,11 @@ def run(ledger, mode, extra, sizes):
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @settings(max_examples=30)
-@shapes
-def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, last):
+@given(**SHAPES, fast_path=SOMETIMES)
+def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, last, fast_path):
     ledger, minibatches = Ledger(lengths), []
     size, copies, epochs = sizes["B"], sizes["N"], sizes["epochs"]
-    extra = witnessed(minibatches) | {"algorithm.last_minibatch": last}
+    extra = witnessed(minibatches) | {"algorithm.last_minibatch": last, "fast_path": fast_path}
     total = 0
     with run(ledger, mode, extra, sizes) as loop:
         for _ in range(3):
@@ -89,7 +90,7 @@ def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, 
 
 @pytest.mark.parametrize("mode", MODES[:2])
 @settings(max_examples=25)
-@shapes
+@given(**SHAPES)
 def test_the_native_backend_adds_up_each_step_once(mode, sizes, lengths, last):
     """With a critic held at 0 and no discounting, the value loss is a checksum of the rewards."""
     ledger = Ledger(lengths)

@@ -35,6 +35,7 @@ def test_a_value_moves_by_a_step_and_stays_in_its_range():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("default_store")
 def test_the_worst_go_on_from_the_best_and_a_kill_changes_nothing():
     from mlflow import MlflowClient
 

@@ -230,7 +230,6 @@ def test_a_metric_that_ends_as_nan_has_no_last_value():
         )
 
 
-@pytest.mark.slow
 def test_a_trial_that_ends_as_nan_fails():
     search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "algorithm.gamma=0.9,0.99"
     scored = f"callbacks=[{__name__}:Diverging]", "objective=Diverging/score"
@@ -239,7 +238,6 @@ def test_a_trial_that_ends_as_nan_fails():
     assert "at 0.5: algorithm.gamma=0.99" in printed
 
 
-@pytest.mark.slow
 def test_a_pruned_search_on_a_cluster_keeps_a_journal_and_takes_its_options():
     search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep"
     pruner = "hydra.sweeper.pruner=median", "hydra.sweeper.pruner_config.n_startup_trials=1"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 import yaml
 from mlflow import MlflowClient
 
@@ -29,12 +28,6 @@ pytestmark = pytest.mark.slow
 SHORT = "stop.iterations=3", "device=cpu", "hydra.sweep.dir=sweep"
 UNTRACKED = "tracking.enabled=false"
 TINY = "device=cpu", "algorithm.train_batch_size=16", "stop.iterations=2", "tracking.enabled=false"
-
-
-class Threads:
-    @rlkit.hookimpl
-    def on_iteration_end(self):
-        return {"count": torch.get_num_threads()}
 
 
 def family(directory):
@@ -58,7 +51,7 @@ def swept(tmp_path_factory):
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
         large = "model.fcnet_hiddens=[1024,512]", "fast_path=false", "algorithm.num_sgd_iter=1"
-        watched = *large, "callbacks=[tests.sweeps.test_sweeps:Threads]"
+        watched = *large, "callbacks=[tests.witness:Threads]"
         grid = "algorithm.train_batch_size=301,500", "seed=0,1"
         done = cli("-m", *launcher, *SHORT, *watched, *grid, env=EVERY_CORE)
         cli(*done.stdout.splitlines()[-1].partition(": rlkit ")[2].split())
@@ -155,6 +148,7 @@ def test_the_ui_needs_a_store():
     assert "There is no store at" in cli("command=ui", expect=2).stderr
 
 
+@pytest.mark.usefixtures("default_store")
 def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     envs = "env.id=tests.toys:Exploding,tests.toys:Quitting,Nope-v0,Acrobot-v1"
     done = cli("-m", envs, *SHORT, expect=1)
@@ -168,6 +162,7 @@ def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     assert read_results("sweep/3")[-1]["loss/policy"] == alone["loss/policy"]
 
 
+@pytest.mark.usefixtures("default_store")
 def test_ctrl_c_lets_parallel_jobs_save_and_marks_them_killed(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
@@ -228,6 +223,7 @@ def test_presets_that_differ_only_in_their_budgets_are_two_jobs():
     assert [len(read_results(f"sweep/{job}")) for job in (0, 1)] == [1, 2]
 
 
+@pytest.mark.usefixtures("default_store")
 def test_a_sweep_that_was_killed_with_its_helper_is_settled_by_a_look_and_goes_on(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
@@ -282,7 +278,6 @@ def test_joblibs_workers_save_and_end_when_the_sweep_alone_is_killed():
         assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()
 
 
-@pytest.mark.slow
 def test_changed_code_is_said_when_a_sweep_is_extended_and_in_its_report_and_by_a_rerun():
     source = "from tests.toys import Counter\ndef make():\n    return Counter({})\n"
     Path("mine.py").write_text(source.format(2))
@@ -296,7 +291,6 @@ def test_changed_code_is_said_when_a_sweep_is_extended_and_in_its_report_and_by_
     assert "modules.mine" in cli("command=rerun", "checkpoint=sweep/0").stdout
 
 
-@pytest.mark.slow
 def test_a_sweep_whose_seed_is_the_jobs_number_resumes():
     cli("-m", *TINY, "algorithm.gamma=0.9,0.99", "seed=${hydra:job.num}", "hydra.sweep.dir=sweep")
     cli("resume=sweep", "stop.iterations=3")

@@ -43,18 +43,9 @@ SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
 ENDLESS = "stop.timesteps_total=null", "algorithm.train_batch_size=512"
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    path = tmp_path_factory.mktemp("store") / "mlflow.db"
-    MlflowClient(f"sqlite:///{path}").search_experiments()
-    return path
-
-
 @pytest.fixture
-def client(empty_database):
-    """On the default store, copied into place because creating one takes seconds."""
-    Path("outputs").mkdir()
-    return MlflowClient(f"sqlite:///{Path(shutil.copy(empty_database, 'outputs')).resolve()}")
+def client(default_store):
+    return MlflowClient(f"sqlite:///{default_store}")
 
 
 def runs(client, experiment="rlkit"):

@@ -84,6 +84,7 @@ def test_a_signal_inside_an_iteration_of_replay_loses_none_of_its_counts():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("default_store")
 def test_a_schedulers_signal_to_every_process_kills_no_worker_and_no_helper():
     arguments = "device=cpu", "sampler.num_workers=1", "stop.seconds=6", "hydra.run.dir=run"
     with start_cli(*arguments) as run:

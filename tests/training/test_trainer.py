@@ -23,6 +23,7 @@ from tests.helpers import keys, python, read_results, untimed, weights
 from tests.toys import Counter
 from tests.troubled import Alarming
 
+LSTM = {"model.use_lstm": True, "model.max_seq_len": 5}
 REPLAY = {
     "algorithm.num_steps_sampled_before_learning_starts": 20,
     "algorithm.steps_per_iteration": 48,
@@ -42,7 +43,7 @@ class Windy(gym.Wrapper):
 
 SETUPS = {
     "mlp": (Windy, {"env.normalize_obs": True, "env.normalize_reward": True}),
-    "lstm on workers": ("CartPole-v1", {"model.use_lstm": True, "sampler.num_workers": 1}),
+    "lstm on workers": ("CartPole-v1", LSTM | {"sampler.num_workers": 1}),
     "sac": ("Pendulum-v1", REPLAY | {"algorithm.name": "sac"}),
     "tensor": ("tensor_cartpole", {"env.vectorize": "tensor"}),
     "team": ("tests.teams:Unlike", {"algorithm.name": "a2c", "num_threads": 2}),
@@ -230,7 +231,7 @@ def test_a_kill_just_after_a_callbacks_save_loses_no_row():
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_interrupt_in_sampling_changes_nothing(workers):
-    extra = {"stop.iterations": 3, "sampler.num_workers": workers, "model.use_lstm": True}
+    extra = LSTM | {"stop.iterations": 3, "sampler.num_workers": workers}
     undisturbed = rlkit.train(Alarming, options(extra))
     with rlkit.Trainer(Alarming, options(extra)) as trainer:
         trainer.call("set_wrapper_attr", "is_armed", os.getpid())
@@ -245,7 +246,7 @@ def test_an_interrupt_in_sampling_changes_nothing(workers):
 @pytest.mark.slow
 @pytest.mark.parametrize(("then", "workers"), [("hang", 0), ("hang", 1), ("raise", 0)])
 def test_envs_that_were_left_inside_a_step_are_started_again(then, workers, capsys):
-    extra = {"stop.iterations": 3, "sampler.num_workers": workers, "model.use_lstm": True}
+    extra = LSTM | {"stop.iterations": 3, "sampler.num_workers": workers}
     with rlkit.Trainer(partial(Alarming, then), options(extra)) as trainer:
         trainer.call("set_wrapper_attr", "is_armed", os.getpid())
         with pytest.raises(KeyboardInterrupt if then == "hang" else ZeroDivisionError):
@@ -309,6 +310,7 @@ def test_a_second_trainer_in_a_directory_goes_on_from_the_first_or_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("default_store")
 def test_fit_knows_the_mlflow_run_which_stays_open_until_close():
     extra = {"tracking.enabled": True, "stop.iterations": 1}
     with rlkit.Trainer(Counter, options(extra)) as trainer:

@@ -19,7 +19,7 @@ from benchmarks import solver
 from benchmarks.commands import results, seconds_for
 
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
-_EXPERIMENTS = "tic_tac_toe", "connect_four", "connect_four_klent"
+_EXPERIMENTS = "tic_tac_toe", "connect_four"
 _ON_ONE_CORE = "tracking.enabled=false", "num_threads=1", "sampler.num_workers=0"
 
 
@@ -58,16 +58,6 @@ def against(home: str, run: str, player: str, outcome: str) -> str:
     return f"{int(first[outcome]) / 1000:.1%}, {int(second[opposite]) / 1000:.1%}"
 
 
-def ladder(home: str, run: str) -> str:
-    """The last policy and the snapshot nearest to a quarter of the way, in the whole ladder."""
-    rows = play(home, "ratings.csv", f"checkpoint={run}", "tournament.games=50")
-    by_step = {int(row["player"][5:].replace(",", "")): row for row in rows}
-    quarter = min(by_step, key=lambda step: abs(step - max(by_step) / 4))
-    return " | ".join(
-        "{rating} [{low}, {high}]".format(**by_step[s]) for s in (quarter, max(by_step))
-    )
-
-
 def cpu_minutes() -> float:
     """Of the commands that have ended."""
     times = os.times()
@@ -86,8 +76,6 @@ def learn(home: str, game: str, seed: int, changes: list[str]) -> str:
     if find_spec("bitbully"):
         share = solver.mistakes(rlkit.load_policy(Path(home, run)).act_batch)
         cells.append(f"{share:.1%}, minimax {solver.mistakes_of_minimax():.1%}")
-    if "self_play/pool_size" in last:
-        cells += [against(home, run, "random", "wins"), ladder(home, run)]
     return f"| {' | '.join(cells)} |"
 
 
@@ -95,7 +83,8 @@ def pool(home: str) -> str:
     def rate(size: int, turn: int) -> float:
         run, league = f"pool_{size}_{turn}", "multi_agent.self_play"
         keys = f"{league}.pool_size={size}", f"{league}.snapshot_every=1", "stop.iterations=30"
-        seconds_for(home, "+experiment=connect_four", *keys, f"hydra.run.dir={run}", *_ON_ONE_CORE)
+        game = "+experiment=connect_four", f"{league}.enabled=true"
+        seconds_for(home, *game, *keys, f"hydra.run.dir={run}", *_ON_ONE_CORE)
         return median(row["time/steps_per_s"] for row in results(Path(home, run))[21:])
 
     ratios = sorted(rate(20, turn) / rate(0, turn) for turn in range(3))

@@ -189,6 +189,16 @@ def test_with_turns_those_who_wait_are_in_the_state():
     assert sorted(states.sum(2).tolist()) == [[1, 9], [3, 9], [9, 0], [9, 2]]
 
 
+def test_a_joined_state_keeps_the_observations_that_end_a_game_with_turns():
+    source = make_job("pettingzoo.classic.tictactoe.tictactoe:raw_env", CENTRAL).source
+    source.keeps_terminal_obs = True
+    game = source.make_copy().env
+    game.reset(seed=0)
+    for cell in (0, 3, 1, 4, 2):
+        observations, _, terminations, *_ = game.step(dict.fromkeys(game.agents, cell))
+    assert observations.keys() == terminations.keys() == {"player_1", "player_2"}
+
+
 def test_a_fault_in_the_envs_state_is_not_taken_for_its_absence():
     with pytest.raises(AttributeError, match="misspelt"):
         make_job(type("Faulty", (Pair,), {"state": lambda self: self.misspelt}), CENTRAL)

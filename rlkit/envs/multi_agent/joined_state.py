@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.multi_agent.turns import ByAgent, Turns
+from rlkit.envs.multi_agent.turns import AgentsWrapper, ByAgent, Turns
 from rlkit.errors import ConfigError
 
 
@@ -25,7 +25,7 @@ def has_state(env: Any) -> bool:
 
 def with_joined_state(env: Any, needed_by: str) -> Any:
     joiner = _Joiner(env, needed_by)
-    return _JoinedTurns(env.env, joiner) if isinstance(env, Turns) else _JoinedParallel(env, joiner)
+    return _JoinedTurns(env, joiner) if isinstance(env, Turns) else _JoinedParallel(env, joiner)
 
 
 class _Joiner:
@@ -57,22 +57,16 @@ class _Joiner:
         return state * self._scale
 
 
-class _JoinedParallel:
+class _JoinedParallel(AgentsWrapper):
     """A parallel env, which remembers its latest observations."""
 
     def __init__(self, env: Any, joiner: _Joiner) -> None:
-        self.env, self.metadata, self._joiner = env, getattr(env, "metadata", {}), joiner
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.possible_agents = env.possible_agents
-        self._state = joiner.join({})
+        super().__init__(env)
+        self._joiner, self._state = joiner, joiner.join({})
 
     @property
     def agents(self) -> Any:
         return self.env.agents
-
-    @property
-    def unwrapped(self) -> Any:
-        return getattr(self.env, "unwrapped", self.env)
 
     def reset(self, seed: int | None = None) -> Any:
         result = self.env.reset(seed=seed)
@@ -87,18 +81,12 @@ class _JoinedParallel:
     def state(self) -> np.ndarray:
         return self._state
 
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
 
 class _JoinedTurns(Turns):
     """An env with turns, where those who wait are asked what they see too."""
 
-    def __init__(self, env: Any, joiner: _Joiner) -> None:
-        super().__init__(env)
+    def __init__(self, turns: Turns, joiner: _Joiner) -> None:
+        super().__init__(turns.env, turns.keeps_terminal_obs)
         self._joiner = joiner
 
     def state(self) -> np.ndarray:

@@ -8,15 +8,12 @@ from rlkit.errors import TrainingError
 ByAgent = dict[Any, Any]
 
 
-class Turns:
-    """A step is one decision. `agents` has the one whose turn it is, and `waiting` the others."""
+class AgentsWrapper:
+    """Passes on what a PettingZoo env has in either of its APIs."""
 
-    def __init__(self, env: Any, keeps_terminal_obs: bool = False) -> None:
-        self._keeps_terminal_obs = keeps_terminal_obs
+    def __init__(self, env: Any) -> None:
         self.env, self.metadata = env, getattr(env, "metadata", {})
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.agents: list[Any] = []
-        self.waiting: list[Any] = []
 
     @property
     def possible_agents(self) -> Any:
@@ -25,6 +22,22 @@ class Turns:
     @property
     def unwrapped(self) -> Any:
         return getattr(self.env, "unwrapped", self.env)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class Turns(AgentsWrapper):
+    """A step is one decision. `agents` has the one whose turn it is, and `waiting` the others."""
+
+    def __init__(self, env: Any, keeps_terminal_obs: bool = False) -> None:
+        super().__init__(env)
+        self.keeps_terminal_obs = keeps_terminal_obs
+        self.agents: list[Any] = []
+        self.waiting: list[Any] = []
 
     def reset(self, seed: int | None = None) -> tuple[ByAgent, ByAgent]:
         self.env.reset(seed=seed)
@@ -43,12 +56,6 @@ class Turns:
     def state(self) -> Any:
         return self.env.state()
 
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
     def _next_turn(self) -> tuple[ByAgent, ...]:
         env = self.env
         terminations, truncations = dict(env.terminations), dict(env.truncations)
@@ -56,7 +63,7 @@ class Turns:
         listed = list(env.agents)
         live = [a for a in listed if not (terminations.get(a) or truncations.get(a))]
         ended = (a for a in listed if a not in live)
-        observed = (a for a in ended if self._keeps_terminal_obs or not terminations.get(a))
+        observed = (a for a in ended if self.keeps_terminal_obs or not terminations.get(a))
         observations = {agent: env.observe(agent) for agent in observed}
         self.agents = [self._first_of(live, len(listed))] if live else []
         self.waiting = [agent for agent in live if agent not in self.agents]

@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,16 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 # Test files run side by side, and threads that wait for each other would spin.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if marker := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > marker.args[0]:
+                item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -72,6 +72,7 @@ def test_the_models_and_the_algorithm(setting, tmp_path, monkeypatch):
     assert "batch/new_steps" in metrics or metrics["batch/logp_error"] < 1e-4
 
 
+@pytest.mark.slow
 def test_the_first_env_compiles_as_it_is_written(tmp_path, monkeypatch):
     Path("parked.py").write_text(blocks("docs/getting-started.md", "python")[0])
     monkeypatch.syspath_prepend(tmp_path)
@@ -233,6 +234,7 @@ def test_from_a_pricing_test_to_an_estimated_gain():
     assert 0 < estimate["estimate/gain_low"] < gain < estimate["estimate/gain_high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "size"), [("getting-started", 4000), ("configuration", 500), ("agents", "2048 env")]
 )
@@ -244,12 +246,14 @@ def test_the_experiment_files(page, size):
     assert f"exactly {size} steps" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md", "docs/defaults.md"])
 def test_the_plans_shown_are_real(page):
     command, printed = blocks(page, "console")[0].split("\n", 1)
     assert cli(*shlex.split(command)[4:], "device=cpu").stdout.startswith(printed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [

@@ -40,6 +40,7 @@ def test_it_counts_in_the_return_of_the_episode_that_earned_it(spans, expected, 
     assert metrics["policy/a/evaluation/return_mean"] == mean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_agent_that_did_not_move_is_paid_on_its_last_decision(workers):
     with loop_for(Duel, B=20, N=2, workers=workers) as loop:

@@ -83,6 +83,7 @@ def test_the_run_follows_the_trained_side():
     assert last["policy/x/episode/against_bot/win_rate"] == last["policy/bot/episode/loss_rate"]
 
 
+@pytest.mark.slow
 def test_random_play_has_tic_tac_toes_known_odds():
     """Two uniform players: 737/1260 for the first, and 8/63 for a draw."""
     options = own(bot={"agents": "player_2", "player": "random"}) | {"evaluation.episodes": 1500}

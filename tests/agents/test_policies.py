@@ -89,6 +89,7 @@ def test_agents_with_different_spaces_learn_and_can_be_used(critic):
         np.testing.assert_allclose(action[0], result.policies["pusher"].act(obs[0]), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_frozen_policy_keeps_the_weights_of_its_checkpoint_through_a_resume():
     first = rlkit.train(UNLIKE, keys({"stop.iterations": 1}, B=40), run_dir="first")
     old = {"old": {"agents": "picker_1", "frozen": True, "checkpoint": "first"}}
@@ -105,6 +106,7 @@ def test_a_frozen_policy_keeps_the_weights_of_its_checkpoint_through_a_resume():
     assert not torch.equal(of(third, "picker_0")[head], of(second, "picker_0")[head])
 
 
+@pytest.mark.slow
 def test_workers_change_no_weight():
     def trained(**split):
         with loop_for("mpe2:mpe/simple_adversary-v3", B=101, epochs=1, **split) as loop:

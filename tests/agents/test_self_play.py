@@ -54,6 +54,7 @@ def test_each_game_is_played_by_the_snapshot_that_it_drew(fast_path):
     assert rewards[-1] > 0.95 * 600  # so it is all but always given the 4
 
 
+@pytest.mark.slow
 def test_seats_are_shuffled_and_only_the_learners_rows_train():
     with loop_for(Script, league(), B=600, N=4) as loop:
         batch = collect(loop)
@@ -69,6 +70,7 @@ def test_seats_are_shuffled_and_only_the_learners_rows_train():
     assert {f"policy/learner/episode/against_{x}/win_rate" for x in ("current", "past")} < {*row}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [

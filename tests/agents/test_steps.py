@@ -17,6 +17,7 @@ SEPARATE = {"multi_agent.sharing": "separate"}
 COMES_BACK = {"a": [(0, 3, "terminated"), (5, 8, "left")], "b": [(0, 10, "truncated")]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("memory", "size", "realized", "dropped"),
     [(False, 4, 8, 2), (False, 2, 10, 1), (True, 9, 9, 1)],
@@ -60,6 +61,7 @@ def test_only_the_truncated_agent_bootstraps():
     assert {name: metrics[name] for name in expected} == expected
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("critic", ["independent", "central"])
 @pytest.mark.parametrize("memory", ["use_lstm", "use_attention"])
 def test_an_agent_that_comes_back_starts_afresh(critic, memory):
@@ -130,6 +132,7 @@ def test_whole_episodes(unit, env_steps):
     assert (row["batch/env_steps"], row["batch/agent_steps"]) == (env_steps, 1.3 * env_steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "size"), [("truncate_episodes", 25), ("complete_episodes", 30)])
 def test_a_lost_worker_costs_no_step_and_scores_no_episode(mode, size):
     options = {"env.kwargs": {"dies_at": 22}}

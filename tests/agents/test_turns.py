@@ -158,6 +158,7 @@ def test_replay_draws_whole_decisions():
     assert step.unique(dim=0).tolist() == [[0, 2, 0]]
 
 
+@pytest.mark.slow
 def test_workers_change_no_weight():
     def trained(**split):
         league = {"multi_agent.self_play": {"enabled": True, "snapshot_every": 1}}
@@ -176,6 +177,7 @@ def test_a_lost_worker_costs_only_its_open_decisions():
     assert np.flatnonzero(batch["truncated"]).tolist() == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "kwargs"),
     [

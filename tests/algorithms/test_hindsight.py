@@ -82,6 +82,7 @@ def parts(obs):
     return obs[..., 2:4].int().tolist(), obs[..., 4:].int().tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     kind=st.sampled_from([Walk, Arriving]),
@@ -192,6 +193,7 @@ def test_a_call_to_the_envs_changes_relabelled_rewards_too():
     assert len(seen) == before + 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
 def test_it_resumes_on_the_goal_env_of_stable_baselines(name):
     env = partial(BitFlippingEnv, 4, continuous=name != "dqn", discrete_obs_space=name == "dqn")
@@ -199,6 +201,7 @@ def test_it_resumes_on_the_goal_env_of_stable_baselines(name):
     testing.check_checkpoint_round_trip(env, keys(options, B=16, workers=0))
 
 
+@pytest.mark.slow
 def test_workers_change_nothing():
     options = QUICK | {"algorithm.name": "dqn", "env.kwargs": {"bits": 3}, "stop.iterations": 3}
     alone = rlkit.train("bit_flip", keys(options, B=16, N=4))

@@ -52,6 +52,7 @@ def test_the_losses_and_the_gradients_by_hand(fast_path):
     np.testing.assert_allclose(np.hstack(gradients), np.hstack(expected), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_self_play_reaches_the_equilibrium_with_entropy():
     """That is the policy p = softmax(Q / c_h), where Q(a) = P(other < a) - P(other > a)."""
     expected, lead = np.full(5, 0.2), np.sign(np.arange(5)[:, None] - np.arange(5))
@@ -67,6 +68,7 @@ def test_self_play_reaches_the_equilibrium_with_entropy():
         np.testing.assert_allclose(learned, expected, atol=0.06)
 
 
+@pytest.mark.slow
 def test_it_resumes_with_its_action_values_and_its_pool():
     options = keys(KLENT | league(), B=32, M=16, N=4, epochs=1, workers=0)
     rlkit.testing.check_checkpoint_round_trip(TIC_TAC_TOE, options)

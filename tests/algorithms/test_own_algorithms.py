@@ -53,6 +53,7 @@ def train(name, algorithm, **extra):
     return rlkit.train(None, keys(options | extra, B=100))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", SETUPS)
 def test_a_copy_of_the_file_trains_to_the_same_bits(name, monkeypatch):
     built_in, copy = (train(name, a, fast_path=False) for a in (name, copied(name, monkeypatch)))
@@ -150,6 +151,7 @@ def test_with_a_delayed_actor_88_draws_log_88_updates_in_every_form():
         torch.testing.assert_close(end, ends[0], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_own_keys_are_set_checked_saved_and_resumed_like_any_other():
     name = f"algorithm.name={__name__}:Delayed"
     arguments = name, "env=pendulum", "tracking.enabled=false", "algorithm.train_batch_size=8"
@@ -196,6 +198,7 @@ class ReplayedCritic:
         self.run.step(now, (now.value - draw.reward - draw.discount * later.value).square())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "extra"),
     [(QLambda, {"stop.iterations": 40}), (ReplayedCritic, REPLAY | {"stop.iterations": 8})],

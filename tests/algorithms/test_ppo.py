@@ -99,6 +99,7 @@ def test_schedules(schedule, stop, expected):
     assert [row["train/entropy_coeff"] for row in history] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_the_same_seed_gives_the_same_weights(fast_path):
     def run(seed):

@@ -147,6 +147,7 @@ class Bandit(Counter):
         return observation, (0, 1, 0.5)[action], *rest
 
 
+@pytest.mark.slow
 def test_discrete_sac_reaches_the_softmax_of_the_rewards_at_its_target_entropy():
     options = {"algorithm.name": "sac", STARTS: 0, "optimizer.lr": 3e-3, "model.fcnet_hiddens": [8]}
     options |= {"algorithm.target_entropy": 0.8, "stop.timesteps_total": 3000}
@@ -170,6 +171,7 @@ class Aim(Counter):
         return observation, 1 - float(action[0] - 0.5) ** 2, *rest
 
 
+@pytest.mark.slow
 def test_td7_finds_the_best_action_and_its_value():
     options = {"algorithm": "td7", "algorithm.gamma": 0.5, "algorithm.embedding_interval": 20}
     options |= {"model.custom_model_config.width": 16, "algorithm.replay_ratio": 32, STARTS: 100}
@@ -179,6 +181,7 @@ def test_td7_finds_the_best_action_and_its_value():
     assert result.metrics["train/q_mean"] == pytest.approx(1 / (1 - 0.5), abs=0.15)
 
 
+@pytest.mark.slow
 def test_td7_hands_its_embeddings_down_at_the_end_of_each_period():
     def states():
         learned = td7.learning.state, td7.fixed.state, td7.earlier.state
@@ -234,6 +237,7 @@ def test_double_and_dueling_by_hand(double, target):
     )
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("end", "value"), [("truncated", 2), ("terminated", 1), ("both", 1)])
 def test_q_converges_to_the_true_value(end, value):
     options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "algorithm.n_step": 3, STARTS: 0}
@@ -312,6 +316,7 @@ def test_encoders_callbacks_workers_evaluation_and_export_work(name):
     export(invocation({"checkpoint": "run", "out": "policy.onnx"}, "exported"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_a_checkpoint_has_all_that_the_next_update_depends_on(name, device):
@@ -388,6 +393,7 @@ class Masked(Sampled):
         return self.observation(observation), *rest
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     name=st.sampled_from(["dqn", "sac"]),

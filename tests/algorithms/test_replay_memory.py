@@ -94,6 +94,7 @@ def worst_gap(loop, values):
     return max(gaps)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     memory=st.sampled_from(list(MEMORIES)),
@@ -113,6 +114,7 @@ def test_drawn_rows_get_the_outputs_of_their_whole_episodes(
         assert worst_gap(loop, replayed(loop, fill(loop))) < 1e-3
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_a_burn_in_makes_up_for_states_from_older_weights(memory):
     gaps = {}
@@ -245,6 +247,7 @@ def test_a_whole_recurrent_model_can_learn_from_replay():
     assert (row["batch/updates"], row["gap"]) == (1, pytest.approx(0, abs=1e-5))
 
 
+@pytest.mark.slow
 def test_dqn_learns_to_recall_a_cue():
     options = {"algorithm.name": "dqn", "model.use_lstm": True, "model.lstm_cell_size": 16}
     options |= {"model.fcnet_hiddens": [], "optimizer.lr": 1e-2, "algorithm.epsilon": 0.5}

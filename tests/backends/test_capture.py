@@ -25,6 +25,7 @@ from tests.helpers import (
 from tests.toys import Counter, Sampled
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", COMBINATIONS)
 def test_it_replays_to_the_eager_weights(name):
     assert check_capturable(None, options_of(name)).replays > 0
@@ -114,12 +115,14 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("message", FAULTS)
 def test_the_check_finds_each_kind_of_fault(message):
     with pytest.raises(AssertionError, match=message):
         check_capturable(None, keys({"algorithm.name": faulty(FAULTS[message])}, **PPO))
 
 
+@pytest.mark.slow
 def test_an_env_that_does_not_repeat_is_not_blamed_on_the_step():
     def env():
         return gym.wrappers.TransformReward(Counter(), lambda _: np.random.default_rng().random())
@@ -128,6 +131,7 @@ def test_an_env_that_does_not_repeat_is_not_blamed_on_the_step():
         check_capturable(env, keys(**PPO))
 
 
+@pytest.mark.slow
 def test_the_check_passes_what_is_sound_and_refuses_to_pass_on_nothing():
     def sound(self, error):
         error = error + 9 * self.weight + error.sum()
@@ -158,6 +162,7 @@ class Witness(torch.nn.Linear):
         return features
 
 
+@pytest.mark.slow
 def test_bf16_is_for_the_products_alone_and_still_learns():
     def on_train_batch(batch):
         seen["logp"] = batch["logp"].dtype
@@ -202,6 +207,7 @@ def test_a_capture_that_cuda_refuses_falls_back_and_names_its_line(capsys):
 class TestTheAdaptiveRate:
     OPTIONS = {"optimizer.schedule": "adaptive_kl", "optimizer.lr": 1e-3}  # noqa: RUF012
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(("target", "factor"), [(1e3, 1.5), (1e-30, 1 / 1.5)])
     def test_it_moves_before_every_update_but_a_batchs_first(self, target, factor):
         options = keys(self.OPTIONS | {"algorithm.kl_target": target}, B=32, M=16, epochs=2)
@@ -210,6 +216,7 @@ class TestTheAdaptiveRate:
         expected = [np.clip(1e-3 * factor ** (3 * n), 1e-5, 1e-2) for n in (1, 2, 3, 4)]
         assert [row["train/lr"] for row in history] == pytest.approx(expected)
 
+    @pytest.mark.slow
     def test_the_kl_follows_its_target(self):
         def kl(target):
             options = self.OPTIONS | {"algorithm.kl_target": target, "algorithm.clip_param": 9}
@@ -228,6 +235,7 @@ class TestTheAdaptiveRate:
 class TestAPrivilegedCritic:
     SPACE = spaces.Dict(seen=spaces.Box(-1, 1, (3,)), secret=spaces.Discrete(4, start=2))
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         "extra",
         [

@@ -76,6 +76,7 @@ def assert_learns_as_autograd_does(fast, plain):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["native", "cuda_graph"])
 @settings(max_examples=16)
 @every_option
@@ -122,6 +123,7 @@ def test_it_trains_on_the_gpu(hiddens):
     assert result.metrics["episode/return_mean"] > 2 * result.history[0]["episode/return_mean"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
@@ -213,6 +215,7 @@ def test_memory_on_the_gpu(memory):
     torch.testing.assert_close(gpu[2], cpu[2], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     options=st.fixed_dictionaries(
@@ -263,6 +266,7 @@ class MaskedSampled(Sampled):
         return np.array([1, self.np_random.integers(2), 0, 1, 1])
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     options=st.fixed_dictionaries(

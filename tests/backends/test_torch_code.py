@@ -63,6 +63,7 @@ def are_equal(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+@pytest.mark.slow
 def test_a_gradient_penalty_in_a_copy_of_sac_flattens_the_critics():
     penalty = """
         taken = draw.rows["action"].clone().requires_grad_()
@@ -86,6 +87,7 @@ def test_a_gradient_penalty_in_a_copy_of_sac_flattens_the_critics():
     assert slopes[1] < slopes[0] / 10
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("algorithm", RUNS)
 def test_hooks_on_a_built_in_layer_act(algorithm):
     calls = []
@@ -102,6 +104,7 @@ def test_hooks_on_a_built_in_layer_act(algorithm):
     assert not torch.equal(run.first[others[0]], run.last[others[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", [{}, {"sampler.overlap": True}])
 def test_a_hook_that_is_added_between_iterations_changes_the_actions(elsewhere):
     holder, seen = Holder(), []
@@ -131,6 +134,7 @@ def test_a_hook_on_all_modules_is_called():
     assert len(calls) > 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["pqn", "dqn", "sac", "td3"])
 def test_dropout_acts_in_training_and_not_in_acting(algorithm):
     plain, dropped = (train(algorithm, encoder(nn.Dropout(p))) for p in (0, 0.9))
@@ -141,6 +145,7 @@ def test_dropout_acts_in_training_and_not_in_acting(algorithm):
     assert torch.equal(*(policy.distribution(observation).params for _ in range(2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", RUNS)
 def test_batch_norm_gathers_statistics_unless_it_is_frozen_or_in_eval_mode(algorithm):
     layers = nn.BatchNorm1d(8), nn.BatchNorm1d(8).requires_grad_(False), nn.BatchNorm1d(8).eval()
@@ -154,6 +159,7 @@ def test_batch_norm_gathers_statistics_unless_it_is_frozen_or_in_eval_mode(algor
         assert max(row["batch/logp_error"] for row in run.result.history) < 1e-4
 
 
+@pytest.mark.slow
 def test_batch_norm_that_a_callback_freezes_keeps_its_statistics():
     def freeze(run):
         first_of(nn.BatchNorm1d, run.model).requires_grad_(False)
@@ -162,6 +168,7 @@ def test_batch_norm_that_a_callback_freezes_keeps_its_statistics():
     assert first_of(nn.BatchNorm1d, run.run.model).num_batches_tracked == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_spectral_norm_stays_near_one(algorithm):
     layer = nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8))
@@ -170,6 +177,7 @@ def test_a_spectral_norm_stays_near_one(algorithm):
     assert torch.linalg.matrix_norm(weight, 2).item() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
@@ -190,6 +198,7 @@ def test_one_layer_in_the_actor_and_the_critics_is_refused():
         train("td3", {"model.custom_model": lambda spec: nn.Sequential(shared, nn.Tanh())})
 
 
+@pytest.mark.slow
 def test_zero_grad_and_a_rebound_weight_leave_a_layer_in_training():
     def detach_from_the_buffers(run):
         run.model.zero_grad()
@@ -232,6 +241,7 @@ def test_an_attribute_that_a_callback_changes_acts(backend):
     torch.testing.assert_close(run.last, eager.last, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 @pytest.mark.parametrize("term", [lambda value: value.detach(), lambda value: torch.ones(())])
 def test_a_loss_term_that_reaches_no_parameter_is_an_error(algorithm, term):
@@ -242,6 +252,7 @@ def test_a_loss_term_that_reaches_no_parameter_is_an_error(algorithm, term):
         train(algorithm, {"callbacks": [loss]})
 
 
+@pytest.mark.slow
 def test_a_network_whose_loss_misses_it_is_an_error():
     class Misdirected(sac.SAC):
         def step(self, draw):
@@ -264,6 +275,7 @@ def test_an_optimizer_gets_the_names_of_its_parameters():
     assert moved == {name for name in run.first if "value" in name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sgd", "torch.optim:SGD"])
 def test_the_critic_moves_by_its_own_rate(name):
     one_step = {"algorithm.sgd_minibatch_size": 64, "algorithm.num_sgd_iter": 1}
@@ -276,6 +288,7 @@ def test_the_critic_moves_by_its_own_rate(name):
         torch.testing.assert_close(own.last[part] - first, expected, atol=1e-6, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_critics_of_replay_take_that_rate_and_a_q_network_refuses_it():
     def critics_after(**options):
         run = train("td3", {f"optimizer.{name}": x for name, x in options.items()}, iterations=1)

@@ -65,6 +65,7 @@ class Changing:
         return weight * (value + 5).square()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("declared", [None, True])
 def test_a_loss_follows_the_settings_that_it_reads(declared):
     callback = type("Changing", (Changing,), {"capturable": declared})
@@ -72,6 +73,7 @@ def test_a_loss_follows_the_settings_that_it_reads(declared):
     assert_native(like_eager_torch(lambda: options, iterations=7, M=20))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["end_epoch", "phase"])
 def test_an_algorithm_follows_what_its_own_methods_change(when):
     class Annealed(PPO):
@@ -133,6 +135,7 @@ def as_a_loss(function):
     return type(function.__name__, (), {"loss": staticmethod(rlkit.hookimpl(function))})
 
 
+@pytest.mark.slow
 def test_an_ordinary_model_and_losses_are_native_and_see_no_padding():
     losses = [as_a_loss(a_plain_mean), as_a_loss(on_the_features)]
     assert_native(like_eager_torch(lambda: {"model.custom_model": Published, "callbacks": losses}))
@@ -142,12 +145,14 @@ SHORT_CHUNKS = {"model.use_lstm": True, "model.lstm_cell_size": 4, "model.max_se
 WHOLE_EPISODES = {"batch_mode.name": "complete_episodes"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("more", "size"), [(SHORT_CHUNKS, 48), (WHOLE_EPISODES, 24)])
 def test_a_plain_mean_is_right_where_sizes_vary(more, size):
     options = {"callbacks": [as_a_loss(a_plain_mean)]} | more
     assert_native(like_eager_torch(lambda: options, iterations=8, M=size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [None, True])
 def test_with_short_chunks_in_varying_batches_it_is_eager_and_the_plan_says_so(declared):
     callback = type("Mean", (as_a_loss(a_plain_mean),), {"capturable": declared})
@@ -156,6 +161,7 @@ def test_with_short_chunks_in_varying_batches_it_is_eager_and_the_plan_says_so(d
     assert "short chunks give your loss another number of rows" in run.paths["reason"]
 
 
+@pytest.mark.slow
 def test_a_loss_that_asks_for_the_padding_of_short_chunks_stays_native():
     def spread(value, mask):
         return (value - (value * mask).sum() / mask.sum()).square()
@@ -218,6 +224,7 @@ class Balancing:
         self.weight = 1 / self.features.grad.norm().item()
 
 
+@pytest.mark.slow
 def test_a_kept_tensor_has_its_gradient():
     assert_native(like_eager_torch(lambda: {"callbacks": [Balancing]}, M=20))
 
@@ -238,6 +245,7 @@ def test_capturable_false_is_never_recorded():
     assert paths["reason"] == "Unwilling says capturable=False"
 
 
+@pytest.mark.slow
 def test_explain_names_what_is_left_to_torch_and_what_runs_eagerly(capsys):
     def noisy(value, run):
         return value * torch.randn_like(value) * run.iteration

@@ -71,6 +71,7 @@ def test_two_and_two_iterations_count_as_four_and_play_new_episodes():
     assert len(state["callbacks"]["Memo"]["firsts"]["__ndarray__"].unique(dim=0)) == 4
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "model", [{}, {"model.use_lstm": True, "model.max_seq_len": 4}], ids=["mlp", "lstm"]
 )
@@ -86,6 +87,7 @@ def test_where_no_episode_is_in_flight_resuming_changes_nothing_at_all(model):
         torch.testing.assert_close(parts[name], whole[name], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"fast_path": False}, pytest.param({"device": "cuda"}, marks=pytest.mark.gpu)]
 )
@@ -134,6 +136,7 @@ def test_the_newest_and_the_best_are_kept():
     assert result.metrics["episode/return_mean"] < 8
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("damage", ["empty", "cut", "one bit"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, capsys):
     path = train(3, extra=EVERY_ITERATION).checkpoint
@@ -168,6 +171,7 @@ def test_a_newer_format_is_refused():
         resume(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -200,6 +204,7 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(fast_path):
     assert all(tensor.isfinite().all() for tensor in model.values())
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_earlier_checkpoints_whole():
     train(2, extra=EVERY_ITERATION)
     Path("run/checkpoints/iteration_000003.pt.partial").symlink_to("/dev/full")

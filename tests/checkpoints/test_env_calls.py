@@ -23,6 +23,7 @@ def steered(*levels, **more):
     return {"resume": trainer.run_dir, "stop.iterations": 2}
 
 
+@pytest.mark.slow
 def test_a_resume_is_refused_until_the_call_is_given():
     again = steered(Fraction(2), Fraction(3))
     with pytest.raises(rlkit.ConfigError, match=REFUSAL):
@@ -54,6 +55,7 @@ def on_run_start(run):
     run.call("set_level", Fraction(3))
 
 
+@pytest.mark.slow
 def test_a_callback_gives_its_own_calls_again_and_no_others():
     result = rlkit.train(overrides=steered(callbacks=[on_run_start]))
     assert result.metrics["episode/return_min"] == 6
@@ -73,6 +75,7 @@ class Builder:
         run.call("add_obstacle", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_resumed_env_is_as_it_was(workers):
     options = keys({"callbacks": [Builder], "stop.iterations": 1}, B=16, N=1, workers=workers)

@@ -20,6 +20,7 @@ def resume(iterations=None, env=None, **changes):
     return rlkit.train(env, {"resume": "run", **budget, **changes})
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", ["mlp", "lstm", "attention", "cnn"])
 def test_format_1_still_opens(name, capsys):
     """The fixtures were written by version 0.1.0. Never regenerate them: add a migration."""

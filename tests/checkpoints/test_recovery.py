@@ -36,6 +36,7 @@ def contents(directory):
     return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_files_that_rlkit_did_not_name_are_ignored_and_kept():
     train(2)
     mine = ["iteration_000001_keep.pt", "iteration_7.pt", "iteration_000001 (copy).pt"]
@@ -102,6 +103,7 @@ def test_a_signal_while_an_evaluation_hangs_leaves_a_checkpoint(number):
     assert "iteration_000003.pt" in saved()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_run_that_has_only_its_best_goes_on_from_that(algorithm, capsys):
     settings = {"algorithm.name": algorithm}
@@ -120,6 +122,7 @@ def test_a_run_that_has_only_its_best_goes_on_from_that(algorithm, capsys):
     assert before[best:] == ([*map(json.loads, aside.read_text().splitlines())] if best < 4 else [])
 
 
+@pytest.mark.slow
 def test_a_best_that_is_later_than_the_checkpoint_is_not_replaced_by_a_worse():
     train(2)
     best = torch.load("run/checkpoints/best.pt") | {"best_return": 1e9}
@@ -169,6 +172,7 @@ def test_a_run_with_nothing_left_to_train_is_not_relabelled():
     assert Path("run/config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("junk", [b"\n", b"\r\n\n", b"\0" * 300, b"\0" * 300 + b"\n"])
 def test_what_editors_and_power_cuts_leave_in_the_results(junk):
     train(2)
@@ -187,6 +191,7 @@ def test_a_line_that_is_no_row_is_named():
         resume(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", ["command", "optimizer:", "  lr: 0.01"])
 def test_a_config_that_was_cut_short_is_taken_from_the_checkpoint(at, capsys):
     train(2, **{"optimizer.lr": 0.01})

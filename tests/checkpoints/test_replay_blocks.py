@@ -48,6 +48,7 @@ def on_disk(run="run"):
     return {path.name: path.stat().st_size for path in Path(run, "checkpoints/replay").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_save_writes_what_is_new_and_the_disk_holds_about_one_buffer():
     with rlkit.Trainer(ENV, OPTIONS, run_dir="run") as trainer:
         for _ in range(45):  # twice round the ring
@@ -67,6 +68,7 @@ def test_a_save_writes_what_is_new_and_the_disk_holds_about_one_buffer():
             np.testing.assert_equal(contents(trainer), after)
 
 
+@pytest.mark.slow
 def test_a_kept_checkpoint_and_one_before_a_failed_save_keep_their_buffers(monkeypatch):
     with rlkit.Trainer(ENV, OPTIONS, run_dir="run") as trainer:
         trainer.step()
@@ -102,6 +104,7 @@ def test_a_policy_loads_without_the_buffer_and_a_resume_names_a_damaged_block():
     assert rlkit.load_policy("run").act(np.zeros(100)) in range(3)
 
 
+@pytest.mark.slow
 def test_a_resume_goes_back_to_the_newest_checkpoint_whose_buffer_is_whole(capsys):
     with rlkit.Trainer(ENV, OPTIONS, run_dir="run") as trainer:
         trainer.step()

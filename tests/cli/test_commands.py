@@ -10,11 +10,10 @@ import pytest
 
 from tests.helpers import EVERY_CORE, ROOT, cli, read_results, start_cli
 
-pytestmark = pytest.mark.slow
-
 UNTRACKED = "tracking.enabled=false", "device=cpu"
 
 
+@pytest.mark.slow
 def test_the_cartpole_experiment_solves_it_and_stops():
     no_programs = {"PATH": "/nowhere", "XDG_CACHE_HOME": str(Path.cwd())}  # so no C compiler
     done = cli("+experiment=cartpole", "strict=true", *UNTRACKED, env=no_programs | EVERY_CORE)
@@ -38,6 +37,7 @@ def test_the_plan_command_trains_nothing():
     assert written == {"config.yaml", "here", "plan.json", "signatures.txt"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argument", "status"),
     [("--help", 0), ("seed=-1", 2), ("env.id=X", 2), ("algorithm.name=td3", 2)],
@@ -49,11 +49,13 @@ def test_quick_answers_load_nothing_heavy(argument, status):
     assert not imported & {"torch", "mlflow", "llvmlite"}
 
 
+@pytest.mark.slow
 def test_the_plugins_command_says_who_registered_what():
     lines = [line.split() for line in cli("command=plugins").stdout.splitlines()]
     assert all(pair in lines for pair in (["mlp", "rlkit"], ["gae", "rlkit"], ["ppo", "rlkit"]))
 
 
+@pytest.mark.slow
 def test_help_is_about_rlkit():
     text = cli("--help").stdout
     assert text.startswith("rlkit trains")
@@ -61,6 +63,7 @@ def test_help_is_about_rlkit():
     assert "train_batch_size: 2048" in text
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -93,6 +96,7 @@ def test_an_exception_in_the_users_env_keeps_its_traceback():
     assert "ZeroDivisionError: the simulator exploded" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_earlier_run_is_never_overwritten():
     Path("run").mkdir()
     Path("run/result.jsonl").write_text("precious\n")
@@ -100,6 +104,7 @@ def test_an_earlier_run_is_never_overwritten():
     assert Path("run/result.jsonl").read_text() == "precious\n"
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_users_experiment_and_env_through_the_console_script():
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/x.yaml").write_text("env:\n  id: here:Counter\nstop:\n  iterations: 2")
@@ -111,6 +116,7 @@ def test_a_sweep_over_a_users_experiment_and_env_through_the_console_script():
     assert [read_results(sweep / job)[-1]["timesteps_total"] for job in "01"] == [20, 50]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     screen = {"TERM": "xterm", "COLUMNS": "120"}
@@ -125,6 +131,7 @@ def test_a_terminal_gets_a_progress_bar():
     assert all(part in shown.decode() for part in ("━", "return ", "steps/s", " left"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hidden", "arguments", "fix"),
     [
@@ -142,6 +149,7 @@ def test_a_missing_package_is_named_with_the_way_to_install_it(hidden, arguments
     assert fix in cli(*arguments.split(), env={"PYTHONPATH": "site"}, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_plain_run_loads_none_of_the_large_libraries_of_other_features():
     done = cli("stop.iterations=1", *UNTRACKED, env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -149,6 +157,7 @@ def test_a_plain_run_loads_none_of_the_large_libraries_of_other_features():
     assert not loaded & {"pandas", "pyarrow", "scipy", "fastapi", "uvicorn", "matplotlib", "onnx"}
 
 
+@pytest.mark.slow
 def test_a_command_without_a_plan_names_the_keys_that_it_does_not_read():
     said = cli("command=plugins", "optimizer.lr=0.1", "quiet=true").stderr
     assert said == "Notice: command=plugins does not read optimizer.lr.\n"

@@ -35,6 +35,7 @@ def save_experiment(content, name="mine.yaml"):
     Path("conf/experiment", name).write_bytes(content)
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_and_plans_without_a_notice(choice):
     fitting = {f"algorithm={name}": ["env=pendulum"] for name in ("tqc", "td3", "td7", "ddpg")}
@@ -110,6 +111,7 @@ def test_mistakes_in_an_experiment_file(content, message):
         compose_config(["+experiment=mine"], config_dir="conf")
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize(
     ("argument", "message"),
     [

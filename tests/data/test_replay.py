@@ -48,6 +48,7 @@ class Diary(gym.Env):
         return observation, reward, terminated, truncated, {}
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     copies=st.integers(1, 3),

@@ -22,6 +22,7 @@ class Viewer:
         }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes", "native"])
 @settings(max_examples=20)
 @given(

@@ -24,8 +24,6 @@ from tests.helpers import (
     weights,
 )
 
-pytestmark = pytest.mark.slow
-
 UNTRACKED = "tracking.enabled=false", "device=cpu"
 NORMALIZED = {"env.normalize_obs": True, "env.normalize_reward": True, "stop.iterations": 2}
 
@@ -71,6 +69,7 @@ def assert_same_run(ours, alone):
         )
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("learners", "options", "sizes"),
     [
@@ -99,6 +98,7 @@ def test_they_make_the_single_learners_run(learners, options, sizes):
     assert psutil.Process().children() == []
 
 
+@pytest.mark.slow
 def test_a_death_ends_the_run_at_once_and_it_resumes_with_another_count():
     with start_cli(*UNTRACKED, "num_learners=2", "hydra.run.dir=run") as process:
         wait_until(lambda: Path("run/result.jsonl").exists() and read_results("run"))
@@ -119,6 +119,7 @@ def test_a_death_ends_the_run_at_once_and_it_resumes_with_another_count():
     )
 
 
+@pytest.mark.slow
 def test_under_torchrun_on_two_nodes_and_a_signal_to_all():
     options = [*UNTRACKED, "algorithm.train_batch_size=200", "algorithm.num_sgd_iter=1"]
     rlkit.train(None, [*options, "stop.iterations=1"], run_dir="run")
@@ -153,6 +154,7 @@ def test_under_torchrun_on_two_nodes_and_a_signal_to_all():
     assert Path(f"run/checkpoints/iteration_{len(rows):06d}.pt").exists()
 
 
+@pytest.mark.slow
 def test_refusals(monkeypatch):
     with pytest.raises(rlkit.ConfigError, match=r"num_learners=2 does not work with .*dqn"):
         make_job(None, {"num_learners": 2, "algorithm.name": "dqn"})
@@ -168,6 +170,7 @@ def test_refusals(monkeypatch):
         make_job(None, {"num_learners": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_on_every_gpu_or_a_refusal_of_one_more():
     count, options = torch.cuda.device_count(), keys(NORMALIZED | {"device": "cuda"}, B=1009, M=100)
@@ -177,6 +180,7 @@ def test_on_every_gpu_or_a_refusal_of_one_more():
         assert_same_run(*(rlkit.train(None, options | {"num_learners": k}) for k in (count, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_nccl_and_gloo_side_by_side_in_a_group_of_one():
     with messages(torch.distributed.HashStore(), 0, 1):

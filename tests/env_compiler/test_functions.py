@@ -159,6 +159,7 @@ def check(text, typing, has_fixed_shapes, path):
     return True
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("text", sample(EXPRESSIONS, one_in=8))
 def test_compiled_code_gives_pythons_result(text, tmp_path):
     place = EXPRESSIONS.index(text)

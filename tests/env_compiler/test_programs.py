@@ -10,6 +10,7 @@ from tests.env_compiler.programs import program
 STEPS = 400
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", sample(range(300), one_in=100))
 def test_a_random_program_is_compiled_and_gives_pythons_results(seed, tmp_path):
     path = tmp_path / "program.py"

@@ -136,6 +136,7 @@ def rows_of(env, compiles, settings=None, iterations=3):
         return rows, loop._job.source.compilation
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -179,6 +180,7 @@ def test_copies_step_side_by_side_on_threads():
     assert compiled.steps > 9900
 
 
+@pytest.mark.slow
 def test_rounds_of_replay_are_those_in_python():
     settings = {"algorithm.name": "dqn", "fast_path": True, "model.fcnet_hiddens": [8]}
     settings["algorithm.num_steps_sampled_before_learning_starts"] = 50
@@ -208,6 +210,7 @@ def counting(function, calls):
     return lambda *arguments: calls.append(None) or function(*arguments)
 
 
+@pytest.mark.slow
 def test_what_a_callback_changes_acts_from_the_next_step(monkeypatch):
     monkeypatch.setitem(globals(), "PRICE", 1.0)
 
@@ -221,6 +224,7 @@ def test_what_a_callback_changes_acts_from_the_next_step(monkeypatch):
     assert compilation.latest.compilations == 2  # the global is then read, and no longer a constant
 
 
+@pytest.mark.slow
 def test_calls_read_and_change_the_compiled_state():
     settings = SMALL | {"env.compile": True, "env.info_keys": ["cost.fee"], "env.horizon": 1}
     with rlkit.Trainer(Shop, keys(settings)) as trainer:
@@ -290,6 +294,7 @@ class Labeller(Meter):
         return float(self.label == "from step 250") + hasattr(self, "mark")
 
 
+@pytest.mark.slow
 def test_new_texts_and_objects_do_not_each_lead_to_compiling_again():
     report = rlkit.testing.check_compiled_env(Labeller, 300, info_keys=["steps"])
     assert (report.obstacle, report.is_exact) == (None, True)

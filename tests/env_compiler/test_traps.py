@@ -52,6 +52,7 @@ def play(kind, name, capsys, caplog):
     return copies, seen
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("name", sample(TRAPS, one_in=2))
 def test_a_user_cannot_tell_the_compiled_env_from_pythons(name, capsys, caplog):
     _, expected = play(InPython, name, capsys, caplog)

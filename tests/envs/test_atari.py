@@ -18,6 +18,7 @@ def notices(env, settings=None):
     return "\n".join(map(str, make_job(env, settings).plan.notices))
 
 
+@pytest.mark.slow
 def test_atari():
     pytest.importorskip("ale_py")
     game = "ale_py:ALE/SpaceInvaders-v5"

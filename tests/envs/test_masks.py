@@ -91,6 +91,7 @@ PAIR = spaces.MultiDiscrete([2, 3])
 NESTED = spaces.Tuple([spaces.Discrete(4), PAIR])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("actions", "route", "extra"),
     [
@@ -145,6 +146,7 @@ class Items(gym.Env):
         return self.left, 1.0, False, not self.left.any(), {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["dqn", "pqn"])
 def test_a_truncation_with_no_legal_action_bootstraps_from_a_real_value(algorithm):
     options = {"algorithm.name": algorithm, "stop.iterations": 3} | (

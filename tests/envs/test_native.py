@@ -48,6 +48,7 @@ class PythonPuck(gym.Env):
         return np.float32([self.place, self.speed]), -abs(self.place), False, self.steps == 50, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("threads", "mode"), [(1, "complete_episodes"), (2, "truncate_episodes")])
 def test_the_manuals_env_gives_the_batches_of_its_twin(puck, threads, mode, monkeypatch):
     def batches(env):
@@ -67,6 +68,7 @@ def test_the_manuals_env_gives_the_batches_of_its_twin(puck, threads, mode, monk
     assert (routine._walker.parallel is not None) == (threads > 1)
 
 
+@pytest.mark.slow
 def test_the_manuals_command_learns(puck):
     arguments = shlex.split(MANUAL["sh"].splitlines()[1])[3:]
     others = "device=cpu", "quiet=true", "tracking.enabled=false", "evaluation.every_iterations=999"

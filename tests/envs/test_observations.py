@@ -39,6 +39,7 @@ class Named(gym.Env):
         return self.observe(0), float(action == self.right), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -20,6 +20,7 @@ NESTED = spaces.Dict(
 ONCE = {"stop.iterations": 1}
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("vectorize", ["copies", "native"])
 @pytest.mark.parametrize(
     ("observations", "actions"),

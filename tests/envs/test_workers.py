@@ -57,6 +57,7 @@ def test_the_batch_is_exact_by_the_envs_own_count(workers, each, size):
     assert not workers_of()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
 def test_neither_the_split_nor_random_sleeps_change_a_weight(mode):
     def dawdling():
@@ -156,6 +157,7 @@ def test_no_exit_leaves_workers_or_shared_memory_even_when_an_env_hangs(name):
     assert all(region.endswith("(deleted)") for region in shared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_never_ending_env_with_large_infos_needs_no_more_memory(workers):
     def resident():
@@ -206,6 +208,7 @@ def test_auto_lets_copies_go_at_their_own_pace_if_only_their_resets_are_slow():
     assert on_cores(3, partial(SlowToReset, 0.0005)).plan.sampling.is_paced
 
 
+@pytest.mark.slow
 def test_auto_shares_out_a_slow_env_to_the_same_result():
     assert on_cores(8, Counter).plan.sampling.workers == 0
     ends = []

@@ -94,6 +94,7 @@ def weights_after(meddle):
         return weights(model)
 
 
+@pytest.mark.slow
 def test_sharing_a_model_changes_nothing_about_its_training():
     def through_a_queue(model):
         queue = multiprocessing.Queue()

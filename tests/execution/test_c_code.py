@@ -124,6 +124,7 @@ def test_reductions_indexing_and_products():
     assert_all_like_torch(cases, 1e-4)
 
 
+@pytest.mark.slow
 def test_layers_whose_weights_are_constants():
     cases = {}
     for name in LAYERS:

@@ -611,6 +611,7 @@ def test_a_step_follows_what_another_keeps_only_as_far_as_it_uses_it(use):
     assert recorders[1].replays > 10 or use != "none"
 
 
+@pytest.mark.slow
 def test_what_the_cycle_collector_calls_is_not_taken_for_the_step():
     def step():
         total.add_(len([[] for _ in range(5 * threshold)]) > 0)

@@ -283,6 +283,7 @@ DIFFERENTIATED = {
 }
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_a_gradient_gives_what_torch_gives(name):
     draw = Draws(name)
@@ -291,6 +292,7 @@ def test_a_gradient_gives_what_torch_gives(name):
         assert_like_torch(with_gradient(DIFFERENTIATED[name]), [x], 1e-4, vectors=vectors)
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_and_its_gradients_give_what_torch_gives(name):
     function, inputs = layer_case(name)
@@ -366,6 +368,7 @@ def test_a_bad_index_raises_and_names_the_line(name, bad):
         program()
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_product_gives_what_torch_gives(seed):
     draw, sizes = Draws(f"product {seed}"), [1, 2, 5, 12, 16, 31, 64, 70, 300]

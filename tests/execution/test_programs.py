@@ -71,6 +71,7 @@ def training(network, loss, inputs, labels):
     return step
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     layers=st.lists(st.tuples(st.integers(3, 40), st.sampled_from(LAYERS)), max_size=3),

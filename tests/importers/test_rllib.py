@@ -33,6 +33,7 @@ def assert_holds(config, expected):
     assert {key: value_of(config, key) for key in expected} == expected
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_tuned_example(encoding):
     text = (SAMPLES / "tuned.yaml").read_text().replace("\n", "\r\n")
@@ -59,6 +60,7 @@ def test_a_tuned_example(encoding):
     assert config.algorithm.vf_loss_cap == 10
 
 
+@pytest.mark.slow
 def test_a_grid_search_becomes_a_sweep():
     Path("conf/experiment").mkdir(parents=True)
     Path(OUT).write_text(cli("command=import_rllib", f"file={SAMPLES / 'tuned.yaml'}").stdout)
@@ -67,6 +69,7 @@ def test_a_grid_search_becomes_a_sweep():
     assert "optimizer.lr=0.001" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "two"), [("utf-8", "2"), ("utf-8-sig", "2.0"), ("utf-16", '"2"')]
 )
@@ -139,6 +142,7 @@ def test_an_existing_file_is_not_overwritten():
     assert Path("mine.yaml").read_text() == "precious"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argument", "hint"),
     [
@@ -285,6 +289,7 @@ def test_a2c_with_a_policy_for_each_agent():
     assert "policies.agent_0.env.horizon" in Path(OUT).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -304,6 +309,7 @@ def test_a_setting_that_changes_what_is_learned_is_refused(setting):
     imported(written("params.json", json.dumps(params)), import_strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("params", "expected"),
     [

@@ -95,6 +95,7 @@ def test_a_run_starts_from_the_policy_the_critics_and_the_temperature():
     assert sac.log_alpha().exp().item() == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo, cnn", "ppo, bytes"])
 def test_a_warm_start_acts_the_same(name):
     theirs, (_, seen, actions, _) = saved(*CASES[name]), CASES[name]

@@ -71,6 +71,7 @@ def test_the_command_takes_merged_entries_and_another_algorithm():
     assert (model["use_lstm"], model["max_seq_len"], model["fcnet_hiddens"]) == (True, 10, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_silent_entry_gets_their_defaults_and_their_network(name):
     env = "CartPole-v1" if name in ("dqn", "a2c") else "Pendulum-v1"

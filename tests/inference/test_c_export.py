@@ -29,6 +29,7 @@ def custom(model):
     return {"model.custom_model": f"tests.inference.test_c_export:{model.__name__}"}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", EXPORTED)
 def test_two_episodes_with_memory_and_a_normaliser(name):
     far = spaces.Box(999, 1001, (3,))
@@ -206,6 +207,7 @@ class Reading(Plain):
         return super().forward(torch.from_numpy(np.tanh(obs.numpy())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "reason"),
     [

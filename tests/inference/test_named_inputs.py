@@ -33,6 +33,7 @@ def cloned(columns, prefix=""):
     return rlkit.train(None, keys(settings), run_dir="run").policy
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("columns", [["stock", "demand"], ["stock", "day", "demand"]], ids=len)
 def test_the_columns_of_logs_are_found_by_name(columns):
     trained = cloned(columns)
@@ -73,6 +74,7 @@ def test_the_columns_of_logs_are_found_by_name(columns):
         policy.act_batch(swapped.assign(Stock=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "obs_"])
 def test_the_names_outlast_training_in_an_env(prefix):
     actions = cloned(["stock", "demand"], prefix).action_space

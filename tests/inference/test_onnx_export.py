@@ -15,8 +15,6 @@ from tests.helpers import cli, invocation, keys
 from tests.models.test_memory import EXPORTED, with_model
 from tests.toys import Sampled
 
-pytestmark = pytest.mark.slow
-
 onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 FAR = spaces.Box(999, 1001, (3,)), spaces.Box(300, 500, (2,))
 
@@ -33,6 +31,7 @@ def exported():
     return onnxruntime.InferenceSession("policy.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
 def test_three_episodes_at_once_with_memory(name):
     trained(FAR, EXPORTED[name])
@@ -67,6 +66,7 @@ def test_nested_spaces_and_a_mask():
         np.testing.assert_allclose(push[0], policy.act(seen)[0], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("default_store")
 def test_the_command_and_the_mlflow_model():
     import mlflow
@@ -91,6 +91,7 @@ def test_the_command_and_the_mlflow_model():
     assert served.predict(obs).tolist() == expected
 
 
+@pytest.mark.slow
 def test_a_box_that_is_bounded_by_the_largest_float():
     largest = np.finfo(np.float32).max
     env = partial(Sampled, spaces.Box(-largest, largest, (8,)), spaces.Discrete(2))
@@ -108,6 +109,7 @@ class ByLength(torch.nn.Linear):
         return super().forward(obs.reshape(len(obs), -1))
 
 
+@pytest.mark.slow
 def test_a_model_that_asks_for_len():
     settings = keys(
         {"model.custom_model": "tests.inference.test_onnx_export:ByLength", "stop.iterations": 1}
@@ -122,6 +124,7 @@ def test_a_file_of_another_kind_is_refused():
         export(invocation({"checkpoint": "run", "out": "policy.h"}, "."))
 
 
+@pytest.mark.slow
 def test_a_row_that_is_unusable_gets_no_action():
     number = spaces.Box(-1, 1, (1,))
     observations = spaces.Dict(
@@ -153,6 +156,7 @@ def test_a_row_that_is_unusable_gets_no_action():
     assert (state[2:] == 1).all()
 
 
+@pytest.mark.slow
 def test_a_large_graph_gives_the_same_on_several_threads():
     number, rng = spaces.Box(-1, 1, (1,)), np.random.default_rng(0)
     env = partial(Sampled, spaces.Graph(number, None), number)
@@ -176,6 +180,7 @@ class Accumulating(torch.nn.Module):
         return table.index_put((rows, columns), values, accumulate=True)
 
 
+@pytest.mark.slow
 def test_sums_at_repeated_and_negative_indices_of_two_axes():
     given = torch.ones(2, 3, 2), torch.tensor([1, -1, 0]), torch.tensor([2, 2, 1]), torch.rand(3, 2)
     model = torch.onnx.export(Accumulating().eval(), given, dynamo=True, verbose=False).model_proto

@@ -35,6 +35,7 @@ def policies(count, env, settings=None):
     return [rlkit.Policy(model, job.env) for _ in range(count)]
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("memory", MEMORIES)
 @pytest.mark.parametrize(
     "observed", [BOX, spaces.Dict(a=BOX, b=spaces.Tuple([spaces.Discrete(3), BOX]))], ids=str
@@ -117,6 +118,7 @@ def test_the_number_of_rows_cannot_change_under_a_memory():
     assert policy.act_batch(np.ones((3, 1))).shape == (3,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"model.use_lstm": True}, {"model.frame_stack": 3}], ids=str
 )

@@ -252,6 +252,7 @@ def test_what_a_table_cannot_give_is_refused(space, settings, words):
         predicted("run", NEW)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run", ["format_1/cnn", "format_2/sac", "format_3/frames", "format_4/dqn", "format_4/team"]
 )
@@ -274,6 +275,7 @@ def test_stored_runs_on_logs_give_their_actions(name):
     assert result.iloc[:, -3].astype(str).tolist() == list(map(str, actions))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_run_on_an_env_knows_what_it_saw_and_so_does_its_resume(algorithm):
     env = "tests.inference.test_predict:Ring"

@@ -170,6 +170,7 @@ def played_by_hand(run, env, seeds, shown=lambda seen: seen[-1]):
     return np.array(returns)
 
 
+@pytest.mark.slow
 def test_a_known_policy_has_its_known_fragility(inspected):
     run = follower()
     found = inspected(run, {"inspect.steps": 10_000}, draws=True)
@@ -225,6 +226,7 @@ def test_a_failing_simulator_or_renderer_costs_only_its_part(inspected):
     assert "noise of 10%" in found.changes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [{}, {"model.use_lstm": True, "model.lstm_use_prev_reward": True}], ids=str
 )
@@ -244,6 +246,7 @@ def test_returns_under_a_delay_and_an_offset_are_those_of_a_plain_loop(model, in
     assert change.value == pytest.approx((shifted - usual).mean(), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
 def test_a_batched_env_plays_the_episodes_of_its_copies(name, inspected):
     run = trained(f"{HERE}:{name}", {"env.vectorize": "native"}, N=2)
@@ -253,6 +256,7 @@ def test_a_batched_env_plays_the_episodes_of_its_copies(name, inspected):
     assert len(found.steps.age) == sum(found.returns)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("env", "settings", "inputs"),
     [
@@ -346,6 +350,7 @@ def test_a_game_is_won_drawn_or_lost_against_the_opponent(inspected):
     assert set(found.steps.time) == {0, 1}  # it has had both seats
 
 
+@pytest.mark.slow
 def test_a_run_on_logs_is_compared_with_those_held_out(inspected):
     rng = np.random.default_rng(0)
     heat, room = rng.normal(20, 2, 600), rng.choice(["hall", MARKUP], 600)

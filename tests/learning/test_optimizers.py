@@ -46,6 +46,7 @@ def test_each_optimizer_follows_torch(name, peer, options, grad_clip):
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm", [SMALL, COMBINATIONS["sac"] | {"optimizer.grad_clip": 1}], ids=["ppo", "sac"]
 )

@@ -44,6 +44,7 @@ class Probe:
             self.optimizer.zero_grad()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [PPO, DQN], ids=["ppo", "dqn"])
 def test_a_callbacks_network_trains_on_its_loss_and_is_saved(settings):
     probe, again = Probe(), Probe()
@@ -87,6 +88,7 @@ class Freezes:
         return {"moved": (layer.weight - self.then).abs().max().item()}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "settings",
     [

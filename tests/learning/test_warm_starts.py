@@ -89,6 +89,7 @@ def test_every_policy_of_a_team_starts_warm():
         torch.testing.assert_close(now[name]["model"], then[name]["model"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "paths"),
     [
@@ -123,6 +124,7 @@ def team(checkpoint=None, frozen=False):
     return {"env.id": Rendezvous, "multi_agent.policies": {"first": first}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [DQN, SAC], ids=["dqn", "sac"])
 def test_a_warm_start_brings_the_critics_and_the_targets(settings):
     def named(checkpoint):
@@ -153,6 +155,7 @@ def spaced(force=1, name="pos"):
     return Sampled(seen, spaces.Box(-force, force, (1,)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

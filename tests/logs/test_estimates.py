@@ -95,6 +95,7 @@ def assert_finds(interval, truth, widest):
     assert interval.reach < widest
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("has_propensities", [True, False])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_estimator_finds_the_exact_value_however_episodes_end(ending, has_propensities):
@@ -226,6 +227,7 @@ def worn_machine(services, episodes, steps=40):
     return pd.concat(rows).sort_values("episode", kind="stable")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_propensities", [True, False])
 def test_a_policy_that_runs_on_into_states_that_the_logs_lack_is_not_trusted(has_propensities):
     table = worn_machine(lambda gauge: 0.1 + 0.8 * (gauge > 0.4), 100)
@@ -236,6 +238,7 @@ def test_a_policy_that_runs_on_into_states_that_the_logs_lack_is_not_trusted(has
     assert "after a few steps of its own" in found.doubt
 
 
+@pytest.mark.slow
 def test_propensities_allow_for_a_state_that_is_seen_through_noise():
     table = worn_machine(lambda gauge: 0.1 + 0.8 * (gauge > 0.4), 400)
     truth = worn_machine(lambda gauge: 1.0 * (gauge > 0.4), 10_000).reward.sum() / 10_000

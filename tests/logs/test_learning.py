@@ -101,6 +101,7 @@ def write_bandit_logs(path="bandit.csv"):
     pd.DataFrame(table).to_csv(path, index=False)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("algorithm", "slope"), [("bc", 0), ("iql", 2), ("td3bc", 2)])
 def test_cloning_copies_the_logs_and_the_others_improve_on_them(algorithm, slope):
     write_bandit_logs()
@@ -116,6 +117,7 @@ def test_cloning_copies_the_logs_and_the_others_improve_on_them(algorithm, slope
     assert (result.run_dir / "checkpoints/best.pt").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["cql", "iql"])
 def test_categories_go_by_their_names(algorithm):
     rng = np.random.default_rng(0)
@@ -159,6 +161,7 @@ class Bandit(gym.Env):
         return np.ones(1, "f4"), 100.0, True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_fast", [False, True])
 def test_each_draw_has_exactly_its_share_from_the_logs(is_fast):
     write_bandit_logs()
@@ -212,6 +215,7 @@ def test_logged_steps_are_drawn_by_priority_and_keep_their_share_of_the_weight()
         assert weights.sum() / draw.weight.sum() == pytest.approx(rows / 5000)
 
 
+@pytest.mark.slow
 def test_the_logs_priorities_are_learned_natively_and_resumed():
     def priorities(trainer):
         return from_storable(learner_of(trainer._runner.loop).state_dict(True))["logs"][
@@ -227,6 +231,7 @@ def test_the_logs_priorities_are_learned_natively_and_resumed():
         assert priorities(trainer).tolist() == learned
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [{}, PRIORITIES | {"model.frame_stack": 2}])
 def test_a_memory_fine_tunes_on_sequences_from_both_sources(extra):
     """With a burn-in as long as any episode, each row's values are those of playing up to it."""
@@ -251,6 +256,7 @@ def test_a_memory_fine_tunes_on_sequences_from_both_sources(extra):
             assert later[index] == pytest.approx(played[source, step + 1], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_the_logs_and_the_actions_of_its_source():
     write_bandit_logs()
     own = keys(SMALL | {"algorithm": "td3bc", "fast_path": False}, B=16)
@@ -263,6 +269,7 @@ def test_fine_tuning_takes_the_logs_and_the_actions_of_its_source():
     assert (row["batch/from_logs"], row["batch/from_env"], row["batch/replay_ratio"]) == (8, 8, 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [{}, {"model.use_lstm": True, "model.max_seq_len": 2}])
 def test_a_resume_equals_an_unbroken_run_and_notices_other_data(model):
     write_chain_logs(np.full((3, 2), 0.5), 40)
@@ -311,6 +318,7 @@ class Counting(gym.Env):
         return np.full(1, self.age, "f4"), action, action == 3, self.age == 4, {}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("path", ["steps.csv", "steps.parquet"])
 def test_a_run_records_every_step_with_its_propensity(path):
     sampled = []
@@ -379,6 +387,7 @@ def test_an_evaluation_is_recorded_and_estimated_on_the_command_line():
     assert found["estimate/return_low"] < truth < found["estimate/return_high"]
 
 
+@pytest.mark.slow
 def test_cloning_with_a_memory_learns_a_cue_from_twelve_steps_before():
     episode, step = np.divmod(np.arange(400 * 13), 13)
     cue, is_asked = np.random.default_rng(0).integers(2, size=400)[episode], step == 12

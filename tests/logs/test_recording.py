@@ -154,6 +154,7 @@ def test_a_run_that_is_killed_again_and_again_records_each_step_once(path):
     assert len(trained_steps()) == read_results("run")[-1]["timesteps_total"] == 1200
 
 
+@pytest.mark.slow
 @either_format
 def test_a_resume_finds_its_recording_from_any_folder_and_any_checkpoint(path, monkeypatch):
     rlkit.train(ENV, settings(path, 4), run_dir="run")
@@ -170,6 +171,7 @@ def test_a_resume_finds_its_recording_from_any_folder_and_any_checkpoint(path, m
     assert len(trained_steps()) == 200
 
 
+@pytest.mark.slow
 @either_format
 def test_a_fork_and_a_copy_record_their_own_steps_in_their_own_folders(path):
     rlkit.train(ENV, settings(path, 2), run_dir="run")
@@ -310,6 +312,7 @@ def test_what_would_spoil_a_recording_is_refused(policy):
     assert not list(Path().glob(".*.lock"))
 
 
+@pytest.mark.slow
 @either_format
 def test_a_recording_of_an_earlier_release_is_read_and_left_as_it_is(path):
     rlkit.train(ENV, settings(path, 1), run_dir="run")
@@ -320,6 +323,7 @@ def test_a_recording_of_an_earlier_release_is_read_and_left_as_it_is(path):
     assert logs_at(path).is_step.sum() == len(recorded_steps(f"run/{path}")) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("own_token")
 @either_format
 def test_a_run_estimates_from_its_own_served_logs_whatever_its_columns_were(path):
@@ -369,6 +373,7 @@ def test_steps_of_any_fixed_spaces_are_read_back_exactly():
         assert logs.reward.tolist() == np.float32(np.arange(20) / 7).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("own_token", "policy")
 @either_format
 def test_a_server_records_open_episodes_and_goes_on_after_a_restart(path):

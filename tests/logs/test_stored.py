@@ -19,6 +19,7 @@ def assert_acts_as_stored(policy, name):
         assert policy.act(observation) == action
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["categories", "range"])
 def test_a_stored_run_acts_the_same_and_resumes_on_its_own_episodes(name):
     """The logs have a gap, a store with one row, and discounts of 5, 10 and 20."""
@@ -48,6 +49,7 @@ def test_recorded_logs_are_read_as_they_were(name):
     assert logs.fingerprint == "3c989bb01ac48891"
 
 
+@pytest.mark.slow
 def test_a_run_finds_its_logs_from_any_folder(tmp_path):
     Path("project/elsewhere").mkdir(parents=True)
     Path("project/logs.csv").write_text(CLEAN)

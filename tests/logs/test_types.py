@@ -116,6 +116,7 @@ def test_a_tsv_needs_no_key():
     assert read(CLEAN.replace(",", "\t"), "logs.tsv").fingerprint == read(CLEAN).fingerprint
 
 
+@pytest.mark.slow
 def test_one_message_has_every_key_and_they_work_as_typed():
     text = "Bericht\nDatum;Größe;Preis;Umsatz\n" + "".join(
         f"{day}.01.2026;{size};{day},5;1.20{day % 10},25 €\n"

@@ -149,6 +149,7 @@ def test_a_chain_agrees_with_enumeration():
     np.testing.assert_allclose(counts.ravel() / 4000, odds, atol=0.025)
 
 
+@pytest.mark.slow
 def test_a_later_part_of_any_kind_depends_on_the_earlier_ones():
     space = spaces.Tuple([NUMBER, spaces.MultiDiscrete([2, 3])])
     policy = policy_for(partial(Everything, space), {"model.action_order": [1, 0]})
@@ -171,6 +172,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_recorded_steps_give_the_eager_results(name):
     env, settings = RUNS[name]
@@ -185,6 +187,7 @@ def test_recorded_steps_give_the_eager_results(name):
     torch.testing.assert_close(*ends, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -204,6 +207,7 @@ def test_it_trains_and_resumes_with_memories_agents_and_replay(env, settings):
     assert not torch.equal(first.policy._model.flat.data, resumed.policy._model.flat.data)
 
 
+@pytest.mark.slow
 def test_workers_change_nothing():
     def rows(**layout):
         own = SMALL | BOTH | {"stop.iterations": 2}

@@ -70,6 +70,7 @@ def sharpen(loop):
             parameter += 0.2 * torch.randn_like(parameter)
 
 
+@pytest.mark.slow_after(2)
 @each_model
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes", "native"])
 def test_recomputed_log_probabilities_equal_the_sampled_ones(model, mode):
@@ -129,6 +130,7 @@ def test_equal_first_observations_give_equal_outputs_whatever_came_before(model)
     assert np.ptp(batch["value"][batch["age"] == 0]) < 1e-5 < np.ptp(batch["value"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [WITH_LSTM, WITH_ATTENTION], ids=["lstm", "attention"])
 def test_padding_changes_no_loss_and_no_gradient(model):
     def update(length):
@@ -249,6 +251,7 @@ def test_attention_knows_the_order_of_what_it_remembers():
     assert (attention(x, age, trail)[0] - attention(x, age, trail.flip(1))[0]).abs().max() > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [WITH_LSTM, WITH_ATTENTION], ids=["lstm", "attention"])
 def test_memory_wraps_the_cnn_and_the_policy_carries_it(memory):
     space = spaces.Dict(image=spaces.Box(0, 255, (2, 6, 6), np.uint8), mode=spaces.Discrete(2))

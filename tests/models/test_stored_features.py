@@ -49,6 +49,7 @@ class TakesAMean(Recurrent):
 STILL = {"optimizer.schedule": [[0, 0]]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast", [False, True], ids=["eager", "native"])
 @pytest.mark.parametrize(
     ("model", "length", "mean"), [(TakesAMean, 5, 2), (Recurrent, 5, 4), (Recurrent, 4, 4)]

@@ -46,6 +46,7 @@ def updates_after(steps, options, env=Counter, **sizes):
     return learner_of(loop).algorithm.calls, loop.progress.timesteps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 3, 8])
 def test_the_ratio_does_not_depend_on_the_copies(copies):
     options = {STARTS: 1000, "algorithm.replay_ratio": 8}
@@ -54,6 +55,7 @@ def test_the_ratio_does_not_depend_on_the_copies(copies):
     assert set(calls) == {32}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("ratio", [0.25, 2.5, 32, 0.1])
 @pytest.mark.parametrize("mode", ["truncate_episodes", "complete_episodes"])
 def test_the_ratio_does_not_drift(ratio, mode):

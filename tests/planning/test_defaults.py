@@ -136,6 +136,7 @@ def test_an_envs_name_plays_no_part():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "a2c", "sac", "tqc", "td3", "dqn", "pqn"])
 def test_what_the_user_sets_wins_even_at_the_plain_value(name):
     env = "Acrobot-v1" if name in ("dqn", "pqn") else "Pendulum-v1"
@@ -203,6 +204,7 @@ def test_games_get_the_plain_values():
     assert chosen(Rendezvous, multi_agent__self_play={"enabled": True}) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_policy_from_a_checkpoint_keeps_its_network(frozen):
     """The stored run had the plain values, and the new one chooses others."""

@@ -133,6 +133,7 @@ def test_impossible_plans_are_refused(arguments, message):
         plan(**arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observations", [VECTOR, IMAGE], ids=["vector", "image"])
 def test_the_memory_figure_covers_the_tape_and_the_batch(observations):
     settings = {"model.custom_model": "mlp", "model.custom_model_config": {"hiddens": [1]}}

@@ -134,6 +134,7 @@ class OwnAdvantages:
         return 1 + 0 * value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lstm", [False, True])
 def test_own_advantages_and_columns_reach_the_loss_aligned(lstm):
     checked, extra = [], {"model.use_lstm": lstm, "algorithm.normalize_advantages": False}

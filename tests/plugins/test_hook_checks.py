@@ -44,6 +44,7 @@ def passing_positions(function):
     return wrapper
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize(
     "hook",
     [

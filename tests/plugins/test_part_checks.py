@@ -61,6 +61,7 @@ class Twin:
         return {"moved": (self.layer.weight - self.before).abs().max().item()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["ppo", "ppo, lstm", "ppo, attention", "ppo, cnn on frames", "ppo, team", "simulator", "a2c"],
@@ -123,6 +124,7 @@ class Faulty(rlkit.Memory):
         return features + state, 0.5 * state + features
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
@@ -154,6 +156,7 @@ def test_rows_that_depend_on_each_other_are_caught_with_replay_too():
         )
 
 
+@pytest.mark.slow
 def test_state_that_is_not_saved_is_caught():
     class Forgetful:
         bonus = 0

@@ -176,6 +176,7 @@ def compared(metric="episode/return_mean", lower_is_better=False):
     return aggregates.conclusion(), outcome_rows(runs, aggregates.scorings, metric)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "typed",
     [
@@ -198,6 +199,7 @@ def test_an_earlier_sweep_is_named_by_its_arguments_and_drawn_values_are_rounded
     assert names == ["model=lstm optimizer.lr=0.001235", "model=gru optimizer.lr=0.001234"]
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("ours", "theirs", "sentence"),
     [
@@ -217,6 +219,7 @@ def test_a_setting_wins_only_if_the_seeds_show_it(ours, theirs, sentence):
     assert ours == theirs or [row["setting"][-3:] for row in rows] == ["0.9", "0.5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["episode/return_mean", "timesteps_total"])
 def test_runs_that_stop_at_a_target_are_ranked_by_their_steps(objective, capsys, monkeypatch):
     monkeypatch.setattr(Chart, "files", lambda chart: {})

@@ -48,6 +48,7 @@ def test_seeds_are_resampled_within_their_env_and_envs_count_equally():
     assert probability_of_improvement(uneven, [np.ones(3), np.ones(4)]).middle == 0.25
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seeds", [5, 10])
 def test_intervals_hold_the_truth_about_as_often_as_they_say(seeds):
     """No interval within the range of five seeds can do better than 15 times in 16."""

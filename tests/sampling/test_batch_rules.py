@@ -153,6 +153,7 @@ def test_the_mean_return_weighs_episodes_and_not_copies():
     assert metrics["episode/return_mean"] == metrics["episode/length_mean"] == (9 * 1 + 9) / 10
 
 
+@pytest.mark.slow
 def test_the_mean_return_is_absent_at_first_and_then_covers_100_episodes():
     ledger = Ledger([5] * 100 + [1] * 100)
     with loop_for(ledger.make, N=1, B=4, epochs=1) as loop:

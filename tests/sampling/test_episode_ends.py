@@ -50,6 +50,7 @@ def test_a_row_before_a_surplus_step_bootstraps_from_that_steps_observation():
     assert got == pytest.approx([2.8, 1 + 0.9 * 4.6, 4.6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("end", "value"), [("truncated", 10), ("terminated", 2.6289)])
 def test_the_critic_converges_to_the_true_value(end, value):
     """Reward 1 for ever is worth 10. Five rewards, seen from a random step, average 2.6289."""

@@ -41,6 +41,7 @@ class Careless(Counter):
         return observation, random.random() + np.random.rand() + torch.rand(()).item(), *rest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lstm", [False, True])
 def test_evaluating_does_not_change_training(lstm):
     common = {
@@ -69,6 +70,7 @@ def test_an_endless_evaluation_is_an_error():
         loop.evaluator.play()
 
 
+@pytest.mark.slow
 def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():
     imageio = pytest.importorskip("imageio.v2")
     model = {"model.use_lstm": True, "model.lstm_use_prev_reward": True, "env.normalize_obs": True}
@@ -93,6 +95,7 @@ def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():
     assert "was trained for" in cli(*asked, "env.id=Acrobot-v1", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_lone_checkpoint_imports_nothing_on_its_own_word(monkeypatch):
     from tests.models.test_whole_models import Forgetful
 

@@ -31,6 +31,7 @@ def trained(env, settings, **short):
         return [row | {"sampler/restarts": 0} for row in rows], weights(model_of(loop))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -91,6 +92,7 @@ def test_first_ready_gives_exact_batches_and_trains_every_step_once():
     assert 0 < carried <= 4 * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_env_that_raises_is_replaced_if_asked(workers, capfd):
     settings, env = {"fast_path": False, "stop.iterations": 1}, partial(Uneven, fails_at=7)
@@ -100,6 +102,7 @@ def test_an_env_that_raises_is_replaced_if_asked(workers, capfd):
     assert "the licence server is down" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, league()], ids=["both seats", "self-play"])
 def test_first_ready_trains_each_decision_of_a_game_once_with_its_whole_reward(settings):
     """By hand: x earns 0.25 + 0.5 for its first move and 1 for its last, and o 0.125 - 1."""
@@ -122,6 +125,7 @@ def test_first_ready_trains_each_decision_of_a_game_once_with_its_whole_reward(s
         assert games == set(range(1000 * copy, 1000 * copy + len(games)))
 
 
+@pytest.mark.slow
 def test_first_ready_counts_agent_steps_exactly_and_loses_none():
     seen, settings = [], {"fast_path": False, "count_steps_by": "agent_steps"}
     with loop_for(SlowTeam, settings, B=10, N=1, workers=2, mode="first_ready", epochs=1) as loop:

@@ -42,6 +42,7 @@ def test_the_noise_is_splitmix64():
     assert drawn.tolist() == [((bits >> 41) + 0.5) / 2**23 for bits in published]
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -110,6 +111,7 @@ def test_a_recorded_intake_fills_the_same_buffer(normalizes, monkeypatch):
         torch.testing.assert_close(state[name], expected[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("actions", "settings"),
     [

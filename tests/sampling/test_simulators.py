@@ -57,6 +57,7 @@ def test_the_three_ends_by_hand(route, gives, capsys):
     assert "Notice" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @either_way
 def test_one_env_serves_the_plan_training_and_evaluation(route):
     options = route | {"evaluation.every_iterations": 1, "evaluation.episodes": 3}

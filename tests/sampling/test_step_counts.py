@@ -36,6 +36,7 @@ def run(ledger, mode, extra, sizes):
     return loop_for(ledger.make, extra, mode=mode, **sizes)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @settings(max_examples=30)
 @given(**SHAPES, fast_path=SOMETIMES)
@@ -88,6 +89,7 @@ def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, 
             assert metrics["batch/logp_error"] < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES[:2])
 @settings(max_examples=25)
 @given(**SHAPES)

@@ -32,6 +32,7 @@ class Peeking:
         batch["reward"] = batch["reward"] - 0.5 * batch["paid"]
 
 
+@pytest.mark.slow_after(1)
 @on_any_device
 @pytest.mark.parametrize(
     ("env", "extra"),
@@ -148,6 +149,7 @@ class Composite(Clocks):
         return self.observe(), reward, over, torch.zeros_like(over), {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [24, 23], ids=["on the device", "through the host"])
 def test_composite_actions_arrive_as_a_tree_of_tensors(size):
     with loop_for(Composite, {"env.vectorize": "tensor"}, B=size, N=4, epochs=1) as loop:

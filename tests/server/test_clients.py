@@ -78,6 +78,7 @@ class Masked(gym.Env):
         return np.ones(3, bool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settings", "most"), [({}, 20), ({"env.max_items": 50}, 50)])
 def test_a_served_policy_takes_as_many_items_as_its_training_did(settings, most):
     trained(Largest, {"model.points_at": "numbers", "env.max_items": 20})
@@ -334,6 +335,7 @@ def test_a_client_waits_out_a_proxys_502_and_reports_its_other_pages(client):
     assert results == ("1", "413: <html> <h1>No</h1> </html>")
 
 
+@pytest.mark.slow
 @either_client
 def test_a_client_that_starts_again_gives_up_its_open_episode(client):
     server = Trainee(size=1, copies=2)

@@ -22,8 +22,6 @@ from rlkit.tracking.study import best_trial
 from tests.helpers import cli, keys, read_results
 from tests.toys import Counter
 
-pytestmark = pytest.mark.slow
-
 optuna = pytest.importorskip("optuna")
 
 SEARCH = (
@@ -57,6 +55,7 @@ def config_in(directory):
     return yaml.safe_load(Path(directory, "config.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_a_search_survives_failures_is_continued_and_names_its_best_trial():
     space = "optimizer.lr=tag(log,interval(1e-5,1e-2))", "env.id=CartPole-v1,tests.toys:Exploding"
     search = *SEARCH[:5], *space, "stop.iterations=3", "objective=train/kl"
@@ -73,6 +72,7 @@ def test_a_search_survives_failures_is_continued_and_names_its_best_trial():
     assert f"optimizer.lr={configs[best['trial']]['optimizer']['lr']}" in best["overrides"]
 
 
+@pytest.mark.slow
 def test_trials_of_two_seeds_are_pruned_resumed_reported_and_rerun():
     pruning = (
         "hydra.sweeper.pruner=threshold",
@@ -109,6 +109,7 @@ def test_trials_of_two_seeds_are_pruned_resumed_reported_and_rerun():
     assert "hydra.sweeper.seeds: [0,2] -> [0,1]" in refusal
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_only_as_the_same_search():
     common = *SEARCH, "stop.iterations=3", "objective=train/entropy"
     search = *common, "algorithm.gamma=0.9,0.99", "seed=0,1"
@@ -122,6 +123,7 @@ def test_a_search_goes_on_only_as_the_same_search():
     assert "Trial 1:" in cli("resume=sweep", "hydra.sweeper.n_trials=2", "quiet=true").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [([], "nothing to search"), (["seed=0,1", "hydra.sweeper.seeds=[0,1]"], "Leave out seed")],
@@ -162,6 +164,7 @@ def test_ranges_stay_ordered():
         of("range(3,3)")
 
 
+@pytest.mark.slow
 def test_the_parameter_that_decides_is_the_important_one_even_if_most_trials_were_pruned():
     def objective(trial):
         trial.suggest_float("idle", 0, 1)
@@ -230,6 +233,7 @@ def test_a_metric_that_ends_as_nan_has_no_last_value():
         )
 
 
+@pytest.mark.slow
 def test_a_trial_that_ends_as_nan_fails():
     search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "algorithm.gamma=0.9,0.99"
     scored = f"callbacks=[{__name__}:Diverging]", "objective=Diverging/score"
@@ -238,6 +242,7 @@ def test_a_trial_that_ends_as_nan_fails():
     assert "at 0.5: algorithm.gamma=0.99" in printed
 
 
+@pytest.mark.slow
 def test_a_pruned_search_on_a_cluster_keeps_a_journal_and_takes_its_options():
     search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep"
     pruner = "hydra.sweeper.pruner=median", "hydra.sweeper.pruner_config.n_startup_trials=1"

@@ -23,8 +23,6 @@ from tests.helpers import (
     wait_until,
 )
 
-pytestmark = pytest.mark.slow
-
 SHORT = "stop.iterations=3", "device=cpu", "hydra.sweep.dir=sweep"
 UNTRACKED = "tracking.enabled=false"
 TINY = "device=cpu", "algorithm.train_batch_size=16", "stop.iterations=2", "tracking.enabled=false"
@@ -58,6 +56,7 @@ def swept(tmp_path_factory):
     return directory
 
 
+@pytest.mark.slow
 def test_parallel_jobs_are_children_of_one_run_and_lose_no_metric(swept):
     client, parent, children = family(swept)
     assert parent.info.run_name == "sweep algorithm.train_batch_size seed"
@@ -87,6 +86,7 @@ def ui(*arguments):
             os.killpg(server.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
@@ -144,10 +144,12 @@ def test_a_browser_finds_the_sweep_its_params_and_the_batch_chart(swept):
         browser.close()
 
 
+@pytest.mark.slow
 def test_the_ui_needs_a_store():
     assert "There is no store at" in cli("command=ui", expect=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("default_store")
 def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     envs = "env.id=tests.toys:Exploding,tests.toys:Quitting,Nope-v0,Acrobot-v1"
@@ -162,6 +164,7 @@ def test_a_failing_job_stops_no_other_and_jobs_share_no_state(tmp_path):
     assert read_results("sweep/3")[-1]["loss/policy"] == alone["loss/policy"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("default_store")
 def test_ctrl_c_lets_parallel_jobs_save_and_marks_them_killed(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
@@ -180,6 +183,7 @@ def test_ctrl_c_lets_parallel_jobs_save_and_marks_them_killed(tmp_path):
         assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_plans_trains_and_tracks_nothing():
     done = cli("-m", "command=plan", "algorithm.train_batch_size=10,20")
     assert [f"exactly {size} steps" in done.stdout for size in (10, 20)] == [True, True]
@@ -189,6 +193,7 @@ def test_a_sweep_of_plans_trains_and_tracks_nothing():
     assert not [*Path().rglob("*.db"), *Path().rglob("result.jsonl")]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_extended_finds_each_jobs_own_run(monkeypatch):
     secret = "tracking.uri='http://me:hunter2@127.0.0.1:1'"  # never called, since tracking is off
     common = "-m", *SHORT, UNTRACKED, "algorithm.train_batch_size=100"
@@ -223,6 +228,7 @@ def test_presets_that_differ_only_in_their_budgets_are_two_jobs():
     assert [len(read_results(f"sweep/{job}")) for job in (0, 1)] == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("default_store")
 def test_a_sweep_that_was_killed_with_its_helper_is_settled_by_a_look_and_goes_on(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
@@ -254,12 +260,14 @@ def test_a_sweep_that_was_killed_with_its_helper_is_settled_by_a_look_and_goes_o
     assert runs["marks"].first().tolist() == ["resumed", "resumed", ""]
 
 
+@pytest.mark.slow
 def test_jobs_that_change_directory_share_a_store():
     cli("-m", *SHORT, "algorithm.train_batch_size=100", "seed=0,1", "hydra.job.chdir=true")
     assert list(Path().rglob("mlflow.db")) == [Path("outputs/mlflow.db")]
     assert len(family(Path.cwd())[2]) == 2
 
 
+@pytest.mark.slow
 def test_joblibs_workers_save_and_end_when_the_sweep_alone_is_killed():
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
@@ -278,6 +286,7 @@ def test_joblibs_workers_save_and_end_when_the_sweep_alone_is_killed():
         assert Path(job, f"checkpoints/iteration_{len(read_results(job)):06d}.pt").exists()
 
 
+@pytest.mark.slow
 def test_changed_code_is_said_when_a_sweep_is_extended_and_in_its_report_and_by_a_rerun():
     source = "from tests.toys import Counter\ndef make():\n    return Counter({})\n"
     Path("mine.py").write_text(source.format(2))
@@ -291,6 +300,7 @@ def test_changed_code_is_said_when_a_sweep_is_extended_and_in_its_report_and_by_
     assert "modules.mine" in cli("command=rerun", "checkpoint=sweep/0").stdout
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_seed_is_the_jobs_number_resumes():
     cli("-m", *TINY, "algorithm.gamma=0.9,0.99", "seed=${hydra:job.num}", "hydra.sweep.dir=sweep")
     cli("resume=sweep", "stop.iterations=3")

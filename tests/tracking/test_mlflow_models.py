@@ -66,6 +66,7 @@ def no_wheels(monkeypatch):
     monkeypatch.setattr(Requirements, "write", lambda self, directory: [])
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.usefixtures("no_wheels")
 @pytest.mark.parametrize(
     "env",

@@ -37,8 +37,6 @@ from tests.helpers import (
 )
 from tests.toys import Counter
 
-pytestmark = pytest.mark.slow
-
 SHORT = "stop.iterations=3", "algorithm.train_batch_size=301", "device=cpu"
 ENDLESS = "stop.timesteps_total=null", "algorithm.train_batch_size=512"
 
@@ -53,6 +51,7 @@ def runs(client, experiment="rlkit"):
     return client.search_runs([found.experiment_id]) if found else []
 
 
+@pytest.mark.slow
 def test_two_runs_that_start_together_share_a_fresh_store():
     started = [start_cli(*SHORT, f"seed={seed}", f"hydra.run.dir=run{seed}") for seed in (0, 1)]
     outputs = [process.communicate(timeout=200) for process in started]
@@ -75,6 +74,7 @@ def test_two_runs_that_start_together_share_a_fresh_store():
     assert sorted(path.name for path in Path().iterdir()) == ["outputs", "run0", "run1"]
 
 
+@pytest.mark.slow
 def test_runs_share_a_name_only_if_they_share_their_settings(client):
     for length in (2, 2, 3):  # the experiment is edited, and the call stays the same
         Path("conf/experiment").mkdir(parents=True, exist_ok=True)
@@ -94,11 +94,13 @@ def test_runs_share_a_name_only_if_they_share_their_settings(client):
         experiment_to_show(store, "mien", None)
 
 
+@pytest.mark.slow
 def test_a_crash_is_marked_failed(client):
     cli("env.id=tests.toys:Exploding", "device=cpu", expect=1)
     assert [run.info.status for run in runs(client)] == ["FAILED"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
 def test_a_signal_is_marked_killed(client, number):
     with start_cli("hydra.run.dir=run", "device=cpu", start_new_session=True) as process:
@@ -120,6 +122,7 @@ def test_a_signal_is_marked_killed(client, number):
         )
 
 
+@pytest.mark.slow
 def test_a_broken_artifact_store_costs_neither_metrics_nor_the_status(client, capsys):
     client.create_experiment("rlkit", "/dev/null/artifacts")
     result = rlkit.train(overrides=SHORT)
@@ -129,6 +132,7 @@ def test_a_broken_artifact_store_costs_neither_metrics_nor_the_status(client, ca
     assert "does not have all of this run" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_odd_text_many_rows_and_a_deleted_experiment(client):
     name = 'it\'s 100% "mine"; DROP TABLE runs'
     client.delete_experiment(client.create_experiment(name))
@@ -161,6 +165,7 @@ def serving(database, port):
         server.wait()
 
 
+@pytest.mark.slow
 def test_the_status_goes_first_and_a_backlog_is_waited_for_while_it_moves(client, monkeypatch):
     result = rlkit.train(Counter, keys({"stop.iterations": 1}, B=8))
     files = RunDir(result.run_dir)
@@ -179,6 +184,7 @@ def test_the_status_goes_first_and_a_backlog_is_waited_for_while_it_moves(client
     assert len(client.get_metric_history(runs(client)[0].info.run_id, "iteration")) == 2499
 
 
+@pytest.mark.slow
 def test_a_server_that_freezes_stalls_nothing_and_gets_the_rest_a_resume_and_the_model(
     empty_database, monkeypatch
 ):
@@ -212,6 +218,7 @@ def test_a_server_that_freezes_stalls_nothing_and_gets_the_rest_a_resume_and_the
     assert not Path("outputs/mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_resuming_continues_the_mlflow_run_from_another_directory(client, monkeypatch):
     first = rlkit.train(overrides=[*SHORT, "checkpoints.every_iterations=1"])
     first.checkpoint.unlink()  # as if killed: MLflow has an iteration that no checkpoint has
@@ -224,6 +231,7 @@ def test_resuming_continues_the_mlflow_run_from_another_directory(client, monkey
     assert sorted(steps) == [301, 602, 903, 1204, 1505]
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):
     with socket.socket() as closed:  # bound, so the port is ours, and not listening
         closed.bind(("127.0.0.1", 0))
@@ -236,6 +244,7 @@ def test_a_server_that_is_down_costs_a_warning_and_shows_no_password(capsys):
     assert b"hunter2" not in files + printed.err.encode() + printed.out.encode()
 
 
+@pytest.mark.slow
 def test_sync_keeps_end_times_and_deletions(client):
     settings = keys({"stop.iterations": 1, "tracking.enabled": True}, B=8)
     kept, deleted = (rlkit.train(Counter, settings).mlflow_run_id for _ in range(2))
@@ -246,6 +255,7 @@ def test_sync_keeps_end_times_and_deletions(client):
     assert (run.info.run_id, run.info.end_time) == (kept, ended)
 
 
+@pytest.mark.slow
 def test_a_store_with_an_old_schema_is_told_of_while_the_run_goes_on(client, capsys):
     with closing(sqlite3.connect("outputs/mlflow.db")) as database, database:
         database.execute("update alembic_version set version_num = '451aebb31d03'")
@@ -264,6 +274,7 @@ def test_uris_with_options_and_arns():
     assert Store.locate(arn, RunDir("run")).is_server
 
 
+@pytest.mark.slow
 def test_a_new_database_is_closed_before_it_is_renamed():
     _create_database(Path("new.db").resolve())
     assert not [file for file in psutil.Process().open_files() if file.path.endswith("new.db")]

@@ -79,6 +79,7 @@ def test_a_users_lstm_trains_in_training_mode_and_stays_in_the_flat_buffer(devic
     assert not torch.equal(weight, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -109,6 +110,7 @@ def test_closing_frees_graphs_and_buffers_with_no_collection(options):
     assert trainer.policy.act([0, 0, 0, 0]) in (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "td3"])
 def test_a_finished_run_leaves_no_tensor_to_the_cycle_collector(name):
     options = {"algorithm.name": name, "stop.iterations": 1}
@@ -157,6 +159,7 @@ class Paying(TensorCartPole):
         return obs, reward * self.pay, *others
 
 
+@pytest.mark.slow
 @on_any_device
 def test_a_recorded_env_follows_a_call_and_a_reset_that_rebinds_its_state(device):
     class Looking:
@@ -184,6 +187,7 @@ def test_a_recorded_env_follows_a_call_and_a_reset_that_rebinds_its_state(device
     assert paid == [[1]] * 5 + [[5.25]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [{}, {"auto_defaults": True, "env.normalize_reward": True}, {"model.use_lstm": True}],
@@ -254,6 +258,7 @@ class Dawdling(torch.nn.Linear):
         return super().forward(obs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slow_for_a_gpu", [False, True])
 def test_auto_times_both_devices_once_and_a_resume_stays(slow_for_a_gpu, monkeypatch, tmp_path):
     def seconds(env, values, machine):
@@ -276,6 +281,7 @@ def test_auto_times_both_devices_once_and_a_resume_stays(slow_for_a_gpu, monkeyp
     assert (resumed.plan["why_this_device"], len(timed)) == ("as when the run began", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_timing_touches_neither_the_env_nor_the_generators(name, monkeypatch, tmp_path):
     class Precious(Counter):
@@ -290,6 +296,7 @@ def test_timing_touches_neither_the_env_nor_the_generators(name, monkeypatch, tm
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -330,6 +337,7 @@ def test_auto_takes_the_cpu_where_the_run_does_not_fit_on_the_card(when, monkeyp
         assert job.plan.why_this_device == "the GPU cannot be used"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -132,6 +132,7 @@ def test_what_can_be_imported_is_found_again():
     assert len(rlkit.train(None, {"resume": "run", "stop.iterations": 2}).history) == 2
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("key", "value"),
     [
@@ -174,6 +175,7 @@ def test_a_scripts_model_is_asked_for_and_can_move_to_a_module():
     assert len(rlkit.train(None, moved).history) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_runs_own_config_makes_the_same_run(algorithm):
     extra = {"algorithm": algorithm, "model.fcnet_hiddens": [9], "seed": 4}

@@ -142,6 +142,7 @@ def test_the_process_is_the_callers_between_calls():
     assert all(inside != outside for inside, outside in zip(seen[0][:5], before, strict=False))
 
 
+@pytest.mark.slow
 def test_the_callers_time_is_not_the_runs():
     with rlkit.Trainer(Counter, options()) as trainer:
         first = trainer.step()

@@ -109,12 +109,14 @@ class LuckyOnce(Lottery):
         return self.observation_space.sample(), float(self.steps == 200), True, False, {}
 
 
+@pytest.mark.slow
 def test_one_lucky_episode_is_no_height_to_fall_from(capsys):
     run = rlkit.train(LuckyOnce, keys(SHORT, N=1, B=100, epochs=1))
     assert max(row["episode/return_mean"] for row in run.history) == 0.01
     assert "has fallen from 0.01" not in capsys.readouterr().err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("verdict", FAULTS)
 def test_a_fault_is_named_once(verdict, capsys):
     env, options = FAULTS[verdict]
@@ -122,6 +124,7 @@ def test_a_fault_is_named_once(verdict, capsys):
     assert capsys.readouterr().err.count(verdict) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [None, "gru"])
 def test_a_memory_is_suggested_only_to_a_model_without_one(memory, capsys):
     options = {"model.memory": memory, "env.normalize_obs": True, "env.normalize_reward": True}
@@ -132,6 +135,7 @@ def test_a_memory_is_suggested_only_to_a_model_without_one(memory, capsys):
     assert ("model=memory" in warning) == (memory is None)
 
 
+@pytest.mark.slow
 def test_q_values_beyond_any_return_are_named(capsys):
     options = {"algorithm.name": "dqn", "algorithm.gamma": 0.5, "optimizer.lr": 0.01}
     options |= {"stop.iterations": 6, "algorithm.steps_per_iteration": 300}
@@ -233,6 +237,7 @@ class Hurries(Costly):
         return observation, -1.0, *rest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "gamma"), [(Hurries, 0.99), (Match, 0)])
 def test_short_episodes_and_no_discount_are_no_faults_where_they_are_right(env, gamma, capsys):
     options = SHORT | {"optimizer.lr": 0.003, "algorithm.gamma": gamma}
@@ -253,6 +258,7 @@ class Survives:
         return -100 * distribution.params[:, 1]
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_is_not_the_one_that_failed_soonest(capsys):
     options = {"callbacks": [Survives], "optimizer.lr": 0.01, "quiet": False}
     rlkit.train(Costly, keys(options | {"stop.iterations": 4}, B=500, epochs=2), run_dir="run")

@@ -29,6 +29,7 @@ def test_a_limit_that_is_never_reached_leaves_the_multiplier_at_zero(tmp_path):
     assert [row["lagrangian/multiplier"] for row in history] == [0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check", [rlkit.testing.check_checkpoint_round_trip, rlkit.testing.check_capturable]
 )

@@ -128,6 +128,7 @@ def test_updates_equal_a_slow_references(name, fast_path):
         torch.testing.assert_close(trained, theirs, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "pay"), [("vdn", 7), ("qmix", 8)])
 def test_only_qmix_finds_the_best_play_of_the_two_step_game(name, pay, tmp_path):
     """Under random play a sum values the second matrix at 6.5, and so settles for the first."""

@@ -25,6 +25,7 @@ class WhichSide(gym.Env):
         return self.image, float(action == self.side), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lstm", [False, True])
 def test_it_learns_from_pixels_alone_and_under_an_lstm(lstm, tmp_path):
     settings = {

@@ -3,6 +3,9 @@
 An entry that a checkpoint gains, or a config key whose default changes what a run does, gets its
 earlier value here. `checkpoints.format.FORMAT` is raised only where an earlier release would
 misread a file, so checkpoints of one format can differ in their entries.
+
+Logs are the user's files, and cannot be brought up to date. A run that began with their first
+reader resumes with that reader's rules: see `planning.logs.is_of_first_reader`.
 """
 
 from collections.abc import Mapping

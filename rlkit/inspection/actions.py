@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.actions import Choices
 from rlkit.envs.spaces.labels import Label
-from rlkit.envs.spaces.nested import at, dotted
+from rlkit.envs.spaces.nested import at, leaf_name
 from rlkit.envs.spaces.options import LONE_ACTION
 
 
@@ -33,7 +33,7 @@ class Actions:
         self._leaves = env.actions.leaves
         self.outputs: list[Output] = []
         for path, part in self._leaves:
-            full_name, shape = dotted((LONE_ACTION, *path), ""), part.space.shape
+            full_name, shape = leaf_name(LONE_ACTION, path), part.space.shape
             for number, where in enumerate(np.ndindex(shape)):
                 name = full_name + (str(list(where)) if math.prod(shape) > 1 else "")
                 if columns and path:

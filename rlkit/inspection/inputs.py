@@ -12,7 +12,7 @@ import numpy as np
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.collections import Collection, Features, Graph, Items
 from rlkit.envs.spaces.labels import Label
-from rlkit.envs.spaces.nested import Path, as_tree, at, dotted, leaves, map_leaves
+from rlkit.envs.spaces.nested import Path, as_tree, at, dotted, leaf_name, leaves, map_leaves
 from rlkit.envs.spaces.options import LONE_OBSERVATION
 from rlkit.envs.spaces.parts import Part
 from rlkit.models.feature_names import FeatureNames
@@ -83,7 +83,7 @@ class Inputs:
         self._leaves_of: dict[Any, list[Leaf]] = {}
         for path, part in leaves(self._tree):
             name = dotted(path, LONE_OBSERVATION)
-            name = name if path and isinstance(path[0], str) else dotted(("obs", *path), "")
+            name = name if path and isinstance(path[0], str) else leaf_name("obs", path)
             is_pointed_at = dotted(path, LONE_OBSERVATION) in env.options.points_at.values()
             found = dict(_leaves_in(name, path, part, can_be_late=not is_pointed_at))
             self._readers |= found
@@ -191,7 +191,7 @@ def _leaves_in(
             return np.array(at(items, inner) if is_stacked else [at(x, inner) for x in items])
 
         for inner, own in features.leaves:
-            full_name = dotted((f"{prefix}[:]", *inner), "")
+            full_name = leaf_name(f"{prefix}[:]", inner)
             yield Leaf(full_name, own, True, can_be_late), partial(read, inner, own)
 
     if isinstance(part, Part):

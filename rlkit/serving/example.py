@@ -8,7 +8,7 @@ import numpy as np
 from rlkit.envs.examples import example_observation
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.labels import to_labels
-from rlkit.envs.spaces.nested import at, dotted, leaves
+from rlkit.envs.spaces.nested import at, leaf_name, leaves
 from rlkit.envs.spaces.observations import MASK_KEY
 from rlkit.envs.spaces.parts import Part
 from rlkit.models.feature_names import FeatureNames
@@ -32,7 +32,7 @@ def example_call(env: EnvInfo, columns: Sequence[str], means: np.ndarray | None)
         if named and isinstance(codec.tree, Part):
             row = dict(zip(named[codec.tree], np.ravel(row), strict=True))
         elif isinstance(codec.tree, list):
-            row = {dotted(("obs", *path), ""): at(row, path) for path, _ in leaves(codec.tree)}
+            row = {leaf_name("obs", path): at(row, path) for path, _ in leaves(codec.tree)}
         elif env.has_mask_method:
             row = {"obs": row}
         else:

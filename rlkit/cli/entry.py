@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import nullcontext
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from traceback import walk_tb
@@ -31,6 +32,7 @@ from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
 from rlkit.sweeps.jobs import SweepRefused, as_typed, membership, own_failure, sweep_ending
 from rlkit.sweeps.pbt import PopulationSweeper
+from rlkit.sweeps.processes import host
 from rlkit.sweeps.resumption import with_sweep_resumed
 from rlkit.sweeps.search import OptunaSweeper
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
@@ -106,6 +108,11 @@ def _allow_lazy_help() -> None:
 
 
 def _run_job(tree: DictConfig) -> float | None:
+    job = partial(_run_command, tree)
+    return host().run(job) if HydraConfig.get().mode is RunMode.MULTIRUN else job()
+
+
+def _run_command(tree: DictConfig) -> float | None:
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
     member = membership(hydra_config, tree) if hydra_config.mode is RunMode.MULTIRUN else None

@@ -11,8 +11,7 @@ from rlkit.errors import ConfigError
 from rlkit.interrupts import Interrupts
 from rlkit.planning.budget import Budget
 from rlkit.sweeps.placement import work_left
-from rlkit.sweeps.pruning import Judge, Pruned
-from rlkit.sweeps.search_settings import RUNGS, SearchSettings
+from rlkit.sweeps.search_settings import RUNGS, Judge, Pruned, SearchSettings
 from rlkit.tracking.objective import given_the_target
 from rlkit.tracking.record import PRUNED, was_pruned
 from rlkit.tracking.results import Row, score_of

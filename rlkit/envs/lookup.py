@@ -2,10 +2,10 @@
 
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from copy import deepcopy
 from functools import cache, partial
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from numbers import Number
 from typing import Any
 
@@ -72,12 +72,12 @@ def _register_through_entry_points(module: str) -> None:
     """Some packages leave that to an entry point, which Gymnasium has not called since 1.0."""
     for point in entry_points(group=_GYMNASIUM_PLUGINS):
         if point.module.partition(".")[0] == module.partition(".")[0]:
-            _call_once(point.value)
+            _call_once(point.load())
 
 
 @cache
-def _call_once(target: str) -> None:
-    if callable(register := EntryPoint("", target, _GYMNASIUM_PLUGINS).load()):
+def _call_once(register: Hashable) -> None:
+    if callable(register):
         register()
 
 

@@ -16,6 +16,7 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.config.compose import finish_config
 from rlkit.config.parse import parse_config
 from rlkit.config.schema import Config
+from rlkit.errors import ConfigError
 from rlkit.tracking.objective import direction_for
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep_command import SweepCommand
@@ -23,6 +24,9 @@ from rlkit.tracking.sweep_command import SweepCommand
 
 class SteeringSweeper(Sweeper):
     """One that chooses later jobs by the results of earlier ones."""
+
+    name: str
+    verb: str
 
     def __init__(self, params: Mapping[str, str] | None, **settings: Any) -> None:
         self._params = params or {}
@@ -47,6 +51,21 @@ class SteeringSweeper(Sweeper):
         values = SweepCommand.load(self._files).values if self._files.sweep.exists() else {}
         return with_inherited_settings(finish_config(tree, overrides, values, run_config))
 
+    def _launch(
+        self, fixed: Sequence[str], params: Sequence[Mapping[str, Any]], first: int
+    ) -> list[float | None]:
+        """Run a job for each of these `params`, numbered from `first`, and return their scores."""
+        assert self.launcher is not None
+        self.validate_batch_is_legal(jobs := [[*fixed, *as_arguments(each)] for each in params])
+        return [_score(job) for job in self.launcher.launch(jobs, first)]
+
+    def _refuse(self, kind: str, changes: Mapping[str, str]) -> None:
+        if listed := "; ".join(f"{key}: {change}" for key, change in changes.items()):
+            raise ConfigError(
+                f"The {kind} in {self._files.path} cannot go on with these changes: {listed}. "
+                "Undo them, or choose another hydra.sweep.dir."
+            )
+
     def _direction(self) -> str:
         """Return what `direction=auto` stands for."""
         assert self.config is not None
@@ -60,6 +79,11 @@ class SteeringSweeper(Sweeper):
         lines = [*(f"{key}={values}" for key, values in self._params.items()), *arguments]
         latest = {each.get_key_element(): each for each in parser.parse_overrides(lines)}
         searched = {key: each for key, each in latest.items() if each.is_sweep_override()}
+        if not searched:
+            raise ConfigError(
+                f"hydra/sweeper={self.name} has nothing to {self.verb}. Give a range, as in "
+                "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
+            )
         return searched, [str(o.input_line) for key, o in latest.items() if key not in searched]
 
 
@@ -67,6 +91,6 @@ def as_arguments(params: Mapping[str, Any]) -> list[str]:
     return [f"{key}={value}" for key, value in params.items()]
 
 
-def objective_of(job: JobReturn) -> float | None:
+def _score(job: JobReturn) -> float | None:
     value = job.return_value if job.status is JobStatus.COMPLETED else None
     return value if value is not None and math.isfinite(value) else None

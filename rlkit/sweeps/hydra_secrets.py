@@ -14,6 +14,7 @@ from rlkit.config.secrets import argument_without_secrets, without_secrets
 from rlkit.tracking.run_dir import write_yaml
 from rlkit.tracking.sweep_command import key_of
 
+_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _EXCLUDED = "hydra.job.config.override_dirname.exclude_keys"
 
 
@@ -69,7 +70,7 @@ def private_launch(config: DictConfig, sweep: Path) -> Iterator[None]:
 def clean_file(path: Path) -> None:
     """Rewrite a YAML file of Hydra's without its secrets."""
     with suppress(OSError, yaml.YAMLError):  # it may be absent, or just being written
-        written = yaml.safe_load(path.read_bytes())
+        written = yaml.load(path.read_bytes(), _QUICK_LOADER)
         if (shown := _without_secrets(written)) != written:
             write_yaml(path, shown)
 

@@ -4,7 +4,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -23,15 +23,14 @@ from rlkit.errors import ConfigError, RlkitError, TrainingError
 from rlkit.interrupts import Interrupted
 from rlkit.messages import logger
 from rlkit.sweeps.hydra_secrets import clean_file, leave_secrets_out_of_names, private_launch
-from rlkit.sweeps.orphans import SAVING_S, adopt_workers, ending_with_the_sweep
 from rlkit.sweeps.placement import free_directory
+from rlkit.sweeps.processes import SAVING_S, adopt_workers
 from rlkit.sweeps.search_settings import POPULATION_SWEEPER, SWEEPER
 from rlkit.tracking.abandoned import settle
 from rlkit.tracking.inbox import attending
 from rlkit.tracking.record import is_running
-from rlkit.tracking.relay import relaying
 from rlkit.tracking.run_dir import RunDir
-from rlkit.tracking.sweep import SweepMember, end_sweep, jobs_of, wait_for_jobs
+from rlkit.tracking.sweep import SweepMember, end_sweep, jobs_of, relaying, wait_for_jobs
 from rlkit.tracking.sweep_command import SweepCommand, key_of
 
 
@@ -59,6 +58,9 @@ class SweepWatcher(Callback):
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
         # Hydra prints these if the job has failed.
         job_return.overrides = [*map(argument_without_secrets, job_return.overrides or ())]
+        if isinstance(failure := job_return._return_value, JobFailedError):
+            # Hydra keeps it until the sweep ends, and its traceback holds all that the job made.
+            failure.__traceback__ = failure.__context__ = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
@@ -142,12 +144,7 @@ def _command_of(config: DictConfig) -> SweepCommand:
 def membership(hydra: HydraConf, tree: DictConfig) -> SweepMember:
     files = RunDir(Path(hydra.runtime.cwd, hydra.sweep.dir))
     clean_file(files.path / "multirun.yaml")
-    # A program that took the watcher out of Hydra's callbacks has no such file.
-    command = (
-        SweepCommand.load(files)
-        if files.sweep.exists()
-        else SweepCommand([], {}, auto_defaults=True)
-    )
+    command = SweepCommand.load(files)
     arguments = tuple(as_typed(hydra.overrides.task))
     is_named = OmegaConf.is_interpolation(tree.data, "record") or "data.record" in command.varying
     return SweepMember(files, command, int(hydra.job.num), arguments, names_its_record=is_named)
@@ -157,8 +154,7 @@ def membership(hydra: HydraConf, tree: DictConfig) -> SweepMember:
 def own_failure(member: SweepMember, hydra: HydraConf, tree: DictConfig) -> Iterator[None]:
     """Report a job's failure now: Hydra shows only a sweep's first, and ends it on `sys.exit`."""
     try:
-        with ending_with_the_sweep() if "joblib" in hydra.launcher._target_ else nullcontext():
-            yield
+        yield
     except (Exception, SystemExit) as error:
         if isinstance(error.__context__, Interrupted):  # the launcher's own way of ending the job
             raise

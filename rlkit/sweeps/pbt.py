@@ -6,24 +6,24 @@ it is acted on, so a sweep that is killed goes on as it would have.
 """
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import yaml
 
-from rlkit.atomic import write_atomically
 from rlkit.checkpoints.run_config import run_config
 from rlkit.config.rules import choice, integer, number, spell
 from rlkit.config.saved import INCIDENTAL, differences, may_change_on_resume
-from rlkit.errors import ConfigError, TrainingError, did_you_mean
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.planning.budget import Budget
-from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
+from rlkit.sweeps.base import SteeringSweeper
 from rlkit.sweeps.mutation import Choices, Interval, mutated, range_of
+from rlkit.sweeps.search_settings import checked_settings
 from rlkit.tracking.abandoned import send
 from rlkit.tracking.objective import steps_taken
 from rlkit.tracking.population import Member, Population, run_of, snapshot_for
 from rlkit.tracking.record import PRUNED, add_tags
+from rlkit.tracking.run_dir import write_yaml
 
 Ranges = Mapping[str, Choices | Interval]
 
@@ -39,6 +39,8 @@ _RULES = {
 class PopulationSweeper(SteeringSweeper):
     """A Hydra sweeper that replaces the worst runs by mutated copies of the best."""
 
+    name, verb = "pbt", "vary"
+
     def sweep(self, arguments: list[str]) -> None:
         searched, self._fixed = self._split(arguments)
         ranges = {key: range_of(each) for key, each in searched.items()}
@@ -53,13 +55,7 @@ class PopulationSweeper(SteeringSweeper):
         self._announce(population)
 
     def _open(self, space: dict[str, str], ranges: Ranges) -> Population:
-        name = min(self._given.keys() - _RULES.keys(), default=None, key=str)
-        if name is not None:
-            hint = did_you_mean(name, _RULES)
-            raise ConfigError(
-                f"There is no key hydra.sweeper.{name}.{hint} pbt takes: {', '.join(_RULES)}."
-            )
-        settings = {k: _RULES[k].check(f"hydra.sweeper.{k}", x) for k, x in self._given.items()}
+        settings = checked_settings(self._given, _RULES)
         rng = np.random.default_rng(settings["seed"])
         size = settings["population"]
         members = [
@@ -75,11 +71,6 @@ class PopulationSweeper(SteeringSweeper):
         return population
 
     def _check(self, ranges: Ranges, example: Member) -> None:
-        if not ranges:
-            raise ConfigError(
-                "hydra/sweeper=pbt has nothing to vary. Give a range, as in "
-                "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
-            )
         key = next((key for key in ranges if not may_change_on_resume(key)), None)
         if key is not None:
             raise ConfigError(
@@ -109,22 +100,15 @@ class PopulationSweeper(SteeringSweeper):
         if not changes and (first := run_of(self._files, 0)).config.exists():
             config = self._config_for(self._fixed, population.members[0].values)
             changes = differences(run_config(first.path), config, INCIDENTAL)
-        if changes:
-            listed = "; ".join(f"{key}: {change}" for key, change in changes.items())
-            raise ConfigError(
-                f"The population in {self._files.path} cannot go on with these changes: {listed}. "
-                "Undo them, or choose another hydra.sweep.dir."
-            )
+        self._refuse("population", changes)
         return population
 
     def _train(self, population: Population) -> None:
-        assert self.launcher is not None
         members = [population.members[each] for each in population.alive]
-        jobs: Sequence[Sequence[str]] = [[*self._fixed, *as_arguments(m.values)] for m in members]
-        self.validate_batch_is_legal(jobs)
-        results = self.launcher.launch(jobs, population.generation * len(jobs))
-        for each, member, result in zip(population.alive, members, results, strict=True):
-            member.scores.append(objective_of(result))
+        first = population.generation * len(members)
+        scores = self._launch(self._fixed, [member.values for member in members], first)
+        for each, member, score in zip(population.alive, members, scores, strict=True):
+            member.scores.append(score)
             member.steps = steps_taken([run_of(self._files, each)])
         if not (ranking := population.ranking()):
             raise TrainingError(
@@ -132,8 +116,8 @@ class PopulationSweeper(SteeringSweeper):
                 ". If it had yet to be logged, start anew with fewer hydra.sweeper.generations. "
                 "An estimate that a run does not trust is no value."
             )
-        scores = (f"{each} at {population.members[each].scores[-1]:.5g}" for each in ranking)
-        print(f"Generation {population.generation + 1}: members {', '.join(scores)}", flush=True)
+        told = (f"{each} at {population.members[each].scores[-1]:.5g}" for each in ranking)
+        print(f"Generation {population.generation + 1}: members {', '.join(told)}", flush=True)
 
     def _replace_the_worst(self, population: Population, ranges: Ranges) -> None:
         rng = np.random.default_rng([population.settings["seed"], population.generation])
@@ -168,5 +152,5 @@ class PopulationSweeper(SteeringSweeper):
             "run_dir": str(run_of(self._files, best).path),
             "schedule": [{"from_generation": each.born + 1} | each.values for each in ancestors],
         }
-        write_atomically(self._files.best_trial, yaml.safe_dump(summary, sort_keys=False).encode())
+        write_yaml(self._files.best_trial, summary)
         print(f"Best member: {best}, at {value:.6g}, in {summary['run_dir']}")

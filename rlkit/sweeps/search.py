@@ -3,27 +3,36 @@
 Hydra's own Optuna plugin pins Optuna below version 3, whose storage cannot live beside MLflow's.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
-import yaml
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
-from rlkit.atomic import write_atomically
+from rlkit.checkpoints.run_config import run_config
+from rlkit.config.rules import spell
+from rlkit.config.saved import INCIDENTAL, differences
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.messages import logger, rounded
-from rlkit.sweeps.base import SteeringSweeper, as_arguments, objective_of
-from rlkit.sweeps.continuation import require_same_search
-from rlkit.sweeps.pruning import Pruned
-from rlkit.sweeps.search_settings import SearchSettings
-from rlkit.sweeps.search_space import distribution_of
-from rlkit.tracking.study import STUDY, best_trial, load_optuna, open_storage, rerun_on_fresh_seeds
+from rlkit.sweeps.base import SteeringSweeper, as_arguments
+from rlkit.sweeps.search_settings import Pruned, SearchSettings
+from rlkit.tracking.run_dir import write_yaml
+from rlkit.tracking.study import (
+    STUDY,
+    best_trial,
+    load_optuna,
+    open_storage,
+    rerun_on_fresh_seeds,
+    runs_of_trial,
+)
 from rlkit.tracking.sweep_command import key_of
 
 
 class OptunaSweeper(SteeringSweeper):
     """A Hydra sweeper whose trials are chosen and pruned by Optuna."""
+
+    name, verb = "optuna", "search"
 
     def sweep(self, arguments: list[str]) -> None:
         optuna = load_optuna()
@@ -43,7 +52,7 @@ class OptunaSweeper(SteeringSweeper):
             load_if_exists=True,
         )
         space = {key: distribution_of(each, study.trials) for key, each in searched.items()}
-        require_same_search(study, settings, space, self._files, partial(self._config_for, fixed))
+        self._refuse("search", self._changes(study, settings, space, fixed))
         study.set_user_attr("seeds", settings.seeds)
         # Seeded anew, or a continued search would draw its first trials again.
         study.sampler = optuna.samplers.TPESampler(
@@ -57,12 +66,10 @@ class OptunaSweeper(SteeringSweeper):
         self._announce(study)
 
     def _run(self, study: Any, trials: Sequence[Any], fixed: Sequence[str]) -> None:
-        assert self.launcher is not None
-        jobs = [[*fixed, *as_arguments(trial.params)] for trial in trials]
-        self.validate_batch_is_legal(jobs)
+        scores = self._launch(fixed, [trial.params for trial in trials], trials[0].number)
         states = load_optuna().trial.TrialState
-        for trial, job in zip(trials, self.launcher.launch(jobs, trials[0].number), strict=True):
-            if isinstance(value := objective_of(job), Pruned):
+        for trial, value in zip(trials, scores, strict=True):
+            if isinstance(value, Pruned):
                 outcome, value, state = f"pruned at {rounded(value, 6)}", None, states.PRUNED
             elif value is None:
                 state, outcome = states.FAIL, "no result"
@@ -72,11 +79,6 @@ class OptunaSweeper(SteeringSweeper):
             print(f"Trial {trial.number}: {outcome}", flush=True)
 
     def _check(self, settings: SearchSettings, searched: dict[str, Any], fixed: list[str]) -> None:
-        if not searched:
-            raise ConfigError(
-                "hydra/sweeper=optuna has nothing to search. Give a range, as in "
-                "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
-            )
         if self._command == "rerun":
             raise ConfigError("command=rerun cannot be searched. Give the run's keys instead.")
         if self._command != "train" and (settings.pruner or settings.seeds):
@@ -88,6 +90,31 @@ class OptunaSweeper(SteeringSweeper):
                 "seed is searched like any other key, so the best trial may only be the "
                 "luckiest. To score trials by their mean over seeds: 'hydra.sweeper.seeds=[0,1,2]'."
             )
+
+    def _changes(
+        self, study: Any, settings: SearchSettings, space: dict[str, Any], fixed: list[str]
+    ) -> dict[str, str]:
+        """Return what would have new trials answer another question than the earlier ones."""
+        changes = {}
+        if settings.direction not in ("auto", before := study.direction.name.lower()):
+            changes["hydra.sweeper.direction"] = f"{before} -> {settings.direction}"
+        trials = [trial for trial in study.trials if trial.state.name != "FAIL"]
+        seeds = study.user_attrs.get("seeds") or ()
+        if trials and set(seeds) != set(settings.seeds or ()):
+            changes["hydra.sweeper.seeds"] = f"{spell(seeds or None)} -> {spell(settings.seeds)}"
+        for trial in study.trials:
+            for key in space.keys() & trial.distributions.keys():
+                old, new = trial.distributions[key], space[key]
+                try:
+                    load_optuna().distributions.check_distribution_compatibility(old, new)
+                except ValueError:
+                    changes[key] = f"{_spelt(old)} -> {_spelt(new)}"
+        for trial in trials:
+            if runs := runs_of_trial(self._files, trial.number):
+                now = self._config_for(fixed, {k: x for k, x in trial.params.items() if k in space})
+                ignored = INCIDENTAL + (("seed",) if settings.seeds else ())
+                return changes | differences(run_config(runs[0].path), now, ignored)
+        return changes
 
     def _announce(self, study: Any) -> None:
         states = load_optuna().trial.TrialState
@@ -111,7 +138,7 @@ class OptunaSweeper(SteeringSweeper):
             "pruned_trials": pruned,
             "on_fresh_seeds": rerun_on_fresh_seeds(self._files, best.number),
         }
-        write_atomically(self._files.best_trial, yaml.safe_dump(summary, sort_keys=False).encode())
+        write_yaml(self._files.best_trial, summary)
         lost = f" ({len(failed)} failed)" if failed else ""
         print(
             f"Best trial{lost}: {best.number}, at {rounded(best.value, 6)}:",
@@ -133,3 +160,41 @@ def _trials_to_run(study: Any, space: Mapping[str, Any], total: int) -> Iterator
             study.tell(trial.number, state=states.FAIL)
     for _ in range(len(study.trials), total):
         yield study.ask(space)
+
+
+def _spelt(distribution: Any) -> str:
+    if hasattr(distribution, "choices"):
+        return ",".join(distribution.choices)
+    return f"{'log ' if distribution.log else ''}interval({distribution.low},{distribution.high})"
+
+
+def distribution_of(override: Override, trials: Sequence[Any]) -> Any:
+    """Return Optuna's distribution for a swept value.
+
+    A study whose `trials` took a range as unordered choices goes on doing so.
+    """
+    kinds, sweep, key = load_optuna().distributions, override.value(), override.get_key_element()
+    were_choices = any(hasattr(trial.distributions.get(key), "choices") for trial in trials)
+    low: Any
+    high: Any
+    try:
+        if isinstance(sweep, IntervalSweep):
+            low, high, spacing = sweep.start, sweep.end, {}
+        elif isinstance(sweep, RangeSweep) and not were_choices:
+            low, high = _ends(sweep)
+            spacing = {"step": abs(sweep.step)}
+        else:
+            return kinds.CategoricalDistribution(list(override.sweep_string_iterator()))
+        is_whole = all(isinstance(number, int) for number in (low, high, *spacing.values()))
+        kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
+        return kind(low, high, log="log" in sweep.tags, **spacing)
+    except ValueError as error:
+        raise ConfigError(f"{override.input_line}: {error}") from None
+
+
+def _ends(sweep: Any) -> list[float]:
+    # Rounded, since in floats three steps of 0.1 are not quite 0.3.
+    count = math.ceil(round((sweep.stop - sweep.start) / sweep.step, 9)) if sweep.step else 0
+    if count < 1:
+        raise ValueError("the range is empty.")
+    return sorted([sweep.start, round(sweep.start + (count - 1) * sweep.step, 12)])

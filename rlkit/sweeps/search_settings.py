@@ -1,12 +1,13 @@
-"""The keys under `hydra.sweeper` that a search takes."""
+"""What a search's trials know of it: its keys under `hydra.sweeper`, and its pruner."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit.config.rules import OPTIONS, choice, integer, list_of
+from rlkit.config.rules import OPTIONS, Rule, choice, integer, list_of
 from rlkit.errors import ConfigError, did_you_mean
-from rlkit.tracking.study import load_optuna
+from rlkit.tracking.study import STUDY, load_optuna, open_storage
+from rlkit.tracking.sweep import SweepMember
 
 SWEEPER = "hydra_plugins.rlkit.OptunaSweeper"
 POPULATION_SWEEPER = "hydra_plugins.rlkit.PopulationSweeper"
@@ -31,6 +32,16 @@ _RULES = {
 }
 
 
+def checked_settings(values: Mapping[str, Any], rules: Mapping[str, Rule]) -> dict[str, Any]:
+    if (name := min(values.keys() - rules.keys(), default=None, key=str)) is not None:
+        known = [*rules, "params"]
+        raise ConfigError(
+            f"There is no key hydra.sweeper.{name}.{did_you_mean(name, known)} "
+            f"The search takes: {', '.join(known)}."
+        )
+    return {key: rules[key].check(f"hydra.sweeper.{key}", x) for key, x in values.items()}
+
+
 @dataclass(frozen=True)
 class SearchSettings:
     """The checked settings of an Optuna search."""
@@ -45,14 +56,7 @@ class SearchSettings:
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "SearchSettings":
-        name = min(values.keys() - _RULES.keys(), default=None, key=str)
-        if name is not None:
-            known = [*_RULES, "params"]
-            raise ConfigError(
-                f"There is no key hydra.sweeper.{name}.{did_you_mean(name, known)} "
-                f"The search takes: {', '.join(known)}."
-            )
-        settings = cls(**{k: _RULES[k].check(f"hydra.sweeper.{k}", x) for k, x in values.items()})
+        settings = cls(**checked_settings(values, _RULES))
         if settings.seeds and len(set(settings.seeds)) < len(settings.seeds):
             raise ConfigError("hydra.sweeper.seeds has a seed twice. Give each once.")
         if settings.pruner_config and not settings.pruner:
@@ -71,3 +75,32 @@ class SearchSettings:
             raise ConfigError(
                 f"hydra.sweeper.pruner_config, for Optuna's {name}: {error}"
             ) from None
+
+
+class Pruned(float):
+    """What a job returns if it was stopped: the value that it had then."""
+
+
+class Judge:
+    """Hears a trial's intermediate values, and says when it should stop."""
+
+    def __init__(self, member: SweepMember, settings: SearchSettings) -> None:
+        optuna, storage = load_optuna(), open_storage(member.sweep)
+        study = optuna.load_study(
+            study_name=STUDY,
+            storage=storage,
+            sampler=optuna.samplers.RandomSampler(),  # idle, since the parameters are drawn
+            pruner=settings.build_pruner(),
+        )
+        study_id = storage.get_study_id_from_name(STUDY)
+        trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, member.number)
+        self._trial = optuna.trial.Trial(study, trial_id)
+        self.last_rung: int = storage.get_trial(trial_id).last_step or 0
+        """The latest that it has been told of, perhaps before an interruption."""
+
+    def report(self, value: float, rung: int) -> None:
+        self._trial.report(value, rung)
+        self.last_rung = rung
+
+    def should_prune(self) -> bool:
+        return bool(self.last_rung and self._trial.should_prune())

@@ -56,6 +56,8 @@ def _serve(store: Store, ticket: Ticket) -> None:
             _report(ticket, files, DELETED)
         except Exception:
             _report(ticket, files, GAVE_UP)
+            with suppress(OSError):  # an earlier ticket of this run may have taken it away
+                files.unsent.touch()
             return
         files.unsent.unlink(missing_ok=True)
     finally:

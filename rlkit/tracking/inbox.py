@@ -95,6 +95,10 @@ class Inbox:
     def of(cls, owner: RunDir, store: str) -> "Inbox":
         return cls(owner.path / ".tracking" / f"{crc32(f'{platform.node()} {store}'.encode()):x}")
 
+    @classmethod
+    def all_of(cls, owner: RunDir) -> list["Inbox"]:
+        return [cls(path) for path in owner.path.glob(".tracking/*")]
+
     def new_ticket(self) -> Ticket:
         return Ticket(self.path / uuid4().hex)
 

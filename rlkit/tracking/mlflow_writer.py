@@ -1,16 +1,20 @@
 """Copies one run into MLflow, without its secrets. For the helper process only."""
 
 import re
+import shutil
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
+import yaml
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
@@ -20,16 +24,17 @@ from rlkit.config.saved import saved_config
 from rlkit.config.secrets import without_password, without_secrets
 from rlkit.tracking.layout_picture import draw_layout
 from rlkit.tracking.mlflow_model import log_policies
-from rlkit.tracking.mlflow_store import copy_without_secrets, open_experiment
 from rlkit.tracking.naming import code_of, name_for, settings_code, with_short_numbers
 from rlkit.tracking.record import MODEL_PROBLEMS, add_tags, end_time_ms, is_running
 from rlkit.tracking.results import read_rows
-from rlkit.tracking.run_dir import RunDir, read_json, write_json
+from rlkit.tracking.run_dir import RunDir, read_json, write_json, write_yaml
 from rlkit.tracking.store import Store
 
 _ONE_AT_A_TIME = Lock()
 """For matplotlib and MLflow's model logging, which keep global state."""
 _NOT_IN_A_NAME = re.compile(r"[^\w./ -]")
+_ARTIFACTS = "mlartifacts"
+_SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class DeletedError(Exception):
@@ -84,7 +89,7 @@ class Writer:
         """Find this directory's run in the store, or create it."""
         config, files, record = self._config, self._files, self._record
         experiment = config.tracking.experiment if config else record["experiment"]
-        client, experiment_id = open_experiment(self._store, experiment)
+        client, experiment_id = _open_experiment(self._store, experiment)
         uri = without_password(self._store.uri)
         with FileLock(files.path / ".link.lock"):  # a sweep's jobs all want their parent at once
             if run := self._linked_run(client, uri):
@@ -151,7 +156,7 @@ class Writer:
         for path in files.artifacts:
             if path.exists() and self._files_sent.get(path) != (at := path.stat().st_mtime_ns):
                 with TemporaryDirectory() as directory:
-                    copy_without_secrets(path, copy := Path(directory, path.name))
+                    _copy_without_secrets(path, copy := Path(directory, path.name))
                     client.log_artifact(self._run_id, str(copy))
                 self._files_sent[path] = at
                 yield f"sent {path.name}"
@@ -197,3 +202,47 @@ class Writer:
                 metrics += [Metric(name, float(x), when_ms, step) for name, x in row.items()]
         if metrics:
             yield metrics, position
+
+
+def _copy_without_secrets(source: Path, destination: Path) -> None:
+    if source.suffix == ".json":
+        write_json(destination, without_secrets(read_json(source)))
+    elif source.suffix == ".yaml":
+        write_yaml(destination, without_secrets(yaml.safe_load(source.read_bytes())))
+    else:
+        shutil.copyfile(source, destination)
+
+
+def _open_experiment(store: Store, experiment: str) -> tuple[MlflowClient, str]:
+    """Return a client and the experiment's id, creating the experiment if needed."""
+    path = store.sqlite_file
+    if path is None:
+        client = MlflowClient(store.uri)
+        return client, _experiment_id(client, experiment, None)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            _create_database(path)
+        client = MlflowClient(store.uri)
+        return client, _experiment_id(client, experiment, (path.parent / _ARTIFACTS).as_uri())
+
+
+def _create_database(path: Path) -> None:
+    """Creation takes seconds, and a file left half made would never open again."""
+    with TemporaryDirectory(dir=path.parent, prefix=".new-mlflow-") as directory:
+        fresh = Path(directory, path.name)
+        # Closed first, since Windows does not rename a file that is open.
+        SqlAlchemyStore(Store.at(fresh).uri, (path.parent / _ARTIFACTS).as_uri()).engine.dispose()
+        fresh.replace(path)
+
+
+def _experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:
+    # A deleted experiment keeps its name and takes no runs.
+    for candidate in (name if number == 1 else f"{name}-{number}" for number in count(1)):
+        found = client.get_experiment_by_name(candidate)
+        if found is None:
+            return client.create_experiment(candidate, artifacts, _SHOW_AS_TRAINING)
+        if found.lifecycle_stage == "active":
+            break
+    assert found is not None
+    return str(found.experiment_id)

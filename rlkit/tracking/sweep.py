@@ -2,10 +2,11 @@
 
 import os
 import platform
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event, Thread
 from time import monotonic
 from typing import Any
 
@@ -15,14 +16,18 @@ from rlkit.config.command_line import command_line
 from rlkit.config.schema import TrackingConfig
 from rlkit.config.secrets import argument_without_secrets, has_hidden_secret
 from rlkit.config.signatures import fingerprint
-from rlkit.errors import ConfigError
+from rlkit.errors import ConfigError, RlkitError
 from rlkit.messages import logger
 from rlkit.planning.machine import Seat
 from rlkit.tracking.abandoned import send, settle, store_of
-from rlkit.tracking.record import is_running, record_end, record_start, status_after
+from rlkit.tracking.inbox import Inbox, is_attended
+from rlkit.tracking.record import final_status, is_running, record_end, record_start, status_after
 from rlkit.tracking.run_dir import RunDir, path_to, read_json
 from rlkit.tracking.store import Store
 from rlkit.tracking.sweep_command import SweepCommand, key_of
+from rlkit.tracking.tracker import Tracker, wait_for_backlog
+
+_LOOK_S = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,16 @@ class SweepMember:
     @property
     def params(self) -> dict[str, str]:
         return _params(self.arguments)
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.command.host not in (None, platform.node())
+
+    @property
+    def leaves_tracking_to_the_sweep(self) -> bool:
+        """Whether the sweep's process will wait for MLflow, so that the next job can begin."""
+        is_scheduled = "SUBMITIT_EXECUTOR" in os.environ  # and its helper is killed with it
+        return not (self.is_elsewhere or is_scheduled) and is_attended(self.sweep)
 
     def is_named_apart(self, params: dict[str, str]) -> bool:
         """Return whether a run with these `params` had another value of a key that varies."""
@@ -88,7 +103,7 @@ class SweepMember:
 
 def may_write(store: Store, member: SweepMember | None) -> bool:
     """Return whether this process may write to the store. SQLite is for one machine alone."""
-    is_elsewhere = member is not None and member.command.host not in (None, platform.node())
+    is_elsewhere = member is not None and member.is_elsewhere
     return not (store.sqlite_file and (is_elsewhere or "SLURM_ARRAY_TASK_ID" in os.environ))
 
 
@@ -97,6 +112,8 @@ def end_sweep(files: RunDir, uri: str | None, error: BaseException | None) -> No
     if status != "FINISHED":
         logger.info(f"To go on with the sweep: {command_line(resume=files.path)}")
     wait_for_jobs(files, 1)  # an interrupted launcher has only just killed them
+    for inbox in Inbox.all_of(files):
+        wait_for_backlog(inbox, 0, print)
     settle(jobs := jobs_of(files), files, uri)
     if files.mlflow_link.exists():
         _send(files, files, uri)
@@ -155,3 +172,35 @@ def record_path(asked: str, files: RunDir, member: SweepMember | None) -> Path:
         if has_several_runs or not member.names_its_record:
             return files.path / Path(asked).name
     return Path(asked).absolute()
+
+
+@contextmanager
+def relaying(sweep: RunDir, uri: str | None) -> Iterator[None]:
+    """Track the jobs on other machines, which leave an SQLite store alone, during the block."""
+    trackers: dict[str, tuple[RunDir, Tracker]] = {}
+
+    def look(is_last: bool) -> None:
+        for job in jobs_of(sweep):
+            is_waiting = job.unsent.exists() and str(job.path) not in trackers
+            if is_waiting and read_json(job.record).get("host") != platform.node():
+                with suppress(RlkitError):  # the end of the sweep will say what is wrong
+                    if (store := store_of(job, uri)).sqlite_file:
+                        trackers[str(job.path)] = job, Tracker(store, job, sweep)
+        for name, (job, tracker) in list(trackers.items()):
+            if is_last or not is_running(job):
+                del trackers[name]
+                if problem := tracker.close(final_status(job)):
+                    logger.warning(problem)
+
+    def follow() -> None:
+        while not ended.wait(_LOOK_S):
+            look(is_last=False)
+        look(is_last=True)
+
+    ended, thread = Event(), Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -10,14 +10,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rlkit.atomic import writing
 from rlkit.config.secrets import without_password
 from rlkit.processes import start_python
-from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox
+from rlkit.tracking.inbox import DELETED, GAVE_UP, RETRYING, Inbox, Ticket
 from rlkit.tracking.record import Status
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store, trust_store_of
@@ -26,6 +26,8 @@ MODULE_PATH = "RLKIT_MODULE_PATH"
 """An environment variable with the run's `sys.path`, on which a logged model's code is found."""
 _STALL_S = 120
 """How long to wait for a helper that gets nowhere. One that moves is never cut off."""
+_LONGEST_BACKLOG = 8
+"""Of runs that have ended. Each has a thread, and they take turns to write."""
 _FIRST_WORD_S, _NEXT_WORD_S, _CHECK_S, _MOST_STARTS = 0.5, 1.5, 0.25, 5
 # A short run waits for the helper, which would spend a second collecting garbage while it imports.
 _HELPER = (
@@ -98,23 +100,23 @@ class Tracker:
         self._files.unsent.unlink(missing_ok=True)  # the user is told, and it is theirs to retry
         return self._complaint("does not have all of this run", why)
 
+    def leave(self, status: Status) -> None:
+        """Close without waiting for this run, but only for a helper that is far behind."""
+        self._ticket.close(status)
+        self._wait(lambda: self._inbox.has_a_helper or self._ticket.is_done)
+        wait_for_backlog(self._inbox, _LONGEST_BACKLOG, self._say)
+
     def _wait(self, is_over: Callable[[], bool]) -> str | None:
         """Return why the wait was given up, if it was."""
-        progress, moved_at = "starting", time.monotonic()
-        next_word_at = moved_at + _FIRST_WORD_S
-        while not is_over():
+        for has_stalled in _waiting(lambda: [self._ticket], self._say):
+            if is_over():
+                break
             if not self._keep_a_helper():
                 return "its helper process cannot start, or keeps dying"
-            now, latest = time.monotonic(), self._ticket.progress or progress
-            progress, moved_at = latest, moved_at if latest == progress else now
-            if now - moved_at > _STALL_S:
+            if has_stalled:
                 if self._helper is not None:
                     self._helper.kill()
                 return f"no answer in {_STALL_S} s"
-            if now >= next_word_at:
-                self._say(f"Waiting for MLflow: {progress}.")
-                next_word_at = now + _NEXT_WORD_S
-            time.sleep(0.02)
         return None
 
     def _keep_a_helper(self) -> bool:
@@ -151,3 +153,29 @@ class Tracker:
     def _complaint(self, what: str, why: str) -> str:
         store, log = without_password(self.store.uri), self._files.tracking_log
         return f"MLflow at {store} {what}: {why[:500]} (see {log})."
+
+
+def wait_for_backlog(inbox: Inbox, longest: int, say: Callable[[str], object]) -> None:
+    """Wait until the helper has no more than so many runs in hand that have ended."""
+
+    def ended() -> list[Ticket]:
+        return [ticket for ticket in map(Ticket, sorted(inbox.tickets())) if ticket.status]
+
+    for has_stalled in _waiting(ended, say):
+        if len(ended()) <= longest or has_stalled or not inbox.has_a_helper:
+            return
+
+
+def _waiting(tickets: Callable[[], list[Ticket]], say: Callable[[str], object]) -> Iterator[bool]:
+    """Yield, every moment, whether these have been stuck for too long."""
+    progress, moved_at = ["starting"], time.monotonic()
+    next_word_at = moved_at + _FIRST_WORD_S
+    while True:
+        yield time.monotonic() - moved_at > _STALL_S
+        time.sleep(0.02)
+        now, latest = time.monotonic(), [x for each in tickets() if (x := each.progress)]
+        if latest and latest != progress:
+            progress, moved_at = latest, now
+        if now >= next_word_at:
+            say(f"Waiting for MLflow: {progress[0]}.")
+            next_word_at = now + _NEXT_WORD_S

@@ -195,7 +195,7 @@ class Recorder:
             logger.warning(f"objective={name} was never logged.{did_you_mean(name, self._logged)}")
 
     def mlflow_run_id(self) -> str | None:
-        if self._tracker is not None:
+        if self._tracker is not None and self._member is None:  # nobody asks a sweep's job for it
             self._tracker.wait_for_run()
         return read_json(self._files.mlflow_link).get("run_id")
 
@@ -210,13 +210,20 @@ class Recorder:
             if self._store and not self._tracker:  # whoever was following it may have ended first
                 self._files.unsent.touch()
             self._say(f"Results: {(path := self._files.path)}")
-            if problem := self._tracker and self._tracker.close(status):
+            if problem := self._tracker and self._stop_tracking(self._tracker, status):
                 sync = command_line(command="sync", runs=path)
                 logger.warning(f"{problem} To send the rest: {sync}")
             elif self._store:
                 self._say(f"MLflow UI: {self._store.how_to_open(self._files)}")
             if lacks := read_json(self._files.record).get("tags", {}).get(MODEL_PROBLEMS):
                 logger.warning(f"the MLflow model loads only where its code is. {lacks}")
+
+    def _stop_tracking(self, tracker: Tracker, status: Status) -> str | None:
+        has_a_model = self._job.config.tracking.log_model  # whose problems are told at once
+        if has_a_model or not (self._member and self._member.leaves_tracking_to_the_sweep):
+            return tracker.close(status)
+        tracker.leave(status)
+        return None
 
     def _check_best_by(self) -> None:
         name, logged = self._job.plan.best_by, self._logged

@@ -13,8 +13,8 @@ import rlkit
 from rlkit.config.keys import as_plain_data
 from rlkit.config.parse import parse_config
 from rlkit.report.search import Search
+from rlkit.sweeps.search import distribution_of
 from rlkit.sweeps.search_settings import SearchSettings
-from rlkit.sweeps.search_space import distribution_of
 from rlkit.tracking.objective import direction_for, given_the_target
 from rlkit.tracking.results import last_value
 from rlkit.tracking.run_dir import RunDir

@@ -21,8 +21,8 @@ import yaml
 from mlflow import MlflowClient
 
 import rlkit
-from rlkit.tracking.mlflow_store import _create_database
 from rlkit.tracking.mlflow_view import experiment_to_show
+from rlkit.tracking.mlflow_writer import _create_database
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.store import Store
 from rlkit.tracking.tracker import Tracker

@@ -1,0 +1,86 @@
+"""Jobs that follow each other in one process."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import cli, read_results, start_cli, wait_until
+
+pytestmark = pytest.mark.slow
+
+SHORT = "tracking.enabled=false", "device=cpu", "hydra.sweep.dir=sweep", "env.compile=false"
+SHORT += "algorithm.train_batch_size=64", "sampler.num_workers=0", "fast_path=false"
+ENV = """
+import os, typing, warnings
+from pathlib import Path
+import gymnasium as gym, numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+
+MADE = []
+
+class Mine(CartPoleEnv):
+    def __init__(self, does):
+        super().__init__()
+        self.does = does
+        MADE.append(self)
+        Path(f"{does}.pid").write_text(str(os.getpid()))
+        if does == "meddle":
+            np.random.set_bit_generator(np.random.PCG64())
+        if does == "crash":
+            os._exit(7)
+        if does == "patch":
+            step = CartPoleEnv.step
+            CartPoleEnv.step = lambda env, action: step(env, 0)
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, len(MADE) + np.random.random() + len(os.environ.get("BONUS", "")), *rest
+
+    def close(self):
+        if self.does == "meddle" and len(MADE) > 1:
+            import torch
+            torch.set_default_dtype(torch.float64)
+            torch.set_default_device("meta")
+            warnings.simplefilter("error")
+            os.environ["BONUS"] = "yes"
+            os.chdir(Path(__file__).with_name("sweep"))
+
+Maybe = typing.Optional[Mine]
+gym.register("Mine-v0", Mine)
+"""
+
+
+@pytest.fixture(autouse=True)
+def env():
+    Path("mine.py").write_text(ENV)
+
+
+def results(job):
+    rows = read_results(f"sweep/{job}")
+    return [{name: x for name, x in row.items() if not name.startswith("time/")} for row in rows]
+
+
+def test_a_job_finds_nothing_of_earlier_ones():
+    jobs = "meddle", "reused", "patch", "crash", "fresh"
+    varied = f"env.kwargs.does={','.join(jobs)}"
+    done = cli("-m", *SHORT, "env.id=mine:Mine-v0", varied, "stop.iterations=2", expect=1)
+    meddle, reused, patch, crash, fresh = (Path(f"{job}.pid").read_text() for job in jobs)
+    assert meddle == reused == patch
+    assert len({patch, crash, fresh}) == 3
+    assert results(1) == results(4) != results(2)
+    assert len(results(1)) == 2
+    assert done.stderr.count("holds on to code of mine") == 1
+    assert "The process of job 3 ended with 7" in done.stderr
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it signals a process")
+def test_ctrl_c_reaches_a_job_in_a_process_of_its_own():
+    jobs = "env.kwargs.does=patch", "stop.iterations=1,1000000"
+    with start_cli("-m", *SHORT, "env.id=mine:Mine", *jobs) as process:
+        wait_until(Path("sweep/1/result.jsonl").exists)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=200)[1]
+    assert (process.returncode, "starts a new process" in said) == (128 + signal.SIGINT, True)
+    assert Path(f"sweep/1/checkpoints/iteration_{len(results(1)):06d}.pt").exists()

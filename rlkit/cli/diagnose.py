@@ -13,11 +13,19 @@ from rlkit.errors import ConfigError
 from rlkit.plugins.commands import Invocation
 from rlkit.report.figures import Chart, shortened
 from rlkit.report.page import bullets, page, panels, paragraph, statement
+from rlkit.tracking.curves import Curves
 from rlkit.tracking.objective import LENGTH, RETURN
 from rlkit.tracking.record import DIAGNOSIS
 from rlkit.tracking.results import Row
 from rlkit.tracking.run_dir import RunDir, read_json
-from rlkit.tracking.verdicts import EVALUATED, Examiner, examiners, verdicts_on
+from rlkit.tracking.verdicts import (
+    EVALUATED,
+    checked,
+    curves_for,
+    last_word,
+    unexplained_stall,
+    verdicts_on,
+)
 
 _USUAL_CURVES = (
     *(RETURN, EVALUATED, LENGTH, "train/entropy", "train/kl"),
@@ -42,11 +50,11 @@ def diagnose(invocation: Invocation) -> None:
         sections["The run failed"] = [bullets(texts, are_warnings=True)]
     elif not rows:
         raise ConfigError(f"checkpoint={files.path} has not finished an iteration yet.")
-    judges = examiners(config, read_json(files.plan))
-    found = list(verdicts_on(rows, judges))
-    for who, examiner in judges:
-        if verdict := examiner.last_word():
-            found.append((rows[-1], verdict._replace(text=who + verdict.text)))
+    policies = curves_for(config, read_json(files.plan))
+    found = list(verdicts_on(rows, policies))
+    for run in policies:
+        if verdict := last_word(run, tags.get("stop_reason")) or unexplained_stall(run):
+            found.append((rows[-1], verdict))
     for number, (row, verdict) in enumerate(found, 1):
         texts.append(text := f"At step {row['timesteps_total']:,}, {verdict.text}")
         heading = f"{number}. {verdict.topic.replace('_', ' ').capitalize()}"
@@ -55,7 +63,7 @@ def diagnose(invocation: Invocation) -> None:
         sections["About the env"] = [bullets(of_the_env)]
     texts += [f"About the env: {text}" for text in of_the_env]
     if not texts:
-        texts = list(_all_clear(steps, record.get("status"), judges))
+        texts = list(_all_clear(steps, record.get("status"), policies))
         sections["Verdict"] = [statement(texts[0]), *map(paragraph, texts[1:])]
     usual = [name for name in _all_names(rows) if name.endswith(_USUAL_CURVES)]
     sections["Curves"] = [_curves(rows, usual)] if usual else []
@@ -64,15 +72,13 @@ def diagnose(invocation: Invocation) -> None:
     print(*texts, f"Page: {files.diagnosis}", sep="\n")
 
 
-def _all_clear(
-    steps: float, status: str | None, judges: Sequence[tuple[str, Examiner]]
-) -> Iterator[str]:
+def _all_clear(steps: float, status: str | None, policies: Sequence[Curves]) -> Iterator[str]:
     """Say what was looked for, since the run may have a fault that is not among those."""
     ending = " It has not finished." if status in ("KILLED", "RUNNING") else ""
     yield f"No known fault shows in its {steps:,} steps.{ending}"
-    checked = {fault: was for _, each in judges for fault, was in each.checked().items()}
-    yield f"Checked: {'; '.join(fault for fault, was in checked.items() if was)}."
-    if unchecked := [fault for fault, was in checked.items() if not was]:
+    faults = {fault: was for run in policies for fault, was in checked(run).items()}
+    yield f"Checked: {'; '.join(fault for fault, was in faults.items() if was)}."
+    if unchecked := [fault for fault, was in faults.items() if not was]:
         yield f"Too short a run to tell: {'; '.join(unchecked)}."
 
 

@@ -49,6 +49,8 @@ class PolicyPlan:
     frozen: bool
     learning: LearningPlan | ReplayPlan
     paths: Paths
+    algorithm_keys: tuple[str, ...] = ()
+    """Those of the `algorithm` section that the algorithm declares."""
     network: NetworkPlan = field(default_factory=NetworkPlan)
 
     def as_plain_data(self) -> dict[str, Any]:
@@ -144,7 +146,9 @@ class Plan:
         plain["budget"] |= zip(("last_iteration", "last_timestep"), self.end, strict=True)
         if not self.first_trained.agents:
             del plain["policies"]
-        return plain | {name: first[name] for name in ("learning", "paths", "network")}
+        return plain | {
+            name: first[name] for name in ("learning", "paths", "network", "algorithm_keys")
+        }
 
 
 def _rounded_up(count: int, step: int) -> int:

@@ -70,7 +70,8 @@ def _plan_policy(
     paths = choose_paths(setup, spec.env, machine)
     if config.optimizer.schedule == "adaptive_kl" and not spec.frozen:
         check_adaptive_rate(setup, learning)
-    return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths)
+    keys = tuple(key if isinstance(key, str) else key.name for key in setup.algorithm.keys)
+    return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths, keys)
 
 
 def _check_schedules(config: Config, budget: Budget) -> None:

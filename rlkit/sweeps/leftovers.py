@@ -21,6 +21,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import psutil
+from numpy.random import mtrand
 
 from rlkit.importing import own_modules
 
@@ -63,7 +64,7 @@ class Leftovers:
         if (modules := self._modules) is None:
             return None
         for name in modules:
-            if not sys.modules[name].__file__.endswith(".py"):  # type: ignore[union-attr]
+            if not str(sys.modules[name].__file__).endswith(".py"):
                 return f"{name} is compiled, and cannot be unloaded"
         self._caches.update(each for each in gc.get_objects() if type(each) is _CACHED_FUNCTION)
         for function in [each for each in self._caches if _holds(each, modules)]:
@@ -98,7 +99,8 @@ def _package(module: str) -> str:
 
 
 def _subclasses(cls: type) -> list[type]:
-    return [cls, *(each for child in cls.__subclasses__() for each in _subclasses(child))]
+    children: list[type] = cls.__subclasses__()
+    return [cls, *(each for child in children for each in _subclasses(child))]
 
 
 def _holds(holder: object, modules: Collection[str], depth: int = 0) -> bool:
@@ -128,7 +130,7 @@ def _settings_put_back() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(os.chdir, Path.cwd())
         stack.callback(np.seterr, **np.geterr())
-        stack.callback(np.random.set_bit_generator, np.random.get_bit_generator())
+        stack.callback(mtrand.set_bit_generator, mtrand.get_bit_generator())
         if "torch" in sys.modules:
             _note_torch(stack)
         else:  # a plan has no need of it, and some simulators must be imported before it

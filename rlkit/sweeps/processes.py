@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from threading import Lock, Thread
+from typing import Any
 
 import cloudpickle
 import psutil
@@ -89,7 +90,8 @@ def serve() -> None:
     sys.path[:], sys.argv[:], request = pickle.load(line.makefile("rb"))
     of_hydra, job = pickle.loads(request)
     Singleton.set_state(of_hydra)
-    configure_log(HydraConfig.get().job_logging, HydraConfig.get().verbose)
+    hydra: Any = HydraConfig.get()
+    configure_log(hydra.job_logging, hydra.verbose)
     with _JOB:
         _end_after(partial(line.recv, 1))
         try:

@@ -1,29 +1,32 @@
-"""Verdicts: what a run's metrics say about why it does not learn.
+"""Verdicts: what a run's metrics say about why it does not learn, and what to try.
 
 Each is a function of the rows so far, so that a run and `command=diagnose` come to the same ones.
 Low entropy, a poor critic and actions at their bounds are all found in runs that go well, so they
-count only in one that has stalled.
+count only in one that has stalled. benchmarks/advice.py tests the advice.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rlkit.config.keys import value_of
 from rlkit.config.policies import policy_config
 from rlkit.config.schema import Config
 from rlkit.messages import counted, rounded
-from rlkit.planning.budget import Budget, level_at
+from rlkit.planning.budget import level_at
 from rlkit.plugins.metrics import NOT_FINITE
-from rlkit.tracking.objective import LENGTH, RETURN, outlasts
+from rlkit.tracking.curves import FEWEST_STEPS, LATEST_RETURN, MOST_STEPS, SPREAD, Curves
+from rlkit.tracking.objective import LENGTH, RETURN
 from rlkit.tracking.results import Row
 
 EVALUATED = "evaluation/return_mean"
+_EXPLAINED, _AT_A_BOUND = "train/explained_variance", "train/actions_at_a_bound"
 # Rounding stays well below this, even summed over many action dimensions.
 _LOGP_TOLERANCE = {"float32": 1e-3, "bf16": 0.1}
-_FEWEST_STEPS, _MOST_STEPS, _SHARE_OF_BUDGET = 10_000, 100_000, 0.75
-_FEWEST_EPISODES, _RECENT_ROWS = 20, 10
+_CAUSES = {"tiny_steps", "short_sight", "giving_up", "memory"}
+"""Once one of these has been named, further findings would be its symptoms."""
+
+Finder = Callable[[Curves], str | None]
 
 
 class Verdict(NamedTuple):
@@ -36,373 +39,332 @@ class Verdict(NamedTuple):
     """The curves that show it."""
 
 
-@dataclass
-class _Curve:
-    first: float
-    lowest: float
-    highest: float
-    recent: list[float]
-
-
-class Examiner:
-    """Takes one policy's rows as they come, and gives each verdict once."""
-
-    def __init__(
-        self, config: Config, returns_rank_it: bool, last_step: float | None, prefix: str = ""
-    ) -> None:
-        """`last_step` is the plan's, if it has one. `prefix` is that of the policy's metrics."""
-        self._config, self._returns_rank_it, self._prefix = config, returns_rank_it, prefix
-        budget = min(Budget.of(config.stop).timesteps or math.inf, last_step or math.inf)
-        self._patience = max(_FEWEST_STEPS, min(_MOST_STEPS, _SHARE_OF_BUDGET * budget))
-        self._curves: dict[str, _Curve] = {}
-        self._steps = self._episodes = self._steps_when_well = 0.0
-        self._given: set[str] = set()
-        self._longest = 0.0, math.nan
-        """The highest mean length, and the mean return then."""
-        self._travel = 0.0
-        """The sum of the learning rates of all updates."""
-
-    def add(self, row: Row) -> Iterator[Verdict]:
-        self._steps = row["timesteps_total"]
-        self._episodes += row.get("batch/episodes", 0)
-        for name, value in row.items():
-            if name.startswith(self._prefix) and not name.startswith(("time/", "loss/")):
-                name = name.removeprefix(self._prefix)
-                curve = self._curves.setdefault(name, _Curve(value, value, value, []))
-                curve.lowest, curve.highest = min(curve.lowest, value), max(curve.highest, value)
-                curve.recent = [*curve.recent[1 - _RECENT_ROWS :], value]
-        if (length := self._last(LENGTH)) > self._longest[0]:
-            self._longest = length, self._last(RETURN)
-        self._travel += math.prod(
-            row.get(self._prefix + n, 0) for n in ("train/lr", "batch/updates")
-        )
-        for topic, check in _CHECKS.items():
-            if topic not in self._given and (text := check.run(self)):
-                self._given.add(topic)
-                yield Verdict(topic, text, tuple(self._prefix + name for name in check.metrics))
-
-    def last_word(self) -> Verdict | None:
-        """Return what is to be said at the end of a run that has stalled for no known reason."""
-        if self._given or not self._has_stalled:
-            return None
-        text = (
-            "the mean return is within the noise of where it began, at "
-            f"{rounded(self._last(RETURN))}, for no reason that is known. If more can be had, "
-            "train for longer, or check that the observations show what the reward depends on."
-        )
-        return Verdict("no_progress", text, (self._prefix + RETURN,))
-
-    def checked(self) -> dict[str, bool]:
-        """Return the faults that this kind of run can have, and whether it was long enough."""
-        plays = RETURN in self._curves or "batch/from_logs" not in self._curves
-        has_had_time = self._is_due if plays else self._steps >= self._patience
-        logged = {*self._curves, *((RETURN, LENGTH) if plays else ())}
-        return {
-            check.fault: has_had_time or not check.takes_time
-            for check in _CHECKS.values()
-            if logged >= {*check.metrics[:1], *check.needs}
-            if self._returns_rank_it or RETURN not in (*check.metrics, *check.needs)
-        }
-
-    def _typical(self, name: str) -> float:
-        """Return the median of the latest rows, or NaN if there are too few."""
-        recent = self._curves[name].recent if name in self._curves else ()
-        return median(recent) if len(recent) >= _RECENT_ROWS // 2 else math.nan
-
-    def _last(self, name: str) -> float:
-        return self._curves[name].recent[-1] if name in self._curves else math.nan
-
-    @property
-    def _is_due(self) -> bool:
-        return self._steps >= self._patience and self._episodes >= _FEWEST_EPISODES
-
-    @property
-    def _has_stalled(self) -> bool:
-        """Whether it has had its time, and its return is within the noise of where it began."""
-        if not (self._is_due and self._returns_rank_it and RETURN in self._curves):
-            return False
-        returns, lengths = self._curves[RETURN], self._curves.get(LENGTH)
-        now = self._last(RETURN), self._last(LENGTH)
-        if lengths and outlasts(now, (returns.first, lengths.first), 2 * lengths.first):
-            return False
-        gain = returns.highest - returns.first
-        return not self._config.init_from and gain <= self._last("episode/return_std") / 2
-
-    @property
-    def _is_explained(self) -> bool:
-        """Whether a cause has been named, of which further findings would be the symptoms."""
-        return bool(self._given & {"tiny_steps", "short_sight", "giving_up"})
-
-    def _not_finite(self) -> str | None:
-        names = [name.removeprefix(NOT_FINITE) for name in self._curves if NOT_FINITE in name]
-        if not (own := [name for name in names if name.startswith(("loss/", "train/"))]):
-            return None
-        return f"{own[0]} was NaN or infinite. Try a lower optimizer.lr."
-
-    def _other_policy(self) -> str | None:
-        if not (gap := self._last("batch/logp_error")) > _LOGP_TOLERANCE[self._config.precision]:
-            return None
-        return (
-            f"batch/logp_error is {rounded(gap, 2)}, so the policy being trained is not quite the "
-            "one that acted. Is the model random, or does one row's output depend on the others?"
-        )
-
-    def _tiny_steps(self) -> str | None:
-        optimizer = self._config.optimizer
-        if self._steps < self._patience or self._config.init_from:
-            return None
-        if "train/kl" in self._curves:
-            is_still = self._curves["train/kl"].highest < 1e-6
-        else:  # these move a weight by about their rate at most
-            is_still = optimizer.name in ("adam", "adamw", "rmsprop") and 0 < self._travel < 1e-3
-        if not is_still:
-            return None
-        fix = f"Raise optimizer.lr={optimizer.lr:g}, where 1e-4 to 1e-3 is usual."
-        if optimizer.lr >= 1e-4:
-            fix = (
-                "Check that its weights are not frozen, and that the optimizer's steps are not cut."
-            )
-        return f"the policy has hardly changed in {self._steps:,.0f} steps. {fix}"
-
-    def _short_sight(self) -> str | None:
-        if (gamma := self._config.algorithm.gamma) > 0.8 or not self._is_due:
-            return None
-        if not (length := self._typical(LENGTH)) * (1 - gamma) >= 5:
-            return None
-        # If every step pays the same, all that a policy can change is further off.
-        pay = [
-            x / (steps or 1)
-            for x, steps in zip(*(self._curves[n].recent for n in (RETURN, LENGTH)), strict=True)
-        ]
-        pays_by_length = math.isclose(min(pay), max(pay)) and self._last("episode/return_std") > 0
-        if not (self._has_stalled or (gamma <= 0.1 and pays_by_length)):
-            return None
-        ahead = counted(round(1 / (1 - gamma)), "step")
-        return (
-            f"with algorithm.gamma={gamma:g} an action is judged by the rewards of about {ahead}, "
-            f"and episodes last {rounded(length, 3)}. Try algorithm.gamma=0.99."
-        )
-
-    def _giving_up(self) -> str | None:
-        if not (self._is_due and self._returns_rank_it and self._last(RETURN) < 0):
-            return None
-        now, length, (longest, then) = self._typical(RETURN), self._typical(LENGTH), self._longest
-        is_shorter = longest >= (1.3 if length < 1.5 else 2) * length
-        if not (is_shorter and then < now < 0):
-            return None
-        step_cost = (now - then) / (longest - length)
-        # One that hurries to a goal pays mostly for its steps, and this one for its end.
-        if step_cost * length > -now / 5 or self._last("episode/success_rate") > 0:
-            return None
-        fix = "make it cost more, or pay for each step"
-        if 0.5 <= (gamma := round(1 + 3 * step_cost / now, 2)) < self._config.algorithm.gamma:
-            fix += f", or try algorithm.gamma={gamma:g}"
-        return (
-            f"episodes have shrunk from {rounded(longest, 3)} steps to {rounded(length, 2)}, and "
-            f"return {rounded(now, 3)}: the policy ends them to escape running costs of about "
-            f"{rounded(step_cost, 2)} a step. If that end is a failure, {fix}."
-        )
-
-    def _constant_returns(self) -> str | None:
-        if self._is_explained or not self._has_stalled:
-            return None
-        lowest = self._curves["episode/return_min"].lowest
-        if lowest != self._curves["episode/return_max"].highest:
-            return None
-        lasts = max(16, round(2 * level_at(self._config.sampler.noise_steps, 0)))
-        return (
-            f"every episode has returned {rounded(lowest)} for {self._steps:,.0f} steps, so "
-            "nothing tells one action from another. Explore further with "
-            f"sampler.noise_steps={lasts}, give it more time with env.horizon, or pay for progress."
-        )
-
-    def _collapsed_entropy(self) -> str | None:
-        is_on_policy = {"train/explained_variance", "train/entropy"} <= self._curves.keys()
-        if self._is_explained or not (self._has_stalled and is_on_policy):
-            return None
-        first, now = self._curves["train/entropy"].first, self._typical("train/entropy")
-        if not now < first - 0.8 * max(abs(first), 0.5):
-            return None
-        weight = max(0.01, 3 * self._last("train/entropy_coeff"))
-        return (
-            f"the policy's entropy has fallen from {rounded(first, 2)} to {rounded(now, 2)} while "
-            "its return has not risen, so it has stopped exploring. Try "
-            f"algorithm.entropy_coeff={weight:.2g}."
-        )
-
-    def _idle_critic(self) -> str | None:
-        explained = self._typical("train/explained_variance")
-        if self._is_explained or not (self._has_stalled and explained < 0.1):
-            return None
-        config = self._config
-        unset = [
-            f"env.normalize_{x}=true"
-            for x in ("obs", "reward")
-            if not getattr(config.env, f"normalize_{x}")
-        ]
-        memory = "model=memory if the observations leave things out"
-        fix = " and ".join(unset) or _any_of(
-            config.algorithm.gamma > 0.9 and "a lower algorithm.gamma",
-            not config.model.has_memory and memory,
-            "a larger algorithm.train_batch_size",
-        )
-        return (
-            f"the critic explains {max(explained, 0):.0%} of the variance of its targets, so the "
-            f"advantages are mostly noise. Try {fix}."
-        )
-
-    def _large_steps(self) -> str | None:
-        # One huge step can saturate the policy, after which every later step looks small.
-        latest = self._last("train/kl")
-        if not (kl := latest if latest > 5 else self._typical("train/kl")) > 0.5:
-            return None
-        algorithm = self._config.algorithm
-        fix = _any_of(
-            f"Lower optimizer.lr={self._config.optimizer.lr:g}",
-            algorithm.name == "ppo"
-            and algorithm.target_kl is None
-            and "set algorithm.target_kl=0.03",
-        )
-        return (
-            f"an iteration moves the policy by a KL of {rounded(kl, 2)}, where 0.01 to 0.05 is "
-            f"usual. {fix}."
-        )
-
-    def _impossible_values(self) -> str | None:
-        if "train/return_limit" not in self._curves:
-            return None
-        # Centred or scaled rewards can shrink, and the Q-values then take a while to follow.
-        value, limit = self._typical("train/q_mean"), self._curves["train/return_limit"].highest
-        if (gamma := self._config.algorithm.gamma) < 1 and "train/alpha" in self._curves:
-            entropy = self._curves["train/entropy"]
-            bonus = self._curves["train/alpha"].highest * max(entropy.highest, -entropy.lowest)
-            limit += bonus / (1 - gamma)
-        if not abs(value) > 2 * limit > 0:
-            return None
-        norm = not self._config.model.layer_norm and "model.layer_norm=true"
-        return (
-            f"Q-values average {rounded(value, 3)}, and no return can be beyond "
-            f"+/-{rounded(limit, 3)}, so they are diverging. Try "
-            f"{_any_of(norm, 'a lower optimizer.lr', 'slower targets')}."
-        )
-
-    def _stuck_actions(self) -> str | None:
-        share = self._typical("train/actions_at_a_bound")
-        if self._is_explained or not (self._has_stalled and share > 0.9):
-            return None
-        norm = not self._config.env.normalize_obs and "env.normalize_obs=true"
-        return (
-            f"one dimension of the actions is at the same bound in {share:.0%} of the steps, where "
-            f"it has no gradient. Try {_any_of(norm, 'a lower optimizer.lr')}."
-        )
-
-    def _beyond_the_logs(self) -> str | None:
-        if self._last("estimate/is_trusted") != 0:
-            return None
-        return (
-            "the policy leaves what the held-out logs cover, so its estimate cannot be trusted, "
-            "and chooses no best.pt and wins no search. command=estimate says more."
-        )
-
-    def _fall(self) -> str | None:
-        has_returns = {RETURN, "episode/return_std"} <= self._curves.keys()
-        if self._is_explained or not (self._returns_rank_it and has_returns):
-            return None
-        curve, now = self._curves[RETURN], self._typical(RETURN)
-        gain = curve.highest - curve.first
-        # One lucky episode lifts the mean, and leaves no spread behind when it is forgotten.
-        spread = self._curves["episode/return_std"]
-        is_significant = gain > max(2 * spread.recent[-1], spread.highest / 2)
-        if not (is_significant and now < curve.first + gain / 4 and self._episodes > 100):
-            self._steps_when_well = self._steps
-        if self._steps - self._steps_when_well < max(_FEWEST_STEPS, self._steps / 10):
-            return None
-        config = self._config
-        kept = " best.pt has the better policy." if config.checkpoints.best_by == RETURN else ""
-        decay = config.optimizer.schedule == "constant" and "optimizer.schedule=linear"
-        return (
-            f"the mean return has fallen from {rounded(curve.highest)} to {rounded(now)}.{kept} "
-            f"Try {_any_of('a lower optimizer.lr', decay)}."
-        )
-
-    def _worse_likeliest_action(self) -> str | None:
-        evaluation = self._config.evaluation
-        is_comparable = evaluation.deterministic and not evaluation.env and self._returns_rank_it
-        if not (
-            is_comparable and self._steps >= self._patience and "train/entropy" in self._curves
-        ):
-            return None
-        return likeliest_action_is_worse({name: self._last(name) for name in self._curves})
-
-
 class _Check(NamedTuple):
     fault: str
-    run: Callable[[Examiner], str | None]
+    find: Finder
     metrics: tuple[str, ...]
     """The curves that show it. A run without the first cannot have it."""
-    takes_time: bool = True
-    needs: tuple[str, ...] = ()
+    needs: tuple[str, ...]
     """Other metrics without which it is not looked for."""
+    takes_time: bool
 
 
-_CHECKS = {
-    "not_finite": _Check("losses that are not finite", Examiner._not_finite, (), False),
-    "other_policy": _Check(
-        "training another policy than the one that acted",
-        Examiner._other_policy,
-        ("batch/logp_error",),
-        False,
-    ),
-    "tiny_steps": _Check(
-        "a policy that hardly changes", Examiner._tiny_steps, ("train/lr", "train/kl")
-    ),
-    "short_sight": _Check("a discount that is too short-sighted", Examiner._short_sight, (RETURN,)),
-    "giving_up": _Check("ending episodes to escape costs", Examiner._giving_up, (LENGTH, RETURN)),
-    "constant_returns": _Check("returns that never vary", Examiner._constant_returns, (RETURN,)),
-    "entropy": _Check(
-        "collapsed entropy",
-        Examiner._collapsed_entropy,
-        ("train/entropy",),
-        needs=(RETURN, "train/explained_variance"),
-    ),
-    "critic": _Check(
-        "a critic that explains nothing",
-        Examiner._idle_critic,
-        ("train/explained_variance",),
-        needs=(RETURN,),
-    ),
-    "steps": _Check(
-        "steps that are too large",
-        Examiner._large_steps,
-        ("train/kl", "train/clip_fraction"),
-        False,
-    ),
-    "q_values": _Check(
-        "diverging Q-values",
-        Examiner._impossible_values,
-        ("train/q_mean", "train/return_limit"),
-        False,
-    ),
-    "bounds": _Check(
-        "actions that are stuck at a bound",
-        Examiner._stuck_actions,
-        ("train/actions_at_a_bound",),
-        needs=(RETURN,),
-    ),
-    "coverage": _Check(
-        "an estimate that cannot be trusted",
-        Examiner._beyond_the_logs,
-        ("estimate/uncovered",),
-        False,
-    ),
-    "fall": _Check("a return that has fallen", Examiner._fall, (RETURN,)),
-    "likeliest": _Check(
-        "a policy that relies on chance",
-        Examiner._worse_likeliest_action,
-        (EVALUATED, RETURN),
-        needs=("train/entropy",),
-    ),
-}
+_CHECKS: dict[str, _Check] = {}
+
+
+def _check(
+    fault: str, *metrics: str, needs: tuple[str, ...] = (), takes_time: bool = True
+) -> Callable[[Finder], Finder]:
+    def register(find: Finder) -> Finder:
+        _CHECKS[find.__name__.lstrip("_")] = _Check(fault, find, metrics, needs, takes_time)
+        return find
+
+    return register
+
+
+def curves_for(config: Config, plan: dict[str, Any]) -> list[Curves]:
+    """Return empty ones for each trained policy. `plan` is as in plan.json."""
+    ranks = plan.get("best_by") != "iteration" and not config.multi_agent.league.enabled
+    last = plan.get("budget", {}).get("last_timestep")
+    if "policies" not in plan:
+        return [Curves(config, ranks, last, plan.get("algorithm_keys", ()))]
+    return [
+        Curves(
+            policy_config(config, name),
+            ranks,
+            last,
+            own.get("algorithm_keys", ()),
+            f"policy/{name}/",
+        )
+        for name, own in plan["policies"].items()
+        if not own["frozen"]
+    ]
+
+
+def verdicts_on(rows: Sequence[Row], policies: Sequence[Curves]) -> Iterator[tuple[Row, Verdict]]:
+    """Add the rows to the curves, and yield each new verdict with the row that it came at."""
+    for row in rows:
+        for run in policies:
+            run.add(row)
+            for topic, check in _CHECKS.items():
+                if topic not in run.faults and (text := check.find(run)):
+                    run.faults.add(topic)
+                    yield row, _verdict(run, topic, text, check.metrics)
+
+
+def last_word(run: Curves, stop_reason: str | None) -> Verdict | None:
+    """Return the advice for a run that has ended with no known fault, if there is any."""
+    is_spent = stop_reason in ("stop.timesteps_total", "stop.iterations", "stop.seconds")
+    if run.faults or not (is_spent and run.is_due and run.returns_rank_it):
+        return None
+    before, last = run.trend()
+    if run.is_rising:
+        budget = value_of(run.config, str(stop_reason))
+        text = (
+            f"the return was still rising, to {rounded(last.value, 3)} in the last quarter of the "
+            f"run from at most {rounded(before.value, 3)} in the others. "
+            f"Try {stop_reason}={math.ceil(3 * (run.steps if budget == 'auto' else budget))}."
+        )
+        return _verdict(run, "more_steps", text, (LATEST_RETURN,))
+    is_flat = abs(last.value - run[LATEST_RETURN].first) < run[SPREAD].last
+    is_short = run.steps < MOST_STEPS / 2 and not run.config.init_from
+    if is_flat and is_short and _AT_A_BOUND in run and (share := run[_EXPLAINED].typical) > 0.5:
+        text = (
+            f"the return has hardly moved in {run.steps:,.0f} steps, though the critic explains "
+            f"{share:.0%} of its targets. An off-policy algorithm learns more from so few steps, "
+            "and takes longer over each. Try algorithm=sac."
+        )
+        return _verdict(run, "off_policy", text, (RETURN, _EXPLAINED))
+    return None
+
+
+def unexplained_stall(run: Curves) -> Verdict | None:
+    if run.faults or not run.has_stalled:
+        return None
+    text = (
+        f"the mean return is within the noise of where it began, at {rounded(run[RETURN].last)}, "
+        "for no reason that is known. If more can be had, check that the observations show what "
+        "the reward depends on."
+    )
+    return _verdict(run, "no_progress", text, (RETURN,))
+
+
+def checked(run: Curves) -> dict[str, bool]:
+    """Return the faults that this kind of run can have, and whether it was long enough."""
+    plays = RETURN in run or "batch/from_logs" not in run
+    logged = {*run, *((RETURN, LENGTH) if plays else ())}
+    return {
+        check.fault: (run.is_due if plays else run.has_had_time) or not check.takes_time
+        for check in _CHECKS.values()
+        if logged >= {*check.metrics[:1], *check.needs}
+        if run.returns_rank_it or RETURN not in (*check.metrics, *check.needs)
+    }
+
+
+def _verdict(run: Curves, topic: str, text: str, metrics: Sequence[str]) -> Verdict:
+    who = run.prefix and f"for {run.prefix.removeprefix('policy/')[:-1]}, "
+    return Verdict(topic, who + text, tuple(run.prefix + name for name in metrics))
+
+
+def _is_a_symptom(run: Curves) -> bool:
+    """Return whether a finding would only be one, or would be found in healthy runs too."""
+    return bool(run.faults & _CAUSES) or not run.has_stalled
+
+
+@_check("losses that are not finite", takes_time=False)
+def _not_finite(run: Curves) -> str | None:
+    names = [name.removeprefix(NOT_FINITE) for name in run if NOT_FINITE in name]
+    if not (own := [name for name in names if name.startswith(("loss/", "train/"))]):
+        return None
+    return f"{own[0]} was NaN or infinite. Try a lower optimizer.lr."
+
+
+@_check("training another policy than the one that acted", "batch/logp_error", takes_time=False)
+def _other_policy(run: Curves) -> str | None:
+    if not (gap := run["batch/logp_error"].last) > _LOGP_TOLERANCE[run.config.precision]:
+        return None
+    return (
+        f"batch/logp_error is {rounded(gap, 2)}, so the policy being trained is not quite the "
+        "one that acted. Is the model random, or does one row's output depend on the others?"
+    )
+
+
+@_check("a policy that hardly changes", "train/lr", "train/kl")
+def _tiny_steps(run: Curves) -> str | None:
+    optimizer = run.config.optimizer
+    if "train/kl" in run:
+        is_still = run["train/kl"].highest < 1e-6
+    else:  # these move a weight by about their rate at most
+        is_still = optimizer.name in ("adam", "adamw", "rmsprop") and 0 < run.travel < 1e-3
+    if not (is_still and run.has_had_time) or run.config.init_from:
+        return None
+    fix = f"Raise optimizer.lr={optimizer.lr:g}, where 1e-4 to 1e-3 is usual."
+    if optimizer.lr >= 1e-4:
+        fix = "Check that its weights are not frozen, and that the optimizer's steps are not cut."
+    return f"the policy has hardly changed in {run.steps:,.0f} steps. {fix}"
+
+
+@_check("a discount that is too short-sighted", RETURN)
+def _short_sight(run: Curves) -> str | None:
+    if (gamma := run.config.algorithm.gamma) > 0.8 or not run.is_due:
+        return None
+    if not (length := run[LENGTH].typical) * (1 - gamma) >= 5:
+        return None
+    # If every step pays the same, all that a policy can change is further off.
+    pay = [
+        x / (steps or 1) for x, steps in zip(run[RETURN].recent, run[LENGTH].recent, strict=True)
+    ]
+    pays_by_length = math.isclose(min(pay), max(pay)) and run[SPREAD].last > 0
+    if not (run.has_stalled or (gamma <= 0.1 and pays_by_length)):
+        return None
+    ahead = counted(round(1 / (1 - gamma)), "step")
+    return (
+        f"with algorithm.gamma={gamma:g} an action is judged by the rewards of about {ahead}, "
+        f"and episodes last {rounded(length, 3)}. Try algorithm.gamma=0.99."
+    )
+
+
+@_check("ending episodes to escape costs", LENGTH, RETURN)
+def _giving_up(run: Curves) -> str | None:
+    if not (run.is_due and run.returns_rank_it and run[RETURN].last < 0):
+        return None
+    now, length, (longest, then) = run[RETURN].typical, run[LENGTH].typical, run.longest
+    is_shorter = longest >= (1.3 if length < 1.5 else 2) * length
+    if not (is_shorter and then < now < 0):
+        return None
+    step_cost = (now - then) / (longest - length)
+    # One that hurries to a goal pays mostly for its steps, and this one for its end.
+    if step_cost * length > -now / 5 or run["episode/success_rate"].last > 0:
+        return None
+    fix = "make it cost more, or pay for each step"
+    if 0.5 <= (gamma := round(1 + 3 * step_cost / now, 2)) < run.config.algorithm.gamma:
+        fix += f", or try algorithm.gamma={gamma:g}"
+    return (
+        f"episodes have shrunk from {rounded(longest, 3)} steps to {rounded(length, 2)}, and "
+        f"return {rounded(now, 3)}: the policy ends them to escape running costs of about "
+        f"{rounded(step_cost, 2)} a step. If that end is a failure, {fix}."
+    )
+
+
+@_check("observations that leave things out", RETURN, needs=("train/history_gain",))
+def _memory(run: Curves) -> str | None:
+    if not (gain := run["train/history_gain"].last) > 0.8 or run.faults & _CAUSES:
+        return None
+    is_always_the_best = run[RETURN].last >= run["episode/return_max"].highest > run[RETURN].first
+    if run.config.model.has_memory or not run.is_due or is_always_the_best or run.is_rising:
+        return None
+    return (
+        f"the return has stopped at {rounded(run[RETURN].last, 3)}, and the observation of "
+        f"{counted(int(run['train/history_lag'].last), 'step')} before explains {gain:.0%} of what "
+        "the current one leaves open about the reward or the next one. Try model=memory."
+    )
+
+
+@_check("returns that never vary", RETURN)
+def _constant_returns(run: Curves) -> str | None:
+    lowest = run["episode/return_min"].lowest
+    if _is_a_symptom(run) or lowest != run["episode/return_max"].highest:
+        return None
+    lasts = max(16, round(2 * level_at(run.config.sampler.noise_steps, 0)))
+    return (
+        f"every episode has returned {rounded(lowest)} for {run.steps:,.0f} steps, so "
+        "nothing tells one action from another. Explore further with "
+        f"sampler.noise_steps={lasts}, give it more time with env.horizon, or pay for progress."
+    )
+
+
+@_check("collapsed entropy", "train/entropy", needs=(RETURN, _EXPLAINED))
+def _entropy(run: Curves) -> str | None:
+    if _is_a_symptom(run) or _EXPLAINED not in run:
+        return None
+    first, now = run["train/entropy"].first, run["train/entropy"].typical
+    if not now < first - 0.8 * max(abs(first), 0.5):
+        return None
+    weight = max(0.01, 3 * run["train/entropy_coeff"].last)
+    return (
+        f"the policy's entropy has fallen from {rounded(first, 2)} to {rounded(now, 2)} while "
+        "its return has not risen, so it has stopped exploring. Try "
+        f"algorithm.entropy_coeff={weight:.2g}."
+    )
+
+
+@_check("a critic that explains nothing", _EXPLAINED, needs=(RETURN,))
+def _critic(run: Curves) -> str | None:
+    if _is_a_symptom(run) or not (explained := run[_EXPLAINED].typical) < 0.1:
+        return None
+    unset = (x for x in ("obs", "reward") if not getattr(run.config.env, f"normalize_{x}"))
+    fix = " and ".join(f"env.normalize_{x}=true" for x in unset) or _any_of(
+        run.config.algorithm.gamma > 0.9 and "a lower algorithm.gamma",
+        "a larger algorithm.train_batch_size",
+    )
+    return (
+        f"the critic explains {max(explained, 0):.0%} of the variance of its targets, so the "
+        f"advantages are mostly noise. Try {fix}."
+    )
+
+
+@_check("steps that are too large", "train/kl", "train/clip_fraction", takes_time=False)
+def _steps(run: Curves) -> str | None:
+    # One huge step can saturate the policy, after which every later step looks small.
+    curve = run["train/kl"]
+    if not (kl := curve.last if curve.last > 5 else curve.typical) > 0.5:
+        return None
+    can_stop_early = "target_kl" in run.algorithm_keys and run.config.algorithm.target_kl is None
+    fix = _any_of(
+        f"Lower optimizer.lr={run.config.optimizer.lr:g}",
+        can_stop_early and "set algorithm.target_kl=0.03",
+    )
+    return (
+        f"an iteration moves the policy by a KL of {rounded(kl, 2)}, where 0.01 to 0.05 is "
+        f"usual. {fix}."
+    )
+
+
+@_check("diverging Q-values", "train/q_mean", "train/return_limit", takes_time=False)
+def _q_values(run: Curves) -> str | None:
+    # Centred or scaled rewards can shrink, and the Q-values then take a while to follow.
+    value, limit = run["train/q_mean"].typical, run["train/return_limit"].highest
+    if (gamma := run.config.algorithm.gamma) < 1 and "train/alpha" in run:
+        entropy = run["train/entropy"]
+        limit += run["train/alpha"].highest * max(entropy.highest, -entropy.lowest) / (1 - gamma)
+    if not abs(value) > 2 * limit > 0:
+        return None
+    norm = not run.config.model.layer_norm and "model.layer_norm=true"
+    return (
+        f"Q-values average {rounded(value, 3)}, and no return can be beyond "
+        f"+/-{rounded(limit, 3)}, so they are diverging. Try "
+        f"{_any_of(norm, 'a lower optimizer.lr', 'slower targets')}."
+    )
+
+
+@_check("actions that are stuck at a bound", _AT_A_BOUND, needs=(RETURN,))
+def _bounds(run: Curves) -> str | None:
+    if _is_a_symptom(run) or not (share := run[_AT_A_BOUND].typical) > 0.9:
+        return None
+    norm = not run.config.env.normalize_obs and "env.normalize_obs=true"
+    return (
+        f"one dimension of the actions is at the same bound in {share:.0%} of the steps, where "
+        f"it has no gradient. Try {_any_of(norm, 'a lower optimizer.lr')}."
+    )
+
+
+@_check("an estimate that cannot be trusted", "estimate/uncovered", takes_time=False)
+def _coverage(run: Curves) -> str | None:
+    if run["estimate/is_trusted"].last != 0:
+        return None
+    return (
+        "the policy leaves what the held-out logs cover, so its estimate cannot be trusted, "
+        "and chooses no best.pt and wins no search. command=estimate says more."
+    )
+
+
+@_check("a return that has fallen", RETURN)
+def _fall(run: Curves) -> str | None:
+    if run.faults & _CAUSES or not run.returns_rank_it:
+        return None
+    curve, config = run[RETURN], run.config
+    gain, now = curve.highest - curve.first, curve.typical
+    # One lucky episode lifts the mean, and leaves no spread behind when it is forgotten.
+    is_significant = gain > max(2 * run[SPREAD].last, run[SPREAD].highest / 2)
+    if not (is_significant and now < curve.first + gain / 4 and run.episodes > 100):
+        run.steps_when_well = run.steps
+    if run.steps - run.steps_when_well < max(FEWEST_STEPS, run.steps / 10):
+        return None
+    kept = " best.pt has the better policy." if config.checkpoints.best_by == RETURN else ""
+    decay = config.optimizer.schedule == "constant" and "optimizer.schedule=linear"
+    return (
+        f"the mean return has fallen from {rounded(curve.highest)} to {rounded(now)}.{kept} "
+        f"Try {_any_of('a lower optimizer.lr', decay)}."
+    )
+
+
+@_check("a policy that relies on chance", EVALUATED, RETURN, needs=("train/entropy",))
+def _likeliest(run: Curves) -> str | None:
+    evaluation = run.config.evaluation
+    is_comparable = evaluation.deterministic and not evaluation.env and run.returns_rank_it
+    if not (is_comparable and run.has_had_time and "train/entropy" in run):
+        return None
+    return likeliest_action_is_worse({name: curve.last for name, curve in run.items()})
 
 
 def _any_of(*remedies: str | bool) -> str:
@@ -425,27 +387,3 @@ def likeliest_action_is_worse(row: Row) -> str | None:
         f"{rounded(likeliest, 3)} with its likeliest action, so it relies on chance. Evaluate and "
         "export it with evaluation.deterministic=false, and pass deterministic=False to act."
     )
-
-
-def examiners(config: Config, plan: dict[str, object]) -> list[tuple[str, Examiner]]:
-    """Return one for each trained policy, after what to call it. `plan` is as in plan.json."""
-    ranks = plan.get("best_by") != "iteration" and not config.multi_agent.league.enabled
-    policies, budget = plan.get("policies"), plan.get("budget")
-    last = budget.get("last_timestep") if isinstance(budget, dict) else None
-    if not isinstance(policies, dict):
-        return [("", Examiner(config, ranks, last))]
-    return [
-        (f"for {name}, ", Examiner(policy_config(config, name), ranks, last, f"policy/{name}/"))
-        for name, policy in policies.items()
-        if not policy["frozen"]
-    ]
-
-
-def verdicts_on(
-    rows: Sequence[Row], judges: Sequence[tuple[str, Examiner]]
-) -> Iterator[tuple[Row, Verdict]]:
-    """Yield each new verdict, with the row at which it was reached."""
-    for row in rows:
-        for who, examiner in judges:
-            for verdict in examiner.add(row):
-                yield row, verdict._replace(text=who + verdict.text)

@@ -50,6 +50,7 @@ from rlkit.sampling.overlap import OverlappingSampler
 from rlkit.sampling.rollout import Rollouts
 from rlkit.sampling.sampler import HostSampler, Sample, Sampler
 from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
+from rlkit.training.history import history_metrics
 from rlkit.training.rounds import Rounds
 from rlkit.training.team_metrics import env_steps_dropped, team_metrics
 from rlkit.training.warm_start import warm_starts
@@ -215,6 +216,8 @@ class TrainingLoop:
         self.diagnostics.after_iteration(metrics)
         if not self.is_team:
             del tally["batch/env_steps"], tally["batch/agent_steps"]
+            latest = self.sampler.episodes.metrics(int(metrics["batch/episodes"]))
+            metrics |= {"batch/return_mean": latest["episode/return_mean"]} if latest else {}
             return metrics | next(iter(by_policy.values())) | tally
         metrics["agent_steps_total"] = progress.agent_steps
         metrics |= team_metrics(self.plan, by_policy, tally)
@@ -222,6 +225,15 @@ class TrainingLoop:
             name = collector.spec.name
             metrics |= under_policy(name, collector.episodes.metrics() | by_policy.get(name, {}))
         return metrics | tally
+
+    def test_for_history(self, sample: Sample) -> dict[str, float]:
+        """Return what earlier observations would tell a policy that sees only the current one."""
+        if self.is_team or self.plan.replays or self.plan.paths.on_device or not sample.batches:
+            return {}
+        ((name, batch),) = sample.batches.items()
+        policy, body = self._job.policies[name], self.models[name].body
+        looks_back = body.state_view or body.views
+        return {} if looks_back else history_metrics(batch, policy.spec.env)
 
     def evaluate(self, poll: Poll = lambda: None) -> dict[str, float]:
         played = self._play(poll)

@@ -38,7 +38,7 @@ from rlkit.tracking.run_dir import RunDir, read_json, write_json
 from rlkit.tracking.store import Store, trust_store_of
 from rlkit.tracking.sweep import SweepMember, jobs_of, may_write
 from rlkit.tracking.tracker import Tracker
-from rlkit.tracking.verdicts import examiners, verdicts_on
+from rlkit.tracking.verdicts import curves_for, last_word, verdicts_on
 
 
 def shareable(config: Config) -> dict[str, Any]:
@@ -80,7 +80,7 @@ class Recorder:
         self._logged: set[str] = set()
         self._lock = ExitStack()
         self._tags: dict[str, str] = {}
-        self._examiners = examiners(job.config, job.plan.as_plain_data())
+        self._curves = curves_for(job.config, job.plan.as_plain_data())
         self._copies: list[Path] = []
         """What a fork has taken from its source."""
 
@@ -119,7 +119,7 @@ class Recorder:
             )
         if files.keep_results(iterations) < iterations and last_row:
             files.append_result(last_row)
-        list(verdicts_on(files.read_results(), self._examiners))  # those have been given
+        list(verdicts_on(files.read_results(), self._curves))  # those have been given
         if reached:  # it goes on saying how it was trained
             kept = shareable(replace(saved, tracking=config.tracking))
             files.describe(kept, read_json(files.plan) or self._job.plan.as_plain_data())
@@ -158,8 +158,12 @@ class Recorder:
             logger.warning(f"{trouble} Training goes on, and so do the attempts.")
         self._logged.update(metrics)
         self._check_best_by()
-        for _, verdict in verdicts_on([metrics], self._examiners):
+        for _, verdict in verdicts_on([metrics], self._curves):
             logger.warning(verdict.text)
+
+    def falls_due(self, metrics: Row) -> bool:
+        """Return whether this is the first row at which the run has had the time to learn."""
+        return any(not run.has_had_time and run.is_time_at(metrics) for run in self._curves)
 
     def note_diagnoses(self, said: Mapping[str, str]) -> None:
         """Keep what was said about the env, for `command=diagnose`."""
@@ -190,6 +194,8 @@ class Recorder:
         unit = "update" if self._job.plan.is_offline else "step"
         self._say(f"{how} at {unit} {progress.timesteps:,}, after {progress.seconds:.1f} s.")
         add_tags(self._files, {"stop_reason": reason})
+        for verdict in filter(None, (last_word(run, reason) for run in self._curves)):
+            self._say(f"Advice: {verdict.text}")
         name = self._job.config.objective
         if self._logged and name not in self._logged and name != DEFAULTS.objective:
             logger.warning(f"objective={name} was never logged.{did_you_mean(name, self._logged)}")

@@ -231,6 +231,8 @@ class Runner:
         metrics |= self.constants
         self._unrecorded_row, self._has_a_row = metrics, True
         try:
+            if self._recorder.falls_due(metrics):
+                metrics |= self.loop.test_for_history(sample)
             # So that nothing runs beside hooks, or between calls.
             if self._job.plan.sampling.overlap:
                 with self._given_up_if_interrupted():

@@ -10,9 +10,10 @@ import torch
 from gymnasium import spaces
 
 import rlkit
+from rlkit.algorithms.ppo import PPO
 from rlkit.cli.diagnose import diagnose
 from rlkit.training import runner
-from tests.helpers import cli, invocation, keys
+from tests.helpers import cli, invocation, keys, loop_for
 from tests.toys import Counter, Exploding, Sampled
 
 BOX = spaces.Box(-1, 1, (1,))
@@ -124,15 +125,73 @@ def test_a_fault_is_named_once(verdict, capsys):
     assert capsys.readouterr().err.count(verdict) == 1
 
 
+class Recall(Sampled):
+    """It pays for the observation of `delay` steps ago."""
+
+    def __init__(self, delay):
+        super().__init__(spaces.Discrete(3), spaces.Discrete(3))
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = [self.np_random.integers(3)]
+        return self.shown[0], {}
+
+    def step(self, action):
+        is_right = self.shown[-1 - self.delay :][0] == action and len(self.shown) > self.delay
+        self.shown.append(self.np_random.integers(3))
+        return self.shown[-1], float(is_right), len(self.shown) > 40, False, {}
+
+
+def without_velocities():
+    env, space = gym.make("CartPole-v1"), spaces.Box(-5, 5, (2,))
+    return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], space)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("memory", [None, "gru"])
-def test_a_memory_is_suggested_only_to_a_model_without_one(memory, capsys):
-    options = {"model.memory": memory, "env.normalize_obs": True, "env.normalize_reward": True}
-    rlkit.train(Lottery, keys(SHORT | options, B=500, M=250, epochs=4))
-    (warning,) = (
-        line for line in capsys.readouterr().err.splitlines() if "critic explains" in line
-    )
-    assert ("model=memory" in warning) == (memory is None)
+@pytest.mark.parametrize(
+    ("env", "options", "evidence"),
+    [
+        (partial(Recall, 7), {}, "7 steps before explains 100%"),
+        (without_velocities, {"optimizer.lr": 0.01}, "1 step before explains"),
+        (Lottery, {}, None),
+    ],
+)
+def test_a_memory_is_advised_only_where_the_past_is_seen_to_matter(env, options, evidence, capsys):
+    rlkit.train(env, keys(SHORT | options, B=1000, M=250, N=2, epochs=4))
+    advice = [line for line in capsys.readouterr().err.splitlines() if "model=memory" in line]
+    assert [evidence in line for line in advice] == ([True] if evidence else [])
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "Acrobot-v1",  # whose past would stand in for the dynamics that a line cannot fit
+        "FrozenLake-v1",
+        partial(Recall, 0),
+        partial(Sampled, spaces.Dict(a=BOX, b=spaces.MultiBinary(2)), spaces.MultiDiscrete([2, 3])),
+        partial(Sampled, BOX, spaces.Tuple([spaces.Discrete(2), BOX])),
+    ],
+)
+def test_the_past_adds_nothing_to_an_observation_that_is_the_state(env):
+    with loop_for(env, B=2000, N=2, fast_path=False) as loop:
+        assert loop.test_for_history(loop.collect())["train/history_gain"] < 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "options", "advice"),
+    [
+        ("CartPole-v1", {"algorithm.num_sgd_iter": 2}, "Try stop.timesteps_total=36000."),
+        ("Pendulum-v1", {}, "Try algorithm=sac."),
+    ],
+)
+def test_a_run_that_has_spent_a_small_budget_is_told_what_to_try(env, options, advice, capsys):
+    options = options | {"stop.timesteps_total": 12_000, "env.normalize_reward": True}
+    rlkit.train(env, keys(options, auto_defaults=True, quiet=False, B=1000), run_dir="run")
+    said = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Advice: ")]
+    assert [line.endswith(advice) for line in said] == [True]
+    assert advice in diagnosis(capsys)
 
 
 @pytest.mark.slow
@@ -246,10 +305,23 @@ def test_short_episodes_and_no_discount_are_no_faults_where_they_are_right(env, 
     assert diagnosis(capsys).startswith("No known fault")
 
 
-def test_advice_is_not_what_is_in_force_already(capsys):
-    options = {"optimizer.lr": 1, "optimizer.grad_clip": None, "algorithm.target_kl": 1000}
-    rlkit.train("Pendulum-v1", keys(SHORT | options, B=500, M=250, epochs=4))
-    assert "is usual. Lower optimizer.lr=1.\n" in capsys.readouterr().err
+class Heir(PPO):
+    """It has PPO's keys under another name."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "ending"),
+    [
+        ({"algorithm.name": f"{__name__}:Heir"}, ", or set algorithm.target_kl=0.03."),
+        ({"algorithm.target_kl": 1000}, "."),
+        ({"algorithm.name": "appo"}, "."),
+    ],
+)
+def test_advice_is_a_key_that_the_algorithm_has_and_that_is_not_in_force(more, ending, capsys):
+    options = {"optimizer.lr": 1, "optimizer.grad_clip": None, "stop.iterations": 6}
+    rlkit.train("Pendulum-v1", keys(SHORT | options | more, B=500, M=250, epochs=4))
+    assert f"is usual. Lower optimizer.lr=1{ending}\n" in capsys.readouterr().err
 
 
 class Survives:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rlkit.envs.asynchronous import Abandoned, AsyncEnv, Started, Stepped
     from rlkit.envs.compiled import CompiledEnvs, EnvMismatchError, Obstacle, Wanted
     from rlkit.envs.native import EnvBuffers, NativeEnv, NativeStep
+    from rlkit.envs.spaces.adapters import SpaceAdapter
     from rlkit.envs.spaces.collections import CollectionShape
     from rlkit.inference.loading import load_policy
     from rlkit.inference.policy import Policy
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
     from rlkit.learning.value_head import ValueHead
     from rlkit.logs.writer import LogWriter
     from rlkit.models.distributions import Distribution
+    from rlkit.models.exploration import EpsilonGreedy, Noisy, Squashed
+    from rlkit.models.heads import Heads, ModelSpec
     from rlkit.models.memory import Memory
-    from rlkit.models.spec import ModelSpec
     from rlkit.models.whole import Model
-    from rlkit.planning.algorithm import AlgorithmSpec, Key
+    from rlkit.planning.algorithm import AlgorithmSpec, HeadsSpec, Key
     from rlkit.plugins.commands import Command, Invocation
     from rlkit.plugins.hookspecs import hookimpl
     from rlkit.report.frame import load_runs
@@ -54,6 +56,9 @@ __all__ = [
     "EnvBuffers",
     "EnvMismatchError",
     "Episode",
+    "EpsilonGreedy",
+    "Heads",
+    "HeadsSpec",
     "Invocation",
     "Key",
     "LogWriter",
@@ -64,11 +69,14 @@ __all__ = [
     "NativeEnv",
     "NativeStep",
     "Network",
+    "Noisy",
     "Obstacle",
     "Policy",
     "Result",
     "RlkitError",
     "Run",
+    "SpaceAdapter",
+    "Squashed",
     "Started",
     "Stepped",
     "Target",
@@ -101,20 +109,26 @@ _HOMES = {
     "EnvBuffers": "rlkit.envs.native",
     "EnvMismatchError": "rlkit.envs.compiled",
     "Episode": "rlkit.sampling.episodes",
+    "EpsilonGreedy": "rlkit.models.exploration",
+    "Heads": "rlkit.models.heads",
+    "HeadsSpec": "rlkit.planning.algorithm",
     "Invocation": "rlkit.plugins.commands",
     "Key": "rlkit.planning.algorithm",
     "LogWriter": "rlkit.logs.writer",
     "Memory": "rlkit.models.memory",
     "Minibatch": "rlkit.learning.minibatches",
     "Model": "rlkit.models.whole",
-    "ModelSpec": "rlkit.models.spec",
+    "ModelSpec": "rlkit.models.heads",
     "NativeEnv": "rlkit.envs.native",
     "NativeStep": "rlkit.envs.native",
     "Network": "rlkit.learning.networks",
+    "Noisy": "rlkit.models.exploration",
     "Obstacle": "rlkit.envs.compiled",
     "Policy": "rlkit.inference.policy",
     "Result": "rlkit.training.result",
     "Run": "rlkit.learning.run",
+    "SpaceAdapter": "rlkit.envs.spaces.adapters",
+    "Squashed": "rlkit.models.exploration",
     "Started": "rlkit.envs.asynchronous",
     "Stepped": "rlkit.envs.asynchronous",
     "Target": "rlkit.learning.networks",

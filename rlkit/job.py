@@ -18,7 +18,7 @@ from rlkit.config.parse import with_settled
 from rlkit.config.policies import blamed_on_policy, own_values, policy_config
 from rlkit.config.schema import NO_ENV, Config, OptimizerConfig
 from rlkit.envs.differences import stored_differences
-from rlkit.envs.info import EnvInfo, PolicySpec, require_playable
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
 from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
 from rlkit.envs.source import EnvSource
@@ -190,7 +190,9 @@ def prepare_job(
         setups = {s.name: _for_its_actions(setups[s.name], s.env, registry) for s in env.policies}
         env = _with_flat_boards(env, setups)
         parts = {
-            s.name: ModelParts.find(setups[s.name].config.model, s.env, registry)
+            s.name: ModelParts.find(
+                setups[s.name].config.model, setups[s.name].algorithm.policy, s.env, registry
+            )
             for s in env.policies
         }
         setups = {s.name: _with_parts(setups[s.name], parts[s.name], s.env) for s in env.policies}
@@ -209,8 +211,6 @@ def prepare_job(
         is_another = config.evaluation.env or config.multi_agent.league.enabled
         if is_another and (config.evaluation.every_iterations or evaluates_on_request):
             evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
-        if config.evaluation.every_iterations:
-            require_playable(evaluation_env[1])
         on_failure.pop_all()
     per_worker = plan.sampling.env_copies // max(1, config.sampler.asked_workers)
     source.sampler = replace(config.sampler, num_envs_per_worker=per_worker)
@@ -247,8 +247,8 @@ def _describe(
     if config.data.path is None:
         assert env is not None
         return env, None
-    needs = {"squashed": spaces.Box, "deterministic": spaces.Box, "q": spaces.Discrete}
-    logs = read_logs(config, env, machine.memory_bytes, needs.get(algorithm.policy))
+    needs = {"bounded": spaces.Box, "discrete": spaces.Discrete}
+    logs = read_logs(config, env, machine.memory_bytes, needs.get(algorithm.heads.actions))
     return logs.env, logs
 
 
@@ -282,7 +282,9 @@ def find_source(
     else:
         target = find_env(env_id, list(registered), registry.failures())
     opponent = config.evaluation.opponent if evaluates else None
-    return EnvSource(config, target, needs_state, device, opponent, is_float64)
+    return EnvSource(
+        config, target, needs_state, device, opponent, is_float64, registry.space_adapters()
+    )
 
 
 def _other_env(
@@ -315,7 +317,7 @@ def _for_its_actions(setup: PolicySetup, env: EnvInfo, registry: Registry) -> Po
     if env.actions.shape or (name := setup.algorithm.for_discrete_actions) is None:
         return setup
     found = registry.load("algorithms", name, "for_discrete_actions")
-    return replace(setup, algorithm=check_algorithm(setup.config, found, ())[1])
+    return replace(setup, algorithm=check_algorithm(setup.config, found, (), registry.heads)[1])
 
 
 def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
@@ -334,7 +336,7 @@ def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInf
 def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySetup:
     if custom := parts.custom_distribution(env):
         setup = replace(setup, samples_on_device=hasattr(custom[0], "sample_on_device"))
-    keys = "model.custom_model", "model.memory", "model.distribution"
+    keys = "model.custom_model", "model.memory", "model.distribution", "policy"
     # The built-in ones would bring in torch.
     kinds = {
         short_name(part.name): part.load(key)
@@ -394,7 +396,7 @@ def _set_up(
     callbacks: Collection[CallbackFactory],
 ) -> PolicySetup:
     found = registry.load("algorithms", config.algorithm.name, "algorithm.name")
-    config, algorithm = check_algorithm(config, found, named)
+    config, algorithm = check_algorithm(config, found, named, registry.heads)
     _estimator(config, registry)
     _optimizer(config.optimizer, registry)
     custom = config.model.custom_model

@@ -25,8 +25,10 @@ API = {
     "Training": "train Trainer Result load_runs",
     "Trained policies": "load_policy Policy LogWriter Client",
     "Models": "ModelSpec CollectionShape Model Memory Distribution View",
+    "Heads": "Heads HeadsSpec EpsilonGreedy Squashed Noisy",
     "Callbacks": "Run Batch Trajectory Episode DrawnSteps ValueHead",
     "Algorithms": "AlgorithmSpec Key Minibatch Draw Network Target",
+    "Other kinds of spaces": "SpaceAdapter",
     "Commands": "Command Invocation",
     "Envs that answer at their own pace": "AsyncEnv Started Stepped Abandoned",
     "Envs in native code": "NativeEnv EnvBuffers NativeStep",
@@ -71,7 +73,7 @@ def _algorithm_keys() -> Iterator[str]:
         if entries[0].plugin != "rlkit":
             continue
         found = registry.load("algorithms", name, "algorithm.name")
-        spec = getattr(found, "spec", found)
+        spec = found.spec.with_heads(registry.heads(found.spec.policy))
         read = ", ".join(f"`{key}`" for key in shared if spec.reads(key))
         own = [f"`{key.name}={key.default}`" for key in spec.keys if isinstance(key, rlkit.Key)]
         yield f"| `{name}` | {read} | {', '.join(own)} |"

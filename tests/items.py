@@ -31,6 +31,24 @@ class Largest(gym.Env):
         return {"numbers": self._numbers[:, None].astype(np.float32)}
 
 
+class AsBefore(gym.Env):
+    """Shows -1 or 1 alone, then pays 4 for pointing at the same number among those two and 0."""
+
+    observation_space = spaces.Dict(numbers=spaces.Sequence(NUMBER, stack=True))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._cue, self._numbers = self.np_random.choice([-1, 1]), None
+        return {"numbers": np.float32([[self._cue]])}, {}
+
+    def step(self, action):
+        is_over = self._numbers is not None
+        reward = 4.0 * (is_over and self._numbers[action, 0] == self._cue)
+        self._numbers = self.np_random.permutation(np.float32([[-1], [0], [1]]))
+        return {"numbers": self._numbers}, reward, is_over, False, {}
+
+
 class Everything(gym.Env):
     """Every kind of collection, often empty, and growing as the run goes on."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import rlkit
 
@@ -28,8 +28,7 @@ class DiscreteSAC:
 
     def __init__(self, run: rlkit.Run) -> None:
         self.run, self.config = run, run.config.algorithm
-        space: Any = run.action_space
-        critics = run.make_critic(2, outputs=int(space.n), takes_action=False)
+        critics = run.make_critic(2, outputs="actions", takes_action=False)
         self.critics = run.add_network("critics", critics)
         self.targets = run.add_target("targets", self.critics)
         self.log_alpha = run.add_parameter("temperature", math.log(self.config.initial_alpha))

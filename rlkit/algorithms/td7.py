@@ -15,6 +15,21 @@ import rlkit
 _LEAST_PRIORITY = 1.0  # below it the Huber loss is quadratic, and steps are drawn uniformly
 
 
+def _check(config: Any, observation_space: Any) -> None:
+    model = config.model
+    if model.has_memory or model.policy_inputs or model.value_inputs:
+        raise rlkit.ConfigError(
+            "algorithm=td7 learns to predict the embedding of the whole next observation, so it "
+            "takes no memory, model.policy_inputs or model.value_inputs. Use model.frame_stack, "
+            "or tqc or td3."
+        )
+    if _varies(observation_space):
+        raise rlkit.ConfigError(
+            "algorithm=td7 embeds observations of one size, and so no Sequence, Graph or text. "
+            "Use tqc or td3."
+        )
+
+
 class TD7:
     """TD7, with learned embeddings, prioritised replay and clipped value targets."""
 
@@ -28,15 +43,11 @@ class TD7:
             *("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"),
         ),
         capturable=True,
+        check=_check,
     )
 
     def __init__(self, run: rlkit.Run) -> None:
-        self.run, self.config, model = run, run.config.algorithm, run.config.model
-        if model.has_memory or model.frame_stack > 1 or model.policy_inputs or model.value_inputs:
-            raise rlkit.ConfigError(
-                "algorithm=td7 embeds one whole observation, so it takes no memory, "
-                "model.frame_stack, model.policy_inputs or model.value_inputs. Use tqc or td3."
-            )
+        self.run, self.config = run, run.config.algorithm
         self.encoder = encoder = _encoder_in(run.model)
         sizes = encoder.features, run.action_count, encoder.width
         self.learning = Embeddings(*sizes)
@@ -64,7 +75,8 @@ class TD7:
         policy      -mean_i Q_i(s, pi(s))
         """
         run, config, (trains_policy, ends_period) = self.run, self.config, phase
-        obs, next_obs = (_flat(run.inputs(rows)["obs"]) for rows in (draw.rows, draw.next_rows))
+        inputs = run.inputs(draw.rows), run.inputs(draw.next_rows)
+        obs, next_obs = (_flat(x.get("frames", x["obs"])) for x in inputs)
         action, learning = draw.rows["action"], self.learning
         predicted = learning.pair(learning.state(obs), action)
         embedding_loss = (predicted - learning.state(next_obs).detach()).square().mean(1)
@@ -197,6 +209,14 @@ def _encoder_in(network: nn.Module) -> Encoder:
 def _copy(source: nn.Module, target: nn.Module) -> None:
     for theirs, own in zip(source.parameters(), target.parameters(), strict=True):
         own.copy_(theirs)
+
+
+def _varies(space: Any) -> bool:
+    """Return whether its values differ in size. Dicts and Tuples have no shape of their own."""
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return space.shape is None
+    return any(map(_varies, parts.values() if isinstance(parts, Mapping) else parts))
 
 
 def _flat(obs: Any) -> Tensor:

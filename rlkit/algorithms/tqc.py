@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import rlkit
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+def _check(config: Any, observation_space: Any) -> None:
+    dropped, quantiles = config.algorithm.dropped_quantiles, config.algorithm.num_quantiles
+    if dropped >= quantiles:
+        raise rlkit.ConfigError(
+            f"algorithm.dropped_quantiles={dropped} leaves none of algorithm.num_quantiles="
+            f"{quantiles}. Drop fewer."
+        )
 
 
 class TQC:
@@ -24,17 +33,13 @@ class TQC:
             *("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"),
         ),
         capturable=True,
+        check=_check,
     )
 
     def __init__(self, run: rlkit.Run) -> None:
         self.run, self.config = run, run.config.algorithm
         count, quantiles = self.config.num_critics, self.config.num_quantiles
         self.kept = count * (quantiles - self.config.dropped_quantiles)
-        if self.kept < 1:
-            raise rlkit.ConfigError(
-                f"algorithm.dropped_quantiles={self.config.dropped_quantiles} leaves none of "
-                f"algorithm.num_quantiles={quantiles}. Drop fewer."
-            )
         self.critics = run.add_network("critics", run.make_critic(count, outputs=quantiles))
         self.targets = run.add_target("targets", self.critics)
         self.log_alpha = run.add_parameter("temperature", math.log(self.config.initial_alpha))

@@ -36,6 +36,11 @@ class Hindsight:
         chosen = self._rng.random(steps.size) < share
         earliest = {"future": 1, "final": last, "episode": first + 1}[str(algorithm.hindsight)]
         goals = steps.observed("achieved_goal", self._rng.integers(earliest, last + 1))
+        histories, of_row = np.unique(steps.histories, return_inverse=True)
+        if len(histories) < steps.size:  # a memory reads them in turn, so they need one goal
+            leaders, order = np.empty_like(histories), self._rng.permutation(steps.size)
+            leaders[of_row[order]] = order
+            chosen, goals = chosen[leaders[of_row]], goals[leaders[of_row]]
 
         n_step = np.arange(algorithm.n_step)
         window = np.minimum(n_step, steps.lengths[:, None] - 1)

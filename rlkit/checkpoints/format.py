@@ -20,7 +20,6 @@ from rlkit.envs.multi_agent.policies import matches
 from rlkit.errors import ConfigError
 from rlkit.interrupts import is_from_a_signal
 from rlkit.migrations import migrated_checkpoint
-from rlkit.planning.algorithm import PolicyKind
 from rlkit.tracking.run_dir import REPLAY_BLOCKS
 from rlkit.version import __version__
 
@@ -36,7 +35,7 @@ def with_header(state: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]
     return {"format": FORMAT, "rlkit_version": __version__, "config": config} | state
 
 
-def describe_policy(spec: PolicySpec, kind: PolicyKind) -> dict[str, Any]:
+def describe_policy(spec: PolicySpec, kind: str) -> dict[str, Any]:
     agents, env = list(map(str, spec.agents)), describe_env(spec.env)
     return {"agents": agents, "frozen": spec.frozen, "env": env, "policy_kind": kind}
 

@@ -101,7 +101,11 @@ def _as_trained(config: Config, name: str, own: dict[str, Any]) -> dict[str, Any
         refuse_unvouched(risky, f"{key}={own['checkpoint']}")
     model = {k.removeprefix("model."): x for k, x in changed.items() if k.startswith("model.")}
     kind, algorithm = content["policies"][saved]["policy_kind"], dict[str, Any]()
-    if "algorithm.name" in changed:
+    if own["frozen"] and kind not in _ALGORITHM_WITH:  # a plugin's, which may read its own keys
+        algorithm = {"name": then.algorithm.name, **then.algorithm.declared}
+        risky = unvouched(risky_settings(then, ["algorithm.name"]), config, run_dir)
+        refuse_unvouched(risky, f"{key}={own['checkpoint']}")
+    elif "algorithm.name" in changed:
         algorithm["name"] = _ALGORITHM_WITH[kind]
     if kind == "q" and (algorithm or "algorithm.dueling" in changed):
         algorithm["dueling"] = then.algorithm.dueling

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
+from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.adapters import NOTE, Note
 from rlkit.envs.spaces.collections import is_text
 from rlkit.envs.spaces.options import SpaceOptions
 
@@ -52,6 +54,12 @@ def _rebuild_options(saved: dict[str, Any]) -> SpaceOptions:
 
 
 def _describe(space: Space[Any]) -> dict[str, Any]:
+    note = getattr(space, NOTE, None)
+    adapter = note and to_storable([note.name, note.settings], f"The space adapter {note.name}")
+    return _class_and_arguments(space) | ({"adapter": adapter} if adapter else {})
+
+
+def _class_and_arguments(space: Space[Any]) -> dict[str, Any]:
     """Return the space's class, and the arguments that would make it again."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
@@ -72,6 +80,13 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
 
 
 def _rebuild(described: dict[str, Any]) -> Space[Any]:
+    space = _made(described)
+    if "adapter" in described:
+        setattr(space, NOTE, Note(*from_storable(described["adapter"])))
+    return space
+
+
+def _made(described: dict[str, Any]) -> Space[Any]:
     if described["type"] == "Dict":
         return spaces.Dict([(key, _rebuild(part)) for key, part in described["spaces"].items()])
     if described["type"] == "Tuple":

@@ -64,16 +64,23 @@ def _has_channels(use: "Use") -> bool:
     return any(part.is_a_stack or (part.is_image and len(part.shape) == 3) for part in parts)
 
 
+def _has_built_in_critics(use: "Use") -> bool:
+    """Return whether a whole model is trained by critics, which the `model` keys then shape."""
+    return use.setup.whole_model and use.algorithm.heads.value is None
+
+
 def _collections(use: "Use") -> set[str]:
     """Return the kinds that the built-in encoder reads."""
-    found = () if use.model.custom_model else use.policy.env.observations.collections
+    is_built_in = not use.model.custom_model or _has_built_in_critics(use)
+    found = use.policy.env.observations.collections if is_built_in else ()
     return {part.shape.kind for _, part in found}
 
 
 def _joins(use: "Use") -> bool:
     """Return whether a critic has dense layers that join an action or a state to the encoder."""
-    is_central = use.config.multi_agent.critic == "central"
-    return is_central or use.algorithm.policy in ("squashed", "deterministic")
+    if use.setup.whole_model:
+        return _has_built_in_critics(use)
+    return use.config.multi_agent.critic == "central" or use.algorithm.heads.actions == "bounded"
 
 
 OTHER_COMMAND = Idle(
@@ -111,7 +118,10 @@ NO_EVALUATION = Idle(
     lambda use: not (use.config.evaluation.every_iterations or use.evaluates_on_request),
 )
 BORROWED_COPIES = Idle(
-    "evaluation borrows all of the training copies", lambda use: use.env.one_per_process
+    "evaluation borrows all of the training copies",
+    lambda use: (
+        use.env.one_per_process or (use.env.is_asynchronous and not use.config.evaluation.env)
+    ),
 )
 FIXED_BATCH = Idle(
     "only complete_episodes varies the size of a batch",
@@ -163,16 +173,22 @@ NO_ITEMS = Idle(
 DISCRETE = Idle("the actions are not continuous", lambda use: not use.policy.env.actions.continuous)
 ONE_NETWORK = Idle(
     "{algorithm} has one network, which reads policy_inputs",
-    lambda use: use.algorithm.policy == "q",
+    lambda use: use.algorithm.heads.value == "derived",
 )
 OWN_HEADS = Idle(
-    "{algorithm} brings its own heads", lambda use: use.algorithm.policy != "actor_critic"
+    "{algorithm} brings its own heads", lambda use: use.algorithm.heads.value != "head"
 )
 CUSTOM_DISTRIBUTION = Idle(
     "the distribution is {distribution}", lambda use: use.has_custom_distribution
 )
-CUSTOM_MODEL = _with_a_custom_model("there is a custom model", lambda use: True)
+CUSTOM_MODEL = _with_a_custom_model(
+    "there is a custom model", lambda use: not _has_built_in_critics(use)
+)
 WHOLE_MODEL = _with_a_custom_model("the model is a whole one", lambda use: use.setup.whole_model)
+NO_LATER_LAYERS = _with_a_custom_model(
+    "the model is a whole one, and has no critics beside it",
+    lambda use: use.setup.whole_model and not _has_built_in_critics(use),
+)
 NO_ENCODER_LAYERS = _with_a_custom_model(
     "there is a custom model, and no critic joins an action or a state to it",
     lambda use: not _joins(use),

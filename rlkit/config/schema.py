@@ -308,7 +308,7 @@ class ModelConfig:
     action_order: tuple[str, ...] | None = key(None, INPUTS)
     """Choose the parts of a Dict or Tuple action in this order, each given the earlier ones. With
     `points_at` or nested masks, null is the space's own order."""
-    post_fcnet_hiddens: tuple[int, ...] = key((), LAYERS, idle.WHOLE_MODEL)
+    post_fcnet_hiddens: tuple[int, ...] = key((), LAYERS, idle.NO_LATER_LAYERS)
     """Widths of dense layers between the memory (or the encoder) and the heads."""
     vf_share_layers: bool = key(False, FLAG, idle.WHOLE_MODEL, idle.OWN_HEADS)
     """The value function shares everything but its head with the policy."""

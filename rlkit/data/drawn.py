@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.data.replay import ReplayBuffer, Windows
+from rlkit.data.sequences import BURN_IN, SEQUENCE, Columns, DrawnSequences
 from rlkit.data.views import View, mask_name
 from rlkit.envs.spaces.observations import ObservationCodec
 
@@ -26,6 +27,7 @@ class DrawnSteps:
         next_rows: dict[str, np.ndarray],
         views: Mapping[str, View],
         codec: ObservationCodec,
+        sequences: DrawnSequences | None,
     ) -> None:
         self._buffer, self._starts, self._codec = buffer, windows.starts, codec
         self._obs_views = [name for name, view in views.items() if view.column == "obs"]
@@ -39,6 +41,10 @@ class DrawnSteps:
         is_last = np.arange(self.rewards.shape[1]) == self.lengths[:, None] - 1
         self.terminated = is_last & ~windows.goes_on[:, None]
         """[rows, n_step]. A window is cut after its first termination."""
+        self.histories = np.arange(self.size) if sequences is None else sequences.histories()
+        """A number for each row. Rows share one if a memory reads them in one run, as steps of one
+        episode, and `set_observed` then has to give them the same value."""
+        self._sequences, self._edits = sequences, list[tuple[str, np.ndarray, np.ndarray]]()
         del rows["reward"], rows["terminated"]
 
     @cached_property
@@ -60,20 +66,45 @@ class DrawnSteps:
     def observed(self, key: str, shift: Any = 0) -> np.ndarray:
         """Return one entry of a stored Dict observation, as the env gave it."""
         obs = self.column("obs", shift)
-        values = self._codec.entry(obs.reshape(-1, *self._codec.shape), key)
+        values = self._codec.entry(obs.reshape(-1, obs.shape[-1]), key)
         return values.reshape(*obs.shape[:-1], *values.shape[1:])
 
     def set_observed(self, key: str, values: Any, where: np.ndarray) -> None:
-        """Replace that entry in all observations of the rows `where`, with one value for each."""
+        """Replace that entry in all observations of the rows `where`, with one value for each.
+
+        A memory sees it in the steps before them too, and does without the state that it stored.
+        """
+        if not len(where := np.arange(self.size)[where]):
+            return
+        self._edits.append((key, np.array(values), where))
         for rows in (self.rows, self.next_rows):
-            for name in rows.keys() & {"obs", *self._obs_views}:
-                chosen = rows[name][where]
-                frames = chosen.shape[1] if chosen.ndim > 2 else 1
-                flat = chosen.reshape(-1, *self._codec.shape)
-                self._codec.set_entry(flat, key, np.repeat(values, frames, axis=0))
-                if name != "obs":
-                    chosen[~rows[mask_name(name)][where]] = 0
-                rows[name][where] = chosen
+            self._set(rows, "", key, values, where)
+
+    def _set(self, rows: Columns, prefix: str, key: str, values: Any, where: np.ndarray) -> None:
+        for name in rows.keys() & {prefix + name for name in ("obs", *self._obs_views)}:
+            chosen = rows[name][where]
+            frames = chosen.shape[1] if chosen.ndim > 2 else 1
+            flat = chosen.reshape(-1, chosen.shape[-1])
+            self._codec.set_entry(flat, key, np.repeat(values, frames, axis=0))
+            if name != f"{prefix}obs":
+                chosen[~rows[mask_name(name)][where]] = 0
+            rows[name][where] = chosen
+
+    def _edit(self, sequences: Columns) -> None:
+        """Do to the steps that a memory reads what `set_observed` has done to the rows."""
+        assert self._sequences is not None
+        first = 0
+        for prefix in (x for x in (BURN_IN, SEQUENCE) if f"{x}age" in sequences):
+            age = sequences[f"{prefix}age"]
+            steps, first = np.arange(first, first + len(age))[:, None], first + len(age)
+            histories = self._sequences.histories_at(steps, age).ravel()
+            for key, values, where in self._edits:
+                edited, rows = np.unique(self.histories[where], return_index=True)
+                if len(cells := np.isin(histories, edited).nonzero()[0]):
+                    own = values[rows[edited.searchsorted(histories[cells])]]
+                    self._set(sequences, prefix, key, own, cells)
+                    # The stored state holds the old value, so the episode seems to start here.
+                    age.flat[cells] = np.minimum(age, steps).flat[cells]
 
     def _outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the windows' rewards and lengths, and whether their episodes go on."""

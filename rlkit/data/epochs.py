@@ -22,6 +22,8 @@ class TrainingData:
     """For a model with memory, the table of `Batch.chunks`."""
     state: Lookup | None = None
     """The memory that each chunk starts from."""
+    viewed_obs: tuple[np.ndarray, ...] = ()
+    """The tape's observations, if any view reads them."""
 
     @classmethod
     def of(
@@ -31,10 +33,11 @@ class TrainingData:
         names = dict.fromkeys(names)
         lookups = {name: batch.look_up(batch.views[name]) for name in names if name in batch.views}
         columns = {name: batch[name] for name in names if name not in lookups}
+        viewed = tuple(x.source for n, x in lookups.items() if batch.views[n].column == "obs")
         if state is None or length is None:
-            return cls(columns, lookups)
+            return cls(columns, lookups, viewed_obs=viewed)
         chunks = batch.chunks(length)
-        return cls(columns, lookups, chunks, batch.look_up(state, chunks[:, 0]))
+        return cls(columns, lookups, chunks, batch.look_up(state, chunks[:, 0]), viewed)
 
     @property
     def units(self) -> int:

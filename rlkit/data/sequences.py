@@ -4,7 +4,7 @@ A draw still has a row for each of its steps, so an algorithm need not know. Wha
 to arrive at those rows travels beside their columns, under the names below.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -49,8 +49,23 @@ class DrawnSequences:
         """Those that are of the same episode as their sequence's first step."""
         return int(self._buffer.tape.columns["age"][self.firsts].clip(max=self._burn_in).sum())
 
+    def histories(self) -> np.ndarray:
+        """Return for each of the draw's rows a number for its sequence and its episode."""
+        steps = np.arange(self._length)[:, None]
+        age = self._buffer.tape.columns["age"][self._buffer.shifted(self._starts, steps)]
+        return self.histories_at(self._burn_in + steps, age).ravel()[self._position]
+
+    def histories_at(self, steps: np.ndarray, age: np.ndarray) -> np.ndarray:
+        """Return those numbers for [steps, sequences], counted from the start of the burn-in."""
+        return (steps - age) * len(self._starts) + np.arange(len(self._starts))
+
     def columns(
-        self, views: Mapping[str, View], state: View, ahead: np.ndarray, n_step: int
+        self,
+        views: Mapping[str, View],
+        state: View,
+        ahead: np.ndarray,
+        n_step: int,
+        edit: Callable[[Columns], None] | None,
     ) -> tuple[Columns, Columns]:
         """Return the sequence columns of the draw's rows, and of those `ahead` of them."""
         buffer, starts, count = self._buffer, self._starts, len(self._starts)
@@ -61,6 +76,8 @@ class DrawnSequences:
         if self._burn_in:
             shared |= self._read(BURN_IN, np.arange(-self._burn_in, 0), views)
         later = self._read(SEQUENCE, np.arange(self._length + n_step), views)
+        if edit is not None:
+            edit(shared | later)
         now = {n: x[: len(x) // (self._length + n_step) * self._length] for n, x in later.items()}
         return (
             shared | now | {POSITION: self._position},

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any, cast
 
 import gymnasium as gym
@@ -30,6 +31,7 @@ from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds, cast_agents, 
 from rlkit.envs.multi_agent.tuple_agents import TupleAgents, has_a_tuple_of_agents
 from rlkit.envs.multi_agent.turns import Turns
 from rlkit.envs.native import NativeEnv
+from rlkit.envs.spaces.adapters import Adapters, with_basic_spaces
 from rlkit.envs.spaces.options import SpaceOptions
 from rlkit.envs.spaces.written import narrowed, read_space
 from rlkit.envs.spare import SpareEnv
@@ -57,6 +59,7 @@ class EnvSource:
         device: str,
         opponent: str | None = None,
         is_float64: bool | None = None,
+        adapters: Adapters = MappingProxyType({}),
     ) -> None:
         """`device` is where a tensor env is made. `opponent` stands in for self-play's pool.
 
@@ -70,7 +73,7 @@ class EnvSource:
             raise ConfigError("env.horizon and env.kwargs.max_episode_steps differ. Remove one.")
         self.config, self.sampler, self._device = config.env, config.sampler, device
         self._multi_agent, self._state_needs = config.multi_agent, state_needs
-        self._opponent = opponent
+        self._opponent, self._adapters = opponent, dict(adapters)
         self._options = {
             name: SpaceOptions.of(policy_config(config, name))
             for name in (ANY_OTHER, *config.multi_agent.policies)
@@ -179,10 +182,11 @@ class EnvSource:
             else:
                 env = self._make_own(self._target, copy)
         if _has_agents(env):
-            return self._pack(self._wrapped_for_agents(env))
+            return self._pack(self._adapted(self._wrapped_for_agents(env)))
         env = apply_wrappers(env, self.config.wrappers, gym.wrappers)
         if self._has_a_tuple_of_agents is None:
             self._has_a_tuple_of_agents = has_a_tuple_of_agents(env)
+        env = self._adapted(env)
         if self._has_a_tuple_of_agents:
             return self._pack(TupleAgents(env, self._horizon(env)))
         return InfoMasks(env) if self._has_masks_in_infos else env
@@ -327,6 +331,9 @@ class EnvSource:
 
     def _horizon(self, env: Any) -> int | None:
         return self.config.horizon or (env.spec and env.spec.max_episode_steps)
+
+    def _adapted(self, env: Any) -> Any:
+        return with_basic_spaces(env, self._adapters, self._options[ANY_OTHER].read_keys)
 
     def _wrapped_for_agents(self, env: Any) -> Any:
         if any(":" not in wrapper["id"] for wrapper in self.config.wrappers):

@@ -25,7 +25,7 @@ from rlkit.config.trust import (
 from rlkit.envs.differences import stored_differences
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.errors import ConfigError
-from rlkit.inference.policy import EitherLayoutPolicy, Policy
+from rlkit.inference.policy import EitherLayoutPolicy, Policy, adapted_policy
 from rlkit.inference.sb3 import sb3_checkpoint
 from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
@@ -111,13 +111,15 @@ class Saved:
         config = policy_config(config, policy)
         config = replace(config, model=replace(config.model, **model))
         env, kind = self.env(policy), self.policies[policy]["policy_kind"]
-        plugins = [each for each in config.plugins if not is_tied_to_its_process(each)]
         is_given = isinstance(config.model.custom_model, Reference)
-        needs_plugins = config.model.memory or config.model.distribution or not is_given
-        parts = ModelParts.find(config.model, env, Registry(plugins if needs_plugins else ()))
+        registry = Registry()
+        are_given = is_given and not (config.model.memory or config.model.distribution)
+        if config.plugins and not (are_given and kind in registry.entries["heads"]):
+            registry = _registry(config)
+        parts = ModelParts.find(config.model, kind, env, registry)
         with torch.random.fork_rng([]):  # initial weights would use up the caller's random numbers
             plain = replace(config, precision="float32")  # as the weights are
-            network = ModelFactory(plain, env, parts).network(kind)
+            network = ModelFactory(plain, env, parts).network()
         network.load_weights(self.policies[policy]["model"])
         return network
 
@@ -152,6 +154,7 @@ def load_policy(
     memory: Callable[..., Any] | None = None,
     distribution: Callable[..., Any] | None = None,
     trust_code: bool = False,
+    adapt: bool = True,
 ) -> Policy:
     """Load the policy of a checkpoint file, or of a run's newest checkpoint, on the CPU.
 
@@ -160,6 +163,7 @@ def load_policy(
     `model`, `memory` and `distribution` are the classes of custom parts that cannot be found by
     their saved names. Where several policies were trained, `policy` is the name of one, or of one
     of its agents. With `trust_code`, a run that somebody else made may name code to import.
+    Without `adapt`, it takes and gives the values of the basic spaces that any `SpaceAdapter` made.
     """
     saved = open_saved(path, asked := replace(DEFAULTS, trust_code=trust_code))
     parts = {"custom_model": model, "memory": memory, "distribution": distribution}
@@ -171,5 +175,13 @@ def load_policy(
         options = policy_config(config, name).model.custom_model_config.items()
         given["custom_model_config"] = {n: x for n, x in options if not holds_placeholder(x)}
     columns = observed_columns(config)
-    kind = EitherLayoutPolicy if saved.content.get("takes_channels_first") else Policy
-    return kind(saved.network(name, config, **given), saved.env(name), columns)
+    parts_of_it = saved.network(name, config, **given), saved.env(name), columns
+    if saved.content.get("takes_channels_first"):
+        return EitherLayoutPolicy(*parts_of_it)
+    if not adapt:
+        return Policy(*parts_of_it)
+    return adapted_policy(*parts_of_it, lambda x: _registry(config).registered("spaces", x).load(x))
+
+
+def _registry(config: Config) -> Registry:
+    return Registry([each for each in config.plugins if not is_tied_to_its_process(each)])

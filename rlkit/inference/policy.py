@@ -1,7 +1,7 @@
 """The `Policy` that users act with."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
@@ -14,6 +14,7 @@ import torch
 
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import find, numbers_in
+from rlkit.envs.spaces.adapters import Conversion
 from rlkit.envs.spaces.labels import to_indices, to_labels
 from rlkit.envs.spaces.nested import at, is_under
 from rlkit.envs.spaces.observations import ALL_LEGAL
@@ -197,7 +198,7 @@ class Policy:
         observation, action_mask = self._reader.read(observation, action_mask)
         if missing := [key for key in self._model.privileged if key not in observation]:
             raise ValueError(f"This policy's critic also needs {', '.join(missing)}.")
-        if action_mask is None and not self._model.body.values_its_actions:
+        if action_mask is None and self._model.body.heads.spec.value != "derived":
             action_mask = ALL_LEGAL
         self._show(self._encode_one(observation, action_mask), reward, info)
         return float(self._forward()[1][0])
@@ -305,6 +306,54 @@ class Policy:
     @torch.no_grad()
     def _forward(self) -> Any:
         return self._lanes.actor.outputs(self._lanes.inputs(self._lanes.lanes, explore=False))
+
+
+class AdaptedPolicy(Policy):
+    """A policy for an env with spaces that have adapters. It takes and gives the env's values."""
+
+    seen: Conversion
+    done: Conversion
+
+    def act(self, observation: Any, **options: Any) -> Any:
+        return self.done.act(super().act(self.seen.observe(observation), **options))
+
+    def act_batch(self, observations: Any, **options: Any) -> Any:
+        if self.seen and not isinstance(observations, list):
+            raise ValueError("Observations that have an adapter cannot be stacked. Give a list.")
+        actions = super().act_batch(self._observed(observations), **options)
+        return [*map(self.done.act, self._actions.each(actions))] if self.done else actions
+
+    def check(self, observation: Any, action_mask: Any = None, info: Any = None) -> None:
+        super().check(self.seen.observe(observation), action_mask, info)
+
+    def distribution(self, observations: Any, **options: Any) -> Distribution:
+        return super().distribution(self._observed(observations), **options)
+
+    def value(self, observation: Any, **options: Any) -> float:
+        return super().value(self.seen.observe(observation), **options)
+
+    def _observed(self, observations: Any) -> Any:
+        if isinstance(observations, list):
+            return list(map(self.seen.observe, observations))
+        return self.seen.observe(observations)
+
+    def _is_single(self, observations: Any) -> bool:
+        return not isinstance(observations, list) if self.seen else super()._is_single(observations)
+
+
+def adapted_policy(
+    model: PolicyNetwork,
+    env: EnvInfo,
+    columns: Sequence[str],
+    load: Callable[[str], Any] | None = None,
+) -> Policy:
+    """Return a policy for the env's own values. `load` finds the adapters of saved spaces."""
+    seen, done = Conversion(env.observation_space, load), Conversion(env.action_space, load)
+    if not (seen or done):
+        return Policy(model, env, columns)
+    policy = AdaptedPolicy(model, env, columns)
+    policy.seen, policy.done = seen, done
+    return policy
 
 
 class EitherLayoutPolicy(Policy):

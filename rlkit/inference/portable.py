@@ -75,6 +75,11 @@ class PortableStep(nn.Module):
                 "command=export keeps earlier observations in float32, and this policy's need "
                 "float64. Rescale them in the env, or train without model.frame_stack."
             )
+        if codec.collections and "obs" in self._history:
+            raise ConfigError(
+                "command=export keeps earlier observations in a state of one size, and this "
+                "policy's vary. Train with a memory in place of model.frame_stack."
+            )
         self._shapes = {name: network.tape_columns[name].shape for name in self._history}
         self._shapes["obs"] = (codec.mask_size + codec.features,)
         self._widths = [
@@ -172,9 +177,10 @@ class PortableStep(nn.Module):
             parts.append(tail)
         obs = torch.cat(parts, 1)
         age, past = self._unpack(given, obs)
-        now = {"obs": obs, "age": age}
+        now = {"obs": obs[:, : self._shapes["obs"][0]] if self.tail else obs, "age": age}
         with padded_to(sizes):
-            distribution, value, states = self.network(now | self._views(now, past))
+            rows = now | self._views(now, past) | {"obs": obs}
+            distribution, value, states = self.network(rows)
         action = (
             distribution.sample_with(given["noise"]) if "noise" in given else distribution.mode()
         )

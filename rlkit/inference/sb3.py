@@ -23,16 +23,15 @@ from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.migrations import migrated_checkpoint
 from rlkit.models.factory import ModelFactory
-from rlkit.models.replay_bodies import Ensemble
 from rlkit.models.scaler import NORMALIZED_LIMIT
-from rlkit.planning.algorithm import PolicyKind
+from rlkit.models.towers import Ensemble
 from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import Registry
 
 Layer = tuple[Tensor, Tensor]
 
 # By the module of the policy's class: its heads, and the prefixes of its layers in their order.
-_KINDS: dict[str, tuple[PolicyKind, str, str]] = {
+_KINDS: dict[str, tuple[str, str, str]] = {
     "common": (
         "actor_critic",
         r"(pi_)?features_extractor",
@@ -62,9 +61,9 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
     normalizers = _normalizers(theirs, kind, env, path)
     keys = {"env.normalize_obs": "obs_moments" in normalizers, "model.use_sde": uses_sde}
     config = parse_config(keys | _model_keys(theirs, env, kind, cnn, policy, path))
-    factory = ModelFactory(config, env, ModelParts.find(config.model, env, Registry(())))
+    factory = ModelFactory(config, env, ModelParts.find(config.model, kind, env, Registry(())))
     with torch.random.fork_rng([]), torch.no_grad():
-        network, added = factory.network(kind), {}
+        network, added = factory.network(), {}
         body: Any = network.body
         gain = _input_gain(theirs, network.filter.scale)
         if moments := normalizers.get("obs_moments"):
@@ -92,7 +91,7 @@ def sb3_checkpoint(path: Path) -> dict[str, Any]:
     return migrated_checkpoint(with_header(state, as_plain_data(config)))
 
 
-def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:
+def _check(theirs: Sb3Model, path: Path) -> tuple[str, str, str]:
     data, options = theirs.data, theirs.data.get("policy_kwargs", {})
     module = data.get("policy_class", {}).get("__module__", "")
     extractor = class_name(options.get("features_extractor_class", "NatureCNN"))
@@ -111,7 +110,7 @@ def _check(theirs: Sb3Model, path: Path) -> tuple[PolicyKind, str, str]:
     return _KINDS[found[1]]
 
 
-def _normalizers(theirs: Sb3Model, kind: PolicyKind, env: EnvInfo, path: Path) -> dict[str, Any]:
+def _normalizers(theirs: Sb3Model, kind: str, env: EnvInfo, path: Path) -> dict[str, Any]:
     # The on-policy algorithms keep raw observations only under VecNormalize. Others always do.
     is_known = kind == "actor_critic" and "_last_original_obs" in theirs.data
     if is_known and not theirs.data["_last_original_obs"]:
@@ -160,7 +159,7 @@ def _env(theirs: Sb3Model) -> EnvInfo:
 def _model_keys(
     theirs: Sb3Model,
     env: EnvInfo,
-    kind: PolicyKind,
+    kind: str,
     cnn: list[Layer],
     policy: list[Layer],
     path: Path,

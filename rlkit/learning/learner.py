@@ -83,7 +83,7 @@ class Learner(ABC):
         self.who = f"Algorithm {config.algorithm.name}"
         learning = policy.plan.learning
         self.rows_per_step = learning.agents_per_step if isinstance(learning, ReplayPlan) else 1
-        self.factory = ModelFactory.for_policy(policy)
+        self.factory = ModelFactory.for_policy(policy).for_critics_of(model)
         self.spare_env, self.logs = job.source.spare, job.logs
         self.rng = policy.generator(Stream.SHUFFLE)
         self.counts: dict[str, Any] = {}
@@ -137,12 +137,10 @@ class Learner(ABC):
         if not self._has_followed_changes:
             self._has_followed_changes = True
             self.follow_changes()
-        config = self.policy.config.algorithm
-        levels = {"q": config.epsilon, "deterministic": config.action_noise}
-        if (exploration := levels.get(self.policy.algorithm.policy)) is not None:
-            level = level_at(exploration, self.progress.timesteps)
+        if (key := self.policy.algorithm.heads.exploration) is not None:
+            level = level_at(getattr(self.policy.config.algorithm, key), self.progress.timesteps)
             if self.counts.get("train/exploration") != level:
-                self.model.body.get_buffer("exploration").fill_(level)
+                self.model.body.exploration.fill_(level)
                 self.counts["train/exploration"] = level
 
     @abstractmethod

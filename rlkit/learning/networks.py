@@ -19,7 +19,7 @@ from rlkit.learning.torch_optimizer import TorchOptimizer
 from rlkit.models.flat import FlatParameters
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
-from rlkit.models.replay_bodies import Critic
+from rlkit.models.towers import Critic
 
 _PREFIX = "networks/"
 

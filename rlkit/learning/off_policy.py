@@ -9,7 +9,7 @@ from typing import Any
 from rlkit.checkpoints.storable import to_storable
 from rlkit.data.batch import Batch
 from rlkit.data.blocked import whole
-from rlkit.errors import TrainingError
+from rlkit.errors import ConfigError, TrainingError
 from rlkit.learning.backends.base import DrawBackend
 from rlkit.learning.backends.eager import EagerDraws
 from rlkit.learning.backends.recorded import RecordedDraws, StagedDraws
@@ -43,6 +43,11 @@ class OffPolicyLearner(Learner):
         transforms = [
             (callback.who, partial(self._transform, callback)) for callback in transforming
         ]
+        if self.policy.config.algorithm.hindsight and "reward" in self.model.outcomes_read:
+            raise ConfigError(
+                "algorithm.hindsight does not work with a model that reads previous rewards, "
+                "which were paid for the old goals. Remove that input."
+            )
         scaler = self.postprocessor.reward_scaler
         logged = None if self.logs is None else self._take_in(self.logs)
         self._prioritized_logs = logged if self.policy.config.algorithm.prioritized_replay else None

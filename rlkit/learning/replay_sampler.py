@@ -212,15 +212,14 @@ class ReplaySampler:
         ahead = lengths if self.plan.keeps_terminal_obs else lengths * goes_on
         now = buffer.read(starts, self._views, whole=True)
         then = buffer.read(buffer.shifted(starts, ahead), model.input_views, whole=False)
+        edit = None
         if self._transforms:
-            drawn = DrawnSteps(buffer, windows, now, then, self._views, model.filter.codec)
-            (rewards, lengths, goes_on), now, then = (
-                self._transform(drawn),
-                drawn.rows,
-                drawn.next_rows,
-            )
+            codec = model.filter.codec
+            drawn = DrawnSteps(buffer, windows, now, then, self._views, codec, sequences)
+            rewards, lengths, goes_on = self._transform(drawn)
+            now, then, edit = drawn.rows, drawn.next_rows, drawn._edit
         if sequences and (state := model.body.state_view):
-            leading = sequences.columns(model.input_views, state, ahead, n_step)
+            leading = sequences.columns(model.input_views, state, ahead, n_step, edit)
             now, then = now | leading[0], then | leading[1]
         chosen, owner = (sequences.firsts, sequences.owner) if sequences else (steps, None)
         gammas, divisor = xp.asarray(self._gammas), xp.asarray(self._reward_divisor)

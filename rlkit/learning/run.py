@@ -20,7 +20,7 @@ from rlkit.learning.value_head import ValueHead
 from rlkit.models.arrays import Array, float64, running_sums
 from rlkit.models.codecs import action_features
 from rlkit.models.distributions import Distribution
-from rlkit.models.replay_bodies import Ensemble
+from rlkit.models.towers import Ensemble
 
 if TYPE_CHECKING:
     from rlkit.learning.learner import Learner
@@ -180,14 +180,15 @@ class Run:
         self,
         count: int | None = None,
         *,
-        outputs: int | None = None,
+        outputs: int | str | None = None,
         takes_action: bool | str = True,
     ) -> nn.Module:
         """Build a module `(inputs, action) -> value [rows]`, shaped by the `model` keys.
 
         With `count`, that many of them in one module, whose value is [count, rows].
-        `outputs` adds a last axis of that size. Without `takes_action` it takes the inputs alone,
-        and with `"features"` it takes what `action_features` returns.
+        `outputs` adds a last axis of that size, or with `"actions"` a value for each Discrete
+        action or item pointed at. Without `takes_action` it takes the inputs alone, and with
+        `"features"` it takes what `action_features` returns.
         """
         replays = bool(self._learner.policy.algorithm.replay)
         make = partial(self._learner.factory.critic, replays, outputs, takes_action)

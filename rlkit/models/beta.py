@@ -9,7 +9,7 @@ from gymnasium import Space
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from rlkit.envs.spaces.actions import ActionCodec, Continuous
+from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.models.distributions import Distribution
 
 _EDGE = 1e-6
@@ -25,8 +25,7 @@ class Beta(Distribution):
 
     @classmethod
     def num_params(cls, action_space: Space[Any]) -> int:
-        actions = ActionCodec(action_space)
-        if not all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves):
+        if not (actions := ActionCodec(action_space)).is_bounded:
             raise ValueError("it needs Box actions with finite bounds")
         return 2 * actions.continuous
 

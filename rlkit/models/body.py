@@ -7,10 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.data.views import View
+from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.envs.spaces.chain import ActionChain
 from rlkit.errors import ConfigError
-from rlkit.models.distributions import Distribution
+from rlkit.models.chain import Choice
+from rlkit.models.distributions import Categorical, Distribution, standard_distribution
+from rlkit.models.exploration import EpsilonGreedy, EpsilonGreedyOverItems
+from rlkit.models.heads import Heads
 
 PROBE_ROWS = 3
+_COLUMNS = {"head": ("logp", "value", "dist_params"), "derived": ("value",), None: ()}
+_OVER_ITEMS: dict[Any, Any] = {Categorical: Choice, EpsilonGreedy: EpsilonGreedyOverItems}
+"""The forms whose draws do not depend on how far the items are padded."""
 
 
 class Body(nn.Module):
@@ -21,6 +29,8 @@ class Body(nn.Module):
     `value_features` returns a fourth result: what its value head was given.
     """
 
+    heads: Heads
+    exploration: Tensor
     views: Mapping[str, View]
     distribution: Callable[[Tensor], Distribution]
     state_view: View | None = None
@@ -30,14 +40,15 @@ class Body(nn.Module):
     has_central_critic = False
     has_separate_critic = False
     """Whether it has `policy_alone` and `value_alone`, which share no work and need no state."""
-    values_its_actions = False
-    """Whether its value is that of the best legal action."""
-    columns: tuple[str, ...] = "logp", "value", "dist_params"
+    columns: tuple[str, ...]
     """What the tape keeps of its outputs, besides the action and the state."""
 
-    def value_from(self, params: Tensor) -> Tensor:
-        """Derive the value from the masked parameters, for a body that has no value head."""
-        return params.new_zeros(params.shape[0])
+    def _take(self, heads: Heads, actions: ActionCodec, chain: ActionChain | None) -> None:
+        self.heads, self.columns = heads, _COLUMNS[heads.spec.value]
+        kind = heads.distribution or standard_distribution(actions)
+        self.distribution = _OVER_ITEMS.get(kind, kind) if chain else kind
+        is_kept = heads.spec.value != "head" or heads.spec.exploration
+        self.register_buffer("exploration", torch.ones(()) if is_kept else None)
 
     def critic_parameters(self) -> list[Tensor]:
         """Return those that only the value function uses."""
@@ -51,6 +62,14 @@ class Body(nn.Module):
         features: Tensor | None,
     ) -> Tensor | None:
         return None
+
+
+def centred(advantages: Tensor, value: Tensor, legal: Tensor | None = None) -> Tensor:
+    """Return V + A - mean(A). Among items, the mean is of the legal ones, and so of no padding."""
+    if legal is None:
+        return advantages + (value - advantages.mean(1, keepdim=True))
+    mean = advantages.where(legal, 0).sum(1, keepdim=True) / legal.sum(1, keepdim=True)
+    return advantages - mean + value
 
 
 def check_shape(who: str, what: str, got: Any, expected: tuple[int | None, ...]) -> None:

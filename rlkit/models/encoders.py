@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlkit.config.keys import DEFAULTS
 from rlkit.config.schema import ModelConfig
-from rlkit.data.views import View
+from rlkit.envs.spaces.actions import ActionCodec
 from rlkit.envs.spaces.chain import ActionChain
 from rlkit.envs.spaces.collections import CollectionShape
 from rlkit.envs.spaces.nested import Path, at, dotted, leaves, map_leaves
@@ -21,11 +21,12 @@ from rlkit.errors import ConfigError
 from rlkit.models.body import PROBE_ROWS, check_shape
 from rlkit.models.chain_heads import Candidates
 from rlkit.models.feed import Feed
+from rlkit.models.heads import ModelSpec
 from rlkit.models.item_encoders import ITEM_ENCODERS, pooled
 from rlkit.models.layers import Dense, orthogonal
+from rlkit.models.memory import Memory
 from rlkit.models.modes import in_eval_mode
 from rlkit.models.ragged import blank_input
-from rlkit.models.spec import ModelSpec
 from rlkit.models.whole import Model
 
 Filters = Sequence[Sequence[int]] | str
@@ -181,14 +182,21 @@ class _Joined(Dense):
 
 @dataclass(frozen=True)
 class Encoders:
-    """Makes as many of the config's encoder as a model needs."""
+    """Makes as many of the config's encoder, and of its memory, as a model needs."""
 
     registered: Callable[[ModelSpec], Any]
     spec: ModelSpec
     config: ModelConfig
     who: str
     feed: Feed
-    chain: ActionChain | None = None
+    memory: Callable[[int], Memory] | None
+    chain: ActionChain | None
+    pointed: dict[str, Path]
+    """By name, where each collection that the chain points at is in what an encoder gets."""
+
+    @property
+    def actions(self) -> ActionCodec:
+        return self.feed.actions
 
     def reading(self, keys: tuple[str, ...] | None) -> "Encoders":
         """Return this factory, restricted to these keys of a Dict observation."""
@@ -226,13 +234,7 @@ class Encoders:
         for name, features in items.items():
             expected = PROBE_ROWS, _PROBE_ITEMS, None
             check_shape(self.who, f"features of the items of {name}", features, expected)
-        return candidates_in(blank, items, self.pointed_paths())
-
-    def pointed_paths(self) -> dict[str, Path]:
-        """Return by name the path of each collection that an action points at."""
-        paths = {dotted(x, LONE_OBSERVATION): x for x, _ in leaves(self.spec.observation_shape)}
-        names = [str(link.points_at) for link in self.chain.pointers] if self.chain else []
-        return {name: paths[name] for name in names}
+        return candidates_in(blank, items, self.pointed)
 
     def _try_out(self, encoder: nn.Module, spec: ModelSpec) -> tuple[Any, dict[str, Tensor], Any]:
         def zeros(shape: Any) -> Any:
@@ -259,11 +261,6 @@ def candidates_in(
     for name, path in paths.items():
         part = at(obs, path)
         observed = part["nodes" if "nodes" in part else "items"]
-        features = torch.cat([observed, items[name]], 2) if name in items else observed
-        found[name] = Candidates(features, part)
+        own = items.get(name, items.get(dotted(path, LONE_OBSERVATION)))
+        found[name] = Candidates(observed if own is None else torch.cat([observed, own], 2), part)
     return found
-
-
-def frame_views(config: ModelConfig) -> dict[str, View]:
-    frames = config.frame_stack
-    return {"frames": View("obs", range(1 - frames, 1))} if frames > 1 else {}

@@ -1,10 +1,10 @@
-"""The action distributions of policies that learn from replay."""
+"""Distributions that explore otherwise than by the standard ones' noise."""
 
 import math
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from rlkit.models.chain import pick
@@ -16,11 +16,14 @@ from rlkit.models.distributions import (
     Gaussian,
 )
 
-_INSIDE_BOUNDS = 1 - 1e-6
+_INSIDE_BOUNDS, _LEAST_VARIANCE = 1 - 1e-6, 1e-6
 
 
 class EpsilonGreedy(FromNoise):
     """The parameters are each action's value, then epsilon. Random actions are legal ones."""
+
+    q: Tensor
+    """The values. A subclass that has more parameters before epsilon sets this to the first."""
 
     def __init__(self, params: Tensor) -> None:
         super().__init__(params)
@@ -28,7 +31,7 @@ class EpsilonGreedy(FromNoise):
 
     @property
     def noise_width(self) -> int:
-        return self.params.shape[1]
+        return self.q.shape[1] + 1
 
     def sample_with(self, noise: Tensor) -> Tensor:
         at_random = noise[:, :-1].where(self.q > ILLEGAL_LOGIT, -1)
@@ -99,3 +102,38 @@ class Noisy(Gaussian):
 
     def sample_with(self, noise: Tensor) -> Tensor:
         return super().sample_with(noise).clamp(-1, 1)
+
+
+class NoiseWeights(nn.Module):
+    """The log deviations of the random W in gSDE's `noise = features @ W` (arXiv:2005.05719)."""
+
+    def __init__(self, features: int, actions: int, log_std: float) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((features, actions), log_std))
+
+    def forward(self, mean: Tensor, features: Tensor) -> Tensor:
+        """Return the parameters of a `StateDependent`."""
+        variance = features.square() @ (2 * self.log_std).exp() + _LEAST_VARIANCE
+        return torch.cat([mean, 0.5 * variance.log(), features], 1)
+
+
+class StateDependent(Gaussian):
+    """The Gaussian of one step. The features follow its parameters, and only sampling uses them."""
+
+    def __init__(self, weights: NoiseWeights, params: Tensor) -> None:
+        self._weights, actions = weights.log_std, weights.log_std.shape[1]
+        super().__init__(params[:, : 2 * actions])
+        self.params, self._features = params, params[:, 2 * actions :]
+
+    @property
+    def noise_width(self) -> int:
+        return self._weights.numel()
+
+    def sample_with(self, noise: Tensor) -> Tensor:
+        matrices = noise.unflatten(1, self._weights.shape) * self._weights.exp()
+        standard = (self._features[:, :, None] * matrices).sum(1) / self.log_std.exp()
+        return super().sample_with(standard)
+
+
+class SquashedStateDependent(StateDependent, Squashed):
+    """State-dependent noise, passed through a tanh."""

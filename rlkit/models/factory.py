@@ -1,51 +1,46 @@
 """Builds policy networks and critics from the `model` keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from rlkit.config.schema import Config, ModelConfig
+from rlkit.config.schema import Config
+from rlkit.data.views import View
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.collections import Collection
 from rlkit.envs.spaces.nested import map_leaves
 from rlkit.envs.spaces.parts import Part
 from rlkit.errors import ConfigError
 from rlkit.execution.host import on_the_host, threads
-from rlkit.importing import check_options, own_copy
+from rlkit.importing import check_options, import_object, own_copy
 from rlkit.job import PolicyJob
-from rlkit.models.actor_critic import ActorCritic
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.encoders import Encoders
 from rlkit.models.feed import Feed
+from rlkit.models.heads import Heads, ModelSpec
 from rlkit.models.memory import Memory
 from rlkit.models.modes import in_eval_mode, start_training
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.obs_filter import ObservationFilter
-from rlkit.models.replay_bodies import (
-    CategoricalActor,
-    Critic,
-    DeterministicActor,
-    ItemQValues,
-    QValues,
-    SquashedActor,
-    StateDependentActor,
-)
-from rlkit.models.spec import ModelSpec
+from rlkit.models.towers import Actor, ActorCritic, Critic
 from rlkit.models.whole import Unrolled
-from rlkit.planning.algorithm import PolicyKind
 from rlkit.planning.model import encoder_name
 from rlkit.plugins.parts import ModelParts
+from rlkit.plugins.registry import Registry
 
 
 class ModelFactory:
     """Builds a policy's networks from its config and the registered parts."""
 
-    def __init__(self, config: Config, env: EnvInfo, parts: ModelParts) -> None:
+    def __init__(
+        self, config: Config, env: EnvInfo, parts: ModelParts, views: Mapping[str, View] = {}
+    ) -> None:
+        """Its encoders read these `views` besides the observation."""
         self._parts, registered = parts, parts.encoder.load("model.custom_model")
         self._config, self._env = config, env
         self._is_whole = getattr(getattr(registered, "func", registered), "is_whole_model", False)
@@ -59,24 +54,40 @@ class ModelFactory:
             options |= {"filters": model.conv_filters, "config": model} if name != "mlp" else {}
         check_options(registered, options, "model.custom_model_config", positional=1)
 
-        frames = 1 if self._is_whole else model.frame_stack
-        shape = map_leaves(partial(_input_shape, model, frames), env.observations.tree)
-        spec = ModelSpec(shape, env.observation_space, env.action_space, env.actions.parameters)
-        feed = Feed(None, config.precision)
-
         def make(spec: ModelSpec) -> Any:
             # A list may be how the model reports back.
             return registered(spec, **own_copy(options, lists=False))
 
-        self._make_whole: Callable[[], Any] = partial(make, spec)
-        self._encoders = Encoders(make, spec, model, self._who, feed, env.chain)
+        shape, pointed = self._shape_of(View("obs")), env.observations.pointed
+        feed = Feed(config.precision, env.actions, views, follow=bool(views))
+        if views:
+            shape = [shape, *map(self._shape_of, views.values())]
+            pointed = {name: (0, *path) for name, path in pointed.items()}
+        elif (count := model.frame_stack) > 1 and not self._is_whole:
+            frames = View("obs", range(1 - count, 1))
+            shape, feed = self._shape_of(frames), replace(feed, views={"frames": frames})
+            pointed = {name: (*path, count - 1) for name, path in pointed.items()}
+        spaces = env.observation_space, env.action_space
+        spec = ModelSpec(shape, *spaces, env.actions.parameters, env.state_size)
+        memory = self._memory if parts.memory else None
+        self._encoders = Encoders(make, spec, model, self._who, feed, memory, env.chain, pointed)
 
     @classmethod
     def for_policy(cls, policy: PolicyJob) -> Self:
         return cls(policy.config, policy.spec.env, policy.parts)
 
-    def network(self, kind: PolicyKind) -> PolicyNetwork:
-        body = self.body(kind)
+    def for_critics_of(self, network: PolicyNetwork) -> "ModelFactory":
+        """A whole model's critics are built-in. They read its views, and remember if it does."""
+        if not self._is_whole:
+            return self
+        own: Any = {"custom_model": None, "memory": "gru" if network.is_recurrent else None}
+        model = replace(self._config.model, **own, frame_stack=1, memory_config={})
+        parts = ModelParts.find(model, "categorical", self._env, Registry())
+        config = replace(self._config, model=model)
+        return ModelFactory(config, self._env, parts, network.input_views)
+
+    def network(self) -> PolicyNetwork:
+        body = self.body()
         network = PolicyNetwork(self._filter(), body, self._env, self._who)
         network.is_recordable &= self._config.fast_path
         if (keys := self._config.model.policy_inputs) is not None:
@@ -84,38 +95,70 @@ class ModelFactory:
         return network
 
     def critic(
-        self, reads_sequences: bool, outputs: int | None = None, takes_action: bool | str = True
+        self,
+        reads_sequences: bool,
+        outputs: int | str | None = None,
+        takes_action: bool | str = True,
     ) -> Critic:
-        memory = self._memory if reads_sequences and self._parts.memory else None
+        if isinstance(outputs, str) and (outputs, takes_action) != ("actions", False):
+            raise ValueError("A critic's outputs are a number, or 'actions' if it takes no action.")
+        encoders = self._encoders if reads_sequences else replace(self._encoders, memory=None)
         with on_the_host():
-            critic = Critic(self._encoders, self._env.actions, memory, outputs, takes_action)
+            critic = Critic(encoders, outputs, takes_action)
         start_training(critic)
         return critic
 
-    def body(self, kind: PolicyKind) -> Body:
-        config, actions = self._config, self._env.actions
+    def body(self) -> Body:
+        heads, encoders = self._heads(), self._encoders
         if self._is_whole:
-            return Unrolled(self._make_whole(), actions, self._who, config.precision)
-        memory = self._memory if self._parts.memory else None
-        parts = self._encoders, actions, memory
+            return self._unrolled(heads)
         # A small gain starts a policy out close to uniform, or centred, so that it explores. One
         # that only imitates need not, and its memory would get too little of the gradient.
-        gain = 1.0 if memory and config.data.is_only_source else 0.01
-        match kind:
-            case "q" if self._env.chain:
-                return ItemQValues(*parts, config.algorithm.dueling)
-            case "q":
-                return QValues(*parts, config.algorithm.dueling)
-            case "squashed":
-                return (StateDependentActor if config.model.use_sde else SquashedActor)(*parts)
-            case "categorical":
-                return CategoricalActor(*parts)
-            case "deterministic":
-                return DeterministicActor(*parts, gain)
-        custom = self._parts.custom_distribution(self._env)
-        return ActorCritic(
-            self._encoders, actions, config.model, self._env.state_size, memory, custom, gain
-        )
+        gain = 1.0 if encoders.memory and self._config.data.is_only_source else 0.01
+        gain = gain if heads.gain is None else heads.gain
+        if heads.spec.value == "head":
+            return ActorCritic(heads, encoders, self._env.state_size, gain)
+        return Actor(heads, encoders, gain)
+
+    def _heads(self) -> Heads:
+        spec, who = self._parts.heads.as_heads(), f"The heads {self._parts.heads.name}"
+        if custom := self._parts.custom_distribution(self._env):
+            heads = Heads(custom[1], custom[0])
+        else:
+            make = import_object(spec.make, who) if isinstance(spec.make, str) else spec.make
+            if not isinstance(heads := make(self._encoders.spec, self._config), Heads):
+                raise ConfigError(f"{who} should be a subclass of rlkit.Heads.")
+        heads.spec = replace(spec, make="")
+        return heads
+
+    def _unrolled(self, heads: Heads) -> Unrolled:
+        config, who = self._config, self._who
+        model = self._encoders.registered(replace(self._encoders.spec, num_outputs=heads.outputs))
+        if model.distribution and (self._parts.distribution or not heads.spec.is_standard):
+            other = f"model.distribution={config.model.distribution}"
+            other = other if self._parts.distribution else f"algorithm.name={config.algorithm.name}"
+            raise ConfigError(f"{who} has a distribution of its own, as has {other}. Remove one.")
+        body = Unrolled(model, heads, self._env, who, config.precision)
+        if config.optimizer.critic_lr and heads.spec.value and not body.critic_parameters():
+            raise ConfigError(
+                f"optimizer.critic_lr needs a critic with layers of its own, and {who} names none. "
+                "Give it a critic_parameters method, or set only optimizer.lr."
+            )
+        return body
+
+    def _shape_of(self, view: View) -> Any:
+        """Return that of what an encoder gets of a view."""
+        count, env = view.shifts.size, self._env
+        if view.column != "obs":
+            return (count * (env.actions.features if view.column == "action" else 1),)
+
+        def shape_of(part: Part | Collection) -> Any:
+            if isinstance(part, Collection):
+                return [part.shape] * count if view.shifts.ndim else part.shape
+            first, *rest = part.shape_as_input(self._config.model.image_channels)
+            return count * first, *rest
+
+        return map_leaves(shape_of, env.observations.tree)
 
     def _memory(self, features: int) -> Memory:
         assert self._parts.memory is not None
@@ -142,17 +185,10 @@ class ModelFactory:
 def build_network(policy: PolicyJob, device: str) -> PolicyNetwork:
     # The initial weights would otherwise depend on the number of threads, and on the device.
     with threads(1), on_the_host():
-        network = ModelFactory.for_policy(policy).network(policy.algorithm.policy).to(device)
+        network = ModelFactory.for_policy(policy).network().to(device)
     if policy.config.data.record:
         network.keep_propensities()
     return network
-
-
-def _input_shape(model: ModelConfig, frames: int, part: Part | Collection) -> Any:
-    if isinstance(part, Collection):
-        return part.shape
-    first, *rest = part.shape_as_input(model.image_channels)
-    return frames * first, *rest
 
 
 def _copier(module: nn.Module) -> Callable[[ModelSpec], nn.Module]:

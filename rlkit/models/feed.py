@@ -8,28 +8,51 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rlkit.envs.spaces.nested import map_leaves
+from rlkit.data.views import View, mask_name
+from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.models.codecs import action_features
 
 
 @dataclass(frozen=True)
 class Feed:
-    """Selects and shapes the parts of an observation that one encoder reads."""
+    """Selects and shapes what one encoder reads."""
 
-    keys: tuple[str, ...] | None
-    """Of a Dict observation. None is all of any observation."""
     precision: str
+    actions: ActionCodec
+    views: Mapping[str, View]
+    """Any `frames`, which stand in for the observation. Or else those that `follow` it."""
+    follow: bool = False
+    """Whether the encoder gets a list of the observation and the views, as a whole model has."""
+    keys: tuple[str, ...] | None = None
+    """Of a Dict observation. None is all of any observation."""
 
     def select(self, tree: Any) -> Any:
         return tree if self.keys is None else {key: tree[key] for key in tree if key in self.keys}
 
-    def __call__(
-        self, encoder: Callable[[Any], Any], inputs: Mapping[str, Any], joined: Tensor | None
-    ) -> Any:
-        """Encode the observation or its stacked frames, with any `joined` vector."""
-        seen = self.select(inputs.get("frames", inputs["obs"]))
-        if "frames" in inputs:
-            seen = map_leaves(lambda frames: frames.flatten(1, 2), seen)
-        return in_precision(self.precision, encoder, seen if joined is None else [seen, joined])
+    def __call__(self, inputs: Mapping[str, Any]) -> Any:
+        if self.follow:
+            return [inputs["obs"], *(self._viewed(inputs, name) for name in self.views)]
+        return _stacked(self.select(inputs["frames"])) if self.views else self.select(inputs["obs"])
+
+    def _viewed(self, inputs: Mapping[str, Any], name: str) -> Any:
+        view, values, happened = self.views[name], inputs[name], inputs[mask_name(name)]
+        if view.column == "obs":
+            return _stacked(values) if view.shifts.ndim else values
+        if view.column == "action":
+            values = action_features(self.actions, values.flatten(0, happened.ndim - 1))
+            values = values * happened.flatten()[:, None]
+        return values.float().reshape(len(happened), -1)
+
+
+def _stacked(frames: Any) -> Any:
+    """Join frames along their first axis. Items have no places to match, so theirs make a list."""
+    if isinstance(frames, Tensor):
+        return frames.flatten(1, 2)
+    if isinstance(frames, list):
+        return [_stacked(part) for part in frames]
+    if isinstance(mask := frames.get("mask"), Tensor) and mask.dtype == torch.bool:
+        return [{name: x[:, at] for name, x in frames.items()} for at in range(mask.shape[1])]
+    return {key: _stacked(part) for key, part in frames.items()}
 
 
 def in_precision(precision: str, function: Callable[..., Any], *arguments: Any) -> Any:

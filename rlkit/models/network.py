@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlkit.data.tape import Column, Tape
 from rlkit.data.views import View, acting_inputs, mask_name
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.reports import column_of
-from rlkit.envs.spaces.ragged import Sizes
+from rlkit.envs.spaces.ragged import Sizes, covering
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.models.body import PROBE_ROWS, Body, check_shape
 from rlkit.models.chain import Chain
@@ -69,6 +69,8 @@ class PolicyNetwork(nn.Module):
         self.acting_views = self.input_views | (
             {"state": body.state_view} if body.state_view else {}
         )
+        self.observed = ["obs", *(n for n, x in self.input_views.items() if x.column == "obs")]
+        """The names of the inputs that hold stored observations."""
         self.tape_columns = {
             "obs": Column(env.observations.shape, env.observations.dtype),
             "age": Column((), np.int32),
@@ -103,10 +105,10 @@ class PolicyNetwork(nn.Module):
         self.propensity = Propensity(self.action_codec).to(self.device)
         self.tape_columns["propensity"] = Column((), np.float32)
 
-    def sizes_for(self, obs: np.ndarray) -> Sizes | None:
+    def sizes_for(self, *observations: np.ndarray) -> Sizes | None:
         """Return the sizes to which a recorded step pads the collections of these stored rows."""
         tail = self.filter.codec.tail
-        return None if tail is None else tail.sizes(obs)
+        return None if tail is None else reduce(covering, map(tail.sizes, observations), None)
 
     def params_width(self, sizes: Sizes | None) -> int:
         """Return the width of its distribution's parameters, with collections of these sizes."""
@@ -172,7 +174,7 @@ class PolicyNetwork(nn.Module):
             distribution: Distribution = Chain(self.chain, params, rows.get("action"))
         else:
             params = self._masked(params, rows)
-            value = self.body.value_from(params) if value is None else value
+            value = self.body.heads.value(params) if value is None else value
             distribution = self.body.distribution(params)
         return Output(distribution, value, states), next(iter(features), None)
 
@@ -223,7 +225,7 @@ class PolicyNetwork(nn.Module):
             values, mask = rows[name], rows[mask_name(name)]
             if view.column == "obs":  # zero after normalising, not before
                 features = self.filter(values.flatten(0, mask.ndim - 1)).unflatten(0, mask.shape)
-                values = self.filter.unpack(features * mask[..., None])
+                values = self.filter.unpack(features * mask[..., None], values)
             inputs[name], inputs[mask_name(name)] = values, mask
         return inputs
 
@@ -237,11 +239,6 @@ class PolicyNetwork(nn.Module):
         for name, view in views.items():
             if name in (*viewable, "state", "dist_params"):
                 raise ConfigError(f"{who}: the view '{name}' has the name of a column. Rename it.")
-            if view.column == "obs" and self.filter.tail is not None:
-                raise ConfigError(
-                    f"{who}: the view '{name}' is of observations whose size varies, which cannot "
-                    "be stacked. Give the model a memory instead."
-                )
             if view.column not in viewable:
                 raise ConfigError(
                     f"{who}: the view '{name}' is of '{view.column}', which is not a column."
@@ -283,7 +280,7 @@ class PolicyNetwork(nn.Module):
         """Return the body's outputs for the rows of a draw."""
         body, drawn = self.body, self._sequences(rows)
         assert body.state_view is not None
-        state = drawn.first_state(lambda *x: body(*x)[:3], body.state_view.shift, body.state_shape)
+        state = drawn.first_state(lambda *x: body(*x)[2], body.state_view.shift, body.state_shape)
         outputs = body(drawn.inputs, drawn.age, state)
         return [x if x is None else x.index_select(0, drawn.position) for x in outputs]
 

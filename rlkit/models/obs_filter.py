@@ -45,10 +45,10 @@ class ObservationFilter(FeatureScaler):
     def legal_actions(self, stored: Tensor) -> Tensor:
         return self.floats(stored)[:, : self.codec.mask_size] != 0
 
-    def unpack(self, features: Tensor, stored: Tensor | None = None) -> Any:
+    def unpack(self, features: Tensor, stored: Tensor) -> Any:
         """Return features [..., features] as the space's tree, with images as [..., C, H, W].
 
-        Any collections are read from the `stored` rows.
+        Any collections are read from the `stored` rows, which have the same leading axes.
         """
         collections = {} if self.tail is None else self.tail(stored)
 

@@ -70,7 +70,10 @@ class TailFilter(nn.Module):
 
     def forward(self, stored: Tensor) -> dict[Collection, dict[str, Tensor]]:
         sizes = _padded_sizes.get() or [None] * len(self.blocks)
-        tables = (read(stored, size) for read, size in zip(self.blocks, sizes, strict=True))
+        rows, axes = stored.flatten(0, -2), stored.shape[:-1]
+        tables = (read(rows, size) for read, size in zip(self.blocks, sizes, strict=True))
+        if len(axes) > 1:
+            tables = ([x.unflatten(0, axes) for x in table] for table in tables)
         return {part: _as_input(part.shape.kind, tables) for _, part in self._tail.collections}
 
     def legal(self, stored: Tensor, earlier: Sequence[Tensor], present: Tensor) -> Tensor:

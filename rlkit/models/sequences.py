@@ -47,10 +47,7 @@ class Sequences(NamedTuple):
     def first_state(
         self, network: Callable[..., Any], shift: int | range, shape: tuple[int, ...]
     ) -> Tensor:
-        """Return the state after the burn-in.
-
-        `network` takes a body's arguments, and gives states last.
-        """
+        """Return the state after the burn-in. `network` maps a body's arguments to its states."""
         span = shift if isinstance(shift, range) else range(shift, shift + 1)
         shifts = torch.arange(span.start, span.stop, span.step, device=self.age.device)
         trail = self.stored
@@ -65,6 +62,6 @@ class Sequences(NamedTuple):
         if self.burn_in is not None:
             inputs, age = self.burn_in
             with torch.no_grad():
-                states = network(inputs, age, state(trail, age))[-1]
+                states = network(inputs, age, state(trail, age))
             trail = torch.cat([trail, states.unflatten(0, age.shape).transpose(0, 1)], 1)
         return state(trail, self.age)

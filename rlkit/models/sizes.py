@@ -51,7 +51,7 @@ class _Allowance(TorchFunctionMode):
             if before <= _MANY_WEIGHTS < self._weights and self._policy.parts.are_built_in:
                 # A user's constructor is run only once, and may need real tensors.
                 with torch.device("meta"):
-                    body = ModelFactory.for_policy(self._policy).body(self._policy.algorithm.policy)
+                    body = ModelFactory.for_policy(self._policy).body()
                 self._require_room(_count(body.parameters()), _count(body.parameters()))
             elif self._weights > _MANY_WEIGHTS:
                 self._require_room(self._weights, trainable=0)  # they may yet be frozen

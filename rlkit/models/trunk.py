@@ -6,21 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlkit.config.schema import ModelConfig
-from rlkit.data.views import View, mask_name
-from rlkit.envs.spaces.actions import ActionCodec
+from rlkit.data.views import mask_name
 from rlkit.envs.spaces.nested import leaves
 from rlkit.models.chain_heads import LEGAL, Options
-from rlkit.models.encoders import Encoders, candidates_in, frame_views, split_output
-from rlkit.models.memory import Memory
-
-MakeMemory = Callable[[int], Memory]
-
-
-def trunk_views(config: ModelConfig) -> dict[str, View]:
-    counts = zip(("action", "reward"), config.past_steps, strict=True)
-    past = {f"past_{of}s": View(of, range(-count, 0)) for of, count in counts if count}
-    return frame_views(config) | past
+from rlkit.models.encoders import Encoders, candidates_in, split_output
+from rlkit.models.feed import in_precision
 
 
 class Trunk(nn.Module):
@@ -29,24 +19,17 @@ class Trunk(nn.Module):
     Its memory reads the encoder's features, and any previous rewards and actions.
     """
 
-    def __init__(
-        self,
-        encoders: Encoders,
-        actions: ActionCodec,
-        make_memory: MakeMemory | None,
-        joined: int = 0,
-    ) -> None:
+    def __init__(self, encoders: Encoders, joined: int = 0) -> None:
         """With `joined`, the encoder also takes a vector that long."""
         super().__init__()
-        self._feed, self._choices = encoders.feed, actions.choices
+        self._feed, self._choices = encoders.feed, encoders.actions.choices
         self._past_actions, self._past_rewards = encoders.config.past_steps
         self.encoder, width = encoders.make(joined)
         self.input_shapes = [shape for _, shape in leaves(encoders.spec.observation_shape)]
         self.input_shapes += [(joined,)] if joined else []
-        self._pointed = encoders.pointed_paths()
-        per_action = sum(actions.choices) + actions.continuous
-        self.past_width = self._past_actions * per_action + self._past_rewards
-        self.memory = make_memory and make_memory(width + self.past_width)
+        self._pointed = encoders.pointed if encoders.chain else None
+        past = self._past_actions * encoders.actions.features + self._past_rewards
+        self.memory = encoders.memory and encoders.memory(width + past)
         self.width: int = width if self.memory is None else self.memory.width
 
     def encode(
@@ -55,22 +38,13 @@ class Trunk(nn.Module):
         age: Tensor | None = None,
         state: Tensor | None = None,
         joined: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the features and the states, for a body's arguments."""
-        return self.encode_with_options(inputs, age, state, joined)[:2]
-
-    def encode_with_options(
-        self,
-        inputs: Mapping[str, Any],
-        age: Tensor | None = None,
-        state: Tensor | None = None,
-        joined: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None, Options | None]:
-        """Encode the inputs, and also return what the heads of an action chain need, if any."""
-        features, items = split_output(self._feed(self.encoder, inputs, joined))
-        options = None
-        if LEGAL in inputs:
-            options = Options(candidates_in(inputs["obs"], items, self._pointed), inputs[LEGAL])
+        """Return the features and the states, and what the heads of any action chain need."""
+        seen, options = self._feed(inputs), None
+        given = seen if joined is None else [seen, joined]
+        features, items = split_output(in_precision(self._feed.precision, self.encoder, given))
+        if self._pointed is not None:
+            options = Options(candidates_in(seen, items, self._pointed), inputs[LEGAL])
         if self.memory is None:
             return features, None, options
         assert age is not None
@@ -79,7 +53,7 @@ class Trunk(nn.Module):
         output, states = self.memory(features.unflatten(0, age.shape), age, state)
         return output.flatten(0, 1), states.flatten(0, 1), options
 
-    forward: Callable[..., Any] = encode_with_options
+    forward: Callable[..., Any] = encode
 
     def _past_steps(self, inputs: Mapping[str, Any]) -> list[Tensor]:
         past = [inputs["past_rewards"]] if self._past_rewards else []

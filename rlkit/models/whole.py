@@ -1,6 +1,6 @@
 """Models that bring their own heads, state and distribution."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import itemgetter
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.data.views import View
-from rlkit.envs.spaces.actions import ActionCodec
-from rlkit.envs.spaces.nested import map_leaves
+from rlkit.envs.info import EnvInfo
+from rlkit.envs.spaces.nested import at, map_leaves
 from rlkit.errors import ConfigError
-from rlkit.models.body import Body, check_shape
-from rlkit.models.distributions import Distribution, standard_distribution
+from rlkit.models.body import Body, centred, check_shape
+from rlkit.models.chain_heads import LEGAL
+from rlkit.models.distributions import ILLEGAL_LOGIT, Distribution
 from rlkit.models.feed import in_precision
+from rlkit.models.heads import Heads
 from rlkit.models.stored_features import StoredFeatures, mark_results, tensors_on
 
 
@@ -46,8 +48,11 @@ class Model(nn.Module):
 
     def forward(
         self, inputs: Mapping[str, Any], state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return the distribution's parameters [rows, P], the value [rows] and the next state."""
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Return the outputs [rows, `spec.num_outputs`], the value [rows] and the next state.
+
+        Only an actor-critic and `algorithm.dueling` read the value. Otherwise it may be None.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a forward(inputs, state) method")
 
     def loss(
@@ -59,16 +64,23 @@ class Model(nn.Module):
         """
         return None
 
+    def critic_parameters(self) -> Iterable[Tensor]:
+        """Return those that only the value uses, for `optimizer.critic_lr`."""
+        return ()
+
 
 class Unrolled(Body):
-    """A user's recurrent model, called once for each step of a sequence."""
+    """A user's whole model, called once for each step of a sequence."""
 
-    def __init__(self, model: Model, actions: ActionCodec, who: str, precision: str) -> None:
+    def __init__(self, model: Model, heads: Heads, env: EnvInfo, who: str, precision: str) -> None:
         super().__init__()
         self.model, self._who, self._precision = model, who, precision
-        self.views = dict(model.views)
-        self.distribution = model.distribution or standard_distribution(actions)
-        self._width = None if model.distribution else actions.parameters
+        self._take(heads, env.actions, env.chain)
+        self.views, self._pointed = dict(model.views), [*env.observations.pointed.values()]
+        self.distribution = model.distribution or self.distribution
+        self._width = None if model.distribution or env.chain else heads.outputs
+        self._is_a_critic = heads.spec.value == "head"
+        self.has_central_critic = self._is_a_critic and env.state_size > 0
         self._checked = False
         self.has_loss, self._stored = model._has_loss, StoredFeatures()
         if (initial := model.initial_state()) is not None:
@@ -78,10 +90,27 @@ class Unrolled(Body):
                 )
             self.state_view, self.state_shape = View("state", -1), tuple(initial.shape)
 
+    def critic_parameters(self) -> list[Tensor]:
+        return list(self.model.critic_parameters()) if self._is_a_critic else []
+
     def forward(
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    ) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
         """The fourth result is what the model has stored for its loss."""
+        own = {name: x for name, x in inputs.items() if name != LEGAL}
+        outputs, value, states, stored = self._unroll(own, age, state)
+        legal = None
+        for path in self._pointed:
+            present = at(inputs["obs"], path)["mask"]
+            check_shape(self._who, "scores of the items", outputs, tuple(present.shape))
+            legal = inputs[LEGAL]([], present)
+        if self.heads.dueling:
+            outputs = centred(outputs, value[:, None], legal)
+        outputs = outputs if legal is None else outputs.where(legal, ILLEGAL_LOGIT)
+        params = self.heads(outputs, self.exploration)
+        return params, value if self._is_a_critic else None, states, stored
+
+    def _unroll(self, inputs: dict[str, Any], age: Tensor, state: Tensor | None) -> Any:
         before = tensors_on(self.model) if self.has_loss and torch.is_grad_enabled() else None
 
         def step(inputs: Mapping[str, Any], state: Tensor | None, rows: int, t: int) -> Any:
@@ -97,12 +126,13 @@ class Unrolled(Body):
         starts = (age == 0).view(length, batch, *[1] * initial.ndim)
         steps = []
         for t in range(length):
-            now = map_leaves(itemgetter(slice(t * batch, (t + 1) * batch)), dict(inputs))
+            now = map_leaves(itemgetter(slice(t * batch, (t + 1) * batch)), inputs)
             steps.append(step(now, initial.where(starts[t], state), batch, t))
             state = steps[-1][2]
-        *outputs, each_stored = zip(*steps, strict=True)
-        params, values, states = map(torch.cat, outputs)
-        stored = None if each_stored[0] is None else torch.cat(each_stored)
+        params, values, states, stored = (
+            None if each[0] is None else torch.cat(each) for each in zip(*steps, strict=True)
+        )
+        assert states is not None
         if before is not None:
             mark_results(params, values, stored)
         return params, values, states.detach(), stored
@@ -144,10 +174,32 @@ class Unrolled(Body):
                 f"{self._who}: forward should return (parameters, value, next state)."
             )
         check_shape(self._who, "distribution parameters", result[0], (rows, self._width))
-        check_shape(self._who, "value", result[1], (rows,))
+        if self.heads.dueling and result[1] is None:
+            raise ConfigError(
+                f"{self._who} returns no value, which algorithm.dueling=true adds to its centred "
+                "outputs. Return one, or set algorithm.dueling=false."
+            )
+        if self._is_a_critic or result[1] is not None:
+            check_shape(self._who, "value", result[1], (rows,))
         if state is not None:
             check_shape(self._who, "next state", result[2], tuple(state.shape))
+        if "global_state" in inputs:
+            self._require_a_blind_policy(inputs, state)
         return result
+
+    def _require_a_blind_policy(self, inputs: Mapping[str, Any], state: Tensor | None) -> None:
+        """Take two steps, since a memory could carry the global state to the second."""
+
+        def outputs(shift: int) -> Tensor:
+            shifted = {**inputs, "global_state": inputs["global_state"] + shift}
+            first, _, later = self.model(shifted, state)
+            return torch.cat([first, self.model(shifted, later)[0]])
+
+        if not torch.allclose(outputs(0), outputs(1), rtol=0, atol=1e-7, equal_nan=True):
+            raise ConfigError(
+                f"{self._who}: its outputs depend on global_state, which a deployed policy does "
+                "not get. Read that only for the value."
+            )
 
 
 class _TrialInputs(dict[str, Any]):

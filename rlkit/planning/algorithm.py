@@ -1,10 +1,12 @@
-"""What an algorithm declares about itself, and the check of a config against that."""
+"""What algorithms and their heads declare, and the check of a config against that."""
 
 import inspect
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
+
+from gymnasium import Space
 
 from rlkit.config import rules
 from rlkit.config.keys import DEFAULTS, KEYS, unknown_key, value_of
@@ -12,29 +14,22 @@ from rlkit.config.rules import spell
 from rlkit.config.schema import AlgorithmConfig, Config
 from rlkit.errors import ConfigError
 
-PolicyKind = Literal["actor_critic", "q", "squashed", "categorical", "deterministic"]
-
 _ALWAYS = "name", "custom_config", "train_batch_size", "gamma"
 _WITHOUT_REPLAY = {
-    "actor_critic": ("advantage_estimator", "normalize_advantages"),
-    "q": ("advantage_estimator",),
+    "head": ("advantage_estimator", "normalize_advantages"),
+    "derived": ("advantage_estimator",),
+    None: (),
 }
 _REPLAY = (
     *("num_steps_sampled_before_learning_starts", "replay_ratio"),
     *("buffer_size", "steps_per_iteration", "n_step", "hindsight", "hindsight_goals"),
 )
-_BY_POLICY = {
-    "actor_critic": (),
-    "q": ("epsilon", "dueling"),
-    "squashed": (),
-    "categorical": (),
-    "deterministic": ("action_noise",),
-}
 EPOCH_KEYS = (
     *("sgd_minibatch_size", "num_sgd_iter", "shuffle_sequences", "last_minibatch"),
     "gae_lambda",
 )
 _LARGEST_INTEGER = 10**15
+Spec = TypeVar("Spec", "AlgorithmSpec", "HeadsSpec")
 
 
 @dataclass(frozen=True)
@@ -76,6 +71,41 @@ class Key:
 
 
 @dataclass(frozen=True)
+class HeadsSpec:
+    """Describes a kind of heads to the planner, which refuses by name what they do not support.
+
+    A subclass of `Heads` gives it as its attribute `spec`. To keep the class from being imported
+    until it is used, register a spec whose `make` names it.
+    """
+
+    make: str | Callable[..., Any] = ""
+    """The class, or `module:Class`."""
+    _: KW_ONLY
+    actions: Literal["any", "discrete", "bounded"] = "any"
+    """The actions that they take: `any`, one `discrete` choice, or `bounded` Boxes."""
+    value: Literal["head", "derived"] | None = None
+    """`head` gives the network a value head, and `derived` takes the value from `Heads.value`."""
+    keys: Sequence[str | Key] = ()
+    """The `algorithm.` keys that they read. Any algorithm with these heads has them."""
+    exploration: Literal["epsilon", "action_noise"] | None = None
+    """The `algorithm.` key whose schedule they explore by."""
+    points: bool = False
+    """Whether they can take an output for each item, for one action that points."""
+    takes_sde: bool = False
+    """Whether `model.use_sde` may give their Gaussian, plain or squashed, its deviations."""
+    is_standard: bool = False
+    """Whether they have a value head and the standard distribution. Then `model.distribution`, a
+    whole model's own, or that of dependent actions may take their place."""
+
+    def __post_init__(self) -> None:
+        if self.actions not in ("any", "discrete", "bounded") or self.value not in _WITHOUT_REPLAY:
+            raise ValueError(f"{self} has an unknown kind of actions or of value.")
+        if (self.is_standard and self.value != "head") or (self.points and self.value == "head"):
+            raise ValueError("With a value head, and only then, is_standard stands for points.")
+        _require_known(self.keys)
+
+
+@dataclass(frozen=True)
 class AlgorithmSpec:
     """Describes an algorithm to the planner: its keys, its heads and what it supports.
 
@@ -86,8 +116,8 @@ class AlgorithmSpec:
     make: str | Callable[..., Any] = ""
     """The class, or `module:Class`. It is called with the run and `algorithm.custom_config`."""
     _: KW_ONLY
-    policy: PolicyKind = "actor_critic"
-    """The kind of policy: `actor_critic`, `q`, `squashed`, `categorical` or `deterministic`."""
+    policy: str = "actor_critic"
+    """Its heads: `actor_critic`, `q`, `squashed`, `categorical`, `deterministic`, or a plugin's."""
     replay: bool | None = None
     """Whether it learns from draws of a buffer. By default, all but an online `actor_critic` do."""
     keys: Sequence[str | Key] = ()
@@ -106,28 +136,37 @@ class AlgorithmSpec:
     """Whether it can learn from the logs in `data.path` alone. It then gets them as draws."""
     values_actions: bool = False
     """Whether an `actor_critic` learns a value for each Discrete action, and not by advantages."""
+    check: Callable[[Config, Space[Any]], None] | None = None
+    """Called while planning, with the config and the observation space, to raise a ConfigError."""
+    _heads: HeadsSpec | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.policy not in _BY_POLICY:
-            raise ValueError(f"An algorithm's policy is one of {', '.join(_BY_POLICY)}.")
         if self.replay is None:
             object.__setattr__(self, "replay", self.policy != "actor_critic" or self.offline)
         if self.offline and not self.replay:
             raise ValueError("An offline algorithm learns from draws: leave replay out.")
-        for name in self.keys:
-            if isinstance(name, str) and f"algorithm.{name}" not in KEYS:
-                raise ValueError(f"There is no key algorithm.{name}. Declare it with rlkit.Key.")
+        _require_known(self.keys)
         if self.centralized and not self.replay:
             raise ValueError("A centralized algorithm learns from replay: set replay=True.")
 
+    def with_heads(self, heads: HeadsSpec) -> "AlgorithmSpec":
+        """Return it with the registered heads that its `policy` names, and with their keys."""
+        explores = [heads.exploration] if heads.exploration else []
+        return replace(self, _heads=heads, keys=(*self.keys, *heads.keys, *explores))
+
+    @property
+    def heads(self) -> HeadsSpec:
+        assert self._heads is not None
+        return self._heads
+
     @property
     def estimates_advantages(self) -> bool:
-        return not self.replay and self.policy in _WITHOUT_REPLAY
+        return not self.replay and self.heads.value is not None
 
     @property
     def recomputes_what_it_sampled(self) -> bool:
         """Whether training starts from the log-probabilities with which the policy acted."""
-        return self.policy == "actor_critic" and not self.replay
+        return self.heads.value == "head" and not self.replay
 
     @property
     def takes_options(self) -> bool:
@@ -136,29 +175,32 @@ class AlgorithmSpec:
     def reads(self, name: str) -> bool:
         if self.values_actions and name == "normalize_advantages":
             return False
-        family = _REPLAY if self.replay else _WITHOUT_REPLAY.get(self.policy, ())
-        return name in (*_ALWAYS, *family, *_BY_POLICY[self.policy], *self.keys)
+        family = _REPLAY if self.replay else _WITHOUT_REPLAY[self.heads.value]
+        return name in (*_ALWAYS, *family, *self.keys)
+
+
+def spec_of(found: Any, kind: type[Spec]) -> Spec | None:
+    """Return a registered spec, or that of a registered class with the class as its `make`."""
+    if isinstance(found, kind):
+        return found
+    declared = getattr(getattr(found, "func", found), "spec", None)
+    return replace(declared, make=found) if isinstance(declared, kind) else None
 
 
 def check_algorithm(
-    config: Config, found: Any, named: Collection[str]
+    config: Config, found: Any, named: Collection[str], find_heads: Callable[[str], HeadsSpec]
 ) -> tuple[Config, AlgorithmSpec]:
     """Return the algorithm's spec, and the config with that spec's own keys filled in.
 
     `named` has the keys that the user gave.
     """
-    declared = getattr(getattr(found, "func", found), "spec", None)
-    if isinstance(found, AlgorithmSpec):
-        spec = found
-    elif isinstance(declared, AlgorithmSpec):
-        spec = replace(declared, make=found)
-    else:
-        spec = AlgorithmSpec(found, keys=EPOCH_KEYS)
+    spec = spec_of(found, AlgorithmSpec) or AlgorithmSpec(found, keys=EPOCH_KEYS)
     if not (callable(spec.make) or (isinstance(spec.make, str) and spec.make)):
         raise ConfigError(
             f"algorithm.name={config.algorithm.name} cannot be called with the run. Give the "
             "algorithm's class, or an rlkit.AlgorithmSpec whose first argument is that class."
         )
+    spec = spec.with_heads(find_heads(spec.policy))
     if config.optimizer.schedule == "adaptive_kl":
         spec = replace(spec, keys=(*spec.keys, "kl_target"))
     config = _with_own_keys(config, spec)
@@ -170,6 +212,12 @@ def state_needed_by(config: Config, algorithm: AlgorithmSpec) -> str | None:
     if algorithm.centralized and algorithm.reads_state:
         return f"algorithm.name={config.algorithm.name}"
     return "multi_agent.critic=central" if config.multi_agent.critic == "central" else None
+
+
+def _require_known(keys: Sequence[str | Key]) -> None:
+    for name in keys:
+        if isinstance(name, str) and f"algorithm.{name}" not in KEYS:
+            raise ValueError(f"There is no key algorithm.{name}. Declare it with rlkit.Key.")
 
 
 def _with_own_keys(config: Config, spec: AlgorithmSpec) -> Config:

@@ -7,9 +7,7 @@ from rlkit.config.policies import own_values
 from rlkit.config.schema import Config
 from rlkit.envs.cautions import NOT_SAVED
 from rlkit.envs.info import EnvInfo, PolicySpec
-from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError, did_you_mean
-from rlkit.planning.fit_ragged import check_ragged
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.logs import check_logs
 from rlkit.planning.model import PolicySetup, has_images
@@ -34,8 +32,7 @@ def pace_setter(trained: Sequence[PolicySetup]) -> PolicySetup:
 
 
 def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
-    config, algorithm, whole_model = setup.config, setup.algorithm, setup.whole_model
-    has_own_heads = algorithm.policy != "actor_critic" or algorithm.values_actions
+    config, algorithm, heads = setup.config, setup.algorithm, setup.algorithm.heads
     who, model = f"algorithm.name={config.algorithm.name}", config.model
     central = config.multi_agent.critic == "central"
     if not env.team and (algorithm.centralized or central):
@@ -49,9 +46,8 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         raise ConfigError(f"{who} trains agents that act together, and {config.env.id} has turns.")
     if algorithm.centralized and config.count_steps_by != "env_steps":
         raise ConfigError(f"{who} trains on whole env steps. Set count_steps_by=env_steps.")
-    if central and (algorithm.replay or has_own_heads or whole_model):
-        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
-        raise ConfigError(f"multi_agent.critic=central does not work with {culprit}. Remove it.")
+    if central and (algorithm.replay or algorithm.values_actions or heads.value != "head"):
+        raise ConfigError(f"multi_agent.critic=central does not work with {who}. Remove it.")
     if central and (model.vf_share_layers or model.vf_share_memory):
         raise ConfigError(
             "multi_agent.critic=central sees what the policy may not, so they cannot share "
@@ -71,43 +67,73 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
             "process can have only one such env, and it has no reset(). Add one, or use "
             "command=evaluate."
         )
-    has_critics = algorithm.policy != "q"
-    if config.optimizer.critic_lr and (whole_model or not has_critics):
-        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
+    if config.optimizer.critic_lr and heads.value == "derived":
         raise ConfigError(
-            f"optimizer.critic_lr needs a critic with layers of its own, and {culprit} is one "
+            f"optimizer.critic_lr needs a critic with layers of its own, and {who} is one "
             "network. Set only optimizer.lr."
         )
     _check_sde(setup, policy.env)
     _check_inputs(setup, policy.env)
-    check_ragged(setup, env, policy.env)
+    _check_chain(setup, env, policy.env)
     check_logs(setup, env)
     _check_transforms(setup, policy)
     _check_env(setup, env)
-    if model.distribution and (has_own_heads or whole_model):
-        culprit = f"model.custom_model={model.custom_model}" if whole_model else who
+    _check_heads(setup, policy.env)
+    if algorithm.check is not None:
+        algorithm.check(config, policy.env.observation_space)
+
+
+def _check_heads(setup: PolicySetup, env: EnvInfo) -> None:
+    config, algorithm, model = setup.config, setup.algorithm, setup.config.model
+    who = f"algorithm.name={config.algorithm.name}"
+    if model.distribution and (algorithm.values_actions or not algorithm.heads.is_standard):
         raise ConfigError(
-            f"model.distribution={model.distribution} does not work with {culprit}, which brings "
-            "its own. Remove it."
+            f"model.distribution={model.distribution} does not work with {who}, which brings its "
+            "own. Remove it."
         )
-    if not has_own_heads:
-        return
-    if whole_model:
+    if setup.whole_model and algorithm.values_actions:
         raise ConfigError(
-            f"model.custom_model={model.custom_model} is a whole model, and {who} brings its own "
-            "heads. Register only the encoder, or use ppo or a2c."
+            f"model.custom_model={model.custom_model} is a whole model, and {who} reads the "
+            "features under the value head. Register only the encoder, or use ppo or a2c."
         )
-    actions = policy.env.actions
-    if algorithm.policy in ("q", "categorical") or algorithm.values_actions:
-        needs, fits = "Discrete actions", not actions.shape
-    else:
-        needs = "Box actions with finite bounds"
-        fits = all(isinstance(p, Continuous) and p.is_bounded for _, p in actions.leaves)
+    needs, fits = {
+        "any": ("", True),
+        "discrete": ("Discrete actions", not env.actions.shape),
+        "bounded": ("Box actions with finite bounds", env.actions.is_bounded),
+    }["discrete" if algorithm.values_actions else algorithm.heads.actions]
     if not fits:
         raise ConfigError(
-            f"{who} needs {needs}, and {config.env.id} has {policy.env.action_space}. "
+            f"{who} needs {needs}, and {config.env.id} has {env.action_space}. "
             "ppo and a2c take any."
         )
+
+
+def _check_chain(setup: PolicySetup, whole: EnvInfo, env: EnvInfo) -> None:
+    """`env` is the `whole` env as one policy meets it."""
+    if (chain := env.chain) is None:
+        return
+    model, algorithm, heads = setup.config.model, setup.algorithm, setup.algorithm.heads
+    for name in env.observations.pointed:
+        # A critic that values each action values each item.
+        for inputs in ("policy_inputs", "value_inputs")[: 1 if heads.value else 2]:
+            if (key := name.partition(".")[0]) not in (getattr(model, inputs) or [key]):
+                raise ConfigError(f"model.points_at needs {key} among model.{inputs}.")
+    what = "model.points_at" if chain.pointers else "An action whose parts depend on each other"
+    is_one_pointer = chain.is_one_choice and chain.pointers
+    takes_any = heads.is_standard and not (algorithm.replay or algorithm.values_actions)
+    if not (takes_any or (heads.points and is_one_pointer)):
+        raise ConfigError(
+            f"{what} does not work with algorithm.name={setup.config.algorithm.name}. Use ppo or "
+            "a2c, or to point at one item dqn or sac."
+        )
+    obstacles = {
+        f"the whole model {model.custom_model}": setup.whole_model and not is_one_pointer,
+        f"model.distribution={model.distribution}": model.distribution,
+        "a memory that is fed previous actions": chain.pointers and model.past_steps[0],
+        "scripted players": whole.cast and whole.cast.players and not chain.is_one_choice,
+    }
+    if obstacle := next((name for name, holds in obstacles.items() if holds), None):
+        raise ConfigError(f"{what} does not work with {obstacle}. Remove that.")
 
 
 def choose_best_by(config: Config, env: EnvInfo) -> str:
@@ -145,7 +171,7 @@ def _check_env(setup: PolicySetup, env: EnvInfo) -> None:
 
 def check_adaptive_rate(setup: PolicySetup, learning: LearningPlan | ReplayPlan) -> None:
     updates = learning.updates(learning.most_units) if isinstance(learning, LearningPlan) else 0
-    if updates < 2 or setup.algorithm.policy != "actor_critic":
+    if updates < 2 or not setup.algorithm.recomputes_what_it_sampled:
         raise ConfigError(
             "optimizer.schedule=adaptive_kl measures how far a batch's earlier updates have moved "
             f"an actor-critic, and algorithm.name={setup.config.algorithm.name} makes no such "
@@ -177,11 +203,10 @@ def _check_transforms(setup: PolicySetup, policy: PolicySpec) -> None:
             f"{who} gives each agent's step a goal of its own, and algorithm.name="
             f"{config.algorithm.name} learns from the team's. Remove it, or use dqn or sac."
         )
-    if config.model.has_memory or setup.recurrent_model:
-        memory = config.model.memory_setting if config.model.has_memory else "a recurrent model"
+    if config.model.past_steps[1]:
         raise ConfigError(
-            f"{who} does not work with {memory}, whose stored states hold the old goals. Use "
-            "model.frame_stack."
+            f"{who} does not work with a memory that is fed previous rewards, which were paid for "
+            "the old goals. Remove that."
         )
     tree = env.observations.tree if isinstance(env.observations.tree, dict) else {}
     achieved, desired = (
@@ -198,8 +223,9 @@ def _check_sde(setup: PolicySetup, env: EnvInfo) -> None:
     model, who = setup.config.model, f"algorithm.name={setup.config.algorithm.name}"
     obstacles = {
         f"the actions {env.action_space}": bool(env.actions.choices),
-        who: setup.algorithm.policy not in ("actor_critic", "squashed"),
+        who: not setup.algorithm.heads.takes_sde,
         f"model.custom_model={model.custom_model}": setup.whole_model,
+        "model.action_order": env.chain is not None,
         f"model.distribution={model.distribution}": model.distribution is not None,
     }
     obstacle = next((name for name, holds in obstacles.items() if holds and model.use_sde), None)
@@ -228,7 +254,7 @@ def _check_inputs(setup: PolicySetup, env: EnvInfo) -> None:
                     f"model.{name}: the observation has no key {key}."
                     f"{did_you_mean(key, map(str, tree))} It has: {', '.join(map(str, tree))}."
                 )
-    shares = model.shares_trunk and setup.algorithm.policy == "actor_critic"
+    shares = model.shares_trunk and setup.algorithm.heads.value == "head"
     every = tree if isinstance(tree, dict) else ()
     if shares and set(model.policy_inputs or every) != set(model.value_inputs or every):
         raise ConfigError(

@@ -67,7 +67,7 @@ def plan_learning(
     elif sampling.mode == "exact_shares":
         steps, with_extra = divmod(sampling.batch_size, lanes)
         fewest = most = lanes * -(-steps // unit) + with_extra * (steps % unit == 0)
-    elif sampling.mode in ("lockstep", "first_ready"):
+    elif sampling.mode in ("lockstep", "first_ready") or not sampling.has_fixed_copies:
         fewest = -(-sampling.batch_size // unit)
     else:
         fewest = lanes * -(-sampling.share // unit)

@@ -1,7 +1,7 @@
 """Where a run will differ from what its config says."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlkit.config.keys import DEFAULTS, KEYS, idle_cases, left_to_rlkit, value_of
@@ -60,7 +60,9 @@ class Use:
 
     @property
     def has_convolutions(self) -> bool:
-        return has_convolutions(self.model, self.policy.env)
+        is_whole = self.setup.whole_model  # and any critics then have the built-in encoder
+        model = replace(self.model, custom_model=None) if is_whole else self.model
+        return has_convolutions(model, self.policy.env)
 
     @property
     def has_custom_distribution(self) -> bool:

@@ -94,6 +94,8 @@ def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterat
     may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)
     if env.one_per_process and may_evaluate:
         yield "evaluation borrows the training copies, whose episodes then start again"
+    if env.is_asynchronous and config.evaluation.every_iterations and not config.evaluation.env:
+        yield "evaluation borrows the training copies, and cuts short the episodes under way there"
     if env.takes_turns and env.cast and len(env.trained_policies) == len(env.cast.sides):
         yield "every seat is trained, so episode/return_mean is their sum: 0 in a zero-sum game"
 

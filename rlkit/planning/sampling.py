@@ -48,6 +48,7 @@ class SamplingPlan:
     why_in_step: str | None = None
     """Why copies in separate processes wait for each other after every step, if they do."""
     is_asynchronous: bool = False
+    has_fixed_copies: bool = True
     has_quick_copies: bool = False
     """Whether copies step together because that is faster. The result is as if they did not."""
 
@@ -112,14 +113,12 @@ def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
         why = "each one's share depends on how many agents act in the others"
     elif config.sampler.num_workers is None and plan.workers and not plan.on_ray:
         why = "the results are then those of one process, on any backend"
+    plan = replace(plan, has_fixed_copies=env.has_fixed_copies)
     plan = replace(plan, why_in_step=why, is_asynchronous=env.is_asynchronous)
     if config.batch_mode.name != "first_ready" and env.has_fixed_copies:
         return replace(plan, has_quick_copies=env.is_quick and plan.workers > 0)
     if plan.mode == "whole_episodes":
-        raise ConfigError(
-            f"batch_mode=complete_episodes waits for every copy, and those of env.id="
-            f"{config.env.id} come and go. Remove it."
-        )
+        return plan
     if plan.on_ray:
         raise ConfigError("batch_mode=first_ready does not work with sampler=ray. Remove it.")
     plan = replace(plan, why_in_step=None)  # it does not promise a result that timing leaves alone
@@ -203,13 +202,14 @@ def _whole_episodes(
     per_step = _counted_per_step(env, by_agent)
     if cap == "auto":
         cap = size + copies * env.horizon * per_step if env.horizon else max(20 * size, 100_000)
-    smallest = copies * share
+    smallest = copies * share if env.has_fixed_copies else size
     if cap < smallest:
         raise ConfigError(
             f"batch_mode.max_batch_size={cap} is below the smallest possible batch: {copies} "
             f"copies x {share} steps. Set it to {smallest} or more."
         )
-    rows = 1 + (min(cap, share - 1 + env.horizon) if env.horizon else cap)
+    most = share if env.has_fixed_copies else size
+    rows = 1 + (min(cap, most - 1 + env.horizon) if env.horizon else cap)
     workers = config.sampler.asked_workers
     return SamplingPlan(
         "whole_episodes", workers, copies, size, smallest, cap, share, None, rows, by_agent

@@ -144,6 +144,8 @@ def _sampling(plan: SamplingPlan, step: str, fragments: bool) -> str:
     if plan.workers:
         copies += f" on {counted(plan.workers, 'Ray worker' if plan.on_ray else 'worker')}"
         copies += " and here" if plan.own_copies else ""
+    if plan.mode == "whole_episodes" and not plan.has_fixed_copies:
+        return f"{copies}: episodes start until the batch is full, and are then finished"
     if plan.mode == "whole_episodes":
         copies += f" ({plan.why_fewer_copies})" if plan.why_fewer_copies else ""
         return f"{copies}: each plays {counted(plan.share, step)}, then finishes its episode"

@@ -1,5 +1,8 @@
 """rlkit's own parts, registered as any plugin's are."""
 
+from typing import Any
+
+from rlkit.planning.algorithm import HeadsSpec
 from rlkit.plugins.commands import Command
 from rlkit.plugins.hookspecs import Register, hookimpl
 
@@ -18,6 +21,19 @@ def register_memories(register: Register) -> None:
     register("attention", "rlkit.models.attention:Attention")
     register("gru", "rlkit.models.gru:GRU")
     register("hybrid", "rlkit.models.hybrid:Hybrid")
+
+
+@hookimpl
+def register_heads(register: Register) -> None:
+    def heads(name: str, kind: str, **supports: Any) -> None:
+        register(name, HeadsSpec(f"rlkit.algorithms.heads:{kind}", **supports))
+
+    heads("actor_critic", "ActorCritic", value="head", takes_sde=True, is_standard=True)
+    one_choice = {"actions": "discrete", "points": True}
+    heads("q", "QValues", value="derived", keys=["dueling"], exploration="epsilon", **one_choice)
+    heads("categorical", "Categorical", **one_choice)
+    heads("squashed", "SquashedGaussian", actions="bounded", takes_sde=True)
+    heads("deterministic", "Deterministic", actions="bounded", exploration="action_noise")
 
 
 @hookimpl
@@ -47,6 +63,11 @@ def register_envs(register: Register) -> None:
     register("bit_flip", "rlkit.envs.builtin.bit_flip:BitFlip")
     register("recall", "rlkit.envs.builtin.memory_tasks:Recall")
     register("cartpole_no_velocity", "rlkit.envs.builtin.memory_tasks:cartpole_no_velocity")
+
+
+@hookimpl
+def register_spaces(register: Register) -> None:
+    register("one_of", "rlkit.envs.builtin.one_of:OneOf")
 
 
 @hookimpl

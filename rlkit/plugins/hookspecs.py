@@ -39,6 +39,10 @@ class PluginHooks:
         """Register subclasses of `Memory`, called with `(features, config, **memory_config)`."""
 
     @hookspec
+    def register_heads(self, register: Register) -> None:
+        """Register a subclass of `Heads`, or a `HeadsSpec` that names it."""
+
+    @hookspec
     def register_distributions(self, register: Register) -> None:
         """Register subclasses of `Distribution` that have `num_params`."""
 
@@ -49,6 +53,10 @@ class PluginHooks:
     @hookspec
     def register_envs(self, register: Register) -> None:
         """`env(**kwargs)` makes an env."""
+
+    @hookspec
+    def register_spaces(self, register: Register) -> None:
+        """Register subclasses of `SpaceAdapter`. The first that takes a space is used for it."""
 
     @hookspec
     def register_env_compilers(self, register: Register) -> None:

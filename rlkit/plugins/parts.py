@@ -10,23 +10,24 @@ from rlkit.plugins.registry import BUILT_IN, Entry, Registry
 
 
 class ModelParts(NamedTuple):
-    """The encoders, memory and distribution that a config names."""
+    """The encoder, memory and distribution that a config names, and the algorithm's heads."""
 
     encoder: Entry
     """Or the whole model."""
     memory: Entry | None
     distribution: Entry | None
     """None for the action space's standard one."""
+    heads: Entry
 
     @classmethod
-    def find(cls, model: ModelConfig, env: EnvInfo, registry: Registry) -> Self:
+    def find(cls, model: ModelConfig, heads: str, env: EnvInfo, registry: Registry) -> Self:
         memory = distribution = None
         if model.memory_name is not None:
             memory = registry.find("memories", model.memory_name, "model.memory")
         if model.distribution and has_custom_distribution(model, env):
             distribution = registry.find("distributions", model.distribution, "model.distribution")
         encoder = registry.find("models", encoder_name(model, env), "model.custom_model")
-        return cls(encoder, memory, distribution)
+        return cls(encoder, memory, distribution, registry.registered("heads", heads))
 
     @property
     def are_built_in(self) -> bool:

@@ -14,6 +14,7 @@ import cloudpickle
 
 from rlkit.errors import ConfigError, RlkitError, did_you_mean
 from rlkit.importing import import_module, import_object
+from rlkit.planning.algorithm import HeadsSpec, spec_of
 from rlkit.plugins import builtins
 from rlkit.plugins.binding import bind, hook_names
 from rlkit.plugins.hookspecs import PROJECT, PluginHooks
@@ -39,6 +40,14 @@ class Entry(NamedTuple):
         except Exception as error:
             error.add_note(f"While importing {self.name} from the plugin {self.plugin}.")
             raise
+
+    def as_heads(self) -> HeadsSpec:
+        if (spec := spec_of(self.load("policy"), HeadsSpec)) is None or not spec.make:
+            raise ConfigError(
+                f"The heads {self.name} of the plugin {self.plugin} say nothing of themselves. "
+                "Register a class whose spec is an rlkit.HeadsSpec, or such a spec that names it."
+            )
+        return spec
 
 
 class Registry:
@@ -84,6 +93,22 @@ class Registry:
 
     def load(self, kind: str, name: str, key: str) -> Any:
         return self.find(kind, name, key).load(key)
+
+    def registered(self, kind: str, name: str) -> Entry:
+        """Find a name that checkpoints hold. They may choose no code, so it is no `module:name`."""
+        if name not in (known := self.entries[kind]):
+            raise ConfigError(
+                f"No {kind} are registered as {name}.{did_you_mean(name, known)} There are "
+                f"{', '.join(known)}. Install the plugin that has register_{kind} for it, or list "
+                f"it in plugins.{self.failures()}"
+            )
+        return self.find(kind, name, kind)
+
+    def heads(self, name: str) -> HeadsSpec:
+        return self.registered("heads", name).as_heads()
+
+    def space_adapters(self) -> dict[str, Any]:
+        return {name: first.target for name, (first, *_) in self.entries["spaces"].items()}
 
     def config_dirs(self) -> list[Path]:
         return [Path(e.target) for entries in self.entries["config_dirs"].values() for e in entries]

@@ -150,15 +150,15 @@ class RecordedActor(Actor):
 
     def _by_size(self, inputs: Columns) -> Columns:
         """Pad each row to a size that does not depend on the other rows, since rounding does."""
-        obs, sizes_for = inputs["obs"], self.model.sizes_for
-        sizes = sizes_for(obs)
+        observed, sizes_for = [inputs[name] for name in self.model.observed], self.model.sizes_for
+        sizes = sizes_for(*observed)
         self._largest_sizes = covering(sizes, self._largest_sizes)
         usual = self._usual_sizes = self._usual_sizes or sizes
         if covering(sizes, usual) == usual:
             return self._run(inputs, usual)
         groups: dict[Sizes | None, list[int]] = {}
-        for row in range(len(obs)):
-            groups.setdefault(covering(sizes_for(obs[row : row + 1]), usual), []).append(row)
+        for row, seen in enumerate(zip(*observed, strict=True)):
+            groups.setdefault(covering(sizes_for(*seen), usual), []).append(row)
         parts = [_copied(self._run(_rows_of(inputs, rows), own)) for own, rows in groups.items()]
         for part in (part for part in parts if "dist_params" in part):
             width = self.model.params_width(covering(sizes, usual))

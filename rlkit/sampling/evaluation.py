@@ -9,8 +9,10 @@ import numpy as np
 
 from rlkit.config.schema import Config
 from rlkit.envs.compiled import EnvMismatchError
-from rlkit.envs.info import EnvInfo, require_playable
+from rlkit.envs.info import EnvInfo
 from rlkit.envs.source import EnvSource
+from rlkit.envs.vector.asynchronous import AsyncPort, Loan
+from rlkit.envs.vector.port import Port
 from rlkit.envs.video import Camera
 from rlkit.errors import TrainingError
 from rlkit.logs.writer import LogWriter
@@ -53,6 +55,7 @@ class Evaluator:
         self._config, self._seed, self._is_fast = config.evaluation, config.seed, config.fast_path
         self._source, self._env, self._actors = source, env, actors
         self._first_copy = env_copies(config)
+        self._leaves_whole_episodes = config.batch_mode.name == "complete_episodes"
         self._longest_silence_s = _FIRST_SILENCE_S
         self._tick: Tick | None = None
         """It is kept, with its recordings, from one evaluation to the next."""
@@ -64,16 +67,22 @@ class Evaluator:
         return every is not None and (is_last or iteration % every == 0)
 
     def play(
-        self, camera: Camera | None = None, poll: Poll = lambda: None, log: LogWriter | None = None
+        self,
+        camera: Camera | None = None,
+        poll: Poll = lambda: None,
+        log: LogWriter | None = None,
+        lender: AsyncPort | None = None,
     ) -> Played:
-        """Play the episodes, and write their steps to the `log` if there is one."""
-        require_playable(self._env)
+        """Play in new envs or in the `lender`'s, and write the steps to any `log`."""
         with suppress(EnvMismatchError):  # after which the envs are in Python
-            return self._play_in_new_envs(camera, poll, log)
-        return self._play_in_new_envs(camera, poll, log)
+            return self._open_and_play(camera, poll, log, lender)
+        return self._open_and_play(camera, poll, log, lender)
 
-    def _play_in_new_envs(self, camera: Camera | None, poll: Poll, log: LogWriter | None) -> Played:
-        count = self._source.fixed_copies or min(self._config.num_envs, self._config.episodes)
+    def _open_and_play(
+        self, camera: Camera | None, poll: Poll, log: LogWriter | None, lender: AsyncPort | None
+    ) -> Played:
+        count = lender.buffers.copies if lender else self._source.fixed_copies
+        count = count or min(self._config.num_envs, self._config.episodes)
         seeds = [derive_seed(self._seed, Stream.EVALUATION, lane) for lane in range(count)]
         tick = self._tick = self._tick or self._make_tick(count)
         self._start_afresh(tick)
@@ -83,7 +92,12 @@ class Evaluator:
             seed_globals(seeds[0], device)
             making = self._source, self._env, tick.buffers, True, seeds, wrap, self._first_copy
             with ExitStack() as opened:
-                opened.callback((port := open_port(*making, is_training=False)).close)
+                port: Port
+                if lender is None:
+                    port = open_port(*making, is_training=False)
+                else:
+                    port = AsyncPort(self._env, tick.buffers, True, Loan(lender), 0, ())
+                opened.callback(port.close)
                 driver = Driver(tick, port, _TICKS_AT_ONCE, scores_at_once=True)
                 opened.pop_all()
             with closing(driver):
@@ -125,6 +139,8 @@ class Evaluator:
         config, tick, count = self._config, driver.tick, len(driver.tick.steps)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
         owed = np.bincount(np.arange(config.episodes) % count, minlength=count)
+        if not self._env.has_fixed_copies:  # and then the first to start are taken
+            owed[:] = config.episodes
         first_owed, played, started = owed[0], list[Episode](), monotonic()
 
         def poll_and_report() -> None:
@@ -132,7 +148,8 @@ class Evaluator:
             if monotonic() - started > self._longest_silence_s:
                 self._report_progress(len(played), int(tick.episodes.age[owed > 0].max()))
 
-        while (is_owed := owed > 0).any():
+        while len(played) < config.episodes:
+            is_owed = owed > 0
             if is_filming := camera is not None and owed[0] == first_owed:
                 camera.shoot()
             if (age := int(tick.episodes.age[is_owed].max())) >= config.max_steps:
@@ -143,9 +160,10 @@ class Evaluator:
             for collector in tick.collectors:
                 collector.start_counting()
             ticks = 1 if is_filming else min(_TICKS_AT_ONCE, config.max_steps - age)
-            driver.run(
-                Stint(is_owed | self._source.config.is_batched, ticks, True), poll_and_report
-            )
+            wanted = is_owed | self._source.config.is_batched
+            if isinstance(driver.port, AsyncPort) and not self._env.has_fixed_copies:
+                wanted = self._admitted(driver.port, tick, config.episodes - len(played))
+            driver.run(Stint(wanted, ticks, True), poll_and_report)
             if log is not None and (counts := tick.collectors[0].taken * is_owed).any():
                 log.add_batch(tick.collectors[0].batch(counts, None))
             while self._ended:
@@ -153,6 +171,20 @@ class Evaluator:
                     owed[episode.lane] -= 1
                     played.append(episode)
         return Played(played, {name: list(own) for name, own in self._by_policy.items()})
+
+    def _admitted(self, port: AsyncPort, tick: Tick, lacking: int) -> np.ndarray:
+        """Return the copies to answer. Of the episodes that start, only those lacking will count.
+
+        The others are answered too where they can be, since one caller may step several together.
+        """
+        has_begun, counts = (tick.episodes.age > 0) | port.under_way, ~port.is_partial
+        spare = (port.buffers.ready & ~has_begun & counts).nonzero()[0]
+        spare, wanted = spare[lacking - (has_begun & counts).sum() :], np.ones_like(counts)
+        if self._leaves_whole_episodes:
+            wanted[spare] = False
+        else:
+            port.is_partial[spare] = True
+        return wanted
 
     def _report_progress(self, episodes: int, steps: int) -> None:
         """Each report doubles the time until the next, so that regular evaluations fall silent."""

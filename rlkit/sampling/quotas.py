@@ -148,13 +148,20 @@ class ExactAgentSteps(Quota):
 
 
 class WholeEpisodes(Quota):
-    """Every copy plays its share, finishes that episode, and waits."""
+    """Every copy plays its share, finishes that episode, and waits.
+
+    Copies that come and go have no shares. They start episodes until the batch has its size.
+    """
 
     def next_stint(self) -> Stint | None:
         plan, age, taken = self._plan, self._tick.episodes.age, self.taken()
-        if not np.count_nonzero(owing := (taken < plan.share) | (age > 0)):
+        owing = brings = (taken < plan.share) | (age > 0)
+        if not self._tick.env.has_fixed_copies:
+            brings = (age > 0) | cast(PacedPort, self._port).under_way
+            owing = brings | (taken.sum() < self._size)
+        if not np.count_nonzero(owing):
             return None
-        brings = self._tick.trained_agents()[owing] if plan.counts_agent_steps else owing
+        brings = self._tick.trained_agents()[owing] if plan.counts_agent_steps else brings
         if (room := plan.largest_batch - int(taken.sum())) < brings.sum():
             why = f"with an episode still running after {age.max()} steps"
             raise BatchLimitError.at(plan.largest_batch, why)

@@ -26,7 +26,7 @@ def serve(
     if type(max_episodes) is not int or not 0 < max_episodes <= 2**16:
         raise rlkit.ConfigError("command_config.max_episodes should be from 1 to 65,536.")
     policy = rlkit.load_policy(
-        config.checkpoint, policy=config.policy, trust_code=config.trust_code
+        config.checkpoint, policy=config.policy, trust_code=config.trust_code, adapt=False
     )
     policy.limit_items(config.env.max_items if "env.max_items" in invocation.keys else None)
     spaces = policy.observation_space, policy.action_space

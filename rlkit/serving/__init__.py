@@ -18,7 +18,7 @@ class ServedPolicy:
 
     def __init__(self, path: str) -> None:
         # Whoever loads an MLflow model has already let it choose the module that loads it.
-        self.policy = load_policy(Path(path), trust_code=True)
+        self.policy = load_policy(Path(path), trust_code=True, adapt=False)
         self._lock = Lock()
 
     def predict(self, model_input: Any, params: Any = None) -> Any:

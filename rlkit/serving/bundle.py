@@ -67,9 +67,11 @@ def _follow_imports(saved: Saved, policy: str, needs: Requirements) -> Iterator[
     saved.network(policy, config)
     modules = [name for name in own_modules() if name not in before]
     installed = {point.name: point.module for point in entry_points(group=PROJECT)}
-    for part in ModelParts.find(policy_config(config, policy).model, saved.env(policy), registry):
+    model, heads = policy_config(config, policy).model, saved.policies[policy]["policy_kind"]
+    for part in ModelParts.find(model, heads, saved.env(policy), registry):
         if part is not None and part.plugin != BUILT_IN:
-            target = part.target if isinstance(part.target, str) else part.target.__module__
+            target = getattr(part.target, "make", part.target)  # of a spec
+            target = target if isinstance(target, str) else target.__module__
             plugin = module_of_plugin(part.plugin)
             modules += [target, plugin if part.plugin in local else installed.get(plugin, plugin)]
             if part.plugin in local:

@@ -16,6 +16,7 @@ from rlkit.checkpoints.storable import from_storable, to_storable
 from rlkit.distributed.learners import leading
 from rlkit.distributed.ray_session import ray_session
 from rlkit.envs.differences import space_differences
+from rlkit.envs.vector.asynchronous import AsyncPort
 from rlkit.envs.vector.calls import CallLog
 from rlkit.errors import ConfigError
 from rlkit.estimation.estimator import Estimator
@@ -358,6 +359,8 @@ class TrainingLoop:
         self.sampler.settle(poll)
         for learner in self.learners.values():
             learner.follow_changes()
+        if isinstance(port := self.sampler.port, AsyncPort) and not self._job.config.evaluation.env:
+            return self.evaluator.play(poll=poll, lender=port)
         if not env.one_per_process:
             return self.evaluator.play(poll=poll)
         if not env.can_reset:

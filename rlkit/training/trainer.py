@@ -102,11 +102,13 @@ class Trainer:
     @cached_property
     def policies(self) -> dict[str, "Policy"]:
         """All policies, by name."""
-        from rlkit.inference.policy import Policy
+        from rlkit.inference.policy import adapted_policy
 
         models = self._built.loop.models
         policies, columns = self._job.policies, observed_columns(self._job.config)
-        return {name: Policy(models[name], p.spec.env, columns) for name, p in policies.items()}
+        return {
+            name: adapted_policy(models[name], p.spec.env, columns) for name, p in policies.items()
+        }
 
     @property
     def stop_reason(self) -> str | None:

@@ -31,13 +31,6 @@ _NOT_OF_THE_MODEL = (
     *("model.custom_model", "model.memory", "model.encoder", "model.convolve_stacks"),
 )
 _MOST_LISTED = 12
-_HEADS = {
-    "actor_critic": "an actor-critic, as for ppo, a2c or bc",
-    "q": "a Q-network, as for dqn or pqn",
-    "squashed": "a squashed Gaussian policy, as for sac",
-    "categorical": "a policy without a value head, as for sac with Discrete actions",
-    "deterministic": "a deterministic policy, as for td3",
-}
 
 
 class WarmStart:
@@ -103,10 +96,10 @@ class WarmStart:
         )
         if then != now and (self._is_strict or not fitting):
             raise ConfigError(
-                f"{self._setting} holds {_HEADS[then]}, and algorithm.name="
-                f"{self._policy.config.algorithm.name} trains {_HEADS[now]}. Their outputs mean "
-                "different things, so these weights do not fit. Use an algorithm of the first "
-                f"kind{self._way_out if fitting else ''}."
+                f"{self._setting} holds the {then} heads of {self._config.algorithm.name}, and "
+                f"algorithm.name={self._policy.config.algorithm.name} trains {now} ones. Their "
+                "outputs mean different things, so these weights do not fit. Use an algorithm of "
+                f"the first kind{self._way_out if fitting else ''}."
             )
         if not (fitting or self._is_strict):
             raise ConfigError(f"{self._setting}: none of its weights fits this run's policy.")

@@ -17,7 +17,7 @@ import rlkit
 from rlkit import testing
 from rlkit.envs.info import EnvInfo
 from tests import simulators, teams, toys
-from tests.helpers import iterate, keys, learner_of, loop_for, make_job, weights
+from tests.helpers import iterate, keys, learner_of, loop_for, make_job, model_of, weights
 
 STARTS = "algorithm.num_steps_sampled_before_learning_starts"
 IDLE = {"algorithm.name": "dqn", STARTS: 10**6, "algorithm.steps_per_iteration": 80}
@@ -136,6 +136,66 @@ def test_goals_are_uniform_and_their_share_is_as_asked(strategy, goals):
     counts = Counter(goal[1] for goal, place in rows if place[1] == 2)
     shares = {goal: count / counts.total() for goal, count in counts.items()}
     assert shares == pytest.approx({-1: 0.5} | dict.fromkeys(goals, 0.5 / len(goals)), abs=0.04)
+
+
+class AmongItems(Walk):
+    observation_space = spaces.Dict({**Walk.observation_space, "items": spaces.Sequence(PLACE)})
+
+    def observe(self):
+        seen = super().observe()
+        return seen | {"items": (seen["observation"],) * (self.number % 4)}
+
+
+def test_items_change_no_goal_and_stay_as_they_were():
+    options = {"model.frame_stack": 2, "model.item_width": 4}
+    plain, among = (drawn(kind, options, B=50, N=2) for kind in (Walk, AmongItems))
+    assert torch.equal(plain.reward, among.reward)
+    assert torch.equal(plain.rows["frames"], among.rows["frames"][..., :6])
+    for row in among.next_rows["obs"].int().tolist():  # the header's four numbers, then the items
+        assert row[10 : row[6]] == row[4:6] * (row[4] % 4)
+
+
+class Witness(rlkit.Memory):
+    """Counts the steps that it has read, and adds up the goals that they had."""
+
+    width = state_width = 3
+
+    def __init__(self, features, config):
+        super().__init__()
+
+    def step(self, features, state):
+        state = state + torch.cat([torch.ones_like(features[:, :1]), features], 1)
+        return state, state
+
+
+class Goal(torch.nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+
+    def forward(self, obs):
+        return obs["desired_goal"]
+
+
+@pytest.mark.parametrize("burn_in", [0, 3])
+def test_a_memory_reads_only_the_new_goal(burn_in):
+    options = IDLE | {"algorithm.hindsight": "future", "algorithm.n_step": 2}
+    options |= {"model.memory": Witness, "model.custom_model": Goal, "model.burn_in": burn_in}
+    with loop_for(partial(Walk, [3, 11]), options, B=400, N=2, L=4) as loop:
+        loop.start()
+        iterate(loop)
+        draw, model, seen = learner_of(loop).draw(), model_of(loop), []
+        model.body.head.layers[-1].register_forward_pre_hook(lambda _, x: seen.append(x[0]))
+        for rows in (draw.rows, draw.next_rows):
+            model(rows)
+            goal, place = rows["obs"][:, 2:4], rows["obs"][:, 4:]
+            count, goals = seen[-1][rows["sequences/position"]].split([1, 2], 1)
+            is_new = goal[:, 0] >= 0
+            assert 0.6 < is_new.float().mean() < 0.95
+            assert torch.equal(goals, count * goal)
+            assert torch.equal(goal[is_new, 0], place[is_new, 0])
+            # With its own goal, a row has the stored state of its whole episode.
+            assert torch.equal(count[~is_new, 0], place[~is_new, 1] + 1)
+            assert (count[:, 0] > place[:, 1].clamp(max=burn_in)).all()
 
 
 def test_every_frame_gets_the_goal_and_rewards_are_clipped():

@@ -186,7 +186,7 @@ def test_evaluate_refuses_other_bounds():
 def test_weights_for_other_heads_are_refused_with_the_reason(strict):
     rlkit.train("Pendulum-v1", keys({"stop.iterations": 1}, B=16), run_dir="run")
     options = keys({"algorithm.name": "sac", "init_from": "run", "init_strict": strict})
-    with pytest.raises(rlkit.ConfigError, match=r"holds an actor-critic.*do not fit") as refusal:
+    with pytest.raises(rlkit.ConfigError, match=r"holds the actor_critic.*do not fit") as refusal:
         rlkit.train("Pendulum-v1", options)
     assert "init_strict" not in str(refusal.value)
 

@@ -26,7 +26,7 @@ from tests.helpers import (
     untimed,
     weights,
 )
-from tests.items import NUMBER, Everything, JobThenMachine, Largest, TwoPickers
+from tests.items import NUMBER, AsBefore, Everything, JobThenMachine, Largest, TwoPickers
 from tests.toys import Sampled
 
 SMALL = {"model.item_width": 8, "model.fcnet_hiddens": [8]}
@@ -34,6 +34,7 @@ POINTS = {"model.points_at": "numbers"}
 BOTH = {"model.points_at": {"job": "jobs", "machine": "machines"}}
 DQN = {"algorithm.name": "dqn", "algorithm.num_steps_sampled_before_learning_starts": 16}
 DQN |= {"algorithm.steps_per_iteration": 64, "algorithm.buffer_size": 500}
+SAC, FRAMES = DQN | {"algorithm.name": "sac"}, {"model.frame_stack": 2}
 
 
 def policy_for(env, settings=None):
@@ -169,6 +170,8 @@ RUNS = {
     "ppo": (Everything, {"env.normalize_obs": True, "model.item_layers": 1}),
     "chain": (JobThenMachine, BOTH | {"algorithm.kl_coeff": 0.2}),
     "dqn": (partial(Largest, 0, 14), DQN | POINTS),
+    "frames": (partial(Largest, 0, 14), POINTS | FRAMES),
+    "sac": (partial(Largest, 0, 14), SAC | POINTS | FRAMES),
 }
 
 
@@ -179,7 +182,9 @@ def test_recorded_steps_give_the_eager_results(name):
     ends = []
     for is_fast in (False, True):
         own = SMALL | settings | {"fast_path": is_fast, "optimizer.name": "sgd", "strict": True}
-        with loop_for(env, own, B=64, N=4, **({} if name == "dqn" else {"epochs": 4})) as loop:
+        with loop_for(
+            env, own, B=64, N=4, **({} if name in ("dqn", "sac") else {"epochs": 4})
+        ) as loop:
             rows = [iterate(loop) for _ in range(3)]
             assert bool(learner_of(loop).recorder.replays) == is_fast
             ends.append(weights(model_of(loop)))
@@ -194,7 +199,10 @@ def test_recorded_steps_give_the_eager_results(name):
         (partial(Largest, 0, 30), POINTS | {"model.use_lstm": True, "model.max_seq_len": 3}),
         (partial(Largest, 0, 30), DQN | POINTS | {"model.memory": "gru", "model.max_seq_len": 3}),
         (JobThenMachine, BOTH | {"algorithm.name": "a2c", "model.use_attention": True}),
+        (partial(Largest, 0, 30), SAC | POINTS | {"model.memory": "gru", "model.max_seq_len": 3}),
         (TwoPickers, POINTS),
+        (Everything, FRAMES | {"model.use_lstm": True, "model.max_seq_len": 3}),
+        (JobThenMachine, BOTH | FRAMES),
         (partial(Everything, NUMBER), DQN | {"algorithm.name": "sac"}),
     ],
 )
@@ -205,6 +213,72 @@ def test_it_trains_and_resumes_with_memories_agents_and_replay(env, settings):
     assert [row["batch/realized"] for row in resumed.history] == [32] * 3
     assert all(row.get("batch/logp_error", 0) < 1e-4 for row in resumed.history)
     assert not torch.equal(first.policy._model.flat.data, resumed.policy._model.flat.data)
+
+
+class Witness(torch.nn.Module):
+    def __init__(self, spec, seen):
+        super().__init__()
+        assert spec.observation_shape == {"numbers": [rlkit.CollectionShape("sequence", 1)] * 3}
+        self.seen = seen
+
+    def forward(self, obs):
+        self.seen.append([x["items"][0, x["mask"][0], 0].tolist() for x in obs["numbers"]])
+        return obs["numbers"][-1]["items"].sum(1)
+
+
+def test_an_encoder_gets_each_frames_items_and_the_action_points_at_the_latest():
+    own = {"model.custom_model": Witness, "model.custom_model_config": {"seen": (seen := [])}}
+    policy = policy_for(Largest, POINTS | own | {"model.frame_stack": 3})
+    episode = [[0.5], [0.25] * 20, [], [-1.0, 1.0]]
+    for step, numbers in enumerate(episode):
+        observation = {"numbers": np.reshape(numbers, (-1, 1))}
+        odds = policy.distribution(observation).params.exp()
+        assert seen[-1] == [[], [], *episode][step : step + 3]
+        assert odds[0, : max(1, len(numbers))].sum() == pytest.approx(1)
+        policy.act(observation)
+    with pytest.raises(rlkit.ConfigError, match=r"a memory in place of model\.frame_stack"):
+        PortableStep(policy._model, policy._env)
+
+
+def test_dependent_actions_on_frames_export():
+    env = partial(Sampled, NUMBER, spaces.MultiDiscrete([3, 4]))
+    policy = policy_for(env, FRAMES | {"model.action_order": ["action"]})
+    step, state = PortableStep(policy._model, policy._env), torch.zeros(1, 2)
+    for seen in 3 * torch.randn(20, 1, 1):
+        action, value, state = step(seen, state)
+        assert value.item() == pytest.approx(policy.value(seen[0].numpy()), abs=1e-5)
+        assert action[0].tolist() == policy.act(seen[0].numpy()).tolist()
+
+
+class Scorer(rlkit.Model):
+    def __init__(self, spec):
+        super().__init__()
+        self.score, self.value = torch.nn.Linear(1, 1), torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, inputs, state):
+        items = inputs["obs"]["numbers"]["items"]
+        return self.score(items)[..., 0], self.value.expand(len(items)), None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Largest, SAC),
+        (Largest, DQN | {"model.custom_model": Scorer}),
+        (Largest, {"model.custom_model": Scorer}),
+        (AsBefore, FRAMES),
+    ],
+)
+def test_it_learns_to_point(env, settings):
+    """At random it would be right in under half of the steps."""
+    own = (
+        SMALL | POINTS | {"optimizer.lr": 0.02, "stop.timesteps_total": 2048, "algorithm.gamma": 0}
+    )
+    own |= {"algorithm.initial_alpha": 0.05} if settings is SAC else {}
+    own |= {"evaluation.every_iterations": 100, "evaluation.episodes": 50}
+    metrics = rlkit.train(env, keys(own | settings, B=128, N=8)).metrics
+    assert metrics["evaluation/return_mean"] > 0.85 * 4
 
 
 @pytest.mark.slow
@@ -315,7 +389,7 @@ def test_an_encoder_of_ones_own_gets_items_and_masks():
 
 class WithAnOddPart(Everything):
     observation_space = spaces.Dict(
-        {**Everything.observation_space, "odd": spaces.OneOf([NUMBER, NUMBER])}
+        {**Everything.observation_space, "odd": spaces.Space(), "or": spaces.OneOf([NUMBER])}
     )
 
 
@@ -334,7 +408,7 @@ class WithNoMachineForAJob(JobThenMachine):
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        (WithAnOddPart, {}, r"observation\['odd'\] is a OneOf.*model.policy_inputs"),
+        (WithAnOddPart, {}, r"observation\['odd'\] is a Space.*model.policy_inputs"),
         (
             partial(Largest, 8),
             {"env.max_items": 7},
@@ -347,7 +421,12 @@ class WithNoMachineForAJob(JobThenMachine):
         (JobThenMachine, {}, "model.action_order"),
         (partial(JobThenMachine, 500), BOTH, r"points at them is Discrete\(50\)"),
         (WithNoMachineForAJob, BOTH, "leaves no legal action"),
-        (Largest, {"model.frame_stack": 2}, "does not work with model.frame_stack=2"),
+        (JobThenMachine, BOTH | SAC, "does not work with algorithm.name=sac"),
+        (
+            Everything,
+            SAC | {"model.points_at": "jobs", "model.value_inputs": ["clock"]},
+            "jobs among model.value_inputs",
+        ),
         (Largest, {"env.vectorize": "native"}, "env.vectorize=native"),
     ],
 )

@@ -95,7 +95,10 @@ def test_a_run_stops_where_the_plan_says_and_resumes_without_drift():
         ),
         ("algorithm.hindsight=future", "ppo does not use algorithm.hindsight"),
         ("algorithm=dqn algorithm.hindsight=final", "needs a Dict observation with an achieved_"),
-        ("+experiment=bit_flip model=lstm", "hindsight=future does not work with model.use_lstm"),
+        (
+            "+experiment=bit_flip model=lstm model.lstm_use_prev_reward=true",
+            "hindsight=future does not work with a memory that is fed previous rewards",
+        ),
         ("+experiment=bit_flip algorithm.hindsight=true", "one of future, final, episode"),
         ("algorithm=tqc", "tqc needs Box actions with finite bounds, and CartPole-v1 has Discrete"),
         ("algorithm=dqn env=pendulum", "dqn needs Discrete actions"),

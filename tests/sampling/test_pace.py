@@ -215,9 +215,7 @@ def test_appo_is_ppo_until_rows_lag():
     [
         (Uneven, {"batch_mode.name": "first_ready", "strict": True}, "becomes truncate_episodes"),
         (Uneven, {"batch_mode.name": "first_ready", "sampler.backend": "ray"}, "sampler=ray"),
-        (Scripted, {"batch_mode.name": "complete_episodes"}, "come and go"),
         (Scripted, {"sampler.num_workers": 2}, "runs its own copies"),
-        (Scripted, {"evaluation.every_iterations": 1}, "command=serve"),
         (Scripted, {"env.horizon": 5}, "env.horizon does not work"),
     ],
 )

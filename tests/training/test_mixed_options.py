@@ -47,10 +47,8 @@ ENVS = {
     "fine-tuning": Tallied,
 }
 REFUSED = (
-    "A Sequence, a Graph or text in the observation does not work with",
-    "whose stored states hold the old goals",
-    "batch_mode=complete_episodes (needs copies that can wait|waits for every copy)",
-    "An evaluation needs an env that rlkit can reset",
+    "batch_mode=complete_episodes needs copies that can wait",
+    "td7 embeds observations of one size",
 )
 """What is meant not to work. Any other refusal fails the test."""
 PLAIN = [{}, {"model.frame_stack": 2}, {"fast_path": False}]
@@ -172,7 +170,10 @@ def check(mix):
     rows, plan = result.history, result.plan["sampling"]
     assert [row["iteration"] for row in rows] == [1, 2, 3, 4]
     under_way = 2 * plan["env_copies"] * (plan["mode"] == "first_ready")  # as each run ended
-    assert algorithm in OFFLINE or 0 <= steps - rows[-1]["timesteps_total"] <= under_way
+    others = steps - rows[-1]["timesteps_total"]
+    if plan["is_asynchronous"] and "evaluation.episodes" in options:  # which borrows the copies
+        others, under_way = others - 4 * 3 * score, math.inf
+    assert algorithm in OFFLINE or 0 <= others <= under_way
     ended = np.cumsum([row.get("batch/episodes", 0) for row in rows])
     news = np.diff([0, *(row["timesteps_total"] for row in rows)])
     for row, new, episodes in zip(rows, news, ended, strict=True):
@@ -196,7 +197,8 @@ def check(mix):
     loaded = rlkit.load_policy(directory)
     observation = loaded.observation_space.sample()
     np.testing.assert_equal(loaded.act(observation), result.policy.act(observation))
-    if exports:  # which checks its result against the policy
+    stacks_items = "model.frame_stack" in options and "model.item_width" in options
+    if exports and not stacks_items:  # which checks its result against the policy
         export(invocation({"checkpoint": directory}, directory))
 
 

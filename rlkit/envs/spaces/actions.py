@@ -68,7 +68,8 @@ def _part(space: Space[Any]) -> Choices | Continuous:
         return Continuous(space)
     raise ConfigError(
         f"env.id: {type(space).__name__} actions are not supported ({space}). Use Gymnasium's "
-        "Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple."
+        "Box, Discrete, MultiDiscrete or MultiBinary, alone or inside Dict and Tuple, or "
+        "add an rlkit.SpaceAdapter."
     )
 
 
@@ -89,6 +90,10 @@ class ActionCodec:
         """How many options each discrete choice has."""
         self.continuous = width - len(self.choices)
         self.width = width
+        self.features = sum(self.choices) + self.continuous
+        """How many numbers describe an action, with its choices one-hot."""
+        self.is_bounded = all(isinstance(part, Continuous) and part.is_bounded for part in parts)
+        """Whether it is made of Boxes with finite bounds."""
         self.parameters = sum(self.choices) + 2 * self.continuous
         """How many numbers describe a distribution: logits, means, log standard deviations."""
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None

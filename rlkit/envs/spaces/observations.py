@@ -18,8 +18,8 @@ from rlkit.envs.spaces.collections import Collection as CollectionPart
 from rlkit.envs.spaces.collections import Features, collection_part
 from rlkit.envs.spaces.flat_masks import ALL_LEGAL as ALL_LEGAL
 from rlkit.envs.spaces.flat_masks import flat_mask, flat_masks
-from rlkit.envs.spaces.nested import as_tree, at, leaves, map_leaves, spell_path
-from rlkit.envs.spaces.options import SpaceOptions
+from rlkit.envs.spaces.nested import as_tree, at, dotted, leaves, map_leaves, spell_path
+from rlkit.envs.spaces.options import LONE_OBSERVATION, SpaceOptions
 from rlkit.envs.spaces.parts import BYTES, NO_BOUND, Part, fixed_part
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS, RaggedTail
 from rlkit.errors import ConfigError
@@ -45,7 +45,7 @@ def _read_tree(space: Space[Any], read_keys: Collection[str] | None) -> Any:
             raise ConfigError(
                 f"env.id: the observation{spell_path(path)} is a {type(leaf).__name__}, and {why}. "
                 "Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Sequence, Graph or "
-                f"Text{way_out if isinstance(tree, dict) else ''}."
+                f"Text, or add an rlkit.SpaceAdapter{way_out if isinstance(tree, dict) else ''}."
             ) from None
     return map_leaves(lambda leaf: fixed_part(leaf) or collection_part(leaf), tree)
 
@@ -81,6 +81,10 @@ class ObservationCodec:
             for block, own in zip(part.blocks, part.features or (Features(None),), strict=True)
         ]
         """For each block of the tail: its collection's path, its noun and its items' parts."""
+        paths = {dotted(path, LONE_OBSERVATION): path for path, _ in self.collections}
+        names = [str(link.points_at) for link in chain.pointers] if chain else []
+        self.pointed = {name: paths[name] for name in names if name in paths}
+        """By name, the path of each collection that an action points at."""
         self.item_parts = [part for *_, own in self.block_features for part in own.parts]
         self.state = fixed_part(spaces.Box(-np.inf, np.inf, (state_size,))) if state_size else None
         parts = [part for _, part in self.leaves] + ([self.state] if self.state else [])

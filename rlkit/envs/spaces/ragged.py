@@ -113,7 +113,7 @@ class RaggedTail:
 
     def sizes(self, rows: np.ndarray) -> Sizes:
         """Return the buckets that hold every one of these rows."""
-        counts = rows[:, self.block_columns + 1].max(0, initial=0)
+        counts = rows[..., self.block_columns + 1].max(tuple(range(rows.ndim - 1)), initial=0)
         return tuple(bucket(int(count)) for count in counts)
 
     def features(self, rows: np.ndarray, index: int) -> np.ndarray:

@@ -107,7 +107,7 @@ class RecordedEpochs:
             # Batches of whole episodes vary in size. Leave room: growing means recording anew.
             new.settle(may_grow=self._batch is not None)
             self._batch, self._tables = new, {}
-        self._sizes = self._updater.model.sizes_for(data.columns["obs"])
+        self._sizes = self._updater.model.sizes_for(data.columns["obs"], *data.viewed_obs)
         self._owes_logp_error = "logp" in data.columns
         self._chunks = data.chunks
 

@@ -62,10 +62,6 @@ def size_of(c: Flow, shape: Sequence[Operand]) -> Operand:
     return reduce(c.code.mul, shape) if shape else 1
 
 
-def as_array(c: Flow, value: Value, action: Callable[[View], Any]) -> Value:
-    return c.split(value if isinstance(value, View) else c.call(np.asarray, value), action)
-
-
 def common_shape(c: Flow, views: Sequence[View]) -> list[Operand]:
     shape: list[Operand] = [1] * max(len(view.shape) for view in views)
     for view in views:
@@ -315,11 +311,6 @@ def mapped(c: Flow, function: Value, dtype: Value, *operands: Value) -> Value:
 def stretched(c: Flow, view: View, shape: Value) -> Value:
     """Return the array broadcast to a shape, for reading only."""
     return broadcast(c, view, shape_named(c, shape))
-
-
-@primitive()
-def shape_of_all(c: Flow, *views: View) -> Value:
-    return record(*map(integer, common_shape(c, views)))
 
 
 @primitive(np.ndarray.shape)

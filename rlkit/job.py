@@ -1,8 +1,7 @@
 """The job: a checked config, with its env, its plugins and its plan."""
 
-import inspect
 import pickle
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,26 +13,24 @@ import numpy as np
 from gymnasium import spaces
 
 from rlkit.config.keys import merged
-from rlkit.config.parse import with_settled
-from rlkit.config.policies import blamed_on_policy, own_values, policy_config
-from rlkit.config.schema import NO_ENV, Config, OptimizerConfig
+from rlkit.config.parse import with_chosen, with_settled
+from rlkit.config.schema import NO_ENV, USUAL_COPIES, Config
 from rlkit.envs.differences import stored_differences
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.lookup import find_env, is_gymnasium_id
-from rlkit.envs.multi_agent.policies import ANY_OTHER, StateNeeds
+from rlkit.envs.multi_agent.policies import StateNeeds
 from rlkit.envs.source import EnvSource
-from rlkit.envs.timing import timed
+from rlkit.envs.timing import Timing, timed
 from rlkit.errors import ConfigError, quiet_exit_as_failure
-from rlkit.importing import check_options, import_object, require_extra
+from rlkit.importing import require_extra
 from rlkit.logs.logs import Logs
 from rlkit.logs.reading import read_logs
 from rlkit.logs.summary import summarize_logs, with_logs_noted
 from rlkit.logs.writer import check_recordable
-from rlkit.planning.algorithm import AlgorithmSpec, check_algorithm, state_needed_by
+from rlkit.planning.algorithm import AlgorithmSpec
 from rlkit.planning.compiling import plan_compilation
-from rlkit.planning.default_workers import KeptHere, weigh_workers
 from rlkit.planning.defaults import with_defaults_chosen
-from rlkit.planning.logs import with_score_settled, with_share_settled
+from rlkit.planning.logs import LogsPlan, with_score_settled, with_share_settled
 from rlkit.planning.machine import Machine, probe_machine
 from rlkit.planning.memory import fit_in_memory
 from rlkit.planning.model import PolicySetup
@@ -41,10 +38,11 @@ from rlkit.planning.paths import for_its_size
 from rlkit.planning.plan import NetworkPlan, Plan, PolicyPlan
 from rlkit.planning.planner import make_plan
 from rlkit.planning.sampling import env_copies
-from rlkit.plugins.callbacks import CallbackFactory, find_callbacks
+from rlkit.planning.workers import KeptHere, weigh_workers
+from rlkit.plugins.callbacks import CallbackFactory
 from rlkit.plugins.parts import ModelParts
-from rlkit.plugins.registry import BUILT_IN, Entry, Registry
-from rlkit.references import short_name
+from rlkit.plugins.registry import Entry, Registry
+from rlkit.plugins.setups import Setups
 from rlkit.seeding import Stream, derive_seed, generator
 
 GraphMode = Literal["fall_back", "strict", "off"]
@@ -88,10 +86,10 @@ class Job:
     warnings: tuple[str, ...]
     """About the installed plugins."""
     evaluation_env: tuple[EnvSource, EnvInfo]
-    logs: Logs | None = None
-    named: tuple[str, ...] = ()
+    logs: Logs | None
+    named: tuple[str, ...]
     """The keys that the user gave."""
-    kept_here: KeptHere | None = None
+    kept_here: KeptHere | None
 
     def close(self) -> None:
         with closing(self.source):
@@ -145,7 +143,7 @@ def prepare_job(
     evaluates_on_request: bool = False,
     machine: Machine | None = None,
 ) -> Job:
-    """Make every check that needs nothing built. Only a plugin or a tensor env imports torch.
+    """Describe the env, resolve the config, and plan. Only a plugin or a tensor env imports torch.
 
     `named` has the keys that the user gave. The caller closes the job.
     """
@@ -154,102 +152,129 @@ def prepare_job(
         raise ConfigError(f"init_from={config.init_from}: there is no such run or file.")
     if config.sampler.on_ray:
         require_extra("ray", "sampler=ray")
-    callbacks = find_callbacks(config, registry)
-    shared, own = _set_up_all(config, named, registry, callbacks)
-    config = with_share_settled(config, shared.algorithm)
+    setups = Setups(config, named, registry)
+    config = with_share_settled(setups.shared.config, setups.shared.algorithm)
     machine = machine or probe_machine(config.device, config.num_learners)
-    needs_state = {
-        name: state_needed_by(setup.config, setup.algorithm)
-        for name, setup in ({ANY_OTHER: shared} | own).items()
-    }
-    source = find_source(config, registry, needs_state, machine.device)
+    source = find_source(config, registry, setups.state_needs, machine.device)
     with ExitStack() as on_failure:
         on_failure.callback(source.close)
-        if (usual_copies := getattr(source.own_copies, "usual_copies", None)) is not None:
-            config = with_settled(config, {"sampler.num_envs_per_worker": usual_copies})
-            shared, own = _set_up_all(config, named, registry, callbacks)
-        env, logs = _describe(config, source, shared.algorithm, machine)
+        env, logs = _describe(config, source, setups.shared.algorithm, machine)
         of_logs = None if logs is None else summarize_logs(config, logs)
-        if logs is not None and of_logs is not None:
-            config = with_score_settled(with_logs_noted(config, logs), of_logs)
-            shared, own = _set_up_all(config, named, registry, callbacks)
-        if config.data.record:
-            check_recordable(env)
-        if shared.transforms:
-            env, source.keeps_terminal_obs = env.with_terminal_obs(), True
-        has_copies = not (config.env.is_batched or config.data.is_only_source or source.own_copies)
-        load = partial(registry.load, "env_compilers", config.env.compiler, "env.compiler")
-        source.compilation = compilation = plan_compilation(shared, source, env, load)
-        has_copies &= not compilation.is_on
-        if config.sampler.num_workers == "auto" and has_copies:
-            env = timed(source, env)
-        if config.unset:
-            config = with_defaults_chosen(shared, own, env, evaluates_on_request)
-            shared, own = _set_up_all(config, named, registry, callbacks)
-        setups = {spec.name: own.get(spec.name, shared) for spec in env.policies}
-        setups = {s.name: _for_its_actions(setups[s.name], s.env, registry) for s in env.policies}
-        env = _with_flat_boards(env, setups)
-        parts = {
-            s.name: ModelParts.find(
-                setups[s.name].config.model, setups[s.name].algorithm.policy, s.env, registry
-            )
-            for s in env.policies
-        }
-        setups = {s.name: _with_parts(setups[s.name], parts[s.name], s.env) for s in env.policies}
-        plan = make_plan(shared.config, env, machine, setups, evaluates_on_request, of_logs)
-        verdict = None
-        if config.sampler.num_workers is None and has_copies and not config.sampler.on_ray:
-            makers = {callback.label: callback.make for callback in callbacks}
-            verdict = weigh_workers(
-                config, source, env, plan, machine, makers, evaluates_on_request
-            )
-        if isinstance(verdict, EnvInfo):
-            env, verdict = verdict, None
-            plan = make_plan(shared.config, env, machine, setups, evaluates_on_request, of_logs)
-        plan = plan.with_env(env.is_native or compilation.is_on, compilation.obstacle)
+        config = _resolved(config, setups, source, env, logs, of_logs, evaluates_on_request)
+        shared, own = setups.under(config)
+        env = _as_the_learners_want(env, shared, own)
+        source.keeps_terminal_obs = env.keeps_terminal_obs
+        fitted = [setups.fitted(own.get(spec.name, shared), spec.env) for spec in env.policies]
+        by_policy = {spec.name: each for spec, (each, _) in zip(env.policies, fitted, strict=True)}
+
+        compiler = partial(registry.load, "env_compilers", config.env.compiler, "env.compiler")
+        source.compilation = plan_compilation(shared, source, env, compiler)
+        planner = partial(make_plan, config, env, machine, by_policy, evaluates_on_request, of_logs)
+        makers = {callback.label: callback.make for callback in setups.callbacks}
+        plan, kept_here = _with_workers(
+            planner, config, source, env, machine, makers, evaluates_on_request
+        )
         evaluation_env = source, env
         is_another = config.evaluation.env or config.multi_agent.league.enabled
         if is_another and (config.evaluation.every_iterations or evaluates_on_request):
-            evaluation_env = _other_env(config, env, registry, needs_state, machine.device)
+            evaluation_env = _other_env(config, env, registry, setups.state_needs, machine.device)
         on_failure.pop_all()
+
     per_worker = plan.sampling.env_copies // max(1, config.sampler.asked_workers)
     source.sampler = replace(config.sampler, num_envs_per_worker=per_worker)
-    policies = {}
-    for index, spec in enumerate(env.policies):
-        setup = setups[spec.name]
-        policies[spec.name] = PolicyJob(
+    policies = {
+        spec.name: PolicyJob(
             spec,
             replace(setup.config, sampler=source.sampler),
             setup.algorithm,
             plan.policies[spec.name],
-            parts[spec.name],
-            _estimator(setup.config, registry),
-            _optimizer(setup.config.optimizer, registry),
+            parts,
+            *setups.estimator_and_optimizer(setup.config),
             place=(index,) if spec.agents else (),
             graphs="strict" if config.strict else "fall_back",
         )
-    warnings = tuple(registry.warnings())
-    more = warnings, evaluation_env, logs
-    return Job(
-        shared.config, policies, callbacks, source, env, plan, machine, *more, kept_here=verdict
-    )
+        for index, (spec, (setup, parts)) in enumerate(zip(env.policies, fitted, strict=True))
+    }
+    rest = tuple(registry.warnings()), evaluation_env, logs, tuple(named), kept_here
+    return Job(config, policies, setups.callbacks, source, env, plan, machine, *rest)
 
 
 def _describe(
     config: Config, source: EnvSource, algorithm: AlgorithmSpec, machine: Machine
 ) -> tuple[EnvInfo, Logs | None]:
     """Return what the env is like, and any logs. Without an env, the logs say what it is like."""
-    env = None
+    env = logs = None
     if config.env.id != NO_ENV:
         env = source.describe(env_copies(config), derive_seed(config.seed, Stream.ENV))
     elif config.evaluation.every_iterations and not config.evaluation.env:
         raise ConfigError("evaluation.every_iterations needs an env to play in. Set env.id.")
-    if config.data.path is None:
-        assert env is not None
-        return env, None
-    needs = {"bounded": spaces.Box, "discrete": spaces.Discrete}
-    logs = read_logs(config, env, machine.memory_bytes, needs.get(algorithm.heads.actions))
-    return logs.env, logs
+    if config.data.path is not None:
+        needs = {"bounded": spaces.Box, "discrete": spaces.Discrete}.get(algorithm.heads.actions)
+        logs = read_logs(config, env, machine.memory_bytes, needs)
+        env = logs.env
+    assert env is not None
+    if config.data.record:
+        check_recordable(env)
+    return env, logs
+
+
+def _resolved(
+    config: Config,
+    setups: Setups,
+    source: EnvSource,
+    env: EnvInfo,
+    logs: Logs | None,
+    of_logs: LogsPlan | None,
+    may_outrun_budget: bool,
+) -> Config:
+    """Choose every key that was left to rlkit, and that depends on the env or on the logs."""
+    if usual_copies := getattr(source.own_copies, "usual_copies", None):
+        config = with_settled(config, {"sampler.num_envs_per_worker": usual_copies})
+    elif source.fixed_copies:  # it was made to be described, and cannot be made again
+        config = with_chosen(config, {"sampler.num_envs_per_worker": USUAL_COPIES})
+    if logs is not None and of_logs is not None:
+        config = with_score_settled(with_logs_noted(config, logs), of_logs)
+    if config.unset:
+        config = with_defaults_chosen(*setups.under(config), env, may_outrun_budget)
+    return config
+
+
+def _as_the_learners_want(
+    env: EnvInfo, shared: PolicySetup, own: Mapping[str, PolicySetup]
+) -> EnvInfo:
+    """Note who wants terminal observations, and send a small board to the much faster MLP."""
+    keeps = bool(shared.transforms)
+
+    def wanted(spec: PolicySpec) -> PolicySpec:
+        model = own.get(spec.name, shared).config.model
+        is_flat = env.takes_turns and model.encoder != "cnn" and model.custom_model is None
+        return replace(spec, env=replace(spec.env, keeps_terminal_obs=keeps, flat_boards=is_flat))
+
+    cast = env.cast and replace(env.cast, policies=tuple(map(wanted, env.team)))
+    return replace(env, keeps_terminal_obs=keeps, cast=cast)
+
+
+def _with_workers(
+    planner: Callable[[Timing | None], Plan],
+    config: Config,
+    source: EnvSource,
+    env: EnvInfo,
+    machine: Machine,
+    callbacks: Mapping[str, Any],
+    is_steered: bool,
+) -> tuple[Plan, KeptHere | None]:
+    """Make the plan, and time the env for it if the number of workers is rlkit's to choose."""
+    asked, compilation, kept_here = config.sampler.num_workers, source.compilation, None
+    has_copies = not (config.env.is_batched or config.data.is_only_source or source.own_copies)
+    has_copies &= not compilation.is_on
+    plan = planner(timed(source, env) if has_copies and asked == "auto" else None)
+    if has_copies and asked is None and not config.sampler.on_ray:
+        verdict = weigh_workers(config, source, env, plan.workload(machine), callbacks, is_steered)
+        if isinstance(verdict, Timing):
+            plan = planner(verdict)
+        else:
+            kept_here = verdict
+    return plan.with_env(env.is_native or compilation.is_on, compilation.obstacle), kept_here
 
 
 def _no_env() -> NoReturn:
@@ -311,113 +336,3 @@ def _other_env(
             )
         on_failure.pop_all()
     return source, other
-
-
-def _for_its_actions(setup: PolicySetup, env: EnvInfo, registry: Registry) -> PolicySetup:
-    if env.actions.shape or (name := setup.algorithm.for_discrete_actions) is None:
-        return setup
-    found = registry.load("algorithms", name, "for_discrete_actions")
-    return replace(setup, algorithm=check_algorithm(setup.config, found, (), registry.heads)[1])
-
-
-def _with_flat_boards(env: EnvInfo, setups: Mapping[str, PolicySetup]) -> EnvInfo:
-    """Send a small board to the MLP, which is much faster than convolutions."""
-    if not (env.takes_turns and env.cast):
-        return env
-
-    def fitted(spec: PolicySpec) -> PolicySpec:
-        model = setups[spec.name].config.model
-        is_flat = model.encoder != "cnn" and model.custom_model is None
-        return replace(spec, env=replace(spec.env, flat_boards=is_flat))
-
-    return replace(env, cast=replace(env.cast, policies=tuple(map(fitted, env.team))))
-
-
-def _with_parts(setup: PolicySetup, parts: ModelParts, env: EnvInfo) -> PolicySetup:
-    if custom := parts.custom_distribution(env):
-        setup = replace(setup, samples_on_device=hasattr(custom[0], "sample_on_device"))
-    keys = "model.custom_model", "model.memory", "model.distribution", "policy"
-    # The built-in ones would bring in torch.
-    kinds = {
-        short_name(part.name): part.load(key)
-        for part, key in zip(parts, keys, strict=True)
-        if part and part.plugin != BUILT_IN
-    }
-    declared = {n: getattr(getattr(x, "func", x), "capturable", None) for n, x in kinds.items()}
-    return replace(setup, parts=declared)
-
-
-def _methods_for_batches(algorithm: AlgorithmSpec, key: str) -> tuple[str, ...]:
-    if algorithm.capturable or algorithm.replay:
-        return ()
-    make = import_object(algorithm.make, key) if isinstance(algorithm.make, str) else algorithm.make
-    if not isinstance(kind := getattr(make, "func", make), type):
-        return ("any",)  # nothing is known until it has been called
-    return tuple(name for name in ("update", "estimate_advantages") if hasattr(kind, name))
-
-
-def _optimizer(config: OptimizerConfig, registry: Registry) -> Entry:
-    entry = registry.find("optimizers", config.name, "optimizer.name")
-    if not config.is_built_in:
-        make = entry.load("optimizer.name")
-        name = min({"lr", "weight_decay"} & config.custom_config.keys(), default=None)
-        if name is not None:
-            raise ConfigError(f"optimizer.custom_config.{name}: set optimizer.{name} instead.")
-        check_options(make, config.options, "optimizer.custom_config", positional=1)
-        step = getattr(getattr(make, "func", make), "step", lambda self: None)
-        closure = inspect.signature(step).parameters.get("closure")
-        if closure is not None and closure.default is closure.empty:
-            raise ConfigError(
-                f"optimizer.name={config.name} needs a closure, and an update has one gradient. "
-                "Choose another."
-            )
-    return entry
-
-
-def _set_up_all(
-    config: Config,
-    named: Collection[str],
-    registry: Registry,
-    callbacks: Collection[CallbackFactory],
-) -> tuple[PolicySetup, dict[str, PolicySetup]]:
-    """Return the run's own setup, and those of the policies that have keys of their own."""
-    shared, own = _set_up(config, named, registry, callbacks), {}
-    for name in config.multi_agent.policies:
-        if (its_config := policy_config(config, name)) is not config:
-            with blamed_on_policy(name):
-                own[name] = _set_up(its_config, own_values(config, name), registry, callbacks)
-    return shared, own
-
-
-def _set_up(
-    config: Config,
-    named: Collection[str],
-    registry: Registry,
-    callbacks: Collection[CallbackFactory],
-) -> PolicySetup:
-    found = registry.load("algorithms", config.algorithm.name, "algorithm.name")
-    config, algorithm = check_algorithm(config, found, named, registry.heads)
-    _estimator(config, registry)
-    _optimizer(config.optimizer, registry)
-    custom = config.model.custom_model
-    model: Any = custom and registry.load("models", custom, "model.custom_model")
-    model = getattr(model, "func", model)  # functools.partial
-    is_whole = getattr(model, "is_whole_model", False)
-    losses = [callback for callback in callbacks if callback.adds_loss]
-    return PolicySetup(
-        config,
-        algorithm,
-        whole_model=is_whole,
-        recurrent_model=is_whole and model.is_recurrent,
-        model_has_loss=is_whole and model._has_loss,
-        algorithm_methods=_methods_for_batches(algorithm, "algorithm.name"),
-        losses={callback.label: callback.capturable for callback in losses},
-        needs_arrays=tuple(callback.label for callback in callbacks if callback.needs_arrays),
-        transforms=tuple(callback.label for callback in callbacks if callback.transforms_draws),
-        edits_batches=tuple(callback.label for callback in callbacks if callback.edits_batches),
-    )
-
-
-def _estimator(config: Config, registry: Registry) -> Entry:
-    name = config.algorithm.advantage_estimator
-    return registry.find("advantage_estimators", name, "algorithm.advantage_estimator")

@@ -54,9 +54,8 @@ def _with_a_custom_model(when: str, holds: Callable[["Use"], object]) -> Idle:
 
 
 def _has_workers(use: "Use") -> bool:
-    sampler = use.config.sampler
-    is_asked = (sampler.num_workers or use.env.step_seconds) and not use.config.env.is_batched
-    return bool(is_asked or sampler.on_ray)
+    may_get_some = use.config.sampler.num_workers == "auto" and not use.config.env.is_batched
+    return may_get_some or use.sampling.workers > 0
 
 
 def _has_channels(use: "Use") -> bool:

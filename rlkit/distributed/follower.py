@@ -32,7 +32,7 @@ def follow(store: Store | None, rank: int, count: int, local_rank: int) -> None:
             device = f"cuda:{(torch.device(device).index or 0) + local_rank}"
         group, learners = tensor_group(device), {}
         models = {name: build_network(policy, device) for name, policy in job.policies.items()}
-        with ThreadLimits(job, models).applied():
+        with ThreadLimits(job.config, job.policies.values()).applied():
             for policy in job.trained_policies:
                 parts = models[policy.name], Progress(), group, NoControls()
                 learner = learners[policy.name] = make_learner(job, policy, *parts)

@@ -49,12 +49,6 @@ class EnvInfo:
     expects_no_mask: bool = False
     """Whether one in an info would be a surprise, and not something that the user turned down."""
     cautions: tuple[Caution, ...] = ()
-    step_seconds: float | None = None
-    """If it has been timed."""
-    mostly_waits: bool = False
-    """Whether its timed steps used little of this process's CPU."""
-    is_quick: bool = False
-    """Whether its timed steps and its reset were all too short to be worth not waiting for."""
     is_asynchronous: bool = False
     is_native: bool = False
     """Whether it is a `NativeEnv`."""
@@ -96,12 +90,6 @@ class EnvInfo:
         if self.options.points_at or self.options.action_order or has_nested_mask:
             return ActionChain(self.action_space, self.actions, self.options)
         return None
-
-    def with_terminal_obs(self) -> "EnvInfo":
-        """Return it with `keeps_terminal_obs`, for each of its policies too."""
-        team = tuple(replace(spec, env=spec.env.with_terminal_obs()) for spec in self.team)
-        cast = self.cast and replace(self.cast, policies=team)
-        return replace(self, keeps_terminal_obs=True, cast=cast)
 
     def of_any_size(self) -> "EnvInfo":
         """Return it without the limits that its spaces and `env.max_items` set on collections."""

@@ -43,9 +43,11 @@ class _Play(NamedTuple):
     uses_global_generators: bool
 
 
-def why_not_in_a_worker(source: EnvSource, env: EnvInfo, patience_s: float) -> str | None:
-    """Return what speaks against moving a timed env, if anything does."""
-    steps, started = min(_MOST_STEPS, 1 + int(_SECONDS / (env.step_seconds or 1))), perf_counter()
+def why_not_in_a_worker(
+    source: EnvSource, env: EnvInfo, step_s: float, patience_s: float
+) -> str | None:
+    """Return what speaks against moving an env with such steps, if anything does."""
+    steps, started = min(_MOST_STEPS, 1 + int(_SECONDS / (step_s or 1))), perf_counter()
     process, end = start_connected(
         *("-m", "rlkit.envs.rehearsal", os.getpid()),
         handles=[],

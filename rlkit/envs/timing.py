@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from time import perf_counter, process_time
+from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
@@ -19,6 +19,16 @@ from rlkit.seeding import OwnGenerators
 
 _MOST_STEPS, _MOST_SECONDS, _STEPS_IN_USE = 200, 0.2, 32
 _SHORTEST_WAIT_S, _BUSY_SHARE, _QUICK_S = 5e-4, 0.25, 2e-3
+
+
+class Timing(NamedTuple):
+    """How long an env has been seen to take."""
+
+    step_s: float
+    mostly_waits: bool
+    """Whether its steps used little of this process's CPU."""
+    is_quick: bool = False
+    """Whether its steps and its reset were all too short to be worth not waiting for."""
 
 
 class Stopwatch:
@@ -37,10 +47,10 @@ class Stopwatch:
         self.total_s += seconds
         self._computing_s += process_time() - computed
 
-    def noted_in(self, env: EnvInfo) -> EnvInfo:
+    def reading(self) -> Timing:
         seconds = sorted(self.times)[len(self.times) // 4]  # the first steps find the caches cold
         waits = seconds > _SHORTEST_WAIT_S and self._computing_s < _BUSY_SHARE * self.total_s
-        return replace(env, step_seconds=seconds, mostly_waits=waits)
+        return Timing(seconds, waits)
 
 
 @contextmanager
@@ -54,7 +64,7 @@ def spare_copy(source: EnvSource, env: EnvInfo) -> Iterator[CopiesPort]:
         yield port
 
 
-def timed(source: EnvSource, env: EnvInfo, most_steps: int = _MOST_STEPS) -> EnvInfo:
+def timed(source: EnvSource, env: EnvInfo, most_steps: int = _MOST_STEPS) -> Timing:
     """Time a spare copy, which takes the first legal choices and the middle of any range."""
     watch = Stopwatch()
     with spare_copy(source, env) as port:
@@ -65,11 +75,11 @@ def timed(source: EnvSource, env: EnvInfo, most_steps: int = _MOST_STEPS) -> Env
         started = perf_counter()
         port.call(Call("reset", (), {}))
         is_quick = max(perf_counter() - started, *watch.times) < _QUICK_S
-    return replace(watch.noted_in(env), is_quick=is_quick)
+    return watch.reading()._replace(is_quick=is_quick)
 
 
-def time_the_first_steps(port: CopiesPort, tell: Callable[[EnvInfo], None]) -> None:
-    """Time a port as it is used, and then hand on its timed env. Later steps pay nothing."""
+def time_the_first_steps(port: CopiesPort, tell: Callable[[Timing], None]) -> None:
+    """Time a port as it is used, and then hand on its timing. Later steps pay nothing."""
     watch, owner = Stopwatch(), proxy(port)
 
     def step() -> None:
@@ -77,7 +87,7 @@ def time_the_first_steps(port: CopiesPort, tell: Callable[[EnvInfo], None]) -> N
             CopiesPort.step(owner)
         if len(watch.times) == _STEPS_IN_USE:
             del owner.step
-            tell(watch.noted_in(owner.env))
+            tell(watch.reading())
 
     vars(port)["step"] = step
 

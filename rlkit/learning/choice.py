@@ -19,4 +19,5 @@ def make_learner(
     controls: RunControls,
 ) -> Learner:
     kind = OffPolicyLearner if policy.algorithm.replay else OnPolicyLearner
-    return kind(job, policy, model, progress, group, controls)
+    of_the_job = job.plan, job.callbacks, job.logs, job.source.spare
+    return kind(policy, model, progress, group, controls, *of_the_job)

@@ -1,8 +1,7 @@
 """The learner, which trains one policy and holds all the state that belongs to it alone."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -11,17 +10,16 @@ import torch
 from torch import Tensor
 
 from rlkit.checkpoints.storable import from_storable, to_storable
-from rlkit.config import rules
-from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
 from rlkit.data.views import View
+from rlkit.envs.spare import SpareEnv
 from rlkit.errors import ConfigError, TrainingError
 from rlkit.execution.cuda_graph import side_stream
 from rlkit.execution.host import on_the_host
 from rlkit.execution.python_state import apply_settings, settings_of
 from rlkit.execution.readback import read_together
 from rlkit.importing import check_options, import_object
-from rlkit.job import Job, PolicyJob
+from rlkit.job import PolicyJob
 from rlkit.learning.adaptive_rate import AdaptiveRate
 from rlkit.learning.backends.base import Updater
 from rlkit.learning.changes import Changes
@@ -34,14 +32,14 @@ from rlkit.learning.model_checks import check_layers
 from rlkit.learning.networks import Networks
 from rlkit.learning.normalizers import ObservationMoments
 from rlkit.learning.postprocess import Postprocessor
-from rlkit.learning.run import Run, RunControls
+from rlkit.learning.run import Run, RunControls, Scalars, Training
+from rlkit.logs.logs import Logs
 from rlkit.models.arrays import has_finite_norm
-from rlkit.models.factory import ModelFactory
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.recorders import learning_recorder, on_fallback
 from rlkit.planning.budget import Progress, level_at
-from rlkit.planning.replay import ReplayPlan
-from rlkit.plugins.callbacks import Callback, implementing
+from rlkit.planning.plan import Plan
+from rlkit.plugins.callbacks import Callback, CallbackFactory, implementing
 from rlkit.plugins.metrics import CallbackMetrics, checked_metrics, returned_or_written
 from rlkit.seeding import Stream
 
@@ -71,28 +69,28 @@ class Learner(ABC):
 
     def __init__(
         self,
-        job: Job,
         policy: PolicyJob,
         model: PolicyNetwork,
         progress: Progress,
         group: LearnerGroup,
         controls: RunControls,
+        plan: Plan,
+        callbacks: Sequence[CallbackFactory],
+        logs: Logs | None,
+        spare: SpareEnv,
     ) -> None:
         config = policy.config
         self.policy, self.model, self.progress, self.group = policy, model, progress, group
         self.who = f"Algorithm {config.algorithm.name}"
-        learning = policy.plan.learning
-        self.rows_per_step = learning.agents_per_step if isinstance(learning, ReplayPlan) else 1
-        self.factory = ModelFactory.for_policy(policy).for_critics_of(model)
-        self.spare_env, self.logs = job.source.spare, job.logs
+        self.logs = logs
         self.rng = policy.generator(Stream.SHUFFLE)
         self.counts: dict[str, Any] = {}
         """This iteration's metrics that are not the algorithm's own."""
-        self._budget = job.plan.budget
-        self._scheduled: list[tuple[Tensor, float, Schedule]] = []
+        self._budget = plan.budget
+        self._scalars = Scalars(plan.budget, model.device)
         self._is_in_an_iteration = self._has_checked_for_steps = False
 
-        self.callbacks = [Callback(factory) for factory in job.callbacks]
+        self.callbacks = [Callback(factory) for factory in callbacks]
         self.views = self._all_views()
         model.trains_in_eval_mode = policy.algorithm.recomputes_what_it_sampled
         self.networks = Networks(model, policy, group)
@@ -101,9 +99,13 @@ class Learner(ABC):
         if config.optimizer.schedule == "adaptive_kl":
             self._adaptive_rate = AdaptiveRate(self.networks.optimizer.lr, config, model, group)
         self.extra_losses = ExtraLosses(model, self.callbacks, self.networks.router)
-        self.run = Run(self, controls)
+        training = Training(
+            *(self.networks, self._scalars, self.extra_losses, self.step_policy, self.minibatches),
+            estimate=lambda rows, gamma: self.postprocessor.estimate(rows, gamma),
+        )
+        self.run = Run(policy, model, progress, controls, spare, training)
         self.callback_metrics = CallbackMetrics(self.callbacks, self.run)
-        lanes = job.plan.sampling.env_copies * policy.spec.seats
+        lanes = plan.sampling.env_copies * policy.spec.seats
         self.postprocessor = Postprocessor(self.run, policy, self.callbacks, lanes)
         self.obs_moments = ObservationMoments(model.filter) if config.env.normalize_obs else None
         self.algorithm = self._make_algorithm()
@@ -117,7 +119,7 @@ class Learner(ABC):
             implementing(self.callbacks, hook) for hook in _IN_EVERY_ROUND
         )
         self._has_followed_changes = False
-        sums = MetricSums(self.who, self.rows_per_step)
+        sums = MetricSums(self.who, policy.plan.rows_per_step)
         weights, router = self.networks.weights, self.networks.router
         self.updater = Updater(self.algorithm, model, weights, group, sums, router.settle)
         self.recorder = learning_recorder(policy, model.device, self._parts_of_the_step)
@@ -152,7 +154,8 @@ class Learner(ABC):
     def close(self) -> None:
         """Free its graphs, its optimizers and its copies of the data."""
         self.recorder.close()
-        # Its parts and its `Run` refer to each other, and would wait for the cycle collector.
+        del self.run._training  # a callback may keep its run
+        # Its parts refer to each other, and would wait for the cycle collector.
         for name in vars(self).keys() - _READ_AFTER_CLOSING:
             delattr(self, name)
 
@@ -205,14 +208,6 @@ class Learner(ABC):
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         raise TrainingError(f"{self.who} learns from replay, which has draws and no minibatches.")
-
-    def add_scalar(self, value: float, schedule: Schedule) -> Tensor:
-        schedule = rules.schedule(math.inf).check("A schedule", schedule)
-        self._budget.check_schedule("A schedule", schedule)
-        scalar = torch.tensor(float(value), dtype=torch.float64, device=self.model.device)
-        if schedule != "constant":
-            self._scheduled.append((scalar, value, schedule))
-        return scalar
 
     def require_finite(self, is_finite: bool) -> None:
         if not is_finite:
@@ -297,8 +292,7 @@ class Learner(ABC):
                 self.counts["train/lr"] = rate
         else:
             self._adaptive_rate.start_batch()
-        for scalar, start, schedule in self._scheduled:
-            scalar.fill_(self._budget.scheduled(start, schedule, progress))
+        self._scalars.follow(progress)
         self.networks.router.settle()  # a callback may have stepped a network
         if starts := not self._is_in_an_iteration:
             self._is_in_an_iteration = True

@@ -1,29 +1,34 @@
 """The `Run`: what algorithms and callbacks are given to work with."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+import math
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlkit.config import rules
 from rlkit.config.schema import Schedule
 from rlkit.data.batch import Batch
+from rlkit.envs.spare import SpareEnv
 from rlkit.errors import TrainingError
 from rlkit.execution.obstacles import note_obstacle
+from rlkit.job import PolicyJob
 from rlkit.learning.device_batch import rerun
+from rlkit.learning.extra_losses import ExtraLosses
 from rlkit.learning.minibatches import Minibatch, for_each_row
-from rlkit.learning.networks import LearnedScalar, Network, Target
+from rlkit.learning.networks import LearnedScalar, Network, Networks, Target
 from rlkit.learning.value_head import ValueHead
 from rlkit.models.arrays import Array, float64, running_sums
 from rlkit.models.codecs import action_features
 from rlkit.models.distributions import Distribution
+from rlkit.models.factory import ModelFactory
+from rlkit.models.network import PolicyNetwork
 from rlkit.models.towers import Ensemble
-
-if TYPE_CHECKING:
-    from rlkit.learning.learner import Learner
+from rlkit.planning.budget import Budget, Progress
 
 
 class RunControls(Protocol):
@@ -57,44 +62,84 @@ class NoControls:
         pass
 
 
+class Scalars:
+    """The numbers that a step reads anew on each call, and their schedules."""
+
+    def __init__(self, budget: Budget, device: torch.device) -> None:
+        self._budget, self._device = budget, device
+        self._scheduled: list[tuple[Tensor, float, Schedule]] = []
+
+    def add(self, value: float, schedule: Schedule) -> Tensor:
+        schedule = rules.schedule(math.inf).check("A schedule", schedule)
+        self._budget.check_schedule("A schedule", schedule)
+        scalar = torch.tensor(float(value), dtype=torch.float64, device=self._device)
+        if schedule != "constant":
+            self._scheduled.append((scalar, value, schedule))
+        return scalar
+
+    def follow(self, progress: Progress) -> None:
+        for scalar, start, schedule in self._scheduled:
+            scalar.fill_(self._budget.scheduled(start, schedule, progress))
+
+
+class Training(NamedTuple):
+    """What a run trains a policy with."""
+
+    networks: Networks
+    scalars: Scalars
+    extra_losses: ExtraLosses
+    step: Callable[[Minibatch, Tensor], Tensor]
+    """Steps the policy's optimizer on a loss for each row."""
+    minibatches: Callable[[Batch], Iterator[Minibatch]]
+    estimate: Callable[[Any, float | None], tuple[Array, Array]]
+    """Gives advantages and value targets."""
+
+
 class Run:
     """What an algorithm or a callback sees of the run: the config, the model and its training."""
 
-    def __init__(self, learner: "Learner", controls: RunControls) -> None:
-        spec, env = learner.policy.spec, learner.policy.spec.env
-        self.config = learner.policy.config
+    def __init__(
+        self,
+        policy: PolicyJob,
+        model: PolicyNetwork,
+        progress: Progress,
+        controls: RunControls,
+        spare: SpareEnv,
+        training: Training,
+    ) -> None:
+        spec, env = policy.spec, policy.spec.env
+        self.config = policy.config
         self.policy_name, self.agents = spec.name, spec.agents
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.feature_count, self.global_state_size = env.observations.features, env.state_size
         self.action_count = env.actions.width if env.actions.shape else env.actions.parameters
-        self.model: nn.Module = learner.model
-        self.device = learner.model.device
+        self.model: nn.Module = model
+        self.device = model.device
         self.run_dir = controls.run_dir
-        self._learner, self._controls = learner, controls
+        self._policy, self._env, self._model, self._progress = policy, env, model, progress
+        self._controls, self._spare, self._training = controls, spare, training
 
     @property
     def iteration(self) -> int:
         """The number of finished iterations."""
-        return self._learner.progress.iterations
+        return self._progress.iterations
 
     @property
     def timesteps_total(self) -> int:
         """The number of env steps so far."""
-        return self._learner.progress.timesteps
+        return self._progress.timesteps
 
     def features(self, obs: np.ndarray) -> np.ndarray:
         """Decode an `obs` column to float32 [rows, feature_count], unscaled and one-hot."""
-        return self._learner.policy.spec.env.observations.flatten(obs).astype(
-            np.float32, copy=False
-        )
+        return self._env.observations.flatten(obs).astype(np.float32, copy=False)
 
     def encode_actions(self, actions: Any) -> np.ndarray:
         """Encode a vector env's actions as a batch's `action` column holds them."""
-        return self._learner.policy.spec.env.actions.encode(actions)
+        return self._env.actions.encode(actions)
 
     def action_features(self, action: Tensor) -> Tensor:
         """Return stored actions as a critic takes them: one-hot, or clipped to their bounds."""
-        return action_features(self._learner.policy.spec.env.actions, action)
+        return action_features(self._env.actions, action)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every env copy, or read an attribute, as `Trainer.call` does."""
@@ -104,7 +149,7 @@ class Run:
     def spare_env(self) -> Any:
         """Return an env in this process that nothing steps. It gets the calls that copies get."""
         _note_effect("spare_env")
-        return self._learner.spare_env.get()
+        return self._spare.get()
 
     def save(self) -> Path:
         """Write a checkpoint that is never rotated out.
@@ -127,7 +172,7 @@ class Run:
         also trains each added network that `loss` reaches, unless that is held or has a `step` of
         its own. Returns the norm that the policy's gradient had.
         """
-        agents = self._learner.rows_per_step
+        agents = self._policy.plan.rows_per_step
         loss = for_each_row(loss, len(minibatch.value), agents)
         if loss.shape != minibatch.value.shape:
             unit = "row" if agents == 1 else f"row, or for each step of {agents} agents"
@@ -136,8 +181,8 @@ class Run:
                 f"{tuple(loss.shape)}. It should have one value for each {unit}, and not their "
                 "mean."
             )
-        loss = self._learner.extra_losses.add_to(loss, minibatch, self)
-        return self._learner.step_policy(minibatch, loss)
+        loss = self._training.extra_losses.add_to(loss, minibatch, self)
+        return self._training.step(minibatch, loss)
 
     def minibatch(self, rows: MutableMapping[str, Tensor], gradients: bool = True) -> Minibatch:
         """Run the policy on a draw's rows, and return its outputs."""
@@ -146,15 +191,14 @@ class Run:
 
     def minibatches(self, batch: Batch) -> Iterator[Minibatch]:
         """Yield every minibatch of every planned epoch, for an algorithm with `update(batch)`."""
-        return self._learner.minibatches(batch)
+        return self._training.minibatches(batch)
 
     def reevaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
         """Return each row's log-probability, value and next value, by the present weights.
 
         They are columns like the batch's own. A memory starts each row from its stored state.
         """
-        model = self._learner.model
-        return rerun(model, batch, lambda rows: model(rows)[:2])
+        return rerun(self._model, batch, lambda rows: self._model(rows)[:2])
 
     def sum_backwards(self, batch: Batch, values: Array, decays: Array) -> Array:
         """Return `sums[t] = values[t] + decays[t] * sums[t + 1]`, within each trajectory."""
@@ -163,18 +207,18 @@ class Run:
 
     def distribution(self, params: Tensor) -> Distribution:
         """Build the policy's distribution from parameters, such as a `dist_params` column."""
-        return self._learner.model.body.distribution(params)
+        return self._model.body.distribution(params)
 
     def inputs(self, rows: Mapping[str, Tensor]) -> dict[str, Any]:
         """Return a critic's inputs: the normalised `obs`, and `global_state` if there is one."""
-        return self._learner.model.critic_inputs(rows)
+        return self._model.critic_inputs(rows)
 
     def scalar(self, value: float, schedule: Schedule = "constant") -> Tensor:
         """Return a tensor of one number, which a captured step reads anew on each call.
 
         It follows a schedule as `optimizer.schedule` takes them. Or change it yourself, in place.
         """
-        return self._learner.add_scalar(value, schedule)
+        return self._training.scalars.add(value, schedule)
 
     def make_critic(
         self,
@@ -190,8 +234,8 @@ class Run:
         action or item pointed at. Without `takes_action` it takes the inputs alone, and with
         `"features"` it takes what `action_features` returns.
         """
-        replays = bool(self._learner.policy.algorithm.replay)
-        make = partial(self._learner.factory.critic, replays, outputs, takes_action)
+        factory = ModelFactory.for_policy(self._policy).for_critics_of(self._model)
+        make = partial(factory.critic, bool(self._policy.algorithm.replay), outputs, takes_action)
         critic = make() if count is None else Ensemble(make() for _ in range(count))
         return critic.to(self.device)
 
@@ -202,15 +246,15 @@ class Run:
 
         With `is_critic` it follows `optimizer.critic_lr`, as one from `make_critic` always does.
         """
-        return self._learner.networks.add(name, module, lr, is_critic)
+        return self._training.networks.add(name, module, lr, is_critic)
 
     def add_value_head(self, name: str, *, outputs: int | None = None) -> ValueHead:
         """Add a second value output to the model. It is trained together with the policy.
 
         `outputs` adds a last axis of that size, as for a value of each action.
         """
-        learner, estimate = self._learner, self._learner.postprocessor.estimate
-        return ValueHead(name, learner.model, learner.networks, estimate, outputs)
+        training = self._training
+        return ValueHead(name, self._model, training.networks, training.estimate, outputs)
 
     def add_parameter(self, name: str, value: float, lr: float | None = None) -> Network:
         """Add one learned number with its own optimizer. Calling the result gives the number."""
@@ -218,7 +262,9 @@ class Run:
 
     def add_target(self, name: str, of: Network | nn.Module) -> Target:
         """Add a target network of `run.model` or of an added network. It is checkpointed too."""
-        return self._learner.networks.add_target(name, of.module if isinstance(of, Network) else of)
+        return self._training.networks.add_target(
+            name, of.module if isinstance(of, Network) else of
+        )
 
 
 def _note_effect(method: str) -> None:

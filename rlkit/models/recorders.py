@@ -11,12 +11,12 @@ from rlkit.planning.paths import BackendKind
 def learning_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -> Recorder:
     what, paths = f"The step of {policy.config.algorithm.name}", policy.plan.paths
     engine: BackendKind = "torch" if policy.graphs == "off" else paths.learner
-    return Recorder(what, device, engine, on_fallback(policy), paths.compiled, owners)
+    return Recorder(what, device, engine, on_fallback(policy), paths.fused, owners)
 
 
 def acting_recorder(policy: PolicyJob, device: torch.device, owners: Owners) -> Recorder:
     engine: BackendKind = "torch" if policy.graphs == "off" else policy.plan.paths.actor
-    is_fused = policy.plan.paths.compiled and engine == "cuda_graph"
+    is_fused = policy.plan.paths.fused and engine == "cuda_graph"
     return Recorder("Acting", device, engine, on_fallback(policy), is_fused, owners, 200_000)
 
 

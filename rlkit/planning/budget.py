@@ -58,6 +58,9 @@ class Budget:
         by_steps = self.timesteps and -(-self.timesteps // batch_size)
         return min((limit for limit in (by_steps, self.iterations) if limit), default=None)
 
+    def most_steps(self, per_iteration: int) -> float:
+        return min(self.timesteps or math.inf, (self.iterations or math.inf) * per_iteration)
+
     def share_done(self, metrics: Mapping[str, float] | None) -> float | None:
         """Return the share of the budget that is spent, or None if the run's length is unknown."""
         limits = {

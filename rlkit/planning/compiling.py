@@ -1,6 +1,5 @@
 """The choice between stepping an env in Python and compiling it."""
 
-import math
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -55,11 +54,10 @@ def _in_the_config(config: Config, env: EnvInfo) -> Obstacle | None:
 
 
 def _not_worth_it(setup: PolicySetup) -> Obstacle | None:
-    config, budget = setup.config, Budget.of(setup.config.stop)
+    config = setup.config
     if not config.fast_path:
         return Obstacle("fast_path=false")
-    by_iterations = (budget.iterations or math.inf) * value_of(config, setup.iteration_key)
-    if min(budget.timesteps or math.inf, by_iterations) < FEWEST_STEPS:
+    if Budget.of(config.stop).most_steps(value_of(config, setup.iteration_key)) < FEWEST_STEPS:
         what = f"a run of under {FEWEST_STEPS:,} steps would not gain by compiling it"
         return Obstacle(what, fix="env.compile=true compiles it all the same.")
     return None

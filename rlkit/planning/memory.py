@@ -13,9 +13,9 @@ from rlkit.planning.machine import Machine, UnusableGpuError
 from rlkit.planning.plan import Plan, PolicyPlan
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan, final_rows
+from rlkit.planning.workers import WORKER_BYTES
 
-# What a worker shares with no other process, before its envs. One on Ray has torch too.
-WORKER_BYTES, _RAY_WORKER_BYTES = 30_000_000, 250_000_000
+_RAY_WORKER_BYTES = 250_000_000  # it has torch too
 _FLOAT = 4
 _TRAINED_COPIES = 24
 """Of each weight: itself, its gradient and moments, all twice more to check a recorded step or to

@@ -18,7 +18,6 @@ class PolicySetup:
     algorithm: AlgorithmSpec
     whole_model: bool = False
     recurrent_model: bool = False
-    model_has_loss: bool = False
     parts: Mapping[str, bool | None] = field(default_factory=dict)
     """For a custom model, memory or distribution, what it declares as `capturable`."""
     samples_on_device: bool = True

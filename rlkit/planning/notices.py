@@ -17,6 +17,7 @@ from rlkit.planning.model import (
     has_convolutions,
     has_custom_distribution,
 )
+from rlkit.planning.sampling import SamplingPlan
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Use:
     setup: PolicySetup
     policy: PolicySpec
     env: EnvInfo
+    sampling: SamplingPlan
     evaluates_on_request: bool
 
     @property
@@ -87,14 +89,18 @@ class Use:
 
 
 def idle_keys(
-    config: Config, env: EnvInfo, setups: Mapping[str, PolicySetup], evaluates_on_request: bool
+    config: Config,
+    env: EnvInfo,
+    setups: Mapping[str, PolicySetup],
+    sampling: SamplingPlan,
+    evaluates_on_request: bool,
 ) -> Iterator[Notice]:
     """Yield a notice for each key that was changed from its default and will not be read."""
 
     def why_idle(key: str, policy: PolicySpec) -> str | None:
         setup = setups[policy.name]
         parts = setup.config, setup.config.model, setup.algorithm, setup
-        return Use(key, *parts, policy, env, evaluates_on_request).why_idle()
+        return Use(key, *parts, policy, env, sampling, evaluates_on_request).why_idle()
 
     chosen, own = left_to_rlkit(config), {x.name: own_values(config, x.name) for x in env.policies}
     for key in KEYS:

@@ -29,7 +29,7 @@ class Paths:
     actor: BackendKind
     reason: str
     learners: int = 1
-    compiled: bool = False
+    fused: bool = False
     """Whether torch.compile fuses the step inside its CUDA graph."""
     on_device: bool = False
     """Whether batches are sampled on the device, and stay there."""
@@ -52,7 +52,7 @@ class Paths:
     def fallen_back(self, role: str, why: str) -> "Paths":
         """Return these paths with the `learner` or the `actor` in eager torch."""
         if role == "learner":
-            return replace(self, learner="torch", compiled=False, reason=why)
+            return replace(self, learner="torch", fused=False, reason=why)
         return replace(self, actor="torch", reason=why if self.is_recorded else self.reason)
 
 
@@ -79,7 +79,7 @@ def choose_paths(setup: PolicySetup, env: EnvInfo, machine: Machine) -> Paths:
         actor if config.fast_path and False not in setup.parts.values() else "torch",
         why_eager or (hope if undeclared else "the whole step"),
         config.num_learners,
-        compiled=config.compile and machine.is_gpu and not why_eager and config.num_learners == 1,
+        fused=config.compile and machine.is_gpu and not why_eager and config.num_learners == 1,
         on_device=on_device,
         why_on_host=why_on_host,
         replay_on_device=machine.is_gpu and replays_untouched and config.fast_path,

@@ -1,5 +1,6 @@
 """The plan: every number that the sampler and the learners use."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -7,10 +8,12 @@ from rlkit.envs.compiled import Obstacle
 from rlkit.planning.budget import Budget
 from rlkit.planning.learning import LearningPlan
 from rlkit.planning.logs import LogsPlan
+from rlkit.planning.machine import Machine
 from rlkit.planning.notices import Notice
 from rlkit.planning.paths import Paths
 from rlkit.planning.replay import ReplayPlan
 from rlkit.planning.sampling import SamplingPlan
+from rlkit.planning.workers import Workload
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class PolicyPlan:
     algorithm_keys: tuple[str, ...] = ()
     """Those of the `algorithm` section that the algorithm declares."""
     network: NetworkPlan = field(default_factory=NetworkPlan)
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.learning.agents_per_step if isinstance(self.learning, ReplayPlan) else 1
 
     def as_plain_data(self) -> dict[str, Any]:
         """Return the fields, and what follows from them for the smallest possible batch."""
@@ -128,6 +135,11 @@ class Plan:
         return last, _rounded_up(
             min(last * each, budget.timesteps or last * each), sampling.batch_size
         )
+
+    def workload(self, machine: Machine) -> Workload:
+        steps = self.budget.most_steps(max(self.steps_per_iteration, self.sampling.batch_size))
+        limits = self.budget.seconds or math.inf, machine.memory_bytes - self.memory_bytes
+        return Workload(self.sampling.env_copies, machine.cores, steps, *limits)
 
     def with_env(self, is_native: bool, obstacle: Obstacle | None) -> "Plan":
         """Return it with the way that the env is stepped."""

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from rlkit.config.keys import DEFAULTS, left_to_rlkit, value_of
 from rlkit.config.schema import AUTO_KEYS, NO_ENV, Config
 from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.envs.spaces.ragged import PLANNED_ITEMS
+from rlkit.envs.timing import Timing
 from rlkit.errors import ConfigError
 from rlkit.planning.budget import Budget
 from rlkit.planning.fit import check_adaptive_rate, check_fit, choose_best_by, pace_setter
@@ -27,8 +29,9 @@ def make_plan(
     env: EnvInfo,
     machine: Machine,
     setups: Mapping[str, PolicySetup],
-    evaluates_on_request: bool = False,
-    logs: LogsPlan | None = None,
+    evaluates_on_request: bool,
+    logs: LogsPlan | None,
+    timing: Timing | None,
 ) -> Plan:
     """`setups` has an entry for each of the env's policies, in their order."""
     for spec in env.policies:
@@ -36,24 +39,35 @@ def make_plan(
     trained = [setups[spec.name] for spec in env.trained_policies]
     pace = pace_setter(trained)
     best_by = choose_best_by(config, env)
-    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), machine.cores)
+    sampling = plan_sampling(pace.config, env, bool(pace.algorithm.replay), machine.cores, timing)
 
     policies = {s.name: _plan_policy(setups[s.name], s, sampling, machine) for s in env.policies}
     budget = Budget.of(config.stop)
-    for setup in trained:
-        _check_schedules(setup.config, budget)
+    for setup, key in product(trained, ("optimizer.schedule", "algorithm.entropy_schedule")):
+        budget.check_schedule(key, value_of(setup.config, key))
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
     cautions = (Caution(key, value, None, why) for key, value, why in env.cautions)
-    notices = (*adjustments, *cautions, *idle_keys(config, env, setups, evaluates_on_request))
-    remarks = tuple(_remarks(config, env, evaluates_on_request))
+    notices = (
+        *adjustments,
+        *cautions,
+        *idle_keys(config, env, setups, sampling, evaluates_on_request),
+    )
     if config.strict and notices:
         lines = [*map(str, notices), "With strict=true that is an error: change or remove the key."]
         raise ConfigError("\n".join(lines))
-    opponents = tuple(_opponents(config, env))
     chosen = {key: value_of(config, key) for key in AUTO_KEYS if key in left_to_rlkit(config)}
-    defaults = {key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)}
-    more = machine.why_this_device, remarks, opponents, best_by, defaults, logs
-    plan = Plan(sampling, policies, budget, notices, 0, 0, *more)
+    plan = Plan(
+        sampling,
+        policies,
+        budget,
+        notices,
+        why_this_device=machine.why_this_device,
+        remarks=tuple(_remarks(config, env, evaluates_on_request)),
+        opponents=tuple(_opponents(config, env)),
+        best_by=best_by,
+        defaults={key: x for key, x in chosen.items() if x != value_of(DEFAULTS, key)},
+        logs=logs,
+    )
     return fit_in_memory(plan, {name: each.config for name, each in setups.items()}, env, machine)
 
 
@@ -72,11 +86,6 @@ def _plan_policy(
         check_adaptive_rate(setup, learning)
     keys = tuple(key if isinstance(key, str) else key.name for key in setup.algorithm.keys)
     return PolicyPlan(tuple(map(str, spec.agents)), spec.frozen, learning, paths, keys)
-
-
-def _check_schedules(config: Config, budget: Budget) -> None:
-    for key in ("optimizer.schedule", "algorithm.entropy_schedule"):
-        budget.check_schedule(key, value_of(config, key))
 
 
 def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterator[str]:
@@ -142,7 +151,7 @@ def _adjustments(
     for paths in (policy.paths for policy in policies.values() if not policy.frozen):
         if config.compile and not paths.is_recorded:
             yield Notice("compile", True, None, paths.reason)
-        elif config.compile and paths.learner == "cuda_graph" and not paths.compiled:
+        elif config.compile and paths.learner == "cuda_graph" and not paths.fused:
             yield Notice("compile", True, None, "several learners' graphs are not fused")
     if sampling.mode == "lockstep" and not env.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"

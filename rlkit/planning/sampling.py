@@ -6,6 +6,7 @@ from typing import Literal
 
 from rlkit.config.schema import Config
 from rlkit.envs.info import EnvInfo
+from rlkit.envs.timing import Timing
 from rlkit.errors import ConfigError
 from rlkit.planning.workers import Workload
 
@@ -82,22 +83,24 @@ def final_rows(steps: int, horizon: int | None) -> int:
     )
 
 
-def plan_sampling(config: Config, env: EnvInfo, replay: bool, cores: int) -> SamplingPlan:
-    """`cores` is how many may step envs."""
+def plan_sampling(
+    config: Config, env: EnvInfo, replay: bool, cores: int, timing: Timing | None
+) -> SamplingPlan:
+    """`cores` is how many may step envs. With a `timing`, that chooses the workers."""
     if config.data.is_only_source:
         return SamplingPlan("none", 0, 1, 1, 1, 1, 1, None, 1)
     plan = _plan_locally(config, env, replay)
     plan = replace(plan, overlap=config.sampler.overlap, takes_turns=env.takes_turns)
     if config.sampler.num_workers == "auto" and config.sampler.on_ray:
         raise ConfigError("sampler.num_workers=auto does not work with sampler=ray. Give a number.")
-    if env.step_seconds is not None:
-        plan = _shared_out(plan, config, env, cores)
+    if timing is not None:
+        plan = _shared_out(plan, config, timing, cores)
     elif config.sampler.on_ray:  # where each worker can have a batched env of its own
         plan = replace(plan, on_ray=True, workers=max(1, config.sampler.asked_workers))
-    return _paced(plan, config, env)
+    return _paced(plan, config, env, is_quick=bool(timing and timing.is_quick))
 
 
-def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
+def _paced(plan: SamplingPlan, config: Config, env: EnvInfo, is_quick: bool) -> SamplingPlan:
     """Decide whether copies wait for each other, and whether their shares are fixed."""
     if env.is_asynchronous and (plan.workers or plan.on_ray):
         raise ConfigError(f"env.id={config.env.id} runs its own copies. Set sampler=local.")
@@ -116,7 +119,7 @@ def _paced(plan: SamplingPlan, config: Config, env: EnvInfo) -> SamplingPlan:
     plan = replace(plan, has_fixed_copies=env.has_fixed_copies)
     plan = replace(plan, why_in_step=why, is_asynchronous=env.is_asynchronous)
     if config.batch_mode.name != "first_ready" and env.has_fixed_copies:
-        return replace(plan, has_quick_copies=env.is_quick and plan.workers > 0)
+        return replace(plan, has_quick_copies=is_quick and plan.workers > 0)
     if plan.mode == "whole_episodes":
         return plan
     if plan.on_ray:
@@ -135,10 +138,10 @@ def _most_rows(env: EnvInfo, steps: int) -> int:
     return 1 + steps * (2 * len(env.cast.agents) if env.takes_turns and env.cast else 1)
 
 
-def _shared_out(plan: SamplingPlan, config: Config, env: EnvInfo, cores: int) -> SamplingPlan:
+def _shared_out(plan: SamplingPlan, config: Config, timing: Timing, cores: int) -> SamplingPlan:
     """Choose the workers for `sampler.num_workers=auto`."""
-    workers = Workload(plan.env_copies, cores).workers(env)
-    if env.mostly_waits:
+    workers = Workload(plan.env_copies, cores).workers(timing)
+    if timing.mostly_waits:
         return replace(plan, workers=workers)
     if workers and config.sampler.on_env_error == "replace":  # which it does worker by worker
         return replace(plan, workers=workers + 1)

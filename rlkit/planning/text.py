@@ -244,7 +244,7 @@ def _stop(plan: Plan) -> str:
 
 
 def _path(paths: Paths) -> str:
-    where = f" on {paths.device}" + (", with torch.compile" if paths.compiled else "")
+    where = f" on {paths.device}" + (", with torch.compile" if paths.fused else "")
     acting = f", acting by {_CODE[paths.actor]}" if paths.actor != paths.learner else ""
     if paths.learners > 1:
         where += f", in {paths.learners} learners that share each minibatch"

@@ -48,8 +48,7 @@ def job_to_train(
 ) -> Job:
     take_place_under_torchrun(config, in_a_sweep=member is not None)
     machine = probe_machine(config.device, config.num_learners, member.seat if member else None)
-    job = job_on_the_faster_device(config, named, machine, evaluates_on_request)
-    return replace(job, named=tuple(named))
+    return job_on_the_faster_device(config, named, machine, evaluates_on_request)
 
 
 def job_on_the_faster_device(

@@ -75,7 +75,7 @@ class TrainingLoop:
         self.plan, self._job, self.progress = job.plan, job, progress
         for (first, one), (second, other) in combinations(self.models.items(), 2):
             refuse_shared_parameters(one, other, f"The policies {first} and {second}")
-        self.threads = ThreadLimits(job, self.models)
+        self.threads = ThreadLimits(config, job.policies.values())
         with ExitStack() as opened, self.threads.applied():
             shared = self.progress, opened.enter_context(leading(job)), controls
             self.learners = {

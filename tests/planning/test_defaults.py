@@ -18,6 +18,7 @@ from rlkit.envs.spaces.parts import LARGE_FILTERS
 from rlkit.job import prepare_job
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, keys, learn, loop_for, make_job
+from tests.simulators import Legged
 from tests.teams import Rendezvous, Scripted, Unlike
 from tests.toys import Sampled
 
@@ -233,3 +234,10 @@ def test_the_hybrid_memory_is_shared_unless_the_critic_needs_its_own():
     assert not shares(algorithm__name="dqn")
     assert chosen("CartPole-v1", model__memory="hybrid")["algorithm.num_sgd_iter"] == 3
     assert "algorithm.num_sgd_iter" not in chosen("CartPole-v1", model__memory="gru")
+
+
+def test_a_simulator_keeps_the_copies_that_it_was_made_with():
+    settings = {"env.vectorize": "tensor", "auto_defaults": True, "stop.timesteps_total": 10**7}
+    with closing(make_job(Legged, settings)) as job:
+        assert job.plan.sampling.batch_size > 2048
+        assert job.plan.sampling.env_copies == job.source.fixed_copies

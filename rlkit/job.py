@@ -274,7 +274,7 @@ def _with_workers(
             plan = planner(verdict)
         else:
             kept_here = verdict
-    return plan.with_env(env.is_native or compilation.is_on, compilation.obstacle), kept_here
+    return plan.with_env(env.traits.is_native or compilation.is_on, compilation.obstacle), kept_here
 
 
 def _no_env() -> NoReturn:
@@ -315,7 +315,7 @@ def find_source(
 def _other_env(
     config: Config, env: EnvInfo, registry: Registry, needs_state: StateNeeds, device: str
 ) -> tuple[EnvSource, EnvInfo]:
-    if env.one_per_process:
+    if env.traits.one_per_process:
         raise ConfigError(
             f"evaluation.env needs a second {config.env.id}, and a process can have only one. "
             "Use it with command=evaluate."

@@ -116,7 +116,7 @@ def _played(saved: Saved, config: Config, named: Sequence[str]) -> Contents:
     source, env = described(config)
     with closing(source):
         require_playable(env)
-        if not env.can_reset:
+        if not env.traits.can_reset:
             raise ConfigError(
                 f"command=inspect plays each episode several times, and env.id={config.env.id} "
                 "has no reset(). Add one, or use command=evaluate."

@@ -119,7 +119,8 @@ NO_EVALUATION = Idle(
 BORROWED_COPIES = Idle(
     "evaluation borrows all of the training copies",
     lambda use: (
-        use.env.one_per_process or (use.env.is_asynchronous and not use.config.evaluation.env)
+        use.env.traits.one_per_process
+        or (use.env.traits.is_asynchronous and not use.config.evaluation.env)
     ),
 )
 FIXED_BATCH = Idle(
@@ -129,7 +130,7 @@ FIXED_BATCH = Idle(
 )
 ONE_OBJECT = Idle(
     "one object holds all of the env's copies",
-    lambda use: use.config.env.is_batched or use.env.is_asynchronous,
+    lambda use: use.config.env.is_batched or use.env.traits.is_asynchronous,
 )
 NO_WORKERS = Idle("there are no worker processes", lambda use: not _has_workers(use))
 

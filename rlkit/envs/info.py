@@ -21,47 +21,56 @@ Caution = tuple[str, Any, str]
 
 
 @dataclass(frozen=True)
+class Traits:
+    """How an env is stepped, and what it can do. No model or checkpoint depends on these."""
+
+    has_batched_version: bool = False
+    is_asynchronous: bool = False
+    is_native: bool = False
+    """Whether it is a `NativeEnv`."""
+    has_fixed_copies: bool = True
+    capturable: bool = False
+    """Whether a tensor env says that its step can be captured as a CUDA graph."""
+    one_per_process: bool = False
+    """Whether no second one may be made, so that evaluation has to borrow the training env."""
+    can_reset: bool = True
+    gives_final_obs: bool = True
+    """False for a simulator whose protocol has no observation after a time-out."""
+    has_one_info: bool = False
+    """Whether its agents all get the same info, as those of a Gymnasium env do."""
+    has_joined_state: bool = False
+    """Whether its global state is the agents' observations, because it has no `state()`."""
+    expects_no_mask: bool = False
+    """Whether one in an info would be a surprise, and not something that the user turned down."""
+    cautions: tuple[Caution, ...] = ()
+
+
+@dataclass(frozen=True)
 class EnvInfo:
-    """An env's spaces and abilities, as one policy sees them."""
+    """An env as one policy sees it: what it gives and takes, and how that is to be stored."""
 
     observation_space: Space[Any]
     action_space: Space[Any]
     horizon: int | None = None
     """The longest that an episode can be, if known."""
-    has_batched_version: bool = False
     has_mask_method: bool = False
     """Whether the action mask comes from `env.action_masks()`, or an info."""
+    takes_turns: bool = False
+    cast: "Cast | None" = None
+    """For several agents. The spaces above then describe all of them, packed together."""
+    traits: Traits = field(default_factory=Traits)
+
+    # The rest is what the learner wants of it.
+    options: SpaceOptions = field(default_factory=SpaceOptions)
+    info_keys: tuple[str, ...] = ()
     state_size: int = 0
     """Of the global state that is stored with each observation."""
-    has_one_info: bool = False
-    """Whether its agents all get the same info, as those of a Gymnasium env do."""
-    has_joined_state: bool = False
-    """Whether that is the agents' observations, because the env has no `state()`."""
-    capturable: bool = False
-    """Whether a tensor env says that its step can be recorded as a CUDA graph."""
-    gives_final_obs: bool = True
-    """False for a simulator whose protocol has no observation after a time-out."""
-    keeps_terminal_obs: bool = False
-    """Whether somebody wants the observation after a termination, which no value needs."""
-    one_per_process: bool = False
-    """Whether no second one may be made, so that evaluation has to borrow the training env."""
-    can_reset: bool = True
-    expects_no_mask: bool = False
-    """Whether one in an info would be a surprise, and not something that the user turned down."""
-    cautions: tuple[Caution, ...] = ()
-    is_asynchronous: bool = False
-    is_native: bool = False
-    """Whether it is a `NativeEnv`."""
-    has_fixed_copies: bool = True
-    info_keys: tuple[str, ...] = ()
-    takes_turns: bool = False
     flat_boards: bool = False
     """Whether a small array with three axes is plain features, and not an image."""
     is_float64: bool = False
     """Whether observations are stored in double precision, until they are normalised."""
-    options: SpaceOptions = field(default_factory=SpaceOptions)
-    cast: "Cast | None" = None
-    """For several agents. The spaces above then describe all of them, packed together."""
+    keeps_terminal_obs: bool = False
+    """Whether somebody wants the observation after a termination, which no value needs."""
 
     @property
     def team(self) -> tuple["PolicySpec", ...]:
@@ -129,7 +138,7 @@ class EnvInfo:
 
 
 def require_playable(env: EnvInfo) -> None:
-    if env.is_asynchronous:
+    if env.traits.is_asynchronous:
         raise ConfigError(
             "An evaluation needs an env that rlkit can reset, and this one runs its own episodes. "
             "Name another in evaluation.env, or let it play against command=serve."

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
 from typing import Any, cast
 
 import gymnasium as gym
@@ -21,7 +20,7 @@ from rlkit.envs.cautions import cautions
 from rlkit.envs.compilation import Compilation
 from rlkit.envs.declared import as_declared
 from rlkit.envs.differences import space_differences
-from rlkit.envs.info import EnvInfo
+from rlkit.envs.info import EnvInfo, Traits
 from rlkit.envs.legacy import EnvContext, Modernized, takes_config_dict
 from rlkit.envs.lookup import EnvFactory
 from rlkit.envs.masks import InfoMasks, VectorInfoMasks, has_mask_method, has_masks_in_infos
@@ -57,9 +56,9 @@ class EnvSource:
         target: EnvSpec | EnvFactory,
         state_needs: StateNeeds,
         device: str,
-        opponent: str | None = None,
-        is_float64: bool | None = None,
-        adapters: Adapters = MappingProxyType({}),
+        opponent: str | None,
+        is_float64: bool | None,
+        adapters: Adapters,
     ) -> None:
         """`device` is where a tensor env is made. `opponent` stands in for self-play's pool.
 
@@ -114,29 +113,17 @@ class EnvSource:
         if self.own_copies is not None:
             return self._describe_own_copies()
         if self.config.vectorize == "tensor":
-            envs = self._keep(copies, seed)
-            return self._in_precision(self._describe_batched(envs), envs)
+            return self._describe_one_agent(self._keep(copies, seed))
         env = self._make_one()
         try:
-            if isinstance(env, PackedTeam):
-                if self.config.observation_space or self.config.action_space:
-                    raise ConfigError(
-                        "env.observation_space and env.action_space are for one agent. Remove them."
-                    )
-                return replace(env.describe(), has_joined_state=bool(self._joins_state))
-            self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
-            if isinstance(env, VectorEnv):
-                return self._in_precision(self._describe_batched(env), env)
-            info = EnvInfo(
-                env.observation_space,
-                env.action_space,
-                self._horizon(env),
-                has_mask_method=self._has_masks(env),
-                expects_no_mask=self.config.detect_masks,
-                cautions=tuple(cautions(env, self.config.kwargs)),
-                info_keys=self.config.info_keys,
-            )
-            return self._in_precision(info, env)
+            if not isinstance(env, PackedTeam):
+                self._has_masks_in_infos = self.config.detect_masks and has_masks_in_infos(env)
+                return self._describe_one_agent(env)
+            if self.config.observation_space or self.config.action_space:
+                raise ConfigError(
+                    "env.observation_space and env.action_space are for one agent. Remove them."
+                )
+            return env.describe(has_joined_state=bool(self._joins_state))
         finally:
             close_env(env)
 
@@ -240,8 +227,27 @@ class EnvSource:
         envs = apply_wrappers(envs, self.config.wrappers, gym.wrappers.vector)
         return VectorInfoMasks(envs) if self._has_masks_in_infos else envs
 
-    def _in_precision(self, info: EnvInfo, env: Any) -> EnvInfo:
-        info = replace(info, options=self._options[ANY_OTHER])
+    def _describe_one_agent(self, env: Any) -> EnvInfo:
+        is_batched = isinstance(env, VectorEnv)
+        about, single = (env.metadata, "single_") if is_batched else ({}, "")
+        options = self._batched_options() if is_batched else self.config.kwargs
+        info = EnvInfo(
+            getattr(env, f"{single}observation_space"),
+            getattr(env, f"{single}action_space"),
+            about.get("horizon") or self._horizon(env),
+            self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks),
+            traits=Traits(
+                has_batched_version=is_batched,
+                capturable=bool(about.get("cuda_graph")),
+                one_per_process=bool(self.fixed_copies),
+                can_reset=about.get("can_reset", True),
+                gives_final_obs=about.get("gives_final_obs", True),
+                expects_no_mask=self.config.detect_masks,
+                cautions=tuple(cautions(env, options)),
+            ),
+            options=self._options[ANY_OTHER],
+            info_keys=self.config.info_keys,
+        )
         if self.config.observation_space:
             wanted = read_space(
                 self.config.observation_space, "env.observation_space", info.observations.features
@@ -280,9 +286,11 @@ class EnvSource:
             horizon=self.config.horizon or (env.horizon if is_native else None),
             has_mask_method=env.has_action_masks,
             info_keys=self.config.info_keys,
-            is_asynchronous=not is_native,
-            is_native=is_native,
-            has_fixed_copies=is_native or env.has_fixed_copies,
+            traits=Traits(
+                is_asynchronous=not is_native,
+                is_native=is_native,
+                has_fixed_copies=is_native or env.has_fixed_copies,
+            ),
             options=self._options[ANY_OTHER],
         )
         if is_native and info.observations.tail is not None:
@@ -312,22 +320,6 @@ class EnvSource:
             seed_globals(seed, self._device)
             self._kept = self.make_batched(copies)
         return self._kept
-
-    def _describe_batched(self, envs: VectorEnv[Any, Any, Any]) -> EnvInfo:
-        return EnvInfo(
-            envs.single_observation_space,
-            envs.single_action_space,
-            envs.metadata.get("horizon") or self._horizon(envs),
-            has_batched_version=True,
-            has_mask_method=self._has_masks(envs),
-            expects_no_mask=self.config.detect_masks,
-            cautions=tuple(cautions(envs, self._batched_options())),
-            info_keys=self.config.info_keys,
-            capturable=bool(envs.metadata.get("cuda_graph")),
-            gives_final_obs=envs.metadata.get("gives_final_obs", True),
-            one_per_process=bool(self.fixed_copies),
-            can_reset=envs.metadata.get("can_reset", True),
-        )
 
     def _horizon(self, env: Any) -> int | None:
         return self.config.horizon or (env.spec and env.spec.max_episode_steps)
@@ -364,9 +356,6 @@ class EnvSource:
             self._is_float64,
         )
         return PackedTeam(env, roles, self.config.horizon, keys, keeps_last)
-
-    def _has_masks(self, env: Any) -> bool:
-        return self._has_masks_in_infos or has_mask_method(env, self.config.detect_masks)
 
     def _batched_options(self) -> dict[str, Any]:
         """Return what the batched env is made with, defaults included."""

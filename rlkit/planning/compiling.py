@@ -25,7 +25,7 @@ def plan_compilation(
 ) -> Compilation:
     """Try a spare copy, unless the config has already settled it."""
     config = setup.config
-    if env.is_native or config.data.is_only_source:
+    if env.traits.is_native or config.data.is_only_source:
         return Compilation()
     is_required = config.env.compile is True
     obstacle = _in_the_config(config, env) or (None if is_required else _not_worth_it(setup))
@@ -43,7 +43,7 @@ def _in_the_config(config: Config, env: EnvInfo) -> Obstacle | None:
         return Obstacle("env.compile=false")
     if config.env.is_batched:
         return Obstacle(f"with env.vectorize={config.env.vectorize} it steps its own copies")
-    if env.is_asynchronous:
+    if env.traits.is_asynchronous:
         return Obstacle("it runs its own copies")
     if any(spec.env.observations.tail is not None for spec in env.policies):
         return Obstacle("its observations or its actions vary in size")

@@ -61,7 +61,11 @@ def check_fit(setup: PolicySetup, env: EnvInfo, policy: PolicySpec) -> None:
         )
     if config.env.vectorize == "tensor" and config.sampler.on_ray:
         raise ConfigError("env.vectorize=tensor stays on the learner's device. Set sampler=local.")
-    if config.evaluation.every_iterations and env.one_per_process and not env.can_reset:
+    if (
+        config.evaluation.every_iterations
+        and env.traits.one_per_process
+        and not env.traits.can_reset
+    ):
         raise ConfigError(
             f"evaluation.every_iterations needs the training copies of {config.env.id}, since a "
             "process can have only one such env, and it has no reset(). Add one, or use "
@@ -164,7 +168,7 @@ def _why_returns_rank_nothing(config: Config, env: EnvInfo) -> str | None:
 
 def _check_env(setup: PolicySetup, env: EnvInfo) -> None:
     config = setup.config
-    for key, wrapper, why in env.cautions:
+    for key, wrapper, why in env.traits.cautions:
         if why == NOT_SAVED and not config.resume:
             raise ConfigError(f"{key} has {wrapper}: {why}.")
 

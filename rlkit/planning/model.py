@@ -19,10 +19,10 @@ class PolicySetup:
     whole_model: bool = False
     recurrent_model: bool = False
     parts: Mapping[str, bool | None] = field(default_factory=dict)
-    """For a custom model, memory or distribution, what it declares as `capturable`."""
-    samples_on_device: bool = True
+    """For a custom model, memory, distribution or heads, what it declares as `capturable`."""
     losses: Mapping[str, bool | None] = field(default_factory=dict)
     """The same for each callback that adds a loss."""
+    samples_on_device: bool = True
     algorithm_methods: tuple[str, ...] = ()
     """Those that take whole batches, of an algorithm that does not declare itself capturable."""
     needs_arrays: tuple[str, ...] = ()

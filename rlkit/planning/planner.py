@@ -46,7 +46,7 @@ def make_plan(
     for setup, key in product(trained, ("optimizer.schedule", "algorithm.entropy_schedule")):
         budget.check_schedule(key, value_of(setup.config, key))
     adjustments = dict.fromkeys(_adjustments(config, env, sampling, setups, policies))
-    cautions = (Caution(key, value, None, why) for key, value, why in env.cautions)
+    cautions = (Caution(key, value, None, why) for key, value, why in env.traits.cautions)
     notices = (
         *adjustments,
         *cautions,
@@ -96,14 +96,20 @@ def _remarks(config: Config, env: EnvInfo, evaluates_on_request: bool) -> Iterat
     if any(spec.env.observations.collections for spec in env.policies):
         items = min(PLANNED_ITEMS, config.env.max_items)
         yield f"sizes vary: the memory below is for {items} items, and grows with their number"
-    if env.has_joined_state:
+    if env.traits.has_joined_state:
         yield "it has no state(), so the global state is all the agents' observations"
-    if not env.gives_final_obs:
+    if not env.traits.gives_final_obs:
         yield "a time-out bootstraps from the last value, unless its step has extras['final_obs']"
-    may_evaluate = config.evaluation.every_iterations or (evaluates_on_request and env.can_reset)
-    if env.one_per_process and may_evaluate:
+    may_evaluate = config.evaluation.every_iterations or (
+        evaluates_on_request and env.traits.can_reset
+    )
+    if env.traits.one_per_process and may_evaluate:
         yield "evaluation borrows the training copies, whose episodes then start again"
-    if env.is_asynchronous and config.evaluation.every_iterations and not config.evaluation.env:
+    if (
+        env.traits.is_asynchronous
+        and config.evaluation.every_iterations
+        and not config.evaluation.env
+    ):
         yield "evaluation borrows the training copies, and cuts short the episodes under way there"
     if env.takes_turns and env.cast and len(env.trained_policies) == len(env.cast.sides):
         yield "every seat is trained, so episode/return_mean is their sum: 0 in a zero-sum game"
@@ -153,7 +159,7 @@ def _adjustments(
             yield Notice("compile", True, None, paths.reason)
         elif config.compile and paths.learner == "cuda_graph" and not paths.fused:
             yield Notice("compile", True, None, "several learners' graphs are not fused")
-    if sampling.mode == "lockstep" and not env.has_batched_version:
+    if sampling.mode == "lockstep" and not env.traits.has_batched_version:
         reason = f"{config.env.id} has no batched version, so env.vectorize=copies is no slower"
         yield Notice("env.vectorize", "native", "Gymnasium's SyncVectorEnv", reason)
 

@@ -89,48 +89,41 @@ def plan_sampling(
     """`cores` is how many may step envs. With a `timing`, that chooses the workers."""
     if config.data.is_only_source:
         return SamplingPlan("none", 0, 1, 1, 1, 1, 1, None, 1)
-    plan = _plan_locally(config, env, replay)
-    plan = replace(plan, overlap=config.sampler.overlap, takes_turns=env.takes_turns)
-    if config.sampler.num_workers == "auto" and config.sampler.on_ray:
-        raise ConfigError("sampler.num_workers=auto does not work with sampler=ray. Give a number.")
-    if timing is not None:
-        plan = _shared_out(plan, config, timing, cores)
-    elif config.sampler.on_ray:  # where each worker can have a batched env of its own
-        plan = replace(plan, on_ray=True, workers=max(1, config.sampler.asked_workers))
-    return _paced(plan, config, env, is_quick=bool(timing and timing.is_quick))
-
-
-def _paced(plan: SamplingPlan, config: Config, env: EnvInfo, is_quick: bool) -> SamplingPlan:
-    """Decide whether copies wait for each other, and whether their shares are fixed."""
-    if env.is_asynchronous and (plan.workers or plan.on_ray):
-        raise ConfigError(f"env.id={config.env.id} runs its own copies. Set sampler=local.")
-    if env.is_native and plan.workers and not plan.on_ray:
-        raise ConfigError(
-            f"env.id={config.env.id} is native code, whose copies step on num_threads threads. "
-            "Remove sampler.num_workers, and set sampler.num_envs_per_worker."
-        )
-    why = None
-    if config.multi_agent.league.enabled:
-        why = "self-play draws their opponents in turn"
+    sampler, copies = config.sampler, env_copies(config)
+    size, asked = config.algorithm.train_batch_size, sampler.rollout_fragment_length
+    if replay:
+        size = copies * (1 if asked == "auto" else asked)
+    by_agent = bool(env.team) and config.count_steps_by == "agent_steps" and not replay
+    share = -(-size // copies)
+    plan = SamplingPlan(
+        "exact_shares",
+        workers=sampler.asked_workers,
+        env_copies=copies,
+        batch_size=size,
+        smallest_batch=size,
+        largest_batch=size,
+        share=share,
+        fragment_length=share if asked == "auto" else min(asked, share),
+        tape_rows=share + 1,  # with the observation that follows its last step
+        counts_agent_steps=by_agent or env.takes_turns,
+        on_ray=sampler.on_ray,
+        overlap=sampler.overlap,
+        takes_turns=env.takes_turns,
+        is_asynchronous=env.traits.is_asynchronous,
+        has_fixed_copies=env.traits.has_fixed_copies,
+    )
+    if config.batch_mode.name == "complete_episodes":
+        plan = _in_whole_episodes(plan, config, env, may_drop_copies=not replay)
+    elif config.env.is_batched:
+        largest = size + copies - 1 if replay else size  # a buffer has room for the surplus
+        rows = 2 * share + 1  # at worst every other step is a restart, and others make up for it
+        plan = replace(plan, mode="lockstep", workers=0, largest_batch=largest, tape_rows=rows)
     elif plan.counts_agent_steps:
-        why = "each one's share depends on how many agents act in the others"
-    elif config.sampler.num_workers is None and plan.workers and not plan.on_ray:
-        why = "the results are then those of one process, on any backend"
-    plan = replace(plan, has_fixed_copies=env.has_fixed_copies)
-    plan = replace(plan, why_in_step=why, is_asynchronous=env.is_asynchronous)
-    if config.batch_mode.name != "first_ready" and env.has_fixed_copies:
-        return replace(plan, has_quick_copies=is_quick and plan.workers > 0)
-    if plan.mode == "whole_episodes":
-        return plan
-    if plan.on_ray:
-        raise ConfigError("batch_mode=first_ready does not work with sampler=ray. Remove it.")
-    plan = replace(plan, why_in_step=None)  # it does not promise a result that timing leaves alone
-    if not plan.is_paced:  # the plan has a notice of that
-        return plan
-    asked, size = config.sampler.rollout_fragment_length, plan.batch_size
-    fragment = size if asked == "auto" else min(asked, size)
-    rows = _most_rows(env, size)
-    return replace(plan, mode="first_ready", fragment_length=fragment, tape_rows=rows)
+        may_idle = any(spec.frozen for spec in env.policies) and not env.takes_turns
+        rows = _most_rows(env, size if may_idle else share)
+        plan = replace(plan, mode="exact_agent_steps", tape_rows=rows)
+    plan = _with_workers(plan, config, env, cores, timing)
+    return _paced(plan, config, env, is_quick=bool(timing and timing.is_quick))
 
 
 def _most_rows(env: EnvInfo, steps: int) -> int:
@@ -138,82 +131,84 @@ def _most_rows(env: EnvInfo, steps: int) -> int:
     return 1 + steps * (2 * len(env.cast.agents) if env.takes_turns and env.cast else 1)
 
 
-def _shared_out(plan: SamplingPlan, config: Config, timing: Timing, cores: int) -> SamplingPlan:
-    """Choose the workers for `sampler.num_workers=auto`."""
-    workers = Workload(plan.env_copies, cores).workers(timing)
-    if timing.mostly_waits:
-        return replace(plan, workers=workers)
-    if workers and config.sampler.on_env_error == "replace":  # which it does worker by worker
-        return replace(plan, workers=workers + 1)
-    return replace(plan, workers=workers, own_copies=workers and plan.env_copies // (workers + 1))
-
-
-def _plan_locally(config: Config, env: EnvInfo, replay: bool) -> SamplingPlan:
-    workers, asked = config.sampler.asked_workers, config.sampler.rollout_fragment_length
-    copies = env_copies(config)
-    size = config.algorithm.train_batch_size
-    if replay:
-        size = copies * (1 if asked == "auto" else asked)
-    by_agent = bool(env.team) and config.count_steps_by == "agent_steps" and not replay
-    by_agent |= env.takes_turns
-    if config.batch_mode.name == "complete_episodes":
-        fewer = copies if replay else _copies_for_whole_episodes(config, env, by_agent)
-        why = f"more could inflate a batch of {size}" if fewer < copies else None
-        return replace(_whole_episodes(config, env, fewer, size, by_agent), why_fewer_copies=why)
-
-    share = -(-size // copies)
-    fragment = share if asked == "auto" else min(asked, share)
-    # Each lane of the tape also holds the observation that follows its last step.
-    if config.env.is_batched:
-        largest = size + copies - 1 if replay else size  # a buffer has room for the surplus
-        rows = 2 * share + 1  # at worst every other step is a restart, and others make up for it
-        return SamplingPlan("lockstep", 0, copies, size, size, largest, share, fragment, rows)
-    if by_agent:
-        may_idle = any(spec.frozen for spec in env.policies) and not env.takes_turns
-        rows = _most_rows(env, size if may_idle else share)
-        return SamplingPlan(
-            "exact_agent_steps", workers, copies, size, size, size, share, fragment, rows, True
-        )
-    return SamplingPlan(
-        "exact_shares", workers, copies, size, size, size, share, fragment, share + 1
-    )
-
-
-def _copies_for_whole_episodes(config: Config, env: EnvInfo, by_agent: bool) -> int:
-    """Choose few copies for a small batch, since each can overshoot its share by an episode."""
-    sampler, workers = config.sampler, max(1, config.sampler.asked_workers)
-    if sampler.num_envs_per_worker != "auto":
-        return env_copies(config)
-    episode = (env.horizon or _ASSUMED_HORIZON) * _counted_per_step(env, by_agent)
-    affordable = int(_TOLERATED_EXCESS * config.algorithm.train_batch_size / episode)
-    return workers * min(max(1, affordable // workers), sampler.most_envs_per_worker)
-
-
-def _counted_per_step(env: EnvInfo, by_agent: bool) -> int:
-    return sum(spec.seats for spec in env.trained_policies) if by_agent else 1
-
-
-def _whole_episodes(
-    config: Config, env: EnvInfo, copies: int, size: int, by_agent: bool
+def _in_whole_episodes(
+    plan: SamplingPlan, config: Config, env: EnvInfo, may_drop_copies: bool
 ) -> SamplingPlan:
     if config.env.is_batched:
         raise ConfigError(
             "batch_mode=complete_episodes needs copies that can wait for each other, and those "
             f"of env.vectorize={config.env.vectorize} cannot. Set env.vectorize=copies."
         )
+    size, copies, workers = plan.batch_size, plan.env_copies, max(1, plan.workers)
+    per_step = sum(spec.seats for spec in env.trained_policies) if plan.counts_agent_steps else 1
+    if may_drop_copies and config.sampler.num_envs_per_worker == "auto":
+        # Each copy can overshoot its share by an episode, so a small batch gets few of them.
+        affordable = int(_TOLERATED_EXCESS * size / ((env.horizon or _ASSUMED_HORIZON) * per_step))
+        copies = min(copies, workers * max(1, affordable // workers))
     cap, share = config.batch_mode.max_batch_size, -(-size // copies)
-    per_step = _counted_per_step(env, by_agent)
     if cap == "auto":
         cap = size + copies * env.horizon * per_step if env.horizon else max(20 * size, 100_000)
-    smallest = copies * share if env.has_fixed_copies else size
+    smallest, most = (copies * share, share) if plan.has_fixed_copies else (size, size)
     if cap < smallest:
         raise ConfigError(
             f"batch_mode.max_batch_size={cap} is below the smallest possible batch: {copies} "
             f"copies x {share} steps. Set it to {smallest} or more."
         )
-    most = share if env.has_fixed_copies else size
-    rows = 1 + (min(cap, most - 1 + env.horizon) if env.horizon else cap)
-    workers = config.sampler.asked_workers
-    return SamplingPlan(
-        "whole_episodes", workers, copies, size, smallest, cap, share, None, rows, by_agent
+    why = f"more could inflate a batch of {size}" if copies < plan.env_copies else None
+    return replace(
+        plan,
+        mode="whole_episodes",
+        env_copies=copies,
+        smallest_batch=smallest,
+        largest_batch=cap,
+        share=share,
+        fragment_length=None,
+        tape_rows=1 + (min(cap, most - 1 + env.horizon) if env.horizon else cap),
+        why_fewer_copies=why,
     )
+
+
+def _with_workers(
+    plan: SamplingPlan, config: Config, env: EnvInfo, cores: int, timing: Timing | None
+) -> SamplingPlan:
+    sampler = config.sampler
+    if sampler.num_workers == "auto" and plan.on_ray:
+        raise ConfigError("sampler.num_workers=auto does not work with sampler=ray. Give a number.")
+    if plan.is_asynchronous and (plan.workers or plan.on_ray):
+        raise ConfigError(f"env.id={config.env.id} runs its own copies. Set sampler=local.")
+    if plan.on_ray:  # where each worker can have a batched env of its own
+        return replace(plan, workers=max(1, sampler.asked_workers))
+    if env.traits.is_native and plan.workers:
+        raise ConfigError(
+            f"env.id={config.env.id} is native code, whose copies step on num_threads threads. "
+            "Remove sampler.num_workers, and set sampler.num_envs_per_worker."
+        )
+    if timing is None:
+        return plan
+    workers = Workload(plan.env_copies, cores).workers(timing)
+    if timing.mostly_waits or not workers:
+        return replace(plan, workers=workers)
+    if sampler.on_env_error == "replace":  # which it does worker by worker
+        return replace(plan, workers=workers + 1)
+    return replace(plan, workers=workers, own_copies=plan.env_copies // (workers + 1))
+
+
+def _paced(plan: SamplingPlan, config: Config, env: EnvInfo, is_quick: bool) -> SamplingPlan:
+    """Decide whether copies wait for each other, and whether their shares are fixed."""
+    if config.batch_mode.name != "first_ready" and plan.has_fixed_copies:
+        why = None
+        if config.multi_agent.league.enabled:
+            why = "self-play draws their opponents in turn"
+        elif plan.counts_agent_steps:
+            why = "each one's share depends on how many agents act in the others"
+        elif config.sampler.num_workers is None and plan.workers and not plan.on_ray:
+            why = "the results are then those of one process, on any backend"
+        return replace(plan, why_in_step=why, has_quick_copies=is_quick and plan.workers > 0)
+    if plan.on_ray:
+        raise ConfigError("batch_mode=first_ready does not work with sampler=ray. Remove it.")
+    if plan.mode == "whole_episodes" or not plan.is_paced:  # the latter gets a notice
+        return plan
+    asked, size = config.sampler.rollout_fragment_length, plan.batch_size
+    fragment = size if asked == "auto" else min(asked, size)
+    rows = _most_rows(env, size)
+    return replace(plan, mode="first_ready", fragment_length=fragment, tape_rows=rows)

@@ -67,9 +67,9 @@ def open_port(
 ) -> Port:
     """Make the envs that the config asks for, in this process."""
     parts = env, buffers, keeps_infos
-    if env.is_asynchronous:
+    if env.traits.is_asynchronous:
         return AsyncPort(*parts, source.make_with_own_copies(), seeds[0], calls)
-    if env.is_native:
+    if env.traits.is_native:
         return NativeEnvPort(*parts, source.make_with_own_copies(), seeds, calls)
     if source.config.is_batched:
         envs = source.make_batched(len(seeds), first_copy)

@@ -133,7 +133,7 @@ class Episodes:
         self.lanes, self.age = np.arange(lanes), np.zeros(lanes, np.int32)
         """`age` has the steps that each lane has taken in its current episode."""
         self._totals = np.zeros((lanes, 1 + len(self._keys)))
-        reporting = env.trained_policies if env.has_one_info else ()
+        reporting = env.trained_policies if env.traits.has_one_info else ()
         self._reports = sum(len(policy.agents) for policy in reporting) or 1
         """How many times each number of an info is in the totals."""
         self._notes = _RETURN + self._totals.shape[1]

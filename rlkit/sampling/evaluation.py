@@ -139,7 +139,7 @@ class Evaluator:
         config, tick, count = self._config, driver.tick, len(driver.tick.steps)
         # Each copy owes a fixed number. Taking the first to finish would favour short episodes.
         owed = np.bincount(np.arange(config.episodes) % count, minlength=count)
-        if not self._env.has_fixed_copies:  # and then the first to start are taken
+        if not self._env.traits.has_fixed_copies:  # and then the first to start are taken
             owed[:] = config.episodes
         first_owed, played, started = owed[0], list[Episode](), monotonic()
 
@@ -161,7 +161,7 @@ class Evaluator:
                 collector.start_counting()
             ticks = 1 if is_filming else min(_TICKS_AT_ONCE, config.max_steps - age)
             wanted = is_owed | self._source.config.is_batched
-            if isinstance(driver.port, AsyncPort) and not self._env.has_fixed_copies:
+            if isinstance(driver.port, AsyncPort) and not self._env.traits.has_fixed_copies:
                 wanted = self._admitted(driver.port, tick, config.episodes - len(played))
             driver.run(Stint(wanted, ticks, True), poll_and_report)
             if log is not None and (counts := tick.collectors[0].taken * is_owed).any():

@@ -56,13 +56,13 @@ class DeviceRollout:
         tick.decoder = ActionWriter(job.env.actions, device, np.float32)
         move_to(tick, device)
         self.port = TensorPort(job.env, tick.buffers, job.source.make_batched(plan.env_copies))
-        watched = [self._model, self.port.envs][: 1 + job.env.capturable]
+        watched = [self._model, self.port.envs][: 1 + job.env.traits.capturable]
         eager = acting_recorder(policy, device, tuple)
         self.recorder = getattr(self._collector.actor, "recorder", eager)
         self.recorder.owners = lambda: watched
         self._stride = 1
         """How many steps are taken between two looks for a signal."""
-        if job.env.capturable:
+        if job.env.traits.capturable:
             self._stride = max(
                 n for n in range(1, _MOST_STEPS_IN_A_GRAPH + 1) if plan.share % n == 0
             )

@@ -156,7 +156,7 @@ class WholeEpisodes(Quota):
     def next_stint(self) -> Stint | None:
         plan, age, taken = self._plan, self._tick.episodes.age, self.taken()
         owing = brings = (taken < plan.share) | (age > 0)
-        if not self._tick.env.has_fixed_copies:
+        if not self._tick.env.traits.has_fixed_copies:
             brings = (age > 0) | cast(PacedPort, self._port).under_way
             owing = brings | (taken.sum() < self._size)
         if not np.count_nonzero(owing):

@@ -143,7 +143,7 @@ class Sampler(ABC):
     @property
     def _keeps_its_envs(self) -> bool:
         """Whether a restart only resets them."""
-        return self._job.env.one_per_process
+        return self._job.env.traits.one_per_process
 
     @abstractmethod
     def take_metrics(self) -> dict[str, float]:

@@ -25,7 +25,7 @@ class TensorPort(Port):
         super().__init__(env, buffers, keeps_infos=False)
         self.envs, self._device, buffers.stepped[:] = envs, buffers.obs.device, True
         self._codecs = TensorCodecs(env, buffers.copies, self._device)
-        self.expects_finals = env.gives_final_obs
+        self.expects_finals = env.traits.gives_final_obs
         self.has_missed_a_final = torch.zeros((), dtype=torch.bool, device=self._device)
 
     def reset(self, seed: int) -> None:

@@ -361,9 +361,9 @@ class TrainingLoop:
             learner.follow_changes()
         if isinstance(port := self.sampler.port, AsyncPort) and not self._job.config.evaluation.env:
             return self.evaluator.play(poll=poll, lender=port)
-        if not env.one_per_process:
+        if not env.traits.one_per_process:
             return self.evaluator.play(poll=poll)
-        if not env.can_reset:
+        if not env.traits.can_reset:
             raise ConfigError("The env has no reset(), so it cannot be lent for an evaluation.")
         try:
             return self.evaluator.play(poll=poll)

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.info import Cast, EnvInfo
+from rlkit.envs.info import Cast, EnvInfo, Traits
 from rlkit.envs.multi_agent.record import GAME, action_spans, record_layout
 from rlkit.envs.multi_agent.seats import Seating, Table
 from rlkit.envs.multi_agent.tuple_agents import TupleAgents
@@ -49,17 +49,18 @@ class PackedTeam(gym.Env[np.ndarray, np.ndarray]):
         self.observation_space = spaces.Box(0, 255, self._bytes.shape, np.uint8)
         self.action_space = spaces.Box(-np.inf, np.inf, (width,))
 
-    def describe(self) -> EnvInfo:
+    def describe(self, has_joined_state: bool = False) -> EnvInfo:
         limit = getattr(getattr(self.env, "unwrapped", self.env), "max_cycles", None)
         limit = limit and limit * (len(self._cast.agents) if self._takes_turns else 1)
         inner = getattr(self.env, "env", None)  # if the state is joined
+        has_one_info = isinstance(self.env, TupleAgents) or isinstance(inner, TupleAgents)
         return EnvInfo(
             self.observation_space,
             self.action_space,
             min((steps for steps in (self._horizon, limit) if steps), default=None),
             info_keys=self._info_keys,
             takes_turns=self._takes_turns,
-            has_one_info=isinstance(self.env, TupleAgents) or isinstance(inner, TupleAgents),
+            traits=Traits(has_one_info=has_one_info, has_joined_state=has_joined_state),
             cast=self._cast,
         )
 

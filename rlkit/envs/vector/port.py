@@ -104,7 +104,7 @@ class PacedPort(Port):
 
 
 def warn_of_unused_mask(env: EnvInfo, info: Any) -> None:
-    is_unused = env.expects_no_mask and env.actions.choices and not env.has_masks
+    is_unused = env.traits.expects_no_mask and env.actions.choices and not env.has_masks
     if is_unused and MASK_KEY in (info or ()):
         log_once(
             logging.WARNING,

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import torch
 
+import rlkit
 from rlkit.config.parse import parse_config
 from rlkit.envs.info import SOLE_POLICY
 from rlkit.job import prepare_job
@@ -20,10 +21,7 @@ from rlkit.models.factory import build_network
 from rlkit.planning.budget import Progress
 from rlkit.plugins.commands import Invocation
 from rlkit.sampling.sampler import Sample
-from rlkit.tracking.run_dir import RunDir
-from rlkit.training.devices import job_to_train
 from rlkit.training.loop import TrainingLoop
-from rlkit.training.trainer import Trainer
 from tests import forkserver
 
 ROOT = Path(__file__).parents[1]
@@ -64,14 +62,11 @@ def make_job(env=None, settings=None, **short):
 
 
 def trainer_for(env, values, run_dir="run"):
-    """Skip Hydra and its presets, since composing takes longer than a short run."""
-    values = values | ({"env.id": env} if env else {})
-    return Trainer._for_job(job_to_train(parse_config(values), list(values)), RunDir(run_dir))
+    return rlkit.Trainer(env, values, run_dir=run_dir)
 
 
 def short_run(env, values, run_dir="run"):
-    with trainer_for(env, values, run_dir) as trainer:
-        return trainer.fit()
+    return rlkit.train(env, values, run_dir=run_dir)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import torch
 
 import rlkit
 from tests.games import TIC_TAC_TOE, HigherWins, Script, first_legal, middling
-from tests.helpers import cli, iterate, keys, loop_for, make_job
+from tests.helpers import cli, keys, make_job
 from tests.teams import Rendezvous, Scripted
 
 ONE = {"stop.iterations": 1}
@@ -101,8 +101,10 @@ def test_a_player_in_a_parallel_env_is_given_what_it_asks_for():
         return observation
 
     for player in (mirror, "random"):
-        with loop_for(Rendezvous, own(bot={"agents": "right", "player": player}), B=16) as loop:
-            assert iterate(loop)["batch/agent_steps"] == 16
+        with rlkit.Trainer(
+            Rendezvous, keys(own(bot={"agents": "right", "player": player}), B=16)
+        ) as trainer:
+            assert trainer.step()["batch/agent_steps"] == 16
     assert seen == {("right", np.random.Generator)}
 
 

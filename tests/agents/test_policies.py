@@ -123,9 +123,9 @@ def test_a_bad_step_names_its_agent():
             return observations, rewards | {"picker_1": np.nan}, *rest
 
     with (
-        loop_for(Poisoned) as loop,
+        rlkit.Trainer(Poisoned, keys()) as trainer,
         pytest.raises(
             rlkit.TrainingError, match="copy 0, for the agent picker_1, the reward is nan"
         ),
     ):
-        iterate(loop)
+        trainer.step()

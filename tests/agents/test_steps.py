@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from tests.cases import SOMETIMES
-from tests.helpers import iterate, loop_for
+from tests.helpers import iterate, keys, loop_for
 from tests.teams import Scripted
 
 SEPARATE = {"multi_agent.sharing": "separate"}
@@ -26,8 +26,8 @@ def test_env_steps_count_only_if_one_of_their_rows_is_trained(memory, size, real
     """a has steps 0 to 2 and b steps 0 to 9. Unshuffled, it is their last ones that are dropped."""
     options = {"algorithm.last_minibatch": "drop", "algorithm.shuffle_sequences": False}
     options |= {"model.use_lstm": True, "model.max_seq_len": 3} if memory else {}
-    with loop_for(Scripted, SEPARATE | options, B=10, N=1, M=size) as loop:
-        row = iterate(loop)
+    with rlkit.Trainer(Scripted, keys(SEPARATE | options, B=10, N=1, M=size)) as trainer:
+        row = trainer.step()
     assert (row["batch/realized"], row["batch/dropped"]) == (realized, dropped)
     assert row["batch/env_steps"] == 10
 
@@ -127,8 +127,8 @@ def test_the_batch_is_exact_in_either_unit(size, copies, unit, sharing, fast_pat
 @pytest.mark.parametrize(("unit", "env_steps"), [("env_steps", 60), ("agent_steps", 40)])
 def test_whole_episodes(unit, env_steps):
     options = {"count_steps_by": unit}
-    with loop_for(Scripted, options, B=50, N=2, mode="complete_episodes") as loop:
-        row = iterate(loop)
+    with rlkit.Trainer(Scripted, keys(options, B=50, N=2, mode="complete_episodes")) as trainer:
+        row = trainer.step()
     assert (row["batch/env_steps"], row["batch/agent_steps"]) == (env_steps, 1.3 * env_steps)
 
 
@@ -193,11 +193,11 @@ def test_replay_counts_agent_steps_or_says_why_it_cannot_count_env_steps():
         "algorithm.replay_ratio": 4,
     }
     by_agent = options | {"count_steps_by": "agent_steps"}
-    with loop_for(Scripted, by_agent, B=8, N=1) as loop:
-        row = iterate(loop)
+    with rlkit.Trainer(Scripted, keys(by_agent, B=8, N=1)) as trainer:
+        row = trainer.step()
     assert [row[f"policy/shared/batch/{n}"] for n in ("new_steps", "updates")] == [26, 13]
     with (
-        loop_for(Scripted, options, B=8, N=1) as loop,
+        rlkit.Trainer(Scripted, keys(options, B=8, N=1)) as trainer,
         pytest.raises(rlkit.TrainingError, match="Set count_steps_by=agent_steps"),
     ):
-        iterate(loop)
+        trainer.step()

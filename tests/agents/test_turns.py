@@ -133,8 +133,8 @@ def test_the_metrics_count_decisions():
 
 
 def test_whole_games():
-    with loop_for(Script, B=7, N=2, mode="complete_episodes") as loop:
-        row = iterate(loop)
+    with rlkit.Trainer(Script, keys(B=7, N=2, mode="complete_episodes")) as trainer:
+        row = trainer.step()
     assert (row["batch/realized"], row["batch/episodes"], row["batch/carried"]) == (12, 4, 0)
 
 

@@ -60,23 +60,23 @@ def test_advantages_are_standardised_over_the_whole_batch():
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_target_kl_stops_after_a_whole_epoch(fast_path):
     settings = {"algorithm.target_kl": 1e-9, "fast_path": fast_path}
-    with loop_for(None, settings, B=256, M=64, epochs=10) as loop:
-        metrics = iterate(loop)
+    with rlkit.Trainer(None, keys(settings, B=256, M=64, epochs=10)) as trainer:
+        metrics = trainer.step()
     assert (metrics["batch/updates"], metrics["batch/realized"]) == (4, 256)
 
 
 @pytest.mark.parametrize(("target", "factor"), [(1e-9, 1.5), (100, 0.5)])
 def test_the_kl_penalty_adapts(target, factor):
     settings = {"algorithm.kl_coeff": 0.2, "algorithm.kl_target": target}
-    with loop_for(None, settings, B=256) as loop:
-        used = [iterate(loop)["train/kl_coeff"] for _ in range(3)]
+    with rlkit.Trainer(None, keys(settings, B=256)) as trainer:
+        used = [trainer.step()["train/kl_coeff"] for _ in range(3)]
     assert used == pytest.approx([0.2, 0.2 * factor, 0.2 * factor**2])
 
 
 def test_the_kl_penalty_holds_the_policy_back():
     def kl(coefficient):
-        with loop_for(None, {"algorithm.kl_coeff": coefficient}) as loop:
-            return iterate(loop)["train/kl"]
+        with rlkit.Trainer(None, keys({"algorithm.kl_coeff": coefficient})) as trainer:
+            return trainer.step()["train/kl"]
 
     assert kl(100) < kl(0) / 10
 

@@ -242,8 +242,10 @@ def test_a_whole_recurrent_model_can_learn_from_replay():
             return {"gap": (now.value - draw.rows["value"]).abs().max()}
 
     options = {"algorithm.name": Replaying, "model.custom_model": Gru, STARTS: 40}
-    with loop_for(Sampled, options | {"algorithm.steps_per_iteration": 40}, B=20, L=4) as loop:
-        row = iterate(loop)
+    with rlkit.Trainer(
+        Sampled, keys(options | {"algorithm.steps_per_iteration": 40}, B=20, L=4)
+    ) as trainer:
+        row = trainer.step()
     assert (row["batch/updates"], row["gap"]) == (1, pytest.approx(0, abs=1e-5))
 
 

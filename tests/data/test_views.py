@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit import View
-from tests.helpers import collect, iterate, learn, learner_of, loop_for
+from tests.helpers import collect, iterate, keys, learn, learner_of, loop_for
 from tests.toys import Counter, Ledger, Sampled, batched
 
 SHIFTS = [-1, 1, -7, 2, range(-3, 1), range(-2, 3)]
@@ -74,10 +74,12 @@ def stacking(seen, frames):
 
 def test_frames_are_stacked_alike_for_acting_bootstrapping_and_training():
     seen = []
-    with loop_for(partial(Counter, 5, "truncated"), stacking(seen, 3), N=1, B=4, epochs=1) as t:
-        iterate(t)
+    with rlkit.Trainer(
+        partial(Counter, 5, "truncated"), keys(stacking(seen, 3), N=1, B=4, epochs=1)
+    ) as trainer:
+        trainer.step()
         seen.clear()
-        iterate(t)
+        trainer.step()
     acted = [[2, 3, 4], [0, 0, 0], [0, 0, 1], [0, 1, 2]]
     bootstrapped = [[3, 4, 5], [1, 2, 3]]
     assert [row for grad, obs in seen if not grad for row in obs.tolist()] == acted + bootstrapped

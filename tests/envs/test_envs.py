@@ -68,8 +68,8 @@ class Reusing(Counter):
     ],
 )
 def test_ways_to_name_an_env(env, settings, length):
-    with loop_for(env, settings, N=1, B=24) as loop:
-        assert iterate(loop)["episode/length_mean"] == length
+    with rlkit.Trainer(env, keys(settings, N=1, B=24)) as trainer:
+        assert trainer.step()["episode/length_mean"] == length
 
 
 @pytest.mark.parametrize(

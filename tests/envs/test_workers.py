@@ -49,10 +49,10 @@ def workers_of(process=None):
 @pytest.mark.parametrize(("workers", "each", "size"), [(3, 7, 1009), (2, 5, 4)])
 def test_the_batch_is_exact_by_the_envs_own_count(workers, each, size):
     env = partial(Troubled, tally="steps")
-    with loop_for(env, workers=workers, N=each, B=size, epochs=1) as loop:
+    with rlkit.Trainer(env, keys(workers=workers, N=each, B=size, epochs=1)) as trainer:
         assert len(workers_of()) == workers
         for iteration in (1, 2, 3):
-            assert iterate(loop)["batch/realized"] == size
+            assert trainer.step()["batch/realized"] == size
             assert sum(path.stat().st_size for path in Path().glob("steps*")) == iteration * size
     assert not workers_of()
 

@@ -204,8 +204,8 @@ class Cards(HigherWins):
 def test_so_does_one_in_a_game(self_play):
     seen = []
     settings = spied(seen) | {"multi_agent.self_play": {"enabled": self_play}, "fast_path": False}
-    with loop_for(Cards, settings, B=8, epochs=1) as loop:
-        iterate(loop)
+    with rlkit.Trainer(Cards, keys(settings, B=8, epochs=1)) as trainer:
+        trainer.step()
     assert seen[-1].unique().tolist() == [52]
 
 
@@ -259,7 +259,7 @@ def test_which_observations_are_standardised():
     ],
 )
 def test_a_type_that_may_mislead_is_named(env, said, capsys):
-    with loop_for(env, spied([]), B=256, epochs=1) as loop:
-        iterate(loop)
+    with rlkit.Trainer(env, keys(spied([]), B=256, epochs=1)) as trainer:
+        trainer.step()
     printed = [line for line in capsys.readouterr().err.splitlines() if "observation" in line]
     assert [said in line for line in printed] == [True] * bool(said)

@@ -188,8 +188,10 @@ class Spy:
 
 
 def test_short_episodes_change_no_count():
-    with loop_for(partial(Counter, 3), with_model(WITH_LSTM), N=1, B=1000, M=100, epochs=1) as t:
-        metrics = iterate(t)
+    with rlkit.Trainer(
+        partial(Counter, 3), keys(with_model(WITH_LSTM), N=1, B=1000, M=100, epochs=1)
+    ) as trainer:
+        metrics = trainer.step()
     names = "sequences", "padding", "updates", "minibatch_size"
     assert [metrics[f"batch/{name}"] for name in names] == [50, 0, 10, 100]
 

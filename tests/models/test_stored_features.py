@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlkit
-from tests.helpers import iterate, loop_for, model_of
+from tests.helpers import iterate, keys, loop_for, model_of
 from tests.toys import Counter
 
 
@@ -81,15 +81,15 @@ def test_a_later_call_of_the_model_does_not_replace_them():
             self.run.step(minibatch, minibatch.value)
 
     settings = STILL | {"model.custom_model": Stores, "algorithm.name": LooksAgain}
-    with loop_for(partial(Counter, 5), settings, B=20, N=2) as loop:
-        assert iterate(loop)["loss/model"] == pytest.approx(4)
+    with rlkit.Trainer(partial(Counter, 5), keys(settings, B=20, N=2)) as trainer:
+        assert trainer.step()["loss/model"] == pytest.approx(4)
 
 
 @pytest.mark.parametrize("how", ["dict", "mean"])
 def test_what_covers_only_the_last_step_is_refused(how):
     settings = {"model.custom_model": Recurrent, "model.custom_model_config": {"how": how}}
     with (
-        loop_for(Counter, settings, B=20, N=2, L=5) as loop,
+        rlkit.Trainer(Counter, keys(settings, B=20, N=2, L=5)) as trainer,
         pytest.raises(rlkit.ConfigError, match=r"one step of each sequence.*self.features = state"),
     ):
-        iterate(loop)
+        trainer.step()

@@ -118,8 +118,8 @@ LOCAL = """
 @pytest.mark.slow
 def test_a_single_file_is_a_plugin_and_its_env_reaches_workers(tmp_path):
     (tmp_path / "random.py").write_text(textwrap.dedent(LOCAL))
-    with loop_for("short", {"plugins": ["random.py"]}, workers=1, N=1, B=9) as loop:
-        assert iterate(loop)["episode/length_mean"] == 3
+    with rlkit.Trainer("short", keys({"plugins": ["random.py"]}, workers=1, N=1, B=9)) as trainer:
+        assert trainer.step()["episode/length_mean"] == 3
     (tmp_path / "random.py").rename("mine.py")
     listing = cli("command=plugins", "plugins=[mine.py]").stdout
     assert ["short", "mine.py"] in [line.split() for line in listing.splitlines()]

@@ -21,9 +21,9 @@ def trajectory_lengths(batch):
 @pytest.mark.parametrize(("copies", "size"), [(21, 1009), (10, 4), (7, 4000), (10, 145)])
 def test_truncate_episodes_gives_exactly_the_batch(copies, size):
     ledger = Ledger([13, 5])
-    with loop_for(ledger.make, N=copies, B=size, epochs=1) as loop:
+    with rlkit.Trainer(ledger.make, keys(N=copies, B=size, epochs=1)) as trainer:
         for iteration in (1, 2, 3):
-            metrics = iterate(loop)
+            metrics = trainer.step()
             assert metrics["batch/realized"] == size
             assert metrics["timesteps_total"] == len(ledger.steps) == iteration * size
 
@@ -36,8 +36,8 @@ def test_the_extra_steps_rotate():
 
 
 def test_a_long_fragment_does_not_grow_the_batch():
-    with loop_for(Counter, N=1, B=10, F=200) as loop:
-        metrics = iterate(loop)
+    with rlkit.Trainer(Counter, keys(N=1, B=10, F=200)) as trainer:
+        metrics = trainer.step()
     assert (metrics["batch/realized"], metrics["batch/fragment_length"]) == (10, 10)
 
 
@@ -100,8 +100,10 @@ def test_an_endless_episode_meets_the_cap_and_leaves_a_checkpoint(tmp_path):
 
 def test_a_batch_may_fill_the_cap_exactly():
     settings = {"batch_mode.max_batch_size": 30}
-    with loop_for(partial(Counter, 10), settings, mode="complete_episodes", N=1, B=25) as t:
-        assert iterate(t)["batch/realized"] == 30
+    with rlkit.Trainer(
+        partial(Counter, 10), keys(settings, mode="complete_episodes", N=1, B=25)
+    ) as trainer:
+        assert trainer.step()["batch/realized"] == 30
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
@@ -140,16 +142,16 @@ def test_thirty_epochs_of_ten_minibatches_are_300_updates():
 def test_each_epoch_has_its_own_order_unless_shuffling_is_off(shuffle):
     minibatches = []
     settings = witnessed(minibatches) | {"algorithm.shuffle_sequences": shuffle}
-    with loop_for(Counter, settings, N=1, B=20, M=20, epochs=3) as loop:
-        iterate(loop)
+    with rlkit.Trainer(Counter, keys(settings, N=1, B=20, M=20, epochs=3)) as trainer:
+        trainer.step()
     assert len(Tally(map(tuple, minibatches))) == (3 if shuffle else 1)
     assert (minibatches[0] == [(step,) for step in range(20)]) != shuffle
 
 
 def test_the_mean_return_weighs_episodes_and_not_copies():
     lengths = iter([1, 1, 9])  # the first env is made only to be looked at
-    with loop_for(lambda: Counter(next(lengths)), N=2, B=18) as loop:
-        metrics = iterate(loop)
+    with rlkit.Trainer(lambda: Counter(next(lengths)), keys(N=2, B=18)) as trainer:
+        metrics = trainer.step()
     assert metrics["episode/return_mean"] == metrics["episode/length_mean"] == (9 * 1 + 9) / 10
 
 

@@ -97,8 +97,8 @@ def test_a_missing_final_observation_gets_one_notice(route, capsys):
         final_key = "something else"
 
     for env, notices in ((Manipulating, 0), (Forgetful, 1)):
-        with loop_for(env, route, N=2, B=16, epochs=1) as loop:
-            iterate(loop), iterate(loop)
+        with rlkit.Trainer(env, keys(route, N=2, B=16, epochs=1)) as trainer:
+            trainer.step(), trainer.step()
         assert capsys.readouterr().err.count("without info['final_obs']") == notices
 
 

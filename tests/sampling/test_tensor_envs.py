@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 import rlkit
 from rlkit.envs.builtin.tensor_cartpole import TensorCartPole
 from rlkit.planning.text import describe_plan
-from tests.helpers import collect, iterate, keys, learn, loop_for, make_job, model_of, weights
+from tests.helpers import collect, keys, learn, loop_for, make_job, model_of, weights
 from tests.simulators import Clocks, Manipulating
 
 TENSOR = {"env.vectorize": "tensor"}
@@ -104,10 +104,12 @@ def test_it_learns_evaluates_and_resumes(device):
 @pytest.mark.gpu
 def test_the_copies_to_the_host_do_not_grow_with_the_steps():
     def copies(steps):
-        with loop_for("tensor_cartpole", TENSOR | {"device": "cuda"}, B=64 * steps, N=64) as t:
-            iterate(t)
+        with rlkit.Trainer(
+            "tensor_cartpole", keys(TENSOR | {"device": "cuda"}, B=64 * steps, N=64)
+        ) as trainer:
+            trainer.step()
             with profile(activities=[ProfilerActivity.CUDA]) as seen:
-                iterate(t)
+                trainer.step()
         return sum(e.count for e in seen.key_averages() if "HtoD" in e.key or "DtoH" in e.key)
 
     assert 0 < copies(16) == copies(64)

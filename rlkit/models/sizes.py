@@ -1,6 +1,7 @@
 """Builds a job's networks, and completes its plan with the sizes that they turn out to have."""
 
 from collections.abc import Callable, Iterator
+from heapq import nlargest
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from rlkit.execution.host import on_the_host
 from rlkit.job import Job, PolicyJob
 from rlkit.models.chain_heads import ChainHeads, Pointer
 from rlkit.models.factory import ModelFactory, build_network
+from rlkit.models.modes import in_eval_mode
 from rlkit.models.network import PolicyNetwork
 from rlkit.models.trunk import Trunk
 from rlkit.models.whole import Unrolled
@@ -23,6 +25,7 @@ from rlkit.seeding import OwnGenerators
 
 # Initialising so many takes about as long as the first use of the meta device does.
 _MANY_WEIGHTS = 4_000_000
+_ALIVE_AT_ONCE = 4
 
 
 def build_networks(job: Job) -> tuple[Job, dict[str, PolicyNetwork]]:
@@ -64,7 +67,9 @@ class _Allowance(TorchFunctionMode):
 
 def _measure(policy: PolicyJob, network: PolicyNetwork) -> NetworkPlan:
     body, length = network.body, policy.plan.learning.sequence_length or 1
-    acting = _bytes_of_a_row(network, 1)
+    training = _bytes_of_a_row(network, length, gradients=True)
+    # This comes last, so that a tensor which the model keeps of a call holds no graph.
+    acting = _bytes_of_a_row(network, 1, gradients=False)
     return NetworkPlan(
         *_towers(policy, body),
         parameters=_count(network.parameters()),
@@ -73,8 +78,8 @@ def _measure(policy: PolicyJob, network: PolicyNetwork) -> NetworkPlan:
         history=longest_history([*body.views.values(), *network.acting_views.values()]),
         lookups=sum(view.shifts.size for view in body.views.values()),
         state_bytes=torch.float32.itemsize * prod(body.state_shape) if body.state_view else 0,
-        acting_bytes=acting,
-        training_bytes=acting if length == 1 else _bytes_of_a_row(network, length),
+        acting_bytes=acting if network.is_recurrent else 0,
+        training_bytes=training,
     )
 
 
@@ -83,9 +88,11 @@ def _count(parameters: Any) -> int:
 
 
 class _Results(TorchFunctionMode):
-    """Adds up the bytes of the tensors that are computed."""
+    """Notes the size of each tensor that is computed, by whether it has a gradient."""
 
-    total = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: dict[bool, list[int]] = {True: [], False: []}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -93,20 +100,24 @@ class _Results(TorchFunctionMode):
         result = func(*args, **kwargs or {})
         for each in result if isinstance(result, tuple) else [result]:
             if isinstance(each, Tensor) and each._base is None and all(each is not x for x in args):
-                self.total += each.numel() * each.element_size()
+                self.sizes[each.requires_grad].append(each.numel() * each.element_size())
         return result
 
 
-def _bytes_of_a_row(network: PolicyNetwork, length: int) -> int:
+def _bytes_of_a_row(network: PolicyNetwork, length: int, gradients: bool) -> int:
     """Return what one more row adds to a forward pass over chunks of this length."""
     totals = []
-    with OwnGenerators().active(), torch.no_grad(), on_the_host():
+    with OwnGenerators().active(), on_the_host(), in_eval_mode(network.mode_dependent):
         blank = network.blank_inputs()
+        steps = {name: 1 if name == "state" else length for name in blank}
         for chunks in (2, 3):
-            with _Results() as results:
-                steps = {name: 1 if name == "state" else length for name in blank}
-                network({n: torch.cat([x[:chunks]] * steps[n]) for n, x in blank.items()}, length)
-            totals.append(results.total)
+            with torch.set_grad_enabled(gradients), _Results() as results:
+                rows = {name: torch.cat([x[:chunks]] * steps[name]) for name, x in blank.items()}
+                network.outputs(rows, length)
+            others = results.sizes[False]
+            if gradients:  # the others, such as those of frozen layers, are freed along the way
+                others = nlargest(_ALIVE_AT_ONCE, others)
+            totals.append(sum(results.sizes[True]) + sum(others))
     return max(0, totals[1] - totals[0]) // length
 
 
@@ -118,6 +129,8 @@ def _towers(policy: PolicyJob, body: nn.Module) -> tuple[tuple[str, ...], tuple[
     critics = [part for name, part in body.named_children() if name.startswith("value_")]
     acting = list(_layers(body, model, critics))
     if env.chain:
+        if not critics:  # its last layer only adds the same number to every item's score
+            acting.pop()
         links = (x.name + (f" among {x.points_at}" if x.points_at else "") for x in env.chain.links)
         acting.append(", then ".join(dict.fromkeys(links)))
     shared = ["shared"] if critics and not isinstance(critics[0], Trunk) else []

@@ -33,9 +33,9 @@ class NetworkPlan:
     """The rows that those views read for one step."""
     state_bytes: int = 0
     acting_bytes: int = 0
-    """What a forward pass computes for one lane."""
+    """What a model with memory computes for one lane to act."""
     training_bytes: int = 0
-    """The same for one row of a chunk."""
+    """What the backward pass keeps of one row."""
 
     def __str__(self) -> str:
         towers = {"policy": self.policy, "value": self.value}

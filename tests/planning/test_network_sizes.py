@@ -65,6 +65,33 @@ def test_a_custom_encoders_activations_count():
     assert bytes_of_a_row(1010) - bytes_of_a_row(10) == towers * layers * float_bytes * 1000
 
 
+@pytest.mark.parametrize("how", ["frozen", "no_grad"])
+def test_layers_without_gradients_keep_no_activations(how):
+    class Backbone(nn.Sequential):
+        def __init__(self, spec, depth):
+            super().__init__(nn.Linear(3, 100), *(nn.Linear(100, 100) for _ in range(depth)))
+            self.requires_grad_(how != "frozen")
+
+        def forward(self, obs):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and how != "no_grad"):
+                return super().forward(obs)
+
+    shallow, deep = (
+        network_of({"model.custom_model": partial(Backbone, depth=n)}) for n in (5, 20)
+    )
+    assert deep.training_bytes == shallow.training_bytes
+    assert (deep.trainable == shallow.trainable) == (how == "frozen")
+
+
+def test_measuring_leaves_the_statistics_of_a_batch_norm_alone():
+    def encoder(spec):
+        return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+
+    (network,) = build_networks(make_job(Sampled, {"model.custom_model": encoder}))[1].values()
+    norm = network.body.trunk.encoder[1]
+    assert (norm.training, norm.num_batches_tracked) == (True, 0)
+
+
 def test_a_whole_models_state_and_views_count():
     network = network_of({"model.custom_model": Gru})
     assert (network.state_bytes, network.history, network.lookups) == (6 * 4, 1, 1)

@@ -11,3 +11,7 @@ SOMETIMES = st.just(True) if IS_THOROUGH else st.sampled_from([False, False, Fal
 
 def sample(cases, one_in):
     return list(cases)[:: 1 if IS_THOROUGH else one_in]
+
+
+def half_of(examples):
+    return examples if IS_THOROUGH else examples // 2

@@ -19,6 +19,7 @@ import rlkit
 from rlkit.cli.export import export
 from rlkit.config.compose import compose_config
 from rlkit.models.exploration import EpsilonGreedy, Squashed
+from tests.cases import half_of
 from tests.combinations import options_of
 from tests.helpers import (
     collect,
@@ -394,7 +395,7 @@ class Masked(Sampled):
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=half_of(30))
 @given(
     name=st.sampled_from(["dqn", "sac"]),
     options=st.fixed_dictionaries(

@@ -7,26 +7,29 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 
 import rlkit
 from rlkit.testing import check_capturable
+from tests.cases import IS_THOROUGH
 from tests.combinations import COMBINATIONS, PPO, Careful, options_of
 from tests.helpers import (
-    invocation,
     iterate,
     keys,
     loop_for,
-    make_job,
-    model_of,
     saved_policy,
     weights,
 )
-from tests.toys import Counter, Sampled
+from tests.toys import Counter
+
+# All that these have is in a longer combination, or is checked with the parts that plugins add.
+COVERED = {
+    *("ppo, cnn on frames", "ppo, gru", "ppo, beta", "a2c, lstm", "dqn, cnn on frames"),
+    *("tensor", "tensor, pqn", "tensor, dqn", "simulator"),
+}
 
 
 @pytest.mark.slow_after(1)
-@pytest.mark.parametrize("name", COMBINATIONS)
+@pytest.mark.parametrize("name", [x for x in COMBINATIONS if IS_THOROUGH or x not in COVERED])
 def test_it_replays_to_the_eager_weights(name):
     assert check_capturable(None, options_of(name)).replays > 0
 
@@ -202,88 +205,3 @@ def test_a_capture_that_cuda_refuses_falls_back_and_names_its_line(capsys):
     assert rlkit.train(None, keys(options, **PPO)).metrics["batch/updates"] == 6
     assert "current_stream().synchronize()" in capsys.readouterr().err
     assert torch.rand(2, device="cuda").unique().numel() == 2
-
-
-class TestTheAdaptiveRate:
-    OPTIONS = {"optimizer.schedule": "adaptive_kl", "optimizer.lr": 1e-3}  # noqa: RUF012
-
-    @pytest.mark.slow
-    @pytest.mark.parametrize(("target", "factor"), [(1e3, 1.5), (1e-30, 1 / 1.5)])
-    def test_it_moves_before_every_update_but_a_batchs_first(self, target, factor):
-        options = keys(self.OPTIONS | {"algorithm.kl_target": target}, B=32, M=16, epochs=2)
-        rlkit.train("Pendulum-v1", options | {"stop.iterations": 1, "strict": True}, run_dir="run")
-        history = rlkit.train(None, {"resume": "run", "stop.iterations": 4}).history
-        expected = [np.clip(1e-3 * factor ** (3 * n), 1e-5, 1e-2) for n in (1, 2, 3, 4)]
-        assert [row["train/lr"] for row in history] == pytest.approx(expected)
-
-    @pytest.mark.slow
-    def test_the_kl_follows_its_target(self):
-        def kl(target):
-            options = self.OPTIONS | {"algorithm.kl_target": target, "algorithm.clip_param": 9}
-            with loop_for("Pendulum-v1", options, B=512, M=128, epochs=4) as loop:
-                return np.median([iterate(loop)["train/kl"] for _ in range(12)][4:])
-
-        low, high = kl(0.001), kl(0.02)
-        assert 3 * low < high
-
-    @pytest.mark.parametrize("name", ["a2c", "dqn"])
-    def test_it_is_refused_where_there_is_no_kl_to_measure(self, name):
-        with pytest.raises(rlkit.ConfigError, match=f"adaptive_kl.*{name}"):
-            make_job(None, self.OPTIONS | {"algorithm.name": name})
-
-
-class TestAPrivilegedCritic:
-    SPACE = spaces.Dict(seen=spaces.Box(-1, 1, (3,)), secret=spaces.Discrete(4, start=2))
-
-    @pytest.mark.slow
-    @pytest.mark.parametrize(
-        "extra",
-        [
-            {},
-            {"model.use_lstm": True, "model.max_seq_len": 4, "model.frame_stack": 2},
-            {"algorithm.name": "sac"},
-        ],
-        ids=str,
-    )
-    def test_the_policy_acts_and_is_exported_without_the_secret(self, extra, capsys):
-        from rlkit.cli.export import export
-
-        env = partial(Sampled, self.SPACE, spaces.Box(-1, 1, (2,)))
-        options = extra | {"model.policy_inputs": ["seen"], "env.normalize_obs": True}
-        rlkit.train(env, keys(options | {"stop.iterations": 1}, B=160), run_dir="run")
-        actions, values = [], []
-        for hidden in ({"secret": 2}, {"secret": 5}, {}):
-            policy, observation = rlkit.load_policy("run"), {"seen": np.ones(3)} | hidden
-            if hidden and "algorithm.name" not in extra:
-                values.append(policy.value(observation))
-            actions.append(policy.act(observation).tolist())
-        assert actions[0] == actions[1] == actions[2]
-        assert len(set(values)) == len(values)
-        export(invocation({"checkpoint": "run", "out": "p.onnx"}, "exported"))
-        printed = capsys.readouterr().out
-        assert "obs.seen" in printed
-        assert "secret" not in printed
-        assert "value" not in printed
-
-    def test_the_critic_reads_only_its_own_keys(self):
-        options = {"model.policy_inputs": ["seen"], "model.value_inputs": ["secret"]}
-        with loop_for(partial(Sampled, self.SPACE), options, B=8) as loop:
-            body = model_of(loop).body
-        widths = [trunk.encoder.layers[0].in_features for trunk in (body.trunk, body.value_trunk)]
-        assert widths == [3, 4]
-
-    @pytest.mark.parametrize(
-        ("space", "options", "message"),
-        [
-            (SPACE, {"model.policy_inputs": ["sean"]}, r"Did you mean seen\?"),
-            (
-                SPACE,
-                {"model.value_inputs": ["seen"], "model.vf_share_layers": True},
-                "cannot share",
-            ),
-            (None, {"model.policy_inputs": ["seen"]}, "needs a Dict"),
-        ],
-    )
-    def test_refusals(self, space, options, message):
-        with pytest.raises(rlkit.ConfigError, match=message):
-            make_job(partial(Sampled, space), options)

@@ -14,6 +14,7 @@ import rlkit
 from rlkit.data.sum_tree import SumTree
 from rlkit.execution.twins import seen_by_torch
 from rlkit.training.devices import with_sizes
+from tests.cases import half_of
 from tests.helpers import iterate, learner_of, loop_for, make_job
 from tests.toys import Counter, Sampled, batched
 
@@ -49,7 +50,7 @@ class Diary(gym.Env):
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@settings(max_examples=half_of(60))
 @given(
     copies=st.integers(1, 3),
     fragment=st.integers(1, 9),

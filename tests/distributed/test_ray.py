@@ -65,7 +65,9 @@ def test_a_users_module_and_plugin_reach_the_workers(cluster):
     arguments = "env.id=maze:Maze-v0 plugins=[mine.py] model.custom_model=thin sampler=ray "
     arguments += "batch_mode=complete_episodes algorithm.train_batch_size=100 stop.iterations=2 "
     arguments += "sampler.num_envs_per_worker=2 model=attention tracking.enabled=false device=cpu"
-    done = cli(*arguments.split(), f"sampler.address={cluster.address}", "hydra.run.dir=run")
+    done = cli(
+        *arguments.split(), f"sampler.address={cluster.address}", "hydra.run.dir=run", env={}
+    )
     assert "4 env copies on 2 Ray workers" in done.stdout
     for row in read_results("run"):
         assert (row["batch/realized"], row["batch/episodes"]) == (4 * 28, 16)
@@ -209,6 +211,7 @@ def test_a_sweep_on_hydras_ray_launcher(offline):
         *options,
         "hydra.sweep.dir=sweep",
         "tracking.enabled=false",
+        env={},
     )
     first, second = (read_results(f"sweep/{job}")[0] for job in range(2))
     assert first["batch/realized"] == second["batch/realized"] == 64

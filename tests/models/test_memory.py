@@ -18,7 +18,7 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.models.attention import Attention
 from rlkit.models.gru import GRU
 from rlkit.models.lstm import LSTM
-from tests.cases import SOMETIMES
+from tests.cases import SOMETIMES, sample
 from tests.helpers import (
     collect,
     iterate,
@@ -268,7 +268,7 @@ def test_memory_wraps_the_cnn_and_the_policy_carries_it(memory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", sample(range(3), one_in=3))
 def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
     settings = {"model.use_lstm": True, "stop.iterations": 15, "seed": seed}
     result = rlkit.train("recall", keys(settings | {"env.normalize_reward": True}, B=1040, L=26))

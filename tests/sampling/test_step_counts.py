@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.cases import SOMETIMES
+from tests.cases import SOMETIMES, half_of
 from tests.helpers import iterate, loop_for, model_of
 from tests.toys import Ledger, batched
 from tests.witness import witnessed
@@ -91,7 +91,7 @@ def test_the_model_is_trained_on_each_step_once_per_epoch(mode, sizes, lengths, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES[:2])
-@settings(max_examples=25)
+@settings(max_examples=half_of(25))
 @given(**SHAPES)
 def test_the_native_backend_adds_up_each_step_once(mode, sizes, lengths, last):
     """With a critic held at 0 and no discounting, the value loss is a checksum of the rewards."""

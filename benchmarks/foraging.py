@@ -11,7 +11,7 @@ from time import process_time
 import rlkit
 from benchmarks.learning import SILENT
 
-TASKS = "Foraging-8x8-2p-2f-coop-v3", "Foraging-2s-8x8-2p-2f-coop-v3"
+TASKS = {"Foraging-8x8-2p-2f-coop-v3": 1_000_000, "Foraging-2s-8x8-2p-2f-coop-v3": 3_000_000}
 PRESETS = {"mappo": "multi_agent.critic=central", "qmix": "algorithm=qmix", "vdn": "algorithm=vdn"}
 HEADER = "| task | preset | seed | steps | CPU minutes | while training | likeliest action |"
 
@@ -36,13 +36,13 @@ def table_row(task: str, preset: str, seed: int, steps: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", help=f"any of {', '.join(PRESETS)}")
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
+    parser.add_argument("--tasks", nargs="+", default=list(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--steps", type=int, help="in place of each task's own")
     options = parser.parse_args()
     print(f"{HEADER}\n{'|---' * 7}|")
     for task, preset, seed in product(options.tasks, options.presets or ["mappo"], options.seeds):
-        print(table_row(task, preset, seed, options.steps), flush=True)
+        print(table_row(task, preset, seed, options.steps or TASKS[task]), flush=True)
 
 
 if __name__ == "__main__":

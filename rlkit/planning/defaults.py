@@ -145,7 +145,9 @@ def _on_policy(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[str,
     if (env.horizon or 0) >= _LONG_HORIZON and not _has_pixels(setup.config, env):
         values["algorithm.gamma"] = 0.995
         values |= {} if has_many_actions else {"algorithm.gae_lambda": 0.98}
-    if not (has_own_noise or _is_a_puzzle(setup.config, env)):
+    # An env of only categories, such as FrozenLake or Taxi, has no physics either.
+    has_amounts = any(part.holds_floats for part in env.observations.parts)
+    if has_amounts and not (has_own_noise or _is_a_puzzle(setup.config, env)):
         values |= _lasting_noise(setup, 16, _steps_exploring(setup, steps))
     return values
 

@@ -131,6 +131,11 @@ def test_the_same_command_is_the_same_run_whatever_batches_were_chosen():
     assert differences(parse_saved(own), asked)["algorithm.train_batch_size"] == "2048 -> auto"
 
 
+def test_noise_lasts_only_where_amounts_are_observed():
+    assert "sampler.noise_steps" in chosen("MountainCar-v0")
+    assert "sampler.noise_steps" not in chosen("FrozenLake-v1")
+
+
 def test_an_envs_name_plays_no_part():
     assert chosen("Pendulum-v1") == chosen(
         lambda: gym.make("Pendulum-v1").unwrapped, env__horizon=200

@@ -8,9 +8,8 @@ from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
 
+from rlkit.config.foreign_names import foreign_hint
 from rlkit.config.idle import Idle
-from rlkit.config.rllib_names import rllib_hint
-from rlkit.config.sb3_names import sb3_hint
 from rlkit.config.schema import Config
 from rlkit.errors import did_you_mean
 from rlkit.references import placeholder
@@ -112,7 +111,7 @@ def unknown_key(key: str, declared: Sequence[str] = ()) -> str:
     siblings = [known for known in keys if known.rpartition(".")[0] == section]
     # The right name in the wrong section is as common a slip as a typo.
     elsewhere = [known for known in keys if known.rpartition(".")[2] == name]
-    hint = rllib_hint(key) or sb3_hint(key)
+    hint = foreign_hint(key)
     if elsewhere and not (hint and section and section not in SECTIONS):
         hint = f" Did you mean {' or '.join(elsewhere)}?"
     else:

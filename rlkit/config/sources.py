@@ -1,4 +1,4 @@
-"""What Hydra reads: the schema's defaults, and users' config directories."""
+"""What Hydra reads: the schema's defaults, and the YAML files that users write."""
 
 import glob
 import re
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+import yaml
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
@@ -14,17 +15,37 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from rlkit.config.keys import DEFAULTS, KEYS, SECTIONS, as_plain_data, value_of
 from rlkit.config.schema import AUTO_KEYS
-from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 
+MAX_FILE_BYTES = 1_000_000
 _YAML_SUFFIX = re.compile(r"\.ya?ml$", re.IGNORECASE)
 _PACKAGE_HEADER = re.compile(rb"^\W*#\s*@package\s+(\S+)", re.MULTILINE)
 _directories: ContextVar[tuple[Sequence[Path], Sequence[Path]]] = ContextVar(
     "users_and_plugins_config_directories", default=((), ())
 )
+
+
+def require_small(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is larger than the {MAX_FILE_BYTES:,} bytes a config may have.")
+
+
+def read_yaml(path: Path) -> DictConfig:
+    require_small(path)
+    try:
+        with path.open("rb") as file:  # given bytes, PyYAML finds the encoding itself
+            config = OmegaConf.load(file)
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path} is not UTF-8 text ({error.reason}). Save it so.") from None
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(config, DictConfig):
+        raise ConfigError(f"{path} holds a list. It should hold `key: value` lines.")
+    return config
 
 
 class DirectorySource(ConfigSource):

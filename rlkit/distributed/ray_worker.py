@@ -65,7 +65,7 @@ class RayWorker:
             Collector(p.spec, len(copies), make_actor(p, build_network(p, "cpu"), *place), None)
             for p in job.policies.values()
         ]
-        self._collectors = with_opponents(job, collectors)
+        self._collectors = with_opponents(job.env, job.config.multi_agent.league, collectors)
         seeds = [env_seed(seed, first_iteration, copy, restarts) for copy in copies]
         calls = self._calls = list(map(pickle.loads, pickled_calls))
         seed_of = partial(env_seed, seed, first_iteration)
@@ -78,7 +78,7 @@ class RayWorker:
 
         def open_rollout() -> Rollout:
             port = open_port(*making, first_copy=copies.start, calls=calls, recovery=recovery)
-            return rollout_of(job, tick, port, scores_at_once=False)
+            return rollout_of(job.plan.sampling, tick, port, scores_at_once=False)
 
         self._open_rollout, self._rollout = open_rollout, open_rollout()
 

@@ -14,9 +14,9 @@ from rlkit.checkpoints.format import describe_policy, with_header
 from rlkit.checkpoints.sb3_zip import Sb3Model, class_name, read_sb3_zip
 from rlkit.checkpoints.storable import to_storable
 from rlkit.checkpoints.vec_normalize import find_vec_normalize, read_vec_normalize
+from rlkit.config.foreign_names import SB3_ACTIVATIONS
 from rlkit.config.keys import as_plain_data
 from rlkit.config.parse import parse_config
-from rlkit.config.sb3_names import SB3_ACTIVATIONS
 from rlkit.envs.info import SOLE_POLICY, EnvInfo
 from rlkit.envs.spaces.actions import Continuous
 from rlkit.errors import ConfigError

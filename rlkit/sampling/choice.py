@@ -20,6 +20,7 @@ from rlkit.envs.vector.tensors import OnHost
 from rlkit.envs.vector.worker_failures import Recovery
 from rlkit.job import Job
 from rlkit.messages import log_once
+from rlkit.planning.sampling import SamplingPlan
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.compiled_port import CompiledPort
 from rlkit.sampling.driver import Driver
@@ -85,8 +86,7 @@ def open_port(
     return CopiesPort(*arguments)
 
 
-def rollout_of(job: Job, tick: Tick, port: Port, scores_at_once: bool) -> Rollout:
-    plan = job.plan.sampling
+def rollout_of(plan: SamplingPlan, tick: Tick, port: Port, scores_at_once: bool) -> Rollout:
     with ExitStack() as on_failure:
         on_failure.callback(port.close)
         driver = Driver(
@@ -117,12 +117,11 @@ def open_local_rollout(
         port = open_port(job.source, *parts, seeds, calls=calls.to_repeat(), recovery=recovery)
         if job.kept_here and isinstance(port, CopiesPort):
             time_the_first_steps(port, job.kept_here.advise)
-    port.is_paced = _is_paced(job, collectors)
-    return rollout_of(job, tick, port, keeps_infos and not (port.is_paced or plan.overlap))
+    port.is_paced = _is_paced(plan, collectors)
+    return rollout_of(plan, tick, port, keeps_infos and not (port.is_paced or plan.overlap))
 
 
-def _is_paced(job: Job, collectors: Sequence[Collector]) -> bool:
-    plan = job.plan.sampling
+def _is_paced(plan: SamplingPlan, collectors: Sequence[Collector]) -> bool:
     if not plan.is_paced or all(collector.actor.takes_noise for collector in collectors):
         return plan.is_paced
     if plan.mode == "first_ready":

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlkit.config.schema import SelfPlay
-from rlkit.envs.info import PolicySpec
-from rlkit.job import Job
+from rlkit.envs.info import EnvInfo, PolicySpec
 from rlkit.sampling.actors import Actor, Columns
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.pool import CURRENT, Pool
@@ -71,11 +70,13 @@ class Opponents(Collector):
         return self.actor.on(model)
 
 
-def with_opponents(job: Job, collectors: Sequence[Collector]) -> list[Collector]:
-    """Return the policies' collectors, and after them self-play's if the job has it."""
-    if not (job.env.cast and (rival := job.env.cast.rival)):
+def with_opponents(
+    env: EnvInfo, league: SelfPlay, collectors: Sequence[Collector]
+) -> list[Collector]:
+    """Return the policies' collectors, and after them self-play's if there is any."""
+    if not (env.cast and (rival := env.cast.rival)):
         return list(collectors)
-    (learner,), league = collectors, job.config.multi_agent.league
+    (learner,) = collectors
     return [learner, Opponents(rival, len(learner.lanes), learner.actor, league)]
 
 

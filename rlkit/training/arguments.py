@@ -17,8 +17,8 @@ from rlkit.config.compose import compose_config, given_keys
 from rlkit.config.keys import DEFAULTS, as_plain_data, flatten
 from rlkit.config.saved import CONFIG_FILE, with_secrets
 from rlkit.config.schema import Config
+from rlkit.config.sources import read_yaml
 from rlkit.config.trust import require_trust
-from rlkit.config.yaml_file import read_yaml
 from rlkit.errors import ConfigError
 from rlkit.importers.rllib.objects import Imported, import_config, is_rllib_config
 from rlkit.job import Job

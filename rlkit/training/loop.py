@@ -82,7 +82,7 @@ class TrainingLoop:
                 policy.name: make_learner(job, policy, self.models[policy.name], *shared)
                 for policy in job.trained_policies
             }
-            self._warm_starts = {} if progress.iterations else warm_starts(job)
+            self._warm_starts = {} if progress.iterations else warm_starts(job.policies)
             self.origins = {name: start.origin for name, start in self._warm_starts.items()}
             for name, start in self._warm_starts.items():
                 start.load_model(self.models[name], self.learners.get(name))
@@ -391,7 +391,8 @@ class TrainingLoop:
                 bootstraps=policy.algorithm.estimates_advantages,
             )
             collectors.append(collector)
-        self._collectors, collectors = collectors, with_opponents(job, collectors)
+        self._collectors = collectors
+        collectors = with_opponents(job.env, job.config.multi_agent.league, collectors)
         if job.plan.is_offline:
             return NoSampler(job, collectors, self.progress)
         if job.plan.paths.on_device:

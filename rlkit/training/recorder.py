@@ -49,8 +49,8 @@ def shareable(config: Config) -> dict[str, Any]:
     return plain
 
 
-def is_resumed_in_place(job: Job, files: RunDir) -> bool:
-    return job.config.resume is not None and RunDir(job.config.resume).path == files.path
+def is_resumed_in_place(config: Config, files: RunDir) -> bool:
+    return config.resume is not None and RunDir(config.resume).path == files.path
 
 
 def announce_plan(job: Job, quiet: bool) -> None:
@@ -87,7 +87,7 @@ class Recorder:
     def begin(self) -> None:
         job, files = self._job, self._files
         self._lock.enter_context(files.locked())
-        if not is_resumed_in_place(job, files):
+        if not is_resumed_in_place(job.config, files):
             files.require_unused()
             if job.config.resume:
                 files.copy_run(source := RunDir(job.config.resume), self._copies)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.checkpoints.run_config import run_config
-from rlkit.job import Job
+from rlkit.config.schema import Config
+from rlkit.envs.info import EnvInfo
 from rlkit.logs.writer import ResumableWriter, new_prefix, require_new
 from rlkit.messages import logger
 from rlkit.tracking.run_dir import RunDir, read_json, write_json
@@ -16,10 +17,12 @@ from rlkit.training.recorder import is_resumed_in_place
 class RunLog:
     """A run's recording. A sweep's job or a fork has its own, of the steps that it takes itself."""
 
-    def __init__(self, job: Job, files: RunDir, member: SweepMember | None) -> None:
+    def __init__(
+        self, config: Config, env: EnvInfo, files: RunDir, member: SweepMember | None
+    ) -> None:
         """It only reads, and refuses a new recording whose name is taken."""
-        self._job, self._files, asked = job, files, job.config.data.record
-        is_in_place = is_resumed_in_place(job, files)
+        self._config, self._env, self._files, asked = config, env, files, config.data.record
+        is_in_place = is_resumed_in_place(config, files)
         noted = read_json(files.recording) if is_in_place else {}
         if is_a_copy := self._is_anothers(noted):
             noted = {}
@@ -28,7 +31,7 @@ class RunLog:
         self._path: Path | None = None
         if not asked:
             return
-        name, source = Path(asked).name, job.config.resume
+        name, source = Path(asked).name, config.resume
         self._path = record_path(asked, files, member)
         is_a_fork = is_a_copy or bool(source and not is_in_place)
         if earlier and (noted["asked"], earlier.name) == (asked, name):
@@ -53,13 +56,13 @@ class RunLog:
         self._note()
         if self._path is None:
             return None
-        if self._path != Path(str(self._job.config.data.record)).absolute():
+        if self._path != Path(str(self._config.data.record)).absolute():
             logger.info(f"this run's steps are recorded in {self._path}.")
         return self._writer_at(self._path, state)
 
     def _writer_at(self, path: Path, state: dict[str, Any] | None) -> ResumableWriter:
-        propensities = "sampled" if self._job.config.sampler.noise_steps == 1 else "none"
-        writer = ResumableWriter(path, self._job.env, propensities, prefix=self._prefix)
+        propensities = "sampled" if self._config.sampler.noise_steps == 1 else "none"
+        writer = ResumableWriter(path, self._env, propensities, prefix=self._prefix)
         try:
             writer.load_state_dict(state)
         except BaseException:
@@ -73,7 +76,7 @@ class RunLog:
             files.recording.unlink(missing_ok=True)
             return
         where = path.relative_to(files.path) if path.is_relative_to(files.path) else path
-        noted = {"asked": self._job.config.data.record, "path": str(where), "prefix": self._prefix}
+        noted = {"asked": self._config.data.record, "path": str(where), "prefix": self._prefix}
         write_json(files.recording, noted | {"run": str(files.path)})
 
     def _is_anothers(self, noted: dict[str, Any]) -> bool:

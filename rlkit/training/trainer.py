@@ -224,8 +224,8 @@ class Trainer:
     def _open(
         self, job: Job, files: RunDir, member: SweepMember | None = None, takes_calls: bool = False
     ) -> None:
-        _take_over(files, is_resumed=is_resumed_in_place(job, files))
-        log = RunLog(job, files, member)
+        _take_over(files, is_resumed=is_resumed_in_place(job.config, files))
+        log = RunLog(job.config, job.env, files, member)
         self._job, self._files, self._recorder = job, files, Recorder(job, files, member)
         self._interrupts, self._generators = Interrupts(), OwnGenerators(job.plan.paths.device)
         self._process, self._earlier_uncaught = os.getpid(), getattr(sys, "last_value", None)

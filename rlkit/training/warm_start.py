@@ -13,7 +13,7 @@ from rlkit.config.saved import parse_saved, unfitting
 from rlkit.envs.differences import space_differences
 from rlkit.errors import ConfigError
 from rlkit.inference.loading import open_weights
-from rlkit.job import Job, PolicyJob
+from rlkit.job import PolicyJob
 from rlkit.learning.learner import Learner
 from rlkit.learning.networks import saved_networks
 from rlkit.messages import logger
@@ -144,12 +144,12 @@ class WarmStart:
         )
 
 
-def warm_starts(job: Job) -> dict[str, WarmStart]:
+def warm_starts(policies: Mapping[str, PolicyJob]) -> dict[str, WarmStart]:
     """Return each policy's warm start. Its own `checkpoint` takes precedence over `init_from`."""
     starts, opened = {}, dict[str, Any]()
-    for name, policy in job.policies.items():
+    for name, policy in policies.items():
         key = f"multi_agent.policies.{name}.checkpoint" if policy.spec.checkpoint else "init_from"
-        if path := policy.spec.checkpoint or job.config.init_from:
+        if path := policy.spec.checkpoint or policy.config.init_from:
             opened[path] = opened.get(path) or open_weights(Path(path), key)[0]
             starts[name] = WarmStart(policy, key, path, opened[path])
     return starts

@@ -9,8 +9,8 @@ import torch
 import rlkit
 from rlkit.cli.imports import import_rllib
 from rlkit.config.compose import compose_config
+from rlkit.config.foreign_names import RLLIB_NAMES
 from rlkit.config.keys import value_of
-from rlkit.config.rllib_names import RLLIB_NAMES
 from rlkit.importers.env_ids import env_id
 from rlkit.job import prepare_job
 from tests.helpers import ROOT, cli, fresh_model, invocation

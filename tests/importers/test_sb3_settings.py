@@ -12,8 +12,8 @@ import yaml
 import rlkit
 from rlkit.cli.imports import import_sb3
 from rlkit.config.compose import compose_config
+from rlkit.config.foreign_names import SB3_NAMES
 from rlkit.config.keys import value_of
-from rlkit.config.sb3_names import SB3_NAMES
 from rlkit.job import prepare_job
 from tests.helpers import ROOT, cli, fresh_model, invocation, iterate, loop_of
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlkit.config.rllib_names import RLLIB_NAMES
+from rlkit.config.foreign_names import RLLIB_NAMES
 from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from omegaconf import OmegaConf
 
-from rlkit.config.yaml_file import read_yaml, require_small
+from rlkit.config.sources import read_yaml, require_small
 from rlkit.errors import ConfigError, did_you_mean
 
 _MODEL_SECTIONS = "model", "model_config", "_model_config", "model_config_dict"

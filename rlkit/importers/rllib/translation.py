@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from rlkit.config.rllib_names import NO_EQUIVALENT, RLLIB_NAMES
+from rlkit.config.foreign_names import NO_EQUIVALENT, RLLIB_NAMES
 from rlkit.config.rules import RejectedError, integer, spell
 from rlkit.errors import ConfigError
 from rlkit.importers.env_ids import env_id

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rlkit.config.foreign_names import SB3_ACTIVATIONS
 from rlkit.config.rules import integer
-from rlkit.config.sb3_names import SB3_ACTIVATIONS
 from rlkit.config.schema import LAYERS
 from rlkit.errors import ConfigError
 from rlkit.importers.experiment import Experiment

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import yaml
 from omegaconf import OmegaConf
 
-from rlkit.config.yaml_file import read_yaml, require_small
+from rlkit.config.sources import read_yaml, require_small
 from rlkit.errors import ConfigError, did_you_mean
 from rlkit.importers.env_ids import is_atari
 

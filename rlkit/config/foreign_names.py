@@ -1,5 +1,6 @@
-"""RLlib's names for our keys. Where it has had several, the one that wins comes first."""
+"""RLlib's and Stable-Baselines3's names for our keys."""
 
+# Where it has had several, the one that wins comes first.
 RLLIB_NAMES = {
     "seed": ["seed"],
     "env.kwargs": ["env_config"],
@@ -106,19 +107,59 @@ NO_EQUIVALENT = {
     "free_log_std": "the log standard deviation is always a free parameter",
 }
 
+# As its classes and the RL Zoo's files spell them.
+SB3_NAMES = {
+    "total_timesteps": "stop.timesteps_total",
+    "n_timesteps": "stop.timesteps_total",
+    "n_envs": "sampler.num_envs_per_worker",
+    "env_kwargs": "env.kwargs",
+    "env_wrapper": "env.wrappers",
+    "normalize": "env.normalize_obs and env.normalize_reward",
+    "learning_rate": "optimizer.lr",
+    "max_grad_norm": "optimizer.grad_clip",
+    "n_steps": "algorithm.train_batch_size, which counts the steps of all copies (with replay, "
+    "algorithm.n_step)",
+    "batch_size": "algorithm.sgd_minibatch_size (with replay, algorithm.train_batch_size)",
+    "n_epochs": "algorithm.num_sgd_iter",
+    "clip_range": "algorithm.clip_param",
+    "clip_range_vf": "algorithm.vf_clip_range",
+    "ent_coef": "algorithm.entropy_coeff (in SAC, algorithm.initial_alpha)",
+    "vf_coef": "algorithm.vf_loss_coeff",
+    "normalize_advantage": "algorithm.normalize_advantages",
+    "train_freq": "sampler.rollout_fragment_length",
+    "gradient_steps": "algorithm.replay_ratio, which is rows trained on for each step sampled",
+    "exploration_fraction": "algorithm.epsilon, as [[step, value], ...]",
+    "exploration_initial_eps": "algorithm.epsilon, as [[step, value], ...]",
+    "exploration_final_eps": "algorithm.epsilon, as [[step, value], ...]",
+    "noise_std": "algorithm.action_noise",
+    "target_policy_noise": "algorithm.target_noise",
+    "n_critics": "algorithm.num_critics, in TD3",
+    "goal_selection_strategy": "algorithm.hindsight",
+    "n_sampled_goal": "algorithm.hindsight_goals",
+    "policy_kwargs": "the model section",
+    "net_arch": "model.fcnet_hiddens",
+    "activation_fn": "model.fcnet_activation",
+    "features_extractor_class": "model.custom_model",
+    "lstm_hidden_size": "model.lstm_cell_size",
+    "eval_freq": "evaluation.every_iterations",
+    "n_eval_episodes": "evaluation.episodes",
+    "tensorboard_log": "callbacks=[tensorboard]",
+}
 
-def rllib_hint(key: str) -> str:
-    """Return a space and a hint, if the last part of `key` is one of RLlib's names."""
-    name = key.rpartition(".")[2]
+SB3_ACTIVATIONS = {"Tanh": "tanh", "ReLU": "relu", "ELU": "elu", "SiLU": "silu"}
+
+
+def foreign_hint(key: str) -> str:
+    """Return a space and a hint, if a part of `key` is one of those libraries' names."""
+    parts = key.split(".")
     for ours, theirs in (RLLIB_NAMES | _OTHER_NAMES).items():
-        if name in (spelling.rpartition(".")[2] for spelling in theirs):
-            return f" {name} is RLlib's name for {ours}."
+        if parts[-1] in (spelling.rpartition(".")[2] for spelling in theirs):
+            return f" {parts[-1]} is RLlib's name for {ours}."
     if key.startswith("env_config."):
         return " env_config is RLlib's name for env.kwargs."
     if key.startswith("model_config"):
         return " model_config is RLlib's name for model."
-    return (
-        f" RLlib's {name} has no equivalent: {NO_EQUIVALENT[name]}."
-        if name in NO_EQUIVALENT
-        else ""
-    )
+    if parts[-1] in NO_EQUIVALENT:
+        return f" RLlib's {parts[-1]} has no equivalent: {NO_EQUIVALENT[parts[-1]]}."
+    name = next((part for part in reversed(parts) if part in SB3_NAMES), None)
+    return f" {name} is Stable-Baselines3's name for {SB3_NAMES[name]}." if name else ""

@@ -9,7 +9,7 @@ import rlkit
 from benchmarks.towers import normed_layers, penalty
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.sac import SAC
-from rlkit.models.gru import GRU_SIZE
+from rlkit.models.memory import GRU_SIZE
 
 
 class Tower(nn.Sequential):

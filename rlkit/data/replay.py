@@ -49,17 +49,28 @@ class ReplayBuffer:
     xp: Any = np
     """The library whose arrays it has."""
 
-    def __init__(self, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> None:
-        """`history` is how far back views and any burn-in look."""
-        self._together, lanes = plan.agents_per_step, plan.lanes
-        kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
-        self.tape = Tape(kept | {IS_STEP: Column((), bool)}, lanes, plan.lane_rows + history + 1)
-        self._tree, self._history = SumTree(self.tape.capacity * lanes), history
+    def __init__(
+        self,
+        tape: Tape,
+        tree: SumTree,
+        together: int = 1,
+        history: int = 0,
+        keeps_terminal_obs: bool = False,
+    ) -> None:
+        """So many lanes are drawn `together`. Views and any burn-in look `history` rows back."""
+        self.tape, self._tree, self._together, self._history = tape, tree, together, history
         self.top_priority, self._longest_episode = np.ones(1), 0
-        self._keeps_terminal_obs = plan.keeps_terminal_obs
+        self._keeps_terminal_obs = keeps_terminal_obs
         self._saved_cursor = self.tape.cursor.copy()
         """As of the last `state_dict`."""
         self._saved_blocks: dict[str, dict[Span, str]] = {}
+
+    @classmethod
+    def empty(cls, plan: ReplayPlan, columns: Mapping[str, Column], history: int) -> "ReplayBuffer":
+        kept = {name: column for name, column in columns.items() if name not in _NOT_KEPT}
+        tape = Tape(kept | {IS_STEP: Column((), bool)}, plan.lanes, plan.lane_rows + history + 1)
+        tree = SumTree(tape.capacity * plan.lanes)
+        return cls(tape, tree, plan.agents_per_step, history, plan.keeps_terminal_obs)
 
     def fits_at_once(self, steps: int) -> bool:
         """Return whether so many steps of one lane are sure not to come round to each other."""

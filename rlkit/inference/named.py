@@ -69,8 +69,6 @@ class NamedReader:
         self._keys_of_numbers = [
             x[0] for x, part in self._codec.leaves if len(x) == 1 and isinstance(part.space, Box)
         ]
-        tail = self._codec.tail
-        self._has_masks = bool(self._codec.mask_size or (tail and tail.chain))
         self._latest: tuple[Any, dict[Any, Source]] = None, {}
         self._has_noted_positions = False
 
@@ -131,13 +129,15 @@ class NamedReader:
             isinstance(tree, dict)
             and all(key in values or key in self._optional for key in tree)
             and not any(np.isscalar(values.get(key)) for key in self._keys_of_arrays)
-            and not (self._has_masks and _mask_columns(values.keys() - tree.keys() - own_mask))
+            and not (
+                self._codec.has_masks and _mask_columns(values.keys() - tree.keys() - own_mask)
+            )
         )
 
     def _sources(self, given: Collection[Any]) -> dict[Any, Source]:
         """Return the columns of each part, and of any mask."""
         sources: dict[Any, Source] = {}
-        if (masks := _mask_columns(given)) and self._has_masks:
+        if (masks := _mask_columns(given)) and self._codec.has_masks:
             sources[MASK_KEY] = masks
         given = [name for name in given if name not in masks]
         for path, part in leaves(self._codec.tree):

@@ -26,7 +26,7 @@ from rlkit.inference.portable_checks import (
 from rlkit.inference.portable_tail import Inputs, PortableTail
 from rlkit.models.codecs import ActionDecoder, features_of, input_dtype
 from rlkit.models.network import PolicyNetwork
-from rlkit.models.ragged import padded_to
+from rlkit.models.obs_filter import padded_to
 
 _MOST_LISTED = 12
 _NOISES_BY_MEDIAN = {

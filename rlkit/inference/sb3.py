@@ -23,7 +23,7 @@ from rlkit.errors import ConfigError
 from rlkit.messages import logger
 from rlkit.migrations import migrated_checkpoint
 from rlkit.models.factory import ModelFactory
-from rlkit.models.scaler import NORMALIZED_LIMIT
+from rlkit.models.obs_filter import NORMALIZED_LIMIT
 from rlkit.models.towers import Ensemble
 from rlkit.plugins.parts import ModelParts
 from rlkit.plugins.registry import Registry

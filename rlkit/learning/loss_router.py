@@ -1,15 +1,15 @@
 """Decides which networks a loss trains, and steps their optimizers."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from rlkit.errors import TrainingError
 from rlkit.execution.obstacles import note_obstacle
 from rlkit.learning.group import LearnerGroup
 from rlkit.learning.optimizer import FlatOptimizer
-from rlkit.learning.stray_parameters import StrayParameters, leaves_of
 from rlkit.messages import logger
 
 _POLICY_LOSS = "The loss that was given to run.step"
@@ -37,7 +37,7 @@ class LossRouter:
         """A network whose own loss does, and does not train it."""
         self._put_off: dict[str, Tensor] = {}
         """The gradients of the first steps."""
-        self._strays = StrayParameters()
+        self._strays = _StrayParameters()
         self._inspected: set[str] = set()
         self._has_stepped_the_policy = False
 
@@ -111,7 +111,7 @@ class LossRouter:
     def _followers_of(self, loss: Tensor) -> list[str]:
         if not (free := self._free()):
             return []
-        reached = {leaf for leaf in leaves_of(loss) if leaf.requires_grad}
+        reached = {leaf for leaf in _leaves_of(loss) if leaf.requires_grad}
         followers = [n for n in free if not reached.isdisjoint(self.added[n].parameters.offsets)]
         self.settle(followers)
         return followers
@@ -144,7 +144,7 @@ class LossRouter:
         if what in self._inspected:
             return []
         self._inspected.add(what)
-        leaves = list(leaves_of(loss))
+        leaves = list(_leaves_of(loss))
         known = self.in_targets.union(
             *(each.parameters.offsets for each in (self._policy, *self.added.values()))
         )
@@ -160,7 +160,9 @@ def _require_reach(
     what: str, loss: Tensor, optimizers: Sequence[FlatOptimizer], followers: Sequence[str] = ()
 ) -> None:
     wanted = {parameter for optimizer in optimizers for parameter in optimizer.parameters.offsets}
-    if wanted.isdisjoint(leaves_of(loss)) and not (followers or _has_frozen_parameters(optimizers)):
+    if wanted.isdisjoint(_leaves_of(loss)) and not (
+        followers or _has_frozen_parameters(optimizers)
+    ):
         raise TrainingError(
             f"{what} reaches none of its parameters, so it would train nothing. Look for a "
             "detach(), a no_grad() or a held() on the way."
@@ -185,3 +187,46 @@ def _backward(
             "network that its loss reaches, so give the loss once, to run.step if it is to train "
             "the policy. For two separate steps, detach what they share or compute it twice."
         ) from None
+
+
+class _StrayParameters:
+    """Checks that the user's own optimizer trains what a loss reaches outside the networks."""
+
+    def __init__(self) -> None:
+        self.found_by: set[str] = set()
+        """Whose losses have any."""
+        self._watched: dict[Tensor, tuple[str, Tensor]] = {}
+        """Each with whose loss it is in, and the value that it had."""
+        self._trained_elsewhere: set[Tensor] = set()
+
+    def watch(self, who: str, leaves: Iterable[Tensor]) -> None:
+        for parameter in (leaf for leaf in leaves if isinstance(leaf, nn.Parameter)):
+            self.found_by.add(who)
+            if parameter not in self._trained_elsewhere and parameter not in self._watched:
+                self._watched[parameter] = who, parameter.detach().clone()
+
+    def require_trained(self) -> None:
+        """Called between iterations, when an optimizer of the user's has had every chance."""
+        watched, self._watched = self._watched, {}
+        moved = {who for p, (who, before) in watched.items() if not torch.equal(p, before)}
+        self._trained_elsewhere.update(watched)
+        who = min({who for who, _ in watched.values()} - moved, default=None)
+        if who is not None:
+            raise TrainingError(
+                f"{who} depends on parameters which nothing trains. To have them trained and "
+                'saved, give their module to run.add_network("name", module), in an algorithm\'s '
+                "constructor or a callback's on_run_start. If they are meant to stay, call "
+                "requires_grad_(False) on it."
+            )
+
+
+def _leaves_of(loss: Tensor) -> Iterator[Tensor]:
+    if loss.is_leaf and loss.requires_grad:
+        yield loss
+    seen, pending = set(), [loss.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable

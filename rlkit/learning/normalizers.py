@@ -12,8 +12,7 @@ from rlkit.data.batch import Batch
 from rlkit.envs.spaces.parts import for_each_feature
 from rlkit.execution.readback import Readback
 from rlkit.models.arrays import Array, EpisodeSums, float64, running_sums
-from rlkit.models.obs_filter import ObservationFilter
-from rlkit.models.scaler import FeatureScaler
+from rlkit.models.obs_filter import FeatureScaler, ObservationFilter
 
 REWARD_LIMIT = 10.0
 _STEPS_TO_SEE_AN_OFFSET, _DEVIATIONS_OF_AN_OFFSET = 1000, 10

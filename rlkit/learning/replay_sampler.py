@@ -72,7 +72,7 @@ class ReplaySampler:
         if logged is not None and not plan.lane_rows:
             self.buffer = logged
         else:
-            self.buffer = ReplayBuffer(plan, model.tape_columns, history + plan.burn_in)
+            self.buffer = ReplayBuffer.empty(plan, model.tape_columns, history + plan.burn_in)
         first = plan.logged_rows
         sources = (logged, slice(0, first)), (self.buffer, slice(first, plan.draw_size))
         self._sources = [(x, span) for x, span in sources if x and span.stop > span.start]

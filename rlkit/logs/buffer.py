@@ -24,7 +24,7 @@ class LoggedSteps(ReplayBuffer):
     ) -> None:
         """`state` describes a memory's. No actor has left one here, so it is all zeros."""
         rows = len(logs.reward)
-        self.tape = Tape({}, lanes=1, capacity=rows)
+        super().__init__(Tape({}, lanes=1, capacity=rows), SumTree(rows if is_prioritized else 1))
         self.tape.cursor[0] = rows
         columns: Mapping[str, Any] = vars(logs) | {"age": logs.age, IS_STEP: logs.is_step}
         names = "obs", "age", "action", "reward", "terminated", IS_STEP
@@ -33,9 +33,7 @@ class LoggedSteps(ReplayBuffer):
         self.tape.columns["truncated"] = is_last & ~logs.terminated
         if state is not None:
             self.tape.columns["state"] = np.zeros((rows, *state.shape), state.dtype)
-        self._steps = logs.steps_of(episodes)
-        self._together, self.top_priority, self._is_prioritized = 1, np.ones(1), is_prioritized
-        self._tree = SumTree(rows if is_prioritized else 1)
+        self._steps, self._is_prioritized = logs.steps_of(episodes), is_prioritized
         if is_prioritized:
             self._tree.set_many(self._steps, np.ones(len(self._steps)))
 

@@ -38,8 +38,6 @@ class Body(nn.Module):
     value_features = 0
     has_loss = False
     has_central_critic = False
-    has_separate_critic = False
-    """Whether it has `policy_alone` and `value_alone`, which share no work and need no state."""
     columns: tuple[str, ...]
     """What the tape keeps of its outputs, besides the action and the state."""
 

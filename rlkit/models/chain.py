@@ -1,7 +1,7 @@
 """The distribution of an action whose parts are chosen in order, each given the earlier ones."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rlkit.envs.spaces.chain import ActionChain, Link
-from rlkit.models.distributions import ILLEGAL_LOGIT, Categorical, FromNoise, Gaussian
+from rlkit.models.distributions import ILLEGAL_LOGIT, Categorical, FromNoise, Gaussian, total
 from rlkit.models.noise import normal_from
 
 Conditional = Callable[[Sequence[Tensor]], FromNoise]
@@ -100,19 +100,20 @@ class Chain(FromNoise):
 
     def log_prob(self, action: Tensor) -> Tensor:
         parts = enumerate(self.given(action)._parts)
-        return _total([part.log_prob(self._value(action, index, part)) for index, part in parts])
+        return total([part.log_prob(self._value(action, index)) for index, part in parts])
 
     def entropy(self) -> Tensor:
-        return _total([part.entropy() for part in self._parts])
+        return total([part.entropy() for part in self._parts])
 
     def kl(self, other: Self) -> Tensor:
-        return _total([own.kl(its) for own, its in zip(self._parts, other._parts, strict=True)])
+        return total([own.kl(its) for own, its in zip(self._parts, other._parts, strict=True)])
 
     @cached_property
     def _parts(self) -> list[FromNoise]:
-        if self._taken is None:
-            return self._walk(lambda index, part: part.mode())[0]
-        return self._walk(partial(self._value, self._taken))[0]
+        taken = self._taken
+        return self._walk(
+            lambda at, part: part.mode() if taken is None else self._value(taken, at)
+        )[0]
 
     def _part_after(self, earlier: Sequence[Tensor]) -> FromNoise:
         return self._conditional(earlier) if earlier else self._first
@@ -128,7 +129,7 @@ class Chain(FromNoise):
             values.append(choose(index, parts[-1]).detach())
         return parts, values
 
-    def _value(self, action: Tensor, index: int, part: FromNoise) -> Tensor:
+    def _value(self, action: Tensor, index: int) -> Tensor:
         if self._chain.is_one_choice:
             return action
         link = self._chain.links[index]
@@ -145,7 +146,3 @@ class Chain(FromNoise):
 
 def _width(link: Link) -> int:
     return link.columns.stop - link.columns.start
-
-
-def _total(terms: list[Tensor]) -> Tensor:
-    return torch.stack(terms).sum(0)

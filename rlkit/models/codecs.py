@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from rlkit.envs.spaces.actions import ActionCodec, Choices, Continuous
@@ -14,11 +13,10 @@ from rlkit.envs.spaces.parts import Part
 
 def pieces_of(part: Part, given: Tensor) -> list[Tensor]:
     """Return a leaf's features, [rows, any]: its values, or one one-hot for each choice."""
-    space, flat = part.space, given.unsqueeze(-1).flatten(1)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
+    flat = given.unsqueeze(-1).flatten(1)
+    if not part.is_one_hot:
         return [flat]
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    ranges = zip(np.ravel(space.start).tolist(), counts, strict=True)
+    ranges = zip(*(each.tolist() for each in part.categories), strict=True)
     return [
         flat[:, index, None] == torch.arange(start, start + count, device=flat.device)
         for index, (start, count) in enumerate(ranges)
@@ -44,7 +42,7 @@ def action_features(codec: ActionCodec, action: Tensor) -> Tensor:
 
 
 def input_dtype(part: Part, of_floats: Any) -> Any:
-    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+    if part.is_one_hot:
         return np.int64
     return part.space.dtype if part.is_bytes else of_floats
 

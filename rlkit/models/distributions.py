@@ -192,16 +192,16 @@ class Product(FromNoise):
 
     def log_prob(self, action: Tensor) -> Tensor:
         chosen = [part.log_prob(action[:, i].long()) for i, part in enumerate(self._choices)]
-        return _total([*chosen, self.normal.log_prob(action[:, len(chosen) :])])
+        return total([*chosen, self.normal.log_prob(action[:, len(chosen) :])])
 
     def entropy(self) -> Tensor:
-        return _total([part.entropy() for part in self._parts])
+        return total([part.entropy() for part in self._parts])
 
     def kl(self, other: Self) -> Tensor:
-        return _total([ours.kl(its) for ours, its in zip(self._parts, other._parts, strict=True)])
+        return total([ours.kl(its) for ours, its in zip(self._parts, other._parts, strict=True)])
 
 
-def _total(terms: list[Tensor]) -> Tensor:
+def total(terms: list[Tensor]) -> Tensor:
     return torch.stack(terms).sum(0)
 
 

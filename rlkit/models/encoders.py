@@ -26,7 +26,7 @@ from rlkit.models.item_encoders import ITEM_ENCODERS, pooled
 from rlkit.models.layers import Dense, orthogonal
 from rlkit.models.memory import Memory
 from rlkit.models.modes import in_eval_mode
-from rlkit.models.ragged import blank_input
+from rlkit.models.obs_filter import blank_input
 from rlkit.models.whole import Model
 
 Filters = Sequence[Sequence[int]] | str
@@ -53,35 +53,10 @@ class MLP(Dense):
         return super().forward(torch.cat([part.flatten(1) for _, part in leaves(obs)], 1))
 
 
-class CNN(Dense):
-    """Convolutions over each image, whose output joins the other parts on the way into an MLP."""
+class ByParts(Dense):
+    """Convolves each image, pools each collection, and joins all parts on the way into an MLP.
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        hiddens: Sequence[int] = (64, 64),
-        activation: str = "tanh",
-        filters: Filters = "auto",
-        layer_norm: bool = False,
-        config: ModelConfig = DEFAULTS.model,
-    ) -> None:
-        """`config` says how stacks of images are read."""
-        shapes = [shape for _, shape in leaves(spec.observation_shape)]
-        readers = [_reader(shape, filters, config) for shape in shapes]
-        outputs = [read(torch.zeros(1, *s)) for read, s in zip(readers, shapes, strict=True)]
-        fan_in = sum(output.shape[1] for output in outputs)
-        super().__init__(fan_in, hiddens, activation, layer_norm)
-        self.readers = nn.ModuleList(readers)
-
-    def forward(self, obs: Any) -> Tensor:
-        parts = [read(part) for read, (_, part) in zip(self.readers, leaves(obs), strict=True)]
-        return super().forward(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
-
-
-class ItemsAndMore(Dense):
-    """Pools each collection's items, and joins that to the other parts on the way into an MLP.
-
-    It also returns each item's features, for an action that points at them.
+    With collections it also returns each item's features, for an action that points at them.
     """
 
     def __init__(
@@ -106,7 +81,7 @@ class ItemsAndMore(Dense):
         super().__init__(fan_in, hiddens, activation, layer_norm)
         self.readers, self._paths = readers, [path for path, _ in shapes]
 
-    def forward(self, obs: Any) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
+    def forward(self, obs: Any) -> Any:
         summaries, items = [], {}
         for path, read in zip(self._paths, self.readers, strict=True):
             features = read(part := at(obs, path))
@@ -114,7 +89,8 @@ class ItemsAndMore(Dense):
                 items[dotted(path, LONE_OBSERVATION)] = features
                 features = pooled(features, part["mask"])
             summaries.append(features)
-        return super().forward(torch.cat(summaries, 1)), items
+        features = super().forward(torch.cat(summaries, 1) if summaries[1:] else summaries[0])
+        return (features, items) if items else features
 
 
 class _Convolutions(nn.Sequential):

@@ -1,9 +1,15 @@
-"""The base of memories, which come between any encoder and the heads."""
+"""Memories, which come between any encoder and the heads: their base, the LSTM and the GRU."""
 
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from rlkit.config.schema import WIDTH, ModelConfig
+from rlkit.models.layers import orthogonal
+
+GRU_SIZE = 64
 
 
 class Memory(nn.Module):
@@ -39,3 +45,60 @@ class Memory(nn.Module):
             outputs.append(output)
             states.append(state.detach())
         return torch.stack(outputs), torch.stack(states)
+
+
+class LSTM(Memory):
+    """An LSTM memory, whose state is [h, c]."""
+
+    def __init__(self, features: int, config: ModelConfig) -> None:
+        super().__init__()
+        size = config.lstm_cell_size
+        self.width, self.state_width = size, 2 * size
+        self.input = nn.Linear(features, 4 * size)
+        self.recurrent = nn.Linear(size, 4 * size, bias=False)
+        nn.init.orthogonal_(self.input.weight)
+        nn.init.orthogonal_(self.recurrent.weight)
+        nn.init.zeros_(self.input.bias)
+        # Otherwise half of the cell is forgotten at every step, before anything is learned.
+        nn.init.ones_(self.input.bias[size : 2 * size])
+
+    def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        drive, keep = self.input(features), (age > 0).to(features.dtype)
+        (h, c), hs, cs = state.chunk(2, -1), [], []
+        for gates, kept in zip(drive, keep[..., None], strict=True):
+            h, c = _cell(gates, self.recurrent(h * kept), c * kept)
+            hs.append(h)
+            cs.append(c.detach())
+        output = torch.stack(hs)
+        return output, torch.cat([output.detach(), torch.stack(cs)], -1)
+
+
+def _cell(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    # One launch each way, in place of about ten. torch.compile fuses them by itself.
+    if c.is_cuda and get_proxy_mode() is None:
+        return torch.ops.aten._thnn_fused_lstm_cell(from_input, from_state, c)[:2]
+    i, f, g, o = (from_input + from_state).chunk(4, -1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+class GRU(Memory):
+    """A gated recurrent unit (Cho et al., arXiv:1406.1078), as `torch.nn.GRUCell` defines it."""
+
+    def __init__(self, features: int, config: ModelConfig, size: int = GRU_SIZE) -> None:
+        super().__init__()
+        self.width = self.state_width = size = WIDTH.check("model.memory_config.size", size)
+        self.input = orthogonal(nn.Linear(features, 3 * size), gain=1)
+        self.recurrent = orthogonal(nn.Linear(size, 3 * size), gain=1)
+        # Otherwise half of the state is forgotten at every step, before anything is learned.
+        nn.init.ones_(self.input.bias[size : 2 * size])
+
+    def forward(self, features: Tensor, age: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return super().forward(self.input(features), age, state)  # one product for all steps
+
+    def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        gates, new = features.split(2 * self.width, -1)
+        old_gates, old = self.recurrent(state).split(2 * self.width, -1)
+        reset, keep = (gates + old_gates).sigmoid().chunk(2, -1)
+        state = torch.lerp(new.addcmul(reset, old).tanh(), state, keep)
+        return state, state

@@ -1,7 +1,6 @@
 """The policy network: an observation filter and a body."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -159,7 +158,8 @@ class PolicyNetwork(nn.Module):
         """Return the output, and what the value head was given if the body has one."""
         if not self.mode_dependent:
             return self.outputs(rows, length)
-        with self._in_the_right_mode():
+        trains = torch.is_grad_enabled() and not self.trains_in_eval_mode
+        with in_eval_mode(() if trains else self.mode_dependent):
             return self.outputs(rows, length)
 
     def outputs(self, rows: Mapping[str, Tensor], length: int = 1) -> tuple[Output, Tensor | None]:
@@ -178,19 +178,6 @@ class PolicyNetwork(nn.Module):
             distribution = self.body.distribution(params)
         return Output(distribution, value, states), next(iter(features), None)
 
-    def policy_alone(self, rows: Mapping[str, Tensor]) -> Distribution:
-        """Run only the policy of a body that `has_separate_critic`."""
-        body: Any = self.body
-        with self._in_the_right_mode():
-            params = body.policy_alone(self.inputs(rows, self.input_views))
-        return body.distribution(self._masked(params, rows))
-
-    def value_alone(self, rows: Mapping[str, Tensor]) -> Tensor:
-        """Run only the critic of a body that `has_separate_critic`."""
-        body: Any = self.body
-        with self._in_the_right_mode():
-            return body.value_alone(self.inputs(rows, self.input_views))
-
     def row_of(self, output: Output, action: Tensor) -> dict[str, Tensor]:
         """Return what the tape keeps of a step in which it took this action."""
         distribution = output.distribution
@@ -206,12 +193,6 @@ class PolicyNetwork(nn.Module):
     def copy(self) -> Self:
         """Return a copy with its own weights."""
         return deepcopy(self, {id(self._flat): None})
-
-    def features(self, rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Return what the heads of an actor-critic without memory are given."""
-        body: Any = self.body
-        with self._in_the_right_mode():
-            return body.features(self.inputs(rows, self.input_views), rows["age"][None], None)[:2]
 
     def inputs(self, rows: Mapping[str, Tensor], views: Mapping[str, View]) -> dict[str, Any]:
         """Return the observation and these views, as a body gets them."""
@@ -267,11 +248,6 @@ class PolicyNetwork(nn.Module):
             return params
         logits = params[:, :masked].where(self.filter.legal_actions(rows["obs"]), ILLEGAL_LOGIT)
         return torch.cat([logits, params[:, masked:]], 1)
-
-    def _in_the_right_mode(self) -> AbstractContextManager[None]:
-        """Use training mode only for calls that compute gradients."""
-        trains = torch.is_grad_enabled() and not self.trains_in_eval_mode
-        return in_eval_mode(() if trains else self.mode_dependent)
 
     def _sequences(self, rows: Mapping[str, Tensor]) -> Sequences:
         return Sequences.of(rows, partial(self.inputs, views=self.input_views))

@@ -89,9 +89,7 @@ class ActorCritic(_Standard):
         self.value_head = orthogonal(nn.Linear((self.value_post or self.post).width, 1), gain=1.0)
         self.value_features = self.value_head.in_features
         self._add_noise(self.post.width, encoders)
-        memory = self.trunk.memory
-        self.has_separate_critic = not (config.shares_trunk or memory or state_size or chain)
-        if memory is not None:
+        if (memory := self.trunk.memory) is not None:
             self.state_view = View("state", memory.state_shift)
             self.state_shape = (memory.state_width * (1 if config.shares_trunk else 2),)
 
@@ -103,37 +101,21 @@ class ActorCritic(_Standard):
         self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
     ) -> tuple[Any, Tensor, Tensor | None, Tensor]:
         """For an action chain, the first result is a `Conditional`, and not parameters."""
-        features, value_features, states, options = self.features(inputs, age, state)
-        value = self.value_head(value_features).squeeze(-1)
-        if options is not None:
-            return partial(self.policy_head, features, options), value, states, value_features
-        return self._params(self.policy_head(features), features), value, states, value_features
-
-    def policy_alone(self, inputs: Mapping[str, Any]) -> Tensor:
-        features = self.post(self.trunk(inputs)[0])
-        return self._params(self.policy_head(features), features)
-
-    def value_alone(self, inputs: Mapping[str, Any]) -> Tensor:
-        assert self.value_trunk is not None
-        assert self.value_post is not None
-        return self.value_head(self.value_post(self.value_trunk(inputs)[0])).squeeze(-1)
-
-    def features(
-        self, inputs: Mapping[str, Any], age: Tensor, state: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None, Options | None]:
-        """Return what the two heads are given, the states, and an action chain's options."""
         if self.value_trunk is None:
             features, states, options = self.trunk(inputs, age, state)
-            value_features = features
+            for_value = features
         else:
             own, critics = (None, None) if state is None else state.chunk(2, -1)
             features, states, options = self.trunk(inputs, age, own)
             joined = inputs["global_state"] if self.has_central_critic else None
-            value_features, critics, _ = self.value_trunk(inputs, age, critics, joined)
+            for_value, critics, _ = self.value_trunk(inputs, age, critics, joined)
             states = None if critics is None else torch.cat([states, critics], -1)
         features = self.post(features)
-        value_features = features if self.value_post is None else self.value_post(value_features)
-        return features, value_features, states, options
+        value_features = features if self.value_post is None else self.value_post(for_value)
+        value = self.value_head(value_features).squeeze(-1)
+        if options is not None:
+            return partial(self.policy_head, features, options), value, states, value_features
+        return self._params(self.policy_head(features), features), value, states, value_features
 
 
 class _Tower(Trunk):

@@ -10,16 +10,16 @@ from rlkit.plugins.hookspecs import Register, hookimpl
 @hookimpl
 def register_models(register: Register) -> None:
     register("mlp", "rlkit.models.encoders:MLP")
-    register("cnn", "rlkit.models.encoders:CNN")
-    register("items", "rlkit.models.encoders:ItemsAndMore")
+    register("cnn", "rlkit.models.encoders:ByParts")
+    register("items", "rlkit.models.encoders:ByParts")
     register("td7", "rlkit.algorithms.td7:Encoder")
 
 
 @hookimpl
 def register_memories(register: Register) -> None:
-    register("lstm", "rlkit.models.lstm:LSTM")
+    register("lstm", "rlkit.models.memory:LSTM")
     register("attention", "rlkit.models.attention:Attention")
-    register("gru", "rlkit.models.gru:GRU")
+    register("gru", "rlkit.models.memory:GRU")
     register("hybrid", "rlkit.models.hybrid:Hybrid")
 
 

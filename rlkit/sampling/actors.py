@@ -15,7 +15,7 @@ from rlkit.execution.staging import Staging
 from rlkit.job import PolicyJob
 from rlkit.models.distributions import ILLEGAL_LOGIT
 from rlkit.models.network import Output, PolicyNetwork
-from rlkit.models.ragged import padded_to
+from rlkit.models.obs_filter import padded_to
 from rlkit.models.recorders import acting_recorder, on_fallback
 from rlkit.seeding import Stream
 

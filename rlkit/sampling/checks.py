@@ -68,6 +68,5 @@ def check_observations(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCod
 
 
 def check_masks(lanes: np.ndarray, obs: np.ndarray, codec: ObservationCodec) -> None:
-    has_masks = codec.mask_size or (codec.tail and codec.tail.chain)
-    if has_masks and (row := codec.first_dead_end(obs)) is not None:
+    if codec.has_masks and (row := codec.first_dead_end(obs)) is not None:
         raise BadStepError(int(lanes[row]), "the action mask leaves no legal action")

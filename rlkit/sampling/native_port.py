@@ -86,8 +86,8 @@ class NativeSteps:
         pairs, is_wanted = seen_by_torch(
             (
                 [
-                    (stored.obs, _plain(own.observations), own.action_masks),
-                    (stored.final_obs, _plain(own.final_observations), own.final_action_masks),
+                    (stored.obs, own.observations, own.action_masks),
+                    (stored.final_obs, own.final_observations, own.final_action_masks),
                 ],
                 copies.reshape(-1, *[1] * (stored.obs.ndim - 1)),
             )
@@ -149,10 +149,3 @@ class _NoInfos(dict[int, dict[Any, Any]]):
 
 def _refuse(copies: np.ndarray, results: np.ndarray) -> None:
     raise BadStepError(int(copies[0]), f"the native step returned {results[0]}")
-
-
-def _plain(arrays: Any) -> Any:
-    """Return Gymnasium's nested arrays in plain dicts and lists."""
-    if isinstance(arrays, dict):
-        return {key: _plain(part) for key, part in arrays.items()}
-    return list(map(_plain, arrays)) if isinstance(arrays, tuple) else arrays

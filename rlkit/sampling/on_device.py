@@ -25,7 +25,7 @@ from rlkit.sampling.collector import Collector
 from rlkit.sampling.driver import Poll
 from rlkit.sampling.episodes import CLOCK, LANE, Episodes
 from rlkit.sampling.rollout import Filled
-from rlkit.sampling.sampler import HostSampler
+from rlkit.sampling.sampler import Sampler
 from rlkit.sampling.tensor_batch import TensorBatch, layout_on
 from rlkit.sampling.tensor_port import TensorPort
 from rlkit.sampling.tick import Tick
@@ -174,7 +174,7 @@ class DeviceRollout:
         return {fault: where.any() for fault, where in faults.items()}
 
 
-class DeviceSampler(HostSampler):
+class DeviceSampler(Sampler):
     """The sampler of an env that may not be made twice, and so is only ever reset."""
 
     _rollouts: DeviceRollout

@@ -18,12 +18,12 @@ from rlkit.planning.budget import Progress
 from rlkit.sampling.actors import Actor
 from rlkit.sampling.collector import Collector
 from rlkit.sampling.driver import Poll
-from rlkit.sampling.sampler import HostSampler, OpenRollouts, Sample
+from rlkit.sampling.sampler import OpenRollouts, Sample, Sampler
 
 _POLL_S, _CLOSE_TIMEOUT_S = 0.02, 2
 
 
-class OverlappingSampler(HostSampler):
+class OverlappingSampler(Sampler):
     """A sampler that works in a thread while the learner trains.
 
     Its actors have copies of the networks, which change only when a batch is handed over.

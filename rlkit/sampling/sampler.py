@@ -1,6 +1,5 @@
 """The sampler, which collects the plan's batches from a vector env."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -32,6 +31,7 @@ from rlkit.sampling.tick import all_episodes
 from rlkit.seeding import Stream, generator
 
 OpenRollouts = Callable[[Job, Sequence[Collector], Episodes, int, CallLog], Rollouts]
+_UPDATES_IN_A_ROUND = 100
 
 
 class Sample(NamedTuple):
@@ -46,10 +46,19 @@ class Sample(NamedTuple):
         return sum(batch.size for batch in self.batches.values())
 
 
-class Sampler(ABC):
-    """If a failure leaves its envs in the middle of a step, it starts them again when next used."""
+class Sampler:
+    """Fills the collectors' tapes, by rollouts here, in worker processes or on Ray.
 
-    def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
+    If a failure leaves its envs in the middle of a step, it starts them again when next used.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        collectors: Sequence[Collector],
+        progress: Progress,
+        open_rollouts: OpenRollouts,
+    ) -> None:
         self._job, self._plan, self._progress = job, job.plan.sampling, progress
         self.collectors, self.opponents = collectors, opponents_among(collectors)
         self.episodes = episodes_of(job.env, collectors, self._plan.env_copies)
@@ -60,6 +69,17 @@ class Sampler(ABC):
         self._is_broken = False
         self.counts: Counter[str] = Counter()
         """This iteration's metrics so far."""
+        self._open_rollouts = open_rollouts
+        self._rollouts = open_rollouts(
+            job, collectors, self.episodes, progress.iterations, self.calls
+        )
+        self._ended_before: int | None = None
+        """How many episodes had ended when the unfinished batch, if any, was opened."""
+        self._filled: Filled | None = None
+        self._all_episodes = all_episodes(collectors, self.episodes)
+        self._round: list[Part] = []
+        self._noise_steps, self._timesteps = 1, progress.timesteps
+        """Those of all earlier batches, which with overlap `progress` may not have yet."""
 
     def collect(self, poll: Poll = lambda: None) -> Sample:
         """`poll` may pause it between steps. The next call then goes on with that batch."""
@@ -114,14 +134,15 @@ class Sampler(ABC):
     @property
     def port(self) -> Port | None:
         """That of envs which this process steps or waits for, on the host."""
-        return None
+        rollouts = getattr(self, "_rollouts", None)  # which `free` deletes
+        return rollouts.port if isinstance(rollouts, Rollout) else None
 
     @property
     def steps_under_way(self) -> int:
         """Those that have reached this process, of the batch that is being sampled."""
         return sum(int(c.taken.sum()) // c.spec.seats for c in self.collectors[:1])
 
-    def settle(self, poll: Poll = lambda: None) -> None:  # noqa: B027
+    def settle(self, poll: Poll = lambda: None) -> None:
         """Wait for any sampling that is going on in the background."""
 
     def pause_envs(self) -> None:
@@ -134,78 +155,15 @@ class Sampler(ABC):
         for collector in self.collectors:
             collector.actor.close()
             del collector.tape, collector.places
+        del self._rollouts
 
     def start_again(self) -> None:
         """Begin new episodes, after something else has used the envs."""
         self._restart()
         self._is_broken = False
 
-    @property
-    def _keeps_its_envs(self) -> bool:
-        """Whether a restart only resets them."""
-        return self._job.env.traits.one_per_process
-
-    @abstractmethod
     def take_metrics(self) -> dict[str, float]:
-        """About the batches since the last call."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def _collect(self, poll: Poll) -> Sample: ...
-
-    @abstractmethod
-    def _call(self, call: Call) -> list[Any]: ...
-
-    @abstractmethod
-    def _restart(self) -> None: ...
-
-    def _drop_the_batch(self) -> None:
-        """Forget the steps of a compiled env that has proved wrong. The new envs are in Python."""
-        logger.info("the unfinished batch is dropped, and the episodes start again.")
-        self.start_again()
-        for episodes in all_episodes(self.collectors, self.episodes):
-            episodes.taken = []
-
-    def _mend(self) -> None:
-        if self._is_broken:
-            logger.info(
-                "the envs were left in the middle of a step, so they are started again. "
-                "The episodes in flight are not scored."
-            )
-            self.start_again()
-
-
-class HostSampler(Sampler):
-    """Fills the collectors' tapes, by rollouts here, in worker processes or on Ray."""
-
-    def __init__(
-        self,
-        job: Job,
-        collectors: Sequence[Collector],
-        progress: Progress,
-        open_rollouts: OpenRollouts,
-    ) -> None:
-        super().__init__(job, collectors, progress)
-        self._open_rollouts = open_rollouts
-        self._rollouts = open_rollouts(
-            job, collectors, self.episodes, progress.iterations, self.calls
-        )
-        self._ended_before: int | None = None
-        """How many episodes had ended when the unfinished batch, if any, was opened."""
-        self._filled: Filled | None = None
-        self._all_episodes = all_episodes(collectors, self.episodes)
-        self._round: list[Part] = []
-        self._noise_steps, self._timesteps = 1, progress.timesteps
-        """Those of all earlier batches, which with overlap `progress` may not have yet."""
-
-    @property
-    def port(self) -> Port | None:
-        rollouts = getattr(self, "_rollouts", None)  # which `free` deletes
-        return rollouts.port if isinstance(rollouts, Rollout) else None
-
-    def take_metrics(self) -> dict[str, float]:
+        """Return those of the batches since the last call."""
         counts, self.counts = self.counts, Counter()
         if self.opponents is not None:
             counts["self_play/pool_size"] = len(self.opponents.pool.snapshots)
@@ -231,9 +189,25 @@ class HostSampler(Sampler):
         self._rollouts.close()
         self._round = []
 
-    def free(self) -> None:
-        super().free()
-        del self._rollouts
+    @property
+    def _keeps_its_envs(self) -> bool:
+        """Whether a restart only resets them."""
+        return self._job.env.traits.one_per_process
+
+    def _drop_the_batch(self) -> None:
+        """Forget the steps of a compiled env that has proved wrong. The new envs are in Python."""
+        logger.info("the unfinished batch is dropped, and the episodes start again.")
+        self.start_again()
+        for episodes in self._all_episodes:
+            episodes.taken = []
+
+    def _mend(self) -> None:
+        if self._is_broken:
+            logger.info(
+                "the envs were left in the middle of a step, so they are started again. "
+                "The episodes in flight are not scored."
+            )
+            self.start_again()
 
     def _call(self, call: Call) -> list[Any]:
         return self._rollouts.call(call)
@@ -301,6 +275,40 @@ class HostSampler(Sampler):
         if not plan.smallest_batch <= size <= plan.largest_batch:
             raise RuntimeError(f"A batch of {size} steps breaks the plan: {plan}.")
         return sample
+
+
+class NoSampler(Sampler):
+    """The sampler of a run with no env. Its samples only say how many updates to make next."""
+
+    def __init__(self, job: Job, collectors: Sequence[Collector], progress: Progress) -> None:
+        super().__init__(job, collectors, progress, lambda *_: _NoEnvs())
+
+    def take_metrics(self) -> dict[str, float]:
+        self.counts.clear()
+        return {"batch/episodes": 0}
+
+    def _collect(self, poll: Poll) -> Sample:
+        poll()
+        plan, done = self._job.plan, self.counts["updates"]
+        in_the_budget = (plan.budget.timesteps or 0) - self._progress.timesteps
+        updates = min(_UPDATES_IN_A_ROUND, max(1, plan.steps_per_iteration - done))
+        updates = min(updates, in_the_budget) if in_the_budget > 0 else updates
+        self.counts["updates"] += updates
+        return Sample({}, updates)
+
+
+class _NoEnvs:
+    def fill(self, size: int, poll: Poll) -> Filled:
+        raise NotImplementedError
+
+    def call(self, call: Call) -> list[Any]:
+        raise ConfigError(f"call('{call.name}'): a run on logs alone has no env copies.")
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def close(self) -> None:
+        pass
 
 
 def _own(arguments: Any) -> Any:

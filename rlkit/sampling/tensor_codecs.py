@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from gymnasium import spaces
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -59,7 +58,7 @@ class TensorCodecs:
 
 def _features(part: Part, given: Tensor) -> Tensor:
     one_hots = pieces_of(part, given)
-    if isinstance(part.space, spaces.Box | spaces.MultiBinary):
+    if not part.is_one_hot:
         return one_hots[0]
     # A category outside the space must stop the run, as it does on the host.
     return torch.cat([each / each.any(1, keepdim=True) for each in one_hots], 1)

@@ -44,12 +44,11 @@ from rlkit.sampling.diagnostics import Diagnostics
 from rlkit.sampling.driver import Poll
 from rlkit.sampling.episodes import Episodes, policy_prefix, under_policy
 from rlkit.sampling.evaluation import Evaluator, Played
-from rlkit.sampling.no_sampler import NoSampler
 from rlkit.sampling.on_device import DeviceSampler
 from rlkit.sampling.opponents import with_opponents
 from rlkit.sampling.overlap import OverlappingSampler
 from rlkit.sampling.rollout import Rollouts
-from rlkit.sampling.sampler import HostSampler, Sample, Sampler
+from rlkit.sampling.sampler import NoSampler, Sample, Sampler
 from rlkit.seeding import Stream, derive_seed, seed_globals, seed_torch
 from rlkit.training.history import history_metrics
 from rlkit.training.rounds import Rounds
@@ -374,7 +373,7 @@ class TrainingLoop:
     def _make_rounds(self) -> Rounds | None:
         learner, sampler = next(iter(self.learners.values())), self.sampler
         is_alone = not (self.is_team or self._job.config.data.record or self.plan.sampling.overlap)
-        if is_alone and isinstance(learner, OffPolicyLearner) and isinstance(sampler, HostSampler):
+        if is_alone and isinstance(learner, OffPolicyLearner) and not self.plan.is_offline:
             return Rounds(sampler, learner, self._count)
         return None
 
@@ -400,7 +399,7 @@ class TrainingLoop:
         open_rollouts = _open_ray_rollouts if job.plan.sampling.on_ray else open_local_rollout
         if job.plan.sampling.overlap:
             return OverlappingSampler(job, collectors, self.progress, open_rollouts, self.models)
-        return HostSampler(job, collectors, self.progress, open_rollouts)
+        return Sampler(job, collectors, self.progress, open_rollouts)
 
 
 def _pause_envs(reference: ref[Sampler]) -> None:

@@ -11,7 +11,7 @@ from rlkit.execution.clock import clock
 from rlkit.execution.routine import Part
 from rlkit.learning.off_policy import OffPolicyLearner
 from rlkit.sampling.driver import Poll
-from rlkit.sampling.sampler import HostSampler
+from rlkit.sampling.sampler import Sampler
 
 # A signal waits for the end of a round, and longer ones would gain next to nothing.
 _LONGEST_ROUND_S = 0.02
@@ -22,7 +22,7 @@ class Rounds:
 
     def __init__(
         self,
-        sampler: HostSampler,
+        sampler: Sampler,
         learner: OffPolicyLearner,
         count: Callable[[int, int, float], None],
     ) -> None:

@@ -13,7 +13,7 @@ from rlkit.envs.spaces.ragged import bucket
 from rlkit.inference.onnx import largest_gap, to_onnx
 from rlkit.inference.policy import Policy
 from rlkit.inference.portable import PortableStep
-from rlkit.models.ragged import padded_to
+from rlkit.models.obs_filter import padded_to
 from tests.helpers import (
     collect,
     fresh_model,

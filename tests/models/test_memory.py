@@ -16,8 +16,7 @@ from rlkit.data.epochs import Epoch
 from rlkit.inference.policy import Policy
 from rlkit.learning.device_batch import DeviceBatch
 from rlkit.models.attention import Attention
-from rlkit.models.gru import GRU
-from rlkit.models.lstm import LSTM
+from rlkit.models.memory import GRU, LSTM
 from tests.cases import SOMETIMES, sample
 from tests.helpers import (
     collect,

@@ -42,7 +42,7 @@ def test_gsde_is_a_linear_function_of_the_features_with_the_deviation_that_it_st
     rows = {"obs": torch.arange(1.0, 7)[:, None] / 4, "age": torch.zeros(6, dtype=torch.int32)}
     with torch.no_grad():
         model.body.noise.log_std.normal_()
-        distribution, features = model(rows).distribution, model.features(rows)[0]
+        distribution, features = model(rows).distribution, model.body.trunk(rows)[0]
         matrix = torch.randn(3, 2)
         sample = distribution.sample_with(matrix.flatten().expand(6, -1))
         expected = features @ (matrix * model.body.noise.log_std.exp())

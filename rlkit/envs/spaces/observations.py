@@ -69,6 +69,8 @@ class ObservationCodec:
         """
         self.has_mask_key = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self.mask_groups, self.mask_size = mask_groups, sum(mask_groups)
+        self.has_masks = bool(mask_groups or chain)
+        """Whether its rows say which actions are legal."""
         self._group_starts = np.cumsum([0, *mask_groups[:-1]])
         self.tree = _read_tree(space, options.read_keys)
         fixed = (leaf for leaf in leaves(self.tree) if isinstance(leaf[1], Part))
@@ -155,8 +157,7 @@ class ObservationCodec:
     def check(self, observation: Any, mask: Any) -> None:
         """Raise a ValueError if this cannot be encoded, or leaves no action to take."""
         stored = np.asarray(self.encode(observation, mask))[None]
-        has_masks = self.mask_size or (self.tail is not None and self.tail.chain is not None)
-        if has_masks and self.first_dead_end(stored) is not None:
+        if self.has_masks and self.first_dead_end(stored) is not None:
             raise ValueError("the action mask leaves no legal action")
 
     def encode_many(self, observations: Any, rows: int, mask: Any = None) -> np.ndarray:
@@ -213,10 +214,10 @@ class ObservationCodec:
         space, values = part.space, self.region(stored, part)
         if isinstance(space, spaces.Box) and values.dtype == np.float64 and space.dtype.kind == "f":
             return values.reshape(len(stored), *space.shape).copy()
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        if part.is_one_hot:
+            starts, counts = part.categories
             index = values.nonzero()[1].reshape(len(stored), len(counts))
-            values = index - (counts.cumsum() - counts) + np.ravel(space.start)
+            values = index - (counts.cumsum() - counts) + starts
         return values.astype(space.dtype).reshape(len(stored), *space.shape)
 
     def set_entry(self, stored: np.ndarray, key: str, given: Any) -> None:

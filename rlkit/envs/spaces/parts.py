@@ -38,6 +38,12 @@ class Part:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
     @property
+    def categories(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a part that is one-hot: each choice's first value, and its number of options."""
+        space = self.space
+        return np.ravel(space.start), np.ravel(space.nvec if hasattr(space, "nvec") else space.n)
+
+    @property
     def holds_floats(self) -> bool:
         return isinstance(self.space, spaces.Box) and self.space.dtype.kind == "f"
 
@@ -114,8 +120,8 @@ class Part:
             raise ValueError(f"holds {array[wrong][0]:g}, which is not a {space.dtype}")
         if not self.is_one_hot:
             return array
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        index = array - np.ravel(space.start)
+        starts, counts = self.categories
+        index = array - starts
         if not ((index >= 0) & (index < counts) & (index % 1 == 0)).all():
             raise ValueError(f"is {array.squeeze()}, which is not in {space}")
         one_hot = np.zeros((rows, *self.shape), np.float32)

@@ -75,8 +75,7 @@ def _writer(part: Part, region: np.ndarray) -> Write:
 
         return write_one_hot
     if part.is_one_hot:
-        starts = np.ravel(space.start).tolist()
-        spans = list(zip(starts, np.ravel(space.nvec).tolist(), strict=True))
+        spans = list(zip(*(each.tolist() for each in part.categories), strict=True))
 
         def write_one_hots(index: int, value: Any) -> bool:
             if not _is_an_array(value, space.shape, "iu"):

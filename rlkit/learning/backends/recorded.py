@@ -26,7 +26,7 @@ from rlkit.learning.device_batch import DeviceBatch
 from rlkit.learning.metric_sums import Totals
 from rlkit.learning.minibatches import Minibatch
 from rlkit.learning.replay_sampler import ReplaySampler
-from rlkit.models.ragged import padded_to
+from rlkit.models.obs_filter import padded_to
 from rlkit.planning.learning import LearningPlan
 
 _MOST_PHASES = 32

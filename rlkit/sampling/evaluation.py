@@ -175,12 +175,12 @@ class Evaluator:
     def _admitted(self, port: AsyncPort, tick: Tick, lacking: int) -> np.ndarray:
         """Return the copies to answer. Of the episodes that start, only those lacking will count.
 
-        The others are answered too where they can be, since one caller may step several together.
+        The others wait, unless all is silent: one caller may step several episodes together.
         """
         has_begun, counts = (tick.episodes.age > 0) | port.under_way, ~port.is_partial
         spare = (port.buffers.ready & ~has_begun & counts).nonzero()[0]
         spare, wanted = spare[lacking - (has_begun & counts).sum() :], np.ones_like(counts)
-        if self._leaves_whole_episodes:
+        if self._leaves_whole_episodes or not port.is_silent:
             wanted[spare] = False
         else:
             port.is_partial[spare] = True

@@ -8,12 +8,15 @@ from gymnasium import spaces
 
 import rlkit
 from tests.helpers import collect, learn, loop_for
+from tests.simulators import TalliedCallers
+
+SPACES = spaces.Box(0, 1e6, (2,)), spaces.Discrete(2)
 
 
 class Shuffled(rlkit.AsyncEnv):
     """Shows (episode, step), pays the episode's number, and answers in a random order."""
 
-    observation_space, action_space = spaces.Box(0, 1e6, (2,)), spaces.Discrete(2)
+    observation_space, action_space = SPACES
 
     def __init__(self, made, max_episode_steps=None):
         self.made = made
@@ -98,6 +101,27 @@ def test_the_first_episodes_to_start_are_evaluated_and_not_the_first_to_end():
     with loop_for(partial(Callers, made := []), settings, N=20) as loop:
         mean = loop.evaluate()["evaluation/length_mean"]
     assert mean == pytest.approx(np.mean(made[0].lengths[:6]))
+
+
+class InStep(Callers):
+    """One caller, which goes on only when all its episodes have their actions."""
+
+    def receive(self, timeout_s):
+        events, self.events = self.events, []
+        is_answered = len(self.asked) == len(self.places)
+        while is_answered and self.asked:
+            events += super().receive(timeout_s)
+        return events
+
+
+@pytest.mark.parametrize("kind", [InStep, TalliedCallers])
+def test_an_evaluation_ends_in_whatever_order_callers_go(kind):
+    env = partial(kind, []) if kind is InStep else partial(kind, *SPACES, 3)
+    settings = {"evaluation.every_iterations": 1, "evaluation.episodes": 3, "fast_path": False}
+    with loop_for(env, settings, B=10, N=5, epochs=1) as loop:
+        for _ in range(3):
+            learn(loop, collect(loop))
+            assert loop.evaluate()["evaluation/episodes"] == 3
 
 
 def test_an_evaluation_env_is_another_one():

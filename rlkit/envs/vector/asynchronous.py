@@ -20,6 +20,8 @@ class AsyncPort(PacedPort):
     """A copy is ready from the event that brings it an observation until it is sent an action."""
 
     is_paced = True
+    is_silent = False
+    """Whether the latest `receive` waited in vain."""
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class AsyncPort(PacedPort):
     def receive(self) -> None:
         buffers, events, steps = self.buffers, self._events, 0
         events.extend(self._arrivals(0 if events else WAIT_S))
-        buffers.stepped[:] = False
+        buffers.stepped[:], self.is_silent = False, not events
         while events and steps < self.most_received:
             copy = (event := events[0]).copy
             if buffers.stepped[copy] and isinstance(event, Abandoned):

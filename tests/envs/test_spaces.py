@@ -66,7 +66,7 @@ def test_bytes_stay_bytes_until_the_model_scales_them():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.OneOf([spaces.Discrete(2), spaces.Discrete(3)]), None, "OneOf"),
+        (spaces.Space(), None, "is a Space"),
         (None, spaces.Text(5), "Text actions"),
     ],
 )
@@ -79,7 +79,7 @@ def test_an_encoder_gets_nested_observations_whole_with_images_channels_first():
     job = make_job(partial(Sampled, NESTED))
     given, obs_filter = NESTED.sample(), fresh_model(job).filter
     stored = job.env.observations.encode(given)[None]
-    got = obs_filter.unpack(obs_filter(torch.from_numpy(stored)))
+    got = obs_filter.unpack(obs_filter(rows := torch.from_numpy(stored)), rows)
     assert stored.nbytes == 4 * (2 + 3 + 2) + 108  # the image's 105 bytes, padded
     np.testing.assert_allclose(got["screen"][0], given["screen"].transpose(2, 0, 1) / 255, 1e-6)
     np.testing.assert_array_equal(got["body"]["speed"][0], given["body"]["speed"])

@@ -28,6 +28,11 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
 class Choice(Categorical):
     """A categorical distribution that may have been padded to any width."""
 
+    noise_width = 1
+
+    def noise_from(self, uniform: Tensor) -> Tensor:
+        return uniform
+
     def sample_with(self, noise: Tensor) -> Tensor:
         return pick(self.params.exp(), noise)
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.envs.spaces.actions import ActionCodec
 from tests.helpers import collect, fresh_model, iterate, keys, loop_for, make_job, model_of
+from tests.plugins.named_values import Names
 from tests.toys import Counter, Sampled
 
 LOW, HIGH = np.float32([-np.inf, 0, -np.inf, 300]), np.float32([np.inf, np.inf, -5, 500])
@@ -66,7 +67,7 @@ def test_bytes_stay_bytes_until_the_model_scales_them():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.Space(), None, "is a Space"),
+        (Names("left", "right"), None, "is a Names"),
         (None, spaces.Text(5), "Text actions"),
     ],
 )

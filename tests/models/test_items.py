@@ -260,6 +260,22 @@ class Scorer(rlkit.Model):
         return self.score(items)[..., 0], self.value.expand(len(items)), None
 
 
+class Restricted(Largest):
+    def action_masks(self):
+        return np.ones(len(self._numbers), bool)
+
+
+@pytest.mark.parametrize("settings", [SAC, DQN, {"model.custom_model": Scorer}])
+def test_pointers_sample_legal_items_as_often_as_they_say(settings):
+    policy = policy_for(Restricted, POINTS | settings)
+    seen, mask = {"numbers": np.linspace(-3, 3, 5)[:, None]}, np.array([1, 0, 1, 1])
+    distribution = policy.distribution([seen] * 5, action_mask=[mask] * 5)
+    odds = distribution.log_prob(torch.arange(5)).exp()
+    drawn = policy.act_batch([seen] * 2000, action_mask=[mask] * 2000, deterministic=False, seed=0)
+    assert set(drawn) == {0, 2, 3}
+    np.testing.assert_allclose(np.bincount(drawn, minlength=5) / 2000, odds, atol=0.035)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),

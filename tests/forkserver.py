@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
@@ -87,7 +88,10 @@ def _serve():
     with socket.socket(fileno=os.dup(0)) as requests:
         while (received := socket.recv_fds(requests, 2**20, 2))[0]:
             request, pipes, *_ = received
-            if not (child := os.fork()):
+            # Python warns of the idle threads of BLAS and Arrow, which prepare for a fork.
+            with warnings.catch_warnings(action="ignore"):
+                child = os.fork()
+            if not child:
                 return *json.loads(request), pipes
             for pipe in pipes:
                 os.close(pipe)

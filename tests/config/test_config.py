@@ -56,6 +56,12 @@ def test_everything_shipped_composes_and_plans_without_a_notice(choice):
         pytest.skip(str(error))
 
 
+def test_one_call_leaves_nothing_in_the_next_ones_config():
+    first = compose_config(values={"optimizer.lr": 0.5, "env.kwargs.size": 3})
+    assert (first.optimizer.lr, first.env.kwargs) == (0.5, {"size": 3})
+    assert compose_config() == DEFAULTS
+
+
 def test_the_default_presets_are_the_schemas_defaults():
     assert compose_config() == DEFAULTS == parse_config(as_plain_data(DEFAULTS))
 

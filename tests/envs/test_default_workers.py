@@ -132,7 +132,7 @@ def test_a_patch_is_noticed_even_where_no_trial_step_reaches_it(plant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", ["np.random.normal()", "random.random()", "torch.randn(1)"])
-def test_so_is_a_global_generator(plant, number):
+def test_a_global_generator_is_noticed_where_no_trial_step_reaches_it(plant, number):
     storm = f"import torch\nclass Storm:\n    def __init__(self):\n        self.size = {number}\n"
     rare = "class Stormy(Plant):\n    def step(self, action):\n        self.pid or Storm()\n"
     exec(f"{storm}{rare}        return super().step(action)", vars(plant))
@@ -165,7 +165,7 @@ def test_what_could_share_state_or_change_the_result_keeps_it_here(plant, settin
     assert why in job.kept_here.why
 
 
-def test_so_do_a_trainer_and_an_instance(plant):
+def test_a_trainer_and_an_instance_keep_the_copies_here(plant):
     assert "Trainer" in job_of("plant:Plant", is_steered=True).kept_here.why
     assert "your own code" in job_of(plant.Plant()).kept_here.why
 

@@ -201,7 +201,7 @@ class Cards(HigherWins):
 
 
 @pytest.mark.parametrize("self_play", [False, True])
-def test_so_does_one_in_a_game(self_play):
+def test_a_custom_encoder_gets_a_games_ids_as_they_are(self_play):
     seen = []
     settings = spied(seen) | {"multi_agent.self_play": {"enabled": self_play}, "fast_path": False}
     with rlkit.Trainer(Cards, keys(settings, B=8, epochs=1)) as trainer:

@@ -164,7 +164,7 @@ def test_what_nothing_would_read_is_refused(hook, method, message):
 
 
 @pytest.mark.parametrize("name", ["previous", "previous_mask"])
-def test_so_is_a_change_to_a_view(name):
+def test_a_change_to_a_view_is_refused(name):
     def postprocess_batch(self, batch):
         batch[name][0] = 1
 

@@ -56,6 +56,17 @@ def test_a_plugins_model_is_compiled_with_no_declaration(install):
     assert loop.learners["default"].recorder.replays
 
 
+def test_a_plugin_that_is_installed_after_a_run_is_found(install, monkeypatch):
+    install("idle", "")
+    settings = {"model.custom_model": "tiny", "model.custom_model_config": {"width": 5}}
+    with pytest.raises(rlkit.ConfigError, match="nothing is registered by that name"):
+        rlkit.Trainer(None, keys(settings))
+    path = list(sys.path)
+    install("good", GOOD)
+    monkeypatch.setattr(sys, "path", path)  # as after pip, only a directory on it has changed
+    rlkit.Trainer(None, keys(settings)).close()
+
+
 def test_a_plugins_estimator_reaches_the_native_backend(install):
     install("good", GOOD)
     with loop_for(None, {"algorithm.advantage_estimator": "sevens"}, B=32, epochs=1) as loop:

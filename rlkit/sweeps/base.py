@@ -1,6 +1,7 @@
 """What rlkit's sweepers share."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,15 +22,14 @@ from rlkit.tracking.objective import direction_for
 from rlkit.tracking.run_dir import RunDir
 from rlkit.tracking.sweep_command import SweepCommand
 
+_NUMBER = re.compile(r"=-?\d[\d.e+-]*$")
+
 
 class SteeringSweeper(Sweeper):
     """One that chooses later jobs by the results of earlier ones."""
 
-    name: str
-    verb: str
-
     def __init__(self, params: Mapping[str, str] | None, **settings: Any) -> None:
-        self._params = params or {}
+        self._params, self._legal = params or {}, set[tuple[str, ...]]()
         self._given: Any = OmegaConf.to_container(OmegaConf.create(settings), resolve=True)
 
     def setup(
@@ -56,7 +56,11 @@ class SteeringSweeper(Sweeper):
     ) -> list[float | None]:
         """Run a job for each of these `params`, numbered from `first`, and return their scores."""
         assert self.launcher is not None
-        self.validate_batch_is_legal(jobs := [[*fixed, *as_arguments(each)] for each in params])
+        jobs = [[*fixed, *as_arguments(each)] for each in params]
+        # Composing takes a tenth of a second, in which no job runs, and any number composes.
+        kinds = {tuple(_NUMBER.sub("", argument) for argument in job): job for job in jobs}
+        self.validate_batch_is_legal([kinds[kind] for kind in kinds if kind not in self._legal])
+        self._legal.update(kinds)
         return [_score(job) for job in self.launcher.launch(jobs, first)]
 
     def _refuse(self, kind: str, changes: Mapping[str, str]) -> None:
@@ -81,7 +85,7 @@ class SteeringSweeper(Sweeper):
         searched = {key: each for key, each in latest.items() if each.is_sweep_override()}
         if not searched:
             raise ConfigError(
-                f"hydra/sweeper={self.name} has nothing to {self.verb}. Give a range, as in "
+                "hydra/sweeper has nothing to search. Give a range, as in "
                 "'optimizer.lr=tag(log,interval(1e-5,1e-2))', or choices: algorithm.gamma=0.9,0.99."
             )
         return searched, [str(o.input_line) for key, o in latest.items() if key not in searched]

@@ -39,8 +39,6 @@ _RULES = {
 class PopulationSweeper(SteeringSweeper):
     """A Hydra sweeper that replaces the worst runs by mutated copies of the best."""
 
-    name, verb = "pbt", "vary"
-
     def sweep(self, arguments: list[str]) -> None:
         searched, self._fixed = self._split(arguments)
         ranges = {key: range_of(each) for key, each in searched.items()}

@@ -8,8 +8,9 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
+from subprocess import Popen
 from threading import Lock, Thread
 from typing import Any
 
@@ -61,26 +62,38 @@ class Host:
         of_hydra = Singleton.get_state() | {"omegaconf_resolvers": self._resolvers}
         request = pickle.dumps((sys.path, sys.argv, cloudpickle.dumps((of_hydra, job))))
         process, line = start_connected("-c", f"import {__name__} as m; m.serve()", handles=())
-        with line, Interrupts(), suppress(OSError, EOFError):
+        with line, Interrupts():
             try:
-                line.sendall(request)
-                while process.poll() is None:  # on Windows, `wait` would hold up Ctrl-C
-                    time.sleep(0.02)
+                answer = _ask(process, line, request)
             except KeyboardInterrupt:
                 line.shutdown(socket.SHUT_WR)
-                process.wait()
                 raise
-            line.setblocking(False)
-            if isinstance(outcome := pickle.loads(line.recv(1 << 16)), BaseException):
-                raise outcome
-            return outcome
-        why = f"The process of job {HydraConfig.get().job.num} ended with {process.wait()}."
-        logger.error(why)
-        raise TrainingError(why)
+            finally:
+                status = process.wait()
+        if not answer:
+            logger.error(
+                why := f"The process of job {HydraConfig.get().job.num} ended with {status}."
+            )
+            raise TrainingError(why)
+        if isinstance(outcome := pickle.loads(answer), BaseException):
+            raise outcome
+        return outcome
 
 
 host = cache(Host)
 """Return this process's."""
+
+
+def _ask(process: "Popen[bytes]", line: socket.socket, request: bytes) -> bytes:
+    """Return nothing if the process ends with no answer."""
+    with suppress(OSError):
+        line.sendall(request)
+        line.settimeout(_LOOK_S)  # on Windows, one long wait would hold up Ctrl-C
+        while True:
+            has_ended = process.poll() is not None  # its children may keep the line open
+            with nullcontext() if has_ended else suppress(TimeoutError):
+                return line.recv(1 << 16)
+    return b""
 
 
 def serve() -> None:

@@ -32,8 +32,6 @@ from rlkit.tracking.sweep_command import key_of
 class OptunaSweeper(SteeringSweeper):
     """A Hydra sweeper whose trials are chosen and pruned by Optuna."""
 
-    name, verb = "optuna", "search"
-
     def sweep(self, arguments: list[str]) -> None:
         optuna = load_optuna()
         settings = SearchSettings.parse(self._given)

@@ -15,6 +15,7 @@ from rlkit.messages import rounded
 from rlkit.planning.plan import Plan
 
 Show = Callable[[dict[str, float]], None]
+Draw = Callable[[str, float | None], object]
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 5.0, 0.25
 _TRAINED = re.compile("policy/([^/]+)/batch/realized")
@@ -56,58 +57,52 @@ def progress_display(plan: Plan, quiet: bool) -> AbstractContextManager[Show]:
         return nullcontext(lambda metrics: None)
     console = Console()
     if console.is_jupyter:
-        return _notebook_bar(plan)
+        return _kept_up(plan, nullcontext(_notebook_bar()))
     if console.is_terminal and parent_process() is None:  # parallel jobs' bars would fight
-        return _bar(plan, console)
+        return _kept_up(plan, _bar(console))
     return _plain_lines(plan)
 
 
 @contextmanager
-def _notebook_bar(plan: Plan) -> Iterator[Show]:
+def _kept_up(plan: Plan, bar: AbstractContextManager[Draw]) -> Iterator[Show]:
+    due, latest = 0.0, dict[str, float]()
+
+    def show(metrics: dict[str, float]) -> None:
+        nonlocal due
+        latest.update(metrics)  # the latest evaluation stays in view
+        if latest and (monotonic() >= due or not metrics):
+            due = monotonic() + _SECONDS_BETWEEN_DRAWINGS
+            done = plan.budget.share_done(latest)
+            draw(_status_line(latest) + _time_left(done, latest), done)
+
+    with bar as draw:
+        try:
+            yield show
+        finally:
+            show({})
+
+
+def _notebook_bar() -> Draw:
     """Plain HTML, since rich's own live display needs ipywidgets."""
     from IPython.display import DisplayHandle
-
-    handle, due, latest = DisplayHandle(), 0.0, None
 
     def content(text: str, done: float | None) -> dict[str, str]:
         value = "" if done is None else f' value="{done:.4f}"'
         return {"text/plain": text, "text/html": f"<progress{value}></progress> {escape(text)}"}
 
-    def draw(metrics: dict[str, float]) -> None:
-        done = plan.budget.share_done(metrics)
-        handle.update(content(_status_line(metrics) + _time_left(done, metrics), done), raw=True)
-
-    def show(metrics: dict[str, float]) -> None:
-        nonlocal due, latest
-        latest = (latest or {}) | metrics  # the latest evaluation stays in view
-        if monotonic() >= due:
-            due = monotonic() + _SECONDS_BETWEEN_DRAWINGS
-            draw(latest)
-
-    handle.display(content("starting", 0), raw=True)
-    try:
-        yield show
-    finally:
-        if latest is not None:
-            draw(latest)
+    (handle := DisplayHandle()).display(content("starting", 0), raw=True)
+    return lambda text, done: handle.update(content(text, done), raw=True)
 
 
 @contextmanager
-def _bar(plan: Plan, console: Console) -> Iterator[Show]:
+def _bar(console: Console) -> Iterator[Draw]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(bar_width=None)
-    with Progress(
-        *columns, console=console, refresh_per_second=1 / _SECONDS_BETWEEN_DRAWINGS
-    ) as bar:
+    rate = 1 / _SECONDS_BETWEEN_DRAWINGS
+    with Progress(*columns, console=console, refresh_per_second=rate) as bar:
         task = bar.add_task("starting", total=None)
-        latest: dict[str, float] = {}
-
-        def show(metrics: dict[str, float]) -> None:
-            done = plan.budget.share_done(metrics)
-            latest.update(metrics)  # the latest evaluation stays in view
-            text = _status_line(latest) + _time_left(done, metrics)
-            bar.update(task, description=text, completed=done or 0, total=done and 1)
-
-        yield show
+        yield lambda text, done: bar.update(
+            task, description=text, completed=done or 0, total=done and 1
+        )
 
 
 @contextmanager

@@ -16,8 +16,9 @@ _MARKS = {
 
 def draw_layout(layout: dict[str, Any], path: Path) -> None:
     lanes, chunk = layout["lanes"], layout["sequence_length"]
-    figure = Figure(figsize=(10, 1.8 + 0.25 * len(lanes)), layout="constrained")
-    axes = figure.subplots()
+    figure = Figure(figsize=(10, height := 1.8 + 0.25 * len(lanes)))
+    # With fixed margins, since finding them would draw it twice, for every job of a sweep.
+    axes = figure.add_axes((0.06, 0.85 / height, 0.925, 1 - 1.2 / height))
     for index, lane in enumerate(lanes):
         edges = sorted({0, lane["steps"], *lane["terminated"], *lane["truncated"]})
         episodes = [(start, end - start) for start, end in pairwise(edges)]
@@ -39,5 +40,5 @@ def draw_layout(layout: dict[str, Any], path: Path) -> None:
     axes.set_yticks(range(len(lanes)))
     axes.set_ylim(len(lanes) - 0.5, -0.5)
     if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(loc="lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=110)

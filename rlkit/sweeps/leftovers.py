@@ -66,6 +66,8 @@ class Leftovers:
         for name in modules:
             if not str(sys.modules[name].__file__).endswith(".py"):
                 return f"{name} is compiled, and cannot be unloaded"
+        if not self._first_size:
+            gc.unfreeze()  # frozen objects are not listed
         self._caches.update(each for each in gc.get_objects() if type(each) is _CACHED_FUNCTION)
         for function in [each for each in self._caches if _holds(each, modules)]:
             function.cache_clear()

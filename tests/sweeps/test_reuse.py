@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import cli, read_results, start_cli, wait_until
+from tests.helpers import cli, read_results, start_cli, untimed, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -58,8 +58,7 @@ def env():
 
 
 def results(job):
-    rows = read_results(f"sweep/{job}")
-    return [{name: x for name, x in row.items() if not name.startswith("time/")} for row in rows]
+    return untimed(read_results(f"sweep/{job}"))
 
 
 def test_a_job_finds_nothing_of_earlier_ones():

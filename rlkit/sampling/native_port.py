@@ -19,8 +19,8 @@ from rlkit.execution.host import native_threads, on_the_host
 from rlkit.execution.native.foreign import Foreign
 from rlkit.execution.routine import Part, When
 from rlkit.execution.twins import seen_by_torch
+from rlkit.models.codecs import TensorCodecs
 from rlkit.models.recorders import bookkeeping_recorder
-from rlkit.sampling.tensor_codecs import TensorCodecs
 
 
 class NativeSteps:

@@ -12,7 +12,7 @@ from rlkit.envs.vector.gym import call_batched
 from rlkit.envs.vector.port import Port, close_env
 from rlkit.envs.vector.tensors import as_tensors, final_observations, needs_final, step_entry
 from rlkit.errors import TrainingError
-from rlkit.sampling.tensor_codecs import TensorCodecs
+from rlkit.models.codecs import TensorCodecs
 from rlkit.seeding import seed_torch
 
 

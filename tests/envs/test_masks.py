@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 import rlkit
 from rlkit.envs.info import EnvInfo
 from rlkit.envs.spaces.flat_masks import flat_mask, flat_masks
-from rlkit.sampling.tensor_codecs import TensorCodecs
+from rlkit.models.codecs import TensorCodecs
 from tests.envs.for_workers import TAXI, Policed, TwoLegal
 from tests.helpers import collect, iterate, keys, learner_of, loop_for
 from tests.toys import Counter, batched

@@ -159,7 +159,7 @@ NO_CNN = Idle("the encoder is not the CNN", lambda use: not use.has_convolutions
 NO_CHANNELS = Idle("the observation has no image with channels", lambda use: not _has_channels(use))
 FIXED_SIZE = Idle(
     "the observation has no Sequence, Graph or text",
-    lambda use: use.policy.env.observations.tail is None,
+    lambda use: not use.policy.env.observations.is_ragged,
 )
 NO_SEQUENCE = Idle(
     "the built-in encoder reads no Sequence", lambda use: "sequence" not in _collections(use)

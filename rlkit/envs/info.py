@@ -102,7 +102,7 @@ class EnvInfo:
 
     def of_any_size(self) -> "EnvInfo":
         """Return it without the limits that its spaces and `env.max_items` set on collections."""
-        if self.observations.tail is None:
+        if not self.observations.is_ragged:
             return self
         return replace(self, options=replace(self.options, max_items=MOST_ITEMS, is_bounded=False))
 

@@ -260,7 +260,7 @@ class EnvSource:
         if self.config.action_space:
             wanted = read_space(self.config.action_space, "env.action_space", info.actions.width)
             info = replace(info, action_space=narrowed(info.action_space, wanted))
-        if self.config.is_batched and info.observations.tail is not None:
+        if self.config.is_batched and info.observations.is_ragged:
             raise ConfigError(
                 f"env.vectorize={self.config.vectorize} stacks observations and masks, so it does "
                 "not work with a Sequence, a Graph, text or dependent actions. Set it to copies."
@@ -293,7 +293,7 @@ class EnvSource:
             ),
             options=self._options[ANY_OTHER],
         )
-        if is_native and info.observations.tail is not None:
+        if is_native and info.observations.is_ragged:
             raise ConfigError(
                 f"{self._setting} has fixed buffers, so it does not work with a Sequence, a Graph, "
                 "text or dependent actions. Write it as a Gymnasium env."

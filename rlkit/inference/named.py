@@ -79,7 +79,7 @@ class NamedReader:
         table = table_columns(given)
         if (values := named_values(given) if table is None else table) is None:
             return given, mask
-        if table is not None and self._codec.tail is not None:
+        if table is not None and self._codec.is_ragged:
             return table_rows(table), mask
         if table is None and self._is_as_an_env_gives_it(values):
             for key in (key for key in self._keys_of_numbers if key in values):

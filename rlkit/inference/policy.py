@@ -215,7 +215,7 @@ class Policy:
         observations = self._reader.read(observations, None)[0]
         if isinstance(observations, list) and any(map(named_values, observations[:1])):
             return False
-        if self._observations.tail is not None:
+        if self._observations.is_ragged:
             return not isinstance(observations, list)
         path, part = self._first_leaf
         try:
@@ -235,7 +235,7 @@ class Policy:
             pairs = zip(observations, masks, strict=True)
             return self._observations.stack([self._encode_one(*pair)[0] for pair in pairs])
         self._require_mask(masks)
-        if self._observations.tail is not None:
+        if self._observations.is_ragged:
             raise ValueError("Observations whose sizes vary cannot be stacked. Give a list.")
         path, part = self._first_leaf
         if (shape := np.shape(at(observations, path))) == part.space.shape:

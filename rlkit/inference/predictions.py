@@ -192,7 +192,7 @@ class Predictor:
 def _require_tabular(model: PolicyNetwork, env: EnvInfo) -> None:
     earlier = {view.column for view in model.acting_views.values()}
     obstacles = {
-        "has observations of varying size or an action chain": env.observations.tail is not None,
+        "has observations of varying size or an action chain": env.observations.is_ragged,
         "reads env.info_keys": model.outcomes_read not in ([], ["reward"]),
         # It could be given only its own, and the rows followed from those that were taken.
         "takes its previous action as an input": "action" in earlier,

@@ -68,7 +68,7 @@ class Side:
     def act(self, frames: Frames, **options: Any) -> Any:
         """Return batched actions. The options are those of `Policy.act_batch`."""
         codec, masks = self.env.observations, frames.get(MASK)
-        if codec.tail is None:
+        if not codec.is_ragged:
             observations = self.inputs.batch(frames)
             if codec.has_mask_key:
                 observations[MASK_KEY] = masks

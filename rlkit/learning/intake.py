@@ -41,7 +41,7 @@ class Intake:
     ) -> None:
         self._postprocessor, self._scaler = postprocessor, postprocessor.reward_scaler
         self._moments, self._sampler, self._buffer = moments, sampler, sampler.buffer
-        self._is_ragged, plan = model.filter.tail is not None, sampler.plan
+        self._is_ragged, plan = model.filter.codec.is_ragged, sampler.plan
         self._may_be_recorded = not (
             self._is_ragged
             or postprocessor.has_callbacks

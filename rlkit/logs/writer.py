@@ -28,7 +28,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def check_recordable(env: EnvInfo, key: str = "data.record") -> None:
-    if env.team or env.observations.tail is not None:
+    if env.team or env.observations.is_ragged:
         other = "several agents" if env.team else "observations of varying size or an action chain"
         raise ConfigError(f"{key} does not work with {other}. Remove it.")
 

@@ -45,7 +45,7 @@ def _in_the_config(config: Config, env: EnvInfo) -> Obstacle | None:
         return Obstacle(f"with env.vectorize={config.env.vectorize} it steps its own copies")
     if env.traits.is_asynchronous:
         return Obstacle("it runs its own copies")
-    if any(spec.env.observations.tail is not None for spec in env.policies):
+    if any(spec.env.observations.is_ragged for spec in env.policies):
         return Obstacle("its observations or its actions vary in size")
     if sampler.asked_workers and not sampler.on_ray:
         fix = "A compiled env needs none: remove the key, and set sampler.num_envs_per_worker."

@@ -61,7 +61,7 @@ def choose_paths(setup: PolicySetup, env: EnvInfo, machine: Machine) -> Paths:
     recorded: BackendKind = "cuda_graph" if machine.is_gpu else "native"
     why_on_host = _needs_the_host(setup, env) if config.env.vectorize == "tensor" else None
     on_device = config.env.vectorize == "tensor" and not why_on_host
-    is_ragged = env.observations.tail is not None
+    is_ragged = env.observations.is_ragged
     is_small = not (config.model.custom_model or has_images(config.model, env) or is_ragged)
     # Weights that change in every round of replay would have to cross to the host as often.
     acts_beside = is_small and config.precision == "float32" and not setup.algorithm.replay

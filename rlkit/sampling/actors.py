@@ -120,7 +120,8 @@ class RecordedActor(Actor):
         self._usual_sizes: Sizes | None = None
         """What collections are padded to in this batch: the largest of the last."""
         self._largest_sizes: Sizes | None = None
-        self._is_fixed = self.takes_noise and model.filter.tail is None
+        self._is_ragged = model.filter.codec.is_ragged
+        self._is_fixed = self.takes_noise and not self._is_ragged
 
     @property
     def has_a_fixed_step(self) -> bool:  # type: ignore[override]
@@ -134,7 +135,7 @@ class RecordedActor(Actor):
     def act(self, inputs: Columns, explore: bool = True) -> Columns:
         if self.recorder.has_fallen_back:
             return super().act(inputs, explore)
-        row = self._run(inputs, None) if self.model.filter.tail is None else self._by_size(inputs)
+        row = self._by_size(inputs) if self._is_ragged else self._run(inputs, None)
         if self.takes_noise:
             return row
         params, value, states = (
@@ -286,7 +287,7 @@ def make_actor(policy: PolicyJob, model: PolicyNetwork, *place: int) -> Actor:
 
 def deployed_actor(model: PolicyNetwork, rng: np.random.Generator) -> Actor:
     """Return an actor for a trained model, which is native wherever that is known to be safe."""
-    if not model.is_recordable or model.device.type != "cpu" or model.filter.tail is not None:
+    if not model.is_recordable or model.device.type != "cpu" or model.filter.codec.is_ragged:
         return Actor(model, rng)
     recorder = Recorder("Acting", model.device, "native", "nothing", owners=partial(list, [model]))
     return RecordedActor(model, rng, recorder)

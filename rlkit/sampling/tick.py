@@ -63,7 +63,7 @@ class Tick:
         """So many episodes in one lane's log raise the flag."""
         self.decoder = ActionWriter(env.actions)
         # Rows whose width varies would need a recording for each.
-        is_ragged = any(collector.codec.tail for collector in collectors)
+        is_ragged = any(collector.codec.is_ragged for collector in collectors)
         self._patience = _TICKS_BEFORE_RECORDING if is_recorded and not is_ragged else np.inf
         self.recorder = bookkeeping_recorder(is_recorded)
         self._made_for: list[Any] = []
@@ -226,7 +226,7 @@ def all_episodes(collectors: Sequence[Collector], whole: Episodes) -> list[Episo
 
 def trimmed(outcome: Outcome, collector: Collector) -> Outcome:
     """Return it without the padding that all of its observations have."""
-    if (codec := collector.codec).tail is None:
+    if not (codec := collector.codec).is_ragged:
         return outcome
     return outcome._replace(
         obs=codec.trimmed(outcome.obs), final_obs=codec.trimmed(outcome.final_obs)

@@ -20,7 +20,7 @@ def history_metrics(batch: Batch, env: EnvInfo) -> dict[str, float]:
     There are none if the batch is too small to tell, or the observations too large.
     """
     codec, choices = env.observations, env.actions.choices
-    if codec.tail is not None or batch.size < _FEWEST_ROWS:
+    if codec.is_ragged or batch.size < _FEWEST_ROWS:
         return {}
     stored = batch["obs"][:_MOST_ROWS]
     if codec.flatten(stored[:1]).size * (1 + sum(choices)) > _MOST_FEATURES:

@@ -33,7 +33,7 @@ class Seen:
         self._config, codec = learner.policy.config, learner.model.filter.codec
         self._has_replay = hasattr(learner, "buffer")
         self._features = observed_features(codec, learner.model.privileged)
-        self._is_kept = codec.tail is None and 0 < len(self._features) <= MOST_FEATURES
+        self._is_kept = not codec.is_ragged and 0 < len(self._features) <= MOST_FEATURES
         self._size = min(_MOST_ROWS, _MOST_NUMBERS // max(1, len(self._features)))
         self._rows, self._count = np.zeros((0, len(self._features)), codec.float_dtype), 0
         self._earlier: list[dict[str, Any]] = []

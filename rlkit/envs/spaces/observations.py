@@ -99,6 +99,8 @@ class ObservationCodec:
             raise ConfigError(f"env.id: the observation space {space} holds nothing to observe.")
 
         is_ragged = bool(self.collections or chain)
+        self.is_ragged: bool = is_ragged
+        """Whether rows vary in width, so that fixed buffers, tables and compiled envs hold none."""
         self.bytes = sum(math.prod(p.shape) for p in self.parts if p.is_bytes and not is_ragged)
         self.floats = self.mask_size + self.features - self.bytes
         self.float_dtype = np.dtype(np.float64 if is_float64 else np.float32)

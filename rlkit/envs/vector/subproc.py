@@ -270,7 +270,7 @@ class WorkersPort(PacedPort):
             self.on_lost(np.unique(lost))
 
     def _copy_rows(self, source: np.ndarray, target: np.ndarray, copies: np.ndarray) -> None:
-        if (codec := self.env.observations).tail is None:
+        if not (codec := self.env.observations).is_ragged:
             places = self._places(copies)
             target[places] = source[places]
             return

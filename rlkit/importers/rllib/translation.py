@@ -109,9 +109,9 @@ def _of_a_policy(algorithm: str, changes: dict[str, Any]) -> Experiment:
 
 
 def _take_keys(algorithm: str, theirs: dict[str, Any], result: Experiment) -> None:
-    spec: AlgorithmSpec = (
-        Registry(()).load("algorithms", OUR_NAMES.get(algorithm, algorithm), "run").spec
-    )
+    registry, our_name = Registry(()), OUR_NAMES.get(algorithm, algorithm)
+    spec: AlgorithmSpec = registry.load("algorithms", our_name, "run").spec
+    spec = spec.with_heads(registry.heads(spec.policy))
     for ours, names in RLLIB_NAMES.items():
         section, _, name = ours.partition(".")
         if section != "algorithm" or spec.reads(name):

@@ -38,6 +38,7 @@ def uses_the_locales_encoding(call):
     )
 
 
+@pytest.mark.slow
 def test_no_text_is_read_or_written_in_the_locales_encoding():
     """On Windows that is seldom UTF-8. ruff's rule sees only files that it knows to be paths."""
     sources = [*ROOT.glob("rlkit/**/*.py"), *ROOT.glob("plugins/*/rlkit_*/**/*.py")]

@@ -39,6 +39,7 @@ def test_a_full_pool_still_spans_the_run():
     assert np.diff([0, *pool.snapshots]).max() <= 2 * 200 / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_each_game_is_played_by_the_snapshot_that_it_drew(fast_path):
     options = league(current=0, uniform=0, prioritized=1, pool_size=2) | {"fast_path": fast_path}

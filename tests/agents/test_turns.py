@@ -197,6 +197,7 @@ def test_published_games_train_as_they_are(env, kwargs, caplog):
     assert "llegal" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_small_board_is_an_image_only_on_request():
     def plan(encoder):
         job = make_job(TIC_TAC_TOE, {"model.encoder": encoder}, workers=0)

@@ -235,6 +235,7 @@ def test_rewards_on_other_terms_and_a_slow_method_are_announced(capsys):
     assert "compute_reward gives 0 for a step that paid -" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_call_to_the_envs_changes_relabelled_rewards_too():
     seen = []
 

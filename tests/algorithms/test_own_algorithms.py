@@ -62,6 +62,7 @@ def test_a_copy_of_the_file_trains_to_the_same_bits(name, monkeypatch):
     torch.testing.assert_close(*pair, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_copy_runs_as_native_code(monkeypatch, capsys):
     name, steady = "sac", {"optimizer.eps": 1e-3}
     eager = train(name, name, fast_path=False, **steady)

@@ -90,6 +90,7 @@ def test_dqn_makes_the_updates_of_stable_baselines(fast_path):
     torch.testing.assert_close(ours, list(peer.q_net.parameters()), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_sac_makes_the_updates_of_stable_baselines(fast_path):
     options = AS_SB3 | {
@@ -115,6 +116,7 @@ def test_sac_makes_the_updates_of_stable_baselines(fast_path):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_tqc_makes_the_updates_of_sb3_contrib(fast_path):
     options = AS_SB3 | {"algorithm.name": "tqc", "optimizer.grad_clip": None, "algorithm.tau": 0.3}

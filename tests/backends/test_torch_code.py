@@ -127,6 +127,7 @@ class Actions:
         self.seen.append(set(batch["action"].tolist()))
 
 
+@pytest.mark.slow
 def test_a_hook_on_all_modules_is_called():
     calls = []
     with nn.modules.module.register_module_forward_hook(lambda *_: calls.append(None)):

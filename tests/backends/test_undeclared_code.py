@@ -95,6 +95,7 @@ def test_an_algorithm_follows_what_its_own_methods_change(when):
     assert_native(like_eager_torch(lambda: {"algorithm.name": Annealed, "strict": True}, M=20))
 
 
+@pytest.mark.slow
 def test_a_name_that_is_computed_is_followed():
     class Clocked:
         clock = "iteration"
@@ -203,6 +204,7 @@ class Counting(nn.Linear):
         return super().forward(obs)
 
 
+@pytest.mark.slow
 def test_a_model_that_changes_as_it_acts_is_given_no_padding():
     run = like_eager_torch(lambda: {"model.custom_model": Counting}, B=81)
     assert (run.paths["learner"], run.paths["actor"]) == ("native", "torch")

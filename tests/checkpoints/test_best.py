@@ -34,6 +34,7 @@ def best_iteration(result):
     return torch.load(result.run_dir / "checkpoints/best.pt")["progress"]["iterations"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "best", "last"), [("max", 4, 8), ("min", 2, 6)])
 def test_any_metric_picks_the_best_and_patience_counts_its_values(mode, best, last):
     result = rlkit.train(Levelled, scripted([2, 1, 2, 5, None, 5, 3, 4, 9], best_mode=mode))

@@ -66,6 +66,7 @@ def on_iteration_end(run):
         raise ArithmeticError("in a callback")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "error"),
     [
@@ -163,6 +164,7 @@ def test_resuming_into_another_directory_is_a_fork():
     assert [read_results(f"sweep/{job}")[-1]["train/lr"] for job in "01"] == [0.1, 0.2]
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_left_to_train_is_not_relabelled():
     train(3)
     before = Path("run/config.yaml").read_text()

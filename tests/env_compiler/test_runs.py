@@ -195,6 +195,7 @@ def test_rounds_of_replay_are_those_in_python():
     assert rows[True] == rows[False]
 
 
+@pytest.mark.slow
 def test_a_long_evaluation_is_compiled_and_plays_the_same(monkeypatch):
     monkeypatch.setattr(compiled_port, "STEPS_BEFORE_EVALUATING", 20)
     monkeypatch.setattr(Compiled, "_note_exit", counting(Compiled._note_exit, exits := []))
@@ -251,6 +252,7 @@ class Tally(Meter):
         return 0.0
 
 
+@pytest.mark.slow
 def test_what_a_compiled_step_has_made_stays_the_object_that_a_call_gave():
     settings = SMALL | {"env.compile": True, "sampler.num_envs_per_worker": 1}
     with rlkit.Trainer(Tally, keys(settings)) as trainer:
@@ -312,6 +314,7 @@ class Diarist(Meter):
         return 0.0
 
 
+@pytest.mark.slow
 def test_a_long_history_is_written_back_with_its_types():
     diaries = []
     for compiles in (True, False):

@@ -195,6 +195,7 @@ def test_a_mask_is_found_though_the_envs_class_never_mentions_one():
         assert collect(loop)["action"].tolist() == [1] * 8
 
 
+@pytest.mark.slow
 def test_a_run_from_before_masks_were_detected_goes_on_without_them():
     rlkit.train(TAXI, keys(ONCE | {"env.detect_masks": False}, B=50), run_dir="run")
     config = Path("run/config.yaml")

@@ -91,6 +91,7 @@ def test_a_worker_has_one_thread_and_no_torch():
         assert not any("torch" in region.path for region in worker.memory_maps())
 
 
+@pytest.mark.slow
 def test_an_exception_in_a_worker_shows_its_traceback_and_saves_the_run():
     with pytest.raises(WorkerError, match=r'(?s)Worker \d .*troubled\.py", line.*at step 100'):
         rlkit.train(partial(Troubled, "raise"), keys(workers=2, N=1, B=60), run_dir="run")

@@ -90,6 +90,7 @@ def assert_all_like_torch(cases, tolerance):
         )
 
 
+@pytest.mark.slow
 def test_pointwise_operations():
     cases = {}
     for name, (function, dtypes) in POINTWISE.items():
@@ -104,6 +105,7 @@ def test_pointwise_operations():
     assert_all_like_torch(cases, 2e-5)
 
 
+@pytest.mark.slow
 def test_reductions_indexing_and_products():
     cases = {}
     for name, (function, dtypes) in REDUCTIONS.items():

@@ -477,6 +477,7 @@ def test_a_probability_out_of_range_raises_torchs_own_error():
         program()
 
 
+@pytest.mark.slow
 def test_every_rule_is_exercised_above():
     seen = set()
     draw = Draws("all")

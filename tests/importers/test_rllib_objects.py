@@ -61,6 +61,7 @@ def config_of(env=None, overrides=()):
 GIVEN = rllib()
 
 
+@pytest.mark.slow
 def test_an_object_and_its_dict_import_as_their_json_does():
     given = GIVEN
     Path("params.json").write_text(json.dumps(given.to_dict(), default=str))

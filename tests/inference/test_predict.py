@@ -71,6 +71,7 @@ def shop(tmp_path_factory):
 NEW = pd.DataFrame({"Shelf": [5, 40, 20], "Weather": ["sun", "rain", "sun"], "Stock": [10, 80, 41]})
 
 
+@pytest.mark.slow
 def test_actions_have_the_logs_names_and_units(shop):
     result, expected = predicted(shop, NEW), rlkit.load_policy(shop).act_batch(NEW)
     assert list(result) == [*NEW, "Order", "Offer", "unfamiliar", "why"]
@@ -353,6 +354,7 @@ def test_no_checkpoint_has_an_observation_of_its_env(monkeypatch):
         assert (coverage.judge(Patients.RECORDS)[0] > 0).mean() <= 0.1
 
 
+@pytest.mark.slow
 def test_many_resumes_keep_the_start_the_end_and_some_of_the_way(monkeypatch):
     own = keys(EAGER | {"stop.iterations": 1}, B=256, M=256, epochs=1)
     short_run(Patients, own)

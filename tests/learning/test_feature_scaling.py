@@ -75,6 +75,7 @@ def test_an_offset_on_a_constant_sensor_changes_next_to_nothing_and_it_is_named(
     assert offset == pytest.approx(usual, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_sizes_of_rare_events_stay_apart():
     def rain(rng):
         return np.float32([rng.uniform(20, 40) * (rng.random() < 0.002)])

@@ -63,6 +63,7 @@ class Bandit(Counter):
         return observation, 100.0 + action, *rest
 
 
+@pytest.mark.slow
 def test_large_rewards_that_differ_a_little_are_told_apart_with_the_defaults():
     settings = keys({"stop.iterations": 15, "env.normalize_reward": True})
     assert rlkit.train(Bandit, settings).history[-1]["episode/return_mean"] > 100.9

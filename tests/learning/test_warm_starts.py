@@ -38,6 +38,7 @@ def files_of(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_every_network_and_no_counter():
     source = rlkit.train(None, SAC | {"stop.iterations": 2})
     before, saved = files_of(source.run_dir), saved_policy(source.checkpoint)
@@ -79,6 +80,7 @@ def test_a_warm_started_run_resumes_without_its_source():
     assert len(rlkit.train(None, {"resume": tuned.run_dir, "stop.iterations": 2}).history) == 2
 
 
+@pytest.mark.slow
 def test_every_policy_of_a_team_starts_warm():
     settings = SMALL | {"env.id": "tests.teams:Unlike", "stop.iterations": 1}
     source = rlkit.train(None, settings)
@@ -143,6 +145,7 @@ def test_a_warm_start_brings_the_critics_and_the_targets(settings):
         torch.testing.assert_close(dict(added[name].state_dict()), dict(saved[expected[name]]))
 
 
+@pytest.mark.slow
 def test_weights_of_another_activation_are_refused_as_a_start():
     base = keys({"stop.iterations": 1}, B=50)
     rlkit.train(overrides=base | team() | {"model.fcnet_activation": "relu"}, run_dir="old")

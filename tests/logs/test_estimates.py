@@ -115,6 +115,7 @@ def test_every_estimator_finds_the_exact_value_however_episodes_end(ending, has_
         assert_finds(found.weighted, truth, 0.25 * truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [6, 40])
 def test_an_end_that_the_observation_does_not_show_counts_once(steps):
     rng, rows = np.random.default_rng(0), np.arange(30 * steps)
@@ -201,6 +202,7 @@ def test_an_action_that_the_logs_never_took_is_not_trusted(has_propensities):
     assert found.weighted is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("push", "is_trusted"), [(0.0, True), (0.55, False)])
 def test_a_steady_push_that_the_logs_show_only_as_noise_is_not_trusted(push, is_trusted):
     rng, rows = np.random.default_rng(0), 4000
@@ -261,6 +263,7 @@ def test_what_is_not_trusted_is_not_the_best_and_has_no_score():
     assert score_of(rows, "estimate/is_trusted") == 0
 
 
+@pytest.mark.slow
 def test_a_run_that_leaves_the_logs_has_no_best_checkpoint_and_no_place_in_a_report():
     table = chain_table(np.array([[1.0, 0.0]] * 3), 100, limits=[4])
     table.to_csv("logs.csv", index=False)
@@ -273,6 +276,7 @@ def test_a_run_that_leaves_the_logs_has_no_best_checkpoint_and_no_place_in_a_rep
         write_report(invocation({"runs": "runs"}))
 
 
+@pytest.mark.slow
 def test_a_policy_is_not_judged_by_the_episodes_that_it_learned_from(capsys):
     chain_table(LOGGED, 8, limits=[30]).to_csv("logs.csv", index=False)
     own = {"algorithm": "bc", "data.path": "logs.csv", "stop.updates": 20}

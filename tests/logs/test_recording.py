@@ -204,6 +204,7 @@ def test_a_resume_under_another_name_leaves_the_first_file_as_it_was_at_the_chec
     assert sorted(recorded_steps("first.csv") + recorded_steps("second.csv")) == trained_steps()
 
 
+@pytest.mark.slow
 def test_a_resume_removes_no_steps_but_its_own(policy):
     rlkit.train(ENV, settings("steps.csv", 2), run_dir="run")
     with policy.record("steps.csv", append=True) as log:
@@ -214,6 +215,7 @@ def test_a_resume_removes_no_steps_but_its_own(policy):
     assert Path("steps.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 @on_posix
 def test_a_run_whose_disk_fills_leaves_whole_rows_and_resumes():
     small = {"model.fcnet_hiddens": [2]}  # so that its checkpoints are smaller than its log

@@ -218,6 +218,7 @@ def test_categories_that_are_numbers_stay_those_numbers(levels, stated):
     assert not unknown >= 0
 
 
+@pytest.mark.slow
 def test_weights_for_other_categories_are_refused():
     own = keys({"algorithm": "bc", "stop.updates": 1, "fast_path": False, "data.one_step": True})
     table(action=[0, 10, 20])

@@ -69,6 +69,7 @@ def test_an_unusable_window_is_refused(window):
         fresh_model(make_job("CartPole-v1", HYBRID | {"model.memory_config": {"window": window}}))
 
 
+@pytest.mark.slow
 def test_a_long_chunk_trains_in_native_code_alone():
     options = HYBRID | {"model.vf_share_layers": True, "model.memory_config": {"window": 16}}
     with loop_for(Sampled, options, N=1, B=130, M=130, L=130, epochs=4) as loop:

@@ -121,6 +121,7 @@ def test_a_pointer_follows_its_item_and_takes_the_first_value_when_there_is_none
     assert policy.act({"numbers": numbers[:0]}, deterministic=False) == 0
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_chain_agrees_with_enumeration():
     env, policy = JobThenMachine(), policy_for(JobThenMachine, BOTH)

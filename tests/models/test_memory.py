@@ -274,6 +274,7 @@ def test_an_lstm_soon_recalls_a_bit_from_12_steps_back(seed):
     assert result.history[-1]["episode/return_mean"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_gru_and_its_gradients_equal_torchs_cell():
     torch.manual_seed(0)
     ours, cell = GRU(3, ModelConfig(), size=5), torch.nn.GRUCell(3, 5)

@@ -69,6 +69,7 @@ def test_with_whole_episodes_each_update_follows_one():
     assert (len(calls), steps) == (10, 70)
 
 
+@pytest.mark.slow
 def test_a_run_stops_where_the_plan_says_and_resumes_without_drift():
     options = {"algorithm.name": "dqn", STARTS: 10, "algorithm.replay_ratio": 0.7}
     options |= {"algorithm.steps_per_iteration": 50, "stop.timesteps_total": 131}

@@ -154,6 +154,7 @@ def test_what_the_user_sets_wins_even_at_the_plain_value(name):
         assert "chosen" not in describe_plan(job.plan, "")
 
 
+@pytest.mark.slow
 def test_a_resume_and_a_warm_start_keep_what_was_chosen():
     first = keys(AUTO | {"stop.timesteps_total": 100, "env.horizon": 1000}, B=50, epochs=1)
     rlkit.train("Pendulum-v1", first, run_dir="run")

@@ -18,6 +18,7 @@ from rlkit.training.devices import with_sizes
 from tests.helpers import ROOT, keys, loop_for, make_job
 
 
+@pytest.mark.slow
 def test_a_limit_on_the_address_space_counts():
     command = f"ulimit -v 2000000; {sys.executable} -m rlkit command=plan device=cpu "
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -240,6 +240,7 @@ class PolicyGradient:
         return {"loss/value": error.mean()}
 
 
+@pytest.mark.slow
 def test_a_plugins_algorithm_learns_under_the_same_batch_rules():
     algorithm = {"name": f"{__name__}:PolicyGradient", "custom_config": {"value_weight": 0.01}}
     extra = {"algorithm": algorithm, "optimizer.lr": 3e-3, "stop.iterations": 30}

@@ -94,6 +94,7 @@ def test_what_is_shipped_passes_the_checks(name):
         assert testing.check_capturable(None, settings).replays
 
 
+@pytest.mark.slow
 def test_new_parts_resume_load_and_export(tmp_path):
     settings = PARTS["beta"] | {"model.memory": "gru", "optimizer.name": "torch.optim:NAdam"}
     testing.check_checkpoint_round_trip(None, settings)

@@ -159,6 +159,7 @@ def test_users_text_stays_text():
     assert r"\$\textbackslash{}" in Path("runs/report_files/table.tex").read_text()
 
 
+@pytest.mark.slow
 def test_the_layout_of_the_first_batch_is_saved():
     settings = keys({"stop.iterations": 2, "model.use_lstm": True}, N=2, B=17, F=4, L=3)
     layout = read_json(rlkit.train(lambda: Counter(5), settings).run_dir / "batch_layout.json")

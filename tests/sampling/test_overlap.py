@@ -160,6 +160,7 @@ def test_with_replay_every_round_overlaps_but_none_is_sampled_after_the_last():
     assert begun == [8, 8, 8, 8, 8, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_clipped_rewards_are_learned_and_raw_ones_are_logged(algorithm):
     seen = set()

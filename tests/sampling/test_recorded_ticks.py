@@ -88,6 +88,7 @@ def test_a_recorded_tick_names_a_bad_step_and_keeps_nothing_of_it(monkeypatch):
         assert loop.sampler.collectors[0].taken.tolist() == [39, 39]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalizes", [False, True])
 def test_a_recorded_intake_fills_the_same_buffer(normalizes, monkeypatch):
     def buffer(calls):
@@ -160,6 +161,7 @@ def test_a_pause_ends_the_routine_with_the_round(monkeypatch):
         assert learner_of(loop).buffer.tape.columns["obs"][:60, 0].tolist() == list(range(60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [True, False])
 def test_a_policy_answers_the_same_once_it_is_recorded(deterministic, monkeypatch):
     def answers(calls):

@@ -91,6 +91,7 @@ def test_what_cannot_work_is_refused_and_the_env_is_closed():
         make_job(partial(Legged, device="cpu"), {"env.vectorize": "native"})
 
 
+@pytest.mark.slow
 @either_way
 def test_a_missing_final_observation_gets_one_notice(route, capsys):
     class Forgetful(Manipulating):
@@ -122,6 +123,7 @@ def test_the_replay_buffer_is_filled_as_through_the_host(env, options):
     torch.testing.assert_close(*draws)
 
 
+@pytest.mark.slow
 def test_bad_steps_on_the_device_stop_the_run():
     class Stuck(Manipulating):
         def observe(self):
@@ -169,6 +171,7 @@ class EarlyLegged:
         return seen, rewards, dones, extras | more
 
 
+@pytest.mark.slow
 def test_an_rsl_rl_env_from_before_version_3_trains_as_a_later_one():
     options = keys({"env.vectorize": "tensor", "stop.iterations": 2}, B=32, N=4)
     early, late = (rlkit.train(env, options).metrics for env in (EarlyLegged, Legged))

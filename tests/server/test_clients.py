@@ -158,6 +158,7 @@ def test_a_large_observation_is_not_batched_with_many_small_ones():
     assert batches == [[3] * 99, [4096]]
 
 
+@pytest.mark.slow
 def test_two_simulators_cannot_share_an_id():
     server = Trainee(size=3)
     assert server.post("start", START)[0] == 200
@@ -254,6 +255,7 @@ def is_closed(link):
         return True
 
 
+@pytest.mark.slow
 def test_stalled_connections_are_closed_and_those_that_wait_or_are_websockets_are_not():
     port, answers = free_port(), []
     spaces = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
@@ -313,6 +315,7 @@ either_client = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @either_client
 def test_a_client_waits_out_a_proxys_502_and_reports_its_other_pages(client):
     page = "<html>\r\n<h1>No</h1>\r\n</html>"

@@ -66,6 +66,7 @@ def test_a_run_holds_no_secret_and_its_owner_goes_on_with_it_wherever_it_is(home
         assert {path.stat().st_mode & 0o777 for path in leaks(home)} == {0o600}
 
 
+@pytest.mark.slow
 def test_somebody_else_loads_the_policy_and_is_asked_for_the_key(monkeypatch):
     start()
     monkeypatch.setenv("XDG_CONFIG_HOME", str(Path("their_home").resolve()))
@@ -84,6 +85,7 @@ def test_a_run_that_was_edited_cannot_send_the_key_elsewhere():
         train(resume="run", **{"stop.iterations": 2})
 
 
+@pytest.mark.slow
 def test_a_key_from_the_environment_is_written_nowhere_and_read_anew(home, monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "hunter2-0123456789")
     given = "env.kwargs.api_key=${oc.env:MY_API_KEY}", "env.kwargs.address=at-${oc.env:MY_API_KEY}"

@@ -65,6 +65,7 @@ class Recurrent(torch.nn.Module):
         return self.last
 
 
+@pytest.mark.slow
 @on_any_device
 def test_a_users_lstm_trains_in_training_mode_and_stays_in_the_flat_buffer(device):
     options = {"model.custom_model": Recurrent, "device": device, "strict": True}

@@ -98,6 +98,7 @@ def test_a_plugin_can_be_an_object():
         assert rlkit.load_policy(result.run_dir).act(np.ones(1)) in (0, 1)
 
 
+@pytest.mark.slow
 def test_instances_that_cannot_stand_in_are_refused(capsys):
     locked = Counter()
     locked.lock = threading.Lock()

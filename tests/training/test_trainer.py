@@ -112,6 +112,7 @@ def test_stepping_past_the_budget_keeps_whole_iterations_and_says_when_the_rate_
     assert capsys.readouterr().err.count("past its budget") == 1
 
 
+@pytest.mark.slow
 def test_the_process_is_the_callers_between_calls():
     def process():
         return (
@@ -165,6 +166,7 @@ def test_evaluate_reads_its_keys_without_a_notice():
         }
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_was_asked_for_is_never_rotated_out():
     extra = {"checkpoints.every_iterations": 1, "checkpoints.keep": 2}
     with rlkit.Trainer(Counter, options(extra), run_dir="run") as trainer:
@@ -299,6 +301,7 @@ def test_a_trainer_that_is_dropped_or_forgotten_closes_itself():
         assert (numbered(run_dir), status_of(run_dir)) == ([1], "FINISHED")
 
 
+@pytest.mark.slow
 def test_a_second_trainer_in_a_directory_goes_on_from_the_first_or_is_refused():
     first = rlkit.Trainer(Counter, options(), run_dir="run")
     first.step()

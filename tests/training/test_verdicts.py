@@ -219,6 +219,7 @@ def coded():
     return gym.wrappers.TransformObservation(Grid(), lambda obs: obs % 9, None)
 
 
+@pytest.mark.slow
 def test_an_image_of_small_codes_is_named(capsys):
     rlkit.train(Grid, keys({"stop.iterations": 1}, B=200, epochs=1))
     assert "Warning" not in capsys.readouterr().err
@@ -265,6 +266,7 @@ class Diverges:
         return distribution.params[:, 0] * (np.inf if run.timesteps_total >= 32 else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "callbacks", "said"),
     [

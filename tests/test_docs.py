@@ -116,7 +116,7 @@ def test_a_goal_env_from_a_curriculum_to_a_batched_evaluation():
 def test_the_games_page_at_a_small_size():
     train, rate = map(shlex.split, blocks("docs/games.md", "sh")[0].splitlines())
     assert " eval wins " in cli(*train[1:], *UNTRACKED, "stop.iterations=1").stdout
-    assert "step 4,096" in cli(*rate[1:], "tournament.games=5").stdout
+    assert "step 1,024" in cli(*rate[1:], "tournament.games=5").stdout
 
     exec(blocks("docs/games.md", "python")[0], names := {})
     Path("game.yaml").write_text(blocks("docs/games.md", "yaml")[0])

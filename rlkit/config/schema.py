@@ -279,13 +279,13 @@ class ModelConfig:
     """Normalise each dense layer's output before its activation."""
     conv_filters: tuple[tuple[int, ...], ...] | Auto = key(
         "auto",
-        list_of(list_of(WIDTH, longest=3, shortest=3), longest=64).or_auto(),
+        list_of(list_of(WIDTH, longest=4, shortest=3), longest=64).or_auto(),
         idle.NO_CNN,
         idle.CUSTOM_MODEL,
     )
-    """`[channels, kernel, stride]` of each convolution, unpadded and followed by ReLU. `auto` is
-    `[[32,8,4],[64,4,2],[64,3,1]]` from 36 pixels a side, and `[[16,3,1]]` below that. The
-    [defaults](defaults.md#images) widen a kernel that would stop short of the edge."""
+    """`[channels, kernel, stride]` of each convolution, which ReLU follows. A fourth number pads it
+    with zeros. `auto` is `[[32,8,4],[64,4,2],[64,3,1]]` from 36 pixels a side, and `[[16,3,1]]`
+    below that. The [defaults](defaults.md#images) pad one that would stop short of the edge."""
     image_channels: str = key("auto", choice("auto", "first", "last"), idle.NO_CHANNELS)
     """Where the env's images have their channels. `auto` takes the shorter end, or the last."""
     convolve_stacks: bool = key(True, FLAG)

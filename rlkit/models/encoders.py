@@ -114,12 +114,14 @@ def image_shape(shape: Sequence[int], model: ModelConfig) -> tuple[int, ...] | N
     return shape[0] * channels, *sides
 
 
-def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int, int]]:
-    """Return the channels, kernel and stride of each convolution over an image [C, H, W]."""
+def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """Return the channels, kernel, stride and padding of each convolution over [C, H, W]."""
     side = min(shape[1:])
     if isinstance(filters, str):
         filters = LARGE_FILTERS if side >= LARGE_IMAGE else [(16, min(3, side), 1)]
-    for _, kernel, stride in filters:
+    padded = [(*each, 0)[:4] for each in filters]
+    for _, kernel, stride, padding in padded:
+        side += 2 * padding
         if kernel > side:
             raise ConfigError(
                 f"model.conv_filters: a kernel of {kernel} does not fit the {side} pixels that are "
@@ -127,7 +129,7 @@ def fitted_filters(filters: Filters, shape: Sequence[int]) -> list[tuple[int, in
                 "model.image_channels."
             )
         side = (side - kernel) // stride + 1
-    return [(channels, kernel, stride) for channels, kernel, stride in filters]
+    return padded
 
 
 def _reader(shape: tuple[int, ...], filters: Filters, config: ModelConfig) -> nn.Module:
@@ -135,8 +137,8 @@ def _reader(shape: tuple[int, ...], filters: Filters, config: ModelConfig) -> nn
         return nn.Flatten()
     channels = image[0]
     layers: list[nn.Module] = []
-    for outputs, kernel, stride in fitted_filters(filters, image):
-        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()]
+    for outputs, kernel, stride, padding in fitted_filters(filters, image):
+        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride, padding)), nn.ReLU()]
         channels = outputs
     reader = _Convolutions(*layers, nn.Flatten())
     if len(shape) == 4:

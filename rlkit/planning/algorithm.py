@@ -201,6 +201,11 @@ def check_algorithm(
             "algorithm's class, or an rlkit.AlgorithmSpec whose first argument is that class."
         )
     spec = spec.with_heads(find_heads(spec.policy))
+    if spec.replay and spec.heads.value == "head" and "gae_lambda" in spec.keys:
+        raise ConfigError(
+            f"algorithm.name={config.algorithm.name} reads gae_lambda, but learns from replay, "
+            f"whose draws have no advantages. Give its AlgorithmSpec replay=False."
+        )
     if config.optimizer.schedule == "adaptive_kl":
         spec = replace(spec, keys=(*spec.keys, "kl_target"))
     config = _with_own_keys(config, spec)

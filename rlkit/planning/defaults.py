@@ -208,14 +208,16 @@ def _for_images(setup: PolicySetup, env: EnvInfo) -> dict[str, Any]:
 
 
 def _filters_to_the_edges(sides: list[int]) -> dict[str, Any]:
-    """Widen the usual kernels where their last stride would stop short of the last pixels."""
+    """Pad the usual convolutions where their last stride would stop short of the last pixels."""
     if min(sides) < LARGE_IMAGE:  # the key is for all of the images
         return {}
-    filters = []
-    for channels, usual, stride in LARGE_FILTERS:
-        kernel = usual + min((side - usual) % stride for side in sides)
-        filters.append((channels, kernel, stride))
-        sides = [(side - kernel) // stride + 1 for side in sides]
+    filters: list[tuple[int, ...]] = []
+    for channels, kernel, stride in LARGE_FILTERS:
+        padding = 0
+        while any((side + 2 * padding - kernel) % stride > padding for side in sides):
+            padding += 1
+        filters.append((channels, kernel, stride, *([padding] if padding else [])))
+        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
     return {} if tuple(filters) == LARGE_FILTERS else {"model.conv_filters": filters}
 
 
@@ -232,7 +234,9 @@ def _with_replay(setup: PolicySetup, env: EnvInfo, steps: int | None) -> dict[st
     layers: dict[str, Any] = {"model.fcnet_hiddens": [128, 128], "model.fcnet_activation": "relu"}
     if setup.algorithm.policy != "q":
         layers["model.layer_norm"] = True
-    values |= layers if config.model.custom_model is None else {}
+    # Beside a whole model, these keys shape the critics.
+    has_critics = setup.whole_model and setup.algorithm.heads.value is None
+    values |= layers if config.model.custom_model is None or has_critics else {}
     if setup.algorithm.policy == "q":
         return values | {
             "optimizer.schedule": _schedule(setup, steps),

@@ -88,9 +88,9 @@ class Leftovers:
 
 def _users_modules(new: set[str]) -> set[str]:
     """Return those that are not installed, and installed packages of envs that are all Python."""
-    files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in new}
-    files = {name: file for name, file in files.items() if isinstance(file, str)}
-    compiled = {_package(name) for name, file in files.items() if not str(file).endswith(".py")}
+    found = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in new}
+    files = {name: file for name, file in found.items() if isinstance(file, str)}
+    compiled = {_package(name) for name, file in files.items() if not file.endswith(".py")}
     of_envs = {_package(each.__module__) for each in _subclasses(gym.Env)} & new - compiled
     own = {name for name in own_modules() if _package(name) not in _OF_TORCH}
     return {name for name in files if name in own or _package(name) in of_envs}

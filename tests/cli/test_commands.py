@@ -60,7 +60,8 @@ def test_help_is_about_rlkit():
     text = cli("--help").stdout
     assert text.startswith("rlkit trains")
     assert "batch_mode: complete_episodes, first_ready, truncate_episodes" in text
-    assert "train_batch_size: 2048" in text
+    assert "train_batch_size: auto" in text
+    assert "clip_param: 0.2" in text
 
 
 @pytest.mark.slow_after(2)

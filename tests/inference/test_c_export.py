@@ -84,7 +84,7 @@ def test_nested_spaces_a_mask_and_inputs_that_are_unusable():
 
 def test_stacked_frames_and_convolutions(capsys):
     screen = spaces.Box(0, 255, (12, 12, 3), np.uint8)
-    filters = {"model.conv_filters": [[8, 4, 2], [8, 3, 1]], "model.fcnet_hiddens": [16]}
+    filters = {"model.conv_filters": [[8, 4, 2, 1], [8, 3, 1]], "model.fcnet_hiddens": [16]}
     policy = trained(screen, PUSH, filters | {"model.frame_stack": 3, "optimizer.lr": 1e-3})
     export_c()
     assert "input   uint8_t obs[432];" in capsys.readouterr().out

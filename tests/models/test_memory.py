@@ -165,6 +165,7 @@ def test_each_step_reaches_the_loss_once_and_padding_never(sizes, lengths, fast_
     extra = with_model(WITH_LSTM) | witnessed(inputs) | {"fast_path": fast_path}
     extra |= {"callbacks": [f"{__name__}:Spy"], "callback_config": {"Spy": {"seen": losses}}}
     with loop_for(ledger.make, extra, epochs=1, **sizes) as loop:
+        inputs.clear()  # of the blank rows that the model was measured on
         metrics = iterate(loop)
     length, per_lane = sizes["L"], np.bincount([copy for copy, _ in ledger.steps])
     chunks = int(np.ceil(per_lane / length).sum())

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -14,8 +15,8 @@ from rlkit.checkpoints.run_config import run_config
 from rlkit.config.keys import as_plain_data, value_of
 from rlkit.config.parse import parse_config
 from rlkit.config.saved import differences, parse_saved
-from rlkit.envs.spaces.parts import LARGE_FILTERS
 from rlkit.job import prepare_job
+from rlkit.models.encoders import ByParts
 from rlkit.planning.text import describe_plan
 from tests.helpers import collect, keys, learn, loop_for, make_job
 from tests.simulators import Legged
@@ -108,14 +109,26 @@ def test_images_get_layers_for_their_size():
     assert "model.vf_share_layers" not in chosen(pixels(16), optimizer__critic_lr=0.01)
 
 
-@pytest.mark.parametrize("side", [37, 48, 64, 84, 96])
-def test_the_chosen_convolutions_reach_an_images_last_pixel(side):
-    filters = chosen(pixels(side)).get("model.conv_filters", LARGE_FILTERS)
-    image = torch.zeros(1, 1, side, side)
-    image[..., -1, -1] = 1
-    for _, kernel, stride in filters:
-        image = torch.nn.functional.max_pool2d(image, kernel, stride)
-    assert image.max() == 1
+@pytest.mark.parametrize("sides", [(37, 37), (64, 64), (84, 84), (64, 84), (60, 80), (210, 160)])
+def test_the_default_model_sees_every_corner_of_an_image(sides):
+    env = partial(Sampled, spaces.Box(0, 255, (*sides, 3), np.uint8))
+    with closing(make_job(env, AUTO | {"env.compile": False})) as job:
+        model = job.config.model
+    spec = SimpleNamespace(observation_shape=(3, *sides))
+    torch.manual_seed(0)
+    image = torch.rand(8, 3, *sides, requires_grad=True)
+    ByParts(spec, [8], filters=model.conv_filters)(image).sum().backward()
+    assert image.grad.abs().sum((0, 1))[[0, 0, -1, -1], [0, -1, 0, -1]].min() > 0
+
+
+def test_the_critics_beside_a_whole_model_get_their_layers():
+    values = chosen(acting(1), algorithm__name="sac", model__custom_model=f"{__name__}:Whole")
+    assert values["model.layer_norm"]
+    assert values["model.fcnet_hiddens"] == (128, 128)
+
+
+class Whole(rlkit.Model):
+    """It is planned, and never built."""
 
 
 def test_the_same_command_is_the_same_run_whatever_batches_were_chosen():

@@ -45,6 +45,10 @@ class Quantiles(rlkit.Heads):
         return params[:, : self.actions].amax(1)
 
 
+class Valued(rlkit.Heads):
+    spec = rlkit.HeadsSpec(actions="discrete", value="head")
+
+
 class QuantileRegression:
     """For episodes of one step."""
 
@@ -66,11 +70,13 @@ class QuantileRegression:
 def register_heads(register):
     register("quantiles", Quantiles)
     register("silent", rlkit.Heads)
+    register("valued", Valued)
 
 
 @rlkit.hookimpl
 def register_algorithms(register):
     register("qr", QuantileRegression)
+    register("pg", rlkit.AlgorithmSpec(QuantileRegression, policy="valued", keys=["gae_lambda"]))
     for name in ("silent", "quantile", "os:getcwd"):
         register(f"with_{name[:2]}", rlkit.AlgorithmSpec(QuantileRegression, policy=name))
 
@@ -149,3 +155,8 @@ def test_a_frozen_policy_keeps_a_plugins_heads():
 def test_what_heads_do_not_say_they_support_is_refused_by_name(env, settings, message):
     with pytest.raises(rlkit.ConfigError, match=message):
         make_job(env, PLUGIN | settings)
+
+
+def test_an_algorithm_that_wants_advantages_is_told_to_turn_replay_off():
+    with pytest.raises(rlkit.ConfigError, match=r"pg reads gae_lambda.* replay=False"):
+        rlkit.Trainer(Gamble, {"plugins": [__name__], "algorithm.name": "pg"})

@@ -143,6 +143,7 @@ def test_each_epoch_has_its_own_order_unless_shuffling_is_off(shuffle):
     minibatches = []
     settings = witnessed(minibatches) | {"algorithm.shuffle_sequences": shuffle}
     with rlkit.Trainer(Counter, keys(settings, N=1, B=20, M=20, epochs=3)) as trainer:
+        minibatches.clear()  # of the blank rows that the model was measured on
         trainer.step()
     assert len(Tally(map(tuple, minibatches))) == (3 if shuffle else 1)
     assert (minibatches[0] == [(step,) for step in range(20)]) != shuffle

@@ -83,17 +83,16 @@ def test_a_key_that_a_run_cannot_change_is_refused():
 
 
 class Ageing(Counter):
-    """Episodes of one step, each of which pays how many steps its process has taken."""
-
-    steps = 0
+    """Episodes of one step, each of which pays how many steps the whole sweep has taken."""
 
     def __init__(self):
         super().__init__(1)
 
     def step(self, action):
         observation, _, *rest = super().step(action)
-        Ageing.steps += 1
-        return observation, float(Ageing.steps), *rest
+        with open("steps", "ab") as steps:  # each job imports this module anew
+            steps.write(b".")
+            return observation, float(steps.tell()), *rest
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ class Ageing(Counter):
 
     def step(self, action):
         observation, _, *rest = super().step(action)
-        with open("steps", "ab") as steps:  # each job imports this module anew
+        with Path("steps").open("ab") as steps:  # each job imports this module anew
             steps.write(b".")
             return observation, float(steps.tell()), *rest
 

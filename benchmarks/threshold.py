@@ -6,6 +6,7 @@ likeliest action first reaches the score over 30 episodes.
 
 import argparse
 import math
+from collections.abc import Mapping
 from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,10 @@ from benchmarks.defaults import SUITE, Task
 from benchmarks.learning import SILENT
 
 SCORE = 0.9
+
+
+def training_seconds(metrics: Mapping[str, float]) -> float:
+    return metrics["time/sample_s"] + metrics["time/learn_s"]
 
 
 def seconds_to_score(task: Task, seed: int) -> tuple[float, float]:
@@ -26,11 +31,11 @@ def seconds_to_score(task: Task, seed: int) -> tuple[float, float]:
         seconds, steps = [], 0.0
         while steps < task.steps:
             metrics = run.step()
-            seconds.append(metrics["time/sample_s"] + metrics["time/learn_s"])
+            seconds.append(training_seconds(metrics))
             steps = metrics["timesteps_total"]
             if run.evaluate()["evaluation/return_mean"] >= wanted:
-                # The first iteration compiles, so it counts as a typical one.
-                return sum(seconds[1:]) + median(seconds), steps
+                # The first iteration compiles, so a later one stands in for it.
+                return sum(seconds[1:]) + training_seconds(run.step()), steps
     return math.inf, math.inf
 
 

@@ -63,8 +63,10 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     if (memory := changes["model"].get("memory")) in ("lstm", "attention"):
         changes["model"][f"use_{memory}"] = True
     sections = {name: replace(getattr(DEFAULTS, name), **changes[name]) for name in SECTIONS}
-    unset = tuple(key for key in AUTO_KEYS if key not in flat)
     config = Config(**changes[""], **sections)
+    # The plain value of a few keys is `auto`. Once that was chosen, no other may take its place.
+    settled = {key for key, value in flatten(config.chosen).items() if _is_auto(value)}
+    unset = tuple(key for key in AUTO_KEYS if key not in flat and key not in settled)
     return replace(config, unset=unset) if config.auto_defaults else config
 
 
@@ -74,7 +76,8 @@ def with_chosen(config: Config, values: Mapping[str, Any]) -> Config:
     filled = parse_config(values_of(config) | chosen)
     plain = flatten(as_plain_data(filled))
     record = flatten(config.chosen) | {key: plain[key] for key in chosen}
-    return replace(filled, chosen=record)
+    unset = tuple(key for key in filled.unset if key not in chosen)
+    return replace(filled, chosen=record, unset=unset)
 
 
 def with_settled(config: Config, values: Mapping[str, Any]) -> Config:

@@ -121,6 +121,21 @@ def test_the_default_model_sees_every_corner_of_an_image(sides):
     assert image.grad.abs().sum((0, 1))[[0, 0, -1, -1], [0, -1, 0, -1]].min() > 0
 
 
+@pytest.mark.parametrize("key", ["resume", "init_from"])
+def test_weights_from_unpadded_convolutions_get_no_padding(key, monkeypatch):
+    env = partial(Sampled, images := spaces.Box(0, 255, (40, 40, 3), np.uint8), spaces.Box(-1, 1))
+    image = images.sample()
+    quick = ["tracking.enabled=false", "env.compile=false", "algorithm.train_batch_size=16"]
+    quick += ["model.fcnet_hiddens=[8]", "algorithm.num_sgd_iter=1", "device=cpu"]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("rlkit.planning.defaults._filters_to_the_edges", lambda sides: {})
+        with rlkit.Trainer(env, [*quick, "stop.iterations=1"], run_dir="first") as first:
+            first.fit()
+            action = first.policy.act(image)
+    with rlkit.Trainer(env, [*quick, f"{key}=first", "stop.iterations=2"]) as second:
+        np.testing.assert_array_equal(second.policy.act(image), action)
+
+
 def test_the_critics_beside_a_whole_model_get_their_layers():
     values = chosen(acting(1), algorithm__name="sac", model__custom_model=f"{__name__}:Whole")
     assert values["model.layer_norm"]

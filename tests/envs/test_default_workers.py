@@ -80,7 +80,7 @@ def job_of(env, settings=None, cores=2, is_steered=False, **short):
 
 def trained(job):
     with loop_of(job) as loop:
-        rows = [row | {"sampler/restarts": 0} for row in untimed(loop.iterate() for _ in "ab")]
+        rows = untimed(loop.iterate() for _ in "ab")
         return rows, [weights(model) for model in loop.models.values()]
 
 

@@ -219,6 +219,5 @@ def test_auto_shares_out_a_slow_env_to_the_same_result():
             rows = untimed([iterate(loop) for _ in range(2)])
         assert (copies, processes[0]) == ((0, 1, 2, 3, 4), os.getpid())
         assert [processes.count(each) for each in dict.fromkeys(processes)] == shares
-        rows[-1].pop("sampler/restarts", None)
         ends.append((rows[-1], weights(model_of(loop))))
     torch.testing.assert_close(*ends, rtol=0, atol=0)

@@ -303,8 +303,7 @@ def test_workers_change_nothing():
     def rows(**layout):
         own = SMALL | BOTH | {"stop.iterations": 2}
         env = partial(JobThenMachine, 20)
-        history = untimed(rlkit.train(env, keys(own, B=32, epochs=1, **layout)).history)
-        return [row | {"sampler/restarts": 0} for row in history]
+        return untimed(rlkit.train(env, keys(own, B=32, epochs=1, **layout)).history)
 
     assert rows(N=4) == rows(N=2, workers=2)
 

@@ -28,7 +28,7 @@ from tests.sampling.paced import Dawdling, DawdlingPickers, Gated, SlowGame, Slo
 def trained(env, settings, **short):
     with loop_for(env, settings | {"env.normalize_obs": True}, epochs=1, **short) as loop:
         rows = untimed([iterate(loop) for _ in range(3)])
-        return [row | {"sampler/restarts": 0} for row in rows], weights(model_of(loop))
+        return rows, weights(model_of(loop))
 
 
 @pytest.mark.slow

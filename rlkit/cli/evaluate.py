@@ -10,6 +10,7 @@ from rlkit.config.trust import ENV_CODE, MODEL_CODE
 from rlkit.envs.source import EnvSource
 from rlkit.envs.video import Camera, for_rendering
 from rlkit.errors import quiet_exit_as_failure
+from rlkit.execution.host import threads
 from rlkit.inference.loading import Saved, open_asked
 from rlkit.job import find_source, for_evaluation
 from rlkit.logs.writer import LogWriter, check_recordable, require_new
@@ -48,7 +49,8 @@ def evaluate(invocation: Invocation) -> float:
         require_new(record := record_path(asked.data.record, files, invocation.sweep))
         actors[0].model.keep_propensities()
         log = LogWriter(record, env, "certain" if config.evaluation.deterministic else "sampled")
-    with closing(source), camera or nullcontext(), log or nullcontext():
+    limit = nullcontext() if asked.num_threads == "auto" else threads(asked.num_threads)
+    with closing(source), limit, camera or nullcontext(), log or nullcontext():
         played = Evaluator(config, source, env, actors).play(camera, log=log)
 
     summary, episodes, path = played.summary(), played.episodes, files.path / "evaluation.json"

@@ -106,7 +106,7 @@ def register_commands(register: Register) -> None:
     command("explain", "explain:explain")
     command("rerun", "rerun:rerun")
     of_evaluation = "env.", "evaluation.", "model.", "seed", "fast_path", "data.record"
-    command("evaluate", "evaluate:evaluate", ("checkpoint", *of_evaluation))
+    command("evaluate", "evaluate:evaluate", ("checkpoint", "num_threads", *of_evaluation))
     command(
         "estimate", "estimate:estimate", (*of_policies, "data.", "estimate.gamma", "env.horizon")
     )

@@ -95,6 +95,20 @@ def test_the_command_plays_what_the_loaded_policy_plays_and_films_it():
     assert "was trained for" in cli(*asked, "env.id=Acrobot-v1", expect=2).stderr
 
 
+class PaidByTheThread(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, torch.get_num_threads(), *rest
+
+
+@pytest.mark.slow
+def test_the_command_plays_on_the_threads_that_it_is_given():
+    settings = SMALL | {"stop.iterations": 1, "env.horizon": 5, "fast_path": False}
+    rlkit.train(PaidByTheThread, settings, run_dir="run")
+    asked = "command=evaluate", "checkpoint=run", "strict=true", "num_threads=3"
+    assert "return 15 +/- 0" in cli(*asked).stdout
+
+
 @pytest.mark.slow
 def test_a_lone_checkpoint_imports_nothing_on_its_own_word(monkeypatch):
     from tests.models.test_whole_models import Forgetful

@@ -1,6 +1,7 @@
 """Jobs that follow each other in one process."""
 
 import os
+import py_compile
 import signal
 from pathlib import Path
 
@@ -30,6 +31,10 @@ class Mine(CartPoleEnv):
             np.random.set_bit_generator(np.random.PCG64())
         if does == "crash":
             os._exit(7)
+        if does == "hoard" and not hasattr(np, "hoard"):
+            np.hoard = np.ones(1_300_000_000, np.uint8)
+        if does == "load":
+            import built
         if does == "patch":
             step = CartPoleEnv.step
             CartPoleEnv.step = lambda env, action: step(env, 0)
@@ -72,6 +77,20 @@ def test_a_job_finds_nothing_of_earlier_ones():
     assert len(results(1)) == 2
     assert done.stderr.count("holds on to code of mine") == 1
     assert "The process of job 3 ended with 7" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("does", "why"), [("hoard", "GB in memory"), ("load", "built is compiled")]
+)
+def test_what_cannot_be_taken_back_ends_the_sharing(does, why):
+    Path("source.py").touch()
+    py_compile.compile("source.py", "built.pyc")
+    jobs = "first", does, "last"
+    varied = f"env.kwargs.does={','.join(jobs)}"
+    said = cli("-m", *SHORT, "env.id=mine:Mine", varied, "stop.iterations=1").stderr
+    first, culprit, last = (Path(f"{job}.pid").read_text() for job in jobs)
+    assert first == culprit != last
+    assert said.count(why) == 1
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it signals a process")

@@ -131,7 +131,7 @@ def test_a_whole_run_is_the_same_on_both_cpu_paths(env, shared):
     for fast_path in (True, False):
         settings = {"env.normalize_obs": True, "env.normalize_reward": True, "env.horizon": 20}
         settings |= {"model.vf_share_layers": shared, "fast_path": fast_path}
-        with loop_for(env, settings, N=150, B=3100, M=1000, epochs=2) as loop:
+        with loop_for(env, settings, N=150, B=3100, M=1000, epochs=2, workers=0) as loop:
             history = [iterate(loop) for _ in range(2)]
             assert loop.plan.paths.actor == ("native" if fast_path else "torch")
         for row in history:

@@ -47,6 +47,8 @@ SUITE = [
 ]
 _DISTORTED = "benchmarks.defaults:distorted_pendulum"
 _MINIMAL_ACTIONS = "env.kwargs.use_minimal_action_set=true"
+_DOOR_KEY = "minigrid:MiniGrid-DoorKey-5x5-v0"
+_AS_PIXELS = "env.wrappers=[minigrid.wrappers:RGBImgPartialObsWrapper]"
 TABLES = {
     "suite": SUITE,
     "sb3": [task._replace(keys="sb3") for task in SUITE if task.steps <= 300_000],
@@ -62,14 +64,20 @@ TABLES = {
     ],
     "large": [
         Task(env, steps, keys)
-        for env, steps in (("Acrobot-v1", 4_000_000), ("MountainCarContinuous-v0", 2_000_000))
+        for env, steps in (
+            ("Acrobot-v1", 4_000_000),
+            ("MountainCarContinuous-v0", 2_000_000),
+            ("Hopper-v5", 2_000_000),
+            ("Walker2d-v5", 4_000_000),
+            ("HalfCheetah-v5", 8_000_000),
+        )
         for keys in ("", "algorithm.train_batch_size=2048")  # which keeps the usual batches
     ],
     "minatar": [
         Task("minatar.gym:BaseEnv", 8_000_000, f"{_MINIMAL_ACTIONS} env.kwargs.game={game}")
         for game in ("breakout", "asterix", "freeway")
     ],
-    "minigrid": [Task("minigrid:MiniGrid-DoorKey-5x5-v0", 100_000)],
+    "minigrid": [Task(_DOOR_KEY, 100_000), Task(_DOOR_KEY, 100_000, _AS_PIXELS)],
     "appo": [Task(task.env, task.steps, "algorithm=appo") for task in (SUITE[0], *SUITE[2:5:2])],
     "dqn": [
         *(Task(task.env, 100_000, "algorithm=dqn") for task in (*SUITE[:2], SUITE[4])),

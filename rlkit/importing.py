@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -70,7 +71,9 @@ def import_object(path: str, setting: str) -> Any:
 
 def own_modules() -> dict[str, Path]:
     """Return the files of the imported modules that are neither rlkit's nor installed."""
-    installed = tuple(str(Path(prefix, "lib")).lower() for prefix in (sys.prefix, sys.base_prefix))
+    # Windows keeps the standard library's compiled modules apart from the rest.
+    folders = product((sys.prefix, sys.base_prefix), ("lib", "DLLs"))
+    installed = tuple(str(Path(*folder)).lower() for folder in folders)
     ours = f"{Path(__file__).parent}{os.sep}"
     files = ((n, getattr(m, "__dict__", {}).get("__file__")) for n, m in list(sys.modules.items()))
     return {

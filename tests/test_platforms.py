@@ -128,6 +128,7 @@ def test_a_sweep_is_tracked_under_any_name_and_can_be_moved_to_another_system(mo
     sweep = "-m", "seed=0,1", "stop.iterations=1", "hydra.sweep.dir=deep/sweep"
     done = cli(*sweep, *SMALL[:2], env=narrow)
     assert "Warning" not in done.stderr
+    assert "starts a new process" not in done.stderr
     assert statuses_in("outputs/mlflow.db") == ["FINISHED"] * 3
     assert read_json(Path("deep/sweep/sweep.json"))["directory"] == "../.."
 

@@ -1,6 +1,7 @@
 """Starting and ending rlkit's own child processes, on POSIX systems and on Windows."""
 
 import ctypes
+import gc
 import os
 import signal
 import socket
@@ -9,11 +10,19 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from io import TextIOWrapper
 from threading import Thread
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _LOOK_S = 0.2
+
+
+def prepare_for_commands() -> None:
+    """Set up a process that runs commands: the command line's, or one that it hands jobs to."""
+    gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # redirected on Windows, it is not UTF-8
 
 
 def start_python(

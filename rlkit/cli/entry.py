@@ -1,13 +1,11 @@
 """The command line."""
 
 import argparse
-import gc
 import os
 import signal
 import sys
 from contextlib import nullcontext
 from functools import partial
-from io import TextIOWrapper
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any, NoReturn
@@ -30,6 +28,7 @@ from rlkit.config.sweep_settings import check_single_run
 from rlkit.errors import ConfigError, RlkitError
 from rlkit.plugins.commands import Invocation
 from rlkit.plugins.registry import Registry
+from rlkit.processes import prepare_for_commands
 from rlkit.sweeps.jobs import SweepRefused, as_typed, membership, own_failure, sweep_ending
 from rlkit.sweeps.pbt import PopulationSweeper
 from rlkit.sweeps.processes import host
@@ -44,9 +43,7 @@ _CONFIG_DIR_FLAGS = "--config-dir", "-cd"
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # or importing torch spends a good part of its time collecting
-    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # redirected on Windows, it is not UTF-8
+    prepare_for_commands()
     try:
         sys.argv[1:] = _overrides_first(with_sweep_resumed(sys.argv[1:]))
         # `python -m` does this by itself. The console script must too, for env.id=module:Class.

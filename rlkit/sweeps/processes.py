@@ -1,6 +1,5 @@
 """The process that a job runs in: the last job's while that is as good as new, and else its own."""
 
-import gc
 import os
 import pickle
 import signal
@@ -23,7 +22,7 @@ from hydra.core.utils import configure_log
 from rlkit.errors import TrainingError
 from rlkit.interrupts import Interrupts
 from rlkit.messages import logger
-from rlkit.processes import parents_socket, start_connected
+from rlkit.processes import parents_socket, prepare_for_commands, start_connected
 from rlkit.sweeps.leftovers import Leftovers
 
 SAVING_S = 20
@@ -39,7 +38,7 @@ class Host:
     """Runs jobs one after another, each as if it were this process's first."""
 
     def __init__(self) -> None:
-        gc.set_threshold(50_000)  # a launcher's worker has not been through `main`
+        prepare_for_commands()  # a launcher's worker has not been through `main`
         self._leftovers, self._is_spoilt = Leftovers(), False
         self._resolvers = Singleton.get_state()["omegaconf_resolvers"]
         self._sweep = int(os.environ.get(_SWEEP_PROCESS, os.getpid()))
@@ -98,7 +97,7 @@ def _ask(process: "Popen[bytes]", line: socket.socket, request: bytes) -> bytes:
 
 def serve() -> None:
     """Be the process of one job, which stops when its parent hangs up."""
-    gc.set_threshold(50_000)
+    prepare_for_commands()
     line = parents_socket()
     sys.path[:], sys.argv[:], request = pickle.load(line.makefile("rb"))
     of_hydra, job = pickle.loads(request)

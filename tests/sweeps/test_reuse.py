@@ -93,6 +93,23 @@ def test_what_cannot_be_taken_back_ends_the_sharing(does, why):
     assert said.count(why) == 1
 
 
+@pytest.mark.parametrize(
+    "elsewhere",
+    [["env.kwargs.does=patch"], ["env.kwargs.does=nothing", "hydra/launcher=joblib"]],
+    ids=["its own", "a launcher's"],
+)
+def test_a_job_in_another_process_prints_a_name_that_the_output_cannot_encode(
+    elsewhere, monkeypatch
+):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    (home := Path("José")).mkdir()
+    monkeypatch.chdir(home)
+    Path("mine.py").write_text(ENV)
+    jobs = "env.id=mine:Mine", "seed=0,1", "stop.iterations=1", *elsewhere
+    said = cli("-m", *SHORT, *jobs, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert str(Path(r"xe9", "sweep", "1")) in said
+
+
 @pytest.mark.skipif(os.name == "nt", reason="it signals a process")
 def test_ctrl_c_reaches_a_job_in_a_process_of_its_own():
     jobs = "env.kwargs.does=patch", "stop.iterations=1,1000000"

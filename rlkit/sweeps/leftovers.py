@@ -154,7 +154,7 @@ def _note_torch(stack: ExitStack) -> None:
     torch = sys.modules["torch"]
     stack.callback(torch.set_flush_denormal, False)
     if torch.get_default_device().type == "cpu":
-        stack.callback(torch.set_default_device, None)
+        stack.callback(_clear_default_device, torch)
     with warnings.catch_warnings(action="ignore"):  # torch 2.9 deprecates some of these
         for name in _TORCH_SETTINGS:
             value = (getattr(torch, f"get_{name}", None) or getattr(torch, f"is_{name}"))()
@@ -162,6 +162,12 @@ def _note_torch(stack: ExitStack) -> None:
         for path, _, name in (each.rpartition(".") for each in _TORCH_FLAGS):
             if hasattr(owner := attrgetter(path)(torch), name):
                 stack.callback(setattr, owner, name, getattr(owner, name))
+
+
+def _clear_default_device(torch: Any) -> None:
+    torch.set_default_device(None)
+    if torch.__version__ < "2.13":  # `get_default_device` can fail on the None that is left here
+        del torch._GLOBAL_DEVICE_CONTEXT.device_context
 
 
 class _AfterTorch:

@@ -101,7 +101,8 @@ def test_what_cannot_be_taken_back_ends_the_sharing(does, why):
 def test_a_job_in_another_process_prints_a_name_that_the_output_cannot_encode(
     elsewhere, monkeypatch
 ):
-    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    if "hydra/launcher=joblib" in elsewhere:
+        pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     (home := Path("José")).mkdir()
     monkeypatch.chdir(home)
     Path("mine.py").write_text(ENV)

@@ -139,7 +139,7 @@ class SpaceReader:
             array[:, index] = column
         return array.reshape(-1, *space.shape)
 
-    def _codes(self, space: spaces.Discrete[Any], name: str, label: str) -> np.ndarray | None:
+    def _codes(self, space: "spaces.Discrete[Any]", name: str, label: str) -> np.ndarray | None:
         """Return None for a column that holds the space's own numbers."""
         if label not in self.labels and not self._cells.is_category(name):
             return None
@@ -155,5 +155,5 @@ class SpaceReader:
             "numbers."
         )
 
-    def _choices(self, name: str) -> spaces.Discrete[Any]:
+    def _choices(self, name: str) -> "spaces.Discrete[Any]":
         return spaces.Discrete(len(self._columns.categories(name, None)[1]))

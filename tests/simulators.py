@@ -69,9 +69,9 @@ class Manipulating(Clocks):
 
 
 class Legged:
-    """rsl_rl's protocol, over the same clocks. It counts how many of its kind are alive."""
+    """rsl_rl's protocol, over the same clocks. It notes how often each has been closed."""
 
-    alive = made = 0
+    closes = []  # noqa: RUF012
     num_actions, max_episode_length = 2, 40
 
     def __init__(self, num_envs, device, gives=("time_outs",), action_bounds=None):
@@ -84,7 +84,8 @@ class Legged:
         }
         if action_bounds:
             self.action_bounds = action_bounds
-        Legged.alive, Legged.made = Legged.alive + 1, Legged.made + 1
+        self.counts, self.number = Legged.closes, len(Legged.closes)
+        self.counts.append(0)
 
     def get_observations(self):
         """Always in the same memory, as simulators do."""
@@ -110,7 +111,7 @@ class Legged:
         return self.get_observations(), torch.ones_like(self.t), over.long(), extras
 
     def close(self):
-        Legged.alive -= 1
+        self.counts[self.number] += 1  # an earlier test's env may be closed as it is collected
 
 
 class TalliedTensors(VectorEnv):

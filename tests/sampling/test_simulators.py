@@ -35,7 +35,7 @@ either_way = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def counted():
-    Legged.alive = Legged.made = 0
+    Legged.closes = []
 
 
 @either_way
@@ -71,9 +71,9 @@ def test_one_env_serves_the_plan_training_and_evaluation(route):
             # Steps 3, 4, 6, 8 and 9 end one copy's episode, and step 12 those of both.
             assert row["env/Episode/length"] == pytest.approx((3 + 4 + 3 + 4 + 3 + 3.5) / 6)
             assert row["env/Curriculum/level _x_"] == 2
-    assert (Legged.made, Legged.alive) == (1, 0)
+    assert Legged.closes == [1]
     assert evaluate(invocation({"checkpoint": "run", "device": "cpu"}, ".")) == (3 + 4 + 5) / 3
-    assert (Legged.made, Legged.alive) == (2, 0)
+    assert Legged.closes == [1, 1]
 
 
 def test_what_cannot_work_is_refused_and_the_env_is_closed():
@@ -86,7 +86,7 @@ def test_what_cannot_work_is_refused_and_the_env_is_closed():
     ]:
         with pytest.raises(rlkit.ConfigError, match=message):
             make_job(env, TENSOR | options)
-    assert (Legged.made, Legged.alive) == (2, 0)
+    assert Legged.closes == [1, 1]
     with pytest.raises(rlkit.ConfigError, match=r"Set env\.vectorize=tensor"):
         make_job(partial(Legged, device="cpu"), {"env.vectorize": "native"})
 

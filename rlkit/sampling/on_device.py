@@ -109,7 +109,7 @@ class DeviceRollout:
         return self.port.call(call)
 
     def metrics(self) -> dict[str, float]:
-        return {}
+        return {"sampler/restarts": 0}
 
     def close(self) -> None:
         self.port.close()

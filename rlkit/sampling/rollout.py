@@ -96,8 +96,8 @@ class Rollout:
         self._tick.close()
 
     def metrics(self) -> dict[str, float]:
-        restarts = self.port.restarts
-        metrics: dict[str, float] = {} if restarts is None else {"sampler/restarts": restarts}
+        # A timing can decide whether a run has workers, so a run without them has the same metrics.
+        metrics: dict[str, float] = {"sampler/restarts": self.port.restarts or 0}
         if self._plan.mode == "first_ready":
             metrics["batch/largest_share"], self._largest_share = self._largest_share, 0
         return metrics

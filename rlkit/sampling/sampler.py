@@ -167,9 +167,7 @@ class Sampler:
         counts, self.counts = self.counts, Counter()
         if self.opponents is not None:
             counts["self_play/pool_size"] = len(self.opponents.pool.snapshots)
-        # A timing can decide whether a run has workers, so a run without them has the same metrics.
-        of_rollouts = {"sampler/restarts": 0} | self._rollouts.metrics()
-        return {**self.episodes.metrics(), **counts, **of_rollouts}
+        return {**self.episodes.metrics(), **counts, **self._rollouts.metrics()}
 
     def run_rounds(self, after: Sequence[Part], count: int, poll: Poll) -> None:
         """Fill up to so many batches, and call these parts in the place of cutting each."""
